@@ -1,0 +1,3 @@
+from keyhaul.cli import main
+
+main()

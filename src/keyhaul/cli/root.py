@@ -1,0 +1,62 @@
+"""The `keyhaul` command. Each subcommand is imported only when it is called, to keep start-up short."""
+
+import importlib
+import signal
+import sys
+from typing import Any
+
+import click
+
+from keyhaul import __version__
+from keyhaul.cli import terminal
+from keyhaul.errors import KeyhaulError
+
+_COMMANDS = ("demo", "sync", "render", "status", "decrypt", "sandbox")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"keyhaul.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except KeyhaulError as error:
+            terminal.show_error(error)
+        except Exception as error:
+            terminal.show_crash(error)
+        ctx.exit(1)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, prog_name="keyhaul", message="%(prog)s %(version)s")
+def root() -> None:
+    """Keep a Kubernetes cluster equal to a Git repository whose secrets are encrypted.
+
+    Every option can also be set by a variable: --state-namespace by KEYHAUL_STATE_NAMESPACE.
+    """
+
+
+def _interrupt(*_: object) -> None:
+    # Ends as on Ctrl-C, so that the Lease is released and staged plaintext is removed.
+    handler = signal.getsignal(signal.SIGINT)
+    if callable(handler):
+        handler(signal.SIGINT, None)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) is not signal.SIG_IGN:
+            signal.signal(ending, _interrupt)
+    root(sys.argv[1:], prog_name="keyhaul")

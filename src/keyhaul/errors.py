@@ -1,0 +1,140 @@
+"""Typed errors. Each says what failed, where, why, and what to do.
+
+A message never quotes a value from a file. Text from another program or from the API server may
+hold one, so it passes through a Redactor before it becomes part of an error.
+"""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Self
+
+KeyPath = tuple[str | int, ...]
+
+
+def format_key_path(path: KeyPath) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
+
+
+class KeyhaulError(Exception):
+    """`code` is part of the JSON output. `temporary` says whether trying again may help."""
+
+    code = "error"
+    temporary = False
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        file: str | None = None,
+        line: int | None = None,
+        subject: str | None = None,
+        key_path: KeyPath = (),
+        details: Sequence[str] = (),
+        hint: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.file = file
+        self.line = line
+        self.subject = subject
+        self.key_path = key_path
+        self.details = tuple(details)
+        self.hint = hint
+
+    def at(self, file: str | None, line: int | None = None, subject: str | None = None) -> Self:
+        """A copy that has the parts of its place which the raiser did not know."""
+        placed = copy.copy(self)
+        if self.file in (None, file):
+            placed.file = file
+            placed.line = self.line or line
+        placed.subject = self.subject or subject
+        return placed
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.file and self.line else self.file
+        parts = (place, self.subject, format_key_path(self.key_path), self.message)
+        return ": ".join(part for part in parts if part)
+
+
+@contextmanager
+def located(file: str, line: int | None = None, subject: str | None = None) -> Iterator[None]:
+    """Gives a place to errors from code that sees only content."""
+    try:
+        yield
+    except KeyhaulError as error:
+        raise error.at(file, line, subject) from None
+
+
+class InputError(KeyhaulError):
+    """The repository holds something that cannot be read or is not valid."""
+
+    code = "invalid-input"
+
+
+class LimitError(InputError):
+    code = "limit"
+
+
+class NoKeyError(KeyhaulError):
+    """The file may be sound, but none of its keys is at hand."""
+
+    code = "no-key"
+
+
+class IntegrityError(KeyhaulError):
+    """An encrypted file is damaged, or was changed after it was encrypted."""
+
+    code = "integrity"
+
+
+class CiphertextError(KeyhaulError):
+    """An object still holds ciphertext after decryption."""
+
+    code = "ciphertext"
+
+
+class SetupError(KeyhaulError):
+    """This machine lacks a program, a credential or a setting."""
+
+    code = "setup"
+
+
+class SourceError(KeyhaulError):
+    code = "source"
+
+
+class UnavailableError(KeyhaulError):
+    """A server or a program did not answer, or not in time."""
+
+    code = "unavailable"
+    temporary = True
+
+
+class RejectedError(KeyhaulError):
+    """The API server refused a request."""
+
+    code = "rejected"
+
+
+class ImmutableError(RejectedError):
+    code = "immutable"
+
+
+class OwnershipError(KeyhaulError):
+    code = "owned-elsewhere"
+
+
+class PruneHeldError(KeyhaulError):
+    code = "prune-held"
+
+
+class NotReadyError(KeyhaulError):
+    code = "not-ready"
+    temporary = True
+
+
+class StateError(KeyhaulError):
+    """The stored inventory is missing, damaged, or from a later release."""
+
+    code = "state"

@@ -1,0 +1,1 @@
+"""The one place that finds, installs and starts other programs."""

@@ -1,0 +1,131 @@
+"""Starts programs, each with a deadline and with no terminal to prompt on."""
+
+import atexit
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from keyhaul.errors import SetupError, UnavailableError
+from keyhaul.programs.catalog import find
+
+Environment = Mapping[str, str | None]
+"""Changes to keyhaul's own environment; None removes a variable."""
+
+Process = subprocess.Popen[bytes]
+
+_running: set[Process] = set()
+
+
+@dataclass(frozen=True, repr=False)
+class Finished:
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def complaint(self) -> list[str]:
+        """Standard error as lines. Scrub them if the program has seen plaintext."""
+        return [line.strip() for line in self.stderr.decode(errors="replace").splitlines() if line.strip()]
+
+
+def run(
+    command: Sequence[str],
+    *,
+    seconds: float,
+    stdin: bytes = b"",
+    env: Environment | None = None,
+    cwd: Path | None = None,
+    pass_fds: Sequence[int] = (),
+) -> Finished:
+    pipe = subprocess.PIPE
+    with started(command, env, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=pass_fds) as process:
+        try:
+            stdout, stderr = process.communicate(stdin, timeout=seconds)
+        except subprocess.TimeoutExpired:
+            raise _overdue(command, seconds) from None
+        return Finished(process.returncode, stdout, stderr)
+
+
+@contextmanager
+def conversation(command: Sequence[str], *, seconds: float) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    """A program's input and output. At the deadline it is killed, which ends any read."""
+    pipe = subprocess.PIPE
+    with started(command, None, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, bufsize=0) as process:
+        assert process.stdin is not None
+        assert process.stdout is not None
+        overdue = threading.Event()
+
+        def expire() -> None:
+            overdue.set()
+            _kill_group(process)
+
+        timer = threading.Timer(seconds, expire)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield process.stdin, process.stdout
+        finally:
+            timer.cancel()
+            if overdue.is_set():
+                raise _overdue(command, seconds) from None
+
+
+@contextmanager
+def started(command: Sequence[str], env: Environment | None, **options: Any) -> Iterator[Process]:
+    """A running program. Leaving the block ends it, along with whatever it started."""
+    changed = {**os.environ, **(env or {})}
+    try:
+        process = subprocess.Popen(
+            [find(command[0]), *command[1:]],
+            env={name: value for name, value in changed.items() if value is not None},
+            start_new_session=True,
+            **options,
+        )
+    except OSError as error:
+        raise SetupError(f"cannot start {command[0]}: {error.strerror}") from None
+    _running.add(process)
+    with process:
+        try:
+            yield process
+        finally:
+            if process.returncode is None:
+                _kill_group(process)
+            _running.discard(process)
+
+
+@contextmanager
+def piped(data: bytes) -> Iterator[int]:
+    """A descriptor that yields `data` once, for a reader that wants a file: /dev/fd/N names it."""
+    reading, writing = os.pipe()
+
+    def feed() -> None:
+        with suppress(BrokenPipeError), os.fdopen(writing, "wb") as stream:
+            stream.write(data)
+
+    threading.Thread(target=feed, daemon=True).start()
+    try:
+        yield reading
+    finally:
+        os.close(reading)
+
+
+@atexit.register
+def kill_all() -> None:
+    """Ends programs that other threads wait for. Ctrl-C does not reach them: they have no terminal."""
+    for process in list(_running):
+        _kill_group(process)
+
+
+def _kill_group(process: Process) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def _overdue(command: Sequence[str], seconds: float) -> UnavailableError:
+    return UnavailableError(f"{Path(command[0]).name} did not finish within {seconds:g} s and was stopped")

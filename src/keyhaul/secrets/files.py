@@ -1,0 +1,111 @@
+"""A Snapshot that decrypts as it is read. Every renderer reads through it."""
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+
+from keyhaul.errors import InputError, NoKeyError, located
+from keyhaul.redact import Redactor
+from keyhaul.secrets import git_crypt
+from keyhaul.secrets.file import File
+from keyhaul.secrets.git_crypt import GitCryptKey
+from keyhaul.secrets.git_secret import HiddenFiles
+from keyhaul.secrets.keys.provider import KeyUse
+from keyhaul.secrets.once import Once
+from keyhaul.secrets.opener import Opener, Stored
+from keyhaul.source.snapshot import Kind, Snapshot, join
+
+
+class Files:
+    """Paths are those that `resolve` gives. A git-secret file is listed under its clear name."""
+
+    def __init__(self, snapshot: Snapshot, opener: Opener) -> None:
+        self.snapshot = snapshot
+        self.redactor = Redactor()
+        self.resolve = snapshot.resolve
+        self._opener = opener
+        self._hidden: Once[str, dict[str, str | None]] = Once()
+        self._stored: Once[str, Stored] = Once()
+        self._opened: Once[str, File] = Once()
+        self._wrapped_keys: Once[str, list[tuple[GitCryptKey, KeyUse]]] = Once()
+
+    def listing(self, folder: str) -> Mapping[str, Kind]:
+        hidden = self._hidden_in(folder)
+        concealed = set(hidden.values())
+        visible = {
+            name: kind for name, kind in self.snapshot.listing(folder).items() if name not in concealed
+        }
+        return visible | dict.fromkeys(hidden, Kind.FILE)
+
+    def kind(self, path: str) -> Kind | None:
+        folder, name = posixpath.split(path)
+        if path and self.snapshot.kind(folder) is Kind.FOLDER and name in self._hidden_in(folder):
+            return Kind.FILE
+        return self.snapshot.kind(path)
+
+    def stored_path(self, path: str) -> str | None:
+        """Differs from `path` for a git-secret file, and is None if its hidden form is missing."""
+        folder, name = posixpath.split(path)
+        stored = self._hidden_in(folder).get(name, name)
+        return stored and join(folder, stored)
+
+    def peek(self, path: str) -> Stored:
+        """Shows a SOPS file's keys without decrypting it, so a file for another tool needs no key."""
+        return self._stored.get(path, lambda: self._load(path))
+
+    def read(self, path: str) -> File:
+        return self._opened.get(path, lambda: self._open(path))
+
+    def decrypted(self) -> list[File]:
+        return sorted(
+            (file for file in self._opened.results() if file.decryptions), key=lambda file: file.path
+        )
+
+    @cached_property
+    def _git_secret(self) -> HiddenFiles:
+        return HiddenFiles(self.snapshot)
+
+    def _hidden_in(self, folder: str) -> dict[str, str | None]:
+        return self._hidden.get(folder, lambda: self._git_secret.in_folder(folder))
+
+    def _load(self, path: str) -> Stored:
+        if self.kind(path) is not Kind.FILE:
+            raise InputError("there is no such file", file=path)
+        stored_path = self.stored_path(path)
+        if stored_path is None:
+            raise InputError(
+                "git-secret lists this file, but its hidden form is not in the repository",
+                file=path,
+                hint="run `git secret hide` and commit the result, or `git secret remove` the file",
+            )
+        is_pgp = posixpath.basename(stored_path) in self._hidden_in(posixpath.dirname(path)).values()
+        data = self.snapshot.content(stored_path)
+        return self._opener.peel(path, data, is_pgp=is_pgp, repository_keys=self.git_crypt_keys)
+
+    def _open(self, path: str) -> File:
+        file = self._opener.open(self.peek(path))
+        if file.decryptions:
+            self.redactor.learn(file.secret_values)
+        return file
+
+    def git_crypt_keys(self) -> Iterator[tuple[GitCryptKey, KeyUse]]:
+        """The copies that `git-crypt add-gpg-user` commits, as far as our OpenPGP keys open them."""
+        paths = [git_crypt.KEYS_FOLDER]
+        for _ in ("key name", "version", "user"):
+            folders = [path for path in paths if self.snapshot.kind(path) is Kind.FOLDER]
+            paths = [
+                join(folder, name) for folder in folders for name in sorted(self.snapshot.listing(folder))
+            ]
+        for path in paths:
+            if self.snapshot.kind(path) is Kind.FILE and path.endswith(".gpg"):
+                yield from self._unwrapped_keys(path)
+
+    def _unwrapped_keys(self, path: str) -> list[tuple[GitCryptKey, KeyUse]]:
+        def unwrap() -> list[tuple[GitCryptKey, KeyUse]]:
+            with suppress(NoKeyError), located(path):
+                key_file, use = self._opener.keyring.open_pgp_message(self.snapshot.content(path))
+                return [(key, use) for key in git_crypt.parse_keys(key_file)]
+            return []
+
+        return self._wrapped_keys.get(path, unwrap)

@@ -1,0 +1,55 @@
+"""Finds the files that git-secret hid, and the clear names that they stand for."""
+
+import os
+import posixpath
+import re
+from collections.abc import Mapping
+
+from keyhaul.source.snapshot import Kind, Snapshot, join
+
+# A first packet that holds an encrypted session key, in the old or the new framing, or armor.
+_PGP_MESSAGE = re.compile(
+    rb"\x84.[\x03\x06]|\x85..[\x03\x06]|\xc1..?[\x03\x06]|(?:\xef\xbb\xbf)?\s*-----BEGIN PGP MESSAGE-----",
+    re.DOTALL,
+)
+
+
+def is_pgp_message(data: bytes) -> bool:
+    return _PGP_MESSAGE.match(data) is not None
+
+
+class HiddenFiles:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self.extension = os.environ.get("SECRETS_EXTENSION") or ".secret"
+        self._listed: dict[str, list[str]] = {}
+        mapping = snapshot.resolve(f"{os.environ.get('SECRETS_DIR') or '.gitsecret'}/paths/mapping.cfg")
+        if snapshot.kind(mapping) is Kind.FILE:
+            for line in snapshot.content(mapping).decode("utf-8-sig", "surrogateescape").splitlines():
+                if path := re.sub(r":[0-9a-f]{64}$|:$", "", line.strip()):
+                    folder, name = posixpath.split(posixpath.normpath(path))
+                    self._listed.setdefault(folder, []).append(name)
+
+    def in_folder(self, folder: str) -> dict[str, str | None]:
+        """Hidden names by clear name. None marks a listed file whose hidden form is missing."""
+        listing = self._snapshot.listing(folder)
+        hidden: dict[str, str | None] = {
+            name.removesuffix(self.extension): name
+            for name, kind in listing.items()
+            if kind is Kind.FILE and name.endswith(self.extension) and name != self.extension
+            if is_pgp_message(self._snapshot.content(join(folder, name)))
+        }
+        for name in self._listed.get(folder, ()):
+            if name not in hidden and (found := self._find_listed(folder, name, listing)) != name:
+                hidden[name] = found
+        return hidden
+
+    def _find_listed(self, folder: str, clear_name: str, listing: Mapping[str, Kind]) -> str | None:
+        if listing.get(clear_name + self.extension) is Kind.FILE:
+            return clear_name + self.extension  # damaged, which reading it will report
+        # The repository does not record a custom extension, so the content has to tell.
+        for name in sorted(listing):
+            is_candidate = name.startswith(clear_name) and listing[name] is Kind.FILE
+            if is_candidate and is_pgp_message(self._snapshot.content(join(folder, name))):
+                return name
+        return clear_name if clear_name in listing else None

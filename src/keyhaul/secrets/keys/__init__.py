@@ -1,0 +1,1 @@
+"""Key providers: each unwraps a file's data key in its own way."""

@@ -1,0 +1,55 @@
+"""Reads the files named by --keys and tells their kinds apart by content."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+
+from keyhaul.errors import SetupError
+
+_LARGEST_KEY_FILE = 16 * 2**20
+
+
+class KeyKind(Enum):
+    GIT_CRYPT = re.compile(rb"\A\0GITCRYPTKEY")
+    AGE = re.compile(rb"AGE-(?:SECRET-KEY|PLUGIN)-")
+    LOCKED_AGE = re.compile(rb"\Aage-encryption\.org/|-----BEGIN AGE ENCRYPTED FILE")
+    SSH = re.compile(rb"-----BEGIN (?:OPENSSH |RSA )?PRIVATE KEY")
+    PGP = re.compile(rb"-----BEGIN PGP PRIVATE KEY|\A[\x94-\x96\xc5]")
+
+
+@dataclass(frozen=True)
+class KeyFile:
+    origin: str
+    data: bytes = field(repr=False)
+
+    @property
+    def kind(self) -> KeyKind | None:
+        return next((kind for kind in KeyKind if kind.value.search(self.data)), None)
+
+
+def read_key_files(paths: Iterable[Path]) -> list[KeyFile]:
+    """A folder may hold other files too, as a mounted Secret does. A file named outright must be a key."""
+    files = []
+    for path in paths:
+        try:
+            if path.is_dir():
+                files += [read_key_file(child) for child in sorted(path.iterdir()) if child.is_file()]
+                continue
+            file = read_key_file(path)
+        except OSError as error:
+            raise SetupError(f"cannot read the key: {error.strerror}", file=str(error.filename)) from None
+        if file.kind is None:
+            raise SetupError(
+                "this is not an age, SSH, OpenPGP or git-crypt private key",
+                file=str(path),
+                hint="--keys takes the private key, saved as UTF-8, not the public one",
+            )
+        files.append(file)
+    return files
+
+
+def read_key_file(path: Path) -> KeyFile:
+    with path.open("rb") as stream:
+        return KeyFile(str(path), stream.read(_LARGEST_KEY_FILE))

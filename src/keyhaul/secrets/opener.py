@@ -1,0 +1,82 @@
+"""Takes the encryption off one file's bytes, whichever tools put it on."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from keyhaul.errors import NoKeyError, located
+from keyhaul.secrets import git_crypt
+from keyhaul.secrets.file import Decryption, File
+from keyhaul.secrets.git_crypt import GitCryptKey
+from keyhaul.secrets.keys.keyfiles import KeyKind
+from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.secrets.keys.provider import KeyUse
+from keyhaul.secrets.sops.container import Format, SopsFile, format_plaintext, parse_sops
+from keyhaul.secrets.sops.decrypt import decrypt_documents
+
+GitCryptKeys = Callable[[], Iterator[tuple[GitCryptKey, KeyUse]]]
+
+
+@dataclass(frozen=True, repr=False)
+class Stored:
+    """A file with git-crypt and git-secret taken off. SOPS is parsed, but still encrypted."""
+
+    path: str
+    data: bytes
+    decryptions: tuple[Decryption, ...]
+    sops: SopsFile | None
+
+    def as_it_is(self) -> File:
+        return File(self.path, self.data, self.decryptions, wholly_secret=bool(self.decryptions))
+
+
+@dataclass(frozen=True)
+class Opener:
+    keyring: Keyring
+    ignore_mac: bool = False
+
+    def peel(
+        self, path: str, data: bytes, *, is_pgp: bool, repository_keys: GitCryptKeys | None = None
+    ) -> Stored:
+        decryptions = []
+        with located(path):
+            if data.startswith(git_crypt.MAGIC):
+                data, key = self._git_crypt(data, repository_keys)
+                decryptions.append(Decryption("git-crypt", (key,)))
+            if is_pgp:
+                data, key = self.keyring.open_pgp_message(data)
+                decryptions.append(Decryption("git-secret", (key,)))
+            return Stored(path, data, tuple(decryptions), parse_sops(data, path))
+
+    def open(self, stored: Stored) -> File:
+        sops = stored.sops
+        if sops is None:
+            return stored.as_it_is()
+        with located(stored.path):
+            data_key, keys = self.keyring.data_key(sops.metadata.groups, sops.metadata.threshold)
+            trees = decrypt_documents(sops, data_key, ignore_mac=self.ignore_mac)
+            decryptions = (*stored.decryptions, Decryption("sops", tuple(keys)))
+            if sops.format is Format.BINARY:
+                return File(
+                    stored.path, format_plaintext(sops.format, trees), decryptions, wholly_secret=True
+                )
+        return File(stored.path, b"", decryptions, bool(stored.decryptions), sops.format, trees)
+
+    def _git_crypt(self, blob: bytes, repository_keys: GitCryptKeys | None) -> tuple[bytes, KeyUse]:
+        tried = []
+        for keys in filter(None, (self._given_git_crypt_keys, repository_keys)):
+            for key, use in keys():
+                if (plaintext := key.decrypt(blob)) is not None:
+                    return plaintext, use
+                tried.append(f"git-crypt {use.credential}\tthe wrong key, or the file is damaged")
+        raise NoKeyError(
+            "no key opens this file",
+            details=tried or ["git-crypt\tno key was given, and no OpenPGP key opens one in .git-crypt"],
+            hint="pass the file that `git-crypt export-key` writes, or a user's OpenPGP key, with --keys",
+        )
+
+    def _given_git_crypt_keys(self) -> Iterator[tuple[GitCryptKey, KeyUse]]:
+        for file in self.keyring.files:
+            if file.kind is KeyKind.GIT_CRYPT:
+                with located(file.origin):
+                    keys = git_crypt.parse_keys(file.data)
+                yield from ((key, KeyUse("git-crypt", "symmetric key", file.origin)) for key in keys)

@@ -1,0 +1,138 @@
+"""Recognises a SOPS file by its content, and writes its plaintext as sops would."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+from keyhaul.errors import InputError, IntegrityError
+from keyhaul.secrets.sops.dotenv import format_dotenv, parse_dotenv
+from keyhaul.secrets.sops.envelope import MARKER, to_bytes
+from keyhaul.secrets.sops.ini import format_ini, parse_ini
+from keyhaul.secrets.sops.json_writer import format_json
+from keyhaul.secrets.sops.metadata import Metadata, is_metadata, parse_metadata, unflatten
+from keyhaul.secrets.sops.yaml_writer import format_yaml
+from keyhaul.yamlio.objects import to_object
+from keyhaul.yamlio.parse import parse_json, parse_yaml
+from keyhaul.yamlio.scalars import sops_dialect
+from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, decode
+
+_MARKER = MARKER.encode()
+_BOM = b"\xef\xbb\xbf"
+_JSON_START = re.compile(rb'\s*\{\s*"')
+_YAML_METADATA = re.compile(rb"""^["']?sops["']?:""", re.MULTILINE)
+_DOTENV_METADATA = re.compile(rb"^sops_(?:mac|lastmodified|\w+__map_enc)=.*", re.MULTILINE)
+_INI_METADATA = re.compile(rb"^\[sops\]", re.MULTILINE)
+
+
+class Format(Enum):
+    YAML = "yaml"
+    JSON = "json"
+    DOTENV = "dotenv"
+    INI = "ini"
+    BINARY = "binary"
+
+
+@dataclass
+class SopsFile:
+    format: Format
+    documents: list[Mapping]
+    """Still encrypted, without the metadata."""
+    block: dict[str, Any]
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        """Parsed late: a broken file that no render uses is no error."""
+        return parse_metadata(self.block)
+
+
+def parse_sops(data: bytes, name: str) -> SopsFile | None:
+    """None when the file is not SOPS. The name only tells apart formats whose ciphertext is alike."""
+    if _MARKER not in data and b"lastmodified" not in data:
+        return None
+    data = data.removeprefix(_BOM)
+    if _JSON_START.match(data) and b'"sops"' in data:
+        return _from_json(data, name)
+    if _YAML_METADATA.search(data):
+        return _from_documents(Format.YAML, parse_yaml(decode(data), sops_dialect, keep_comments=True))
+    if line := _DOTENV_METADATA.search(data):
+        # sops keeps a CR as data, but never ends its own lines with one: Git or an editor did.
+        return _from_dotenv(data.replace(b"\r\n", b"\n") if line[0].endswith(b"\r") else data)
+    if _INI_METADATA.search(data):
+        return _from_ini(data)
+    return None
+
+
+def _from_json(data: bytes, name: str) -> SopsFile | None:
+    file = _from_documents(Format.JSON, [parse_json(decode(data))])
+    if file and not name.endswith(".json"):
+        entries = file.documents[0].entries()
+        if len(entries) == 1 and entries[0].key == "data" and isinstance(entries[0].value, str):
+            file.format = Format.BINARY
+        elif name.endswith((".yaml", ".yml")):
+            file.format = Format.YAML
+    return file
+
+
+def _from_documents(format: Format, trees: list[Node]) -> SopsFile | None:
+    blocks = [to_object(tree.get("sops")) if isinstance(tree, Mapping) else None for tree in trees]
+    block = next(filter(is_metadata, blocks), None)
+    if block is None:
+        return None
+    documents = []
+    for number, (tree, own) in enumerate(zip(trees, blocks, strict=True), 1):
+        if tree is None or (isinstance(tree, Mapping) and not tree.entries()):
+            documents.append(tree or Mapping())
+        elif not isinstance(tree, Mapping):
+            raise _mixed(f"document {number} is not a map", None)
+        elif isinstance(own, dict) and own.get("mac") not in (None, block.get("mac")):
+            raise _mixed(f"document {number} was encrypted separately from those above it", tree.line)
+        else:
+            documents.append(Mapping([item for item in tree.items if _key(item) != "sops"], tree.line))
+    clear = [
+        number for number, own in enumerate(blocks, 1) if own is None and documents[number - 1].entries()
+    ]
+    if clear:
+        raise _mixed(f"document {clear[0]} has no sops metadata, but others do", documents[clear[0] - 1].line)
+    return SopsFile(format, documents, block)
+
+
+def _mixed(what: str, line: int | None) -> IntegrityError:
+    return IntegrityError(
+        what,
+        line=line,
+        hint="sops encrypts a file as a whole: split this one, or restore it if it was cut short",
+    )
+
+
+def _from_dotenv(data: bytes) -> SopsFile:
+    tree = parse_dotenv(data.decode(errors="surrogateescape"))
+    block = {_key(entry)[5:]: str(entry.value) for entry in tree.entries() if _key(entry).startswith("sops_")}
+    document = Mapping([item for item in tree.items if not _key(item).startswith("sops_")])
+    return SopsFile(Format.DOTENV, [document], unflatten(block))
+
+
+def _from_ini(data: bytes) -> SopsFile | None:
+    tree = parse_ini(data.decode(errors="surrogateescape"))
+    flat = to_object(tree.get("sops")) or {}
+    # Some releases escape the newlines of a wrapped key and others do not.
+    block = unflatten({name: value.replace("\\n", "\n") for name, value in flat.items()})
+    document = Mapping([item for item in tree.items if _key(item) != "sops"])
+    return SopsFile(Format.INI, [document], block) if is_metadata(block) else None
+
+
+def _key(item: Entry | Comment) -> str:
+    return item.key if isinstance(item, Entry) and isinstance(item.key, str) else ""
+
+
+def format_plaintext(format: Format, documents: list[Mapping]) -> bytes:
+    if format is Format.YAML:
+        return to_bytes(format_yaml(documents))
+    if format is Format.BINARY:
+        content = to_object(documents[0].get("data"))
+        if not isinstance(content, str):
+            raise InputError("the data of a binary SOPS file is not text")
+        return to_bytes(content)
+    writer = {Format.JSON: format_json, Format.DOTENV: format_dotenv, Format.INI: format_ini}[format]
+    return to_bytes(writer(documents[0]))

@@ -1,0 +1,28 @@
+"""dotenv as sops reads it: quotes, spaces and `export` are data, and \\n is the only escape."""
+
+from keyhaul.errors import InputError
+from keyhaul.yamlio.objects import scalar_text, to_object
+from keyhaul.yamlio.tree import Comment, Entry, Mapping
+
+
+def parse_dotenv(text: str) -> Mapping:
+    items: list[Entry | Comment] = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.startswith("#"):
+            items.append(Comment(line[1:]))
+        elif line:
+            key, equals, value = line.partition("=")
+            if not equals:
+                raise InputError("not valid dotenv: the line has no =", line=number)
+            items.append(Entry(key, value.replace("\\n", "\n"), number))
+    return Mapping(items)
+
+
+def format_dotenv(document: Mapping) -> str:
+    return "".join(f"{_line(item)}\n" for item in document.items)
+
+
+def _line(item: Entry | Comment) -> str:
+    if isinstance(item, Comment):
+        return f"#{item.text}"
+    return f"{item.key}=" + scalar_text(to_object(item.value)).replace("\n", "\\n")

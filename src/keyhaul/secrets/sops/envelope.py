@@ -1,0 +1,59 @@
+"""One encrypted value: ENC[AES256_GCM,data:…,iv:…,tag:…,type:…]."""
+
+import re
+from binascii import a2b_base64
+from collections.abc import Callable
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from keyhaul.errors import IntegrityError
+from keyhaul.yamlio.scalars import format_float, parse_timestamp
+from keyhaul.yamlio.tree import Comment, Scalar, Timestamp
+
+MARKER = "ENC[AES256_GCM,"
+_ENVELOPE = re.compile(r"ENC\[AES256_GCM,data:([^,]+),iv:([^,]+),tag:([^,]+),type:(\w+)\]\s*")
+
+
+def _timestamp(text: str) -> Timestamp:
+    if (timestamp := parse_timestamp(text)) is None:
+        raise ValueError
+    return timestamp
+
+
+_TYPES: dict[str, Callable[[str], Scalar | Comment]] = {
+    "str": str,
+    "bytes": str,
+    "int": int,
+    "float": float,
+    "bool": lambda text: {"true": True, "false": False}[text.lower()],
+    "time": _timestamp,
+    "comment": Comment,
+}
+
+
+def open_envelope(envelope: str, cipher: AESGCM, context: str) -> Scalar | Comment:
+    """`context` is the associated data, which ties a value to its key path."""
+    match = _ENVELOPE.fullmatch(envelope)
+    if not match:
+        raise IntegrityError(
+            "the encrypted value is cut short or malformed", hint="restore the file from Git"
+        )
+    try:
+        data, iv, tag = (a2b_base64(part, strict_mode=True) for part in match.group(1, 2, 3))
+        plaintext = cipher.decrypt(iv, data + tag, to_bytes(context))
+        return _TYPES[match[4]](plaintext.decode(errors="surrogateescape"))
+    except (InvalidTag, ValueError, KeyError):
+        raise IntegrityError(
+            "the value does not decrypt: it was altered, renamed, or copied from another file",
+            hint="restore the file from Git, and make changes with `sops edit`",
+        ) from None
+
+
+def to_bytes(value: Scalar) -> bytes:
+    """The spelling that sops encrypts and hashes."""
+    if isinstance(value, Timestamp):
+        value = value.text
+    elif isinstance(value, float):
+        value = format_float(value)
+    return str(value).encode(errors="surrogateescape")

@@ -1,0 +1,62 @@
+"""How sops spells a scalar in YAML."""
+
+import base64
+import re
+from typing import NamedTuple
+
+from keyhaul.yamlio.scalars import YAML_1_1_BOOLEANS, format_float, sops_dialect
+from keyhaul.yamlio.tree import Scalar, Timestamp
+
+_PRINTABLE = "\x20-\x7e\xa0-\u2027\u202a-\ud7ff\ue000-\ufefe\uff00-\ufffd"
+_NEEDS_DOUBLE_QUOTES = re.compile(f"[^{_PRINTABLE}]")
+# sops writes a block that starts with a tab as null; it is quoted here instead.
+_UNFIT_FOR_A_BLOCK = re.compile(f"[^\t\n{_PRINTABLE}]| \n| \\Z|\\A\t")
+_NEEDS_QUOTES = re.compile(r"""\A(?:[ #,\[\]{}&*!|>'"%@`]|[-?](?: |\Z)|---|\.\.\.)|:(?: |\Z)| #| \Z""")
+_ESCAPED = re.compile(f'[^{_PRINTABLE}]|["\\\\]')
+_ESCAPES = dict(zip('\0\a\b\t\n\v\f\r\x1b"\\\x85\u2028\u2029', '0abtnvfre"\\NLP', strict=True))
+_BASE_60 = re.compile(r"[-+]?[0-9][0-9_]*(?::[0-5]?[0-9])+(?:\.[0-9_]*)?")
+_NOT_UTF8 = re.compile("[\ud800-\udfff]")
+_BINARY_LINE = 70
+_FLOAT_WORDS = {"+Inf": ".inf", "-Inf": "-.inf", "NaN": ".nan"}
+
+
+class Block(NamedTuple):
+    """Text to be written as a literal block."""
+
+    text: str
+    tag: str = ""
+
+
+def spell(value: Scalar, *, allow_block: bool = True) -> str | Block:
+    if isinstance(value, str):
+        return _spell_text(value, allow_block)
+    if isinstance(value, Timestamp):
+        return value.text
+    if isinstance(value, float):
+        digits = format_float(value, range(-4, 6))
+        return _FLOAT_WORDS.get(digits, digits)
+    return "null" if value is None else str(value).lower()
+
+
+def _spell_text(text: str, allow_block: bool) -> str | Block:
+    if _NOT_UTF8.search(text):
+        encoded = base64.b64encode(text.encode(errors="surrogateescape")).decode()
+        if len(encoded) < _BINARY_LINE or not allow_block:
+            return f"!!binary {encoded}"
+        lines = (encoded[start : start + _BINARY_LINE] for start in range(0, len(encoded), _BINARY_LINE))
+        return Block("".join(f"{line}\n" for line in lines), "!!binary ")
+    if text == "<<":
+        return "!!merge <<"
+    if "\n" in text and allow_block and not _UNFIT_FOR_A_BLOCK.search(text):
+        return Block(text)
+    looks_typed = sops_dialect(text) is not text or text in YAML_1_1_BOOLEANS or _BASE_60.fullmatch(text)
+    if looks_typed or _NEEDS_DOUBLE_QUOTES.search(text):
+        return '"' + _ESCAPED.sub(_escape, text) + '"'
+    return "'" + text.replace("'", "''") + "'" if _NEEDS_QUOTES.search(text) else text
+
+
+def _escape(match: re.Match[str]) -> str:
+    if match[0] in _ESCAPES:
+        return "\\" + _ESCAPES[match[0]]
+    code = ord(match[0])
+    return f"\\x{code:02X}" if code <= 0xFF else f"\\u{code:04X}" if code <= 0xFFFF else f"\\U{code:08X}"

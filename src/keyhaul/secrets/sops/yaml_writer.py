@@ -1,0 +1,165 @@
+"""YAML laid out as sops lays it out.
+
+A decrypted file often becomes the value of a Secret, where one changed byte restarts pods. So this
+keeps sops's oddities, except those that lose data.
+"""
+
+from dataclasses import dataclass, field
+
+from keyhaul.secrets.sops.yaml_scalars import Block, spell
+from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, Revealed
+
+_INDENT = 4
+_LONGEST_SIMPLE_KEY = 128
+
+
+@dataclass
+class _Member:
+    """An entry or an item, with the comments that precede it."""
+
+    key: str | None
+    value: Node
+    above: list[str]
+    beside: list[str]
+
+
+@dataclass
+class _Collection:
+    brackets: str
+    members: list[_Member] = field(default_factory=list)
+    head: list[str] = field(default_factory=list)
+    foot: list[str] = field(default_factory=list)
+
+
+def format_yaml(documents: list[Mapping]) -> str:
+    return "---\n".join(_Writer().document(document) for document in documents)
+
+
+def _group(node: Mapping | list[Node | Comment]) -> _Collection:
+    collection = _Collection("{}" if isinstance(node, Mapping) else "[]")
+    above: list[str] = []
+    beside: list[str] = []
+    for item in node.items if isinstance(node, Mapping) else node:
+        if isinstance(item, Comment):
+            (beside if item.inline else above).append(f"#{item.text}")
+            continue
+        if not collection.members:
+            collection.head, above = above, []
+        key, value = (str(item.key), item.value) if isinstance(item, Entry) else (None, item)
+        collection.members.append(_Member(key, value, above, beside))
+        above, beside = [], []
+    (collection.foot if collection.members else collection.head).extend(above + beside)
+    return collection
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._open = ""  # dashes that wait for the first line of their item
+        self._blank_line_at: int | None = None
+        self._late: list[str] = []  # comments below a collection come out after the next value
+
+    def document(self, document: Mapping) -> str:
+        root = _group(document)
+        self._comments(root.head, 0)
+        if root.members:
+            self._members(root, 0)
+        else:
+            self._line("{}", 0)
+        self._blank_line_at = 0
+        self._comments(self._late, 0)
+        return "".join(f"{line}\n" for line in self._lines)
+
+    def _line(self, text: str, indent: int) -> None:
+        if self._blank_line_at == indent:
+            self._lines.append("")
+        self._lines.append(self._open.ljust(indent) + text)
+        self._open, self._blank_line_at = "", None
+
+    def _comments(self, comments: list[str], indent: int) -> None:
+        for comment in comments:
+            self._line(comment, indent)
+
+    def _foot(self, comments: list[str], indent: int) -> None:
+        if comments:
+            self._comments(comments, indent)
+            self._blank_line_at = indent
+
+    def _flush_late(self, indent: int) -> None:
+        late, self._late = self._late, []
+        self._foot(late, indent)
+
+    def _members(self, collection: _Collection, indent: int) -> None:
+        for member in collection.members:
+            if member.key is None:
+                self._item(member, indent)
+            else:
+                self._entry(member.key, member, indent)
+        if collection.foot and collection.brackets == "[]" and _is_collection(collection.members[-1].value):
+            self._late += collection.foot
+        else:
+            self._foot(collection.foot, indent)
+
+    def _entry(self, key: str, member: _Member, indent: int) -> None:
+        self._comments(member.above, indent)
+        lead = f"{spell(key, allow_block=False)}:"
+        if len(key.encode(errors="replace")) > _LONGEST_SIMPLE_KEY or "\n" in key:
+            self._line(f"? {lead[:-1]}", indent)
+            lead = ":"
+        inner = (indent + _INDENT) // _INDENT * _INDENT
+        if not isinstance(member.value, Mapping | list):
+            self._scalar(lead, member, indent, inner)
+        elif (child := _group(member.value)).members:
+            self._line(lead, indent)
+            self._flush_late(indent)
+            self._comments(child.head, inner)
+            self._members(child, inner)
+        else:
+            self._comments(child.head, indent)
+            self._line(f"{lead} {child.brackets}", indent)
+            self._flush_late(indent)
+
+    def _item(self, member: _Member, indent: int) -> None:
+        if not isinstance(member.value, Mapping | list):
+            self._comments(member.above, indent)
+            self._scalar("-", member, indent, indent + 2)
+            return
+        child = _group(member.value)
+        self._comments(member.above + child.head, indent)
+        if not child.members:
+            self._line(" ".join(["-", child.brackets, *member.beside]), indent)
+            self._flush_late(indent)
+            return
+        if self._late:
+            self._line("-", indent)
+            self._flush_late(indent)
+        else:
+            if self._blank_line_at == indent:
+                self._lines.append("")
+            self._open, self._blank_line_at = self._open.ljust(indent) + "-", None
+        self._members(child, indent + 2)
+
+    def _scalar(self, lead: str, member: _Member, indent: int, inner: int) -> None:
+        value = member.value.value if isinstance(member.value, Revealed) else member.value
+        assert not isinstance(value, Mapping | list)
+        spelling = spell(value)
+        if isinstance(spelling, Block):
+            self._line(" ".join([lead, _block_header(spelling, inner - indent), *member.beside]), indent)
+            self._lines += [
+                line and " " * inner + line for line in spelling.text.removesuffix("\n").split("\n")
+            ]
+        else:
+            self._line(" ".join([lead, spelling, *member.beside]), indent)
+        self._flush_late(indent)
+
+
+def _is_collection(node: Node) -> bool:
+    return isinstance(node, Mapping | list) and bool(_group(node).members)
+
+
+def _block_header(block: Block, indent: int) -> str:
+    text = block.text
+    # sops always writes 4 here, which does not parse where the real indent is 2.
+    indentation = str(indent) if text[0] in " \n" else ""
+    chomping = "-" if not text.endswith("\n") else "+" if text.endswith("\n\n") or text == "\n" else ""
+    return f"{block.tag}|{indentation}{chomping}"

@@ -1,0 +1,1 @@
+"""Where files come from: a folder or a Git URL, as an immutable Snapshot."""

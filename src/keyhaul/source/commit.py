@@ -1,0 +1,107 @@
+"""One Git commit, read straight from the object store. A submodule is fetched when first entered."""
+
+import posixpath
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from keyhaul import limits
+from keyhaul.errors import InputError, LimitError, SourceError, located
+from keyhaul.source.git import Mirror, TreeEntry
+from keyhaul.source.snapshot import Kind, Origin, Snapshot, check_count, check_size, join
+from keyhaul.source.url import GitUrl
+
+_SYMLINK_MODE, _SUBMODULE_MODE = "120000", "160000"
+# Neighbouring files are read by one git call, since a call costs as much as a few hundred files.
+_BATCH_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class _Checkout:
+    """The repository itself, or a submodule at its place in the tree."""
+
+    mirror: Mirror
+    commit: str
+    depth: int = 0
+
+
+@dataclass(frozen=True)
+class _Blob:
+    entry: TreeEntry
+    mirror: Mirror
+    batch: list[str]
+
+
+class CommitSnapshot(Snapshot):
+    def __init__(
+        self, url: GitUrl, ref: str | None, *, seconds: float, repository: str | None = None
+    ) -> None:
+        self._url = url
+        self._seconds = seconds
+        self._listings: dict[str, dict[str, Kind]] = {}
+        self._blobs: dict[str, _Blob] = {}
+        self._contents: dict[str, bytes] = {}
+        self._submodules: dict[str, tuple[_Checkout, TreeEntry]] = {}
+        self._lock = threading.Lock()
+        mirror = Mirror(url, seconds=seconds)
+        commit = mirror.fetch(ref)
+        self._origin = Origin(str(url), repository or url.identity, revision=commit)
+        self._add_tree("", _Checkout(mirror, commit))
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
+
+    def listing(self, folder: str) -> Mapping[str, Kind]:
+        if folder in self._submodules:
+            with self._lock, located(folder):
+                if folder in self._submodules:
+                    self._add_tree(folder, self._fetch_submodule(*self._submodules[folder]))
+                    del self._submodules[folder]
+        return self._listings[folder]
+
+    def content(self, path: str) -> bytes:
+        blob = self._blobs[path]
+        check_size(path, blob.entry.size)
+        with self._lock:
+            if blob.entry.id not in self._contents:
+                self._contents |= blob.mirror.blobs(blob.batch)
+            return self._contents[blob.entry.id]
+
+    def _add_tree(self, root: str, checkout: _Checkout) -> None:
+        entries = checkout.mirror.tree(checkout.commit)
+        check_count(len(self._blobs) + len(entries))
+        self._listings[root] = {}
+        batch: list[str] = []
+        batch_bytes = 0
+        for entry in entries:
+            path = join(root, entry.path)
+            if not {"", ".", ".."}.isdisjoint(entry.path.split("/")):
+                raise InputError("the commit holds a path that git itself would not check out", file=path)
+            if entry.mode == _SUBMODULE_MODE:
+                self._submodules[path] = checkout, entry
+                self._list(path, Kind.FOLDER)
+                continue
+            if batch_bytes + entry.size > _BATCH_BYTES:
+                batch, batch_bytes = [], 0
+            batch.append(entry.id)
+            batch_bytes += entry.size
+            self._blobs[path] = _Blob(entry, checkout.mirror, batch)
+            self._list(path, Kind.SYMLINK if entry.mode == _SYMLINK_MODE else Kind.FILE)
+
+    def _list(self, path: str, kind: Kind) -> None:
+        folder, name = posixpath.split(path)
+        while folder not in self._listings:
+            self._listings[folder] = {name: kind}
+            (folder, name), kind = posixpath.split(folder), Kind.FOLDER
+        self._listings[folder][name] = kind
+
+    def _fetch_submodule(self, parent: _Checkout, entry: TreeEntry) -> _Checkout:
+        if parent.depth >= limits.SUBMODULE_DEPTH:
+            raise LimitError(f"submodules are nested more than {limits.SUBMODULE_DEPTH} deep")
+        address = parent.mirror.submodule_urls(parent.commit).get(entry.path)
+        if address is None:
+            raise SourceError("this submodule has no URL in .gitmodules")
+        url = parent.mirror.url.reference(address)
+        mirror = Mirror(url, seconds=self._seconds, chosen_by_repository=url.server != self._url.server)
+        return _Checkout(mirror, mirror.fetch(entry.id), parent.depth + 1)

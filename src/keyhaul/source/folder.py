@@ -1,0 +1,76 @@
+"""A folder on disk. What has been read once is remembered, so one pass sees one state."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from keyhaul.errors import InputError, KeyhaulError
+from keyhaul.programs.process import run
+from keyhaul.source.git import NO_AMBIENT_REPOSITORY
+from keyhaul.source.snapshot import Kind, Origin, Snapshot, check_count, check_size
+from keyhaul.source.url import GitUrl
+
+_GIT_SECONDS = 10
+
+
+class FolderSnapshot(Snapshot):
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        self._listings: dict[str, dict[str, Kind]] = {}
+        self._contents: dict[str, bytes] = {}
+        self._count = 0
+
+    @cached_property
+    def origin(self) -> Origin:
+        """A clone counts as the repository it was cloned from, wherever it lies on disk."""
+        top = next((path for path in (self.root, *self.root.parents) if (path / ".git").exists()), self.root)
+        remote = _remote_of(top) or GitUrl(str(top))
+        prefix = self.root.relative_to(top).as_posix()
+        return Origin(str(self.root), remote.identity, "" if prefix == "." else prefix)
+
+    def listing(self, folder: str) -> Mapping[str, Kind]:
+        if folder not in self._listings:
+            try:
+                with os.scandir(self.root / folder) as entries:
+                    # .git holds credentials and git-crypt's key, and is no part of any revision.
+                    listing = {entry.name: _kind(entry) for entry in entries if entry.name.lower() != ".git"}
+            except OSError as error:
+                raise InputError(f"cannot list the folder: {error.strerror}", file=folder or ".") from None
+            self._count += len(listing)
+            check_count(self._count)
+            self._listings.setdefault(folder, listing)
+        return self._listings[folder]
+
+    def content(self, path: str) -> bytes:
+        if path not in self._contents:
+            try:
+                self._contents.setdefault(path, self._read(path))
+            except OSError as error:
+                raise InputError(f"cannot read the file: {error.strerror}", file=path) from None
+        return self._contents[path]
+
+    def _read(self, path: str) -> bytes:
+        file = self.root / path
+        if self.kind(path) is Kind.SYMLINK:
+            return os.fsencode(file.readlink())
+        check_size(path, file.stat().st_size)
+        return file.read_bytes()
+
+
+def _kind(entry: os.DirEntry[str]) -> Kind:
+    if entry.is_symlink():
+        return Kind.SYMLINK
+    return Kind.FILE if entry.is_file() else Kind.FOLDER if entry.is_dir() else Kind.SPECIAL
+
+
+def _remote_of(top: Path) -> GitUrl | None:
+    if not (top / ".git").exists():
+        return None
+    # Naming the Git folder lets this work in a checkout that another user owns.
+    command = ["git", "--git-dir=.git", "config", "--get", "remote.origin.url"]
+    try:
+        found = run(command, seconds=_GIT_SECONDS, cwd=top, env=NO_AMBIENT_REPOSITORY)
+        return GitUrl(os.fsdecode(found.stdout).strip(), base=top) if found.status == 0 else None
+    except KeyhaulError:
+        return None  # a folder can be synced where git is not installed

@@ -1,0 +1,194 @@
+"""A bare copy of a remote repository in the cache, driven through the `git` program."""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from keyhaul.activity import doing
+from keyhaul.errors import KeyhaulError, SourceError, UnavailableError
+from keyhaul.programs.catalog import cache_folder, exclusive
+from keyhaul.programs.process import Environment, Finished, run
+from keyhaul.source.url import GitUrl
+
+# Inside a Git hook these name the user's repository, not ours.
+NO_AMBIENT_REPOSITORY: Environment = dict.fromkeys(
+    ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR", "GIT_NAMESPACE")
+)
+_NEVER_PROMPT: Environment = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GCM_INTERACTIVE": "never",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "SSH_ASKPASS": None,
+    "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
+    "LC_ALL": "C",
+}
+_HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$KEYHAUL_GIT_USERNAME" "$KEYHAUL_GIT_PASSWORD"; }; f'
+_REF = re.compile(r"[^\s:*?\[\\^~+-][^\s:*?\[\\^~]*")
+_COMMIT = re.compile(r"[0-9a-fA-F]{7,64}")
+_FAILURES = [
+    (r"couldn't find remote ref|not our ref", "check the branch, tag or commit given with --ref"),
+    (r"Host key verification failed", "add the server's host key to known_hosts"),
+    (
+        r"Permission denied \(",
+        "load an SSH key that the server accepts into ssh-agent, or set GIT_SSH_COMMAND",
+    ),
+    (r"could not read Username|Authentication failed|error: 40[13]", "set up a Git credential helper"),
+    (r"does not appear to be a git repository|not found", "check the URL"),
+    (r"certificate", "name the server's certificate authority in GIT_SSL_CAINFO"),
+]
+
+
+@dataclass(frozen=True)
+class TreeEntry:
+    mode: str
+    id: str
+    size: int
+    path: str
+
+
+class Mirror:
+    def __init__(self, url: GitUrl, *, seconds: float, chosen_by_repository: bool = False) -> None:
+        """`chosen_by_repository` marks a server that the operator did not name."""
+        self.url = url
+        self._seconds = seconds
+        self._chosen_by_repository = chosen_by_repository
+        self._folder = cache_folder() / "git" / hashlib.sha256(os.fsencode(str(url))).hexdigest()[:32]
+
+    def fetch(self, ref: str | None) -> str:
+        """Brings in what is new and returns the commit that `ref` names."""
+        if ref is not None and not _REF.fullmatch(ref):
+            raise SourceError(f"{ref!r} is not the name of a branch, tag or commit")
+        with doing(f"fetching {self.url}"), exclusive(self._folder, self._seconds):
+            self._prepare()
+            return self._cached(ref) or self._fetch(ref or "HEAD")
+
+    def _cached(self, ref: str | None) -> str | None:
+        """A full commit id never moves, so it needs no second fetch."""
+        if ref and len(ref) in (40, 64) and _COMMIT.fullmatch(ref):
+            return self._commit(_local_ref(ref))
+        return None
+
+    def _prepare(self) -> None:
+        if self._git("rev-parse", "--git-dir").status != 0:
+            shutil.rmtree(self._folder / "repository", ignore_errors=True)
+            self._checked("init", "--quiet", "--bare", "--template=")
+        # We hold the folder's lock, so any of git's own is left from a killed run.
+        for lock in (self._folder / "repository").glob("refs/**/*.lock"):
+            lock.unlink()
+
+    def _fetch(self, ref: str) -> str:
+        local = _local_ref(ref)
+        fetched = self._transfer(f"+{ref}:{local}")
+        if fetched.status != 0 and _COMMIT.fullmatch(ref):
+            # A short id, or a server that hands out only the tips of its refs.
+            everything = self._transfer("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+            if everything.status == 0 and (commit := self._commit(ref)):
+                self._checked("update-ref", local, commit)
+                return commit
+        if fetched.status != 0:
+            raise self._fetch_error(ref, fetched)
+        if not (commit := self._commit(local)):
+            raise SourceError(f"{ref} in {self.url} is not a commit")
+        return commit
+
+    def _transfer(self, *refspecs: str) -> Finished:
+        options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--prune")
+        try:
+            return self._git("fetch", *options, "--", str(self.url), *refspecs, env=self._credentials())
+        except UnavailableError as error:
+            raise UnavailableError(
+                f"cannot fetch {self.url}: {error.message}", hint="check the network, or raise --git-timeout"
+            ) from None
+
+    def _credentials(self) -> Environment:
+        """Settings travel in the environment, where other users cannot read them."""
+        env: dict[str, str | None] = {}
+        settings = [("fetch.unpackLimit", "1"), ("gc.autoDetach", "false"), ("core.hooksPath", os.devnull)]
+        if self._chosen_by_repository:
+            env["GIT_ASKPASS"] = ""
+            settings += [("credential.helper", ""), ("http.extraHeader", "")]
+            settings += self._helpers_bound_to_a_server()
+        if self.url.username:
+            env |= {"KEYHAUL_GIT_USERNAME": self.url.username, "KEYHAUL_GIT_PASSWORD": self.url.password}
+            settings += [("credential.helper", ""), (f"credential.{self.url.server}.helper", _HELPER)]
+        first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+        for index, (key, value) in enumerate(settings, first):
+            env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        return {**env, "GIT_CONFIG_COUNT": str(first + len(settings))}
+
+    def _helpers_bound_to_a_server(self) -> list[tuple[str, str]]:
+        listed = self._git("config", "--null", "--get-regexp", r"^credential\..+\.helper$").stdout
+        records = [record.partition("\n") for record in os.fsdecode(listed).split("\0") if record]
+        return [(key, value) for key, _, value in records]
+
+    def _fetch_error(self, ref: str, fetched: Finished) -> KeyhaulError:
+        message, details = f"cannot fetch {ref} from {self.url}", fetched.complaint
+        for pattern, hint in _FAILURES:
+            if re.search(pattern, "\n".join(details)):
+                return SourceError(message, details=details, hint=hint)
+        return UnavailableError(message, details=details)
+
+    def _commit(self, name: str) -> str | None:
+        found = self._git("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}")
+        return found.stdout.decode().strip() if found.status == 0 else None
+
+    def tree(self, commit: str) -> list[TreeEntry]:
+        entries = []
+        for record in os.fsdecode(self._checked("ls-tree", "-r", "-z", "--long", commit)).split("\0")[:-1]:
+            description, _, path = record.partition("\t")
+            mode, _, object_id, size = description.split()
+            entries.append(TreeEntry(mode, object_id, int(size) if size.isdigit() else 0, path))
+        return entries
+
+    def blobs(self, ids: Sequence[str]) -> dict[str, bytes]:
+        output = self._checked("cat-file", "--batch", "--buffer", stdin="\n".join(ids).encode() + b"\n")
+        blobs, position = {}, 0
+        for object_id in ids:
+            start = output.index(b"\n", position) + 1
+            size = output[position:start].split()[-1]
+            if not size.isdigit():
+                raise self._damaged([f"object {object_id} is missing"])
+            position = start + int(size) + 1
+            blobs[object_id] = output[start : position - 1]
+        return blobs
+
+    def submodule_urls(self, commit: str) -> dict[str, str]:
+        """By path."""
+        listed = self._git("config", "--null", "--no-includes", f"--blob={commit}:.gitmodules", "--list")
+        records = [record.partition("\n") for record in os.fsdecode(listed.stdout).split("\0")]
+        settings = {key: value for key, _, value in records}
+        return {
+            path: settings[url_key]
+            for key, path in settings.items()
+            if key.endswith(".path") and (url_key := key.removesuffix("path") + "url") in settings
+        }
+
+    def _checked(self, *arguments: str, stdin: bytes = b"") -> bytes:
+        finished = self._git(*arguments, stdin=stdin)
+        if finished.status != 0:
+            raise self._damaged(finished.complaint)
+        return finished.stdout
+
+    def _damaged(self, details: list[str]) -> KeyhaulError:
+        shutil.rmtree(self._folder / "repository", ignore_errors=True)
+        return UnavailableError(
+            f"the cached copy of {self.url} could not be used and was discarded",
+            details=details,
+            hint=f"run again; if it recurs, check that the disk of {cache_folder()} has room",
+        )
+
+    def _git(self, *arguments: str, stdin: bytes = b"", env: Environment | None = None) -> Finished:
+        return run(
+            ["git", f"--git-dir={self._folder / 'repository'}", *arguments],
+            seconds=self._seconds,
+            stdin=stdin,
+            env={**NO_AMBIENT_REPOSITORY, **_NEVER_PROMPT, **(env or {})},
+        )
+
+
+def _local_ref(ref: str) -> str:
+    # Hashed, because a branch `a` and a later branch `a/b` cannot both be stored under their names.
+    return f"refs/keyhaul/{hashlib.sha256(os.fsencode(ref)).hexdigest()[:32]}"

@@ -1,0 +1,101 @@
+"""The files of one revision. Every path is relative to its root, and no read can leave it."""
+
+import posixpath
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+
+from keyhaul import limits
+from keyhaul.errors import InputError, LimitError
+
+
+class Kind(Enum):
+    FILE = "file"
+    FOLDER = "folder"
+    SYMLINK = "symlink"
+    SPECIAL = "special file"
+
+
+@dataclass(frozen=True)
+class Origin:
+    location: str
+    """The folder or URL, with no credentials."""
+    repository: str
+    """The same for every spelling and every clone of one repository."""
+    prefix: str = ""
+    """Where the snapshot's root lies in that repository."""
+    revision: str | None = None
+    """The commit. A folder is read as it is on disk, so it has none."""
+
+
+class OutsideError(InputError):
+    """A path or a symlink leads out of the repository."""
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+class Snapshot(ABC):
+    """The abstract methods take paths that `resolve` gave. The root is the empty path."""
+
+    @property
+    @abstractmethod
+    def origin(self) -> Origin: ...
+
+    @abstractmethod
+    def listing(self, folder: str) -> Mapping[str, Kind]: ...
+
+    @abstractmethod
+    def content(self, path: str) -> bytes:
+        """A file's bytes, or a symlink's target."""
+
+    def kind(self, path: str) -> Kind | None:
+        folder, name = posixpath.split(path)
+        if not path:
+            return Kind.FOLDER
+        return self.listing(folder).get(name) if self.kind(folder) is Kind.FOLDER else None
+
+    def resolve(self, path: str) -> str:
+        """The path with symlinks and `..` followed. It need not exist."""
+        resolved, waiting, hops = "", _steps(path, path), 0
+        while waiting:
+            step = waiting.pop()
+            if step == "..":
+                if not resolved:
+                    raise _outside(path)
+                resolved = posixpath.dirname(resolved)
+            elif self.kind(candidate := join(resolved, step)) is Kind.SYMLINK:
+                hops += 1
+                if hops > limits.SYMLINK_HOPS:
+                    raise InputError("symlinks form a loop", file=path)
+                waiting += _steps(self.content(candidate).decode(errors="surrogateescape"), path)
+            else:
+                resolved = candidate
+        return resolved
+
+
+def check_size(path: str, size: int) -> None:
+    if size > limits.FILE_BYTES:
+        raise LimitError(f"the file is larger than {limits.FILE_BYTES // 2**20} MiB", file=path)
+
+
+def check_count(count: int) -> None:
+    if count > limits.FILES:
+        raise LimitError(f"the source holds more than {limits.FILES:,} files")
+
+
+def _steps(target: str, asked: str) -> list[str]:
+    if target.startswith("/"):
+        raise _outside(asked)
+    return [step for step in reversed(target.split("/")) if step not in ("", ".")]
+
+
+def _outside(path: str) -> OutsideError:
+    return OutsideError(
+        "this path leads outside the repository",
+        file=path,
+        hint="use a relative path inside the source; to reach a neighbouring folder, "
+        "give the repository's root as SOURCE and choose the folder with --path",
+    )

@@ -1,0 +1,78 @@
+"""Git URLs in their several spellings."""
+
+import posixpath
+import re
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from keyhaul.errors import SourceError
+
+_SCP_STYLE = re.compile(r"(?:([^@/]+)@)?([^@:/]+|\[[^/]+\]):(?!//)(.*)")
+_SCHEMES = {"file": None, "git": 9418, "http": 80, "https": 443, "ssh": 22}
+
+
+def looks_like_url(text: str) -> bool:
+    return "://" in text or bool(_SCP_STYLE.fullmatch(text))
+
+
+class GitUrl:
+    """Credentials are split off at once, so that `str()` is safe to print and to pass to git."""
+
+    def __init__(self, text: str, base: Path | None = None) -> None:
+        self.username = self.password = self.host = ""
+        self.port: int | None = None
+        if "://" in text:
+            self._parse_standard(text)
+        elif scp := _SCP_STYLE.fullmatch(text):
+            self.scheme, self.host, self.path = "ssh", scp[2].lower(), scp[3]
+            self._prefix = text.removesuffix(self.path)
+        else:
+            self.scheme, self._prefix = "file", ""
+            self.path = str(((base or Path()) / text).resolve())
+        if self._prefix.startswith("-") or self.host.startswith("-"):
+            raise SourceError("a Git URL cannot start with a dash")
+
+    def _parse_standard(self, text: str) -> None:
+        try:
+            parts = urlsplit(text)
+            self.scheme, self.host, self.path = parts.scheme, parts.hostname or "", parts.path
+            self.port = None if parts.port == _SCHEMES.get(self.scheme) else parts.port
+        except ValueError:
+            raise SourceError(
+                "the Git URL is not valid", hint="percent-encode any special character in a password"
+            ) from None
+        if self.scheme not in _SCHEMES:
+            raise SourceError(
+                f"Git URLs that start with {self.scheme}:// are not supported", hint="use https, ssh or file"
+            )
+        user = f"{parts.username}@" if parts.username and self.scheme == "ssh" else ""
+        if self.scheme in ("http", "https"):
+            self.username, self.password = unquote(parts.username or ""), unquote(parts.password or "")
+        self._prefix = f"{self.scheme}://{user}{parts.netloc.rpartition('@')[2]}"
+
+    def __str__(self) -> str:
+        return self._prefix + self.path
+
+    @property
+    def server(self) -> str:
+        return f"{self.scheme}://{self.host}{f':{self.port}' if self.port else ''}"
+
+    @property
+    def identity(self) -> str:
+        """Equal for the SSH and HTTPS addresses of one repository."""
+        if self.scheme == "file":
+            return str(Path(unquote(self.path)).resolve()).removesuffix("/.git")
+        return f"{self.host}/{self.path.strip('/').removesuffix('.git')}"
+
+    def reference(self, text: str) -> "GitUrl":
+        """A URL named inside this repository. It gets our credentials only on the same server."""
+        if text.startswith(("./", "../")):
+            path = posixpath.normpath(posixpath.join(self.path, text))
+            url = GitUrl(self._prefix + path)
+        else:
+            url = GitUrl(text)
+        if url.scheme == "file" and self.scheme != "file":
+            raise SourceError(f"a remote repository may not refer to the local path {url}")
+        if url.server == self.server and not url.username:
+            url.username, url.password = self.username, self.password
+        return url

@@ -1,0 +1,109 @@
+"""Turns trees into the JSON-like objects that Kubernetes sees, and such objects into YAML."""
+
+import io
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import yaml
+
+from keyhaul.errors import InputError, KeyPath
+from keyhaul.yamlio.parse import parse_yaml
+from keyhaul.yamlio.scalars import format_float, kubectl_dialect, sops_dialect
+from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, Revealed, Timestamp, decode
+
+MERGE_KEY = "<<"
+
+
+def load_yaml(data: bytes) -> list[Any]:
+    """The documents of a file that is not a manifest and holds nothing encrypted."""
+    return [to_object(tree) for tree in parse_yaml(decode(data), sops_dialect) if tree is not None]
+
+
+def to_object(node: Node, revealed: set[KeyPath] | None = None, path: KeyPath = ()) -> Any:
+    """Resolves merge keys and drops comments. The paths of decrypted leaves are added to `revealed`."""
+    if type(node) is str:
+        return node
+    if isinstance(node, Mapping):
+        result: dict[str, Any] = {}
+        for entry in _merged(node):
+            key = entry.key if type(entry.key) is str else _key_text(entry)
+            result[key] = to_object(entry.value, revealed, (*path, key))
+        return result
+    if isinstance(node, list):
+        items = [item for item in node if not isinstance(item, Comment)]
+        return [to_object(item, revealed, (*path, index)) for index, item in enumerate(items)]
+    if isinstance(node, Revealed):
+        if revealed is not None:
+            revealed.add(path)
+        return to_object(node.value)
+    if isinstance(node, Timestamp):
+        return node.text
+    if isinstance(node, float) and node.is_integer() and abs(node) < 2**63:
+        return int(node)
+    return node
+
+
+def _merged(mapping: Mapping) -> Iterator[Entry]:
+    """Entries in the order in which kubectl sets them: a merge overrides the keys above it."""
+    for entry in mapping.items:
+        if isinstance(entry, Comment):
+            continue
+        if entry.key != MERGE_KEY:
+            yield entry
+            continue
+        for source in reversed(entry.value) if isinstance(entry.value, list) else [entry.value]:
+            if isinstance(source, Mapping):
+                yield from _merged(source)
+            elif not isinstance(source, Comment):
+                raise InputError("a merge key (<<) needs a map or a list of maps", line=entry.line)
+
+
+def _key_text(entry: Entry) -> str:
+    if entry.key is None or isinstance(entry.key, Mapping | list):
+        raise InputError(
+            "a map key is not text", line=entry.line, hint="quote a value that starts with { or ["
+        )
+    return scalar_text(to_object(entry.key))
+
+
+def scalar_text(value: object) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return format_float(value, range(-4, 21)) if isinstance(value, float) else str(value)
+
+
+def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Every scalar of an object, with its path."""
+    if isinstance(value, dict):
+        for key, child in value.items():
+            yield from leaves(child, (*path, key))
+    elif isinstance(value, list):
+        for index, child in enumerate(value):
+            yield from leaves(child, (*path, index))
+    else:
+        yield path, value
+
+
+class _Dumper(yaml.CSafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        if not text.isascii() and text.encode(errors="replace").decode() != text:
+            return self.represent_binary(text.encode(errors="surrogateescape"))
+        # PyYAML quotes what it would itself misread; the Go dialects misread more.
+        plain = sops_dialect(text) is text and kubectl_dialect(text) is text
+        style = "|" if "\n" in text else None if plain else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def dump_yaml(objects: Iterable[Any]) -> str:
+    """A stream that sops, kustomize, kubectl and PyYAML all read as these same objects."""
+    stream = io.StringIO()
+    yaml.dump_all(
+        objects, stream, _Dumper, explicit_start=True, sort_keys=False, allow_unicode=True, width=-1
+    )
+    return stream.getvalue()

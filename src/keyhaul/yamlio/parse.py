@@ -1,0 +1,198 @@
+"""Builds trees from libyaml's events, so that scalars are typed by a dialect of our choosing."""
+
+import base64
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import yaml
+from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent
+from yaml._yaml import CParser
+
+from keyhaul import limits
+from keyhaul.errors import InputError, LimitError
+from keyhaul.yamlio.comments import Comments
+from keyhaul.yamlio.scalars import Dialect
+from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, Scalar
+
+_TAG = "tag:yaml.org,2002:"
+_TYPED_TAGS = {_TAG + name for name in ("bool", "int", "float", "null", "timestamp")}
+
+
+def parse_yaml(text: str, dialect: Dialect, *, keep_comments: bool = False) -> list[Node]:
+    """One tree for each document. Aliases share their anchor's tree."""
+    try:
+        if keep_comments and "#" in text:
+            text = text.replace("\r\n", "\n")
+            return _Builder(text, dialect, Comments(text, _events(text))).documents()
+        return _Builder(text, dialect, None).documents()
+    except yaml.MarkedYAMLError as error:
+        # libyaml's wording is fixed text, so it cannot quote a secret.
+        context = f" {error.context}" if error.context else ""
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        raise InputError(f"not valid YAML: {error.problem}{context}", line=line) from None
+    except yaml.YAMLError:
+        raise InputError(
+            "not valid YAML: it holds a control character", hint="save the file as UTF-8 text"
+        ) from None
+
+
+def parse_json(text: str) -> Node:
+    def mapping(pairs: list[tuple[str, Node]]) -> Mapping:
+        return Mapping([Entry(key, value) for key, value in pairs])
+
+    def integer(digits: str) -> int | float:
+        fits = len(digits) <= 20 and digits != "-0" and -(2**63) <= int(digits) < 2**63
+        return int(digits) if fits else float(digits)
+
+    try:
+        tree: Node = json.loads(text, object_pairs_hook=mapping, parse_int=integer)
+    except json.JSONDecodeError as error:
+        raise InputError(f"not valid JSON: {error.msg.removesuffix(' at')}", line=error.lineno) from None
+    except RecursionError:
+        raise _too_deep() from None
+    _check_depth(tree, 1)
+    return tree
+
+
+def _check_depth(node: Node | Comment, depth: int) -> None:
+    if depth > limits.NESTING:
+        raise _too_deep()
+    if isinstance(node, Mapping):
+        node = [entry.value for entry in node.entries()]
+    if isinstance(node, list):
+        for child in node:
+            _check_depth(child, depth + 1)
+
+
+def _too_deep(line: int | None = None) -> LimitError:
+    return LimitError(f"values are nested more than {limits.NESTING} levels deep", line=line)
+
+
+def _events(text: str) -> Iterator[Any]:
+    depth = 0
+    for event in iter(CParser(text).get_event, None):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > limits.NESTING:
+            raise _too_deep()
+        yield event
+
+
+class _Builder:
+    def __init__(self, text: str, dialect: Dialect, comments: Comments | None) -> None:
+        self._next: Callable[[], Any] = CParser(text).get_event
+        self._dialect = dialect
+        self._comments = comments
+        self._anchors: dict[str, tuple[Node, int, int]] = {}  # tree, number of values, height
+        self._values = 0
+        self._aliased_values = 0
+        self._deepest = 0
+
+    def documents(self) -> list[Node]:
+        documents = []
+        self._next()
+        while not isinstance(self._next(), yaml.StreamEndEvent):
+            root = self._node(self._next(), 1)
+            end = self._next()
+            if self._comments and (rest := self._comments.before(end.end_mark.index)):
+                root = Mapping() if root is None else root
+                if isinstance(root, Mapping):
+                    root.items += rest
+            documents.append(root)
+        return documents
+
+    def _node(self, event: Any, depth: int) -> Node:
+        kind = type(event)
+        if kind is AliasEvent:
+            return self._alias(event, depth)
+        if event.anchor is not None:
+            return self._anchored(event, depth)
+        self._values += 1
+        if kind is ScalarEvent:
+            if event.tag is not None:
+                return self._tagged(event)
+            return event.value if event.style else self._dialect(event.value)
+        self._reach(depth, event)
+        return self._mapping(event, depth) if kind is MappingStartEvent else self._sequence(event, depth)
+
+    def _reach(self, depth: int, event: Any) -> None:
+        if depth > self._deepest:
+            self._deepest = depth
+            if depth > limits.NESTING:
+                raise _too_deep(event.start_mark.line + 1)
+
+    def _anchored(self, event: Any, depth: int) -> Node:
+        name, event.anchor = event.anchor, None
+        values, deepest, self._deepest = self._values, self._deepest, depth
+        node = self._node(event, depth)
+        self._anchors[name] = node, self._values - values, self._deepest - depth
+        self._deepest = max(deepest, self._deepest)
+        return node
+
+    def _alias(self, event: Any, depth: int) -> Node:
+        line = event.start_mark.line + 1
+        if event.anchor not in self._anchors:
+            raise InputError(
+                "not valid YAML: an alias names no earlier anchor",
+                line=line,
+                hint="quote a value that starts with *",
+            )
+        node, values, height = self._anchors[event.anchor]
+        self._reach(depth + height, event)
+        self._values += values
+        self._aliased_values += values
+        if self._aliased_values > limits.ALIAS_VALUES:
+            raise LimitError(f"aliases expand to more than {limits.ALIAS_VALUES:,} values", line=line)
+        return node
+
+    def _tagged(self, event: Any) -> Scalar:
+        text: str = event.value
+        if event.tag == _TAG + "binary":
+            try:
+                return base64.b64decode(text).decode(errors="surrogateescape")
+            except ValueError:
+                raise InputError("a !!binary value is not base64", line=event.start_mark.line + 1) from None
+        value = self._dialect(text) if event.tag in _TYPED_TAGS else text
+        return float(value) if event.tag == _TAG + "float" and isinstance(value, int) else value
+
+    def _mapping(self, start: Any, depth: int) -> Mapping:
+        items: list[Entry | Comment] = []
+        comments = self._comments
+        while type(key_event := self._next()) is not MappingEndEvent:
+            if comments:
+                items += comments.before(key_event.start_mark.index)
+            key = self._node(key_event, depth + 1)
+            value_event = self._next()
+            if comments:
+                items += comments.ending_a_line_before(value_event.start_mark.index)
+                if not isinstance(value_event, yaml.CollectionStartEvent):
+                    items += comments.beside(value_event.end_mark.index)
+            items.append(Entry(key, self._node(value_event, depth + 1), key_event.start_mark.line + 1))
+        if comments:
+            items += _closing_comments(comments, start, key_event)
+        return Mapping(items, start.start_mark.line + 1)
+
+    def _sequence(self, start: Any, depth: int) -> list[Node | Comment]:
+        items: list[Node | Comment] = []
+        comments = self._comments
+        while type(event := self._next()) is not SequenceEndEvent:
+            if comments:
+                items += _comments_of_item(comments, event)
+            items.append(self._node(event, depth + 1))
+        if comments:
+            items += _closing_comments(comments, start, event)
+        return items
+
+
+def _comments_of_item(comments: Comments, event: Any) -> list[Comment]:
+    start, end = event.start_mark.index, event.end_mark.index
+    if isinstance(event, yaml.CollectionStartEvent):
+        return comments.on_own_lines_before(start)
+    return comments.before(start) + comments.beside(end)
+
+
+def _closing_comments(comments: Comments, start: Any, end: Any) -> list[Comment]:
+    if start.flow_style:
+        found = comments.before(end.start_mark.index) + comments.beside(end.end_mark.index)
+        return [Comment(comment.text) for comment in found]
+    return comments.closing(end.start_mark.index, start.end_mark.column)

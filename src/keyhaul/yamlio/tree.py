@@ -1,0 +1,65 @@
+"""The ordered tree that every format is read into. Unlike a dict it keeps repeated keys and comments."""
+
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from keyhaul.errors import InputError
+
+
+@dataclass(frozen=True, slots=True)
+class Timestamp:
+    """An unquoted date or time, in the RFC 3339 spelling that sops gives it."""
+
+    text: str
+
+
+Scalar: TypeAlias = str | int | float | bool | Timestamp | None
+
+
+@dataclass(frozen=True, slots=True)
+class Comment:
+    text: str
+    inline: bool = False
+
+
+@dataclass(slots=True, repr=False)
+class Revealed:
+    """A leaf that was encrypted in its file."""
+
+    value: Scalar
+
+
+@dataclass(slots=True)
+class Entry:
+    key: "Node"
+    value: "Node"
+    line: int | None = None
+
+
+@dataclass(slots=True)
+class Mapping:
+    items: list[Entry | Comment] = field(default_factory=list)
+    line: int | None = None
+
+    def entries(self) -> list[Entry]:
+        return [item for item in self.items if isinstance(item, Entry)]
+
+    def get(self, key: str) -> "Node":
+        return next((entry.value for entry in self.entries() if entry.key == key), None)
+
+    def __contains__(self, key: str) -> bool:
+        return any(entry.key == key for entry in self.entries())
+
+
+Node: TypeAlias = Scalar | Revealed | Mapping | list["Node | Comment"]
+
+
+def decode(data: bytes) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(
+            "the file is not UTF-8 text",
+            line=data.count(b"\n", 0, error.start) + 1,
+            hint="save it as UTF-8; some Windows programs write UTF-16 or a legacy code page",
+        ) from None

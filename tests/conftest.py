@@ -1,0 +1,39 @@
+import os
+from unittest import mock
+
+import pytest
+
+from tests.support.keys import AgeKey
+from tests.support.repository import Repository
+from tests.support.tools import install_all, isolated_environment
+
+
+@pytest.fixture(scope="session")
+def programs():
+    return install_all()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(programs, tmp_path_factory):
+    with mock.patch.dict(
+        os.environ, isolated_environment(tmp_path_factory.mktemp("home"), programs), clear=True
+    ):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def home(isolated, tmp_path_factory, monkeypatch):
+    """An empty home for each test, and so an empty cache."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def age_key(isolated, tmp_path_factory):
+    return AgeKey.generate(tmp_path_factory.mktemp("age") / "cluster.agekey")
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return Repository(tmp_path / "repo")

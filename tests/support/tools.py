@@ -1,0 +1,62 @@
+"""The real programs that keyhaul is compared with, in pinned builds."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from keyhaul.programs.catalog import PACKAGES, install
+
+SOPS = "go-sops=3.13.1"
+OLDER_SOPS = ["go-sops=3.10.0", "go-sops=3.12.2"]
+PEERS = [SOPS, "age=1.3.1", "kubernetes-client=1.34.3", "openssh=10.5p1"]
+
+# Whatever could lead a program to the developer's keys, cluster or cloud account.
+_AMBIENT = (
+    *("AWS_", "AZURE_", "GOOGLE_", "GCE_", "CLOUDSDK_", "VAULT_", "BAO_", "IDENTITY_", "MSI_", "IMDS_"),
+    *("SOPS_", "KEYHAUL_", "KUBE", "GNUPG", "SECRETS_", "SSH_", "GIT_", "XDG_"),
+)
+_CLOSED_PORT = "127.0.0.1:9"
+
+
+def install_all() -> dict[str, Path]:
+    """Each package's bin folder."""
+    return {package: install(package) for package in dict.fromkeys([*PEERS, *PACKAGES.values(), *OLDER_SOPS])}
+
+
+def isolated_environment(home: Path, programs: dict[str, Path]) -> dict[str, str]:
+    """An environment with no keys of its own, in which every metadata address is off or on loopback."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(_AMBIENT) and not name.lower().endswith("_proxy")
+    }
+    folders = [str(folder) for package, folder in programs.items() if package not in OLDER_SOPS]
+    return kept | {
+        "PATH": os.pathsep.join([*folders, os.environ["PATH"]]),
+        "HOME": str(home),
+        "KUBECONFIG": str(home / "no-kubeconfig"),
+        "SOPS_DISABLE_VERSION_CHECK": "1",
+        "GIT_CONFIG_NOSYSTEM": "1",
+        **dict.fromkeys(("GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"), "keyhaul tests"),
+        **dict.fromkeys(("GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"), "tests@example.invalid"),
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_EC2_METADATA_SERVICE_ENDPOINT": f"http://{_CLOSED_PORT}",
+        "AWS_ENDPOINT_URL": f"http://{_CLOSED_PORT}",
+        **dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP", "SOPS_GCP_KMS_ENDPOINT"), _CLOSED_PORT),
+        "AZURE_POD_IDENTITY_AUTHORITY_HOST": f"http://{_CLOSED_PORT}",
+        "AZURE_AUTHORITY_HOST": f"https://{_CLOSED_PORT}",
+    }
+
+
+def call(*command, stdin=b"", cwd=None, env=None) -> bytes:
+    """Runs a program that must succeed, and returns its output."""
+    finished = subprocess.run(
+        [str(word) for word in command],
+        input=stdin,
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        timeout=300,
+    )
+    assert finished.returncode == 0, f"{command} failed: {finished.stderr.decode(errors='replace')}"
+    return finished.stdout
