@@ -1,6 +1,6 @@
 """Objects and units: the values that pass from rendering to syncing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -94,6 +94,13 @@ class Unit:
     manifests: list[Manifest] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     errors: list[KeyhaulError] = field(default_factory=list)
+
+    def add(self, found: Iterable[Manifest | Skipped]) -> None:
+        for each in found:
+            if isinstance(each, Manifest):
+                self.manifests.append(each)
+            else:
+                self.skipped.append(each)
 
     def fail(self, *errors: KeyhaulError) -> None:
         self.errors += errors

@@ -1,10 +1,11 @@
+import sys
 from pathlib import Path
 
 import click
 
 from keyhaul.cli import terminal
 from keyhaul.cli.options import key_options, opener_for
-from keyhaul.secrets.standalone import decrypt_file, replace_file
+from keyhaul.secrets.standalone import STDIN, decrypt_file, replace_file
 
 
 @click.command()
@@ -16,12 +17,12 @@ def decrypt(file: Path, in_place: bool, keys: tuple[Path, ...], sops_ignore_mac:
 
     FILE may be - for standard input.
     """
-    from_stdin = str(file) == "-"
-    if from_stdin and in_place:
+    if file == STDIN and in_place:
         raise click.UsageError("standard input cannot be decrypted in place")
     with terminal.progress(), opener_for(keys, sops_ignore_mac) as opener:
-        plaintext = decrypt_file(Path("/dev/stdin") if from_stdin else file, opener)
+        plaintext = decrypt_file(file, opener)
     if in_place:
         replace_file(file, plaintext)
     else:
-        click.get_binary_stream("stdout").write(plaintext)
+        sys.stdout.buffer.write(plaintext)
+        sys.stdout.buffer.flush()

@@ -33,7 +33,7 @@ class _Commands(click.Group):
             terminal.show_error(error)
         except Exception as error:
             terminal.show_crash(error)
-        ctx.exit(1)
+        raise click.exceptions.Exit(1)
 
 
 @click.group(

@@ -1,0 +1,55 @@
+import asyncio
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from keyhaul.cli import terminal
+from keyhaul.cli.output import print_report, print_table
+from keyhaul.demo import KEYS, example, rotate_password, secrets_in_cluster
+from keyhaul.kube.config import ClusterConfig, load_config
+from keyhaul.kube.sandbox import sandbox
+from keyhaul.render.tree import render
+from keyhaul.secrets.keys.keyfiles import KeyFile
+from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.secrets.opener import Opener
+from keyhaul.source.folder import FolderSnapshot
+from keyhaul.sync.run import sync
+from keyhaul.sync.settings import SyncName, SyncSettings
+
+
+@click.command()
+def demo() -> None:
+    """Sync a bundled encrypted example into a throwaway local API server.
+
+    It touches no cluster of yours. Programs that are missing are fetched from conda-forge.
+    """
+    with ExitStack() as stack:
+        _heading("Starting a throwaway Kubernetes API server")
+        with terminal.progress():
+            config = load_config(stack.enter_context(sandbox()).kubeconfig)
+        repository = stack.enter_context(example())
+        _heading("Syncing the example repository")
+        _sync_and_show(repository, config)
+        _heading("Changing the database password in its encrypted file, and syncing again")
+        rotate_password(repository)
+        _sync_and_show(repository, config)
+    click.echo("Next: run `keyhaul sandbox`, then `keyhaul sync YOUR_FOLDER --keys YOUR_KEY` against it.")
+
+
+def _heading(text: str) -> None:
+    click.secho(f"==> {text}\n", bold=True, fg="blue")
+
+
+def _sync_and_show(repository: Path, config: ClusterConfig) -> None:
+    with terminal.progress(), Keyring([KEYS]) as keyring:
+        keyring.files = [KeyFile(Path(file.origin).name, file.data) for file in keyring.files]  # short names
+        rendered = render(FolderSnapshot(repository), Opener(keyring))
+        report = asyncio.run(sync(rendered, config, SyncSettings(SyncName(), prune=True)))
+    print_report(report, verbose=False)
+    if not report.ok:
+        raise click.exceptions.Exit(1)
+    click.echo()
+    print_table(
+        ("SECRET", "KEY", "VALUE READ BACK FROM THE CLUSTER"), asyncio.run(secrets_in_cluster(config))
+    )

@@ -1,0 +1,107 @@
+"""Standard output: tables for people and JSON for programs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+import msgspec
+
+from keyhaul.cli import terminal
+from keyhaul.secrets.keys.provider import abbreviate
+from keyhaul.sync.report import Action, DecryptedFile, Problem, Report
+
+_ROWS_OF_A_KIND = 15
+_COLOURS: dict[str, str] = {
+    Action.CREATED: "green",
+    Action.CONFIGURED: "cyan",
+    Action.RECREATED: "magenta",
+    Action.PRUNED: "red",
+    Action.FAILED: "red",
+    Action.HELD: "yellow",
+    Action.STALE: "yellow",
+}
+
+
+def print_json(value: Any) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
+
+
+def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Lines are never wrapped or cut, so they can be searched and copied."""
+    lines = [[terminal.plain(cell) for cell in row] for row in rows]
+    if not lines:
+        return
+    widths = [max(map(len, column)) for column in zip(heading, *lines, strict=True)]
+
+    def layout(row: Sequence[str]) -> str:
+        return "  ".join(map(str.ljust, row, widths)).rstrip()
+
+    if any(heading):
+        click.secho(layout(heading), bold=True)
+    for row in lines:
+        click.echo(click.style(row[0], fg=_COLOURS.get(row[0])) + layout(row)[len(row[0]) :])
+    click.echo()
+
+
+def show_problems(level: str, problems: Sequence[Problem], verbose: bool) -> None:
+    """One missing key can fail a thousand files; a few of them tell the story."""
+    seen: Counter[tuple[Any, ...]] = Counter()
+    for problem in problems:
+        story = problem.message, problem.details
+        seen[story] += 1
+        if verbose or seen[story] <= 3:
+            terminal.show_problem(level, problem.headline, problem.details, problem.hint)
+    for (message, _), count in seen.items():
+        if count > 3 and not verbose:
+            terminal.show_problem(level, f"and {count - 3} more times: {message} (--verbose lists them)")
+
+
+def show_problems_of(report: Report, verbose: bool) -> None:
+    show_problems("warning", report.warnings, verbose)
+    show_problems("error", report.errors, verbose)
+
+
+def print_report(report: Report, verbose: bool) -> None:
+    print_table(("DECRYPTED", "SCHEME", "KEY"), _decrypted_rows(report.decrypted, verbose))
+    print_table(("RESULT", "OBJECT", "FROM"), _object_rows(report, verbose))
+    if verbose:
+        print_table(("PASSED OVER", "BECAUSE"), [(each.file, each.reason) for each in report.skipped])
+    show_problems_of(report, verbose)
+    counts = Counter(each.action for each in report.objects)
+    parts = [f"{counts[action]} {action}" for action in Action if counts[action]] or ["nothing applied"]
+    if report.skipped and not verbose:
+        parts.append(f"{len(report.skipped)} passed over (-v says why)")
+    verdict = ("Dry run" if report.dry_run else "Synced") if report.ok else "Failed"
+    revision = f" at {report.revision[:12]}" if report.revision else ""
+    click.echo(
+        f"{click.style(verdict, fg='green' if report.ok else 'red', bold=True)}{revision}: {', '.join(parts)}"
+    )
+
+
+def _decrypted_rows(decrypted: Sequence[DecryptedFile], verbose: bool) -> list[tuple[str, ...]]:
+    by_key: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for each in decrypted:
+        keys = " + ".join(f"{key.provider} {abbreviate(key.key)} from {key.credential}" for key in each.keys)
+        by_key[each.scheme, keys].append(each.file)
+    return [
+        (name, *how)
+        for how, files in by_key.items()
+        for name in (files if verbose or len(files) <= 5 else [f"{len(files)} files"])
+    ]
+
+
+def _object_rows(report: Report, verbose: bool) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = []
+    for action in Action:
+        if action is Action.UNCHANGED and not verbose:
+            continue
+        results = [each for each in report.objects if each.action is action]
+        # What is deleted, or would be, is always listed in full.
+        shown = results if verbose or action in (Action.PRUNED, Action.STALE) else results[:_ROWS_OF_A_KIND]
+        rows += [
+            (action, each.label, each.file + (f" ({each.reason})" if each.reason else "")) for each in shown
+        ]
+        if len(shown) < len(results):
+            rows.append((action, f"and {len(results) - len(shown)} more", ""))
+    return rows

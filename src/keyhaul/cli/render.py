@@ -1,0 +1,38 @@
+import json
+from typing import Any
+
+import click
+
+from keyhaul.cli import terminal
+from keyhaul.cli.options import key_options, option, output_option, source_options
+from keyhaul.cli.output import show_problems
+from keyhaul.cli.rendering import RenderRequest
+from keyhaul.render.masking import masked
+from keyhaul.sync.report import Problem
+from keyhaul.yamlio.objects import dump_yaml
+
+
+@click.command()
+@source_options
+@key_options
+@option("--show-secrets", is_flag=True, help="Do not mask. An API server rejects masked objects.")
+@output_option("yaml")
+def render(show_secrets: bool, output: str, **options: Any) -> None:
+    """Print every object that SOURCE declares. Needs no cluster.
+
+    SOURCE is a folder (default .) or a Git URL.
+    """
+    request = RenderRequest(**options)
+    with terminal.progress():
+        rendered = request.render()
+    objects = [manifest.body if show_secrets else masked(manifest) for manifest in rendered.manifests]
+    if output == "json":
+        click.echo(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}, indent=2))
+    else:
+        click.echo(dump_yaml(objects).encode(), nl=False)
+    for skipped in rendered.skipped if request.verbose else ():
+        terminal.say(terminal.plain(f"passed over {skipped.file}: {skipped.reason}"))
+    show_problems("warning", [Problem.of(warning) for warning in rendered.warnings], request.verbose)
+    show_problems("error", [Problem.of(error) for error in rendered.errors], request.verbose)
+    if rendered.errors:
+        raise click.exceptions.Exit(1)

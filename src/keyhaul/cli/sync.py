@@ -1,0 +1,59 @@
+import asyncio
+from pathlib import Path
+from typing import Any
+
+import click
+
+from keyhaul.cli import terminal
+from keyhaul.cli.options import (
+    cluster_options,
+    dns_label,
+    duration,
+    key_options,
+    option,
+    output_option,
+    source_options,
+)
+from keyhaul.cli.output import print_json, print_report, show_problems_of
+from keyhaul.cli.rendering import RenderRequest
+from keyhaul.errors import KeyhaulError
+from keyhaul.kube.config import load_config
+from keyhaul.sync import run
+from keyhaul.sync.report import Problem, Report
+from keyhaul.sync.settings import SyncName, SyncSettings
+
+
+@click.command()
+@source_options
+@key_options
+@option("--dry-run", is_flag=True, help="Have the API server try everything and store nothing.")
+@option("--wait", is_flag=True, help="Wait for workloads, Jobs and Ready conditions.")
+@option("--prune", is_flag=True, help="Delete what this sync applied earlier and SOURCE no longer declares.")
+@option("--allow-mass-prune", is_flag=True, help="With --prune, also delete what is held back as risky.")
+@option("--adopt", is_flag=True, help="Take over objects, or an inventory, that something else owns.")
+@option("--timeout", default="5m", type=duration, metavar="DURATION", help="For the Lease, and for --wait.")
+@option("-n", "--namespace", type=dns_label, metavar="NAME", help="For objects that name none.")
+@cluster_options
+@output_option("text")
+def sync(
+    name: str, state_namespace: str, kubeconfig: Path | None, context: str | None, output: str, **options: Any
+) -> None:
+    """Make the cluster equal to SOURCE, once.
+
+    SOURCE is a folder (default .) or a Git URL.
+    """
+    request = RenderRequest(**{field: options.pop(field) for field in RenderRequest.__dataclass_fields__})
+    settings = SyncSettings(SyncName(name, state_namespace), **options)
+    try:
+        with terminal.progress():
+            config = load_config(kubeconfig, context)
+            report = asyncio.run(run.sync(request.render(), config, settings))
+    except KeyhaulError as error:
+        report = Report(name=name, dry_run=settings.dry_run, errors=[Problem.of(error)])
+    if output == "json":
+        print_json(report)
+        show_problems_of(report, request.verbose)
+    else:
+        print_report(report, request.verbose)
+    if not report.ok:
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,107 @@
+"""Finds the cluster and the user, as kubectl does: in kubeconfig files, or else in the pod."""
+
+import base64
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from keyhaul.errors import SetupError, located
+from keyhaul.model import Object, dig
+from keyhaul.yamlio.objects import load_yaml
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+
+
+@dataclass(frozen=True)
+class ClusterConfig:
+    """`cluster` and `user` have the fields of a kubeconfig, with paths made absolute."""
+
+    cluster: Object
+    user: Object = field(repr=False)
+    namespace: str = "default"
+
+    @property
+    def server(self) -> str:
+        server = str(self.cluster["server"]).rstrip("/")
+        return server if "://" in server else f"https://{server}"
+
+
+def load_config(kubeconfig: Path | None = None, context: str | None = None) -> ClusterConfig:
+    listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
+    candidates = listed or [Path.home() / ".kube/config"]
+    paths = [kubeconfig] if kubeconfig else [path for path in candidates if path.exists()]
+    if paths:
+        return _from_files(paths, context)
+    if (host := os.environ.get("KUBERNETES_SERVICE_HOST")) and not context:
+        return _in_cluster(host)
+    raise SetupError(
+        f"no cluster is configured: there is no {' or '.join(map(str, candidates))}",
+        hint="pass --kubeconfig, or start a local API server with `keyhaul sandbox`",
+    )
+
+
+def pem(section: Object, name: str) -> bytes | None:
+    """A certificate or key, given inline or as a file."""
+    if inline := section.get(f"{name}-data"):
+        try:
+            return base64.b64decode(str(inline))
+        except ValueError:
+            raise SetupError(f"the kubeconfig's {name}-data is not base64") from None
+    return read_file(Path(section[name])) if section.get(name) else None
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise SetupError(f"cannot read the file: {error.strerror}", file=str(path)) from None
+
+
+def _in_cluster(host: str) -> ClusterConfig:
+    port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    return ClusterConfig(
+        {"server": server, "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt")},
+        {"tokenFile": str(SERVICE_ACCOUNT / "token")},
+        read_file(SERVICE_ACCOUNT / "namespace").decode().strip(),
+    )
+
+
+def _from_files(paths: list[Path], context_name: str | None) -> ClusterConfig:
+    """The first file to give a name wins."""
+    named: dict[tuple[str, str], Object] = {}
+    for path in paths:
+        with located(str(path)):
+            document = next(iter(load_yaml(read_file(path))), None)
+        context_name = context_name or dig(document, "current-context")
+        for section in ("cluster", "user", "context"):
+            entries = dig(document, f"{section}s")
+            for entry in entries if isinstance(entries, list) else ():
+                named.setdefault((section, str(dig(entry, "name"))), _anchored(dig(entry, section), path))
+
+    def find(section: str, name: Any) -> Object:
+        if (section, str(name)) not in named:
+            known = ", ".join(name for kind, name in named if kind == section) or "none"
+            missing = f"no {section} named {name}" if name else f"no {section} is chosen"
+            hint = f"its {section}s are: {known}" + "; choose one with --context" * (section == "context")
+            raise SetupError(missing, file=os.pathsep.join(map(str, paths)), hint=hint)
+        return named[section, str(name)]
+
+    context = find("context", context_name)
+    cluster = find("cluster", context.get("cluster"))
+    if not cluster.get("server"):
+        raise SetupError(f"the kubeconfig's cluster {context['cluster']} has no server")
+    user = find("user", context["user"]) if context.get("user") else {}
+    return ClusterConfig(cluster, user, str(context.get("namespace") or "default"))
+
+
+def _anchored(found: Any, file: Path) -> Object:
+    """Relative paths start at the file that holds them."""
+    section = dict(found) if isinstance(found, dict) else {}
+    folder = file.absolute().parent
+    section |= {name: str(folder / str(section[name])) for name in _PATH_FIELDS if section.get(name)}
+    if "/" in str(dig(section, "exec", "command")):
+        section["exec"] = {**section["exec"], "command": str(folder / section["exec"]["command"])}
+    return section

@@ -1,0 +1,150 @@
+"""What proves who we are to the API server, renewed before it expires."""
+
+import asyncio
+import base64
+import json
+import math
+import ssl
+import time
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from keyhaul.activity import doing
+from keyhaul.errors import SetupError
+from keyhaul.kube.config import ClusterConfig, pem, read_file
+from keyhaul.model import Object, dig
+from keyhaul.programs.process import piped, run
+
+PLUGIN_SECONDS = 60.0
+_TOKEN_FILE_SECONDS = 60
+_RENEW_EARLY_SECONDS = 10
+_IMPERSONATION = {"as": "Impersonate-User", "as-uid": "Impersonate-Uid", "as-groups": "Impersonate-Group"}
+
+
+@dataclass(frozen=True, repr=False)
+class Credential:
+    headers: list[tuple[str, str]]
+    tls: ssl.SSLContext
+    renew_at: float
+
+
+class Credentials:
+    def __init__(self, config: ClusterConfig) -> None:
+        self._config = config
+        self._current: Credential | None = None
+        self._contexts: dict[tuple[bytes | None, bytes | None], ssl.SSLContext] = {}
+        self._lock = asyncio.Lock()
+        self.renewable = bool(config.user.get("exec") or config.user.get("tokenFile"))
+
+    async def get(self) -> Credential:
+        async with self._lock:
+            if self._current is None or time.time() >= self._current.renew_at:
+                self._current = await asyncio.to_thread(self._load)
+            return self._current
+
+    def refused(self, credential: Credential) -> None:
+        if self._current is credential:
+            self._current = None
+
+    def _load(self) -> Credential:
+        user = self._config.user
+        token, renew_at = user.get("token"), math.inf
+        certificate, key = pem(user, "client-certificate"), pem(user, "client-key")
+        if user.get("tokenFile"):
+            token = read_file(Path(user["tokenFile"])).decode(errors="replace")
+            renew_at = time.time() + _TOKEN_FILE_SECONDS
+        elif user.get("exec") and not token:
+            status, renew_at = self._run_plugin(user["exec"])
+            token = status.get("token")
+            if status.get("clientCertificateData"):
+                certificate = str(status["clientCertificateData"]).encode()
+                key = str(status.get("clientKeyData")).encode()
+        elif user.get("auth-provider"):
+            raise SetupError("the kubeconfig's auth-provider is not supported", hint="use an exec plugin")
+        if (certificate, key) not in self._contexts:  # connections are pooled by context
+            self._contexts = {(certificate, key): _tls_context(self._config.cluster, certificate, key)}
+        return Credential(_headers(user, token), self._contexts[certificate, key], renew_at)
+
+    def _run_plugin(self, plugin: Object) -> tuple[Object, float]:
+        command = [str(word) for word in (plugin.get("command"), *(plugin.get("args") or ()))]
+        spec: Object = {"interactive": False}
+        if plugin.get("provideClusterInfo"):
+            spec["cluster"] = _cluster_info(self._config)
+        request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
+        env = {str(dig(each, "name")): str(dig(each, "value")) for each in plugin.get("env") or ()}
+        with doing(f"waiting for the credential plugin {command[0]}"):
+            try:
+                finished = run(
+                    command, seconds=PLUGIN_SECONDS, env=env | {"KUBERNETES_EXEC_INFO": json.dumps(request)}
+                )
+            except SetupError as error:
+                raise SetupError(error.message, hint=plugin.get("installHint") or error.hint) from None
+        if finished.status != 0:
+            raise SetupError(
+                f"the credential plugin {command[0]} exited with status {finished.status}",
+                details=finished.complaint,
+                hint="keyhaul gives a plugin no terminal; if it needs a login, run a kubectl command first",
+            )
+        try:
+            status: Object = json.loads(finished.stdout)["status"]
+            expiry = status.get("expirationTimestamp")
+            return status, datetime.fromisoformat(
+                expiry
+            ).timestamp() - _RENEW_EARLY_SECONDS if expiry else math.inf
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise SetupError(f"the credential plugin {command[0]} printed no ExecCredential") from None
+
+
+def _cluster_info(config: ClusterConfig) -> Object:
+    cluster = config.cluster
+    info: Object = {
+        name: cluster[name]
+        for name in ("tls-server-name", "insecure-skip-tls-verify", "proxy-url")
+        if name in cluster
+    }
+    if authority := pem(cluster, "certificate-authority"):
+        info["certificate-authority-data"] = base64.b64encode(authority).decode()
+    for extension in cluster.get("extensions") or ():
+        if dig(extension, "name") == "client.authentication.k8s.io/exec":
+            info["config"] = extension.get("extension")
+    return {"server": config.server, **info}
+
+
+def _headers(user: Object, token: object) -> list[tuple[str, str]]:
+    headers = []
+    if token:
+        headers.append(("Authorization", f"Bearer {str(token).strip()}"))
+    elif user.get("username"):
+        pair = f"{user['username']}:{user.get('password', '')}"
+        headers.append(("Authorization", f"Basic {base64.b64encode(pair.encode()).decode()}"))
+    extras = {
+        f"Impersonate-Extra-{name}": values for name, values in (user.get("as-user-extra") or {}).items()
+    }
+    for header, values in (
+        {header: user.get(name) for name, header in _IMPERSONATION.items()} | extras
+    ).items():
+        headers += [
+            (header, str(value)) for value in (values if isinstance(values, list) else [values]) if value
+        ]
+    if not all(value.isprintable() for _, value in headers):
+        raise SetupError("a token or a user name for the cluster holds a line break or a control character")
+    return headers
+
+
+def _tls_context(cluster: Object, certificate: bytes | None, key: bytes | None) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as Go does, trust an intermediate authority
+    try:
+        if cluster.get("insecure-skip-tls-verify"):
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        elif authority := pem(cluster, "certificate-authority"):
+            context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+        else:
+            context.load_default_certs()
+        if certificate and key:
+            with piped(certificate) as chain, piped(key) as private:
+                context.load_cert_chain(f"/dev/fd/{chain}", f"/dev/fd/{private}", password="")
+    except (OSError, ValueError) as error:
+        raise SetupError(f"a certificate or key for the cluster cannot be used: {error}") from None
+    return context

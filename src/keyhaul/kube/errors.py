@@ -1,0 +1,61 @@
+"""The API server's refusals. It echoes what it was sent, so its words are scrubbed on arrival."""
+
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from keyhaul.errors import RejectedError
+from keyhaul.model import dig
+
+_LONGEST_MESSAGE = 2000
+_HINTS = {
+    401: "the credentials in the kubeconfig are wrong or have expired",
+    413: "the object is larger than the API server accepts",
+}
+
+
+class Cause(NamedTuple):
+    field: str
+    message: str
+
+
+class ApiError(RejectedError):
+    status = 0
+    reason = ""
+    causes: tuple[Cause, ...] = ()
+    """Not scrubbed: for telling errors apart, never for showing."""
+    missing_kind = ""
+    """What a 404 did not find, such as `namespaces`."""
+    continue_token = ""
+    """Where a list can go on after a 410."""
+
+
+def api_error(status: int, payload: bytes, scrub: Callable[[str], str]) -> ApiError:
+    text = payload.decode(errors="replace")
+    try:
+        body: Any = json.loads(text)
+    except ValueError:
+        body = None
+    listed = dig(body, "details", "causes") if dig(body, "reason") == "Invalid" else None
+    causes = tuple(
+        Cause(str(dig(each, "field") or ""), str(dig(each, "message") or "")) for each in listed or ()
+    )
+
+    def safe(words: str) -> str:
+        return scrub(words.strip())[:_LONGEST_MESSAGE]  # cut afterwards, or half a secret would stay
+
+    message, reason = str(dig(body, "message") or text), str(dig(body, "reason") or "")
+    error = ApiError(
+        f"the API server answered {status} {reason}".strip(),
+        details=[f"{field}: {safe(words)}".removeprefix(": ") for field, words in causes]
+        or safe(message).splitlines(),
+        hint=_HINTS.get(status),
+    )
+    error.status, error.reason, error.causes = status, reason, causes or (Cause("", message),)
+    error.missing_kind = str(dig(body, "details", "kind") or "") if status == 404 else ""
+    error.continue_token = str(dig(body, "metadata", "continue") or "")
+    # A body that does not fit the schema comes back as a 500 too.
+    error.temporary = status == 429 or (status >= 500 and "failed to create typed patch" not in message)
+    if status == 403 and " cannot " in message:
+        error.hint = "grant this permission to the user or service account that keyhaul runs as"
+    return error

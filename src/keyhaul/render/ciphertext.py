@@ -1,0 +1,59 @@
+"""The last check before an object leaves a renderer: it holds no ciphertext."""
+
+import base64
+import re
+from contextlib import suppress
+from typing import Any
+
+from keyhaul.errors import CiphertextError, KeyPath
+from keyhaul.model import SECRET, Manifest, policy
+from keyhaul.secrets.git_crypt import MAGIC
+from keyhaul.secrets.sops.envelope import MARKER
+from keyhaul.yamlio.objects import leaves
+
+_ENVELOPE_START = re.compile(re.escape(MARKER) + r"(?:data:|d?a?t?a?\s*$)")
+_HINT = (
+    "the file may be cut short, or hold a value pasted from another file; "
+    "if the ciphertext is meant for the cluster, annotate the object keyhaul.dev/decrypt: disabled"
+)
+
+
+def may_stay_encrypted(body: Any) -> bool:
+    return isinstance(body, dict) and (
+        body.get("kind") == "SopsSecret" or policy(body, "decrypt") == "disabled"
+    )
+
+
+def refuse_ciphertext(manifest: Manifest) -> None:
+    body = manifest.body
+    if may_stay_encrypted(body):
+        return
+    base64_field = "data" if manifest.id.type == SECRET else "binaryData"
+    for path, value in leaves(body):
+        if isinstance(value, str) and _is_ciphertext(_decoded(value) if path[0] == base64_field else value):
+            raise _leftover(path)
+    if "sops" in body:
+        raise CiphertextError("the object still has sops metadata", key_path=("sops",), hint=_HINT)
+
+
+def refuse_envelopes(document: Any) -> None:
+    """For a document that is no manifest: it may be what remains of one that was cut short."""
+    for path, value in leaves(document):
+        if isinstance(value, str) and _ENVELOPE_START.match(value):
+            raise _leftover(path)
+
+
+def _decoded(value: str) -> str:
+    with suppress(ValueError):
+        return base64.b64decode("".join(value.split()), validate=True).decode("latin-1")
+    return value
+
+
+def _is_ciphertext(text: str) -> bool:
+    return bool(_ENVELOPE_START.search(text)) or text.startswith(MAGIC.decode())
+
+
+def _leftover(path: KeyPath) -> CiphertextError:
+    return CiphertextError(
+        "the value is still encrypted, and nothing says how to open it", key_path=path, hint=_HINT
+    )

@@ -1,0 +1,31 @@
+"""Objects as they may be shown."""
+
+from typing import Any
+
+from keyhaul.errors import KeyPath
+from keyhaul.model import SECRET, Manifest, Object, is_identity
+from keyhaul.redact import MASK
+
+# Not a valid annotation name, so an API server rejects the object, whatever its kind.
+_POISON = {"keyhaul.dev/masked (not for applying)": "render it with --show-secrets"}
+_LAST_APPLIED = ("metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration")
+
+
+def masked(manifest: Manifest) -> Object:
+    """Hides what was encrypted, and the data of any Secret."""
+    is_secret_kind = manifest.id.type == SECRET
+
+    def mask(value: Any, path: KeyPath) -> Any:
+        if isinstance(value, dict):
+            return {key: mask(child, (*path, key)) for key, child in value.items()}
+        if isinstance(value, list):
+            return [mask(child, (*path, index)) for index, child in enumerate(value)]
+        if value in (None, "") or is_identity(manifest.body, path):
+            return value
+        by_kind = is_secret_kind and (path[0] in ("data", "stringData") or path == _LAST_APPLIED)
+        return MASK if by_kind or manifest.is_secret(path, value) else value
+
+    body: Object = mask(manifest.body, ())
+    if body != manifest.body:
+        body["metadata"]["annotations"] = {**(body["metadata"].get("annotations") or {}), **_POISON}
+    return body

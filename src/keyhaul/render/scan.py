@@ -1,0 +1,77 @@
+"""Walks a plain folder. Every entry is either a candidate manifest or has a reason why not."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+
+from keyhaul import limits
+from keyhaul.errors import InputError, LimitError
+from keyhaul.model import Skipped
+from keyhaul.render.ignore import IgnoreRules
+from keyhaul.secrets.files import Files
+from keyhaul.source.snapshot import Kind, join
+
+_MANIFEST_NAME = re.compile(r"\.(?:ya?ml|json)$", re.IGNORECASE)
+_ENCRYPTED_NAME = re.compile(r"\.(?:ya?ml|json)\.(?:enc|encrypted|sops|secret|gpg|age)$", re.IGNORECASE)
+
+
+class Scan:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._seen: set[str] = set()
+
+    def folder(self, folder: str, rules: IgnoreRules) -> Iterator[str | Skipped]:
+        """Yields the resolved paths of YAML and JSON files, in order."""
+        if folder.count("/") > limits.NESTING:
+            raise LimitError(f"folders are nested more than {limits.NESTING} deep", file=folder)
+        self._seen.add(folder)
+        listing = self._files.listing(folder)
+        if "Chart.yaml" in listing:
+            yield Skipped(folder or ".", "a Helm chart")
+            return
+        rules = rules.entering(self._files, folder)
+        for name, kind in sorted(listing.items(), key=lambda entry: entry[0]):
+            path = join(folder, name)
+            if reason := rules.reason(path, kind is Kind.FOLDER):
+                yield Skipped(path, reason)
+            elif name.startswith(("._", ".#")):
+                yield Skipped(path, "an editor's or the system's side file")
+            elif kind is Kind.SYMLINK:
+                yield from self._symlink(path)
+            else:
+                yield from self._entry(path, path, rules)
+
+    def _symlink(self, path: str) -> Iterator[str | Skipped]:
+        try:
+            target = self._files.resolve(path)
+            if self._files.kind(target) is None:
+                raise InputError("this symlink leads nowhere", file=path)
+        except InputError as error:
+            # What it stands for may be manifests, and a render without them must not count as whole.
+            if _MANIFEST_NAME.search(path) or "." not in posixpath.basename(path):
+                error.hint = "mend or remove the symlink, or list it in .sourceignore"
+                raise
+            yield Skipped(path, error.message)
+        else:
+            yield from self._entry(path, target, IgnoreRules.above(self._files, target))
+
+    def _entry(self, path: str, target: str, rules: IgnoreRules) -> Iterator[str | Skipped]:
+        kind = self._files.kind(target)
+        if kind is Kind.FOLDER and posixpath.basename(path).startswith("."):
+            yield Skipped(path, "a hidden folder")
+        elif kind is Kind.SPECIAL:
+            yield Skipped(path, "not a regular file")
+        elif kind is Kind.FILE and not _MANIFEST_NAME.search(path):
+            looks_meant = bool(_ENCRYPTED_NAME.search(path))
+            yield Skipped(path, "its name does not end in .yaml, .yml or .json", surprising=looks_meant)
+        elif target in self._seen:
+            yield Skipped(
+                path, f"already read as {target or '.'}" if path != target else "read through a symlink"
+            )
+        elif kind is Kind.FOLDER:
+            yield from self.folder(target, rules)
+        else:
+            self._seen.add(target)
+            yield target
+            if self._files.stored_path(target) not in (target, None) and self._files.snapshot.kind(target):
+                yield Skipped(target, "the clear copy on disk gave way to the file that git-secret hid")

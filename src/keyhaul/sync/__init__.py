@@ -1,0 +1,1 @@
+"""Makes a cluster equal to a render: plan, apply, prune, wait."""

@@ -1,0 +1,162 @@
+"""Applies a Plan's changes, stage by stage. An object that fails does not stop its neighbours."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+from keyhaul.activity import doing
+from keyhaul.errors import KeyhaulError, NotReadyError, RejectedError
+from keyhaul.kube.client import Client
+from keyhaul.kube.discovery import Discovery, discover
+from keyhaul.kube.errors import ApiError
+from keyhaul.model import CRD, NAMESPACE, dig
+from keyhaul.sync.health import wait_until_ready
+from keyhaul.sync.ledger import Ledger
+from keyhaul.sync.plan import Change, Step
+from keyhaul.sync.pool import for_each
+from keyhaul.sync.report import Action
+from keyhaul.sync.settings import SyncSettings
+from keyhaul.sync.stages import Stage, stage_of
+from keyhaul.sync.targets import Target, defined_type
+from keyhaul.sync.webhooks import backends_of, is_webhook_outage
+from keyhaul.sync.writer import Writer
+
+CRD_SECONDS = 60.0
+BACKEND_SECONDS = 30.0
+
+
+class Applier:
+    def __init__(self, client: Client, discovery: Discovery, ledger: Ledger, settings: SyncSettings) -> None:
+        self.discovery = discovery
+        self._client = client
+        self._ledger = ledger
+        self._settings = settings
+        self._written: list[Target] = []
+        self._deferred: list[tuple[Change, KeyhaulError]] = []
+
+    async def apply(self, changes: Sequence[Change]) -> None:
+        stages: dict[Stage, list[Change]] = defaultdict(list)
+        for change in changes:
+            if change.step is Step.KEEP:
+                self._ledger.succeeded(change.target, Action.UNCHANGED, change.live)
+            elif change.refusal:
+                self._ledger.failed(change.target, change.refusal)
+            else:
+                stages[stage_of(change.target.id)].append(change)
+        for stage in Stage:
+            if stage is Stage.WEBHOOKS:
+                await self._await_backends(stages[stage])
+            await for_each(f"applying {stage.name.lower()}", stages[stage], self._apply_one)
+            if stage is Stage.DEFINITIONS:
+                await self._await_new_types()
+        await self._retry_deferred()
+
+    async def _apply_one(self, change: Change) -> None:
+        target = change.target
+        try:
+            resource = self.discovery.find(target.body["apiVersion"], target.id.kind)
+            if resource is None:
+                raise self._not_served(target)
+            action, result = await Writer(self._client, resource, change, self._settings).write()
+        except KeyhaulError as error:
+            self._handle_failure(change, error)
+            return
+        self._ledger.succeeded(target, action, result)
+        if action is not Action.UNCHANGED:
+            self._written.append(target)
+
+    def _handle_failure(self, change: Change, error: KeyhaulError) -> None:
+        if self._settings.dry_run and (needed := self._unwritten_prerequisite(change.target, error)):
+            action = Action.CONFIGURED if change.live else Action.CREATED
+            self._ledger.succeeded(change.target, action, None, f"not validated: it needs {needed.id} first")
+        elif is_webhook_outage(error) and not self._settings.dry_run:
+            self._deferred.append((change, error))
+        else:
+            self._ledger.failed(change.target, error)
+            if change.step is Step.CREATE and not error.temporary:
+                self._ledger.forget(change.target.id)
+
+    def _unwritten_prerequisite(self, target: Target, error: KeyhaulError) -> Target | None:
+        """A dry run stores nothing, so the server misses what an earlier stage would have made."""
+        for earlier in self._written:
+            if not isinstance(error, ApiError):
+                needed = earlier.id.type == CRD and target.body["apiVersion"] in _served_versions(
+                    earlier, target
+                )
+            elif error.missing_kind == "namespaces":
+                needed = earlier.id.type == NAMESPACE and earlier.id.name == target.id.namespace
+            else:
+                words = error.causes[0].message
+                is_named = (
+                    f'"{earlier.id.name}" not found' in words or f"name {earlier.id.name} was found" in words
+                )
+                needed = is_named and stage_of(earlier.id) is Stage.PREREQUISITES
+            if needed:
+                return earlier
+        return None
+
+    def _not_served(self, target: Target) -> RejectedError:
+        others = [
+            resource.api_version
+            for (_, kind), served in self.discovery.served.items()
+            if kind == target.id.kind
+            for resource in served
+        ]
+        return RejectedError(
+            f"the cluster does not serve {target.id.kind} in {target.body['apiVersion']}",
+            hint=f"it serves that kind in {', '.join(others)}"
+            if others
+            else "add its CRD, or check the spelling",
+        )
+
+    async def _await_new_types(self) -> None:
+        waiting = [target for target in self._written if target.id.type == CRD]
+        if not waiting or self._settings.dry_run:
+            return
+        deadline = time.monotonic() + min(self._settings.timeout, CRD_SECONDS)
+        with doing("waiting until the new CRDs are served"):
+            while True:
+                self.discovery = await discover(self._client)
+                waiting = [crd for crd in waiting if not self._is_served(crd)]
+                if not waiting or time.monotonic() > deadline:
+                    break
+                await asyncio.sleep(0.1)
+        for crd in waiting:
+            hint = f"`kubectl describe crd {crd.id.name}` shows why; its names may clash with another's"
+            self._ledger.error(crd.blame(NotReadyError("the API server does not serve it yet", hint=hint)))
+
+    def _is_served(self, crd: Target) -> bool:
+        kind = defined_type(crd.body)[1]
+        found = [self.discovery.find(version, kind) for version in _served_versions(crd)]
+        return all(
+            resource and resource.plural == dig(crd.body, "spec", "names", "plural") for resource in found
+        )
+
+    async def _await_backends(self, changes: Sequence[Change]) -> None:
+        """Some backends become ready only once they are registered, so this wait is short and not fatal."""
+        new = [change.target for change in changes if change.step is Step.CREATE]
+        backends = backends_of(new, self._ledger.applied)
+        if backends and not self._settings.dry_run:
+            seconds = min(self._settings.timeout, BACKEND_SECONDS)
+            for error in await wait_until_ready(self._client, self.discovery, backends, seconds):
+                error.hint = "its webhook was registered all the same"
+                self._ledger.warn(error)
+
+    async def _retry_deferred(self) -> None:
+        deadline = time.monotonic() + min(self._settings.timeout, BACKEND_SECONDS)
+        while self._deferred and time.monotonic() < deadline:
+            changes, self._deferred = [change for change, _ in self._deferred], []
+            await asyncio.sleep(1)
+            await for_each("waiting for an admission webhook", changes, self._apply_one)
+        for change, error in self._deferred:
+            self._ledger.failed(change.target, error)
+
+
+def _served_versions(crd: Target, for_target: Target | None = None) -> list[str]:
+    group, kind = defined_type(crd.body)
+    if for_target and for_target.id.kind != kind:
+        return []
+    return [
+        f"{group}/{each['name']}" for each in dig(crd.body, "spec", "versions") or () if each.get("served")
+    ]

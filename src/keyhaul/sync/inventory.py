@@ -1,0 +1,45 @@
+"""What a sync owns. docs/inventory.md describes this stored format, which every later release must open."""
+
+import secrets
+
+from msgspec import Struct, field
+
+from keyhaul.model import ObjectId
+from keyhaul.sync.report import Problem
+
+
+class Entry(Struct, rename="camel", kw_only=True, omit_defaults=True, frozen=True):
+    api_version: str
+    kind: str
+    namespace: str = ""
+    name: str
+    unit: str
+    file: str
+    uid: str = ""
+    """Empty from the moment of intent until the apply is known to have happened."""
+    resource_version: str = ""
+    digest: str = ""
+    defines: str = ""
+    """For a CRD, the kind of its objects."""
+    lost_from: int = 0
+    """The inventory's size when the object left the render; later additions must not dilute a mass loss."""
+
+    @property
+    def id(self) -> ObjectId:
+        return ObjectId(self.api_version.rpartition("/")[0], self.kind, self.namespace, self.name)
+
+
+class Outcome(Struct, rename="camel", kw_only=True, frozen=True):
+    source: str
+    revision: str | None
+    errors: tuple[Problem, ...]
+
+
+class Inventory(Struct, rename="camel", kw_only=True, frozen=True):
+    repository: str
+    paths: tuple[str, ...]
+    digest_key: bytes = field(default_factory=secrets.token_bytes)
+    entries: tuple[Entry, ...] = ()
+    outcome: Outcome | None = None
+    """None while a sync that adds objects is under way, and after one that was killed."""
+    changed_at: str = ""

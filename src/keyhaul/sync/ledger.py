@@ -1,0 +1,48 @@
+"""Records each object's result in the report and in the next inventory, so the two agree."""
+
+from keyhaul.errors import KeyhaulError
+from keyhaul.model import Object, ObjectId
+from keyhaul.sync.inventory import Entry
+from keyhaul.sync.report import Action, ObjectResult, Problem, Report
+from keyhaul.sync.targets import Target
+
+
+class Ledger:
+    def __init__(self, report: Report, entries: dict[ObjectId, Entry]) -> None:
+        self.report = report
+        self.entries = dict(entries)
+        self.applied: list[Target] = []
+
+    def note(self, entry: Entry, action: Action, reason: str | None = None) -> None:
+        self.report.objects.append(
+            ObjectResult(
+                action=action,
+                api_version=entry.api_version,
+                kind=entry.kind,
+                namespace=entry.namespace or None,
+                name=entry.name,
+                unit=entry.unit,
+                file=entry.file,
+                reason=reason,
+            )
+        )
+
+    def succeeded(
+        self, target: Target, action: Action, result: Object | None, reason: str | None = None
+    ) -> None:
+        self.entries[target.id] = entry = target.entry(result)
+        self.applied.append(target)
+        self.note(entry, action, reason)
+
+    def failed(self, target: Target, error: KeyhaulError) -> None:
+        self.note(target.entry(), Action.FAILED)
+        self.error(target.blame(error))
+
+    def forget(self, object_id: ObjectId) -> None:
+        self.entries.pop(object_id, None)
+
+    def error(self, error: KeyhaulError) -> None:
+        self.report.errors.append(Problem.of(error))
+
+    def warn(self, warning: KeyhaulError) -> None:
+        self.report.warnings.append(Problem.of(warning))

@@ -1,0 +1,51 @@
+"""Reads the objects that a sync cares about, with as few requests as it can."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+
+from keyhaul.errors import KeyhaulError, UnavailableError
+from keyhaul.kube.client import Client
+from keyhaul.kube.discovery import Discovery
+from keyhaul.kube.errors import ApiError
+from keyhaul.model import Object, ObjectId
+from keyhaul.sync.pool import for_each
+
+Live = dict[ObjectId, Object | KeyhaulError]
+"""An object that does not exist is absent. An error means that nobody knows."""
+
+_WORTH_A_LIST = 5
+
+
+async def read_live(
+    client: Client, discovery: Discovery, ids: Iterable[ObjectId], *, metadata_only: bool
+) -> Live:
+    live: Live = {}
+    groups: dict[tuple[str, str, str], dict[str, ObjectId]] = defaultdict(dict)
+    for each in ids:
+        if discovery.versions(*each.type):
+            groups[each.group, each.kind, each.namespace][each.name] = each
+        elif each.group in discovery.unavailable_groups:
+            live[each] = UnavailableError(f"the server of the API group {each.group} does not answer")
+
+    async def list_group(key: tuple[str, str, str]) -> None:
+        resource, wanted = discovery.versions(*key[:2])[0], groups[key]
+        with suppress(ApiError):  # a role may allow get and not list
+            async for item in client.list(resource, key[2], metadata_only=metadata_only):
+                if found := wanted.get(item["metadata"]["name"]):
+                    live[found] = item
+            del groups[key]
+
+    async def get(each: ObjectId) -> None:
+        resource = discovery.versions(*each.type)[0]
+        try:
+            if item := await client.get(resource, each.namespace, each.name, metadata_only=metadata_only):
+                live[each] = item
+        except ApiError as error:
+            live[each] = error
+
+    await for_each(
+        "reading the cluster", [key for key in groups if len(groups[key]) >= _WORTH_A_LIST], list_group
+    )
+    await for_each("reading the cluster", [each for group in groups.values() for each in group.values()], get)
+    return live

@@ -1,0 +1,143 @@
+"""Decides what becomes of each object that has left the render. Every guard on deletion is here."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from msgspec.structs import replace
+
+from keyhaul.errors import KeyhaulError
+from keyhaul.model import CRD, NAMESPACE, Object, ObjectId, Unit, dig, policy
+from keyhaul.sync.inventory import Entry
+from keyhaul.sync.live import Live
+from keyhaul.sync.ownership import sync_of
+from keyhaul.sync.report import storable
+from keyhaul.sync.settings import SyncSettings
+from keyhaul.sync.targets import Target
+
+MASS_LOSS_MINIMUM = 10
+_SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
+_PRECIOUS = {
+    NAMESPACE: "deleting a Namespace deletes everything in it",
+    CRD: "deleting a CRD deletes every object of its kind",
+    ("", "PersistentVolumeClaim"): "deleting a PersistentVolumeClaim can delete its data",
+}
+
+
+class Fate(Enum):
+    DELETE = auto()
+    HOLD = auto()
+    """Until the user confirms it."""
+    BLOCK = auto()
+    """No confirmation helps."""
+    RELEASE = auto()
+    """Left in the cluster and dropped from the inventory."""
+    GONE = auto()
+
+
+@dataclass(frozen=True)
+class Removal:
+    entry: Entry
+    fate: Fate
+    reason: str | None = None
+    uid: str = ""
+
+
+def plan_removals(
+    units: Sequence[Unit],
+    targets: Sequence[Target],
+    entries: Sequence[Entry],
+    live: Live,
+    settings: SyncSettings,
+) -> list[Removal]:
+    """Compares with the whole tree, so an object that moves between units is not missed."""
+    wanted = {target.id for target in targets}
+    failed = {storable(unit.name) for unit in units if unit.errors}
+    missing = [
+        replace(entry, lost_from=entry.lost_from or len(entries))
+        for entry in entries
+        if entry.id not in wanted and entry.unit not in failed
+    ]
+    if not missing:
+        return []
+    rules = _Rules(units, wanted, live, settings)
+    removals = [
+        rules.without_proof(entry) or Removal(entry, Fate.DELETE, uid=rules.uid(entry)) for entry in missing
+    ]
+    doomed = [removal.entry for removal in removals if removal.fate is Fate.DELETE]
+    mass_loss = _mass_loss(doomed, len(entries))
+    return [
+        rules.guarded(removal, mass_loss) if removal.fate is Fate.DELETE else removal for removal in removals
+    ]
+
+
+def _mass_loss(doomed: list[Entry], total: int) -> str | None:
+    for before, lost in [(total, len(doomed)), *Counter(entry.lost_from for entry in doomed).items()]:
+        if lost > MASS_LOSS_MINIMUM and 2 * lost > before:
+            return f"{lost} of {before} objects left the repository"
+    return None
+
+
+class _Rules:
+    def __init__(
+        self, units: Sequence[Unit], wanted: set[ObjectId], live: Live, settings: SyncSettings
+    ) -> None:
+        self._live = live
+        self._settings = settings
+        self._wanted = wanted
+        self._wanted_uids = {self._metadata(each).get("uid") for each in wanted}
+        self._empty_units = {storable(unit.name) for unit in units if not unit.manifests}
+        # A Namespace or CRD would take with it what is still declared, or has opted out of pruning.
+        kept = wanted | {each for each, found in live.items() if _policy(found) == "disabled"}
+        self._needed_namespaces = {each.namespace for each in kept}
+        self._needed_types = {each.type for each in kept}
+
+    def _metadata(self, object_id: ObjectId) -> Object:
+        return dig(self._live.get(object_id), "metadata") or {}
+
+    def uid(self, entry: Entry) -> str:
+        return str(self._metadata(entry.id)["uid"])
+
+    def without_proof(self, entry: Entry) -> Removal | None:
+        """Unless the live object is the very one that we applied, and still ours."""
+        live = self._live.get(entry.id)
+        if isinstance(live, KeyhaulError):
+            return Removal(entry, Fate.BLOCK, f"it could not be read: {live.message}")
+        if live is None or self.uid(entry) in self._wanted_uids:  # one object can have two API groups
+            return Removal(entry, Fate.GONE)
+        owner, us = sync_of(live), str(self._settings.name)
+        if not entry.uid and owner != us:
+            return Removal(entry, Fate.GONE)  # an intent that was never carried out
+        if entry.uid not in ("", self.uid(entry)):
+            return Removal(entry, Fate.RELEASE, "something else has made it anew")
+        if owner not in (None, us):
+            return Removal(entry, Fate.RELEASE, f"it now belongs to the sync {owner}")
+        if _policy(live) == "disabled":
+            return Removal(entry, Fate.RELEASE, "it is annotated prune: disabled")
+        if entry.id.type == NAMESPACE and entry.name in (
+            *_SYSTEM_NAMESPACES,
+            self._settings.name.state_namespace,
+        ):
+            return Removal(entry, Fate.RELEASE, "keyhaul never deletes its own or a system Namespace")
+        return None
+
+    def guarded(self, removal: Removal, mass_loss: str | None) -> Removal:
+        entry = removal.entry
+        if self._still_holds_objects(entry):
+            return Removal(entry, Fate.BLOCK, "deleting it would delete objects that are to stay")
+        opted_in = dig(self._metadata(entry.id), "annotations", "keyhaul.dev/prune") == "enabled"
+        if self._settings.allow_mass_prune or opted_in:
+            return removal
+        is_empty = not self._wanted or entry.unit in self._empty_units
+        reason = "the render is empty" if is_empty else mass_loss or _PRECIOUS.get(entry.id.type)
+        return Removal(entry, Fate.HOLD, reason) if reason else removal
+
+    def _still_holds_objects(self, entry: Entry) -> bool:
+        if entry.id.type == CRD:
+            return (entry.name.partition(".")[2], entry.defines) in self._needed_types
+        return entry.id.type == NAMESPACE and entry.name in self._needed_namespaces
+
+
+def _policy(live: Object | KeyhaulError) -> str:
+    return policy(live, "prune") if isinstance(live, dict) else ""

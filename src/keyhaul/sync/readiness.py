@@ -1,0 +1,117 @@
+"""Whether a live object has reached its desired state. A rule gives None, or what is still missing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from keyhaul.model import Object, ObjectId, dig
+
+
+@dataclass(frozen=True)
+class Unready:
+    reason: str
+    final: bool = False
+    """Waiting longer will not help."""
+
+
+def has_readiness(object_id: ObjectId) -> bool:
+    """Of the built-in kinds only workloads have any; a custom kind may have a Ready condition."""
+    return object_id.type in _RULES or (
+        "." in object_id.group and object_id.group != "rbac.authorization.k8s.io"
+    )
+
+
+def unready(object_id: ObjectId, live: Object) -> Unready | None:
+    generation, observed = dig(live, "metadata", "generation"), dig(live, "status", "observedGeneration")
+    if observed not in (None, generation) or (observed is None and object_id.group == "apps"):
+        return Unready("its controller has not seen this version yet")
+    return _RULES.get(object_id.type, _by_conditions)(live)
+
+
+def _condition(live: Object, name: str) -> Object:
+    conditions = dig(live, "status", "conditions")
+    return (
+        next((each for each in conditions if dig(each, "type") == name), {})
+        if isinstance(conditions, list)
+        else {}
+    )
+
+
+def _explain(condition: Object) -> str:
+    return (
+        ": ".join(str(condition[key]) for key in ("reason", "message") if condition.get(key))
+        or "no reason given"
+    )
+
+
+def _count(live: Object, name: str) -> int:
+    return int(dig(live, "status", name) or 0)
+
+
+def _short_of(live: Object, wanted: int, **counts: str) -> Unready | None:
+    for name, adjective in counts.items():
+        if _count(live, name) < wanted:
+            return Unready(f"{_count(live, name)} of {wanted} pods are {adjective}")
+    return None
+
+
+def _deployment(live: Object) -> Unready | None:
+    progressing, wanted = _condition(live, "Progressing"), live["spec"]["replicas"]
+    if progressing.get("reason") == "ProgressDeadlineExceeded":
+        return Unready(_explain(progressing), final=True)
+    old = _count(live, "replicas") - _count(live, "updatedReplicas")
+    short = _short_of(live, wanted, updatedReplicas="up to date", availableReplicas="available")
+    return short or (Unready(f"{old} old pods remain") if old > 0 else None)
+
+
+def _stateful_set(live: Object) -> Unready | None:
+    wanted, strategy = live["spec"]["replicas"], live["spec"]["updateStrategy"]
+    rolled = (
+        0 if strategy["type"] == "OnDelete" else wanted - (dig(strategy, "rollingUpdate", "partition") or 0)
+    )
+    return _short_of(live, rolled, updatedReplicas="up to date") or _short_of(
+        live, wanted, readyReplicas="ready"
+    )
+
+
+def _daemon_set(live: Object) -> Unready | None:
+    wanted = _count(live, "desiredNumberScheduled")
+    rolled = 0 if live["spec"]["updateStrategy"]["type"] == "OnDelete" else wanted
+    updated = _short_of(live, rolled, updatedNumberScheduled="up to date")
+    return updated or _short_of(live, wanted, numberAvailable="available")
+
+
+def _replica_set(live: Object) -> Unready | None:
+    return _short_of(live, live["spec"]["replicas"], availableReplicas="available")
+
+
+def _job(live: Object) -> Unready | None:
+    if (failed := _condition(live, "Failed")).get("status") == "True":
+        return Unready(_explain(failed), final=True)
+    is_done = _condition(live, "Complete").get("status") == "True" or live["spec"].get("suspend")
+    return None if is_done else Unready("it has not completed")
+
+
+def _pod(live: Object) -> Unready | None:
+    phase = dig(live, "status", "phase")
+    if phase == "Succeeded" or _condition(live, "Ready").get("status") == "True":
+        return None
+    return Unready(f"its phase is {phase}", final=phase == "Failed")
+
+
+def _by_conditions(live: Object) -> Unready | None:
+    ready, stalled = _condition(live, "Ready"), _condition(live, "Stalled")
+    if ready.get("observedGeneration") not in (None, dig(live, "metadata", "generation")):
+        return Unready("its controller has not seen this version yet")
+    if stalled.get("status") == "True":
+        return Unready(_explain(stalled), final=True)
+    return Unready(_explain(ready)) if ready and ready.get("status") != "True" else None
+
+
+_RULES: dict[tuple[str, str], Callable[[Object], Unready | None]] = {
+    ("apps", "Deployment"): _deployment,
+    ("apps", "StatefulSet"): _stateful_set,
+    ("apps", "DaemonSet"): _daemon_set,
+    ("apps", "ReplicaSet"): _replica_set,
+    ("batch", "Job"): _job,
+    ("", "Pod"): _pod,
+}

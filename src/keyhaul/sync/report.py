@@ -1,0 +1,104 @@
+"""What a sync did. These are the shapes of `-o json`, so fields may be added but never changed."""
+
+from enum import StrEnum
+from typing import Self
+
+from msgspec import Struct
+
+from keyhaul.errors import KeyhaulError, format_key_path
+
+
+class Action(StrEnum):
+    CREATED = "created"
+    CONFIGURED = "configured"
+    RECREATED = "recreated"
+    UNCHANGED = "unchanged"
+    IGNORED = "ignored"
+    FAILED = "failed"
+    PRUNED = "pruned"
+    STALE = "stale"
+    HELD = "held"
+    RELEASED = "released"
+
+
+class Problem(Struct, rename="camel", kw_only=True, frozen=True):
+    code: str
+    message: str
+    file: str | None = None
+    line: int | None = None
+    object: str | None = None
+    key_path: str | None = None
+    details: tuple[str, ...] = ()
+    hint: str | None = None
+    temporary: bool = False
+
+    @classmethod
+    def of(cls, error: KeyhaulError) -> Self:
+        return cls(
+            code=error.code,
+            message=storable(error.message),
+            file=error.file and storable(error.file),
+            line=error.line,
+            object=error.subject and storable(error.subject),
+            key_path=storable(format_key_path(error.key_path)) or None,
+            details=tuple(map(storable, error.details)),
+            hint=error.hint and storable(error.hint),
+            temporary=error.temporary,
+        )
+
+    @property
+    def headline(self) -> str:
+        key_path = (self.key_path,) if self.key_path else ()
+        return str(
+            KeyhaulError(self.message, file=self.file, line=self.line, subject=self.object, key_path=key_path)
+        )
+
+
+def storable(text: str) -> str:
+    """File names need not be UTF-8, but JSON must be."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+class ObjectResult(Struct, rename="camel", kw_only=True, frozen=True):
+    action: Action
+    api_version: str
+    kind: str
+    namespace: str | None
+    name: str
+    unit: str
+    file: str
+    reason: str | None = None
+
+    @property
+    def label(self) -> str:
+        return "/".join(filter(None, (self.kind, self.namespace, self.name)))
+
+
+class KeyResult(Struct, frozen=True):
+    provider: str
+    key: str
+    credential: str
+
+
+class DecryptedFile(Struct, frozen=True):
+    file: str
+    scheme: str
+    keys: tuple[KeyResult, ...]
+
+
+class SkippedFile(Struct, frozen=True):
+    file: str
+    reason: str
+
+
+class Report(Struct, rename="camel", kw_only=True):
+    ok: bool = False
+    name: str
+    source: str | None = None
+    revision: str | None = None
+    dry_run: bool = False
+    objects: list[ObjectResult] = []
+    decrypted: list[DecryptedFile] = []
+    skipped: list[SkippedFile] = []
+    warnings: list[Problem] = []
+    errors: list[Problem] = []

@@ -1,0 +1,30 @@
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SyncName:
+    """Names one sync: its inventory, its Lease, and the mark on the objects that it owns."""
+
+    name: str = "default"
+    state_namespace: str = "keyhaul"
+
+    def __str__(self) -> str:
+        return f"{self.state_namespace}/{self.name}"
+
+    @property
+    def object_name(self) -> str:
+        return f"keyhaul-{self.name}"
+
+
+@dataclass(frozen=True)
+class SyncSettings:
+    name: SyncName
+    namespace: str | None = None
+    """For objects that name none. The default is the kubeconfig's."""
+    dry_run: bool = False
+    prune: bool = False
+    allow_mass_prune: bool = False
+    adopt: bool = False
+    wait: bool = False
+    timeout: float = 300
+    """For each wait: the Lease, a CRD, a deletion, readiness."""

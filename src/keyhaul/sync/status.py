@@ -1,0 +1,81 @@
+"""What the cluster remembers of a sync. Its shape is that of `status -o json`."""
+
+from msgspec import Struct
+
+from keyhaul.errors import StateError
+from keyhaul.kube.client import connect
+from keyhaul.kube.config import ClusterConfig
+from keyhaul.kube.resources import LEASES
+from keyhaul.model import dig
+from keyhaul.sync.lease import current_holder
+from keyhaul.sync.report import Problem
+from keyhaul.sync.settings import SyncName
+from keyhaul.sync.store import Store
+
+
+class OwnedObject(Struct, rename="camel", kw_only=True, frozen=True):
+    api_version: str
+    kind: str
+    namespace: str | None
+    name: str
+    unit: str
+    file: str
+    uid: str | None
+    stale: bool
+
+
+class Status(Struct, rename="camel", kw_only=True, frozen=True):
+    ok: bool
+    name: str
+    state: str
+    repository: str
+    paths: tuple[str, ...]
+    source: str | None
+    revision: str | None
+    changed_at: str | None
+    checked_at: str | None
+    holder: str | None
+    objects: list[OwnedObject]
+    errors: tuple[Problem, ...]
+
+
+async def read_status(config: ClusterConfig, name: SyncName) -> Status:
+    async with connect(config) as client:
+        inventory = await Store(client, name).load()
+        lease = await client.get(LEASES, name.state_namespace, name.object_name)
+        holder = current_holder(lease, client.transport.server_time())
+    if inventory is None:
+        raise StateError(
+            f"nothing has been synced as {name}", hint="check --name, --state-namespace and --context"
+        )
+    outcome, renewed = inventory.outcome, dig(lease, "spec", "renewTime")
+    unfinished = "running" if holder else "interrupted"
+    state = unfinished if outcome is None else "failed" if outcome.errors else "synced"
+    return Status(
+        ok=state in ("synced", "running"),
+        name=name.name,
+        state=state,
+        repository=inventory.repository,
+        paths=inventory.paths,
+        source=outcome.source if outcome else None,
+        revision=outcome.revision if outcome else None,
+        changed_at=inventory.changed_at or None,
+        checked_at=renewed and renewed.partition(".")[0] + "Z",
+        holder=holder,
+        objects=[
+            OwnedObject(
+                api_version=entry.api_version,
+                kind=entry.kind,
+                namespace=entry.namespace or None,
+                name=entry.name,
+                unit=entry.unit,
+                file=entry.file,
+                uid=entry.uid or None,
+                stale=entry.lost_from > 0,
+            )
+            for entry in sorted(
+                inventory.entries, key=lambda entry: (entry.namespace, entry.kind, entry.name)
+            )
+        ],
+        errors=outcome.errors if outcome else (),
+    )

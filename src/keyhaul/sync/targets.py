@@ -1,0 +1,102 @@
+"""Turns manifests into exactly what will be sent to this cluster."""
+
+import base64
+import hmac
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from keyhaul.errors import InputError, KeyhaulError
+from keyhaul.kube.discovery import Discovery
+from keyhaul.model import CRD, SECRET, Manifest, Object, ObjectId, Unit, dig
+from keyhaul.render.duplicates import fail_duplicates
+from keyhaul.sync.inventory import Entry
+from keyhaul.sync.ownership import OWNER_ANNOTATION
+from keyhaul.sync.report import storable
+from keyhaul.sync.settings import SyncName
+
+# Left in files that were exported from a cluster. The first three would make an apply fail.
+_REFUSED_METADATA = ("uid", "resourceVersion", "managedFields")
+_SERVER_METADATA = {*_REFUSED_METADATA, "creationTimestamp", "generation", "selfLink", "namespace"}
+
+
+@dataclass(frozen=True, repr=False)
+class Target:
+    id: ObjectId
+    unit: str
+    manifest: Manifest
+    body: Object
+    digest: str
+
+    def entry(self, applied: Object | None = None) -> Entry:
+        """With no applied object, the record of an intent."""
+        return Entry(
+            api_version=self.body["apiVersion"],
+            kind=self.id.kind,
+            namespace=self.id.namespace,
+            name=self.id.name,
+            unit=storable(self.unit),
+            file=storable(self.manifest.file),
+            uid=dig(applied, "metadata", "uid") or "",
+            resource_version=dig(applied, "metadata", "resourceVersion") or "",
+            digest=self.digest if applied else "",
+            defines=defined_type(self.body)[1] if self.id.type == CRD else "",
+        )
+
+    def blame(self, error: KeyhaulError) -> KeyhaulError:
+        return error.at(self.manifest.file, self.manifest.line, str(self.id))
+
+    def warnings(self) -> Iterator[KeyhaulError]:
+        if ignored := [
+            f"metadata.{name}" for name in _REFUSED_METADATA if self.manifest.body["metadata"].get(name)
+        ]:
+            yield self.blame(InputError(f"not sent, because the server sets it: {', '.join(ignored)}"))
+
+
+def make_targets(
+    units: Sequence[Unit], discovery: Discovery, default_namespace: str, owner: SyncName, digest_key: bytes
+) -> list[Target]:
+    """Fails the units whose objects turn out to be the same once namespaces are filled in."""
+    declared = {
+        defined_type(manifest.body): dig(manifest.body, "spec", "scope") == "Namespaced"
+        for unit in units
+        for manifest in unit.manifests
+        if manifest.id.type == CRD
+    }
+
+    def identify(manifest: Manifest) -> ObjectId:
+        written = manifest.id
+        served = discovery.versions(*written.type)
+        namespaced = served[0].namespaced if served else declared.get(written.type, True)
+        return written._replace(namespace=(written.namespace or default_namespace) if namespaced else "")
+
+    fail_duplicates(units, identify)
+    targets = []
+    for unit in units:
+        for manifest in unit.manifests:
+            object_id = identify(manifest)
+            body = _request_body(manifest, object_id, owner)
+            digest = hmac.digest(digest_key, msgspec.json.encode(body, order="sorted"), "sha256")[:16].hex()
+            targets.append(Target(object_id, unit.name, manifest, body, digest))
+    return targets
+
+
+def defined_type(crd: Object) -> tuple[str, str]:
+    return str(dig(crd, "spec", "group")), str(dig(crd, "spec", "names", "kind"))
+
+
+def _request_body(manifest: Manifest, object_id: ObjectId, owner: SyncName) -> Object:
+    metadata = {key: value for key, value in manifest.body["metadata"].items() if key not in _SERVER_METADATA}
+    metadata["annotations"] = {**(metadata.get("annotations") or {}), OWNER_ANNOTATION: str(owner)}
+    if object_id.namespace:
+        metadata["namespace"] = object_id.namespace
+    body = {**manifest.body, "metadata": metadata}
+    # The server tracks ownership of `data` only, so a key removed from stringData would stay.
+    if object_id.type == SECRET and (strings := body.pop("stringData", None)):
+        encoded = {
+            key: base64.b64encode(text.encode(errors="surrogateescape")).decode()
+            for key, text in strings.items()
+        }
+        body["data"] = {**(body.get("data") or {}), **encoded}
+    return body

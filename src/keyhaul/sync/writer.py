@@ -1,0 +1,118 @@
+"""Brings one object to its desired state, writing only if it differs."""
+
+import asyncio
+import time
+
+from keyhaul.activity import doing
+from keyhaul.errors import ImmutableError, NotReadyError
+from keyhaul.kube.client import Client
+from keyhaul.kube.errors import ApiError
+from keyhaul.kube.resources import Resource
+from keyhaul.model import Object, dig
+from keyhaul.sync.immutable import immutable_fields, is_immutable_error
+from keyhaul.sync.ownership import managers_after_takeover, was_kubectl_applied
+from keyhaul.sync.plan import Change, Step
+from keyhaul.sync.report import Action
+from keyhaul.sync.settings import SyncSettings
+
+_TAKEOVER_ATTEMPTS = 5
+_BOOKKEEPING = ("managedFields", "resourceVersion", "generation")
+
+
+class Writer:
+    def __init__(self, client: Client, resource: Resource, change: Change, settings: SyncSettings) -> None:
+        self._client = client
+        self._resource = resource
+        self._change = change
+        self._settings = settings
+        self._body = change.target.body
+        self._address = resource, change.target.id.namespace, change.target.id.name
+
+    async def write(self) -> tuple[Action, Object]:
+        """What happened, and the object afterwards."""
+        try:
+            return await self._write()
+        except ApiError as error:
+            if not is_immutable_error(error) or not (live := await self._client.get(*self._address)):
+                raise
+            if self._change.may_recreate:
+                return Action.RECREATED, await self._recreate(live)
+            raise ImmutableError(
+                f"cannot be changed in place: {', '.join(immutable_fields(error, self._body, live))}",
+                hint="undo the change, or annotate the object keyhaul.dev/force: enabled "
+                "to have it deleted and made anew",
+            ) from None
+
+    async def _write(self) -> tuple[Action, Object]:
+        before, dry_run = self._change.live, self._settings.dry_run
+        if before is None:
+            return Action.CREATED, await self._client.apply(self._resource, self._body, dry_run=dry_run)
+        if dig(before, "metadata", "deletionTimestamp"):
+            await self._await_deletion(before)
+            return Action.CREATED, await self._client.apply(self._resource, self._body, dry_run=dry_run)
+        from_kubectl = was_kubectl_applied(before)
+        if dry_run or self._change.step is Step.VERIFY:
+            live = await self._client.get(*self._address)
+            preview = await self._client.apply(self._resource, self._body, dry_run=True)
+            if live and _content(live) == _content(preview) and not from_kubectl:
+                return Action.UNCHANGED, live
+            if dry_run:
+                return Action.CONFIGURED, preview
+        if from_kubectl:
+            await self._take_over(before)
+        after = await self._client.apply(self._resource, self._body)
+        is_same = after["metadata"]["resourceVersion"] == before["metadata"]["resourceVersion"]
+        return Action.UNCHANGED if is_same else Action.CONFIGURED, after
+
+    async def _take_over(self, live: Object | None) -> None:
+        for attempts_left in reversed(range(_TAKEOVER_ATTEMPTS)):
+            if live is None or not was_kubectl_applied(live):
+                return
+            version = live["metadata"]["resourceVersion"]
+            patch = {"metadata": {"resourceVersion": version, "managedFields": managers_after_takeover(live)}}
+            try:
+                await self._client.merge(*self._address, patch)
+                return
+            except ApiError as error:
+                if error.status != 409 or not attempts_left:
+                    raise
+            live = await self._client.get(*self._address, metadata_only=True)
+
+    async def _recreate(self, live: Object) -> Object:
+        await self._check_creatable()
+        dry_run = self._settings.dry_run
+        # A StatefulSet can be set to take its volumes with it.
+        orphan = dig(live, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete"
+        await self._client.delete(*self._address, live["metadata"]["uid"], dry_run=dry_run, orphan=orphan)
+        if dry_run:
+            return live
+        await self._await_deletion(live)
+        return await self._client.apply(self._resource, self._body)
+
+    async def _check_creatable(self) -> None:
+        """The server validates a new object before it finds that the name, or a Service's port, is taken."""
+        try:
+            await self._client.create(self._resource, self._body, dry_run=True)
+        except ApiError as error:
+            is_taken = all("already allocated" in cause.message for cause in error.causes)
+            if error.reason != "AlreadyExists" and not is_taken:
+                raise
+
+    async def _await_deletion(self, old: Object) -> None:
+        deadline = time.monotonic() + (0 if self._settings.dry_run else min(self._settings.timeout, 60))
+        with doing(f"waiting for the old {self._change.target.id} to go"):
+            while live := await self._client.get(*self._address, metadata_only=True):
+                if live["metadata"]["uid"] != old["metadata"]["uid"]:
+                    return
+                if time.monotonic() > deadline:
+                    finalizers = ", ".join(live["metadata"].get("finalizers") or ())
+                    details = [f"its finalizers: {finalizers}"] if finalizers else []
+                    raise NotReadyError(
+                        "it is still being deleted", details=details, hint="sync again once it is gone"
+                    )
+                await asyncio.sleep(0.25)
+
+
+def _content(body: Object) -> Object:
+    metadata = {key: value for key, value in body["metadata"].items() if key not in _BOOKKEEPING}
+    return {**body, "metadata": metadata, "status": None}
