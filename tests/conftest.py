@@ -3,7 +3,11 @@ from unittest import mock
 
 import pytest
 
+from keyhaul.kube.sandbox import sandbox
+from tests.support.authority import Authority
+from tests.support.cluster import Cluster, write_kubeconfig
 from tests.support.keys import AgeKey
+from tests.support.relay import Relay, running
 from tests.support.repository import Repository
 from tests.support.tools import install_all, isolated_environment
 
@@ -37,3 +41,27 @@ def age_key(isolated, tmp_path_factory):
 @pytest.fixture
 def repo(tmp_path):
     return Repository(tmp_path / "repo")
+
+
+@pytest.fixture(scope="session")
+def client_authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("authority"))
+
+
+@pytest.fixture(scope="session")
+def api_server(isolated, client_authority):
+    with sandbox([f"--client-ca-file={client_authority.file}"]) as box:
+        yield box
+
+
+@pytest.fixture
+def cluster(api_server):
+    return Cluster(api_server)
+
+
+@pytest.fixture
+def relay(cluster, tmp_path):
+    """From here on, `cluster.sync` goes through the relay."""
+    with running(Relay(cluster.box)) as server:
+        cluster.kubeconfig = write_kubeconfig(tmp_path / "relay.json", {"server": server.url}, {})
+        yield server

@@ -48,6 +48,8 @@ class Transport:
         # Callers bound their own concurrency, so that a Lease renewal never waits in a queue.
         if not (self._proxy and self._proxy.startswith("socks")):
             return aiohttp.TCPConnector(limit=0)
+        if self.config.cluster.get("tls-server-name"):
+            raise SetupError("the kubeconfig's tls-server-name is not supported through a SOCKS proxy")
         import aiohttp_socks as socks
 
         self._network_errors += (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError)

@@ -13,7 +13,6 @@ class Action(StrEnum):
     CONFIGURED = "configured"
     RECREATED = "recreated"
     UNCHANGED = "unchanged"
-    IGNORED = "ignored"
     FAILED = "failed"
     PRUNED = "pruned"
     STALE = "stale"

@@ -1,0 +1,33 @@
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import cold_sync
+from tests.support.tools import install_all, isolated_environment
+
+BENCHMARKS = {"sync": cold_sync.measure}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make bench ARGS=")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(BENCHMARKS)}")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"no benchmark is named {unknown.pop()}")
+    programs = install_all()
+    missed = False
+    for name in arguments.names or BENCHMARKS:
+        with tempfile.TemporaryDirectory(prefix="keyhaul-bench-") as folder:
+            environment = isolated_environment(Path(folder), programs)
+            os.environ.clear()
+            os.environ.update(environment)
+            for comparison in BENCHMARKS[name](Path(folder), arguments.rounds):
+                print(comparison, flush=True)
+                missed = missed or not comparison.is_met
+    sys.exit(1 if missed else 0)
+
+
+main()

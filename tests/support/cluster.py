@@ -1,0 +1,117 @@
+"""One test's corner of the real API server: a namespace and a sync name of its own."""
+
+import base64
+import http.client
+import json
+import secrets
+import ssl
+import time
+from pathlib import Path
+
+from keyhaul.kube.sandbox import Sandbox
+from tests.support.command import Result, keyhaul
+from tests.support.tools import call
+
+_ROOTS = {
+    **dict.fromkeys(("deployments", "statefulsets", "daemonsets"), "/apis/apps/v1"),
+    "jobs": "/apis/batch/v1",
+    "leases": "/apis/coordination.k8s.io/v1",
+    "customresourcedefinitions": "/apis/apiextensions.k8s.io/v1",
+    "validatingwebhookconfigurations": "/apis/admissionregistration.k8s.io/v1",
+}
+_CLUSTER_SCOPED = ("namespaces", "customresourcedefinitions", "validatingwebhookconfigurations")
+
+
+def connection_to(box: Sandbox) -> http.client.HTTPSConnection:
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.load_verify_locations(box.certificate)
+    return http.client.HTTPSConnection("127.0.0.1", box.port, context=tls, timeout=60)
+
+
+def write_kubeconfig(path: Path, cluster: dict, user: dict, **context) -> Path:
+    config = {
+        "current-context": "test",
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": user}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test", **context}}],
+    }
+    path.write_text(json.dumps(config))
+    return path
+
+
+def eventually(check, seconds=60):
+    """Waits for a condition; the limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return result
+
+
+class Cluster:
+    def __init__(self, box: Sandbox) -> None:
+        self.box = box
+        self.name = f"test-{secrets.token_hex(4)}"
+        self.kubeconfig = box.kubeconfig
+        self.request("POST", "/api/v1/namespaces", {"metadata": {"name": self.name}})
+
+    def request(self, method, path, body=None):
+        """None for a 404."""
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": f"Bearer {self.box.token}", "Content-Type": content_type}
+        connection = connection_to(self.box)
+        try:
+            connection.request(method, path, body and json.dumps(body), headers)
+            response = connection.getresponse()
+            answer = json.load(response) if response.status != 404 else None
+        finally:
+            connection.close()
+        assert response.status < 300 or (response.status, method) == (404, "GET"), answer
+        return answer
+
+    def path(self, plural, name="", namespace=None):
+        scope = "" if plural in _CLUSTER_SCOPED else f"/namespaces/{namespace or self.name}"
+        return f"{_ROOTS.get(plural, '/api/v1')}{scope}/{plural}/{name}".rstrip("/")
+
+    def get(self, plural, name, namespace=None):
+        return self.request("GET", self.path(plural, name, namespace))
+
+    def patch(self, plural, name, patch, manager="someone"):
+        return self.request("PATCH", f"{self.path(plural, name)}?fieldManager={manager}", patch)
+
+    def names(self, plural="configmaps"):
+        return sorted(item["metadata"]["name"] for item in self.request("GET", self.path(plural))["items"])
+
+    def secret(self, name):
+        return {
+            key: base64.b64decode(value).decode() for key, value in self.get("secrets", name)["data"].items()
+        }
+
+    def inventory_secret(self):
+        return self.get("secrets", f"keyhaul-{self.name}", "keyhaul")
+
+    def lease_holder(self):
+        lease = self.get("leases", f"keyhaul-{self.name}", "keyhaul")
+        return lease and lease["spec"].get("holderIdentity")
+
+    def kubectl(self, *arguments, stdin=""):
+        target = ("--kubeconfig", self.box.kubeconfig, "-n", self.name)
+        return call("kubectl", *target, *arguments, stdin=stdin.encode()).decode()
+
+    def sync_arguments(self, source, *options):
+        common = ("--kubeconfig", self.kubeconfig, "--name", self.name, "-n", self.name, "-o", "json")
+        return [str(word) for word in ("sync", getattr(source, "path", source), *common, *options)]
+
+    def sync(self, source, *options, **how) -> Result:
+        return keyhaul(*self.sync_arguments(source, *options), **how)
+
+    def status(self, *options, **how) -> Result:
+        return keyhaul("status", "--kubeconfig", self.kubeconfig, "--name", self.name, *options, **how)
+
+
+def actions(result: Result) -> dict[str, str]:
+    return {each["name"]: each["action"] for each in result.json["objects"]}
+
+
+def codes(result: Result) -> list[str]:
+    return [error["code"] for error in result.json["errors"]]

@@ -1,0 +1,27 @@
+"""Renders a folder in this process."""
+
+from keyhaul.render.tree import Rendered, render
+from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.secrets.opener import Opener
+from keyhaul.source.folder import FolderSnapshot
+
+
+def rendered(repo, *paths, key=None) -> Rendered:
+    with Keyring([key.file] if key else []) as keyring:
+        return render(FolderSnapshot(repo.path), Opener(keyring), paths)
+
+
+def bodies(result: Rendered) -> list[dict]:
+    assert [(str(error), error.details) for error in result.errors] == []
+    return [manifest.body for manifest in result.manifests]
+
+
+def names(result: Rendered) -> list[str]:
+    return [body["metadata"]["name"] for body in bodies(result)]
+
+
+def failure(result: Rendered) -> str:
+    """The one error of a render that gave nothing."""
+    assert result.manifests == []
+    (error,) = result.errors
+    return "\n".join([str(error), *error.details, error.hint or ""])
