@@ -23,6 +23,7 @@ def private_folder() -> Iterator[Path]:
             "this system has no memory-backed folder, and keyhaul writes no plaintext to a disk",
             hint=f"mount a tmpfs or a RAM disk and name it in {STAGING_VARIABLE}",
         )
+    remove_leftovers()
     folder, descriptor = _locked_folder(parents[0])
     try:
         yield folder

@@ -9,9 +9,17 @@ import yaml
 from keyhaul.errors import InputError, KeyPath
 from keyhaul.yamlio.parse import parse_yaml
 from keyhaul.yamlio.scalars import format_float, kubectl_dialect, sops_dialect
-from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, Revealed, Timestamp, decode
-
-MERGE_KEY = "<<"
+from keyhaul.yamlio.tree import (
+    MERGE_KEY,
+    Comment,
+    Entry,
+    Mapping,
+    Node,
+    QuotedKey,
+    Revealed,
+    Timestamp,
+    decode,
+)
 
 
 def load_yaml(data: bytes) -> list[Any]:
@@ -39,7 +47,7 @@ def to_object(node: Node, revealed: set[KeyPath] | None = None, path: KeyPath = 
     if isinstance(node, Timestamp):
         return node.text
     if isinstance(node, float) and node.is_integer() and abs(node) < 2**63:
-        return int(node)
+        return int(format_float(node))  # kubectl writes it in JSON, and reads that back
     return node
 
 
@@ -48,7 +56,7 @@ def _merged(mapping: Mapping) -> Iterator[Entry]:
     for entry in mapping.items:
         if isinstance(entry, Comment):
             continue
-        if entry.key != MERGE_KEY:
+        if entry.key != MERGE_KEY or isinstance(entry.key, QuotedKey):
             yield entry
             continue
         for source in reversed(entry.value) if isinstance(entry.value, list) else [entry.value]:
@@ -63,6 +71,8 @@ def _key_text(entry: Entry) -> str:
         raise InputError(
             "a map key is not text", line=entry.line, hint="quote a value that starts with { or ["
         )
+    if isinstance(entry.key, float):
+        return format_float(entry.key, range(-4, 6))
     return scalar_text(to_object(entry.key))
 
 

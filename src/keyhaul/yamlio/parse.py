@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,10 +14,13 @@ from keyhaul import limits
 from keyhaul.errors import InputError, LimitError
 from keyhaul.yamlio.comments import Comments
 from keyhaul.yamlio.scalars import Dialect
-from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, Scalar
+from keyhaul.yamlio.tree import MERGE_KEY, Comment, Entry, Mapping, Node, QuotedKey, Scalar
 
 _TAG = "tag:yaml.org,2002:"
 _TYPED_TAGS = {_TAG + name for name in ("bool", "int", "float", "null", "timestamp")}
+_JSON_SURROGATES = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
+# A long string counts as several values, or aliases of one could fill the memory.
+_CHARACTERS_PER_VALUE = 128
 
 
 def parse_yaml(text: str, dialect: Dialect, *, keep_comments: bool = False) -> list[Node]:
@@ -39,14 +43,19 @@ def parse_yaml(text: str, dialect: Dialect, *, keep_comments: bool = False) -> l
 
 def parse_json(text: str) -> Node:
     def mapping(pairs: list[tuple[str, Node]]) -> Mapping:
-        return Mapping([Entry(key, value) for key, value in pairs])
+        return Mapping([Entry(QuotedKey(key) if key == MERGE_KEY else key, value) for key, value in pairs])
 
     def integer(digits: str) -> int | float:
         fits = len(digits) <= 20 and digits != "-0" and -(2**63) <= int(digits) < 2**63
         return int(digits) if fits else float(digits)
 
+    def constant(_: str) -> None:
+        raise InputError("not valid JSON: it has no NaN or Infinity")
+
+    # Half a surrogate pair cannot be encoded; Go reads it as the replacement character.
+    text = _JSON_SURROGATES.sub(lambda match: match[1] or "\ufffd", text)
     try:
-        tree: Node = json.loads(text, object_pairs_hook=mapping, parse_int=integer)
+        tree: Node = json.loads(text, object_pairs_hook=mapping, parse_int=integer, parse_constant=constant)
     except json.JSONDecodeError as error:
         raise InputError(f"not valid JSON: {error.msg.removesuffix(' at')}", line=error.lineno) from None
     except RecursionError:
@@ -87,6 +96,7 @@ class _Builder:
         self._values = 0
         self._aliased_values = 0
         self._deepest = 0
+        self._flow_end = 0
 
     def documents(self) -> list[Node]:
         documents = []
@@ -109,6 +119,7 @@ class _Builder:
             return self._anchored(event, depth)
         self._values += 1
         if kind is ScalarEvent:
+            self._values += len(event.value) // _CHARACTERS_PER_VALUE
             if event.tag is not None:
                 return self._tagged(event)
             return event.value if event.style else self._dialect(event.value)
@@ -162,6 +173,8 @@ class _Builder:
             if comments:
                 items += comments.before(key_event.start_mark.index)
             key = self._node(key_event, depth + 1)
+            if key == MERGE_KEY and getattr(key_event, "style", None):
+                key = QuotedKey(MERGE_KEY)
             value_event = self._next()
             if comments:
                 items += comments.ending_a_line_before(value_event.start_mark.index)
@@ -169,7 +182,8 @@ class _Builder:
                     items += comments.beside(value_event.end_mark.index)
             items.append(Entry(key, self._node(value_event, depth + 1), key_event.start_mark.line + 1))
         if comments:
-            items += _closing_comments(comments, start, key_event)
+            closing = self._closing_comments(comments, start, key_event)
+            items += closing if items else []  # sops drops a comment between empty braces
         return Mapping(items, start.start_mark.line + 1)
 
     def _sequence(self, start: Any, depth: int) -> list[Node | Comment]:
@@ -178,21 +192,23 @@ class _Builder:
         while type(event := self._next()) is not SequenceEndEvent:
             if comments:
                 items += _comments_of_item(comments, event)
-            items.append(self._node(event, depth + 1))
+            item = self._node(event, depth + 1)
+            if comments and isinstance(item, Mapping | list):
+                items += comments.beside(self._flow_end)
+            items.append(item)
         if comments:
-            items += _closing_comments(comments, start, event)
+            items += self._closing_comments(comments, start, event)
         return items
+
+    def _closing_comments(self, comments: Comments, start: Any, end: Any) -> list[Comment]:
+        if not start.flow_style:
+            return comments.closing(end.start_mark.index, start.end_mark.column)
+        self._flow_end = end.end_mark.index
+        return comments.before(end.start_mark.index)
 
 
 def _comments_of_item(comments: Comments, event: Any) -> list[Comment]:
     start, end = event.start_mark.index, event.end_mark.index
     if isinstance(event, yaml.CollectionStartEvent):
-        return comments.on_own_lines_before(start)
+        return comments.above_item(start)
     return comments.before(start) + comments.beside(end)
-
-
-def _closing_comments(comments: Comments, start: Any, end: Any) -> list[Comment]:
-    if start.flow_style:
-        found = comments.before(end.start_mark.index) + comments.beside(end.end_mark.index)
-        return [Comment(comment.text) for comment in found]
-    return comments.closing(end.start_mark.index, start.end_mark.column)

@@ -5,12 +5,18 @@ from typing import TypeAlias
 
 from keyhaul.errors import InputError
 
+MERGE_KEY = "<<"
+
 
 @dataclass(frozen=True, slots=True)
 class Timestamp:
     """An unquoted date or time, in the RFC 3339 spelling that sops gives it."""
 
     text: str
+
+
+class QuotedKey(str):
+    """A key spelled "<<", which the quotes keep from being a merge key."""
 
 
 Scalar: TypeAlias = str | int | float | bool | Timestamp | None
