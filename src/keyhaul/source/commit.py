@@ -22,6 +22,7 @@ class _Checkout:
 
     mirror: Mirror
     commit: str
+    url: GitUrl
     depth: int = 0
 
 
@@ -34,9 +35,10 @@ class _Blob:
 
 class CommitSnapshot(Snapshot):
     def __init__(
-        self, url: GitUrl, ref: str | None, *, seconds: float, repository: str | None = None
+        self, url: GitUrl, ref: str | None, *, seconds: float, upstream: GitUrl | None = None
     ) -> None:
-        self._url = url
+        """`upstream` is where a local clone came from. It names the repository and its submodules."""
+        self._url = upstream or url
         self._seconds = seconds
         self._listings: dict[str, dict[str, Kind]] = {}
         self._blobs: dict[str, _Blob] = {}
@@ -45,8 +47,8 @@ class CommitSnapshot(Snapshot):
         self._lock = threading.Lock()
         mirror = Mirror(url, seconds=seconds)
         commit = mirror.fetch(ref)
-        self._origin = Origin(str(url), repository or url.identity, revision=commit)
-        self._add_tree("", _Checkout(mirror, commit))
+        self._origin = Origin(str(url), self._url.identity, revision=commit)
+        self._add_tree("", _Checkout(mirror, commit, self._url))
 
     @property
     def origin(self) -> Origin:
@@ -102,6 +104,6 @@ class CommitSnapshot(Snapshot):
         address = parent.mirror.submodule_urls(parent.commit).get(entry.path)
         if address is None:
             raise SourceError("this submodule has no URL in .gitmodules")
-        url = parent.mirror.url.reference(address)
+        url = parent.url.reference(address)
         mirror = Mirror(url, seconds=self._seconds, chosen_by_repository=url.server != self._url.server)
-        return _Checkout(mirror, mirror.fetch(entry.id), parent.depth + 1)
+        return _Checkout(mirror, mirror.fetch(entry.id), url, parent.depth + 1)

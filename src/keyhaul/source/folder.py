@@ -24,10 +24,16 @@ class FolderSnapshot(Snapshot):
     @cached_property
     def origin(self) -> Origin:
         """A clone counts as the repository it was cloned from, wherever it lies on disk."""
-        top = next((path for path in (self.root, *self.root.parents) if (path / ".git").exists()), self.root)
-        remote = _remote_of(top) or GitUrl(str(top))
-        prefix = self.root.relative_to(top).as_posix()
-        return Origin(str(self.root), remote.identity, "" if prefix == "." else prefix)
+        prefix = self.root.relative_to(self._top).as_posix()
+        return Origin(str(self.root), self.upstream.identity, "" if prefix == "." else prefix)
+
+    @cached_property
+    def upstream(self) -> GitUrl:
+        return _remote_of(self._top) or GitUrl(str(self._top))
+
+    @cached_property
+    def _top(self) -> Path:
+        return next((path for path in (self.root, *self.root.parents) if (path / ".git").exists()), self.root)
 
     def listing(self, folder: str) -> Mapping[str, Kind]:
         if folder not in self._listings:
@@ -52,8 +58,11 @@ class FolderSnapshot(Snapshot):
 
     def _read(self, path: str) -> bytes:
         file = self.root / path
-        if self.kind(path) is Kind.SYMLINK:
+        kind = self.kind(path)
+        if kind is Kind.SYMLINK:
             return os.fsencode(file.readlink())
+        if kind is not Kind.FILE:  # a pipe would block, and an unresolved path could lead outside
+            raise InputError("there is no such file", file=path)
         check_size(path, file.stat().st_size)
         return file.read_bytes()
 

@@ -15,7 +15,10 @@ from keyhaul.source.url import GitUrl
 
 # Inside a Git hook these name the user's repository, not ours.
 NO_AMBIENT_REPOSITORY: Environment = dict.fromkeys(
-    ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR", "GIT_NAMESPACE")
+    (
+        *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_NAMESPACE"),
+        *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH"),
+    )
 )
 _NEVER_PROMPT: Environment = {
     "GIT_TERMINAL_PROMPT": "0",
@@ -29,7 +32,11 @@ _HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$KEYHAUL_GIT_USERNAME" 
 _REF = re.compile(r"[^\s:*?\[\\^~+-][^\s:*?\[\\^~]*")
 _COMMIT = re.compile(r"[0-9a-fA-F]{7,64}")
 _FAILURES = [
-    (r"couldn't find remote ref|not our ref", "check the branch, tag or commit given with --ref"),
+    (
+        r"couldn't find remote ref|not our ref|invalid refspec",
+        "check the branch, tag or commit given with --ref",
+    ),
+    (r"dubious ownership", "another user owns the repository; name it in git's safe.directory setting"),
     (r"Host key verification failed", "add the server's host key to known_hosts"),
     (
         r"Permission denied \(",
@@ -63,7 +70,14 @@ class Mirror:
             raise SourceError(f"{ref!r} is not the name of a branch, tag or commit")
         with doing(f"fetching {self.url}"), exclusive(self._folder, self._seconds):
             self._prepare()
-            return self._cached(ref) or self._fetch(ref or "HEAD")
+            try:
+                return self._cached(ref) or self._fetch(ref or "HEAD")
+            except KeyhaulError:
+                # git words the failures of a damaged cache in too many ways to tell them by their text.
+                if self._git("fsck", "--connectivity-only", "--no-dangling").status == 0:
+                    raise
+            self._start_empty()
+            return self._fetch(ref or "HEAD")
 
     def _cached(self, ref: str | None) -> str | None:
         """A full commit id never moves, so it needs no second fetch."""
@@ -73,18 +87,22 @@ class Mirror:
 
     def _prepare(self) -> None:
         if self._git("rev-parse", "--git-dir").status != 0:
-            shutil.rmtree(self._folder / "repository", ignore_errors=True)
-            self._checked("init", "--quiet", "--bare", "--template=")
+            self._start_empty()
         # We hold the folder's lock, so any of git's own is left from a killed run.
-        for lock in (self._folder / "repository").glob("refs/**/*.lock"):
-            lock.unlink()
+        for pattern in ("*.lock", "refs/**/*.lock"):
+            for lock in (self._folder / "repository").glob(pattern):
+                lock.unlink()
+
+    def _start_empty(self) -> None:
+        shutil.rmtree(self._folder / "repository", ignore_errors=True)
+        self._checked("init", "--quiet", "--bare", "--template=")
 
     def _fetch(self, ref: str) -> str:
         local = _local_ref(ref)
         fetched = self._transfer(f"+{ref}:{local}")
         if fetched.status != 0 and _COMMIT.fullmatch(ref):
             # A short id, or a server that hands out only the tips of its refs.
-            everything = self._transfer("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+            everything = self._transfer("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", prune=True)
             if everything.status == 0 and (commit := self._commit(ref)):
                 self._checked("update-ref", local, commit)
                 return commit
@@ -94,8 +112,12 @@ class Mirror:
             raise SourceError(f"{ref} in {self.url} is not a commit")
         return commit
 
-    def _transfer(self, *refspecs: str) -> Finished:
-        options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--prune")
+    def _transfer(self, *refspecs: str, prune: bool = False) -> Finished:
+        options = (
+            *("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"),
+            "--update-shallow",  # CI systems make shallow clones
+            "--prune" if prune else "--no-prune",  # git would prune the ref of a short name as it updates it
+        )
         try:
             return self._git("fetch", *options, "--", str(self.url), *refspecs, env=self._credentials())
         except UnavailableError as error:

@@ -32,5 +32,5 @@ def open_source(source: str, ref: str | None = None, *, git_seconds: float = GIT
             file=source,
             hint=f"choose this folder with --path {on_disk.origin.prefix}",
         )
-    repository = None if is_bare else on_disk.origin.repository
-    return CommitSnapshot(GitUrl(str(on_disk.root)), ref, seconds=git_seconds, repository=repository)
+    upstream = None if is_bare else on_disk.upstream
+    return CommitSnapshot(GitUrl(str(on_disk.root)), ref, seconds=git_seconds, upstream=upstream)

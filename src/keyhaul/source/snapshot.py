@@ -52,10 +52,13 @@ class Snapshot(ABC):
         """A file's bytes, or a symlink's target."""
 
     def kind(self, path: str) -> Kind | None:
-        folder, name = posixpath.split(path)
-        if not path:
-            return Kind.FOLDER
-        return self.listing(folder).get(name) if self.kind(folder) is Kind.FOLDER else None
+        folder = ""
+        kind: Kind | None = Kind.FOLDER
+        for name in path.split("/") if path else ():
+            if kind is not Kind.FOLDER:
+                return None
+            kind, folder = self.listing(folder).get(name), join(folder, name)
+        return kind
 
     def resolve(self, path: str) -> str:
         """The path with symlinks and `..` followed. It need not exist."""

@@ -37,6 +37,9 @@ class GitUrl:
             parts = urlsplit(text)
             self.scheme, self.host, self.path = parts.scheme, parts.hostname or "", parts.path
             self.port = None if parts.port == _SCHEMES.get(self.scheme) else parts.port
+            # A /, ? or # in a password ends the host early, and the rest of it would be printed.
+            if ":" in parts.netloc and "@" in parts.path + parts.query + parts.fragment:
+                raise ValueError
         except ValueError:
             raise SourceError(
                 "the Git URL is not valid", hint="percent-encode any special character in a password"
@@ -55,7 +58,8 @@ class GitUrl:
 
     @property
     def server(self) -> str:
-        return f"{self.scheme}://{self.host}{f':{self.port}' if self.port else ''}"
+        host = f"[{self.host}]" if ":" in self.host and "[" not in self.host else self.host
+        return f"{self.scheme}://{host}{f':{self.port}' if self.port else ''}"
 
     @property
     def identity(self) -> str:
