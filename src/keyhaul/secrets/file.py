@@ -54,9 +54,9 @@ class File:
         revealed: set[KeyPath] = set()
         with located(self.path):
             value = to_object(tree, revealed)
-        return value, frozenset(path for path, _ in leaves(value)) if self.wholly_secret else frozenset(
-            revealed
-        )
+        if self.wholly_secret:
+            revealed = {path for path, _ in leaves(value)}
+        return value, frozenset(revealed)
 
     def secret_values(self) -> Iterator[str]:
         """What must not appear in any output. An object's kind and name are not among them."""
@@ -68,6 +68,8 @@ class File:
             for path, leaf in leaves(value):
                 if path in secret and leaf is not None and not is_identity(value, path):
                     yield scalar_text(leaf)
+                    if self.sops_format is Format.DOTENV:
+                        yield scalar_text(leaf).strip().strip("\"'")  # data to sops, but not to other readers
         is_manifest = any(isinstance(value, dict) and "kind" in value for value, _ in documents)
         if self.wholly_secret and not is_manifest:
             text = self.data.decode(errors="surrogateescape")

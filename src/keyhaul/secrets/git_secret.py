@@ -48,8 +48,15 @@ class HiddenFiles:
         if listing.get(clear_name + self.extension) is Kind.FILE:
             return clear_name + self.extension  # damaged, which reading it will report
         # The repository does not record a custom extension, so the content has to tell.
-        for name in sorted(listing):
-            is_candidate = name.startswith(clear_name) and listing[name] is Kind.FILE
+        for name in sorted(listing, key=len):
+            is_candidate = listing[name] is Kind.FILE and self._may_hide(folder, name, clear_name)
             if is_candidate and is_pgp_message(self._snapshot.content(join(folder, name))):
                 return name
         return clear_name if clear_name in listing else None
+
+    def _may_hide(self, folder: str, name: str, clear_name: str) -> bool:
+        """`.env.dev.enc` starts with `.env` too, but is the hidden form of `.env.dev`."""
+        if name == clear_name or not name.startswith(clear_name) or name.endswith(self.extension):
+            return False
+        longer = (other for other in self._listed[folder] if len(other) > len(clear_name))
+        return not any(name.startswith(other) for other in longer)

@@ -14,11 +14,14 @@ from keyhaul.secrets.sops.envelope import MARKER
 from keyhaul.source.snapshot import check_size
 from keyhaul.yamlio.tree import decode
 
+STDIN = Path("-")
+
 
 def decrypt_file(path: Path, opener: Opener) -> bytes:
-    name = str(path)
+    # Opening /dev/stdin would fail where standard input is a socket.
+    name, source = ("standard input", 0) if path == STDIN else (str(path), path)
     try:
-        with path.open("rb") as stream:
+        with open(source, "rb", closefd=path != STDIN) as stream:
             data = stream.read(limits.FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read the file: {error.strerror}", file=name) from None

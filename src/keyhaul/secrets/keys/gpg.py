@@ -10,11 +10,11 @@ from pathlib import Path
 
 from keyhaul import limits
 from keyhaul.activity import doing
-from keyhaul.errors import KeyhaulError, UnavailableError
+from keyhaul.errors import KeyhaulError, LimitError, UnavailableError
 from keyhaul.programs.catalog import find
 from keyhaul.programs.process import Finished, piped, run
 from keyhaul.programs.staging import private_folder
-from keyhaul.secrets.keys.provider import Ask, KeyLockedError, KeyMissError
+from keyhaul.secrets.keys.provider import Ask, DamagedMessageError, KeyLockedError, KeyMissError
 
 GPG_SECONDS = 30.0
 _OPTIONS = ("--batch", "--no-tty", "--quiet", "--disable-dirmngr", "--status-fd=2")
@@ -53,11 +53,14 @@ class Gpg:
                 if keys not in self.passphrases:
                     self.passphrases[keys] = ask(f"the OpenPGP key in {self.description}")
             finished = self._decrypt(message, self.passphrases[keys])
-            if not _succeeded(finished):
+            if not _key_worked(finished):
                 self._wrong_passphrases.add(keys)  # a smart card counts wrong PINs
-        if not _succeeded(finished):
-            raise KeyMissError(_complaint(finished))
-        return finished.stdout
+                raise KeyMissError(f"the passphrase does not unlock the key in {self.description}")
+        if _succeeded(finished):
+            return finished.stdout
+        if b"--max-output" in finished.stderr:
+            raise LimitError(f"the plaintext is larger than {limits.FILE_BYTES // 2**20} MiB")
+        raise DamagedMessageError if _key_worked(finished) else KeyMissError(_complaint(finished))
 
     def _decrypt(self, message: bytes, passphrase: str | None) -> Finished:
         decrypt = (f"--max-output={limits.FILE_BYTES}", "--skip-verify", "--decrypt")
@@ -114,6 +117,10 @@ def _stop_agent(home: Path) -> None:
 def _succeeded(finished: Finished) -> bool:
     # A message that was never encrypted also passes through --decrypt with status 0.
     return finished.status == 0 and b"[GNUPG:] DECRYPTION_OKAY" in finished.stderr
+
+
+def _key_worked(finished: Finished) -> bool:
+    return b"[GNUPG:] DECRYPTION_KEY " in finished.stderr
 
 
 def _wants_passphrase(finished: Finished) -> bool:

@@ -15,7 +15,7 @@ class KeyKind(Enum):
     GIT_CRYPT = re.compile(rb"\A\0GITCRYPTKEY")
     AGE = re.compile(rb"AGE-(?:SECRET-KEY|PLUGIN)-")
     LOCKED_AGE = re.compile(rb"\Aage-encryption\.org/|-----BEGIN AGE ENCRYPTED FILE")
-    SSH = re.compile(rb"-----BEGIN (?:OPENSSH |RSA )?PRIVATE KEY")
+    SSH = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?[ \t]*-----BEGIN (?:OPENSSH |RSA )?PRIVATE KEY")
     PGP = re.compile(rb"-----BEGIN PGP PRIVATE KEY|\A[\x94-\x96\xc5]")
 
 

@@ -1,5 +1,6 @@
 """Every key at hand, and the order in which a file's keys are tried."""
 
+import codecs
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ from keyhaul.secrets.keys import shamir
 from keyhaul.secrets.keys.keyfiles import read_key_files
 from keyhaul.secrets.keys.provider import (
     Ask,
+    DamagedMessageError,
     KeyLockedError,
     KeyMissError,
     KeyUse,
@@ -103,16 +105,27 @@ class Keyring:
         """For files that are one OpenPGP message."""
         from keyhaul.secrets.keys.pgp import recipients_of
 
+        message = message.removeprefix(codecs.BOM_UTF8)
         try:
             recipients = ", ".join(sorted(recipients_of(message))).upper()
         except KeyMissError as miss:
             raise IntegrityError(miss.reason, hint=miss.hint) from None
         try:
-            opened = self._pgp_provider().decrypt(message, self._ask)
+            opened = self._decrypt_pgp(message)
+        except DamagedMessageError as miss:
+            raise IntegrityError(miss.reason, hint=miss.hint) from None
         except KeyMissError as miss:
             details = [f"pgp {recipients}\t{miss.reason}"]
             raise NoKeyError("no key opens this file", details=details, hint=miss.hint) from None
         return opened.secret, KeyUse("pgp", recipients, opened.credential)
+
+    def _decrypt_pgp(self, message: bytes) -> Unwrapped:
+        try:
+            return self._pgp_provider().decrypt(message, None)
+        except KeyLockedError:
+            if self._ask is None:
+                raise
+        return self._pgp_provider().decrypt(message, self._ask)
 
     def _pgp_provider(self) -> "PgpProvider":
         from keyhaul.secrets.keys.pgp import PgpProvider

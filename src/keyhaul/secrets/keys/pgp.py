@@ -10,7 +10,8 @@ from pysequoia.packet import PacketPile, Tag
 
 from keyhaul.secrets.keys.gpg import Gpg, throwaway_gpg, users_home
 from keyhaul.secrets.keys.keyfiles import KeyFile, KeyKind, read_key_file
-from keyhaul.secrets.keys.provider import Ask, KeyMissError, Unwrapped, WrappedKey
+from keyhaul.secrets.keys.pgp_repair import repaired
+from keyhaul.secrets.keys.provider import Ask, DamagedMessageError, KeyMissError, Unwrapped, WrappedKey
 
 _HIDDEN_RECIPIENT = "0" * 16
 _ARMORED_KEY = re.compile(
@@ -46,20 +47,34 @@ class PgpProvider:
         self._keyring = Gpg(users_home(), f"the keyring {users_home()}")
         with suppress(OSError):
             files = [*files, read_key_file(users_home() / "secring.gpg")]
-        self._keys = [key for file in files if file.kind is KeyKind.PGP for key in self._parse(file)]
+        self._keys: list[_SecretKey] = []
+        self._unparsed: list[KeyFile] = []
+        self._homes: list[Gpg] = []
+        for file in files:
+            if file.kind is KeyKind.PGP:
+                self._parse(file)
 
-    def _parse(self, file: KeyFile) -> list[_SecretKey]:
-        try:
-            blocks = _ARMORED_KEY.findall(file.data) or [file.data]
-            return [
-                _SecretKey(key, file.origin) for block in blocks for key in pysequoia.Tsk.split_bytes(block)
-            ]
-        except (RuntimeError, OSError):
-            self._problems.append(f"{file.origin} is not a valid OpenPGP key")
-            return []
+    def _parse(self, file: KeyFile) -> None:
+        for block in _ARMORED_KEY.findall(file.data) or [file.data]:
+            try:
+                self._keys += [_SecretKey(key, file.origin) for key in pysequoia.Tsk.split_bytes(block)]
+            except (RuntimeError, OSError):
+                # One GnuPG 2.5 key in 256 has a secret that starts with a zero byte, which pysequoia refuses.
+                self._unparsed.append(KeyFile(file.origin, block))
+
+    def _gpg_homes(self) -> list[Gpg]:
+        """One for each key file that only gpg can read, then the user's keyring."""
+        with self._lock:
+            while self._unparsed:
+                file = self._unparsed.pop(0)
+                try:
+                    self._homes.append(self._cleanup.enter_context(throwaway_gpg(file.data, file.origin)))
+                except KeyMissError as miss:
+                    self._problems.append(f"cannot use {file.origin} as an OpenPGP key ({miss.reason})")
+            return [*self._homes, self._keyring]
 
     def unwrap(self, key: WrappedKey, ask: Ask | None) -> Unwrapped:
-        return self.decrypt(key.text("enc").encode(errors="replace"), ask)
+        return self.decrypt(repaired(key.text("enc").encode(errors="replace")), ask)
 
     def decrypt(self, message: bytes, ask: Ask | None) -> Unwrapped:
         recipients = recipients_of(message)
@@ -70,14 +85,17 @@ class PgpProvider:
                     return Unwrapped(self._decrypt_with(key, message, recipients, ask), key.origin)
                 except KeyMissError as error:
                     miss = miss or error
-        try:
-            with self._lock:
-                in_keyring = _addressed(recipients, self._keyring.key_ids)
-            if in_keyring:
-                return Unwrapped(self._keyring.decrypt(message, recipients, ask), self._keyring.description)
-        except KeyMissError as error:
-            miss = miss or error
-        places = ", ".join(dict.fromkeys([*(key.origin for key in self._keys), self._keyring.description]))
+        homes = self._gpg_homes()
+        for home in homes:
+            try:
+                with self._lock:
+                    is_there = _addressed(recipients, home.key_ids)
+                if is_there:
+                    return Unwrapped(home.decrypt(message, recipients, ask), home.description)
+            except KeyMissError as error:
+                miss = miss or error
+        origins = [*(key.origin for key in self._keys), *(home.description for home in homes)]
+        places = ", ".join(dict.fromkeys(origins))
         raise miss or KeyMissError(
             "; ".join([f"no secret key for it in {places}", *self._problems]),
             "pass the private key with --keys, or import it into your GnuPG keyring",
@@ -101,7 +119,7 @@ def recipients_of(message: bytes) -> frozenset[str]:
     except (RuntimeError, OSError):
         bodies = []
     if not bodies:
-        raise KeyMissError("the OpenPGP message is damaged or cut short", "restore the file from Git")
+        raise DamagedMessageError
     return frozenset(body[1:9].hex() if body[:1] == b"\x03" else _HIDDEN_RECIPIENT for body in bodies)
 
 

@@ -66,6 +66,13 @@ class KeyLockedError(KeyMissError):
         )
 
 
+class DamagedMessageError(KeyMissError):
+    """The key is not at fault."""
+
+    def __init__(self) -> None:
+        super().__init__("the OpenPGP message is damaged or cut short", "restore the file from Git")
+
+
 class Provider(Protocol):
     def unwrap(self, key: WrappedKey, ask: Ask | None) -> Unwrapped:
         """Raises KeyMissError. `ask` is given only after every other key has been tried."""

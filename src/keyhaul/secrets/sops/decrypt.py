@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+from contextlib import suppress
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -35,7 +36,7 @@ class _Walk:
         governed = marked
         for item in mapping.items:
             if isinstance(item, Comment):
-                items.append(self._comment(item, path, governed))
+                items.append(self._comment(item, path))
                 governed = governed or self._rule.marks_comment(item.text)
                 continue
             if not isinstance(item.key, str):
@@ -56,7 +57,7 @@ class _Walk:
         governed, index = marked, 0
         for item in items:
             if isinstance(item, Comment):
-                result.append(self._comment(item, path, governed))
+                result.append(self._comment(item, path))
                 governed = governed or self._rule.marks_comment(item.text)
                 continue
             result.append(self._node(item, (*path, index), governed))
@@ -95,14 +96,15 @@ class _Walk:
             error.key_path = path
             raise
 
-    def _comment(self, comment: Comment, path: KeyPath, marked: bool) -> Comment:
-        if not self._rule.encrypts(marked):
-            return comment
-        try:
-            opened = open_envelope(comment.text, self._cipher, _context(path))
-        except IntegrityError:
-            return comment  # early releases left comments in clear
-        return opened if isinstance(opened, Comment) else Comment(str(opened), comment.inline)
+    def _comment(self, comment: Comment, path: KeyPath) -> Comment:
+        """One that does not decrypt stays as it is: early releases left comments in clear."""
+        if comment.text.startswith(MARKER):
+            # Reading can move a comment into the collection above it; sops then leaves it encrypted.
+            for length in range(len(path), -1, -1):
+                with suppress(IntegrityError):
+                    opened = open_envelope(comment.text, self._cipher, _context(path[:length]))
+                    return opened if isinstance(opened, Comment) else Comment(str(opened), comment.inline)
+        return comment
 
     def check_mac(self, documents: int) -> None:
         if not self._metadata.mac:

@@ -13,7 +13,8 @@ _NEEDS_DOUBLE_QUOTES = re.compile(f"[^{_PRINTABLE}]")
 _UNFIT_FOR_A_BLOCK = re.compile(f"[^\t\n{_PRINTABLE}]| \n| \\Z|\\A\t")
 _NEEDS_QUOTES = re.compile(r"""\A(?:[ #,\[\]{}&*!|>'"%@`]|[-?](?: |\Z)|---|\.\.\.)|:(?: |\Z)| #| \Z""")
 _ESCAPED = re.compile(f'[^{_PRINTABLE}]|["\\\\]')
-_ESCAPES = dict(zip('\0\a\b\t\n\v\f\r\x1b"\\\x85\u2028\u2029', '0abtnvfre"\\NLP', strict=True))
+_ANY = re.compile(".", re.DOTALL)
+_ESCAPES = dict(zip('\0\a\b\t\n\v\f\r\x1b"\\\x85\xa0\u2028\u2029', '0abtnvfre"\\N_LP', strict=True))
 _BASE_60 = re.compile(r"[-+]?[0-9][0-9_]*(?::[0-5]?[0-9])+(?:\.[0-9_]*)?")
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 _BINARY_LINE = 70
@@ -51,7 +52,9 @@ def _spell_text(text: str, allow_block: bool) -> str | Block:
         return Block(text)
     looks_typed = sops_dialect(text) is not text or text in YAML_1_1_BOOLEANS or _BASE_60.fullmatch(text)
     if looks_typed or _NEEDS_DOUBLE_QUOTES.search(text):
-        return '"' + _ESCAPED.sub(_escape, text) + '"'
+        # After a leading byte order mark, sops escapes every character.
+        escaped = _ANY if text.startswith("\ufeff") else _ESCAPED
+        return '"' + escaped.sub(_escape, text) + '"'
     return "'" + text.replace("'", "''") + "'" if _NEEDS_QUOTES.search(text) else text
 
 

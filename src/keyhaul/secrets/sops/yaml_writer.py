@@ -90,18 +90,21 @@ class _Writer:
         self._foot(late, indent)
 
     def _members(self, collection: _Collection, indent: int) -> None:
+        held: list[str] = []  # comments of an empty list come out below it, unless the next key has some
         for member in collection.members:
             if member.key is None:
                 self._item(member, indent)
             else:
+                self._comments(member.above or held, indent)
                 self._entry(member.key, member, indent)
+                held = [] if _is_collection(member.value) else _comments_in(member.value)
         if collection.foot and collection.brackets == "[]" and _is_collection(collection.members[-1].value):
             self._late += collection.foot
         else:
             self._foot(collection.foot, indent)
+        self._comments(held, indent)
 
     def _entry(self, key: str, member: _Member, indent: int) -> None:
-        self._comments(member.above, indent)
         lead = f"{spell(key, allow_block=False)}:"
         if len(key.encode(errors="replace")) > _LONGEST_SIMPLE_KEY or "\n" in key:
             self._line(f"? {lead[:-1]}", indent)
@@ -110,12 +113,10 @@ class _Writer:
         if not isinstance(member.value, Mapping | list):
             self._scalar(lead, member, indent, inner)
         elif (child := _group(member.value)).members:
-            self._line(lead, indent)
-            self._flush_late(indent)
-            self._comments(child.head, inner)
+            self._start_collection(lead, indent, same_line=lead == ":")
+            self._comments([] if _first_item_has_head(child) else child.head, inner)
             self._members(child, inner)
         else:
-            self._comments(child.head, indent)
             self._line(f"{lead} {child.brackets}", indent)
             self._flush_late(indent)
 
@@ -130,14 +131,17 @@ class _Writer:
             self._line(" ".join(["-", child.brackets, *member.beside]), indent)
             self._flush_late(indent)
             return
-        if self._late:
-            self._line("-", indent)
-            self._flush_late(indent)
-        else:
-            if self._blank_line_at == indent:
-                self._lines.append("")
-            self._open, self._blank_line_at = self._open.ljust(indent) + "-", None
+        self._start_collection("-", indent, same_line=True)
         self._members(child, indent + 2)
+
+    def _start_collection(self, lead: str, indent: int, *, same_line: bool) -> None:
+        if self._late or not same_line:
+            self._line(lead, indent)
+            self._flush_late(indent)
+            return
+        if self._blank_line_at == indent:
+            self._lines.append("")
+        self._open, self._blank_line_at = self._open.ljust(indent) + lead, None
 
     def _scalar(self, lead: str, member: _Member, indent: int, inner: int) -> None:
         value = member.value.value if isinstance(member.value, Revealed) else member.value
@@ -155,6 +159,16 @@ class _Writer:
 
 def _is_collection(node: Node) -> bool:
     return isinstance(node, Mapping | list) and bool(_group(node).members)
+
+
+def _first_item_has_head(collection: _Collection) -> bool:
+    """Then sops writes the item's comments in place of the list's."""
+    first = collection.members[0]
+    return first.key is None and bool(_comments_in(first.value))
+
+
+def _comments_in(node: Node) -> list[str]:
+    return _group(node).head if isinstance(node, Mapping | list) else []
 
 
 def _block_header(block: Block, indent: int) -> str:
