@@ -1,30 +1,34 @@
 """A Snapshot that decrypts as it is read. Every renderer reads through it."""
 
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
-from keyhaul.errors import InputError, NoKeyError, located
+from keyhaul.activity import doing
+from keyhaul.errors import InputError, KeyhaulError, NoKeyError, located
 from keyhaul.redact import Redactor
 from keyhaul.secrets import git_crypt
 from keyhaul.secrets.file import File
 from keyhaul.secrets.git_crypt import GitCryptKey
 from keyhaul.secrets.git_secret import HiddenFiles
 from keyhaul.secrets.keys.provider import KeyUse
+from keyhaul.secrets.keys.threads import for_each
 from keyhaul.secrets.once import Once
 from keyhaul.secrets.opener import Opener, Stored
 from keyhaul.source.snapshot import Kind, Snapshot, join
+
+FILES_AT_ONCE = 32
 
 
 class Files:
     """Paths are those that `resolve` gives. A git-secret file is listed under its clear name."""
 
-    def __init__(self, snapshot: Snapshot, opener: Opener) -> None:
+    def __init__(self, snapshot: Snapshot, opener: Opener, redactor: Redactor | None = None) -> None:
         self.snapshot = snapshot
-        self.redactor = Redactor()
+        self.redactor = redactor or Redactor()
         self.resolve = snapshot.resolve
-        self._opener = opener
+        self.opener = opener
         self._hidden: Once[str, dict[str, str | None]] = Once()
         self._stored: Once[str, Stored] = Once()
         self._opened: Once[str, File] = Once()
@@ -57,6 +61,31 @@ class Files:
     def read(self, path: str) -> File:
         return self._opened.get(path, lambda: self._open(path))
 
+    def prefetch(self, paths: Iterable[str]) -> None:
+        """Opens, side by side, the files whose keys may take a while. `read` reports any error."""
+        slow = [path for path in dict.fromkeys(paths) if self._may_be_slow(path)]
+        if len(slow) < 2:
+            return
+        with doing("decrypting", len(slow)) as progress:
+
+            def fetch(path: str) -> None:
+                with suppress(Exception):
+                    self.read(path)
+                progress.done += 1
+
+            for_each(slow, fetch, FILES_AT_ONCE)
+
+    def _may_be_slow(self, path: str) -> bool:
+        """age alone is so quick that threads would only cost time."""
+        try:
+            if self.stored_path(path) != path:
+                return True
+            sops = self.peek(path).sops
+            groups = sops.metadata.groups if sops else ()
+        except KeyhaulError:
+            return False
+        return any(key.provider != "age" for group in groups for key in group)
+
     def decrypted(self) -> list[File]:
         return sorted(
             (file for file in self._opened.results() if file.decryptions), key=lambda file: file.path
@@ -81,10 +110,10 @@ class Files:
             )
         is_pgp = posixpath.basename(stored_path) in self._hidden_in(posixpath.dirname(path)).values()
         data = self.snapshot.content(stored_path)
-        return self._opener.peel(path, data, is_pgp=is_pgp, repository_keys=self.git_crypt_keys)
+        return self.opener.peel(path, data, is_pgp=is_pgp, repository_keys=self.git_crypt_keys)
 
     def _open(self, path: str) -> File:
-        file = self._opener.open(self.peek(path))
+        file = self.opener.open(self.peek(path))
         if file.decryptions:
             self.redactor.learn(file.secret_values)
         return file
@@ -104,7 +133,7 @@ class Files:
     def _unwrapped_keys(self, path: str) -> list[tuple[GitCryptKey, KeyUse]]:
         def unwrap() -> list[tuple[GitCryptKey, KeyUse]]:
             with suppress(NoKeyError), located(path):
-                key_file, use = self._opener.keyring.open_pgp_message(self.snapshot.content(path))
+                key_file, use = self.opener.keyring.open_pgp_message(self.snapshot.content(path))
                 return [(key, use) for key in git_crypt.parse_keys(key_file)]
             return []
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from keyhaul.errors import IntegrityError, NoKeyError
+from keyhaul.errors import IntegrityError, KeyhaulError, NoKeyError
 from keyhaul.secrets.keys import shamir
 from keyhaul.secrets.keys.keyfiles import read_key_files
 from keyhaul.secrets.keys.provider import (
@@ -62,6 +62,7 @@ class Keyring:
 
     def __init__(self, paths: Iterable[Path] = (), ask: Ask | None = None) -> None:
         self.files = read_key_files(paths)
+        self.warnings: list[KeyhaulError] = []
         self._ask = ask
         self._providers: dict[str, Provider] = {}
         self._pgp: PgpProvider | None = None
