@@ -4,10 +4,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import cold_sync
+from bench import cold_sync, key_services
 from tests.support.tools import install_all, isolated_environment
 
-BENCHMARKS = {"sync": cold_sync.measure}
+BENCHMARKS = {"sync": cold_sync.measure, "keys": key_services.measure}
 
 
 def main():

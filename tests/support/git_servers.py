@@ -17,20 +17,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from unittest import mock
 from urllib.parse import quote
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from keyhaul.programs.catalog import install
 from tests.support.tools import call
 
-NSS_WRAPPER = "nss_wrapper=1.1.16"
 _UNPRIVILEGED = 65534
-# From before the tests are isolated: it leads to the cache of installed programs.
-_OUTER_ENVIRONMENT = dict(os.environ)
 
 
 @dataclass
@@ -173,8 +168,8 @@ def _account(state: Path) -> tuple[str, list[str]]:
     if sys.platform != "linux":
         return pwd.getpwuid(os.getuid()).pw_name, []
     # A made-up account, since the real one may be locked or have no shell.
-    with mock.patch.dict(os.environ, _OUTER_ENVIRONMENT, clear=True):
-        library = install(NSS_WRAPPER).parent / "lib/libnss_wrapper.so"
+    candidates = (Path(folder).parent / "lib/libnss_wrapper.so" for folder in os.get_exec_path())
+    library = next(file for file in candidates if file.exists())
     uid, gid = (os.getuid(), os.getgid()) if os.getuid() else (_UNPRIVILEGED, _UNPRIVILEGED)
     (state / "passwd").write_text(f"git:x:{uid}:{gid}::{state}:/bin/sh\n")
     (state / "group").write_text(f"git:x:{gid}:\n")

@@ -2,13 +2,16 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 from keyhaul.programs.catalog import PACKAGES, install
 
 SOPS = "go-sops=3.13.1"
 OLDER_SOPS = ["go-sops=3.10.0", "go-sops=3.12.2"]
-PEERS = [SOPS, "age=1.3.1", "kubernetes-client=1.34.3", "openssh=10.5p1"]
+PEERS = [SOPS, "age=1.3.1", "kubernetes-client=1.34.3", "openssh=10.5p1", "vault=2.0.1"]
+if sys.platform == "linux":
+    PEERS.append("nss_wrapper=1.1.16")
 
 # Whatever could lead a program to the developer's keys, cluster or cloud account.
 _AMBIENT = (
@@ -39,6 +42,12 @@ def isolated_environment(home: Path, programs: dict[str, Path]) -> dict[str, str
         "GIT_CONFIG_NOSYSTEM": "1",
         **dict.fromkeys(("GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"), "keyhaul tests"),
         **dict.fromkeys(("GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"), "tests@example.invalid"),
+        # The net under the settings below: a request for any other host ends at a closed port, unresolved.
+        **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://{_CLOSED_PORT}"),
+        "NO_PROXY": "127.0.0.1,localhost,::1",
+        "BOTO_CONFIG": str(home / "no-boto-config"),
+        "VAULT_ADDR": f"http://{_CLOSED_PORT}",
+        "AZURE_TOKEN_CREDENTIALS": "prod",  # not the developer's `az login`
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_EC2_METADATA_SERVICE_ENDPOINT": f"http://{_CLOSED_PORT}",
         "AWS_ENDPOINT_URL": f"http://{_CLOSED_PORT}",

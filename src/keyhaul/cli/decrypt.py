@@ -20,7 +20,11 @@ def decrypt(file: Path, in_place: bool, keys: tuple[Path, ...], sops_ignore_mac:
     if file == STDIN and in_place:
         raise click.UsageError("standard input cannot be decrypted in place")
     with terminal.progress(), opener_for(keys, sops_ignore_mac) as opener:
-        plaintext = decrypt_file(file, opener)
+        try:
+            plaintext = decrypt_file(file, opener)
+        finally:
+            for warning in opener.keyring.warnings:
+                terminal.show_problem("warning", str(warning), warning.details, warning.hint)
     if in_place:
         replace_file(file, plaintext)
     else:

@@ -1,21 +1,22 @@
 """Options that several commands share."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from keyhaul.cli import terminal
-from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.durations import parse_duration
+from keyhaul.secrets.keys.keyring import ATTEMPT_SECONDS, Keyring
 from keyhaul.secrets.opener import Opener
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
-_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_KEY_TIMEOUT = "keyhaul.key_timeout"
 
 
 def option(*names: str, **settings: Any) -> Callable[[F], F]:
@@ -38,8 +39,7 @@ def duration(text: str | float) -> float:
     """Seconds, from Go's notation."""
     if not isinstance(text, str):
         return text
-    seconds = sum(float(number) * _SECONDS_IN[unit] for number, unit in _DURATION_PART.findall(text))
-    if _DURATION_PART.sub("", text) or seconds <= 0:
+    if (seconds := parse_duration(text)) is None:
         raise click.BadParameter(f"{text!r} is not a duration such as 30s or 1m30s")
     return seconds
 
@@ -50,12 +50,25 @@ def dns_label(text: str) -> str:
     return text
 
 
+def _keep_key_timeout(context: click.Context, _: click.Parameter, seconds: float) -> None:
+    context.meta[_KEY_TIMEOUT] = seconds
+
+
 key_options: Callable[[Any], Any] = together(
     option(
         "--keys",
         multiple=True,
         type=click.Path(path_type=Path),
-        help="A key file, or a folder of them: age, SSH, OpenPGP or git-crypt. Repeatable.",
+        help="A key file, or a folder of them: age, SSH, OpenPGP, git-crypt, Flux's. Repeatable.",
+    ),
+    option(
+        "--key-timeout",
+        default=f"{ATTEMPT_SECONDS:g}s",
+        type=duration,
+        metavar="DURATION",
+        expose_value=False,
+        callback=_keep_key_timeout,
+        help="The deadline of a call to a key service.",
     ),
     option("--sops-ignore-mac", is_flag=True, help="Accept SOPS files that were edited by hand."),
 )
@@ -87,6 +100,26 @@ def output_option(default: str) -> Callable[[F], F]:
 
 
 @contextmanager
-def opener_for(keys: Sequence[Path], ignore_mac: bool) -> Iterator[Opener]:
-    with Keyring(keys, terminal.ask_passphrase if terminal.has_terminal() else None) as keyring:
+def opener_for(keys: Sequence[Path], ignore_mac: bool, *, may_prompt: bool = True) -> Iterator[Opener]:
+    context = click.get_current_context(silent=True)
+    seconds = context.meta.get(_KEY_TIMEOUT, ATTEMPT_SECONDS) if context else ATTEMPT_SECONDS
+    ask = terminal.ask_passphrase if may_prompt and terminal.has_terminal() else None
+    with (
+        _terminal_restored() if ask else nullcontext(),
+        Keyring(keys, ask, attempt_seconds=seconds) as keyring,
+    ):
         yield Opener(keyring, ignore_mac)
+
+
+@contextmanager
+def _terminal_restored() -> Iterator[None]:
+    """Ctrl-C does not reach a prompt in another thread, which would leave the echo switched off."""
+    import termios
+
+    modes = termios.tcgetattr(sys.stdin)
+    try:
+        yield
+    except KeyboardInterrupt:
+        with suppress(termios.error):
+            termios.tcsetattr(sys.stdin, termios.TCSANOW, modes)
+        raise

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from keyhaul.activity import doing
-from keyhaul.errors import InputError, KeyhaulError, NoKeyError, located
+from keyhaul.errors import InputError, NoKeyError, located
 from keyhaul.redact import Redactor
 from keyhaul.secrets import git_crypt
 from keyhaul.secrets.file import File
@@ -82,7 +82,7 @@ class Files:
                 return True
             sops = self.peek(path).sops
             groups = sops.metadata.groups if sops else ()
-        except KeyhaulError:
+        except Exception:  # `read` raises it again
             return False
         return any(key.provider != "age" for group in groups for key in group)
 

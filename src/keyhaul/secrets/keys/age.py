@@ -7,11 +7,11 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from keyhaul.activity import doing
 from keyhaul.errors import KeyhaulError
 from keyhaul.secrets.keys.age_identities import Identity, parse_identities
 from keyhaul.secrets.keys.keyfiles import KeyFile, KeyKind, read_key_file
-from keyhaul.secrets.keys.provider import Ask, KeyLockedError, KeyMissError, Unwrapped, WrappedKey
+from keyhaul.secrets.keys.provider import Ask, Cause, KeyLockedError, KeyMissError, Unwrapped, WrappedKey
+from keyhaul.secrets.keys.trace import step
 
 COMMAND_SECONDS = 30.0
 _COMMAND_VARIABLES = ("SOPS_AGE_KEY_CMD", "SOPS_AGE_SSH_PRIVATE_KEY_CMD")
@@ -74,7 +74,7 @@ class AgeProvider:
         if variable in self._failed_commands:
             return []
         try:
-            with doing(f"waiting for {variable}"):
+            with step(variable):
                 command = shlex.split(os.environ[variable]) or [""]
                 finished = run(command, seconds=COMMAND_SECONDS, env={"SOPS_AGE_RECIPIENT": recipient})
         except (KeyhaulError, ValueError) as error:
@@ -103,7 +103,9 @@ def _first_fit(
         except KeyMissError as miss:
             misses.append(miss)
         except ValueError:
-            raise KeyMissError("its wrapped key is damaged", "restore the file from Git") from None
+            raise KeyMissError(
+                "its wrapped key is damaged", "restore the file from Git", Cause.DAMAGED
+            ) from None
     return None
 
 

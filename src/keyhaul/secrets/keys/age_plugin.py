@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
-from keyhaul.activity import doing
 from keyhaul.errors import KeyhaulError
 from keyhaul.programs.process import conversation
 from keyhaul.secrets.keys import age_format
 from keyhaul.secrets.keys.age_format import Stanza
 from keyhaul.secrets.keys.provider import Ask, KeyLockedError, KeyMissError
+from keyhaul.secrets.keys.trace import step
 
 PLUGIN_SECONDS = 60.0  # time enough to touch a hardware key
 _IDENTITY = re.compile(r"AGE-PLUGIN-([A-Z0-9+._-]+)-1[A-Z0-9]+")
@@ -42,7 +42,7 @@ class PluginIdentity:
             Stanza(("done",)),
         ]
         command = [self._program, "--age-plugin=identity-v1"]
-        with doing(f"waiting for {self._program}"), conversation(command, seconds=PLUGIN_SECONDS) as pipes:
+        with step(self._program), conversation(command, seconds=PLUGIN_SECONDS) as pipes:
             try:
                 pipes[0].write(b"".join(map(bytes, requests)))
                 return list(self._serve(*pipes, ask))

@@ -9,14 +9,15 @@ from functools import cached_property
 from pathlib import Path
 
 from keyhaul import limits
-from keyhaul.activity import doing
 from keyhaul.errors import KeyhaulError, LimitError, UnavailableError
 from keyhaul.programs.catalog import find
 from keyhaul.programs.process import Finished, piped, run
 from keyhaul.programs.staging import private_folder
 from keyhaul.secrets.keys.provider import Ask, DamagedMessageError, KeyLockedError, KeyMissError
+from keyhaul.secrets.keys.trace import step
 
 GPG_SECONDS = 30.0
+_AT_ONCE = 4  # gpg-agent has a small pool of locked memory, which many clients exhaust
 _OPTIONS = ("--batch", "--no-tty", "--quiet", "--disable-dirmngr", "--status-fd=2")
 # The low 16 bits of a status code name the error: no pinentry, no passphrase, or cancelled.
 _NEEDS_PASSPHRASE = {85, 177, 99}
@@ -32,6 +33,7 @@ class Gpg:
         self._wrong_passphrases: set[frozenset[str]] = set()
         self._hung: KeyMissError | None = None
         self._asking = threading.Lock()
+        self._slots = threading.Semaphore(_AT_ONCE)
 
     @cached_property
     def key_ids(self) -> frozenset[str]:
@@ -44,23 +46,33 @@ class Gpg:
     def decrypt(self, message: bytes, recipients: frozenset[str], ask: Ask | None) -> bytes:
         keys = recipients & self.key_ids
         if keys in self._wrong_passphrases:
-            raise KeyMissError(f"the passphrase does not unlock the key in {self.description}")
+            raise self._wrong_passphrase()
         finished = self._decrypt(message, self.passphrases.get(keys))
         if _wants_passphrase(finished):
             if ask is None:
                 raise KeyLockedError(f"the key in {self.description}")
-            with self._asking:
-                if keys not in self.passphrases:
-                    self.passphrases[keys] = ask(f"the OpenPGP key in {self.description}")
-            finished = self._decrypt(message, self.passphrases[keys])
-            if not _key_worked(finished):
-                self._wrong_passphrases.add(keys)  # a smart card counts wrong PINs
-                raise KeyMissError(f"the passphrase does not unlock the key in {self.description}")
+            finished = self._unlock(message, keys, ask)
         if _succeeded(finished):
             return finished.stdout
         if b"--max-output" in finished.stderr:
             raise LimitError(f"the plaintext is larger than {limits.FILE_BYTES // 2**20} MiB")
         raise DamagedMessageError if _key_worked(finished) else KeyMissError(_complaint(finished))
+
+    def _unlock(self, message: bytes, keys: frozenset[str], ask: Ask) -> Finished:
+        # A smart card counts wrong PINs, so other threads get one only once it has worked.
+        with self._asking:
+            if keys in self._wrong_passphrases:
+                raise self._wrong_passphrase()
+            passphrase = self.passphrases.get(keys) or ask(f"the OpenPGP key in {self.description}")
+            finished = self._decrypt(message, passphrase)
+            if not _key_worked(finished):
+                self._wrong_passphrases.add(keys)
+                raise self._wrong_passphrase()
+            self.passphrases[keys] = passphrase
+            return finished
+
+    def _wrong_passphrase(self) -> KeyMissError:
+        return KeyMissError(f"the passphrase does not unlock the key in {self.description}")
 
     def _decrypt(self, message: bytes, passphrase: str | None) -> Finished:
         decrypt = (f"--max-output={limits.FILE_BYTES}", "--skip-verify", "--decrypt")
@@ -71,16 +83,17 @@ class Gpg:
             return self.call(*unlock, *decrypt, stdin=message, pass_fds=(descriptor,))
 
     def call(self, *arguments: str, stdin: bytes = b"", pass_fds: tuple[int, ...] = ()) -> Finished:
-        if self._hung:
-            raise self._hung
-        command = [_program(), f"--homedir={self._home}", *_OPTIONS, *arguments]
-        try:
-            with doing("waiting for gpg"):
+        command = [gpg_program(), f"--homedir={self._home}", *_OPTIONS, *arguments]
+        with self._slots, step("gpg"):
+            if self._hung:
+                raise self._hung
+            try:
                 return run(command, seconds=GPG_SECONDS, stdin=stdin, env={"LC_ALL": "C"}, pass_fds=pass_fds)
-        except KeyhaulError as error:
-            miss = KeyMissError(error.message, error.hint)
-            self._hung = miss if isinstance(error, UnavailableError) else None
-            raise miss from None
+            except KeyhaulError as error:
+                miss = KeyMissError(error.message, error.hint)
+                if isinstance(error, UnavailableError):
+                    self._hung = miss
+                raise miss from None
 
 
 def users_home() -> Path:
@@ -103,14 +116,14 @@ def throwaway_gpg(secret_key: bytes, description: str) -> Iterator[Gpg]:
         yield gpg
 
 
-def _program() -> str:
+def gpg_program() -> str:
     return os.environ.get("SOPS_GPG_EXEC") or "gpg"
 
 
 def _stop_agent(home: Path) -> None:
     # An agent also ends by itself once its home is gone; this is only quicker.
     with suppress(KeyhaulError):
-        gpgconf = str(Path(find(_program())).with_name("gpgconf"))
+        gpgconf = str(Path(find(gpg_program())).with_name("gpgconf"))
         run([gpgconf, f"--homedir={home}", "--kill", "gpg-agent"], seconds=GPG_SECONDS)
 
 

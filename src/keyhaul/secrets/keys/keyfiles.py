@@ -1,4 +1,4 @@
-"""Reads the files named by --keys and tells their kinds apart by content."""
+"""Reads the files named by --keys and tells their kinds apart."""
 
 import re
 from collections.abc import Iterable
@@ -9,6 +9,13 @@ from pathlib import Path
 from keyhaul.errors import SetupError
 
 _LARGEST_KEY_FILE = 16 * 2**20
+# A bare token has no content to go by, so the credential entries of a Flux key Secret are known by name.
+_CREDENTIAL_NAMES = {
+    "sops.aws-kms": "kms",
+    "sops.gcp-kms": "gcp_kms",
+    "sops.azure-kv": "azure_kv",
+    "sops.vault-token": "hc_vault",
+}
 
 
 class KeyKind(Enum):
@@ -25,7 +32,13 @@ class KeyFile:
     data: bytes = field(repr=False)
 
     @property
+    def credential_for(self) -> str | None:
+        return _CREDENTIAL_NAMES.get(self.origin.rpartition("/")[2])
+
+    @property
     def kind(self) -> KeyKind | None:
+        if self.credential_for:
+            return None
         return next((kind for kind in KeyKind if kind.value.search(self.data)), None)
 
 
@@ -40,11 +53,12 @@ def read_key_files(paths: Iterable[Path]) -> list[KeyFile]:
             file = read_key_file(path)
         except OSError as error:
             raise SetupError(f"cannot read the key: {error.strerror}", file=str(error.filename)) from None
-        if file.kind is None:
+        if file.kind is None and not file.credential_for:
             raise SetupError(
                 "this is not an age, SSH, OpenPGP or git-crypt private key",
                 file=str(path),
-                hint="--keys takes the private key, saved as UTF-8, not the public one",
+                hint="--keys takes the private key, saved as UTF-8, not the public one; "
+                f"a key service's credential is named {', '.join(_CREDENTIAL_NAMES)}",
             )
         files.append(file)
     return files

@@ -1,15 +1,17 @@
 """Every key at hand, and the order in which a file's keys are tried."""
 
 import codecs
+import hashlib
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from keyhaul.errors import IntegrityError, KeyhaulError, NoKeyError
-from keyhaul.secrets.keys import shamir
+from keyhaul.secrets.keys.cache import ExpiringCache
 from keyhaul.secrets.keys.keyfiles import read_key_files
+from keyhaul.secrets.keys.opening import Opening
 from keyhaul.secrets.keys.provider import (
     Ask,
     DamagedMessageError,
@@ -19,88 +21,105 @@ from keyhaul.secrets.keys.provider import (
     Provider,
     Unwrapped,
     WrappedKey,
-    abbreviate,
 )
 
 if TYPE_CHECKING:
     from keyhaul.secrets.keys.pgp import PgpProvider
+    from keyhaul.secrets.keys.remote import Remote
 
-_DATA_KEY_BYTES = 32
-_LOCAL_PROVIDERS = ("age", "pgp")
+ATTEMPT_SECONDS = 10.0
+CACHE_SECONDS = 3600.0
+CACHED_KEYS = 50_000
 
 
-class _Opening:
-    """The progress of one file: which key groups have opened, and why the other keys did not."""
+class NoPgpKeyError(NoKeyError):
+    """For a file that is one OpenPGP message."""
 
-    def __init__(self, groups: Sequence[Sequence[WrappedKey]], threshold: int) -> None:
-        self.keys = [(number, key) for number, group in enumerate(groups) for key in group]
-        self.threshold = threshold
-        self.shares: dict[int, tuple[WrappedKey, Unwrapped]] = {}
-        self.misses: dict[int, KeyMissError] = {}
-
-    def needs(self, index: int) -> bool:
-        return len(self.shares) < self.threshold and self.keys[index][0] not in self.shares
-
-    def failure(self, groups: int) -> NoKeyError:
-        details, hints = [], []
-        for index, (group, key) in enumerate(self.keys):
-            if group not in self.shares:
-                miss = self.misses[index]
-                prefix = f"group {group + 1}: " if groups > 1 else ""
-                details.append(f"{prefix}{key.provider} {abbreviate(key.name)}\t{miss.reason}")
-                hints += [miss.hint] if miss.hint else []
-        message = "no key opens this file"
-        if groups > 1:
-            message = (
-                f"{len(self.shares)} of its {groups} key groups opened, and the file needs {self.threshold}"
-            )
-        return NoKeyError(message, details=details, hint="\n".join(dict.fromkeys(hints)) or None)
+    recipients: str
+    miss: KeyMissError
 
 
 class Keyring:
     """Providers are made, and their libraries imported, when a file first needs them."""
 
-    def __init__(self, paths: Iterable[Path] = (), ask: Ask | None = None) -> None:
-        self.files = read_key_files(paths)
-        self.warnings: list[KeyhaulError] = []
+    def __init__(
+        self,
+        paths: Iterable[Path] = (),
+        ask: Ask | None = None,
+        *,
+        attempt_seconds: float = ATTEMPT_SECONDS,
+        cache_seconds: float = CACHE_SECONDS,
+    ) -> None:
+        self._paths = tuple(paths)
+        self.files = read_key_files(self._paths)
         self._ask = ask
-        self._providers: dict[str, Provider] = {}
+        self._attempt_seconds = attempt_seconds
+        self._data_keys: ExpiringCache[tuple[bytes, list[KeyUse]]] = ExpiringCache(cache_seconds, CACHED_KEYS)
+        self._laggards: set[str] = set()
+        self._warnings: dict[str, KeyhaulError] = {}
+        self._age: Provider | None = None
         self._pgp: PgpProvider | None = None
+        self._remote: Remote | None = None
         self._cleanup = ExitStack()
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
+        self._asking = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._data_keys.clear()
+        self._cleanup.close()
+
+    @property
+    def warnings(self) -> list[KeyhaulError]:
+        """What went wrong in this pass without stopping a file from opening."""
+        return list(self._warnings.copy().values())
+
+    def new_pass(self) -> None:
+        """Forgets outages and warnings, and reads the key files again. Call it while no file is opening.
+
+        Data keys and working credentials stay until they expire, unless a key file has changed.
+        """
+        files = read_key_files(self._paths)
+        with self._lock:
+            if files != self.files:
+                self.files, self._remote = files, None
+                self._data_keys.clear()
+            if self._remote:
+                self._remote.new_pass()
+            self._age = self._pgp = None
+            self._laggards, self._warnings = set(), {}
+        self._data_keys.drop_expired()
         self._cleanup.close()
 
     def data_key(self, groups: Sequence[Sequence[WrappedKey]], threshold: int) -> tuple[bytes, list[KeyUse]]:
         """Stops as soon as enough groups have opened. A passphrase is the last resort."""
-        opening = _Opening(groups, threshold)
-        order = sorted(range(len(opening.keys)), key=lambda index: _rank(opening.keys[index][1]))
-        for index in order:
-            self._try(opening, index, None)
-        for index in order:
-            if self._ask and isinstance(opening.misses.get(index), KeyLockedError):
-                self._try(opening, index, self._ask)
-        if len(opening.shares) < threshold:
-            raise opening.failure(len(groups))
-        secrets = [unwrapped.secret for _, unwrapped in opening.shares.values()]
-        data_key = shamir.combine(secrets) if len(groups) > 1 else secrets[0]
-        if len(data_key) != _DATA_KEY_BYTES:
-            raise IntegrityError("the wrapped key is not a SOPS data key")
-        return data_key, [
-            KeyUse(key.provider, key.name, got.credential) for key, got in opening.shares.values()
-        ]
+        # Every field counts: with another context or role, the same wrapped key may be refused.
+        fingerprint = hashlib.sha256(ascii((groups, threshold)).encode()).digest()
+        if cached := self._data_keys.get(fingerprint):
+            return cached
+        opening = Opening(groups, threshold)
+        if opening.is_local:
+            opening.in_turn(self.unwrap)
+        else:
+            opening.staggered(self.unwrap, self._laggards)
+        if self._ask:
+            opening.in_turn(self._unlock, after=KeyLockedError)
+        self._data_keys.put(fingerprint, opened := opening.result())
+        return opened
 
-    def _try(self, opening: _Opening, index: int, ask: Ask | None) -> None:
-        if opening.needs(index):
-            group, key = opening.keys[index]
-            try:
-                opening.shares[group] = key, self._provider(key.provider).unwrap(key, ask)
-            except KeyMissError as miss:
-                opening.misses[index] = miss
+    def unwrap(self, key: WrappedKey, wanted: Callable[[], bool] = lambda: True) -> Unwrapped:
+        """One key, with no cache and no prompt. Raises KeyMissError."""
+        if local := self._local_provider(key):
+            return local.unwrap(key, None)
+        return self._remote_providers().unwrap(key, wanted)
+
+    def _unlock(self, key: WrappedKey) -> Unwrapped:
+        local = self._local_provider(key)
+        assert local, "only local keys have passphrases"
+        with self._asking:
+            return local.unwrap(key, self._ask)
 
     def open_pgp_message(self, message: bytes) -> tuple[bytes, KeyUse]:
         """For files that are one OpenPGP message."""
@@ -117,7 +136,9 @@ class Keyring:
             raise IntegrityError(miss.reason, hint=miss.hint) from None
         except KeyMissError as miss:
             details = [f"pgp {recipients}\t{miss.reason}"]
-            raise NoKeyError("no key opens this file", details=details, hint=miss.hint) from None
+            error = NoPgpKeyError("no key opens this file", details=details, hint=miss.hint)
+            error.recipients, error.miss = recipients, miss
+            raise error from None
         return opened.secret, KeyUse("pgp", recipients, opened.credential)
 
     def _decrypt_pgp(self, message: bytes) -> Unwrapped:
@@ -126,7 +147,20 @@ class Keyring:
         except KeyLockedError:
             if self._ask is None:
                 raise
-        return self._pgp_provider().decrypt(message, self._ask)
+        with self._asking:
+            return self._pgp_provider().decrypt(message, self._ask)
+
+    def _local_provider(self, key: WrappedKey) -> Provider | None:
+        if key.provider == "age":
+            return self._age_provider()
+        return self._pgp_provider() if key.provider == "pgp" else None
+
+    def _age_provider(self) -> Provider:
+        from keyhaul.secrets.keys.age import AgeProvider
+
+        with self._lock:
+            self._age = self._age or AgeProvider(self.files)
+            return self._age
 
     def _pgp_provider(self) -> "PgpProvider":
         from keyhaul.secrets.keys.pgp import PgpProvider
@@ -135,21 +169,12 @@ class Keyring:
             self._pgp = self._pgp or PgpProvider(self.files, self._cleanup)
             return self._pgp
 
-    def _provider(self, name: str) -> Provider:
+    def _remote_providers(self) -> "Remote":
+        from keyhaul.secrets.keys.remote import Remote
+
         with self._lock:
-            if name not in self._providers:
-                self._providers[name] = self._make_provider(name)
-            return self._providers[name]
+            self._remote = self._remote or Remote(self.files, self._attempt_seconds, self._warn)
+            return self._remote
 
-    def _make_provider(self, name: str) -> Provider:
-        if name == "age":
-            from keyhaul.secrets.keys.age import AgeProvider
-
-            return AgeProvider(self.files)
-        if name == "pgp":
-            return self._pgp_provider()
-        raise KeyMissError(f"keyhaul does not support {name} keys")
-
-
-def _rank(key: WrappedKey) -> int:
-    return _LOCAL_PROVIDERS.index(key.provider) if key.provider in _LOCAL_PROVIDERS else len(_LOCAL_PROVIDERS)
+    def _warn(self, warning: KeyhaulError) -> None:
+        self._warnings.setdefault(warning.message, warning)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, Protocol
 
 KEY_NAME_FIELDS = {
@@ -13,6 +14,9 @@ KEY_NAME_FIELDS = {
     "hc_vault": ("vault_address", "engine_path", "key_name"),
 }
 """The providers that sops metadata can list, with the fields that name a key."""
+
+LOCAL_PROVIDERS = ("age", "pgp")
+"""In the order in which they are tried. All others come after them."""
 
 Ask = Callable[[str], str]
 """Asks the user for the passphrase of the thing named."""
@@ -32,6 +36,12 @@ class WrappedKey:
     def name(self) -> str:
         return "/".join(self.text(name) for name in KEY_NAME_FIELDS.get(self.provider, ("key_id",)))
 
+    @property
+    def master(self) -> str:
+        """Equal for the entries of different files that use one key in one way."""
+        way = [self.text(name) for name in ("role", "aws_profile", "context")]
+        return repr((self.provider, self.name, *way))
+
 
 @dataclass(frozen=True)
 class Unwrapped:
@@ -47,13 +57,45 @@ class KeyUse:
     credential: str
 
 
+class Cause(StrEnum):
+    """Why a key did not work. The values are part of doctor's JSON."""
+
+    NO_KEY = "no-key"
+    LOCKED = "locked"
+    DAMAGED = "damaged"
+    UNSUPPORTED = "unsupported"
+    MISSING_LIBRARY = "missing-library"
+    NOT_ALLOWED = "not-allowed"
+    NO_CREDENTIALS = "no-credentials"
+    HOP_LIMIT = "hop-limit"
+    BAD_CREDENTIALS = "bad-credentials"
+    EXPIRED = "expired"
+    ROLE_DENIED = "role-denied"
+    DENIED = "denied"
+    NOT_FOUND = "not-found"
+    DISABLED = "disabled"
+    WRONG_CONTEXT = "wrong-context"
+    THROTTLED = "throttled"
+    UNREACHABLE = "unreachable"
+    UNTRUSTED = "untrusted"
+    OTHER = "other"
+
+
 class KeyMissError(Exception):
     """This key does not open the file here. Unlike a broken file, that moves on to the next key."""
 
-    def __init__(self, reason: str, hint: str | None = None) -> None:
+    def __init__(
+        self, reason: str, hint: str | None = None, cause: Cause = Cause.NO_KEY, retry_after: float = 0
+    ) -> None:
         super().__init__(reason)
         self.reason = reason
         self.hint = hint
+        self.cause = cause
+        self.retry_after = retry_after
+
+    @property
+    def temporary(self) -> bool:
+        return self.cause in (Cause.THROTTLED, Cause.UNREACHABLE)
 
 
 class KeyLockedError(KeyMissError):
@@ -63,6 +105,7 @@ class KeyLockedError(KeyMissError):
         super().__init__(
             f"{what} is locked with a passphrase",
             "keyhaul asks for a passphrase only on a terminal; elsewhere, give it a key that has none",
+            Cause.LOCKED,
         )
 
 
@@ -70,7 +113,9 @@ class DamagedMessageError(KeyMissError):
     """The key is not at fault."""
 
     def __init__(self) -> None:
-        super().__init__("the OpenPGP message is damaged or cut short", "restore the file from Git")
+        super().__init__(
+            "the OpenPGP message is damaged or cut short", "restore the file from Git", Cause.DAMAGED
+        )
 
 
 class Provider(Protocol):

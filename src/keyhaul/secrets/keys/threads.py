@@ -1,5 +1,6 @@
 """Threads that never hold up the exit of the process, as those of concurrent.futures would."""
 
+import contextvars
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -19,7 +20,7 @@ def in_background(work: Callable[[], V]) -> Future[V]:
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
     return outcome
 
 

@@ -1,0 +1,1 @@
+"""Tries each key, credential and program that a repository needs, and the cluster."""

@@ -1,0 +1,61 @@
+"""What doctor found. These are the shapes of `-o json`, so fields may be added but never changed."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from keyhaul.errors import KeyhaulError
+from keyhaul.secrets.keys.provider import Cause
+from keyhaul.sync.report import Problem, storable
+
+
+class Status(StrEnum):
+    OK = "ok"
+    FAILED = "failed"
+    NOT_NEEDED = "not-needed"
+    """It does not work here, and nothing depends on it."""
+
+
+class Step(Struct, frozen=True):
+    name: str
+    seconds: float
+
+
+class KeyFinding(Struct, kw_only=True):
+    provider: str
+    key: str
+    role: str | None = None
+    profile: str | None = None
+    context: str | None = None
+    status: Status
+    files: list[str]
+    credential: str | None
+    seconds: float
+    steps: list[Step]
+    cause: Cause | None = None
+    reason: str | None = None
+    hint: str | None = None
+
+
+class Check(Struct, kw_only=True):
+    """The source, a program or the cluster."""
+
+    name: str
+    status: Status
+    seconds: float = 0.0
+    detail: str
+    hint: str | None = None
+
+
+class Diagnosis(Struct, rename="camel", kw_only=True):
+    ok: bool
+    keys: list[KeyFinding]
+    unopened_files: list[str]
+    checks: list[Check]
+    warnings: list[Problem]
+    errors: list[Problem]
+
+
+def failed(name: str, error: KeyhaulError, seconds: float = 0.0, status: Status = Status.FAILED) -> Check:
+    detail = storable("; ".join([str(error), *error.details]))
+    return Check(name=name, status=status, seconds=round(seconds, 3), detail=detail, hint=error.hint)

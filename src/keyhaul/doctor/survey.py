@@ -1,0 +1,82 @@
+"""Finds the files that the chosen paths lead to, without rendering: that would need the keys."""
+
+import posixpath
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from keyhaul.errors import InputError, KeyhaulError
+from keyhaul.model import dig
+from keyhaul.render.ignore import IgnoreRules
+from keyhaul.secrets.files import Files
+from keyhaul.source.snapshot import Kind, join
+from keyhaul.yamlio.objects import leaves, load_yaml
+
+_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+_CHART_FIELDS = ("helmCharts", "helmChartInflationGenerator")
+
+
+class Survey:
+    """Every file below the paths, and whatever a kustomization or a KSOPS generator there refers to."""
+
+    def __init__(self, files: Files, paths: Sequence[str]) -> None:
+        self.paths: list[str] = []
+        self.programs: dict[str, str] = {}
+        """Each with a file that needs it."""
+        self.errors: list[KeyhaulError] = []
+        self._files = files
+        self._seen: set[str] = set()
+        self._waiting: deque[str] = deque()
+        for path in paths or ["."]:
+            if files.kind(resolved := files.resolve(path)) is None:
+                raise InputError("the source has no such folder", file=path, hint="check --path and --ref")
+            self._waiting.append(resolved)
+        while self._waiting:
+            try:
+                self._visit(self._waiting.popleft())
+            except KeyhaulError as error:
+                self.errors.append(error)
+        self.paths.sort()
+
+    def _visit(self, path: str) -> None:
+        if path in self._seen:
+            return
+        self._seen.add(path)
+        match self._files.kind(path):
+            case Kind.FOLDER:
+                self._waiting += self._children(path)
+            case Kind.SYMLINK:
+                self._follow(path)
+            case Kind.FILE:
+                self.paths.append(path)
+                with suppress(KeyhaulError):  # a render reports what is wrong with the file
+                    self._read_references(path)
+
+    def _children(self, folder: str) -> Iterator[str]:
+        rules = IgnoreRules.above(self._files, folder).entering(self._files, folder)
+        for name, kind in self._files.listing(folder).items():
+            is_folder = kind is Kind.FOLDER
+            if not (is_folder and name.startswith(".")) and not rules.reason(join(folder, name), is_folder):
+                yield join(folder, name)
+
+    def _read_references(self, path: str) -> None:
+        folder, name = posixpath.split(path)
+        if name in _KUSTOMIZATIONS:
+            self.programs.setdefault("kustomize", path)
+            data = self._files.peek(path).data
+        elif not name.endswith((".yaml", ".yml")) or b"ksops" not in (
+            data := self._files.snapshot.content(path)
+        ):
+            return
+        for document in load_yaml(data):
+            if name in _KUSTOMIZATIONS or dig(document, "kind") == "ksops":
+                if any(dig(document, field) for field in _CHART_FIELDS):
+                    self.programs.setdefault("helm", path)
+                for _, value in leaves(document):
+                    # Whatever lies below the folder is visited anyway, unless it is hidden or ignored.
+                    if isinstance(value, str) and "." in value and "\n" not in value:
+                        self._follow(join(folder, value.rpartition("=")[2]))
+
+    def _follow(self, path: str) -> None:
+        with suppress(InputError):
+            self._waiting.append(self._files.resolve(path))

@@ -1,0 +1,103 @@
+"""Key services. Each has a module, which is imported with its library when a file first names it.
+
+Every field of an entry comes from the repository, and is checked before it shapes a request. What a
+service or a library says may quote a credential, so errors repeat only codes and names.
+"""
+
+import base64
+import importlib
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from keyhaul.errors import KeyhaulError
+from keyhaul.secrets.keys.keyfiles import KeyFile
+from keyhaul.secrets.keys.provider import Cause, KeyMissError, Unwrapped, WrappedKey
+from keyhaul.secrets.keys.trace import step
+from keyhaul.yamlio.objects import load_yaml
+
+CALLS_AT_ONCE = 32
+_EXTRAS = {"kms": "aws", "gcp_kms": "gcp", "azure_kv": "azure", "hc_vault": "vault"}
+"""Each is also the name of the module."""
+_LIBRARY_LOGGERS = ("azure", "botocore", "google.auth", "google.oauth2", "msal", "urllib3")
+
+
+@dataclass(frozen=True)
+class Setting:
+    given: KeyFile | None
+    """The service's entry in a Flux key Secret."""
+    seconds: float
+    warn: Callable[[KeyhaulError], None]
+
+
+@dataclass(frozen=True)
+class Route:
+    """What is up or down as one: an endpoint, and the way to a credential for it."""
+
+    name: str
+    identity: tuple[str, ...] = ()
+
+
+class Service(Protocol):
+    """Both methods raise KeyMissError, and are called from many threads."""
+
+    def route(self, key: WrappedKey) -> Route:
+        """Checks the entry, with no I/O."""
+
+    def unwrap(self, key: WrappedKey) -> Unwrapped:
+        """Makes one attempt. The caller retries."""
+
+
+def load_service(provider: str, setting: Setting) -> Service:
+    if not (extra := _EXTRAS.get(provider)):
+        raise KeyMissError(f"keyhaul does not support {provider} keys", cause=Cause.UNSUPPORTED)
+    for name in _LIBRARY_LOGGERS:
+        # They log whole responses, and so data keys.
+        logger = logging.getLogger(name)
+        logger.propagate, logger.handlers = False, [logging.NullHandler()]
+    try:
+        with step(f"the {extra} library to load"):
+            module = importlib.import_module(f"{__name__}.{extra}")
+    except ImportError:
+        raise KeyMissError(
+            f"the library for {provider} keys is not installed",
+            f"pip install 'keyhaul[{extra}]'",
+            Cause.MISSING_LIBRARY,
+        ) from None
+    service: Service = module.connect(setting)
+    return service
+
+
+def checked(key: WrappedKey, field: str, pattern: str, what: str) -> re.Match[str]:
+    if match := re.fullmatch(pattern, key.text(field), re.ASCII):
+        return match
+    raise KeyMissError(f"its {field} is not {what}", "restore the file from Git", Cause.DAMAGED)
+
+
+def ciphertext(key: WrappedKey) -> bytes:
+    """Of either base64 alphabet, padded or not."""
+    text = checked(key, "enc", r"([\w+/-]{2,16384})={0,2}", "base64")[1]
+    try:
+        return base64.urlsafe_b64decode(text + "==")
+    except ValueError:
+        raise KeyMissError("its enc is not base64", "restore the file from Git", Cause.DAMAGED) from None
+
+
+def code_word(code: object) -> str:
+    return (
+        code if isinstance(code, str) and re.fullmatch(r"[A-Za-z][A-Za-z_.]{0,47}\d{0,3}", code) else "error"
+    )
+
+
+def settings_in(file: KeyFile) -> dict[str, Any]:
+    """A credential entry, in YAML or JSON. PowerShell saves the output of `az` as UTF-16."""
+    encoding = "utf-16" if file.data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    try:
+        document = next(iter(load_yaml(file.data.decode(encoding).encode())), None)
+    except (KeyhaulError, ValueError):
+        document = None
+    if not isinstance(document, dict):
+        raise KeyMissError(f"{file.origin} is not a YAML or JSON map", cause=Cause.BAD_CREDENTIALS)
+    return document

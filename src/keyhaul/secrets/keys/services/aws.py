@@ -1,0 +1,54 @@
+"""AWS KMS."""
+
+from typing import Any
+
+from keyhaul.secrets.keys.provider import Cause, KeyMissError, Unwrapped, WrappedKey
+from keyhaul.secrets.keys.services import Route, Service, Setting, checked, ciphertext
+from keyhaul.secrets.keys.services.aws_credentials import Identities
+from keyhaul.secrets.keys.services.aws_errors import translated
+from keyhaul.secrets.keys.services.renewing import FOR_EVER, Renewing
+from keyhaul.secrets.keys.trace import step, using
+
+# The region becomes part of a host name. A looser pattern would admit S3's names, and so a bucket's owner.
+_KEY_ARN = (
+    r"arn:(?P<partition>aws[a-z-]*):kms:(?P<region>[a-z]{2,4}(?:-[a-z]+)+-\d+):\d+:(?:key|alias)/[\w/:-]+"
+)
+_ROLE_ARN = r"(?:arn:aws[a-z-]*:iam::\d+:role/[!-~]+)?"
+
+
+class AwsKms:
+    def __init__(self, setting: Setting) -> None:
+        self._identities = Identities(setting)
+        self._clients: Renewing[Any] = Renewing()
+
+    def route(self, key: WrappedKey) -> Route:
+        checked(key, "role", _ROLE_ARN, "the ARN of an IAM role")
+        return Route(f"AWS KMS in {_arn(key)['region']}", (key.text("aws_profile"), key.text("role")))
+
+    def unwrap(self, key: WrappedKey) -> Unwrapped:
+        request = {"KeyId": key.text("arn"), "CiphertextBlob": ciphertext(key), **_context(key)}
+        region, service = _arn(key)["region"], self.route(key).name
+        identity = self._identities.find(key.text("aws_profile"), key.text("role"), **_arn(key))
+        using(identity.description)
+        with step(service), translated(service, identity.description, region):
+            client = self._clients.get((identity, region), lambda: (identity.client("kms", region), FOR_EVER))
+            return Unwrapped(client.decrypt(**request)["Plaintext"], identity.description)
+
+
+def connect(setting: Setting) -> Service:
+    return AwsKms(setting)
+
+
+def _arn(key: WrappedKey) -> dict[str, str]:
+    return checked(key, "arn", _KEY_ARN, "the ARN of a KMS key or alias").groupdict()
+
+
+def _context(key: WrappedKey) -> dict[str, dict[str, str]]:
+    context = key.fields.get("context")
+    if not context:
+        return {}
+    if isinstance(context, str):  # as it is written on sops's command line
+        context = dict(pair.partition(":")[::2] for pair in context.split(","))
+    if not isinstance(context, dict) or not all(isinstance(value, str) for value in context.values()):
+        raise KeyMissError("its context is not a map of strings", "restore the file from Git", Cause.DAMAGED)
+    return {"EncryptionContext": context}
