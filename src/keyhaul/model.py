@@ -10,6 +10,11 @@ Object = dict[str, Any]
 
 _IDENTITY_PATHS = {("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace")}
 _ANNOTATION_PREFIXES = ("keyhaul.dev/", "kustomize.toolkit.fluxcd.io/")
+ANNOTATION_VALUES = {
+    "keyhaul.dev/prune": ("enabled", "disabled"),
+    "keyhaul.dev/force": ("enabled", "disabled"),
+    "keyhaul.dev/decrypt": ("enabled", "disabled"),
+}
 
 
 class ObjectId(NamedTuple):
@@ -45,6 +50,12 @@ def policy(body: Object, name: str) -> str:
     if name != "decrypt":
         places.append(("labels", _ANNOTATION_PREFIXES[1] + name))
     return str(next(filter(None, (dig(body, "metadata", *place) for place in places)), "")).lower()
+
+
+def flux_v1_ignore(body: Object) -> str:
+    """`true` leaves an object alone altogether; `sync_only` only keeps it from being pruned."""
+    names = ("fluxcd.io/ignore", "flux.weave.works/ignore")
+    return str(next(filter(None, (dig(body, "metadata", "annotations", name) for name in names)), "")).lower()
 
 
 def is_identity(document: Any, path: KeyPath) -> bool:
@@ -84,6 +95,8 @@ class Skipped:
     reason: str
     surprising: bool = False
     """The user probably meant it to be applied, so it is worth a warning."""
+    doubtful: bool = False
+    """It may be a damaged manifest, so it is no proof that an object was removed."""
 
 
 @dataclass

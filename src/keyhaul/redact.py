@@ -13,7 +13,12 @@ MASK = "<masked>"
 _DISTINCTIVE_LENGTH = 6
 _FRAGMENT_LENGTH = 4
 _QUOTED = re.compile(r"""(["'`])((?:\\.|(?!\1)[^\\\n])+?)(?:\.\.\.)?\1""")
-_GO_BYTES = re.compile(r"\[\](?:byte|uint8)\{[^}]*\}?|\[(?:\d{1,3} ){3,}\d{1,3}\]")
+# Go prints these in forms of its own, and they never hold anything but a value.
+_GO_VALUES = re.compile(
+    r"\[\](?:byte|uint8)\{[^}]*\}?|\[(?:\d{1,3} ){3,}\d{1,3}\]|&value\.valueUnstructured\{.*"
+)
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{8,}(?:(?:\\n|\n) *[A-Za-z0-9+/]+)*={0,2}")
+_GO_ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
 
 
 class Redactor:
@@ -30,13 +35,24 @@ class Redactor:
 
     def finds(self, text: str) -> bool:
         """Whether the text holds a secret value, in any of its spellings."""
-        return next(self._spans(text, ()), None) is not None
+        return any(self._spans(text, ())) or any(self._encoded_spans(text))
 
-    def scrub(self, text: str, public: Collection[str] = ()) -> str:
-        """Masks secrets, and quoted pieces of them. `public` names are shown anyway, so they stay."""
-        text = _GO_BYTES.sub(MASK, text)
+    def scrub(self, text: str, public: Collection[str] = (), keys: Collection[str] = ()) -> str:
+        """Masks secrets, and quoted pieces of them.
+
+        `public` names are shown anyway, so they stay; so do `keys` where they are steps of a key path.
+        """
+        text = _GO_VALUES.sub(MASK, text)
+        steps = [step.span() for step in re.finditer(r"(?<=\.)\w+", text) if step[0] in keys]
+        spans = [
+            *self._spans(text, public),
+            *self._quoted_fragments(text, public),
+            *self._encoded_spans(text),
+        ]
         pieces, position = [], 0
-        for start, end in sorted([*self._spans(text, public), *self._quoted_fragments(text, public)]):
+        for start, end in sorted(spans):
+            if any(first <= start and end <= last for first, last in steps):
+                continue
             if start >= position:
                 pieces += [text[position:start], MASK]
             position = max(position, end)
@@ -58,6 +74,17 @@ class Redactor:
                     pattern = rf"(?<![^\W_]){pattern}(?![^\W_])"
                 yield from (match.span() for match in re.finditer(pattern, text))
 
+    def _encoded_spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Base64 of a whole file, perhaps wrapped, in which the secret is only a part."""
+        for match in _BASE64.finditer(text):
+            digits = re.sub(r"\\n|[\s=]", "", match[0])
+            decoded = base64.b64decode(digits[: len(digits) - (len(digits) % 4 == 1)] + "==")
+            is_text = decoded.isascii()  # in noise, a short secret turns up by chance
+            for start, end in self._spans(decoded.decode(errors="surrogateescape"), ()):
+                if is_text or end - start >= _DISTINCTIVE_LENGTH:
+                    yield match.span()
+                    break
+
     def _quoted_fragments(self, text: str, public: Collection[str]) -> Iterator[tuple[int, int]]:
         # Go programs cut a long value short before they quote it.
         for match in _QUOTED.finditer(text):
@@ -76,8 +103,20 @@ def _spellings(value: str) -> set[str]:
         escaped = json.dumps(form, ensure_ascii=False)[1:-1]
         html_safe = escaped.replace("<", r"\u003c").replace(">", r"\u003e").replace("&", r"\u0026")
         forms |= {escaped, html_safe, json.dumps(form)[1:-1], json.dumps(escaped, ensure_ascii=False)[1:-1]}
+        forms |= {form.replace("'", "''"), escaped if form.isprintable() else "".join(map(_go_quoted, form))}
     forms.add(base64.b64encode(value.encode(errors="surrogateescape")).decode())
     return {form for form in forms if form.strip()}
+
+
+def _go_quoted(character: str) -> str:
+    code = ord(character)
+    if character in _GO_ESCAPES:
+        return "\\" + _GO_ESCAPES[character]
+    if character.isprintable():
+        return character
+    if code < 0x80 or 0xDC80 <= code <= 0xDCFF:  # a control character, or a byte that is not UTF-8
+        return f"\\x{code & 0xFF:02x}"
+    return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
 
 
 def _from_base64(value: str) -> str:

@@ -268,3 +268,20 @@ def test_a_missing_permission_is_reported_as_one(cluster, repo, server, token_of
     result = cluster.sync(repo, "--state-namespace", f"{cluster.name}-state", status=1)
     assert list(actions(result).values()) == ["created"] * 6 + ["failed"]
     assert '403 Forbidden\n  secrets "s" is forbidden' in result.err
+
+
+@pytest.mark.parametrize(
+    "cluster",
+    [
+        {"server": "https://127.0.0.1:PORT"},
+        {"server": "https://[::1:6443"},
+        {"server": "https://user:canary@127.0.0.1:9"},
+        {"proxy-url": "socks5://127.0.0.1"},
+        {"insecure-skip-tls-verify": "false"},
+    ],
+    ids=str,
+)
+def test_a_malformed_cluster_entry_is_refused(tmp_path, cluster):
+    with pytest.raises(SetupError, match="the kubeconfig's") as caught:
+        load_config(write_kubeconfig(tmp_path / "config", {"server": "https://127.0.0.1:9"} | cluster, {}))
+    assert "canary" not in str(caught.value)

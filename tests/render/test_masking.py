@@ -60,6 +60,10 @@ def test_a_secret_in_clear_is_masked_too(repo):
         ("first line\nsecond line", "at: second line", f"at: {MASK}"),
         ("a-very-long-password", "cannot unmarshal `a-very-...` into", f"cannot unmarshal `{MASK}...` into"),
         ("hunter2", "value []byte{0x68, 0x75}", f"value {MASK}"),
+        ("a\xa0pass\x1bword", r'"a\u00a0pass\x1bword"', f'"{MASK}"'),
+        ("48151623.42", "got &value.valueUnstructured{Value:4.815162342e+07}", f"got {MASK}"),
+        ("hunter2", "data: " + base64.b64encode(b"xpassword: hunter2\n").decode(), f"data: {MASK}"),
+        ("container", 'at .containers[name="container"]', f'at .containers[name="{MASK}"]'),
         ("42", "port 42 gave 422", f"port {MASK} gave 422"),
         ("web", 'deployment "web" is invalid', 'deployment "web" is invalid'),
     ],
@@ -67,4 +71,4 @@ def test_a_secret_in_clear_is_masked_too(repo):
 def test_foreign_text_is_scrubbed_and_stays_readable(value, text, scrubbed):
     redactor = Redactor()
     redactor.learn(lambda: [value])
-    assert redactor.scrub(text, public=["web"]) == scrubbed
+    assert redactor.scrub(text, public=["web"], keys=["containers"]) == scrubbed

@@ -1,14 +1,15 @@
 """Renders a folder in this process."""
 
+from keyhaul.render.context import RenderSettings
 from keyhaul.render.tree import Rendered, render
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.folder import FolderSnapshot
 
 
-def rendered(repo, *paths, key=None) -> Rendered:
-    with Keyring([key.file] if key else []) as keyring:
-        return render(FolderSnapshot(repo.path), Opener(keyring), paths)
+def rendered(repo, *paths, key=None, **settings) -> Rendered:
+    with Keyring([getattr(key, "file", key)] if key else []) as keyring:
+        return render(FolderSnapshot(repo.path), Opener(keyring), paths, RenderSettings(**settings))
 
 
 def bodies(result: Rendered) -> list[dict]:

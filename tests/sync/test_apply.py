@@ -310,3 +310,55 @@ def test_a_masked_render_is_rejected_by_the_server(cluster, repo, tmp_path, age_
     result = cluster.sync(masked, status=1)
     assert actions(result) == {"map": "failed", "s": "failed"}
     assert "keyhaul.dev/masked" in result.err
+
+
+def test_an_object_that_this_sync_did_not_make_is_recreated_only_with_adopt(cluster, repo):
+    cluster.request("POST", cluster.path("configmaps"), {"metadata": {"name": "x"}, "immutable": True})
+    repo.write({"x.yaml": config_map("x", FORCE, a="1")})
+    assert "only with --adopt" in cluster.sync(repo, status=1).err
+    assert actions(cluster.sync(repo, "--adopt")) == {"x": "recreated"}
+
+
+def test_force_never_recreates_a_crd_nor_by_fluxs_label_a_volume(cluster, repo):
+    def objects(scope, mode):
+        definition = crd(f"{cluster.name}.example.com", scope).replace(
+            "metadata:\n", "metadata:\n  annotations: {keyhaul.dev/force: enabled}\n"
+        )
+        spec = {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}}
+        return definition + manifest(
+            "v1",
+            "PersistentVolumeClaim",
+            "data",
+            {"labels": {"kustomize.toolkit.fluxcd.io/force": "enabled"}},
+            spec=spec,
+        )
+
+    cluster.sync(repo.write({"x.yaml": objects("Namespaced", "ReadWriteOnce")}))
+    result = cluster.sync(repo.write({"x.yaml": objects("Cluster", "ReadWriteMany")}), status=1)
+    assert codes(result) == ["immutable", "immutable"]
+    assert "spec.accessModes" in result.err
+
+
+def test_a_deployment_can_switch_to_the_recreate_strategy(cluster, repo):
+    cluster.sync(repo.write({"x.yaml": workload("x")}))
+    assert actions(cluster.sync(repo.write({"x.yaml": workload("x", strategy={"type": "Recreate"})}))) == {
+        "x": "configured"
+    }
+    assert cluster.get("deployments", "x")["spec"]["strategy"] == {"type": "Recreate"}
+
+
+def test_a_dry_run_accepts_a_field_that_its_crd_gains_in_the_same_run(cluster, repo):
+    group = f"{cluster.name}.example.com"
+    cluster.sync(
+        repo.write(
+            {
+                "crd.yaml": crd(group).replace(
+                    "x-kubernetes-preserve-unknown-fields: true", "description: closed"
+                )
+            }
+        )
+    )
+    assert (
+        actions(cluster.sync(repo.write({"crd.yaml": crd(group) + widget(group)}), "--dry-run"))["widget"]
+        == "created"
+    )

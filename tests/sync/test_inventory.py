@@ -198,6 +198,7 @@ def test_format_1_opens(cluster, repo):
     stored = {
         "repository": str(repo.path),
         "paths": ["."],
+        "defaultNamespace": cluster.name,
         "digestKey": base64.b64encode(bytes(32)).decode(),
         "entries": [
             {**entry, "uid": old["uid"], "resourceVersion": "1", "digest": "00", "defines": "", "lostFrom": 1}
@@ -224,6 +225,7 @@ def test_format_1_opens(cluster, repo):
 
 def test_status_shows_what_was_last_synced(cluster, repo):
     assert "nothing has been synced" in cluster.status(status=1).err
+    assert cluster.status("-o", "json", status=1).json["state"] == "unknown"
     commit = repo.write({"a.yaml": config_maps(2)}).commit()
     cluster.sync(repo.url)
     text = cluster.status("--verbose").out
@@ -235,3 +237,15 @@ def test_status_shows_what_was_last_synced(cluster, repo):
         f"ConfigMap/{cluster.name}/map-1",
     ):
         assert fact in text
+
+
+def test_another_default_namespace_needs_adopt(cluster, repo):
+    cluster.sync(repo.write({"a.yaml": config_map("a")}))
+    assert f"hint: pass -n {cluster.name}" in cluster.sync(repo, "--prune", "-n", "default", status=1).err
+    assert cluster.names() == ["a"]
+
+
+def test_a_first_sync_of_nothing_does_not_take_the_name(cluster, repo):
+    repo.write({"wrong/notes.txt": "", "right/a.yaml": config_map("a")})
+    assert "declares no object" in cluster.sync(repo, "--path", "wrong").err
+    assert actions(cluster.sync(repo, "--path", "right")) == {"a": "created"}

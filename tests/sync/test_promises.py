@@ -15,7 +15,7 @@ from keyhaul.demo import KEYS, example
 from tests.support.cluster import actions, codes
 from tests.support.command import keyhaul
 from tests.support.keys import SECRET_DATA, AgeKey
-from tests.support.manifests import config_map, manifest, secret, workload
+from tests.support.manifests import config_map, manifest, pod_template, secret, workload
 from tests.support.relay import refusal
 
 CANARY = "canary-7f3a9c1e5b"
@@ -51,9 +51,13 @@ def damaged(kind, age_key, tmp_path):
         ),
         ("broken MAC", "integrity", r"db.yaml: MAC mismatch: .*"),
         ("cut in the metadata", "integrity", r"db.yaml: .*no MAC"),
-        ("cut before the metadata", "ciphertext", r"db.yaml:\d+: stringData.password: .*still encrypted.*"),
-        ("cut in a value", "ciphertext", r"db.yaml:\d+: stringData.password: .*still encrypted.*"),
-        ("pasted value", "ciphertext", r"db.yaml:\d+: stringData.password: .*still encrypted.*"),
+        (
+            "cut before the metadata",
+            "ciphertext",
+            r"db.yaml:\d+: Secret/db: stringData.password: .*still encrypted.*",
+        ),
+        ("cut in a value", "ciphertext", r"db.yaml:\d+: Secret/db: stringData.password: .*still encrypted.*"),
+        ("pasted value", "ciphertext", r"db.yaml:\d+: Secret/db: stringData.password: .*still encrypted.*"),
     ],
 )
 def test_a_bad_file_gives_an_error_and_nothing_is_written_or_pruned(
@@ -164,4 +168,18 @@ def test_a_server_that_echoes_the_request_leaks_nothing(cluster, relay, repo, ag
         status=1,
     )
     assert '"password":"<masked>"' in result.err
+    assert_clean(result.out, result.err)
+
+
+def test_the_old_value_of_a_rotated_secret_is_not_echoed(cluster, repo, age_key):
+    def pod(value, label):
+        text = manifest(
+            "v1", "Pod", "pod", {"labels": {"a": label}}, spec=pod_template(PASSWORD=value)["spec"]
+        )
+        account = manifest("v1", "ServiceAccount", "default")
+        return {"pod.yaml": age_key.encrypt(account + text, "pod.yaml", "--encrypted-regex", "^value$")}
+
+    cluster.sync(repo.write(pod(CANARY, "valid")), "--keys", age_key.file)
+    result = cluster.sync(repo.write(pod("rotated", "not valid")), "--keys", age_key.file, status=1)
+    assert "spec: cannot be changed in place" in result.err
     assert_clean(result.out, result.err)

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from tests.support.cluster import actions, codes
-from tests.support.manifests import annotated, config_map, config_maps, crd, manifest, widget
+from tests.support.cluster import actions, codes, eventually
+from tests.support.manifests import annotated, config_map, config_maps, crd, manifest, widget, workload
 
 OPT_IN = annotated("keyhaul.dev/prune", "enabled")
 VOLUME = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
@@ -64,6 +64,7 @@ def test_a_namesake_that_appears_at_the_last_moment_is_not_deleted(cluster, rela
     "change",
     [
         annotated("keyhaul.dev/prune", "disabled"),
+        annotated("keyhaul.dev/prune", "false"),
         {"labels": {"kustomize.toolkit.fluxcd.io/prune": "Disabled"}},
         annotated("keyhaul.dev/sync", "keyhaul/another"),
     ],
@@ -167,3 +168,71 @@ def test_the_state_namespace_is_never_deleted(cluster, repo):
     cluster.sync(repo.write({"a.yaml": manifest("v1", "Namespace", options[1])}), *options)
     assert actions(cluster.sync(repo.write({"a.yaml": config_map("a")}), *options))[options[1]] == "released"
     assert not is_deleted(cluster.get("namespaces", options[1]))
+
+
+@pytest.mark.parametrize(
+    "content", ["", "apiVersion: v1\n", "version https://git-lfs.example/spec/v1\nsize 9\n"]
+)
+def test_a_file_that_no_longer_reads_as_a_manifest_is_no_proof(cluster, repo, synced, content):
+    synced(config_map("going"))
+    result = cluster.sync(repo.write({"going.yaml": content}), "--prune", status=1)
+    assert "going.yaml is still there" in result.err
+    assert (
+        actions(cluster.sync(repo.write({"going.yaml": "# commented out\n"}), "--prune"))["going"] == "pruned"
+    )
+
+
+def test_a_namespace_keeps_its_opted_out_objects_safe_on_later_runs(cluster, repo, synced):
+    synced(
+        manifest("v1", "Namespace", cluster.name, OPT_IN)
+        + config_map("kept", annotated("keyhaul.dev/prune", "disabled"))
+    )
+    repo.write({"stays.yaml": config_map(cluster.name, {"namespace": "default"})})
+    for _ in range(2):
+        assert "would delete objects that are to stay" in cluster.sync(repo, "--prune", status=1).err
+    assert cluster.names() == ["kept"]
+    assert not is_deleted(cluster.get("namespaces", cluster.name))
+
+
+def test_with_wait_nothing_is_pruned_until_the_rest_is_ready(cluster, repo, synced):
+    synced(config_map("going"))
+    result = cluster.sync(
+        repo.write({"web.yaml": workload("web")}), "--prune", "--wait", "--timeout", "0.2s", status=1
+    )
+    assert actions(result)["going"] == "held"
+
+
+def test_an_object_is_not_forgotten_while_its_crd_serves_no_version(cluster, repo):
+    text = crd(group := f"{cluster.name}.example.com")
+    cluster.sync(repo.write({"crd.yaml": text, "widget.yaml": widget(group)}))
+    cluster.sync(repo.write({"crd.yaml": text.replace("served: true", "served: false")}), "--timeout", "1s")
+    eventually(lambda: not cluster.request("GET", f"/apis/{group}/v1/widgets"))
+    repo.remove("widget.yaml")
+    assert "its CRD serves no version" in cluster.sync(repo, "--prune", status=1).err
+    cluster.sync(repo.write({"crd.yaml": text}))
+    assert actions(cluster.sync(repo, "--prune"))["widget"] == "pruned"
+
+
+@pytest.mark.parametrize("prefix", ["fluxcd.io", "flux.weave.works"])
+def test_the_ignore_annotations_of_flux_v1(cluster, repo, prefix):
+    def objects(value):
+        in_git = config_map("in-git", annotated(f"{prefix}/ignore", "true"))
+        return (
+            in_git
+            + config_map("live", a=value)
+            + config_map("sync-only", annotated(f"{prefix}/ignore", "sync_only"), a=value)
+        )
+
+    cluster.sync(repo.write({"stays.yaml": config_map("stays"), "all.yaml": objects("1")}))
+    cluster.patch("configmaps", "live", {"metadata": annotated(f"{prefix}/ignore", "true")})
+    result = cluster.sync(repo.write({"all.yaml": objects("2")}), "--prune")
+    assert actions(result) == {
+        "in-git": "ignored",
+        "live": "ignored",
+        "sync-only": "configured",
+        "stays": "unchanged",
+    }
+    assert cluster.get("configmaps", "live")["data"] == {"a": "1"}
+    repo.remove("all.yaml")
+    cluster.sync(repo, "--prune")
+    assert cluster.names() == ["live", "stays", "sync-only"]

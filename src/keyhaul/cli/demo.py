@@ -9,6 +9,7 @@ from keyhaul.cli.output import print_report, print_table
 from keyhaul.demo import KEYS, example, rotate_password, secrets_in_cluster
 from keyhaul.kube.config import ClusterConfig, load_config
 from keyhaul.kube.sandbox import sandbox
+from keyhaul.programs.catalog import find
 from keyhaul.render.tree import render
 from keyhaul.secrets.keys.keyfiles import KeyFile
 from keyhaul.secrets.keys.keyring import Keyring
@@ -27,6 +28,7 @@ def demo() -> None:
     with ExitStack() as stack:
         _heading("Starting a throwaway Kubernetes API server")
         with terminal.progress():
+            find("kustomize", install_missing=True)
             config = load_config(stack.enter_context(sandbox()).kubeconfig)
         repository = stack.enter_context(example())
         _heading("Syncing the example repository")

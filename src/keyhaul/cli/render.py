@@ -4,9 +4,9 @@ from typing import Any
 import click
 
 from keyhaul.cli import terminal
-from keyhaul.cli.options import key_options, option, output_option, source_options
+from keyhaul.cli.options import key_options, option, source_options
 from keyhaul.cli.output import show_problems
-from keyhaul.cli.rendering import RenderRequest
+from keyhaul.cli.rendering import RenderRequest, build_options
 from keyhaul.render.masking import masked
 from keyhaul.sync.report import Problem
 from keyhaul.yamlio.objects import dump_yaml
@@ -15,8 +15,9 @@ from keyhaul.yamlio.objects import dump_yaml
 @click.command()
 @source_options
 @key_options
+@build_options
 @option("--show-secrets", is_flag=True, help="Do not mask. An API server rejects masked objects.")
-@output_option("yaml")
+@option("-o", "--output", default="yaml", type=click.Choice(["yaml", "json", "text"]), help="text is yaml.")
 def render(show_secrets: bool, output: str, **options: Any) -> None:
     """Print every object that SOURCE declares. Needs no cluster.
 

@@ -1,16 +1,27 @@
 """The options and steps that `render` and `sync` share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from keyhaul.cli.options import opener_for
+from keyhaul.cli.options import duration, opener_for, option, together
+from keyhaul.render.context import RenderSettings
 from keyhaul.render.tree import Rendered, render
 from keyhaul.source.open import open_source
+
+build_options: Callable[[Any], Any] = together(
+    option("--offline", is_flag=True, help="Fetch no remote base or chart; a unit that needs one fails."),
+    option("--manifest-generation", is_flag=True, help="Allow the commands in .flux.yaml to run."),
+    option(
+        "--build-timeout", default="5m", type=duration, metavar="DURATION", help="For each build or command."
+    ),
+)
 
 
 @dataclass(frozen=True)
 class RenderRequest:
-    """Its fields are those of `source_options` and `key_options`."""
+    """Its fields are those of `source_options`, `key_options` and `build_options`."""
 
     source: str
     ref: str | None
@@ -19,9 +30,14 @@ class RenderRequest:
     verbose: bool
     keys: tuple[Path, ...]
     sops_ignore_mac: bool
+    offline: bool
+    manifest_generation: bool
+    build_timeout: float
 
     def render(self) -> Rendered:
+        settings = RenderSettings(
+            self.offline, self.manifest_generation, self.git_timeout, self.build_timeout
+        )
         with opener_for(self.keys, self.sops_ignore_mac) as opener:
-            return render(
-                open_source(self.source, self.ref, git_seconds=self.git_timeout), opener, self.paths
-            )
+            snapshot = open_source(self.source, self.ref, git_seconds=self.git_timeout)
+            return render(snapshot, opener, self.paths, settings)

@@ -3,6 +3,7 @@
 import importlib
 import signal
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,7 +12,7 @@ from keyhaul import __version__
 from keyhaul.cli import terminal
 from keyhaul.errors import KeyhaulError
 
-_COMMANDS = ("demo", "sync", "render", "status", "decrypt", "sandbox")
+_COMMANDS = ("demo", "sync", "render", "status", "doctor", "decrypt", "sandbox", "ksops", "argocd")
 
 
 class _Commands(click.Group):
@@ -59,4 +60,6 @@ def main() -> None:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) is not signal.SIG_IGN:
             signal.signal(ending, _interrupt)
-    root(sys.argv[1:], prog_name="keyhaul")
+    # kustomize calls its plugin by name, so a link named ksops acts as that command.
+    as_plugin = ["ksops"] if Path(sys.argv[0]).name == "ksops" else []
+    root([*as_plugin, *sys.argv[1:]], prog_name="keyhaul")

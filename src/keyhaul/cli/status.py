@@ -7,7 +7,9 @@ import click
 from keyhaul.cli import terminal
 from keyhaul.cli.options import cluster_options, option, output_option
 from keyhaul.cli.output import print_json, print_table, show_problems
+from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import load_config
+from keyhaul.sync.report import Problem
 from keyhaul.sync.settings import SyncName
 from keyhaul.sync.status import Status, read_status
 
@@ -23,11 +25,16 @@ def status(
 
     Exits 1 if that sync failed or was interrupted.
     """
-    with terminal.progress():
-        found = asyncio.run(read_status(load_config(kubeconfig, context), SyncName(name, state_namespace)))
+    try:
+        with terminal.progress():
+            found = asyncio.run(
+                read_status(load_config(kubeconfig, context), SyncName(name, state_namespace))
+            )
+    except KeyhaulError as error:
+        found = Status(ok=False, name=name, state="unknown", errors=(Problem.of(error),))
     if output == "json":
         print_json(found)
-    else:
+    elif found.repository:
         print_status(found, verbose)
     show_problems("error", found.errors, verbose)
     if not found.ok:

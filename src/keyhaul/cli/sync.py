@@ -15,7 +15,7 @@ from keyhaul.cli.options import (
     source_options,
 )
 from keyhaul.cli.output import print_json, print_report, show_problems_of
-from keyhaul.cli.rendering import RenderRequest
+from keyhaul.cli.rendering import RenderRequest, build_options
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import load_config
 from keyhaul.sync import run
@@ -26,6 +26,7 @@ from keyhaul.sync.settings import SyncName, SyncSettings
 @click.command()
 @source_options
 @key_options
+@build_options
 @option("--dry-run", is_flag=True, help="Have the API server try everything and store nothing.")
 @option("--wait", is_flag=True, help="Wait for workloads, Jobs and Ready conditions.")
 @option("--prune", is_flag=True, help="Delete what this sync applied earlier and SOURCE no longer declares.")

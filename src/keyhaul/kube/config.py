@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from keyhaul.errors import SetupError, located
 from keyhaul.model import Object, dig
@@ -93,8 +94,30 @@ def _from_files(paths: list[Path], context_name: str | None) -> ClusterConfig:
     cluster = find("cluster", context.get("cluster"))
     if not cluster.get("server"):
         raise SetupError(f"the kubeconfig's cluster {context['cluster']} has no server")
+    _check_cluster(cluster)
     user = find("user", context["user"]) if context.get("user") else {}
     return ClusterConfig(cluster, user, str(context.get("namespace") or "default"))
+
+
+def _check_cluster(cluster: Object) -> None:
+    """Never quotes an address, which may hold a password."""
+    if not isinstance(cluster.get("insecure-skip-tls-verify"), bool | None):
+        raise SetupError("the kubeconfig's insecure-skip-tls-verify must be true or false, without quotes")
+    try:
+        server, proxy = (
+            urlsplit(ClusterConfig(cluster, {}).server),
+            urlsplit(str(cluster.get("proxy-url") or "")),
+        )
+        is_valid = (
+            server.hostname and server.port != 0 and (proxy.port or not proxy.scheme.startswith("socks"))
+        )
+    except ValueError:
+        is_valid = False
+    if not is_valid or server.username:
+        raise SetupError(
+            "the kubeconfig's server or proxy-url is not a valid address",
+            hint="write it as SCHEME://HOST:PORT; a login for the server belongs under users",
+        )
 
 
 def _anchored(found: Any, file: Path) -> Object:

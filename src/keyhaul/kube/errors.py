@@ -1,6 +1,7 @@
 """The API server's refusals. It echoes what it was sent, so its words are scrubbed on arrival."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,6 +9,11 @@ from keyhaul.errors import RejectedError
 from keyhaul.model import dig
 
 _LONGEST_MESSAGE = 2000
+_IMMUTABLE = re.compile(
+    r"(?:is|are) immutable|cannot change roleRef|may not change once set|updates to .* are forbidden"
+    r"|pod updates may not change|(?:may not|cannot|can not) be changed"
+)
+_QUOTED = re.compile(r'"(?:\\.|[^"\\])*"')
 _HINTS = {
     401: "the credentials in the kubeconfig are wrong or have expired",
     413: "the object is larger than the API server accepts",
@@ -17,6 +23,11 @@ _HINTS = {
 class Cause(NamedTuple):
     field: str
     message: str
+
+    @property
+    def is_immutable(self) -> bool:
+        """The API has no code for this, only wordings."""
+        return bool(_IMMUTABLE.search(_QUOTED.sub("", self.message)))
 
 
 class ApiError(RejectedError):
@@ -44,11 +55,15 @@ def api_error(status: int, payload: bytes, scrub: Callable[[str], str]) -> ApiEr
     def safe(words: str) -> str:
         return scrub(words.strip())[:_LONGEST_MESSAGE]  # cut afterwards, or half a secret would stay
 
+    def shown(cause: Cause) -> str:
+        # These come with a diff against the live object, whose old secrets no redactor knows.
+        words = "cannot be changed in place" if cause.is_immutable else safe(cause.message).partition("\n")[0]
+        return f"{cause.field}: {words}".removeprefix(": ")
+
     message, reason = str(dig(body, "message") or text), str(dig(body, "reason") or "")
     error = ApiError(
         f"the API server answered {status} {reason}".strip(),
-        details=[f"{field}: {safe(words)}".removeprefix(": ") for field, words in causes]
-        or safe(message).splitlines(),
+        details=list(map(shown, causes)) or safe(message).splitlines(),
         hint=_HINTS.get(status),
     )
     error.status, error.reason, error.causes = status, reason, causes or (Cause("", message),)

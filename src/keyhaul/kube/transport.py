@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 import time
 from collections.abc import Collection, Mapping
 from email.utils import parsedate_to_datetime
@@ -133,7 +134,8 @@ class Transport:
             self._server_date = date, time.monotonic()
 
         def scrub(text: str) -> str:
-            return self.scrub(text, url.parts)
+            keys = re.findall(r'"(\w+)":', data.decode()) if data else ()
+            return self._redactor.scrub(text, url.parts, keys)
 
         for warning in response.headers.getall("Warning", ()):
             self.warnings[scrub(warning.partition('"')[2].removesuffix('"').replace('\\"', '"'))] = None

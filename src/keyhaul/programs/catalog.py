@@ -18,6 +18,8 @@ PACKAGES = {
     "etcd": "etcd=3.4.16",
     "gpg": "gnupg=2.5.18",
     "gpgconf": "gnupg=2.5.18",
+    "helm": "kubernetes-helm=4.2.0",
+    "kustomize": "kustomize=5.8.1",
     "kube-apiserver": "kubernetes-server=1.34.3",
 }
 

@@ -32,6 +32,16 @@ def private_folder() -> Iterator[Path]:
         os.close(descriptor)
 
 
+def write_file(path: Path, data: bytes, mode: int = 0o600) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+        path.chmod(mode)
+    except OSError as error:
+        hint = f"give the memory-backed folder more room, or name another in {STAGING_VARIABLE}"
+        raise SetupError(f"cannot stage {path.name}: {error.strerror}", hint=hint) from None
+
+
 def remove_leftovers() -> None:
     for parent in _parents():
         for folder in parent.glob(f"{_PREFIX}*"):

@@ -1,26 +1,31 @@
-"""Tells manifests from other YAML, and checks what every object must get right."""
+"""Tells manifests from other YAML."""
 
-import math
-import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
-from keyhaul.errors import InputError, KeyPath, located
-from keyhaul.model import SECRET, Manifest, Object, Skipped, dig
-from keyhaul.render.ciphertext import may_stay_encrypted, refuse_ciphertext, refuse_envelopes
+from keyhaul.errors import InputError, KeyhaulError, KeyPath, located
+from keyhaul.model import Manifest, Object, Skipped, dig
+from keyhaul.render.checks import checked
+from keyhaul.render.ciphertext import may_stay_encrypted, refuse_envelopes
+from keyhaul.render.context import Context
 from keyhaul.secrets.file import File
-from keyhaul.secrets.files import Files
 from keyhaul.secrets.opener import Stored
 from keyhaul.secrets.sops.container import Format
-from keyhaul.yamlio.objects import leaves, to_object
+from keyhaul.yamlio.objects import to_object
 from keyhaul.yamlio.tree import Mapping, Node
 
 IsSecret = Callable[[KeyPath, Any], bool]
 
 _NOT_A_MANIFEST = "not a manifest: it lacks apiVersion, kind or metadata"
 _CORE_VERSIONS = ("v1", "apps/v1", "batch/v1")
-_NOT_UTF8 = re.compile("[\ud800-\udfff]")
-_TYPE_NAMES = {bool: "a boolean", int: "a number", float: "a number", dict: "a map", list: "a list"}
+_LOCAL_CONFIG = "config.kubernetes.io/local-config"
+_STAND_INS = {
+    "version https://git-lfs": "a Git LFS pointer; keyhaul does not fetch LFS files",
+    "-----BEGIN AGE": "encrypted with age alone, not with SOPS",
+    "-----BEGIN PGP": "an OpenPGP message that git-secret does not list",
+    "$ANSIBLE_VAULT": "encrypted with Ansible Vault",
+}
 
 
 def needs_decrypting(stored: Stored) -> bool:
@@ -45,42 +50,67 @@ def stays_encrypted(stored: Stored) -> bool:
     return any(exempt)
 
 
-def read_manifests(files: Files, path: str) -> Iterator[Manifest | Skipped]:
-    stored = files.peek(path)
+def read_manifests(context: Context, path: str) -> Iterator[Manifest | Skipped]:
+    stored = context.files.peek(path)
     if needs_decrypting(stored):
-        yield from manifests_in(files.read(path))
+        yield from manifests_in(context, context.files.read(path))
     elif stays_encrypted(stored):
-        yield from manifests_in(stored.as_it_is())
+        yield from manifests_in(context, stored.as_it_is())
     else:
-        yield Skipped(path, f"{_NOT_A_MANIFEST}; left encrypted")
+        yield Skipped(path, f"{_NOT_A_MANIFEST}; left encrypted", doubtful=True)
 
 
-def manifests_in(file: File, is_secret: IsSecret | None = None) -> Iterator[Manifest | Skipped]:
-    """`is_secret` is for a program's output, where the file cannot know what was encrypted."""
+def manifests_in_output(
+    context: Context, name: str, output: bytes, is_secret: IsSecret
+) -> Iterator[Manifest]:
+    """What a program printed for the file `name`. Its line numbers would mean nothing to the user."""
+    try:
+        for found in manifests_in(context, File(name, output)):
+            if isinstance(found, Manifest):
+                yield replace(found, line=None, is_secret=is_secret)
+            elif found.doubtful and output.strip():
+                raise InputError(f"part of its output is {_NOT_A_MANIFEST}", file=name)
+    except KeyhaulError as error:
+        error.line = None
+        raise
+
+
+def manifests_in(context: Context, file: File) -> Iterator[Manifest | Skipped]:
     trees = [
         tree
         for tree in file.trees()
         if tree is not None and (not isinstance(tree, Mapping) or tree.entries())
     ]
     if not trees:
-        yield Skipped(file.path, "it holds no document")
+        # Commenting everything out is deliberate. An empty file is as likely a failed `sops ... > file`.
+        yield Skipped(file.path, "it holds no document", doubtful=not file.data.strip())
     for number, tree in enumerate(trees, 1):
         line = tree.line if isinstance(tree, Mapping) else None
-        which = f"document {number}: " if len(trees) > 1 else ""
         with located(file.path, line):
-            if not _is_manifest(tree):
-                _check_other_document(tree)
-                yield Skipped(file.path, which + _NOT_A_MANIFEST, surprising=_lists_manifests(tree))
-                continue
-            body, secret_paths = file.convert(tree)
-            for item, prefix in _expand_lists(body, ()):
-                if dig(item, "metadata", "annotations", "config.kubernetes.io/local-config") in (
-                    "true",
-                    True,
-                ):
-                    yield Skipped(file.path, f"{which}annotated config.kubernetes.io/local-config")
+            for found in _in_document(file, tree, line):
+                if isinstance(found, Manifest):
+                    yield checked(context, found)
                 else:
-                    yield _checked(Manifest(item, file.path, line, is_secret or _at(secret_paths, prefix)))
+                    yield replace(found, reason=f"document {number}: {found.reason}") if trees[1:] else found
+
+
+def _in_document(file: File, tree: Node, line: int | None) -> Iterator[Manifest | Skipped]:
+    if not _is_manifest(tree):
+        _check_other_document(tree)
+        guess = _likely_mistake(tree)
+        yield Skipped(file.path, guess or _NOT_A_MANIFEST, surprising=bool(guess), doubtful=True)
+        return
+    if isinstance(tree, Mapping) and sum(entry.key == "kind" for entry in tree.entries()) > 1:
+        raise InputError("one document has two kinds", hint="put --- between objects")
+    body, secret_paths = file.convert(tree)
+    items = list(_expand_lists(body, ()))
+    if not items:
+        yield Skipped(file.path, "a List with no items")
+    for item, prefix in items:
+        if dig(item, "metadata", "annotations", _LOCAL_CONFIG) in ("true", True):
+            yield Skipped(file.path, f"annotated {_LOCAL_CONFIG}")
+        else:
+            yield Manifest(item, file.path, line, _at(secret_paths, prefix))
 
 
 def _at(secret_paths: frozenset[KeyPath], prefix: KeyPath) -> IsSecret:
@@ -98,8 +128,14 @@ def _is_manifest(tree: Node) -> bool:
     return not keys.isdisjoint(("apiVersion", "kind")) and not keys.isdisjoint(("metadata", "<<"))
 
 
-def _lists_manifests(tree: Node) -> bool:
-    return isinstance(tree, list) and any(isinstance(item, Mapping) and _is_manifest(item) for item in tree)
+def _likely_mistake(tree: Node) -> str | None:
+    if isinstance(tree, str):
+        return next((what for start, what in _STAND_INS.items() if tree.startswith(start)), None)
+    if isinstance(tree, list) and any(isinstance(item, Mapping) and _is_manifest(item) for item in tree):
+        return "manifests in a bare list; wrap them in a List, or separate them with ---"
+    keys = {str(entry.key).lower() for entry in tree.entries()} if isinstance(tree, Mapping) else set()
+    is_near_miss = {"apiversion", "kind"} <= keys and not keys.isdisjoint(("metadata", "spec"))
+    return f"{_NOT_A_MANIFEST}; check their spelling" if is_near_miss else None
 
 
 def _check_other_document(tree: Node) -> None:
@@ -125,46 +161,3 @@ def _expand_lists(body: Any, prefix: KeyPath) -> Iterator[tuple[Object, KeyPath]
         if isinstance(item, dict) and kind != "List":  # the API server leaves these out of its own lists
             item = {"apiVersion": body.get("apiVersion"), "kind": kind.removesuffix("List"), **item}
         yield from _expand_lists(item, (*prefix, "items", index))
-
-
-def _checked(manifest: Manifest) -> Manifest:
-    body = manifest.body
-    identity = [("apiVersion",), ("kind",), ("metadata", "name")]
-    if dig(body, "metadata", "namespace") not in (None, ""):
-        identity.append(("metadata", "namespace"))
-    for path in identity:
-        value = dig(body, *path)
-        if not isinstance(value, str) or not value:
-            refuse_envelopes(body)
-            raise InputError(
-                "a manifest needs this field" if value in (None, "") else _not_a_string(value),
-                key_path=path,
-                hint="if the file is not meant for the cluster, list it in .sourceignore",
-            )
-    if any(path[-1] in ("name", "namespace") and dig(body, *path) in (".", "..") for path in identity):
-        raise InputError("a name cannot be . or ..", key_path=("metadata",))
-    refuse_ciphertext(manifest)
-    with located(manifest.file, manifest.line, str(manifest.id)):
-        _check_values(manifest)
-    return manifest
-
-
-def _check_values(manifest: Manifest) -> None:
-    body = manifest.body
-    is_secret = manifest.id.type == SECRET
-    for field in [("metadata", "annotations"), *([("data",), ("stringData",)] if is_secret else [])]:
-        if not isinstance(dig(body, *field), dict | None):
-            raise InputError("this must be a map", key_path=field)
-    for key, value in (body.get("stringData") or {}).items() if is_secret else ():
-        if not isinstance(value, str):
-            hint = "quote it; in an encrypted file use `sops edit`, and check that sops kept its digits"
-            raise InputError(_not_a_string(value), key_path=("stringData", key), hint=hint)
-    for path, value in leaves(body):
-        if isinstance(value, float) and not math.isfinite(value):
-            raise InputError("Kubernetes has no infinity or NaN", key_path=path, hint="put it in quotes")
-        if isinstance(value, str) and _NOT_UTF8.search(value) and not (is_secret and path[0] == "stringData"):
-            raise InputError("the value is not UTF-8 text", key_path=path, hint="give it as base64")
-
-
-def _not_a_string(value: object) -> str:
-    return f"the value must be a string, but YAML reads it as {_TYPE_NAMES.get(type(value), 'null')}"

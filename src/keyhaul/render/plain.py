@@ -1,40 +1,78 @@
-"""Renders a folder of YAML and JSON files."""
+"""Renders a folder of YAML and JSON files. A folder in it that has a kustomization is built as one piece."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 from keyhaul.activity import doing
 from keyhaul.errors import InputError, KeyhaulError, LimitError
 from keyhaul.model import Manifest, Skipped, Unit
-from keyhaul.render.documents import read_manifests
+from keyhaul.render.context import Context
+from keyhaul.render.documents import needs_decrypting, read_manifests
 from keyhaul.render.ignore import IgnoreRules
-from keyhaul.render.scan import Scan
+from keyhaul.render.parallel import in_parallel
+from keyhaul.render.scan import Kustomization, Scan
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind
 
 _MANIFEST_WORDS = re.compile(rb"apiVersion|kind|ENC\[|\0")
 
+_Outcome = list[Manifest | Skipped] | KeyhaulError
 
-def render_plain(files: Files, path: str, unit: Unit) -> None:
+
+def render_folder(context: Context, path: str, unit: Unit) -> None:
     """Reads on after a bad file, so that one run names them all."""
+    files = context.files
     is_folder = files.kind(path) is Kind.FOLDER
     found = list(Scan(files).folder(path, IgnoreRules.above(files, path))) if is_folder else [path]
-    unit.skipped += [entry for entry in found if isinstance(entry, Skipped)]
-    candidates = [entry for entry in found if isinstance(entry, str)]
-    with doing(f"reading {unit.name}", len(candidates)) as progress:
-        for candidate in candidates:
-            try:
-                unit.add(_read(files, candidate))
-            except KeyhaulError as error:
-                unit.errors.append(error.at(candidate))
+    builds = [entry for entry in found if isinstance(entry, Kustomization)]
+    built = dict(zip(builds, in_parallel(partial(_build, context, path), builds), strict=True))
+    with doing(f"reading {unit.name}", len(found)) as progress:
+        files.prefetch([entry for entry in found if isinstance(entry, str) and _is_wanted(files, entry)])
+        for entry in found:
+            outcome: _Outcome
+            if isinstance(entry, str):
+                outcome = _attempt(entry, partial(_read, context, entry))
+            else:
+                outcome = [entry] if isinstance(entry, Skipped) else built[entry]
+            if isinstance(outcome, KeyhaulError):
+                unit.errors.append(outcome)
+            else:
+                unit.add(outcome)
             progress.done += 1
 
 
-def _read(files: Files, path: str) -> list[Manifest | Skipped]:
+def _attempt(file: str, work: Callable[[], list[Manifest | Skipped]]) -> _Outcome:
     try:
-        return list(read_manifests(files, path))
+        return work()
+    except KeyhaulError as error:
+        return error.at(file)
+
+
+def _build(context: Context, top: str, found: Kustomization) -> _Outcome:
+    from keyhaul.render.kustomize.build import build_kustomization, is_component
+
+    def build() -> list[Manifest | Skipped]:
+        if found.folder != top and is_component(context, found.file):
+            return [Skipped(found.folder, "a Kustomize component, which counts only where it is included")]
+        return build_kustomization(context, found.folder)
+
+    return _attempt(found.file, build)
+
+
+def _is_wanted(files: Files, path: str) -> bool:
+    with suppress(KeyhaulError):  # reading it will report this
+        return needs_decrypting(files.peek(path))
+    return False
+
+
+def _read(context: Context, path: str) -> list[Manifest | Skipped]:
+    try:
+        return list(read_manifests(context, path))
     except InputError as error:
-        if not isinstance(error, LimitError) and _is_other_json(files, path):
-            return [Skipped(path, f"not a manifest, and {error.message}")]
+        if not isinstance(error, LimitError) and _is_other_json(context.files, path):
+            return [Skipped(path, f"not a manifest, and {error.message}", doubtful=True)]
         error.hint = error.hint or "mend the file, or list it in .sourceignore if it is not a manifest"
         raise
 

@@ -3,11 +3,13 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from keyhaul import limits
 from keyhaul.errors import InputError, LimitError
 from keyhaul.model import Skipped
 from keyhaul.render.ignore import IgnoreRules
+from keyhaul.render.kustomize.references import kustomization_in
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind, join
 
@@ -15,16 +17,28 @@ _MANIFEST_NAME = re.compile(r"\.(?:ya?ml|json)$", re.IGNORECASE)
 _ENCRYPTED_NAME = re.compile(r"\.(?:ya?ml|json)\.(?:enc|encrypted|sops|secret|gpg|age)$", re.IGNORECASE)
 
 
+@dataclass(frozen=True)
+class Kustomization:
+    folder: str
+    file: str
+
+
+Found = str | Kustomization | Skipped
+
+
 class Scan:
     def __init__(self, files: Files) -> None:
         self._files = files
         self._seen: set[str] = set()
 
-    def folder(self, folder: str, rules: IgnoreRules) -> Iterator[str | Skipped]:
+    def folder(self, folder: str, rules: IgnoreRules) -> Iterator[Found]:
         """Yields the resolved paths of YAML and JSON files, in order."""
         if folder.count("/") > limits.NESTING:
             raise LimitError(f"folders are nested more than {limits.NESTING} deep", file=folder)
         self._seen.add(folder)
+        if file := kustomization_in(self._files, folder):
+            yield Kustomization(folder, file)
+            return
         listing = self._files.listing(folder)
         if "Chart.yaml" in listing:
             yield Skipped(folder or ".", "a Helm chart")
@@ -41,7 +55,7 @@ class Scan:
             else:
                 yield from self._entry(path, path, rules)
 
-    def _symlink(self, path: str) -> Iterator[str | Skipped]:
+    def _symlink(self, path: str) -> Iterator[Found]:
         try:
             target = self._files.resolve(path)
             if self._files.kind(target) is None:
@@ -55,7 +69,7 @@ class Scan:
         else:
             yield from self._entry(path, target, IgnoreRules.above(self._files, target))
 
-    def _entry(self, path: str, target: str, rules: IgnoreRules) -> Iterator[str | Skipped]:
+    def _entry(self, path: str, target: str, rules: IgnoreRules) -> Iterator[Found]:
         kind = self._files.kind(target)
         if kind is Kind.FOLDER and posixpath.basename(path).startswith("."):
             yield Skipped(path, "a hidden folder")

@@ -3,17 +3,22 @@
 import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import SECRET, Manifest, Skipped, Unit
 from keyhaul.programs.staging import remove_leftovers
 from keyhaul.redact import Redactor
+from keyhaul.render.context import Context, RenderSettings
 from keyhaul.render.duplicates import fail_duplicates
-from keyhaul.render.plain import render_plain
+from keyhaul.render.fluxv1.config import find_config
+from keyhaul.render.kustomize.references import kustomization_in
+from keyhaul.render.parallel import in_parallel
+from keyhaul.render.plain import render_folder
 from keyhaul.secrets.file import File
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.opener import Opener
-from keyhaul.source.snapshot import Origin, Snapshot
+from keyhaul.source.snapshot import Origin, Snapshot, join
 from keyhaul.yamlio.objects import leaves
 
 
@@ -22,6 +27,7 @@ class Rendered:
     origin: Origin
     units: list[Unit]
     decrypted: list[File]
+    warnings: list[KeyhaulError]
     redactor: Redactor
 
     @property
@@ -33,35 +39,47 @@ class Rendered:
         return [skipped for unit in self.units for skipped in unit.skipped]
 
     @property
-    def warnings(self) -> list[KeyhaulError]:
-        return [
-            InputError(f"not applied: {each.reason}", file=each.file)
-            for each in self.skipped
-            if each.surprising
-        ]
-
-    @property
     def errors(self) -> list[KeyhaulError]:
         return [error for unit in self.units for error in unit.errors]
 
 
-def render(snapshot: Snapshot, opener: Opener, paths: Sequence[str] = ()) -> Rendered:
+def render(
+    snapshot: Snapshot, opener: Opener, paths: Sequence[str] = (), settings: RenderSettings | None = None
+) -> Rendered:
     remove_leftovers()
-    files = Files(snapshot, opener)
-    units = [_render_path(files, path) for path in dict.fromkeys(map(posixpath.normpath, paths or ["."]))]
+    context = Context(Files(snapshot, opener), settings or RenderSettings())
+    names = list(dict.fromkeys(map(posixpath.normpath, paths or ["."])))
+    units = in_parallel(partial(_render_path, context), names)
     fail_duplicates(units, lambda manifest: manifest.id)
-    rendered = Rendered(snapshot.origin, units, files.decrypted(), files.redactor)
-    files.redactor.learn(lambda: _data_of_secrets(rendered.manifests))
-    return rendered
+    surprises = [each for unit in units for each in unit.skipped if each.surprising]
+    warnings = [InputError(f"not applied: {each.reason}", file=each.file) for each in surprises]
+    own = {
+        str(warning): warning for warning in (*context.warnings, *warnings)
+    }  # a base can be built many times
+    redactor = context.files.redactor
+    redactor.learn(lambda: _data_of_secrets(units))
+    return Rendered(
+        snapshot.origin, units, context.decrypted(), [*opener.keyring.warnings, *own.values()], redactor
+    )
 
 
-def _render_path(files: Files, path: str) -> Unit:
+def _render_path(context: Context, path: str) -> Unit:
     unit = Unit(path)
     try:
-        resolved = files.resolve(path)
-        if files.kind(resolved) is None:
+        resolved = context.files.resolve(path)
+        if context.files.kind(resolved) is None:
             raise InputError("the source has no such folder", file=path, hint="check --path and --ref")
-        render_plain(files, resolved, unit)
+        config = find_config(context.files, resolved)
+        if config and config.commands is not None:
+            from keyhaul.render.fluxv1.generate import generate
+
+            generate(context, config, unit)
+        elif context.settings.chart and _is_chart(context.files, resolved):
+            from keyhaul.render.chart import template_chart
+
+            unit.add(template_chart(context, resolved, context.settings.chart))
+        else:
+            render_folder(context, config.folder if config else resolved, unit)
     except KeyhaulError as error:
         unit.errors.append(error)
     if unit.errors:
@@ -69,9 +87,13 @@ def _render_path(files: Files, path: str) -> Unit:
     return unit
 
 
-def _data_of_secrets(manifests: list[Manifest]) -> Iterator[str]:
+def _is_chart(files: Files, path: str) -> bool:
+    return files.kind(join(path, "Chart.yaml")) is not None and not kustomization_in(files, path)
+
+
+def _data_of_secrets(units: list[Unit]) -> Iterator[str]:
     """A Secret that was committed in clear still has no place in a log."""
-    for manifest in manifests:
+    for manifest in (manifest for unit in units for manifest in unit.manifests):
         if manifest.id.type == SECRET:
             data = [manifest.body.get("data"), manifest.body.get("stringData")]
             yield from (str(value) for _, value in leaves(data) if value is not None)

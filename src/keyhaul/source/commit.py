@@ -35,9 +35,19 @@ class _Blob:
 
 class CommitSnapshot(Snapshot):
     def __init__(
-        self, url: GitUrl, ref: str | None, *, seconds: float, upstream: GitUrl | None = None
+        self,
+        url: GitUrl,
+        ref: str | None,
+        *,
+        seconds: float,
+        upstream: GitUrl | None = None,
+        named_by: Snapshot | None = None,
     ) -> None:
-        """`upstream` is where a local clone came from. It names the repository and its submodules."""
+        """`upstream` is where a local clone came from. It names the repository and its submodules.
+
+        `named_by` is the source whose files chose this URL. Only its server gets all of our credentials.
+        """
+        self._trusted_server = named_by.origin.server if named_by else (upstream or url).server
         self._url = upstream or url
         self._seconds = seconds
         self._listings: dict[str, dict[str, Kind]] = {}
@@ -45,9 +55,11 @@ class CommitSnapshot(Snapshot):
         self._contents: dict[str, bytes] = {}
         self._submodules: dict[str, tuple[_Checkout, TreeEntry]] = {}
         self._lock = threading.Lock()
-        mirror = Mirror(url, seconds=seconds)
+        mirror = Mirror(
+            url, seconds=seconds, chosen_by_repository=bool(named_by) and url.server != self._trusted_server
+        )
         commit = mirror.fetch(ref)
-        self._origin = Origin(str(url), self._url.identity, revision=commit)
+        self._origin = Origin(str(url), self._url.identity, self._url.server, revision=commit)
         self._add_tree("", _Checkout(mirror, commit, self._url))
 
     @property
@@ -105,5 +117,5 @@ class CommitSnapshot(Snapshot):
         if address is None:
             raise SourceError("this submodule has no URL in .gitmodules")
         url = parent.url.reference(address)
-        mirror = Mirror(url, seconds=self._seconds, chosen_by_repository=url.server != self._url.server)
+        mirror = Mirror(url, seconds=self._seconds, chosen_by_repository=url.server != self._trusted_server)
         return _Checkout(mirror, mirror.fetch(entry.id), url, parent.depth + 1)

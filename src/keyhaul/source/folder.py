@@ -25,7 +25,9 @@ class FolderSnapshot(Snapshot):
     def origin(self) -> Origin:
         """A clone counts as the repository it was cloned from, wherever it lies on disk."""
         prefix = self.root.relative_to(self._top).as_posix()
-        return Origin(str(self.root), self.upstream.identity, "" if prefix == "." else prefix)
+        return Origin(
+            str(self.root), self.upstream.identity, self.upstream.server, "" if prefix == "." else prefix
+        )
 
     @cached_property
     def upstream(self) -> GitUrl:

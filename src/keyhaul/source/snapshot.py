@@ -23,6 +23,8 @@ class Origin:
     """The folder or URL, with no credentials."""
     repository: str
     """The same for every spelling and every clone of one repository."""
+    server: str
+    """Scheme, host and port of that repository."""
     prefix: str = ""
     """Where the snapshot's root lies in that repository."""
     revision: str | None = None

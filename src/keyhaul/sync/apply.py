@@ -40,6 +40,8 @@ class Applier:
         for change in changes:
             if change.step is Step.KEEP:
                 self._ledger.succeeded(change.target, Action.UNCHANGED, change.live)
+            elif change.step is Step.IGNORE:
+                self._ledger.note(change.target.entry(), Action.IGNORED, "it is annotated fluxcd.io/ignore")
             elif change.refusal:
                 self._ledger.failed(change.target, change.refusal)
             else:
@@ -84,6 +86,8 @@ class Applier:
                 needed = earlier.id.type == CRD and target.body["apiVersion"] in _served_versions(
                     earlier, target
                 )
+            elif earlier.id.type == CRD:
+                needed = defined_type(earlier.body) == target.id.type  # the old schema judged it
             elif error.missing_kind == "namespaces":
                 needed = earlier.id.type == NAMESPACE and earlier.id.name == target.id.namespace
             else:

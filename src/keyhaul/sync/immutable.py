@@ -1,16 +1,13 @@
-"""Recognises a refusal to change an immutable field. The API has no code for it, only wordings."""
+"""Immutable fields: which one stands in the way, and whether the object may be made anew."""
 
-import re
 from typing import Any
 
 from keyhaul.kube.errors import ApiError
-from keyhaul.model import Object
+from keyhaul.model import CRD, Object, dig, policy
+from keyhaul.sync.ownership import sync_of
+from keyhaul.sync.settings import SyncSettings
+from keyhaul.sync.targets import Target
 
-_WORDINGS = re.compile(
-    r"is immutable|are immutable|immutable after creation|cannot change roleRef|may not change once set"
-    r"|updates to .* are forbidden|pod updates may not change|may not be changed in an update"
-    r"|field is immutable|cannot be changed|can not be changed"
-)
 # The server rejects these specs whole, without saying which field it minds.
 _MUTABLE_SPEC = {
     "StatefulSet": {
@@ -19,14 +16,30 @@ _MUTABLE_SPEC = {
     },
     "PersistentVolumeClaim": {"resources", "volumeAttributesClassName"},
 }
-_QUOTED = re.compile(r'"(?:\\.|[^"\\])*"')
+_STORAGE = (("", "PersistentVolumeClaim"), ("", "PersistentVolume"))
 
 
 def is_immutable_error(error: ApiError) -> bool:
     """Only if that is all that is wrong: a typo must never lead to a deletion."""
-    return error.status == 422 and all(
-        _WORDINGS.search(_QUOTED.sub("", cause.message)) for cause in error.causes
-    )
+    return error.status == 422 and all(cause.is_immutable for cause in error.causes)
+
+
+def opts_in_to_recreation(target: Target) -> bool:
+    """Flux's label is often put on everything at once, so for storage it is not enough."""
+    if target.id.type in _STORAGE:
+        return str(dig(target.body, "metadata", "annotations", "keyhaul.dev/force")).lower() == "enabled"
+    return policy(target.body, "force") == "enabled"
+
+
+def obstacle_to_recreation(target: Target, live: Object, settings: SyncSettings) -> str | None:
+    """As a hint for the user."""
+    if target.id.type == CRD:
+        return "undo the change; keyhaul never recreates a CRD, which would delete all of its objects"
+    if not opts_in_to_recreation(target):
+        return "undo the change, or annotate the object keyhaul.dev/force: enabled to have it made anew"
+    if sync_of(live) != str(settings.name) and not settings.adopt:
+        return "this sync did not make the live object, so it deletes it only with --adopt"
+    return None
 
 
 def immutable_fields(error: ApiError, desired: Object, live: Object) -> list[str]:

@@ -38,6 +38,7 @@ class Outcome(Struct, rename="camel", kw_only=True, frozen=True):
 class Inventory(Struct, rename="camel", kw_only=True, frozen=True):
     repository: str
     paths: tuple[str, ...]
+    default_namespace: str = ""
     digest_key: bytes = field(default_factory=secrets.token_bytes)
     entries: tuple[Entry, ...] = ()
     outcome: Outcome | None = None

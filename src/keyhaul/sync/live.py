@@ -8,7 +8,7 @@ from keyhaul.errors import KeyhaulError, UnavailableError
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.errors import ApiError
-from keyhaul.model import Object, ObjectId
+from keyhaul.model import CRD, Object, ObjectId, dig
 from keyhaul.sync.pool import for_each
 
 Live = dict[ObjectId, Object | KeyhaulError]
@@ -49,3 +49,16 @@ async def read_live(
     )
     await for_each("reading the cluster", [each for group in groups.values() for each in group.values()], get)
     return live
+
+
+async def unserved_but_stored(client: Client, discovery: Discovery, ids: Iterable[ObjectId]) -> Live:
+    """A CRD that serves no version hides its objects from discovery, but they are not gone."""
+    unserved = [each for each in ids if not discovery.versions(*each.type)]
+    groups, hidden = {each.group for each in unserved}, set()
+    for definitions in discovery.versions(*CRD)[:1] if unserved else ():
+        with suppress(ApiError):  # a role that cannot see CRDs has only discovery to go by
+            async for item in client.list(definitions, "", metadata_only=True):
+                if (group := item["metadata"]["name"].partition(".")[2]) in groups:
+                    crd = await client.get(definitions, "", item["metadata"]["name"])
+                    hidden.add((group, dig(crd, "spec", "names", "kind")))
+    return {each: UnavailableError("its CRD serves no version") for each in unserved if each.type in hidden}

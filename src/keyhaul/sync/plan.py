@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from keyhaul.errors import KeyhaulError, OwnershipError
-from keyhaul.model import Object, ObjectId, Unit, policy
+from keyhaul.model import Object, ObjectId, Unit, flux_v1_ignore
+from keyhaul.sync.immutable import opts_in_to_recreation
 from keyhaul.sync.inventory import Entry
 from keyhaul.sync.live import Live
 from keyhaul.sync.ownership import other_owner, was_kubectl_applied
@@ -20,6 +21,7 @@ class Step(Enum):
     VERIFY = auto()
     """The file is as it was, but someone has written the object since: perhaps only its status."""
     KEEP = auto()
+    IGNORE = auto()
     REFUSE = auto()
 
 
@@ -30,10 +32,6 @@ class Change:
     live: Object | None = None
     """Only its metadata."""
     refusal: KeyhaulError | None = None
-
-    @property
-    def may_recreate(self) -> bool:
-        return policy(self.target.body, "force") == "enabled"
 
 
 @dataclass(frozen=True)
@@ -64,13 +62,15 @@ def make_plan(
 def _change(
     target: Target, entry: Entry | None, live: Object | KeyhaulError | None, settings: SyncSettings
 ) -> Change:
+    if "true" in (flux_v1_ignore(target.body), isinstance(live, dict) and flux_v1_ignore(live)):
+        return Change(target, Step.IGNORE)
     if live is None:
         return Change(target, Step.CREATE)
     if isinstance(live, KeyhaulError):
         return Change(target, Step.REFUSE, refusal=live)
     if (owner := other_owner(live, target.body, settings.name)) and not settings.adopt:
         refusal = OwnershipError(
-            f"it belongs to {owner}", hint="remove it there, or take it over with --adopt"
+            f"it belongs to {owner}", hint="once that no longer syncs it, take it over with --adopt"
         )
         return Change(target, Step.REFUSE, live, refusal)
     metadata = live["metadata"]
@@ -84,9 +84,9 @@ def _change(
 
 
 def _gets_new_uid(change: Change, recorded: dict[ObjectId, Entry]) -> bool:
-    if change.step in (Step.KEEP, Step.REFUSE):
+    if change.step in (Step.KEEP, Step.IGNORE, Step.REFUSE):
         return False
     entry = recorded.get(change.target.id)
     if entry is None or change.live is None or entry.uid != change.live["metadata"]["uid"]:
         return True
-    return change.may_recreate and change.step is Step.UPDATE
+    return opts_in_to_recreation(change.target) and change.step is Step.UPDATE

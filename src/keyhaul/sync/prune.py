@@ -19,24 +19,15 @@ _NAMED_AT_MOST = 10
 async def prune(
     client: Client, discovery: Discovery, removals: Sequence[Removal], ledger: Ledger, settings: SyncSettings
 ) -> None:
-    something_failed = bool(ledger.report.errors)
     doomed: dict[Stage, list[Removal]] = defaultdict(list)
     held: dict[tuple[Fate, str | None], list[Removal]] = defaultdict(list)
     for removal in removals:
-        entry = removal.entry
-        if removal.fate is Fate.GONE:
-            ledger.forget(entry.id)
-        elif removal.fate is Fate.RELEASE:
-            ledger.forget(entry.id)
-            ledger.note(entry, Action.RELEASED, removal.reason)
-        elif not settings.prune:
-            ledger.note(entry, Action.STALE, removal.reason or "--prune would delete it")
-        elif something_failed:
-            ledger.note(entry, Action.HELD, "nothing is pruned while anything fails")
-        elif removal.fate is Fate.DELETE:
-            doomed[stage_of(entry.id)].append(removal)
+        if _leave_in_place(removal, ledger, settings):
+            continue
+        if removal.fate is Fate.DELETE:
+            doomed[stage_of(removal.entry.id)].append(removal)
         else:
-            ledger.note(entry, Action.HELD, removal.reason)
+            ledger.note(removal.entry, Action.HELD, removal.reason)
             held[removal.fate, removal.reason].append(removal)
 
     async def delete(removal: Removal) -> None:
@@ -55,6 +46,25 @@ async def prune(
         await for_each("pruning", doomed[stage], delete)
     for group in held.values():
         ledger.error(_held_error(group))
+
+
+def _leave_in_place(removal: Removal, ledger: Ledger, settings: SyncSettings) -> bool:
+    """Records the removals for which no deletion is in question on this pass."""
+    entry = removal.entry
+    if removal.fate is Fate.GONE:
+        ledger.forget(entry.id)
+    elif removal.fate is Fate.RELEASE:
+        ledger.forget(entry.id)
+        ledger.note(entry, Action.RELEASED, removal.reason)
+    elif removal.fate is Fate.SPARE:
+        ledger.note(entry, Action.IGNORED, removal.reason)
+    elif not settings.prune:
+        ledger.note(entry, Action.STALE, removal.reason or "--prune would delete it")
+    elif ledger.report.errors:
+        ledger.note(entry, Action.HELD, "nothing is pruned while anything fails")
+    else:
+        return False
+    return True
 
 
 def _held_error(removals: list[Removal]) -> PruneHeldError:

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from keyhaul.errors import KeyhaulError
-from keyhaul.model import CRD, NAMESPACE, Object, ObjectId, Unit, dig, policy
+from keyhaul.model import CRD, NAMESPACE, Object, ObjectId, Unit, dig, flux_v1_ignore, policy
 from keyhaul.sync.inventory import Entry
 from keyhaul.sync.live import Live
 from keyhaul.sync.ownership import sync_of
@@ -33,6 +33,8 @@ class Fate(Enum):
     """No confirmation helps."""
     RELEASE = auto()
     """Left in the cluster and dropped from the inventory."""
+    SPARE = auto()
+    """Left in the cluster, and remembered so that its Namespace or CRD is not deleted later."""
     GONE = auto()
 
 
@@ -61,7 +63,7 @@ def plan_removals(
     ]
     if not missing:
         return []
-    rules = _Rules(units, wanted, live, settings)
+    rules = _Rules(units, wanted, entries, live, settings)
     removals = [
         rules.without_proof(entry) or Removal(entry, Fate.DELETE, uid=rules.uid(entry)) for entry in missing
     ]
@@ -81,7 +83,12 @@ def _mass_loss(doomed: list[Entry], total: int) -> str | None:
 
 class _Rules:
     def __init__(
-        self, units: Sequence[Unit], wanted: set[ObjectId], live: Live, settings: SyncSettings
+        self,
+        units: Sequence[Unit],
+        wanted: set[ObjectId],
+        entries: Sequence[Entry],
+        live: Live,
+        settings: SyncSettings,
     ) -> None:
         self._live = live
         self._settings = settings
@@ -89,7 +96,13 @@ class _Rules:
         self._wanted_uids = {self._metadata(each).get("uid") for each in wanted}
         self._empty_units = {storable(unit.name) for unit in units if not unit.manifests}
         # A Namespace or CRD would take with it what is still declared, or has opted out of pruning.
-        kept = wanted | {each for each, found in live.items() if _policy(found) == "disabled"}
+        kept = wanted | {each for each, found in live.items() if _opts_out(found)}
+        self._own_namespaces = {entry.name for entry in entries if entry.id.type == NAMESPACE}
+        self._own_types = {_defined_type(entry) for entry in entries if entry.id.type == CRD}
+        self._doubtful_files = {
+            storable(each.file) for unit in units for each in unit.skipped if each.doubtful
+        }
+        self._doubtful_files -= {storable(each.file) for unit in units for each in unit.manifests}
         self._needed_namespaces = {each.namespace for each in kept}
         self._needed_types = {each.type for each in kept}
 
@@ -113,8 +126,11 @@ class _Rules:
             return Removal(entry, Fate.RELEASE, "something else has made it anew")
         if owner not in (None, us):
             return Removal(entry, Fate.RELEASE, f"it now belongs to the sync {owner}")
-        if _policy(live) == "disabled":
-            return Removal(entry, Fate.RELEASE, "it is annotated prune: disabled")
+        if _opts_out(live):
+            is_at_risk = entry.namespace in self._own_namespaces or entry.id.type in self._own_types
+            return Removal(
+                entry, Fate.SPARE if is_at_risk else Fate.RELEASE, "it is annotated not to be pruned"
+            )
         if entry.id.type == NAMESPACE and entry.name in (
             *_SYSTEM_NAMESPACES,
             self._settings.name.state_namespace,
@@ -131,13 +147,22 @@ class _Rules:
             return removal
         is_empty = not self._wanted or entry.unit in self._empty_units
         reason = "the render is empty" if is_empty else mass_loss or _PRECIOUS.get(entry.id.type)
+        if entry.file in self._doubtful_files:
+            reason = reason or f"{entry.file} is still there, but is empty or no longer reads as a manifest"
         return Removal(entry, Fate.HOLD, reason) if reason else removal
 
     def _still_holds_objects(self, entry: Entry) -> bool:
         if entry.id.type == CRD:
-            return (entry.name.partition(".")[2], entry.defines) in self._needed_types
+            return _defined_type(entry) in self._needed_types
         return entry.id.type == NAMESPACE and entry.name in self._needed_namespaces
 
 
-def _policy(live: Object | KeyhaulError) -> str:
-    return policy(live, "prune") if isinstance(live, dict) else ""
+def _defined_type(crd: Entry) -> tuple[str, str]:
+    return crd.name.partition(".")[2], crd.defines
+
+
+def _opts_out(live: Object | KeyhaulError) -> bool:
+    """Whoever wrote `prune: "false"` meant it too."""
+    if not isinstance(live, dict):
+        return False
+    return policy(live, "prune") not in ("", "enabled") or flux_v1_ignore(live) in ("true", "sync_only")

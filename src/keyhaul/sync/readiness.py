@@ -22,7 +22,8 @@ def has_readiness(object_id: ObjectId) -> bool:
 
 def unready(object_id: ObjectId, live: Object) -> Unready | None:
     generation, observed = dig(live, "metadata", "generation"), dig(live, "status", "observedGeneration")
-    if observed not in (None, generation) or (observed is None and object_id.group == "apps"):
+    # Some controllers write it as a string.
+    if str(observed) not in ("None", str(generation)) or (observed is None and object_id.group == "apps"):
         return Unready("its controller has not seen this version yet")
     return _RULES.get(object_id.type, _by_conditions)(live)
 

@@ -13,6 +13,7 @@ class Action(StrEnum):
     CONFIGURED = "configured"
     RECREATED = "recreated"
     UNCHANGED = "unchanged"
+    IGNORED = "ignored"
     FAILED = "failed"
     PRUNED = "pruned"
     STALE = "stale"

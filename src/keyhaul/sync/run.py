@@ -1,24 +1,24 @@
 """One pass of a sync, from a render to a Report."""
 
-import posixpath
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from keyhaul.activity import doing
-from keyhaul.errors import KeyhaulError, OwnershipError
+from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import ClusterConfig
-from keyhaul.kube.discovery import discover
+from keyhaul.kube.discovery import Discovery, discover
 from keyhaul.render.tree import Rendered
 from keyhaul.sync.apply import Applier
+from keyhaul.sync.claim import claim_namespace, claim_source
 from keyhaul.sync.health import wait_until_ready
 from keyhaul.sync.inventory import Inventory, Outcome
 from keyhaul.sync.lease import sole_writer
 from keyhaul.sync.ledger import Ledger
-from keyhaul.sync.live import read_live
-from keyhaul.sync.plan import make_plan
+from keyhaul.sync.live import read_live, unserved_but_stored
+from keyhaul.sync.plan import Plan, make_plan
 from keyhaul.sync.prune import prune
 from keyhaul.sync.report import Action, DecryptedFile, KeyResult, Problem, Report, SkippedFile, storable
 from keyhaul.sync.settings import SyncSettings
@@ -87,60 +87,48 @@ class _Pass:
             await self._converge()
 
     async def _converge(self) -> None:
-        client, settings, units = self._client, self._settings, self._rendered.units
+        client, settings = self._client, self._settings
         with doing("reading the inventory"):
             self._stored = await self._store.load()
             discovery = await discover(client)
-        inventory = self._claim()
-        namespace = settings.namespace or client.transport.config.namespace
-        targets = make_targets(units, discovery, namespace, settings.name, inventory.digest_key)
-        self._report.errors[:] = map(Problem.of, self._rendered.errors)
-        self._report.warnings += [Problem.of(warning) for target in targets for warning in target.warnings()]
-        ids = {target.id for target in targets} | {entry.id for entry in inventory.entries}
-        live = await read_live(client, discovery, ids, metadata_only=True)
-        plan = make_plan(units, targets, inventory.entries, live, settings)
-
+        inventory, plan = await self._plan(discovery)
+        if self._stored is None and not plan.changes:
+            # A mistyped path should not take the name.
+            self._report.warnings.append(
+                Problem(code=InputError.code, message="the source declares no object")
+            )
+            return
         if any(not entry.uid for entry in plan.intent.values()):
             await self._save(replace(inventory, entries=tuple(plan.intent.values()), outcome=None))
         ledger = Ledger(self._report, plan.intent)
         applier = Applier(client, discovery, ledger, settings)
         await applier.apply(plan.changes)
+        if settings.wait and not settings.dry_run:
+            if self._has_written():
+                await self._save(replace(inventory, entries=tuple(ledger.entries.values()), outcome=None))
+            for error in await wait_until_ready(client, applier.discovery, ledger.applied, settings.timeout):
+                ledger.error(error)
         await prune(client, discovery, plan.removals, ledger, settings)
         self._report.warnings += [
             Problem(code="server-warning", message=text) for text in client.transport.warnings
         ]
-        inventory = replace(inventory, entries=tuple(ledger.entries.values()))
+        await self._save(self._concluded(replace(inventory, entries=tuple(ledger.entries.values()))))
 
-        if settings.wait and not settings.dry_run:
-            if any(each.action in _WRITES for each in self._report.objects):
-                await self._save(replace(inventory, outcome=None))
-            for error in await wait_until_ready(client, applier.discovery, ledger.applied, settings.timeout):
-                ledger.error(error)
-        await self._save(self._concluded(inventory))
+    async def _plan(self, discovery: Discovery) -> tuple[Inventory, Plan]:
+        client, settings, units = self._client, self._settings, self._rendered.units
+        inventory = claim_source(self._stored, self._rendered, settings)
+        namespace = settings.namespace or client.transport.config.namespace
+        targets = make_targets(units, discovery, namespace, settings.name, inventory.digest_key)
+        self._report.errors[:] = map(Problem.of, self._rendered.errors)
+        self._report.warnings += [Problem.of(warning) for target in targets for warning in target.warnings()]
+        inventory = claim_namespace(inventory, targets, settings)
+        wanted, recorded = {target.id for target in targets}, {entry.id for entry in inventory.entries}
+        live = await read_live(client, discovery, wanted | recorded, metadata_only=True)
+        live |= await unserved_but_stored(client, discovery, recorded - wanted)
+        return inventory, make_plan(units, targets, inventory.entries, live, settings)
 
-    def _claim(self) -> Inventory:
-        """Another repository or path would see all of this inventory as stale."""
-        origin = self._rendered.origin
-        repository = storable(origin.repository)
-        paths = tuple(
-            sorted(
-                storable(posixpath.normpath(posixpath.join(origin.prefix, unit.name)))
-                for unit in self._rendered.units
-            )
-        )
-        stored = self._stored
-        if stored is None:
-            return Inventory(repository=repository, paths=paths)
-        if (stored.repository, stored.paths) != (repository, paths) and not self._settings.adopt:
-            raise OwnershipError(
-                f"the sync {self._settings.name} belongs to another source",
-                details=[
-                    f"it has\t{stored.repository}, path {', '.join(stored.paths)}",
-                    f"this is\t{repository}, path {', '.join(paths)}",
-                ],
-                hint="give this source its own --name, or pass --adopt to make it the old one's successor",
-            )
-        return replace(stored, repository=repository, paths=paths)
+    def _has_written(self) -> bool:
+        return any(each.action in _WRITES for each in self._report.objects)
 
     def _concluded(self, inventory: Inventory) -> Inventory:
         report = self._report
@@ -148,7 +136,7 @@ class _Pass:
         outcome = Outcome(
             source=report.source or "", revision=report.revision, errors=tuple(report.errors[:_STORED_ERRORS])
         )
-        if outcome == inventory.outcome and not any(each.action in _WRITES for each in report.objects):
+        if outcome == inventory.outcome and not self._has_written():
             return inventory
         return replace(
             inventory, outcome=outcome, changed_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -28,14 +28,14 @@ class Status(Struct, rename="camel", kw_only=True, frozen=True):
     ok: bool
     name: str
     state: str
-    repository: str
-    paths: tuple[str, ...]
-    source: str | None
-    revision: str | None
-    changed_at: str | None
-    checked_at: str | None
-    holder: str | None
-    objects: list[OwnedObject]
+    repository: str | None = None
+    paths: tuple[str, ...] = ()
+    source: str | None = None
+    revision: str | None = None
+    changed_at: str | None = None
+    checked_at: str | None = None
+    holder: str | None = None
+    objects: list[OwnedObject] = []
     errors: tuple[Problem, ...]
 
 

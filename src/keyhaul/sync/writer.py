@@ -9,13 +9,14 @@ from keyhaul.kube.client import Client
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, dig
-from keyhaul.sync.immutable import immutable_fields, is_immutable_error
+from keyhaul.sync.immutable import immutable_fields, is_immutable_error, obstacle_to_recreation
 from keyhaul.sync.ownership import managers_after_takeover, was_kubectl_applied
 from keyhaul.sync.plan import Change, Step
 from keyhaul.sync.report import Action
 from keyhaul.sync.settings import SyncSettings
 
 _TAKEOVER_ATTEMPTS = 5
+_STRATEGY = "spec.strategy.rollingUpdate"
 _BOOKKEEPING = ("managedFields", "resourceVersion", "generation")
 
 
@@ -33,15 +34,26 @@ class Writer:
         try:
             return await self._write()
         except ApiError as error:
+            if [cause.field for cause in error.causes] == [_STRATEGY] and self._wants_recreate_strategy():
+                return Action.CONFIGURED, await self._switch_strategy()
             if not is_immutable_error(error) or not (live := await self._client.get(*self._address)):
                 raise
-            if self._change.may_recreate:
-                return Action.RECREATED, await self._recreate(live)
-            raise ImmutableError(
-                f"cannot be changed in place: {', '.join(immutable_fields(error, self._body, live))}",
-                hint="undo the change, or annotate the object keyhaul.dev/force: enabled "
-                "to have it deleted and made anew",
-            ) from None
+            if hint := obstacle_to_recreation(self._change.target, live, self._settings):
+                fields = ", ".join(immutable_fields(error, self._body, live))
+                raise ImmutableError(f"cannot be changed in place: {fields}", hint=hint) from None
+            return Action.RECREATED, await self._recreate(live)
+
+    def _wants_recreate_strategy(self) -> bool:
+        return bool(self._change.live and dig(self._body, "spec", "strategy") == {"type": "Recreate"})
+
+    async def _switch_strategy(self) -> Object:
+        """The server's default for rollingUpdate has no owner, so no apply can remove it."""
+        if self._settings.dry_run:
+            return self._change.live or {}
+        await self._client.merge(
+            *self._address, {"spec": {"strategy": {"type": "Recreate", "rollingUpdate": None}}}
+        )
+        return await self._client.apply(self._resource, self._body)
 
     async def _write(self) -> tuple[Action, Object]:
         before, dry_run = self._change.live, self._settings.dry_run

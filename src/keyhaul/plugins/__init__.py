@@ -1,0 +1,1 @@
+"""keyhaul inside other tools: as kustomize's KSOPS plugin, and as an Argo CD plugin."""

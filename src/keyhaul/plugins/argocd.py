@@ -1,0 +1,97 @@
+"""An Argo CD config management plugin. Argo CD starts it in the application's folder."""
+
+import os
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from keyhaul.errors import InputError
+from keyhaul.model import Manifest, Object
+from keyhaul.render.context import ChartRelease, RenderSettings
+from keyhaul.render.tree import Rendered, render
+from keyhaul.secrets.opener import Opener
+from keyhaul.source.folder import FolderSnapshot
+
+# Whoever can edit an Application sets these, so none may choose keys or allow commands.
+_PARAMETERS = ("path", "values-files", "sops-ignore-mac", "offline")
+_PASSED_THROUGH = ("Application", "ApplicationSet", "HelmRelease")
+_CLUSTER_SCOPED_ENDINGS = ("Class", "WebhookConfiguration")
+_CLUSTER_SCOPED = ("Namespace", "CustomResourceDefinition", "PersistentVolume", "APIService")
+
+
+class _Parameter(msgspec.Struct):
+    name: str
+    string: str | None = None
+    array: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Application:
+    snapshot: FolderSnapshot
+    folder: str
+    parameters: dict[str, list[str]]
+
+    @classmethod
+    def from_environment(cls) -> "Application":
+        here = Path.cwd()
+        root = _repository_root(here)
+        return cls(FolderSnapshot(root), here.relative_to(root).as_posix(), _parameters())
+
+    def is_on(self, parameter: str) -> bool:
+        return [value.lower() for value in self.parameters.get(parameter, ())] == ["true"]
+
+    def render(self, opener: Opener, manifest_generation: bool) -> Rendered:
+        settings = RenderSettings(
+            offline=self.is_on("offline"),
+            manifest_generation=manifest_generation,
+            kube_version=os.environ.get("KUBE_VERSION"),
+            api_versions=tuple(filter(None, os.environ.get("KUBE_API_VERSIONS", "").split(","))),
+            chart=ChartRelease(
+                # An Application outside Argo CD's own namespace is called NAMESPACE_NAME.
+                os.environ.get("ARGOCD_APP_NAME", "release").rpartition("_")[2],
+                _namespace() or "default",
+                tuple(self.parameters.get("values-files", ())),
+            ),
+        )
+        paths = [posixpath.join(self.folder, path) for path in self.parameters.get("path") or ["."]]
+        return render(self.snapshot, opener, paths, settings)
+
+
+def in_destination(manifest: Manifest) -> Object:
+    """Argo CD takes the namespace off again if a custom kind turns out to be cluster-scoped."""
+    kind = manifest.id.kind
+    is_global = (
+        kind in _CLUSTER_SCOPED or kind.startswith("Cluster") or kind.endswith(_CLUSTER_SCOPED_ENDINGS)
+    )
+    if manifest.id.namespace or is_global or kind in _PASSED_THROUGH or not _namespace():
+        return manifest.body
+    return {**manifest.body, "metadata": {**manifest.body["metadata"], "namespace": _namespace()}}
+
+
+def _namespace() -> str | None:
+    return os.environ.get("ARGOCD_APP_NAMESPACE")
+
+
+def _repository_root(here: Path) -> Path:
+    """The sidecar's copy may have no .git, but Argo CD says how deep the application lies."""
+    if (written := os.environ.get("ARGOCD_APP_SOURCE_PATH")) is not None:
+        steps = Path(posixpath.normpath(written.strip("/"))).parts
+        if here.parts[len(here.parts) - len(steps) :] == steps:
+            return Path(*here.parts[: len(here.parts) - len(steps)])
+    return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+
+
+def _parameters() -> dict[str, list[str]]:
+    try:
+        given = msgspec.json.decode(
+            os.environ.get("ARGOCD_APP_PARAMETERS") or "null", type=list[_Parameter] | None
+        )
+    except msgspec.DecodeError as error:
+        raise InputError(f"ARGOCD_APP_PARAMETERS is not a list of parameters: {error}") from None
+    for parameter in given or ():
+        if parameter.name not in _PARAMETERS:
+            hint = f"its parameters are {', '.join(_PARAMETERS)}"
+            raise InputError(f"the plugin has no parameter {parameter.name}", hint=hint)
+    return {each.name: each.array or ([each.string] if each.string else []) for each in given or ()}

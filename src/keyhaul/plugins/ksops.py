@@ -1,0 +1,55 @@
+"""KSOPS's two protocols. kustomize starts the plugin in the kustomization's folder."""
+
+from pathlib import Path
+
+from keyhaul.errors import InputError
+from keyhaul.model import Object, dig
+from keyhaul.render.ksops import Generator
+from keyhaul.render.kustomize.staging import Place
+from keyhaul.secrets.files import Files
+from keyhaul.secrets.opener import Opener
+from keyhaul.source.folder import FolderSnapshot
+from keyhaul.yamlio.objects import dump_yaml, load_yaml
+
+
+def run_legacy(config: bytes, opener: Opener) -> bytes:
+    """One generator in; a YAML stream out."""
+    return _generate(_first_document(config), _working_folder(opener))
+
+
+def run_function(request: bytes, opener: Opener) -> bytes:
+    """A ResourceList of generators in; a ResourceList of their objects out."""
+    resources = _first_document(request)
+    if resources.get("kind") != "ResourceList":
+        resources = {"items": load_yaml(request)}  # piped in by hand
+    folder = _working_folder(opener)
+    configs = resources.get("items") or [dig(resources, "functionConfig")]
+    objects = [each for config in configs for each in load_yaml(_generate(config, folder)) if each]
+    if "kind" not in resources:
+        return dump_yaml(objects).encode()
+    return dump_yaml(
+        [{"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": objects}]
+    ).encode()
+
+
+def _generate(config: object, folder: Place) -> bytes:
+    if not isinstance(config, dict):
+        raise InputError("a KSOPS generator must be a map")
+    generator = Generator(config)
+    paths = {written: folder.existing_file(written).path for written in generator.paths()}
+    folder.files.prefetch(list(paths.values()))
+    return generator.generate(lambda written: folder.files.read(paths[written]))
+
+
+def _first_document(data: bytes) -> Object:
+    document = next(iter(load_yaml(data)), None)
+    if not isinstance(document, dict):
+        raise InputError("expected a KSOPS generator or a ResourceList")
+    return document
+
+
+def _working_folder(opener: Opener) -> Place:
+    """Reads stay inside the Git checkout. Outside one, nothing marks where the repository ends."""
+    here = Path.cwd()
+    root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), Path(here.anchor))
+    return Place(Files(FolderSnapshot(root), opener), "").follow(here.relative_to(root).as_posix())

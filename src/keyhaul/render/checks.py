@@ -1,0 +1,76 @@
+"""What every object must get right, whichever renderer made it."""
+
+import math
+import re
+
+from keyhaul.errors import InputError, located
+from keyhaul.model import ANNOTATION_VALUES, SECRET, Manifest, Object, dig
+from keyhaul.render.ciphertext import refuse_ciphertext, refuse_envelopes
+from keyhaul.render.context import Context
+from keyhaul.render.embedded import decrypt_embedded
+from keyhaul.yamlio.objects import leaves
+
+_NOT_UTF8 = re.compile("[\ud800-\udfff]")
+_NOT_A_PATH_STEP = re.compile(r"[/%\ud800-\udfff]|\A\.\.?\Z")
+_TYPE_NAMES = {bool: "a boolean", int: "a number", float: "a number", dict: "a map", list: "a list"}
+
+
+def checked(context: Context, manifest: Manifest) -> Manifest:
+    _check_identity(manifest.body)
+    with located(manifest.file, manifest.line, str(manifest.id)):
+        _check_shape(manifest)
+        decrypt_embedded(context, manifest)
+        refuse_ciphertext(manifest)
+        _check_values(manifest)
+    return manifest
+
+
+def _check_identity(body: Object) -> None:
+    identity = [("apiVersion",), ("kind",), ("metadata", "name")]
+    if dig(body, "metadata", "namespace") not in (None, ""):
+        identity.append(("metadata", "namespace"))
+    for path in identity:
+        value = dig(body, *path)
+        if not isinstance(value, str) or not value or value.startswith("ENC["):
+            refuse_envelopes(body)
+            raise InputError(
+                "a manifest needs this field"
+                if not value or isinstance(value, str)
+                else _not_a_string(value),
+                key_path=path,
+                hint="if the file is not meant for the cluster, list it in .sourceignore",
+            )
+        if path[0] == "metadata" and _NOT_A_PATH_STEP.search(value):
+            raise InputError("a name cannot hold / or %, or be . or ..", key_path=path)
+
+
+def _check_shape(manifest: Manifest) -> None:
+    maps = [
+        ("metadata", "annotations"),
+        *([("data",), ("stringData",)] if manifest.id.type == SECRET else []),
+    ]
+    for path in maps:
+        if not isinstance(dig(manifest.body, *path), dict | None):
+            raise InputError("this must be a map", key_path=path)
+
+
+def _check_values(manifest: Manifest) -> None:
+    body = manifest.body
+    is_secret = manifest.id.type == SECRET
+    for key, value in (body.get("stringData") or {}).items() if is_secret else ():
+        if not isinstance(value, str):
+            hint = "quote it; in an encrypted file use `sops edit`, and check that sops kept its digits"
+            raise InputError(_not_a_string(value), key_path=("stringData", key), hint=hint)
+    for name, allowed in ANNOTATION_VALUES.items():
+        where = ("metadata", "annotations", name)
+        if (value := dig(body, *where)) is not None and str(value).lower() not in allowed:
+            raise InputError(f"the value must be {' or '.join(allowed)}", key_path=where)
+    for path, value in leaves(body):
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InputError("Kubernetes has no infinity or NaN", key_path=path, hint="put it in quotes")
+        if isinstance(value, str) and _NOT_UTF8.search(value) and not (is_secret and path[0] == "stringData"):
+            raise InputError("the value is not UTF-8 text", key_path=path, hint="give it as base64")
+
+
+def _not_a_string(value: object) -> str:
+    return f"the value must be a string, but YAML reads it as {_TYPE_NAMES.get(type(value), 'null')}"

@@ -1,0 +1,81 @@
+"""What all renderers share during one pass."""
+
+from dataclasses import dataclass
+
+from keyhaul.errors import KeyhaulError, SourceError
+from keyhaul.secrets.file import File
+from keyhaul.secrets.files import Files
+from keyhaul.secrets.once import Once
+from keyhaul.secrets.opener import Stored
+from keyhaul.source.commit import CommitSnapshot
+from keyhaul.source.download import download
+from keyhaul.source.open import GIT_SECONDS
+from keyhaul.source.url import GitUrl
+
+
+@dataclass(frozen=True)
+class ChartRelease:
+    name: str
+    namespace: str
+    values_files: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RenderSettings:
+    offline: bool = False
+    manifest_generation: bool = False
+    fetch_seconds: float = GIT_SECONDS
+    build_seconds: float = 300.0
+    kube_version: str | None = None
+    api_versions: tuple[str, ...] = ()
+    """With `kube_version`, what a chart may assume of the cluster."""
+    chart: ChartRelease | None = None
+    """How to template a path that is itself a chart. Without it, such a path is passed over."""
+
+
+class Context:
+    def __init__(self, files: Files, settings: RenderSettings) -> None:
+        self.files = files
+        self.settings = settings
+        self.warnings: list[KeyhaulError] = []
+        self._loose: list[File] = []
+        self._repositories: Once[tuple[str, str | None], Files] = Once()
+        self._downloads: Once[str, bytes] = Once()
+
+    def decrypted(self) -> list[File]:
+        everywhere = [self.files, *self._repositories.results()]
+        return [*(file for files in everywhere for file in files.decrypted()), *self._loose]
+
+    def open_loose(self, stored: Stored) -> File:
+        """For ciphertext that is no file of a repository: a Secret's value, a download, some output."""
+        file = self.files.opener.open(stored)
+        if file.decryptions:
+            self.files.redactor.learn(file.secret_values)
+            self._loose.append(file)
+        return file
+
+    def require_network(self, what: str) -> None:
+        if self.settings.offline:
+            raise SourceError(
+                f"{what} is not fetched, because of --offline",
+                hint="copy it into the repository, or go online",
+            )
+
+    def repository(self, address: str, ref: str | None) -> Files:
+        """Another repository, which this one names."""
+
+        def fetch() -> Files:
+            snapshot = CommitSnapshot(
+                url, ref, seconds=self.settings.fetch_seconds, named_by=self.files.snapshot
+            )
+            return Files(snapshot, self.files.opener, self.files.redactor)
+
+        url = GitUrl(address)
+        if url.scheme == "file":
+            raise SourceError(f"{url} is a path on this machine, outside the repository")
+        self.require_network(f"the remote base {url}")
+        return self._repositories.get((str(url), ref), fetch)
+
+    def download(self, url: str) -> bytes:
+        self.require_network(f"the remote file {GitUrl(url)}")
+        return self._downloads.get(url, lambda: download(url, self.settings.fetch_seconds))

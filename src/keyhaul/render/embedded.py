@@ -1,0 +1,50 @@
+"""Values of a Secret that are themselves SOPS files. Flux decrypts these too."""
+
+import base64
+from contextlib import suppress
+from dataclasses import replace
+
+from keyhaul.errors import KeyhaulError
+from keyhaul.model import SECRET, Manifest
+from keyhaul.render.ciphertext import may_stay_encrypted
+from keyhaul.render.context import Context
+from keyhaul.secrets.opener import Stored
+from keyhaul.secrets.sops.container import Format, parse_sops
+
+
+def decrypt_embedded(context: Context, manifest: Manifest) -> None:
+    if manifest.id.type != SECRET or may_stay_encrypted(manifest.body):
+        return
+    for field in ("data", "stringData"):
+        values = manifest.body.get(field) or {}
+        for key, value in values.items():
+            try:
+                plaintext = _plaintext(
+                    context, f"{manifest.file} ({manifest.id}, {key})", key, _content(field, value)
+                )
+            except KeyhaulError as error:
+                error.file, error.line, error.key_path = None, None, (field, key, *error.key_path)
+                raise
+            if plaintext is not None and field == "data":
+                values[key] = base64.b64encode(plaintext).decode()
+            elif plaintext is not None:
+                values[key] = plaintext.decode(errors="surrogateescape")
+
+
+def _content(field: str, value: object) -> bytes:
+    with suppress(ValueError):
+        return (
+            base64.b64decode(str(value)) if field == "data" else str(value).encode(errors="surrogateescape")
+        )
+    return b""
+
+
+def _plaintext(context: Context, name: str, key: str, content: bytes) -> bytes | None:
+    """The key's suffix chooses between YAML and JSON."""
+    wants_json = key.endswith((".json", ".dockerconfigjson"))
+    sops = parse_sops(content, key)
+    if sops is None:
+        return None
+    if wants_json and sops.format is Format.YAML and len(sops.documents) == 1:
+        sops = replace(sops, format=Format.JSON)
+    return context.open_loose(Stored(name, content, (), sops)).data

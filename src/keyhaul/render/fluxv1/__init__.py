@@ -1,0 +1,1 @@
+"""Flux v1's .flux.yaml: commands that generate manifests."""

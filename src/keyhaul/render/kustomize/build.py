@@ -1,0 +1,97 @@
+"""Runs kustomize on a staged copy, and reads what it prints."""
+
+import os
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from keyhaul.activity import doing
+from keyhaul.errors import InputError, UnavailableError
+from keyhaul.model import Manifest, Skipped
+from keyhaul.programs.process import run
+from keyhaul.programs.staging import private_folder
+from keyhaul.render.context import Context
+from keyhaul.render.documents import manifests_in_output
+from keyhaul.render.kustomize.references import kustomization_in
+from keyhaul.render.kustomize.stager import Stager, read_kustomization
+from keyhaul.render.kustomize.staging import Place, Staging
+from keyhaul.render.parallel import WORKERS
+from keyhaul.render.tracing import Trace
+from keyhaul.source.snapshot import Kind, join
+
+_PLUGIN_HOME = Path(__file__).parent / "plugin"
+_NOWHERE = "http://127.0.0.1:9"
+_LONGEST_LINE = 1000
+# kustomize first tries a folder as a file, and reports that failure at every level.
+_NOISE = re.compile(
+    r"^Error: |accumulating (?:resources|components): (?:accumulation err=')?|accumulateDirectory: "
+    r"|accumulating resources from '[^']*': (?:'[^']*' must resolve to a file|read [^']*: is a directory)': "
+    r"|recursed accumulation of path '[^']*': "
+)
+
+_running = threading.Semaphore(WORKERS)
+
+
+def build_kustomization(context: Context, folder: str) -> list[Manifest | Skipped]:
+    file = kustomization_in(context.files, folder) or folder
+    trace, used = Trace(), set[Place]()
+    with doing(f"building {file}"):
+        output = _build(context, (Place(context.files, folder),), trace, used)
+    found = list(manifests_in_output(context, file, output, trace.is_secret))
+    return [*found, *_unused(context, folder, {place.path for place in used if not place.remote}, file)]
+
+
+def is_component(context: Context, file: str) -> bool:
+    return read_kustomization(context.files.read(context.files.resolve(file))).get("kind") == "Component"
+
+
+def _build(context: Context, chain: tuple[Place, ...], trace: Trace, used: set[Place]) -> bytes:
+    folder = chain[-1]
+    if folder in chain[:-1]:
+        raise InputError(f"{folder} is needed to configure its own plugins")
+    with private_folder() as root:
+        staging = Staging(context, root, trace, used)
+        Stager(staging, lambda other: _build(context, (*chain, other), trace, used)).kustomization(folder)
+        staging.write()
+        command = ["kustomize", "build", *staging.options, str(staging.path_of(folder))]
+        with Place(folder.files, kustomization_in(folder.files, folder.path) or "", folder.remote).blamed():
+            return run_staged(staging, command)
+
+
+def run_staged(staging: Staging, command: Sequence[str]) -> bytes:
+    """With no network and almost no environment, which a chart's nameTemplate could read."""
+    (scratch := staging.root / "tmp").mkdir(exist_ok=True)
+    env: dict[str, str | None] = dict.fromkeys(os.environ.keys() - {"PATH", "HOME"})
+    env |= {"TMPDIR": str(scratch), "KUSTOMIZE_PLUGIN_HOME": str(_PLUGIN_HOME), "KUBECONFIG": os.devnull}
+    env |= {"HTTP_PROXY": _NOWHERE, "HTTPS_PROXY": _NOWHERE, "GIT_ALLOW_PROTOCOL": "none"}
+    try:
+        with _running:
+            finished = run(command, seconds=staging.context.settings.build_seconds, env=env, cwd=staging.root)
+    except UnavailableError as error:
+        raise UnavailableError(error.message, hint="split the build, or raise --build-timeout") from None
+    if finished.status == 0:
+        return finished.stdout
+    words = staging.in_users_terms(finished.stderr.decode(errors="replace"))
+    lines = [
+        _NOISE.sub("", line).strip() for line in staging.context.files.redactor.scrub(words).splitlines()
+    ]
+    details = [line[:_LONGEST_LINE] for line in lines if line and not line.startswith("# Warning")]
+    raise InputError(f"{command[0]} {command[1]} failed", details=details[:20])
+
+
+def _unused(context: Context, folder: str, used: set[str], file: str) -> Iterator[Skipped]:
+    for name, kind in sorted(context.files.listing(folder).items(), key=lambda entry: entry[0]):
+        path = join(folder, name)
+        if kind is Kind.FOLDER and any(each.startswith(f"{path}/") for each in used):
+            yield from _unused(context, path, used, file)
+        elif path not in used and not (kind is Kind.SYMLINK and _names_used(context, path, used)):
+            yield Skipped(path, f"{file} does not use it")
+
+
+def _names_used(context: Context, link: str, used: set[str]) -> bool:
+    try:
+        target = context.files.resolve(link)
+    except InputError:
+        return False
+    return any(each == target or each.startswith(f"{target}/") for each in used)

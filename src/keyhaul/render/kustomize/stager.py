@@ -1,0 +1,225 @@
+"""Follows a kustomization's references, and stages a copy in which each points at plaintext.
+
+keyhaul resolves every reference itself. kustomize then runs with its load restrictor on and no
+network, so a reference that this module missed fails rather than reads something else.
+"""
+
+import posixpath
+from collections.abc import Callable
+from contextlib import suppress
+
+from keyhaul import limits
+from keyhaul.errors import InputError, LimitError, SourceError
+from keyhaul.model import Object, policy
+from keyhaul.render import ksops
+from keyhaul.render.documents import stays_encrypted
+from keyhaul.render.kustomize.charts import stage_charts
+from keyhaul.render.kustomize.references import (
+    BUILT_IN_FIELDS,
+    CHART_PLUGIN,
+    KUSTOMIZATION_FIELDS,
+    KUSTOMIZATION_NAMES,
+    Reference,
+    Role,
+    kustomization_in,
+    references,
+    spellings,
+)
+from keyhaul.render.kustomize.remote import is_plainly_git, is_web_address, is_web_file, parse_remote_base
+from keyhaul.render.kustomize.staging import Place, Staging
+from keyhaul.secrets.file import File
+from keyhaul.secrets.opener import Stored
+from keyhaul.source.snapshot import Kind
+from keyhaul.source.url import GitUrl
+from keyhaul.yamlio.objects import dump_yaml, load_yaml, to_object
+
+
+class Stager:
+    def __init__(self, staging: Staging, build: Callable[[Place], bytes]) -> None:
+        """`build` renders a kustomization apart, for plugin configurations that come from one."""
+        self._staging = staging
+        self._context = staging.context
+        self._build = build
+        self._staged: set[Place] = set()
+        self._depth = 0
+
+    def kustomization(self, folder: Place) -> None:
+        if folder in self._staged:
+            return
+        self._staged.add(folder)
+        if (path := kustomization_in(folder.files, folder.path)) is None:
+            raise InputError(f"{folder} has no kustomization.yaml")
+        if self._depth > limits.KUSTOMIZATION_DEPTH:
+            raise LimitError(f"kustomizations are nested more than {limits.KUSTOMIZATION_DEPTH} deep")
+        self._depth += 1
+        named = Place(folder.files, path, folder.remote)
+        with named.blamed():
+            self._staging.used.add(named)
+            document = read_kustomization(self._read_config(folder.existing_file(posixpath.basename(path))))
+            self._rewrite(folder, document, KUSTOMIZATION_FIELDS)
+            self._inflated_charts(folder, document)
+        self._staging.put(folder, KUSTOMIZATION_NAMES[0], dump_yaml([document]).encode)
+        self._depth -= 1
+
+    def _rewrite(self, folder: Place, document: Object, fields: dict[str, Role]) -> None:
+        for reference in references(document, fields):
+            if reference.role is Role.PLUGINS:
+                reference.point_at(self._plugins(folder, reference))
+            elif reference.role is Role.RESOURCE:
+                reference.point_at(self._resource(folder, reference))
+            elif reference.role is Role.GENERATOR_FILE:
+                key, path = ksops.split_key(reference.text)
+                reference.point_at(f"{key}={self._file(folder, reference, path)}")
+            elif not reference.is_inline:
+                reference.point_at(self._file(folder, reference, reference.text))
+
+    def _inflated_charts(self, folder: Place, document: Object) -> None:
+        if any(document[key] for key in spellings(document, "helmChartInflationGenerator")):
+            raise InputError(
+                "not supported", key_path=("helmChartInflationGenerator",), hint="use helmCharts"
+            )
+        lists = [
+            document[key] for key in spellings(document, "helmCharts") if isinstance(document[key], list)
+        ]
+        if charts := [chart for listed in lists for chart in listed if isinstance(chart, dict)]:
+            settings = [document.pop(key) for key in spellings(document, "helmGlobals")]
+            document["helmGlobals"] = settings[-1] if settings and isinstance(settings[-1], dict) else {}
+            stage_charts(self._staging, folder, charts, document["helmGlobals"])
+
+    def _resource(self, folder: Place, reference: Reference) -> str:
+        base = self._base(folder, reference.text)
+        if base is None:
+            return self._file(folder, reference, reference.text)
+        self.kustomization(base)
+        return self._staging.relative(folder, base)
+
+    def _base(self, folder: Place, text: str) -> Place | None:
+        """The folder that a reference names, or None if it names a file."""
+        remote = parse_remote_base(text)
+        if remote is None or ("://" not in text and folder.follow(text).kind):
+            local = None if is_web_address(text) else folder.follow(text)
+            return local if local and local.kind is Kind.FOLDER else None
+        if is_web_file(text) or (not is_plainly_git(text) and self._serves_manifests(text)):
+            return None
+        base = Place(self._context.repository(remote.url, remote.ref), "", str(GitUrl(remote.url)))
+        if (base := base.follow(remote.folder)).kind is not Kind.FOLDER:
+            raise InputError(f"the remote base {base} is not a folder")
+        return base
+
+    def _serves_manifests(self, url: str) -> bool:
+        """Like kustomize, tries an address as a file before it tries it as a repository."""
+        with suppress(InputError, SourceError):
+            return any(
+                isinstance(each, dict) and "kind" in each for each in load_yaml(self._context.download(url))
+            )
+        return False
+
+    def _file(self, folder: Place, reference: Reference, path: str) -> str:
+        staging = self._staging
+        if is_web_address(path):
+            stored, relative = self._download(path), staging.alias(folder, str(GitUrl(path)))
+            staging.put(folder, relative, lambda: self._content(stored, reference, self._context.open_loose))
+            return relative
+        place = folder.existing_file(path)
+        with place.blamed():
+            stored = place.files.peek(place.path)
+        relative = staging.relative(folder, place)
+        is_kept = _keeps_ciphertext(stored, reference)
+        # A comma would split helm's argument, and an = the generator's entry.
+        is_awkward = reference.role is Role.VALUES or "=" in relative or relative.startswith("./../")
+        if is_kept or is_awkward or posixpath.basename(relative) in KUSTOMIZATION_NAMES:
+            relative = staging.alias(folder, str(place))
+        staging.used.add(place)
+        if not is_kept:
+            staging.will_read(place)
+
+        def content() -> bytes:
+            with place.blamed():
+                return self._content(stored, reference, lambda _: place.files.read(place.path))
+
+        staging.put(folder, relative, content)
+        return relative
+
+    def _content(self, stored: Stored, reference: Reference, decrypt: Callable[[Stored], File]) -> bytes:
+        file = stored.as_it_is() if _keeps_ciphertext(stored, reference) else decrypt(stored)
+        return self._staging.trace.add(file).data
+
+    def _download(self, url: str) -> Stored:
+        return self._context.files.opener.peel(str(GitUrl(url)), self._context.download(url), is_pgp=False)
+
+    def _read_config(self, place: Place) -> File:
+        self._staging.used.add(place)
+        with place.blamed():
+            return self._staging.trace.add_with_parts(place.files.read(place.path), place.files.redactor)
+
+    def _plugins(self, folder: Place, reference: Reference) -> str:
+        """Paths in a plugin's configuration start at the kustomization, wherever the configuration lies."""
+        source = Place(folder.files, kustomization_in(folder.files, folder.path) or "", folder.remote)
+        if reference.is_inline:
+            data = reference.text.encode(errors="replace")
+        elif base := self._base(folder, reference.text):
+            source, data = base, self._build(base)
+        elif is_web_address(reference.text):
+            data = self._context.open_loose(self._download(reference.text)).data
+        else:
+            source = folder.existing_file(reference.text)
+            data = self._read_config(source).data
+        with source.blamed():
+            configs = dump_yaml([self._plugin(folder, source, config) for config in load_yaml(data)])
+        if reference.is_inline:
+            return configs  # inline ones run first
+        relative = self._staging.alias(folder, str(source))
+        self._staging.put(folder, relative, configs.encode)
+        return relative
+
+    def _plugin(self, folder: Place, source: Place, config: object) -> Object:
+        if not isinstance(config, dict):
+            raise InputError("a plugin's configuration must be a map")
+        if ksops.is_ksops(config):
+            return self._ksops(folder, source, ksops.Generator(config))
+        api_version, kind = str(config.get("apiVersion")), str(config.get("kind"))
+        if api_version != "builtin" or kind not in BUILT_IN_FIELDS:
+            raise InputError(
+                f"{kind} ({api_version}) is a plugin or a function, which keyhaul does not run",
+                hint="only kustomize's built-in plugins and KSOPS generators are supported",
+            )
+        self._rewrite(folder, config, BUILT_IN_FIELDS[kind])
+        if kind == CHART_PLUGIN:
+            stage_charts(self._staging, folder, [config], config)
+        return config
+
+    def _ksops(self, folder: Place, source: Place, generator: ksops.Generator) -> Object:
+        staging = self._staging
+        places = {path: folder.existing_file(path) for path in generator.paths()}
+        for place in places.values():
+            staging.will_read(place)
+        if ignored := generator.ignored_fields():
+            self._context.warnings.append(InputError(f"not honoured: {', '.join(ignored)}", file=str(source)))
+
+        def read(path: str) -> File:
+            with places[path].blamed():
+                return staging.trace.add(folder.files.read(places[path].path))
+
+        relative = staging.alias(folder, str(source))
+        staging.put(folder, relative, lambda: generator.generate(read))
+        staging.options["--enable-alpha-plugins"] = None
+        name = posixpath.basename(relative) + "ksops"
+        return {
+            "apiVersion": "keyhaul.dev/v1",
+            "kind": "Generated",
+            "metadata": {"name": name},
+            "argsOneLiner": relative,
+        }
+
+
+def read_kustomization(file: File) -> Object:
+    document = to_object(next((tree for tree in file.trees() if tree is not None), None))
+    if not isinstance(document, dict):
+        raise InputError("the kustomization is empty, or not a map")
+    return document
+
+
+def _keeps_ciphertext(stored: Stored, reference: Reference) -> bool:
+    if reference.role in (Role.GENERATOR_FILE, Role.GENERATOR_ENV):
+        return policy({"metadata": reference.owner.get("options")}, "decrypt") == "disabled"
+    return reference.role is not Role.VALUES and stays_encrypted(stored)

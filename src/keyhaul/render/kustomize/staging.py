@@ -1,0 +1,106 @@
+"""The decrypted copy that one kustomize call works on. It has no symlinks, and only files that are used."""
+
+import posixpath
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from keyhaul.errors import InputError, KeyhaulError
+from keyhaul.programs.staging import write_file
+from keyhaul.render.context import Context
+from keyhaul.render.tracing import Trace
+from keyhaul.secrets.files import Files
+from keyhaul.source.snapshot import Kind, OutsideError, join
+
+
+@dataclass(frozen=True)
+class Place:
+    """A resolved path in the repository or, with a `remote`, in another that it names."""
+
+    files: Files
+    path: str
+    remote: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.remote}//{self.path}" if self.remote else self.path or "."
+
+    @property
+    def kind(self) -> Kind | None:
+        return self.files.kind(self.path)
+
+    def follow(self, reference: str) -> "Place":
+        """From this folder."""
+        try:
+            target = self.files.resolve(
+                reference if reference.startswith("/") else join(self.path, reference)
+            )
+        except OutsideError as error:
+            raise InputError(f"{reference} leads outside the repository", hint=error.hint) from None
+        return Place(self.files, target, self.remote)
+
+    def existing_file(self, reference: str) -> "Place":
+        target = self.follow(reference)
+        if target.kind is not Kind.FILE:
+            raise InputError(f"{reference} {'is not a file' if target.kind else 'does not exist'}")
+        return target
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except KeyhaulError as error:
+            placed = error.at(self.path)
+            placed.file = str(self) if placed.file == self.path else placed.file
+            raise placed from None
+
+
+class Staging:
+    def __init__(self, context: Context, root: Path, trace: Trace, used: set[Place]) -> None:
+        self.context = context
+        self.root = root
+        self.trace = trace
+        self.used = used
+        self.options: dict[str, None] = {}
+        self._private = f".keyhaul-{secrets.token_hex(4)}"
+        self._trees: dict[Files, str] = {}
+        self._contents: dict[Path, Callable[[], bytes]] = {}
+        self._to_decrypt: dict[Files, list[str]] = defaultdict(list)
+        self._names: dict[str, str] = {}
+
+    def path_of(self, place: Place) -> Path:
+        tree = self._trees.setdefault(place.files, f"tree-{len(self._trees)}")
+        self._names[f"{self.root / tree}/"] = f"{place.remote}//" if place.remote else ""
+        self._names[str(self.root / tree)] = place.remote or "."
+        return self.root / tree / place.path
+
+    def alias(self, folder: Place, stands_for: str) -> str:
+        """A new path inside a kustomization's folder, the only place where kustomize may read."""
+        relative = f"./{self._private}/{len(self._names)}-"
+        self._names[relative] = self._names[str(self.path_of(folder) / relative)] = stands_for
+        return relative
+
+    def will_read(self, place: Place) -> None:
+        self.used.add(place)
+        self._to_decrypt[place.files].append(place.path)
+
+    def put(self, folder: Place, relative: str, content: Callable[[], bytes]) -> None:
+        """The content is asked for later, when all keys can be fetched together."""
+        self._contents[self.path_of(folder) / relative] = content
+
+    def write(self) -> None:
+        for files, paths in self._to_decrypt.items():
+            files.prefetch(paths)
+        for path, content in self._contents.items():
+            write_file(path, content())
+
+    def in_users_terms(self, text: str) -> str:
+        for staged in sorted(self._names, key=len, reverse=True):
+            text = text.replace(staged, self._names[staged])
+        return text.replace(str(self.root), "")
+
+    def relative(self, folder: Place, target: Place) -> str:
+        """Starts with ./ so that kustomize cannot take it for a URL or an inline patch."""
+        return "./" + posixpath.relpath(self.path_of(target), self.path_of(folder))

@@ -1,0 +1,26 @@
+"""Runs independent renders side by side. Most of their time is spent in other programs."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from keyhaul.programs.process import kill_all
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+WORKERS = min(8, (os.cpu_count() or 1) + 1)
+
+
+def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Results are in the order of the items."""
+    if len(items) <= 1:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(WORKERS) as pool:
+        try:
+            return list(pool.map(work, items))
+        except KeyboardInterrupt:
+            pool.shutdown(wait=False, cancel_futures=True)
+            kill_all()  # the workers then unwind, and remove what they staged
+            raise
