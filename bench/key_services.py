@@ -7,6 +7,7 @@ from unittest import mock
 
 from bench.timing import Comparison, Series
 from keyhaul.render.tree import render
+from keyhaul.secrets import files
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.folder import FolderSnapshot
@@ -86,37 +87,40 @@ def _hop_limit(aws, path, rounds):
 
 
 def _slow_kms(aws, path, rounds):
-    ours, serial = Series("keyhaul render"), Series("keyhaul render, one file after another")
-    loop = Series("a loop of sops decrypt")
     keyhaul("render", path)  # records the answers
     aws.delay = KMS_SECONDS
+    yield from _passes(aws, path, rounds)
+    ours, serial = Series("keyhaul render"), Series("keyhaul render, one file after another")
+    loop = Series("a loop of sops decrypt")
     for _ in range(rounds):
-        aws.requests.clear()
         with ours.timed():
             assert keyhaul("render", path, "--show-secrets").out.count("password-") == MANY
-        assert len(aws.requests) == MANY
     with serial.timed():
-        assert (
-            call(sys.executable, "-c", ONE_AT_A_TIME, "render", path, "--show-secrets").count(b"password-")
-            == MANY
-        )
+        shown = call(sys.executable, "-c", ONE_AT_A_TIME, "render", path, "--show-secrets")
+        assert shown.count(b"password-") == MANY
     with loop.timed():
         assert call("sh", "-c", LOOP, path).count(b"password-") == MANY
-    yield Comparison(
-        f"{MANY} files, with a KMS that takes {KMS_SECONDS * 1000:g} ms", ours, serial, at_most=1 / 10
-    )
-    yield Comparison("The same, beside sops", ours, loop, at_most=1 / 10)
-    yield _second_pass(aws, path, rounds)
+    yield Comparison("The whole command, with the start of Python and botocore", ours, serial)
+    yield Comparison("The whole command, beside sops", ours, loop, at_most=1 / 10)
 
 
-def _second_pass(aws, path, rounds):
+def _passes(aws, path, rounds):
     first, second = Series("the first pass"), Series("the second pass, with no call")
+    serial = Series("a first pass, one file after another")
+
+    def run(series, keyring, calls):
+        aws.requests.clear()
+        keyring.new_pass()
+        with series.timed():
+            assert len(render(FolderSnapshot(path), Opener(keyring)).manifests) == MANY
+        assert len(aws.requests) == calls
+
     for _ in range(rounds):
         with Keyring() as keyring:
-            for series, calls in ((first, MANY), (second, 0)):
-                aws.requests.clear()
-                keyring.new_pass()
-                with series.timed():
-                    assert len(render(FolderSnapshot(path), Opener(keyring)).manifests) == MANY
-                assert len(aws.requests) == calls
-    return Comparison("The same twice in one process", second, first)
+            run(first, keyring, MANY)
+            run(second, keyring, 0)
+    with Keyring() as keyring, mock.patch.object(files, "FILES_AT_ONCE", 1):
+        run(serial, keyring, MANY)
+    title = f"{MANY} files, with a KMS that takes {KMS_SECONDS * 1000:g} ms, in a running process"
+    yield Comparison(title, first, serial, at_most=1 / 10)
+    yield Comparison("The same files again", second, first)

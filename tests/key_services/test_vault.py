@@ -4,7 +4,7 @@ from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.keys.services import renewing
 from tests.support.key_services import copies, credential_of, miss_of, open_all, with_field
 from tests.support.sops import PLAIN, decrypt, open_with
-from tests.support.stand_in import Answer, StandIn
+from tests.support.stand_in import Answer, StandIn, self_signed
 from tests.support.vault import ROOT_TOKEN, vault_server
 
 
@@ -126,6 +126,21 @@ def test_a_file_cannot_point_the_token_at_another_api(encrypted, setenv):
     ):
         assert "engine_path" in miss_of(with_field(encrypted, "engine_path", path)).reason
     assert "key_name" in miss_of(with_field(encrypted, "key_name", "../keys/sops/rotate")).reason
+
+
+def test_a_private_certificate_authority(vault, encrypted, setenv, tmp_path):
+    certificate = self_signed(tmp_path / "front.pem")
+    front = StandIn(certificate)
+    front.socket = front.tls.wrap_socket(front.socket, server_side=True)
+    front.fault = lambda request: Answer(vault.write(request.path.removeprefix("/v1/"), **request.json))
+    address = front.url.replace("http:", "https:")
+    encrypted = with_field(encrypted, "vault_address", address)
+    setenv(VAULT_ADDR=address, VAULT_TOKEN=ROOT_TOKEN)
+    with front:
+        assert "VAULT_CACERT" in miss_of(encrypted).hint
+        assert front.requests == []
+        setenv(VAULT_CACERT=certificate)
+        assert decrypt(encrypted).data == PLAIN
 
 
 def test_a_standby_is_followed_only_to_an_allowed_server(vault, encrypted, setenv):

@@ -44,7 +44,7 @@ def isolated_environment(home: Path, programs: dict[str, Path]) -> dict[str, str
         **dict.fromkeys(("GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"), "tests@example.invalid"),
         # The net under the settings below: a request for any other host ends at a closed port, unresolved.
         **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://{_CLOSED_PORT}"),
-        "NO_PROXY": "127.0.0.1,localhost,::1",
+        "NO_PROXY": "127.0.0.1",
         "BOTO_CONFIG": str(home / "no-boto-config"),
         "VAULT_ADDR": f"http://{_CLOSED_PORT}",
         "AZURE_TOKEN_CREDENTIALS": "prod",  # not the developer's `az login`

@@ -100,10 +100,10 @@ class Keyring:
         if cached := self._data_keys.get(fingerprint):
             return cached
         opening = Opening(groups, threshold)
-        if opening.is_local:
-            opening.in_turn(self.unwrap)
-        else:
+        if opening.is_worth_staggering:
             opening.staggered(self.unwrap, self._laggards)
+        else:
+            opening.in_turn(self.unwrap)
         if self._ask:
             opening.in_turn(self._unlock, after=KeyLockedError)
         self._data_keys.put(fingerprint, opened := opening.result())

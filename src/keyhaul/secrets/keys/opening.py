@@ -36,8 +36,8 @@ class Opening:
         self._misses: dict[int, KeyMissError] = {}
 
     @property
-    def is_local(self) -> bool:
-        return all(key.provider in LOCAL_PROVIDERS for _, key in self._keys)
+    def is_worth_staggering(self) -> bool:
+        return len(self._keys) > 1 and any(key.provider not in LOCAL_PROVIDERS for _, key in self._keys)
 
     def in_turn(
         self, unwrap: Callable[[WrappedKey], Unwrapped], after: type[KeyMissError] | None = None

@@ -1,5 +1,6 @@
 """AWS KMS."""
 
+import re
 from typing import Any
 
 from keyhaul.secrets.keys.provider import Cause, KeyMissError, Unwrapped, WrappedKey
@@ -27,8 +28,9 @@ class AwsKms:
 
     def unwrap(self, key: WrappedKey) -> Unwrapped:
         request = {"KeyId": key.text("arn"), "CiphertextBlob": ciphertext(key), **_context(key)}
-        region, service = _arn(key)["region"], self.route(key).name
-        identity = self._identities.find(key.text("aws_profile"), key.text("role"), **_arn(key))
+        partition, region = _arn(key).group("partition", "region")
+        service = f"AWS KMS in {region}"
+        identity = self._identities.find(key.text("aws_profile"), key.text("role"), partition, region)
         using(identity.description)
         with step(service), translated(service, identity.description, region):
             client = self._clients.get((identity, region), lambda: (identity.client("kms", region), FOR_EVER))
@@ -39,8 +41,8 @@ def connect(setting: Setting) -> Service:
     return AwsKms(setting)
 
 
-def _arn(key: WrappedKey) -> dict[str, str]:
-    return checked(key, "arn", _KEY_ARN, "the ARN of a KMS key or alias").groupdict()
+def _arn(key: WrappedKey) -> re.Match[str]:
+    return checked(key, "arn", _KEY_ARN, "the ARN of a KMS key or alias")
 
 
 def _context(key: WrappedKey) -> dict[str, dict[str, str]]:

@@ -154,6 +154,7 @@ def _session(profile: str | None, seconds: float) -> Any:
             read_timeout=seconds,
             retries={"mode": "standard", "total_max_attempts": 1},
             max_pool_connections=CALLS_AT_ONCE,
+            parameter_validation=False,  # the entry was checked already
             defaults_mode="legacy",  # "auto" would ask instance metadata again for each client
         )
     )
