@@ -3,11 +3,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from keyhaul.errors import NoKeyError
 from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.secrets.keys.services import renewing
 from tests.support.aws import ROLE, SECRET_KEY, STATIC, InstanceMetadata, action, refusal, signer, sts_refusal
 from tests.support.command import keyhaul
 from tests.support.key_services import copies, credential_of, miss_of, open_all, with_field
-from tests.support.sops import PLAIN, decrypt, open_with
+from tests.support.sops import PLAIN, decrypt, failure, open_with
 from tests.support.stand_in import Answer
 
 
@@ -194,3 +196,43 @@ def test_an_arn_cannot_choose_the_host(aws, with_kms, setenv):
     assert miss_of(with_field(encrypted, "role", "admin")).cause == "damaged"
     assert miss_of(with_field(encrypted, "enc", "not base64")).cause == "damaged"
     assert aws.requests == []
+
+
+def _in_two_regions(aws, with_kms, **entry):
+    return [with_kms(arn=aws.new_key(region), **entry) for region in ("eu-west-1", "us-east-2")]
+
+
+def test_a_region_whose_sts_is_down_is_not_asked_again_for_other_regions(aws, with_kms, setenv, monkeypatch):
+    first, second = _in_two_regions(aws, with_kms, role=ROLE)
+    setenv(STATIC)
+    monkeypatch.setattr(renewing, "_RETRY_SECONDS", 0)
+    aws.fault = lambda request: signer(request)[1] == "eu-west-1" and Answer(status=503)
+    keyring, (opener, *others) = Keyring(), copies(second, 4).values()
+    failure(NoKeyError, open_with, keyring, first)
+    assert open_with(keyring, opener).data == PLAIN
+    aws.requests.clear()
+    assert [open_with(keyring, data).data for data in others] == [PLAIN] * 3
+    assert aws.calls("AssumeRole") == []
+
+
+def test_a_region_that_is_not_enabled_does_not_spoil_the_role_for_others(aws, with_kms, setenv):
+    first, second = _in_two_regions(aws, with_kms, role=ROLE)
+    setenv(STATIC)
+    aws.fault = lambda request: signer(request)[1] == "eu-west-1" and sts_refusal("InvalidClientTokenId")
+    keyring = Keyring()
+    failure(NoKeyError, open_with, keyring, first)
+    assert open_with(keyring, second).data == PLAIN
+
+
+@pytest.mark.parametrize("code", ["RegionDisabledException", "InvalidIdentityToken"])
+def test_a_region_that_refuses_web_identity_does_not_spoil_it_for_others(
+    aws, with_kms, setenv, tmp_path, code
+):
+    first, second = _in_two_regions(aws, with_kms)
+    (tmp_path / "token").write_text("a.projected.token")
+    setenv(AWS_ROLE_ARN=ROLE, AWS_WEB_IDENTITY_TOKEN_FILE=tmp_path / "token")
+    refusals = iter([sts_refusal(code)])  # the call is unsigned, so it does not show its region
+    aws.fault, keyring = lambda _: next(refusals, None), Keyring()
+    failure(NoKeyError, open_with, keyring, first)
+    assert [open_with(keyring, data).data for data in copies(second, 3).values()] == [PLAIN] * 3
+    assert len(aws.calls("AssumeRoleWithWebIdentity")) == 2

@@ -1,13 +1,14 @@
 import json
+import threading
 
 import pytest
 
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.keys.provider import KeyMissError, WrappedKey
 from keyhaul.secrets.keys.services import Setting, load_service
-from tests.support.azure import HOSTS, KEY, SECRET, TENANT, Azure, challenge
+from tests.support.azure import HOSTS, KEY, SECRET, TENANT, TOKEN, Azure, challenge
 from tests.support.key_services import copies, credential_of, miss_of, open_all, with_field
-from tests.support.sops import PLAIN, decrypt
+from tests.support.sops import PLAIN, decrypt, open_with
 from tests.support.stand_in import Answer, self_signed
 
 APPLICATION = {"AZURE_TENANT_ID": TENANT, "AZURE_CLIENT_ID": "app"}
@@ -132,3 +133,29 @@ def test_a_vault_cannot_ask_for_another_token_or_redirect(azure, encrypted, sete
     azure.fault = lambda request: request.path.endswith("/decrypt") and answer
     assert miss_of(encrypted).cause == "not-allowed"
     assert [request.headers["Host"] for request in azure.requests] == ["shop.vault.test"]
+
+
+def test_files_that_are_challenged_together_each_get_their_own_key(azure, sops, setenv, repo):
+    repo.write({f"s-{n}.yaml": sops.encrypt(env=azure.managed_env, azure_keyvault=KEY) for n in range(3)})
+    setenv(WITH_SECRET)
+    together = threading.Barrier(3, timeout=60)
+    azure.fault = lambda request: request.path.endswith("/decrypt") and together.wait() and None
+    assert open_all(Keyring(attempt_seconds=120), repo) == [PLAIN] * 3
+
+
+def test_a_later_challenge_does_not_repeat_an_earlier_files_request(azure, sops, setenv):
+    first, second = (sops.encrypt(env=azure.managed_env, azure_keyvault=KEY) for _ in range(2))
+    setenv(WITH_SECRET)
+    keyring = Keyring()
+    assert open_with(keyring, first).data == PLAIN
+    challenges = iter([challenge()])
+    azure.fault = lambda _: next(challenges, None)
+    assert open_with(keyring, second).data == PLAIN
+
+
+def test_a_netrc_password_does_not_go_to_the_vault_that_a_file_names(azure, encrypted, setenv, home):
+    (home / ".netrc").write_text("default login someone password canary\n")
+    setenv(WITH_SECRET)
+    assert decrypt(encrypted).data == PLAIN
+    calls = [request for request in azure.requests if request.path.endswith("/decrypt")]
+    assert [request.headers["Authorization"] for request in calls] == [None, f"Bearer {TOKEN}"]

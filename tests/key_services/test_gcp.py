@@ -3,11 +3,12 @@ import json
 import pytest
 
 from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.secrets.keys.services import renewing
 from tests.support.command import keyhaul
 from tests.support.gcp import ACCOUNT, KEY, TOKEN, Gcp, refusal
 from tests.support.key_services import copies, credential_of, miss_of, open_all, with_field
-from tests.support.sops import PLAIN, decrypt
-from tests.support.stand_in import Answer, StandIn
+from tests.support.sops import PLAIN, decrypt, open_with
+from tests.support.stand_in import SILENCE, Answer, StandIn
 
 WITH_TOKEN = {"GOOGLE_OAUTH_ACCESS_TOKEN": TOKEN}
 
@@ -82,3 +83,16 @@ def test_the_token_goes_to_no_other_method_or_host(gcp, encrypted, setenv):
         gcp.fault = lambda _: Answer(status=307, headers={"Location": elsewhere.url})
         assert miss_of(encrypted).cause == "not-allowed"
     assert elsewhere.requests == []
+
+
+def test_a_renewal_that_hangs_does_not_hold_up_a_token_that_is_still_good(
+    gcp, encrypted, setenv, monkeypatch
+):
+    setenv(GOOGLE_CREDENTIALS=gcp.service_account())
+    keyring, (first, *others) = Keyring(attempt_seconds=5), copies(encrypted, 4).values()
+    assert open_with(keyring, first).data == PLAIN
+    later = renewing.monotonic() + 3000
+    monkeypatch.setattr(renewing, "monotonic", lambda: later)
+    gcp.fault = lambda request: request.path.endswith("/token") and SILENCE
+    assert [open_with(keyring, data).data for data in others] == [PLAIN] * 3
+    assert len(gcp.calls("/token")) == 2

@@ -152,3 +152,22 @@ def test_a_standby_is_followed_only_to_an_allowed_server(vault, encrypted, seten
         setenv(SOPS_HC_VAULT_ALLOWLIST=vault.url, VAULT_NAMESPACE="root")
         assert decrypt(encrypted).data == PLAIN
     assert standby.requests[-1].headers["X-Vault-Namespace"] == "root"
+
+
+def test_a_login_that_was_redirected_is_made_again_in_the_next_pass(vault, encrypted, setenv, home, repo):
+    (home / "jwt").write_text("a.projected.token")
+    with StandIn() as server:
+        repo.write({"s.yaml": with_field(encrypted, "vault_address", server.url)})
+        setenv(VAULT_ADDR=server.url, KEYHAUL_VAULT_ROLE="sync", KEYHAUL_VAULT_JWT_FILE=home / "jwt")
+        server.fault = lambda request: Answer(status=307, headers={"Location": vault.url + request.path})
+        keyring = Keyring()
+        assert "gets no token" in open_all(keyring, repo)[0].details[0]
+
+        def now_active(request):
+            if request.path.endswith("/login"):
+                return Answer({"auth": {"client_token": ROOT_TOKEN}})
+            return Answer(vault.write(request.path.removeprefix("/v1/"), **request.json))
+
+        server.fault = now_active
+        keyring.new_pass()
+        assert open_all(keyring, repo) == [PLAIN]

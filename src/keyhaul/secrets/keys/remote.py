@@ -44,6 +44,7 @@ class Remote:
         self._services = {name: each for name, each in self._services.items() if name not in troubled}
 
     def unwrap(self, key: WrappedKey, wanted: Callable[[], bool]) -> Unwrapped:
+        route = None
         try:
             service = self._service(key.provider)
             route = service.route(key)
@@ -51,7 +52,9 @@ class Remote:
             with lane.slots:
                 return self._persist(lambda: _guarded(service, key), route, lane, wanted)
         except KeyMissError as miss:
-            if miss.cause not in (Cause.DAMAGED, Cause.NOT_ALLOWED, Cause.WRONG_CONTEXT):
+            # Once an entry has a route, what is not allowed is a server's answer, which may be kept.
+            is_bad_address = miss.cause is Cause.NOT_ALLOWED and route is None
+            if not (is_bad_address or miss.cause in (Cause.DAMAGED, Cause.WRONG_CONTEXT)):
                 self._troubled.add(key.provider)
             raise
 

@@ -15,6 +15,7 @@ from keyhaul.secrets.keys.services import CALLS_AT_ONCE
 
 def new_session() -> requests.Session:
     session = requests.Session()
+    session.auth = lambda request: request  # or a password in ~/.netrc would be sent, in place of the token
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(pool_maxsize=CALLS_AT_ONCE))
     return session

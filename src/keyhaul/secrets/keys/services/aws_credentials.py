@@ -2,8 +2,10 @@
 
 import re
 import socket
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 from botocore import credentials as chain
@@ -34,6 +36,7 @@ _SOURCES = {
     "container-role": "pod or container identity",
     "iam-role": "instance metadata",
 }
+_PERHAPS_THE_REGION = (Cause.DISABLED, Cause.BAD_CREDENTIALS)
 _LOADER = create_loader()  # shared, since parsing the service models is most of the cost of a client
 
 
@@ -66,18 +69,26 @@ class Identities:
         if not role:
             return own
         using(own.description)
-        wish = own, role, partition
-        first_region = self._sts_regions.setdefault(wish, region)
-        try:
-            return self._found.get(wish, lambda: (_assume(own, role, first_region), FOR_EVER))
-        except KeyMissError as miss:
-            # A file has keys in several regions for the day that one of them is down.
-            if region == first_region or not (miss.temporary or miss.cause is Cause.DISABLED):
-                raise
-        return self._found.get((wish, region), lambda: (_assume(own, role, region), FOR_EVER))
+        return self._once((own, role, partition), region, partial(_assume, own, role))
 
     def _own(self, profile: str, region: str) -> Identity:
-        return self._found.get(profile, lambda: (self._search(profile, region), FOR_EVER))
+        return self._once(profile, region, partial(self._search, profile))
+
+    def _once(self, wish: Hashable, region: str, fetch: Callable[[str], Identity]) -> Identity:
+        """One region's STS serves all the others, unless it is down or not enabled for the account."""
+
+        def through(region: str) -> Identity:
+            return self._found.get((wish, region), lambda: (fetch(region), FOR_EVER))
+
+        usual = self._sts_regions.setdefault(wish, region)
+        try:
+            return through(usual)
+        except KeyMissError as miss:
+            if region == usual or not (miss.temporary or miss.cause in _PERHAPS_THE_REGION):
+                raise
+        identity = through(region)
+        self._sts_regions[wish] = region
+        return identity
 
     def _search(self, profile: str, region: str) -> Identity:
         if given := self._setting.given:

@@ -12,7 +12,6 @@ from keyhaul.model import dig
 from keyhaul.secrets.keys.provider import Cause, KeyMissError, Unwrapped, WrappedKey
 from keyhaul.secrets.keys.services import Route, Service, Setting, answers, checked, ciphertext
 from keyhaul.secrets.keys.services.azure_credentials import Tokens, VaultCredential
-from keyhaul.secrets.keys.services.renewing import FOR_EVER, Renewing
 from keyhaul.secrets.keys.trace import step
 
 DOMAINS_VARIABLE = "KEYHAUL_AZURE_VAULT_DOMAINS"
@@ -29,7 +28,7 @@ class AzureKeyVault:
     def __init__(self, setting: Setting) -> None:
         self._seconds = setting.seconds
         self._tokens = Tokens(setting)
-        self._clients: Renewing[KeyClient] = Renewing()
+        self._session = answers.new_session()
         self._domains = [*_DOMAINS, *os.environ.get(DOMAINS_VARIABLE, "").lower().replace(",", " ").split()]
 
     def route(self, key: WrappedKey) -> Route:
@@ -43,10 +42,9 @@ class AzureKeyVault:
         # The SDK's own decrypt would first fetch the key, which takes another call and another permission.
         path = "/".join(filter(None, ("keys", key.text("name"), key.text("version"), "decrypt")))
         request = HttpRequest("POST", path, json={"alg": "RSA-OAEP-256", "value": value})
-        client = self._clients.get(host, lambda: (self._client(host), FOR_EVER))
         try:
             with step(host):
-                answer = client.send_request(request)
+                answer = self._client(host).send_request(request)
         except (ServiceRequestError, ServiceResponseError) as error:
             is_untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
             raise (answers.untrusted if is_untrusted else answers.unreachable)(host) from None
@@ -73,13 +71,14 @@ class AzureKeyVault:
         return f"{name}.{domain}".lower()
 
     def _client(self, host: str) -> KeyClient:
+        """For one call. A client keeps a challenge's state, and in 4.11 would send another file's request."""
         seconds = self._seconds * 2
         return KeyClient(
             f"https://{host}",
             VaultCredential(self._tokens, host),
             api_version=_API_VERSION,
             transport=RequestsTransport(
-                session=answers.new_session(), connection_timeout=seconds, read_timeout=seconds
+                session=self._session, session_owner=False, connection_timeout=seconds, read_timeout=seconds
             ),
             retry_total=0,
             permit_redirects=False,

@@ -36,7 +36,7 @@ class GcpKms:
             answer = self._session.post(
                 f"{self._endpoint}/v1/{key.text('resource_id')}:decrypt",
                 json=request,
-                auth=token.authorize,  # a plain header would give way to ~/.netrc
+                auth=token.authorize,
                 timeout=self._seconds * 2,
                 allow_redirects=False,
             )

@@ -62,7 +62,7 @@ class _Request(Request):
 class Tokens:
     def __init__(self, setting: Setting) -> None:
         self._given = setting.given
-        self._request = _Request()
+        self._request = _Request(answers.new_session())
         self._request.seconds = setting.seconds
         self._token: Renewing[Token] = Renewing()
         self._found: tuple[Any, str] | None = None

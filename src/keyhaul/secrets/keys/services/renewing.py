@@ -3,11 +3,13 @@
 import math
 import threading
 from collections.abc import Callable, Hashable
+from concurrent.futures import wait
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Generic, TypeVar
 
 from keyhaul.secrets.keys.provider import KeyMissError
+from keyhaul.secrets.keys.threads import in_background
 
 V = TypeVar("V")
 
@@ -15,6 +17,7 @@ FOR_EVER = math.inf
 _RENEW_AFTER = 2 / 3  # of the lifetime
 _RETRY_SECONDS = 0.1
 _RETRY_RENEWAL_SECONDS = 10.0
+_RENEWAL_PATIENCE = 2.0
 
 
 @dataclass(repr=False)
@@ -34,10 +37,15 @@ class Renewing(Generic[V]):
     def get(self, key: Hashable, fetch: Callable[[], tuple[V, float]]) -> V:
         """`fetch` gives a value and the seconds for which it is good."""
         slot = self._slots.setdefault(key, _Slot())
-        with slot.lock:
-            if monotonic() >= slot.renew_at:
+        if monotonic() >= slot.expires_at:
+            with slot.lock:
                 _fill(slot, fetch)
-            outcome = slot.outcome
+        elif monotonic() >= slot.renew_at and slot.lock.acquire(blocking=False):
+            # The old one is still good, so a renewal that hangs must not use up anyone's deadline.
+            renewal = in_background(lambda: _fill(slot, fetch))
+            renewal.add_done_callback(lambda _: slot.lock.release())
+            wait([renewal], _RENEWAL_PATIENCE)
+        outcome = slot.outcome
         if isinstance(outcome, Exception):
             raise outcome.with_traceback(None)
         assert outcome is not None
@@ -45,7 +53,8 @@ class Renewing(Generic[V]):
 
 
 def _fill(slot: _Slot[V], fetch: Callable[[], tuple[V, float]]) -> None:
-    started = monotonic()
+    if (started := monotonic()) < slot.renew_at:
+        return  # another thread came first
     try:
         slot.outcome, seconds = fetch()
         slot.renew_at, slot.expires_at = started + seconds * _RENEW_AFTER, started + seconds
