@@ -4,10 +4,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import cold_sync, key_services
+from bench import cold_sync, key_services, releases
 from tests.support.tools import install_all, isolated_environment
 
-BENCHMARKS = {"sync": cold_sync.measure, "keys": key_services.measure}
+BENCHMARKS = {"helm": releases.measure, "sync": cold_sync.measure, "keys": key_services.measure}
 
 
 def main():

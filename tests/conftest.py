@@ -10,6 +10,7 @@ from tests.support.keys import AgeKey
 from tests.support.relay import Relay, running
 from tests.support.repository import Repository
 from tests.support.tools import install_all, isolated_environment
+from tests.support.web import Web
 
 
 @pytest.fixture(scope="session")
@@ -64,4 +65,10 @@ def relay(cluster, tmp_path):
     """From here on, `cluster.sync` goes through the relay."""
     with running(Relay(cluster.box)) as server:
         cluster.kubeconfig = write_kubeconfig(tmp_path / "relay.json", {"server": server.url}, {})
+        yield server
+
+
+@pytest.fixture
+def web(tmp_path):
+    with running(Web(tmp_path / "web")) as server:
         yield server

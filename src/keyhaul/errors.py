@@ -134,6 +134,10 @@ class NotReadyError(KeyhaulError):
     temporary = True
 
 
+class DriftError(KeyhaulError):
+    code = "drift"
+
+
 class StateError(KeyhaulError):
     """The stored inventory is missing, damaged, or from a later release."""
 

@@ -80,7 +80,12 @@ class Manifest:
     def id(self) -> ObjectId:
         metadata = self.body["metadata"]
         group = self.body["apiVersion"].rpartition("/")[0]
-        return ObjectId(group, self.body["kind"], metadata.get("namespace") or "", metadata["name"])
+        return ObjectId(
+            group,
+            self.body["kind"],
+            metadata.get("namespace") or "",
+            metadata.get("name") or metadata["generateName"],
+        )
 
     @property
     def place(self) -> str:

@@ -6,6 +6,7 @@ import json
 import re
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
+from urllib.parse import quote, quote_plus
 
 MASK = "<masked>"
 
@@ -18,6 +19,7 @@ _GO_VALUES = re.compile(
     r"\[\](?:byte|uint8)\{[^}]*\}?|\[(?:\d{1,3} ){3,}\d{1,3}\]|&value\.valueUnstructured\{.*"
 )
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{8,}(?:(?:\\n|\n) *[A-Za-z0-9+/]+)*={0,2}")
+_WHITESPACE = re.compile(r"\s|\\n")
 _GO_ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
 
 
@@ -36,6 +38,11 @@ class Redactor:
     def finds(self, text: str) -> bool:
         """Whether the text holds a secret value, in any of its spellings."""
         return any(self._spans(text, ())) or any(self._encoded_spans(text))
+
+    def is_piece(self, text: str) -> bool:
+        """Whether the text was cut out of a one-line secret, as by a delimiter."""
+        is_long = len(text) >= _DISTINCTIVE_LENGTH
+        return is_long and any(text in secret for secret in self._known() if not _WHITESPACE.search(secret))
 
     def scrub(self, text: str, public: Collection[str] = (), keys: Collection[str] = ()) -> str:
         """Masks secrets, and quoted pieces of them.
@@ -104,7 +111,11 @@ def _spellings(value: str) -> set[str]:
         html_safe = escaped.replace("<", r"\u003c").replace(">", r"\u003e").replace("&", r"\u0026")
         forms |= {escaped, html_safe, json.dumps(form)[1:-1], json.dumps(escaped, ensure_ascii=False)[1:-1]}
         forms |= {form.replace("'", "''"), escaped if form.isprintable() else "".join(map(_go_quoted, form))}
-    forms.add(base64.b64encode(value.encode(errors="surrogateescape")).decode())
+    raw = value.encode(errors="surrogateescape")
+    forms |= {quote_plus(raw), quote(raw, safe=""), raw.decode(errors="replace")}
+    if re.fullmatch(r"-?[1-9][0-9]{6,20}", value):  # Helm reads it as a float
+        forms.add(re.sub(r"\.?0*e", "e", f"{float(value):.{len(value)}e}"))
+    forms.add(base64.b64encode(raw).decode())
     return {form for form in forms if form.strip()}
 
 

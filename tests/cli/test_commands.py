@@ -155,6 +155,13 @@ def test_the_demo_works_from_a_wheel_outside_the_checkout(tmp_path):
         python, "-c", "import keyhaul; print(keyhaul)", cwd=tmp_path, env=borrowed
     )
     output = call(tmp_path / "env/bin/keyhaul", "demo", cwd=tmp_path, env=borrowed).decode()
-    for value in ("first-password", "mail-password", "payments-key", "patched-token", "rotated-password"):
+    for value in (
+        "first-password",
+        "mail-password",
+        "payments-key",
+        "patched-token",
+        "chart-password",
+        "rotated-password",
+    ):
         assert f"demo-{value}" in output
     assert "1 configured" in output

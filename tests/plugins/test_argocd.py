@@ -1,5 +1,6 @@
 """The plugin, called with the commands of the shipped plugin.yaml and with Argo CD's environment."""
 
+import base64
 import json
 from pathlib import Path
 
@@ -45,6 +46,17 @@ def objects(result):
     ("files", "found"),
     [
         ({"db.yaml": SECRET}, "apps/shop/db.yaml"),
+        (
+            {
+                "s.yaml": manifest(
+                    "v1",
+                    "Secret",
+                    "s",
+                    data={"a": base64.b64encode(b"A=ENC[AES256_GCM,data:AA==,iv:").decode()},
+                )
+            },
+            "apps/shop/s.yaml",
+        ),
         ({"deep/er/token": Hidden("x")}, "apps/shop/deep/er/token"),
         ({"a.yaml": b"\0GITCRYPT\0twelve bytes"}, "apps/shop/a.yaml"),
         (
@@ -151,4 +163,17 @@ def test_the_sidecar_values_carry_the_same_plugin_and_make_a_valid_pod(cluster):
     cluster.kubectl("create", "serviceaccount", "default")
     assert "created" in cluster.kubectl(
         "create", "--dry-run=server", "-f", "-", stdin=manifest("v1", "Pod", "p", spec=spec)
+    )
+
+
+def test_argos_own_conventions(argo):
+    hook = "---\napiVersion: batch/v1\nkind: Job\nmetadata: {generateName: migrate-}\n"
+    files = {
+        "db.yaml": SECRET,
+        "hooks.yaml": hook * 2,
+        "skipped.yaml": "# +argocd:skip-file-rendering\n{{ broken",
+    }
+    assert [each["kind"] for each in objects(argo("generate", files))] == ["Secret", "Job", "Job"]
+    assert (
+        "a.jsonnet: the plugin does not render Jsonnet" in argo("generate", {"a.jsonnet": "{}"}, status=1).err
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from keyhaul.render.masking import masked
-from keyhaul.yamlio.objects import dump_yaml
+from keyhaul.yamlio.objects import dump_yaml, load_yaml
 from tests.support.keys import SECRET_DATA
 from tests.support.kustomize import (
     CANARY,
@@ -155,6 +155,42 @@ CASES = {
             "../t/t.yaml": built_in("PatchStrategicMergeTransformer", paths=["p.yaml"]),
         },
         transformers=["../t"],
+    ),
+    "transformers, in a List": on_web(
+        {
+            "p.yaml": PATCH,
+            "t.yaml": json.dumps(
+                {
+                    "apiVersion": "v1",
+                    "kind": "List",
+                    "items": load_yaml(built_in("PatchTransformer", path="p.yaml").encode()),
+                }
+            ),
+        },
+        transformers=["t.yaml"],
+    ),
+    "a piece of a secret": {
+        "kustomization.yaml": kustomization(
+            resources=["web.yaml", "db.yaml"],
+            replacements=[
+                REPLACEMENT | {"source": REPLACEMENT["source"] | {"options": {"delimiter": ":", "index": 1}}}
+            ],
+        ),
+        "web.yaml": WEB,
+        "db.yaml": Hidden(secret("db", password=f"admin:{CANARY}"), SECRET_DATA),
+    },
+    "a line of a secret as a key": {
+        "kustomization.yaml": kustomization(secretGenerator=[{"name": "s", "envs": ["vars"]}]),
+        "vars": Hidden(f"KEY=begin\n{CANARY}\n"),
+    },
+    "a chart's file that a value names": chart(
+        {
+            "charts/app/files/a.txt": Hidden(CANARY),
+            "charts/app/templates/file.yaml": config_map("file").replace(
+                "{}", "{a: {{ .Files.Get .Values.file | b64enc }} }"
+            ),
+        },
+        valuesInline={"file": "files/a.txt"},
     ),
     "valuesFile": chart(
         {"v.yaml": Hidden(f"password: {CANARY}")}, valuesFile="v.yaml", valuesInline={"user": "me"}

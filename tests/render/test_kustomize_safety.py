@@ -228,6 +228,26 @@ FAULTS = {
         {"kustomization.yaml": kustomization(transformers=["."])},
         "app is needed to configure its own plugins",
     ),
+    "two kustomizations": (
+        {"kustomization.yaml": "{}", "kustomization.yml": "{}"},
+        "more than one kustomization file",
+    ),
+    "an env file that is not UTF-8": (
+        {
+            "kustomization.yaml": kustomization(secretGenerator=[{"name": "s", "envs": ["vars"]}]),
+            "vars": Hidden(f"A={CANARY}\xe9x".encode("latin-1")),
+        },
+        "invalid utf8",
+    ),
+    "an encrypted inline patch": (
+        {
+            "kustomization.yaml": Hidden(
+                kustomization(patches=[{"patch": f"[ {'many words ' * 20}{CANARY} {'and more ' * 20}"}]),
+                ("--encrypted-regex", "^patch$"),
+            )
+        },
+        "unable to parse",
+    ),
     "a typo": ({"kustomization.yaml": kustomization(resourcez=[])}, 'unknown field "resourcez"'),
     "a patch with no target": (
         {

@@ -64,6 +64,8 @@ def test_a_secret_in_clear_is_masked_too(repo):
         ("48151623.42", "got &value.valueUnstructured{Value:4.815162342e+07}", f"got {MASK}"),
         ("hunter2", "data: " + base64.b64encode(b"xpassword: hunter2\n").decode(), f"data: {MASK}"),
         ("container", 'at .containers[name="container"]', f'at .containers[name="{MASK}"]'),
+        ("12345678", "is 1.2345678e+07", f"is {MASK}"),
+        ("pass word/@", "db:pass+word%2F%40@host", f"db:{MASK}@host"),
         ("42", "port 42 gave 422", f"port {MASK} gave 422"),
         ("web", 'deployment "web" is invalid', 'deployment "web" is invalid'),
     ],

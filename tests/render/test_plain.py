@@ -183,6 +183,7 @@ def test_files_outside_the_path_need_no_key(repo, age_key):
             manifest("v1", "Secret", "s", data={"blob": base64.b64encode(b"\0GITCRYPT\0abc").decode()}),
             "data.blob",
         ),
+        (config_map("a", file=base64.b64encode(f"a: {ENVELOPE}".encode()).decode()), "data.file"),
         (manifest("v1", "ConfigMap", "a", sops={"version": "3.9.0"}), "sops"),
         (f"apiVersion: v1\ndata:\n  password: {ENVELOPE}\n", "data.password"),
         (f"apiVersion: {ENVELOPE}\nkind: {ENVELOPE}\nmetadata:\n", "apiVersion"),

@@ -1,8 +1,6 @@
 """Remote bases, files and charts, from servers on loopback."""
 
 import socket
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -19,7 +17,6 @@ from tests.support.kustomize import (
     write_encrypted,
 )
 from tests.support.manifests import config_map, secret
-from tests.support.relay import running
 from tests.support.rendering import bodies, failure, names, rendered
 from tests.support.repository import Repository
 from tests.support.tools import call
@@ -43,30 +40,6 @@ def git_server(upstream, tmp_path, monkeypatch):
     with https_server(tmp_path / "served", tmp_path) as server:
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
-        yield server
-
-
-@pytest.fixture
-def web(tmp_path):
-    class Handler(SimpleHTTPRequestHandler):
-        def do_GET(self):
-            server.asked.append(self.path)
-            if not self.path.startswith("/to/"):
-                return super().do_GET()
-            self.send_response(302)
-            self.send_header("Location", self.path.removeprefix("/to/"))
-            return self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path / "web"))
-    server.files, server.url, server.asked = (
-        Repository(tmp_path / "web"),
-        f"http://127.0.0.1:{server.server_port}",
-        [],
-    )
-    with running(server):
         yield server
 
 

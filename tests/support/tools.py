@@ -9,7 +9,17 @@ from keyhaul.programs.catalog import PACKAGES, install
 
 SOPS = "go-sops=3.13.1"
 OLDER_SOPS = ["go-sops=3.10.0", "go-sops=3.12.2"]
-PEERS = [SOPS, "age=1.3.1", "kubernetes-client=1.34.3", "openssh=10.5p1", "vault=2.0.1"]
+HELM_3 = "kubernetes-helm=3.19.0"
+OFF_PATH = [*OLDER_SOPS, HELM_3]
+PEERS = [
+    "crane=0.21.6",
+    "flux=2.8.8",
+    SOPS,
+    "age=1.3.1",
+    "kubernetes-client=1.34.3",
+    "openssh=10.5p1",
+    "vault=2.0.1",
+]
 if sys.platform == "linux":
     PEERS.append("nss_wrapper=1.1.16")
 
@@ -23,7 +33,7 @@ _CLOSED_PORT = "127.0.0.1:9"
 
 def install_all() -> dict[str, Path]:
     """Each package's bin folder."""
-    return {package: install(package) for package in dict.fromkeys([*PEERS, *PACKAGES.values(), *OLDER_SOPS])}
+    return {package: install(package) for package in dict.fromkeys([*PEERS, *PACKAGES.values(), *OFF_PATH])}
 
 
 def isolated_environment(home: Path, programs: dict[str, Path]) -> dict[str, str]:
@@ -33,7 +43,7 @@ def isolated_environment(home: Path, programs: dict[str, Path]) -> dict[str, str
         for name, value in os.environ.items()
         if not name.startswith(_AMBIENT) and not name.lower().endswith("_proxy")
     }
-    folders = [str(folder) for package, folder in programs.items() if package not in OLDER_SOPS]
+    folders = [str(folder) for package, folder in programs.items() if package not in OFF_PATH]
     return kept | {
         "PATH": os.pathsep.join([*folders, os.environ["PATH"]]),
         "HOME": str(home),

@@ -28,7 +28,8 @@ def demo() -> None:
     with ExitStack() as stack:
         _heading("Starting a throwaway Kubernetes API server")
         with terminal.progress():
-            find("kustomize", install_missing=True)
+            for program in ("kustomize", "helm"):
+                find(program, install_missing=True)
             config = load_config(stack.enter_context(sandbox()).kubeconfig)
         repository = stack.enter_context(example())
         _heading("Syncing the example repository")

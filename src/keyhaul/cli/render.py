@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from keyhaul.cli import terminal
-from keyhaul.cli.options import key_options, option, source_options
+from keyhaul.cli.options import dns_label, key_options, option, source_options
 from keyhaul.cli.output import show_problems
 from keyhaul.cli.rendering import RenderRequest, build_options
 from keyhaul.render.masking import masked
@@ -16,16 +16,32 @@ from keyhaul.yamlio.objects import dump_yaml
 @source_options
 @key_options
 @build_options
+@option("--expand-charts", is_flag=True, help="Print what each HelmRelease would install, in its place.")
+@option(
+    "-n",
+    "--namespace",
+    default="default",
+    type=dns_label,
+    metavar="NAME",
+    help="For releases that name none.",
+)
 @option("--show-secrets", is_flag=True, help="Do not mask. An API server rejects masked objects.")
 @option("-o", "--output", default="yaml", type=click.Choice(["yaml", "json", "text"]), help="text is yaml.")
-def render(show_secrets: bool, output: str, **options: Any) -> None:
+def render(show_secrets: bool, expand_charts: bool, namespace: str, output: str, **options: Any) -> None:
     """Print every object that SOURCE declares. Needs no cluster.
 
     SOURCE is a folder (default .) or a Git URL.
     """
     request = RenderRequest(**options)
-    with terminal.progress():
-        rendered = request.render()
+    with terminal.progress(), request.render() as rendered:
+        if expand_charts:
+            from keyhaul.helm import template
+
+            template.expand_charts(rendered, namespace)
+        elif request.delegates_releases:
+            from keyhaul.helm.delegate import ciphertext_stamp, delegate_releases
+
+            delegate_releases(rendered, namespace, ciphertext_stamp(rendered))
     objects = [manifest.body if show_secrets else masked(manifest) for manifest in rendered.manifests]
     if output == "json":
         click.echo(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}, indent=2))

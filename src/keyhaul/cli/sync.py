@@ -44,11 +44,14 @@ def sync(
     SOURCE is a folder (default .) or a Git URL.
     """
     request = RenderRequest(**{field: options.pop(field) for field in RenderRequest.__dataclass_fields__})
-    settings = SyncSettings(SyncName(name, state_namespace), **options)
+    settings = SyncSettings(
+        SyncName(name, state_namespace), delegate_releases=request.delegates_releases, **options
+    )
     try:
         with terminal.progress():
             config = load_config(kubeconfig, context)
-            report = asyncio.run(run.sync(request.render(), config, settings))
+            with request.render() as rendered:
+                report = asyncio.run(run.sync(rendered, config, settings))
     except KeyhaulError as error:
         report = Report(name=name, dry_run=settings.dry_run, errors=[Problem.of(error)])
     if output == "json":

@@ -42,5 +42,6 @@ async def secrets_in_cluster(config: ClusterConfig) -> list[tuple[str, str, str]
         return [
             (secret["metadata"]["name"], key, base64.b64decode(value).decode())
             async for secret in client.list(SECRETS, NAMESPACE)
+            if secret["type"] == "Opaque"  # not Helm's history
             for key, value in secret["data"].items()
         ]

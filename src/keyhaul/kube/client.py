@@ -50,8 +50,10 @@ class Client:
                 return
             query["continue"] = token
 
-    async def apply(self, resource: Resource, body: Object, *, dry_run: bool = False) -> Object:
-        query = {**_write_options(dry_run), "force": "true", "fieldValidation": "Strict"}
+    async def apply(
+        self, resource: Resource, body: Object, *, dry_run: bool = False, manager: str = FIELD_MANAGER
+    ) -> Object:
+        query = {**_write_options(dry_run, manager), "force": "true", "fieldValidation": "Strict"}
         path = resource.path(*_address(body))
         return await self._request(
             "PATCH", path, query=query, body=body, content_type="application/apply-patch+yaml"
@@ -62,9 +64,9 @@ class Client:
             "POST", resource.path(_address(body)[0]), query=_write_options(dry_run), body=body
         )
 
-    async def replace(self, resource: Resource, body: Object) -> Object:
+    async def replace(self, resource: Resource, body: Object, *, manager: str = FIELD_MANAGER) -> Object:
         return await self._request(
-            "PUT", resource.path(*_address(body)), query=_write_options(False), body=body
+            "PUT", resource.path(*_address(body)), query=_write_options(False, manager), body=body
         )
 
     async def merge(self, resource: Resource, namespace: str, name: str, patch: Object) -> Object:
@@ -109,5 +111,5 @@ def _address(body: Object) -> tuple[str, str]:
     return body["metadata"].get("namespace", ""), body["metadata"]["name"]
 
 
-def _write_options(dry_run: bool) -> dict[str, str]:
-    return {"fieldManager": FIELD_MANAGER, **({"dryRun": "All"} if dry_run else {})}
+def _write_options(dry_run: bool, manager: str = FIELD_MANAGER) -> dict[str, str]:
+    return {"fieldManager": manager, **({"dryRun": "All"} if dry_run else {})}

@@ -28,6 +28,17 @@ class ClusterConfig:
         server = str(self.cluster["server"]).rstrip("/")
         return server if "://" in server else f"https://{server}"
 
+    def as_kubeconfig(self) -> Object:
+        context = {"cluster": "cluster", "user": "user", "namespace": self.namespace}
+        return {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "keyhaul",
+            "clusters": [{"name": "cluster", "cluster": self.cluster}],
+            "users": [{"name": "user", "user": self.user}],
+            "contexts": [{"name": "keyhaul", "context": context}],
+        }
+
 
 def load_config(kubeconfig: Path | None = None, context: str | None = None) -> ClusterConfig:
     listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]

@@ -14,7 +14,8 @@ from keyhaul.activity import doing
 from keyhaul.errors import SetupError
 from keyhaul.kube.config import ClusterConfig, pem, read_file
 from keyhaul.model import Object, dig
-from keyhaul.programs.process import piped, run
+from keyhaul.programs.process import run
+from keyhaul.programs.tls import tls_context
 
 PLUGIN_SECONDS = 60.0
 _TOKEN_FILE_SECONDS = 60
@@ -133,18 +134,5 @@ def _headers(user: Object, token: object) -> list[tuple[str, str]]:
 
 
 def _tls_context(cluster: Object, certificate: bytes | None, key: bytes | None) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as Go does, trust an intermediate authority
-    try:
-        if cluster.get("insecure-skip-tls-verify"):
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        elif authority := pem(cluster, "certificate-authority"):
-            context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
-        else:
-            context.load_default_certs()
-        if certificate and key:
-            with piped(certificate) as chain, piped(key) as private:
-                context.load_cert_chain(f"/dev/fd/{chain}", f"/dev/fd/{private}", password="")
-    except (OSError, ValueError) as error:
-        raise SetupError(f"a certificate or key for the cluster cannot be used: {error}") from None
-    return context
+    verify = not cluster.get("insecure-skip-tls-verify")
+    return tls_context(pem(cluster, "certificate-authority"), certificate, key, verify=verify)

@@ -25,4 +25,7 @@ class Resource:
 
 SECRETS = Resource("", "v1", "Secret", "secrets", namespaced=True)
 NAMESPACES = Resource("", "v1", "Namespace", "namespaces", namespaced=False)
+CRDS = Resource(
+    "apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False
+)
 LEASES = Resource("coordination.k8s.io", "v1", "Lease", "leases", namespaced=True)

@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from keyhaul.activity import doing
 from keyhaul.errors import UnavailableError
+from keyhaul.kube.config import ClusterConfig
 from keyhaul.programs.catalog import find
 from keyhaul.programs.process import Process
 from keyhaul.programs.server import serving
@@ -121,18 +122,11 @@ def _write_credentials(box: Sandbox) -> None:
 
 def _write_kubeconfig(box: Sandbox) -> None:
     authority = base64.b64encode(box.certificate.read_bytes()).decode()
-    config = {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": "sandbox",
-        "clusters": [
-            {"name": "sandbox", "cluster": {"server": box.server, "certificate-authority-data": authority}}
-        ],
-        "users": [{"name": "admin", "user": {"token": box.token}}],
-        "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "admin"}}],
-    }
+    config = ClusterConfig(
+        {"server": box.server, "certificate-authority-data": authority}, {"token": box.token}
+    )
     box.kubeconfig.touch(0o600)
-    box.kubeconfig.write_text(json.dumps(config, indent=2))
+    box.kubeconfig.write_text(json.dumps(config.as_kubeconfig(), indent=2))
 
 
 def _wait_until_ready(box: Sandbox, servers: dict[str, Process]) -> None:

@@ -4,7 +4,8 @@ import asyncio
 import random
 import re
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -33,7 +34,7 @@ class Transport:
     def __init__(self, config: ClusterConfig, redactor: Redactor) -> None:
         self.config = config
         self.warnings: dict[str, None] = {}
-        self._redactor = redactor
+        self.redactor = redactor
         self._credentials = Credentials(config)
         self._server_date: tuple[str, float] | None = None
         self._proxy = proxy_for(config)
@@ -61,7 +62,7 @@ class Transport:
         await self._session.close()
 
     def scrub(self, text: str, public: Collection[str]) -> str:
-        return self._redactor.scrub(text, public)
+        return self.redactor.scrub(text, public)
 
     def server_time(self) -> float:
         """The API server's clock, up to a second behind. Machines that share a Lease agree on it."""
@@ -108,6 +109,37 @@ class Transport:
             with doing("waiting to ask the API server again"):
                 await asyncio.sleep(pause)
 
+    @asynccontextmanager
+    async def stream(
+        self, method: str, path: str, headers: list[tuple[str, str]], data: bytes
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Another program's request, as it is. That program has its own deadline and retries."""
+        url, credential = URL(self.config.server + path, encoded=True), await self._credentials.get()
+        timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS)
+        async with self._send(method, url, data or None, headers, credential, timeout=timeout) as response:
+            yield response
+
+    def _send(
+        self,
+        method: str,
+        url: URL,
+        data: bytes | None,
+        headers: list[tuple[str, str]],
+        credential: Credential,
+        **options: Any,
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        return self._session.request(
+            method,
+            url,
+            data=data,
+            headers=headers + credential.headers,
+            ssl=credential.tls,
+            server_hostname=self.config.cluster.get("tls-server-name"),
+            proxy=self._proxy,
+            allow_redirects=False,
+            **options,
+        )
+
     async def _attempt(
         self,
         method: str,
@@ -117,16 +149,7 @@ class Transport:
         credential: Credential,
     ) -> tuple[Object | KeyhaulError, float | None]:
         try:
-            async with self._session.request(
-                method,
-                url,
-                data=data,
-                headers=headers + credential.headers,
-                ssl=credential.tls,
-                server_hostname=self.config.cluster.get("tls-server-name"),
-                proxy=self._proxy,
-                allow_redirects=False,
-            ) as response:
+            async with self._send(method, url, data, headers, credential) as response:
                 payload = await response.read()
         except self._network_errors as error:
             return self._unreachable(error), None
@@ -135,7 +158,7 @@ class Transport:
 
         def scrub(text: str) -> str:
             keys = re.findall(r'"(\w+)":', data.decode()) if data else ()
-            return self._redactor.scrub(text, url.parts, keys)
+            return self.redactor.scrub(text, url.parts, keys)
 
         for warning in response.headers.getall("Warning", ()):
             self.warnings[scrub(warning.partition('"')[2].removesuffix('"').replace('\\"', '"'))] = None

@@ -2,14 +2,18 @@
 
 import os
 import posixpath
+import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from keyhaul.errors import InputError
 from keyhaul.model import Manifest, Object
-from keyhaul.render.context import ChartRelease, RenderSettings
+from keyhaul.plugins.argocd_chart import template_application
+from keyhaul.render.context import RenderSettings
+from keyhaul.render.scan import OTHER_SUFFIX
 from keyhaul.render.tree import Rendered, render
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.folder import FolderSnapshot
@@ -43,27 +47,32 @@ class Application:
         return [value.lower() for value in self.parameters.get(parameter, ())] == ["true"]
 
     def render(self, opener: Opener, manifest_generation: bool) -> Rendered:
+        # An Application outside Argo CD's own namespace is called NAMESPACE_NAME.
+        name = os.environ.get("ARGOCD_APP_NAME", "release").rpartition("_")[2].lstrip("-")
         settings = RenderSettings(
             offline=self.is_on("offline"),
             manifest_generation=manifest_generation,
             kube_version=os.environ.get("KUBE_VERSION"),
             api_versions=tuple(filter(None, os.environ.get("KUBE_API_VERSIONS", "").split(","))),
-            chart=ChartRelease(
-                # An Application outside Argo CD's own namespace is called NAMESPACE_NAME.
-                os.environ.get("ARGOCD_APP_NAME", "release").rpartition("_")[2],
-                _namespace() or "default",
-                tuple(self.parameters.get("values-files", ())),
+            for_argocd=True,
+            template_chart=partial(
+                template_application, name, _namespace() or "default", self.parameters.get("values-files", ())
             ),
         )
         paths = [posixpath.join(self.folder, path) for path in self.parameters.get("path") or ["."]]
-        return render(self.snapshot, opener, paths, settings)
+        rendered = render(self.snapshot, opener, paths, settings)
+        for unit in rendered.units:  # without their objects, Argo CD would prune them
+            for each in unit.skipped:
+                if each.file.endswith(".jsonnet") and each.reason == OTHER_SUFFIX:
+                    unit.fail(InputError("the plugin does not render Jsonnet", file=each.file))
+        return rendered
 
 
 def in_destination(manifest: Manifest) -> Object:
     """Argo CD takes the namespace off again if a custom kind turns out to be cluster-scoped."""
     kind = manifest.id.kind
     is_global = (
-        kind in _CLUSTER_SCOPED or kind.startswith("Cluster") or kind.endswith(_CLUSTER_SCOPED_ENDINGS)
+        kind in _CLUSTER_SCOPED or re.match("Cluster.", kind) or kind.endswith(_CLUSTER_SCOPED_ENDINGS)
     )
     if manifest.id.namespace or is_global or kind in _PASSED_THROUGH or not _namespace():
         return manifest.body

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from keyhaul.errors import KeyhaulError
+from keyhaul.render.ciphertext import holds_encoded_envelope
 from keyhaul.render.ksops import Generator, is_ksops
 from keyhaul.render.kustomize.references import (
     BUILT_IN_FIELDS,
@@ -13,7 +14,7 @@ from keyhaul.render.kustomize.references import (
     kustomization_in,
     references,
 )
-from keyhaul.render.kustomize.staging import Place
+from keyhaul.render.place import Place
 from keyhaul.secrets import git_crypt
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.sops.envelope import MARKER
@@ -51,7 +52,9 @@ def _is_encrypted(file: Place) -> bool:
     is_prose = posixpath.splitext(file.path)[1].lower() in (".md", ".rst", ".adoc") and not data.startswith(
         b"{"
     )
-    return data.startswith(git_crypt.MAGIC) or (MARKER.encode() in data and not is_prose)
+    return data.startswith(git_crypt.MAGIC) or (
+        not is_prose and (MARKER.encode() in data or holds_encoded_envelope(data.decode("latin-1")))
+    )
 
 
 def _followed(folder: Place, paths: list[str]) -> list[Place]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from keyhaul.errors import InputError
 from keyhaul.model import Object, dig
 from keyhaul.render.ksops import Generator
-from keyhaul.render.kustomize.staging import Place
+from keyhaul.render.place import Place
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.folder import FolderSnapshot

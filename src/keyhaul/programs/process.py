@@ -19,7 +19,10 @@ Environment = Mapping[str, str | None]
 
 Process = subprocess.Popen[bytes]
 
-_running: set[Process] = set()
+# Ends the program's whole group when our end of a pipe closes, as it does even on SIGKILL.
+_TETHER = '(read -r _ < "$0"; kill -9 0) > /dev/null 2>&1 & exec "$@"'
+
+_running: dict[Process, threading.Thread] = {}
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,9 +45,12 @@ def run(
     env: Environment | None = None,
     cwd: Path | None = None,
     pass_fds: Sequence[int] = (),
+    tether: bool = False,
 ) -> Finished:
-    pipe = subprocess.PIPE
-    with started(command, env, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=pass_fds) as process:
+    """`tether` is for a program that must not go on writing after keyhaul has been killed."""
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    begin = tethered if tether else started
+    with begin(command, env, cwd=cwd, pass_fds=pass_fds, **streams) as process:
         try:
             stdout, stderr = process.communicate(stdin, timeout=seconds)
         except subprocess.TimeoutExpired:
@@ -89,14 +95,27 @@ def started(command: Sequence[str], env: Environment | None, **options: Any) -> 
         )
     except OSError as error:
         raise SetupError(f"cannot start {command[0]}: {error.strerror}") from None
-    _running.add(process)
+    _running[process] = threading.current_thread()
     with process:
         try:
             yield process
         finally:
             if process.returncode is None:
                 _kill_group(process)
-            _running.discard(process)
+            del _running[process]
+
+
+@contextmanager
+def tethered(command: Sequence[str], env: Environment | None, **options: Any) -> Iterator[Process]:
+    theirs, ours = os.pipe()
+    options["pass_fds"] = (*options.get("pass_fds", ()), theirs)
+    try:
+        shell = ["/bin/sh", "-c", _TETHER, f"/dev/fd/{theirs}", find(command[0]), *command[1:]]
+        with started(shell, env, **options) as process:
+            yield process
+    finally:
+        os.close(theirs)
+        os.close(ours)
 
 
 @contextmanager
@@ -120,6 +139,12 @@ def kill_all() -> None:
     """Ends programs that other threads wait for. Ctrl-C does not reach them: they have no terminal."""
     for process in list(_running):
         _kill_group(process)
+
+
+def kill_started_by(thread: threading.Thread) -> None:
+    for process, starter in list(_running.items()):
+        if starter is thread:
+            _kill_group(process)
 
 
 def _kill_group(process: Process) -> None:

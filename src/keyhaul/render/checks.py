@@ -16,7 +16,11 @@ _TYPE_NAMES = {bool: "a boolean", int: "a number", float: "a number", dict: "a m
 
 
 def checked(context: Context, manifest: Manifest) -> Manifest:
-    _check_identity(manifest.body)
+    is_hook = context.settings.for_argocd and not dig(manifest.body, "metadata", "name")
+    _check_identity(
+        manifest.body,
+        "generateName" if is_hook and dig(manifest.body, "metadata", "generateName") else "name",
+    )
     with located(manifest.file, manifest.line, str(manifest.id)):
         _check_shape(manifest)
         decrypt_embedded(context, manifest)
@@ -25,8 +29,8 @@ def checked(context: Context, manifest: Manifest) -> Manifest:
     return manifest
 
 
-def _check_identity(body: Object) -> None:
-    identity = [("apiVersion",), ("kind",), ("metadata", "name")]
+def _check_identity(body: Object, name: str) -> None:
+    identity = [("apiVersion",), ("kind",), ("metadata", name)]
     if dig(body, "metadata", "namespace") not in (None, ""):
         identity.append(("metadata", "namespace"))
     for path in identity:

@@ -12,6 +12,8 @@ from keyhaul.secrets.sops.envelope import MARKER
 from keyhaul.yamlio.objects import leaves
 
 _ENVELOPE_START = re.compile(re.escape(MARKER) + r"(?:data:|d?a?t?a?\s*$)")
+# One for each place in a group of three bytes where the envelope can start.
+_IN_BASE64 = [base64.b64encode(f"{MARKER}data:"[shift:][:15].encode()).decode() for shift in range(3)]
 _HINT = (
     "the file may be cut short, or hold a value pasted from another file; "
     "if the ciphertext is meant for the cluster, annotate the object keyhaul.dev/decrypt: disabled"
@@ -49,8 +51,14 @@ def _decoded(value: str) -> str:
     return value
 
 
+def holds_encoded_envelope(text: str) -> bool:
+    return any(spelling in text for spelling in _IN_BASE64)
+
+
 def _is_ciphertext(text: str) -> bool:
-    return bool(_ENVELOPE_START.search(text)) or text.startswith(MAGIC.decode())
+    return (
+        bool(_ENVELOPE_START.search(text)) or holds_encoded_envelope(text) or text.startswith(MAGIC.decode())
+    )
 
 
 def _leftover(path: KeyPath) -> CiphertextError:

@@ -1,8 +1,10 @@
 """What all renderers share during one pass."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from keyhaul.errors import KeyhaulError, SourceError
+from keyhaul.model import Manifest
 from keyhaul.secrets.file import File
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.once import Once
@@ -14,13 +16,6 @@ from keyhaul.source.url import GitUrl
 
 
 @dataclass(frozen=True)
-class ChartRelease:
-    name: str
-    namespace: str
-    values_files: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
 class RenderSettings:
     offline: bool = False
     manifest_generation: bool = False
@@ -29,7 +24,9 @@ class RenderSettings:
     kube_version: str | None = None
     api_versions: tuple[str, ...] = ()
     """With `kube_version`, what a chart may assume of the cluster."""
-    chart: ChartRelease | None = None
+    for_argocd: bool = False
+    """Argo CD applies the result: it can name hooks itself, and has a marker for files to skip."""
+    template_chart: "Callable[[Context, str], list[Manifest]] | None" = None
     """How to template a path that is itself a chart. Without it, such a path is passed over."""
 
 
@@ -40,7 +37,7 @@ class Context:
         self.warnings: list[KeyhaulError] = []
         self._loose: list[File] = []
         self._repositories: Once[tuple[str, str | None], Files] = Once()
-        self._downloads: Once[str, bytes] = Once()
+        self.fetched: Once[Hashable, bytes] = Once()
 
     def decrypted(self) -> list[File]:
         everywhere = [self.files, *self._repositories.results()]
@@ -73,9 +70,9 @@ class Context:
         url = GitUrl(address)
         if url.scheme == "file":
             raise SourceError(f"{url} is a path on this machine, outside the repository")
-        self.require_network(f"the remote base {url}")
+        self.require_network(f"the repository {url}")
         return self._repositories.get((str(url), ref), fetch)
 
     def download(self, url: str) -> bytes:
         self.require_network(f"the remote file {GitUrl(url)}")
-        return self._downloads.get(url, lambda: download(url, self.settings.fetch_seconds))
+        return self.fetched.get(url, lambda: download(url, self.settings.fetch_seconds).content())

@@ -12,6 +12,8 @@ def fail_duplicates(units: Sequence[Unit], identify: Callable[[Manifest], Object
     clashes: list[tuple[Unit, InputError]] = []
     for unit in units:
         for manifest in unit.manifests:
+            if not manifest.body["metadata"].get("name"):
+                continue  # each gets a name of its own from generateName
             object_id = identify(manifest)
             other_unit, other = first_seen.setdefault(object_id, (unit, manifest))
             if other is manifest:

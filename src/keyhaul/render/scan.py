@@ -13,6 +13,7 @@ from keyhaul.render.kustomize.references import kustomization_in
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind, join
 
+OTHER_SUFFIX = "its name does not end in .yaml, .yml or .json"
 _MANIFEST_NAME = re.compile(r"\.(?:ya?ml|json)$", re.IGNORECASE)
 _ENCRYPTED_NAME = re.compile(r"\.(?:ya?ml|json)\.(?:enc|encrypted|sops|secret|gpg|age)$", re.IGNORECASE)
 
@@ -77,7 +78,7 @@ class Scan:
             yield Skipped(path, "not a regular file")
         elif kind is Kind.FILE and not _MANIFEST_NAME.search(path):
             looks_meant = bool(_ENCRYPTED_NAME.search(path))
-            yield Skipped(path, "its name does not end in .yaml, .yml or .json", surprising=looks_meant)
+            yield Skipped(path, OTHER_SUFFIX, surprising=looks_meant)
         elif target in self._seen:
             yield Skipped(
                 path, f"already read as {target or '.'}" if path != target else "read through a symlink"

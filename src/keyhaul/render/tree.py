@@ -24,11 +24,34 @@ from keyhaul.yamlio.objects import leaves
 
 @dataclass(frozen=True, repr=False)
 class Rendered:
-    origin: Origin
+    """`context` can read more, such as charts, for as long as its keyring is open."""
+
+    context: Context
     units: list[Unit]
-    decrypted: list[File]
-    warnings: list[KeyhaulError]
-    redactor: Redactor
+
+    @property
+    def origin(self) -> Origin:
+        return self.context.files.snapshot.origin
+
+    @property
+    def redactor(self) -> Redactor:
+        return self.context.files.redactor
+
+    @property
+    def decrypted(self) -> list[File]:
+        return self.context.decrypted()
+
+    @property
+    def warnings(self) -> list[KeyhaulError]:
+        surprises = [
+            InputError(f"not applied: {each.reason}", file=each.file)
+            for each in self.skipped
+            if each.surprising
+        ]
+        own = {
+            str(each): each for each in (*self.context.warnings, *surprises)
+        }  # a base can be built many times
+        return [*self.context.files.opener.keyring.warnings, *own.values()]
 
     @property
     def manifests(self) -> list[Manifest]:
@@ -51,16 +74,8 @@ def render(
     names = list(dict.fromkeys(map(posixpath.normpath, paths or ["."])))
     units = in_parallel(partial(_render_path, context), names)
     fail_duplicates(units, lambda manifest: manifest.id)
-    surprises = [each for unit in units for each in unit.skipped if each.surprising]
-    warnings = [InputError(f"not applied: {each.reason}", file=each.file) for each in surprises]
-    own = {
-        str(warning): warning for warning in (*context.warnings, *warnings)
-    }  # a base can be built many times
-    redactor = context.files.redactor
-    redactor.learn(lambda: _data_of_secrets(units))
-    return Rendered(
-        snapshot.origin, units, context.decrypted(), [*opener.keyring.warnings, *own.values()], redactor
-    )
+    context.files.redactor.learn(lambda: _data_of_secrets(units))
+    return Rendered(context, units)
 
 
 def _render_path(context: Context, path: str) -> Unit:
@@ -74,10 +89,8 @@ def _render_path(context: Context, path: str) -> Unit:
             from keyhaul.render.fluxv1.generate import generate
 
             generate(context, config, unit)
-        elif context.settings.chart and _is_chart(context.files, resolved):
-            from keyhaul.render.chart import template_chart
-
-            unit.add(template_chart(context, resolved, context.settings.chart))
+        elif context.settings.template_chart and _is_chart(context.files, resolved):
+            unit.add(context.settings.template_chart(context, resolved))
         else:
             render_folder(context, config.folder if config else resolved, unit)
     except KeyhaulError as error:

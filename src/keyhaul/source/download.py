@@ -1,11 +1,14 @@
-"""Fetches one file that a repository names by URL. None of keyhaul's credentials go with it."""
+"""Fetches one file that a repository names by URL. None of keyhaul's own credentials go with it."""
 
 import base64
 import ipaddress
 import socket
 import threading
+from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 from urllib.parse import urljoin, urlsplit
 
 from keyhaul import limits
@@ -14,17 +17,50 @@ from keyhaul.errors import SourceError, UnavailableError
 from keyhaul.source.snapshot import check_size
 from keyhaul.source.url import GitUrl
 
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
 _REDIRECTS = 10
 _OTHER_METADATA_NETWORKS = ("fd00:ec2::/64", "fd20:ce::/64", "100.100.100.200/32", "168.63.129.16/32")
 
 
-def download(url: str, seconds: float) -> bytes:
-    shown = str(GitUrl(url))  # without a password or a query, which may hold a token
-    outcome: Future[bytes] = Future()
+@dataclass(frozen=True, repr=False)
+class Access:
+    authorizations: Mapping[str, str] = field(default_factory=dict)
+    """By scheme, host and port: a redirect or an index cannot take a credential elsewhere."""
+    tls: "SSLContext | None" = None
+
+
+@dataclass(frozen=True, repr=False)
+class Answer:
+    url: str
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    def content(self) -> bytes:
+        if self.status != 200:
+            failure = UnavailableError if self.status >= 500 or self.status == 429 else SourceError
+            hint = "check the credentials" if self.status in (401, 403) else None
+            raise failure(f"cannot fetch {self.url}: the server answered {self.status}", hint=hint)
+        return self.body
+
+
+def basic(username: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
+
+
+def download(url: str, seconds: float, access: Access | None = None, accept: str = "*/*") -> Answer:
+    parsed = GitUrl(url)
+    shown = str(parsed)  # without a password or a query, which may hold a token
+    access = access or Access()
+    if parsed.username:
+        access = Access({parsed.server: basic(parsed.username, parsed.password)}, access.tls)
+    outcome: Future[Answer] = Future()
 
     def fetch() -> None:
         try:
-            outcome.set_result(_follow(url, shown, seconds))
+            outcome.set_result(_follow(url, shown, seconds, access, accept))
         except Exception as error:
             outcome.set_exception(error)
 
@@ -49,48 +85,41 @@ def is_metadata_address(text: str) -> bool:
     )
 
 
-def _follow(url: str, shown: str, seconds: float) -> bytes:
+def _follow(url: str, shown: str, seconds: float, access: Access, accept: str) -> Answer:
     import http.client
     from urllib import request
 
     # No handler for file: or ftp: addresses, and none that follows a redirect unchecked.
     opener = request.OpenerDirector()
-    for handler in (
-        request.ProxyHandler(),
-        request.HTTPHandler(),
-        request.HTTPSHandler(),
-        request.UnknownHandler(),
-    ):
+    secure = request.HTTPSHandler(context=access.tls)
+    for handler in (request.ProxyHandler(), request.HTTPHandler(), secure, request.UnknownHandler()):
         opener.add_handler(handler)
     try:
         for _ in range(_REDIRECTS):
-            address, headers = _prepare(url, shown)
-            with opener.open(request.Request(address, headers=headers), timeout=seconds) as response:
-                if response.status == http.HTTPStatus.OK:
-                    data: bytes = response.read(limits.FILE_BYTES + 1)
-                    check_size(shown, len(data))
-                    if response.length:
-                        raise http.client.IncompleteRead(b"")
-                    return data
-                if response.status // 100 != 3:
-                    failure = (
-                        UnavailableError if response.status >= 500 or response.status == 429 else SourceError
-                    )
-                    raise failure(f"cannot fetch {shown}: the server answered {response.status}")
-                url = urljoin(address, response.headers.get("Location", ""))
-    except TimeoutError:
-        raise
+            address = _permitted(url, shown)
+            authorization = access.authorizations.get(GitUrl(address).server)
+            headers = {"Accept": accept, "User-Agent": "keyhaul"}
+            headers |= {"Authorization": authorization} if authorization else {}
+            with opener.open(request.Request(address, headers=headers), timeout=seconds + 1) as response:
+                if response.status // 100 == 3:
+                    url = urljoin(address, response.headers.get("Location", ""))
+                    continue
+                data: bytes = response.read(limits.FILE_BYTES + 1)
+                check_size(shown, len(data))
+                if response.length:
+                    raise http.client.IncompleteRead(b"")
+                return Answer(
+                    shown, response.status, {k.lower(): v for k, v in response.headers.items()}, data
+                )
     except (OSError, ValueError, http.client.HTTPException) as error:
         reason = getattr(error, "reason", None) or type(error).__name__
         raise UnavailableError(f"cannot fetch {shown}: {reason}") from None
     raise SourceError(f"cannot fetch {shown}: more than {_REDIRECTS} redirects")
 
 
-def _prepare(url: str, shown: str) -> tuple[str, dict[str, str]]:
-    parts, login = urlsplit(url), GitUrl(url)
+def _permitted(url: str, shown: str) -> str:
+    parts = urlsplit(url)
     with suppress(socket.gaierror):  # a proxy may know names that we cannot look up
         if any(is_metadata_address(str(found[4][0])) for found in socket.getaddrinfo(parts.hostname, None)):
             raise SourceError(f"{shown} leads to a cloud's metadata service, which a repository may not read")
-    basic = base64.b64encode(f"{login.username}:{login.password}".encode()).decode()
-    address = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-    return address, {"Authorization": f"Basic {basic}"} if login.username else {}
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()

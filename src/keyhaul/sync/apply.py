@@ -33,9 +33,13 @@ class Applier:
         self._ledger = ledger
         self._settings = settings
         self._written: list[Target] = []
+        self.releases_to_come = False
+        self.postponed: list[tuple[Change, KeyhaulError]] = []
+        """They lack a CRD or a Namespace, which one of those releases may bring."""
         self._deferred: list[tuple[Change, KeyhaulError]] = []
 
     async def apply(self, changes: Sequence[Change]) -> None:
+        self._written = []
         stages: dict[Stage, list[Change]] = defaultdict(list)
         for change in changes:
             if change.step is Step.KEEP:
@@ -53,6 +57,11 @@ class Applier:
             if stage is Stage.DEFINITIONS:
                 await self._await_new_types()
         await self._retry_deferred()
+
+    def give_up_waiting(self) -> None:
+        self.releases_to_come = False
+        for change, error in self.postponed:
+            self._handle_failure(change, error)
 
     async def _apply_one(self, change: Change) -> None:
         target = change.target
@@ -72,6 +81,8 @@ class Applier:
         if self._settings.dry_run and (needed := self._unwritten_prerequisite(change.target, error)):
             action = Action.CONFIGURED if change.live else Action.CREATED
             self._ledger.succeeded(change.target, action, None, f"not validated: it needs {needed.id} first")
+        elif self.releases_to_come and _lacks_definition(error):
+            self.postponed.append((change, error))
         elif is_webhook_outage(error) and not self._settings.dry_run:
             self._deferred.append((change, error))
         else:
@@ -107,7 +118,7 @@ class Applier:
             if kind == target.id.kind
             for resource in served
         ]
-        return RejectedError(
+        return _NotServedError(
             f"the cluster does not serve {target.id.kind} in {target.body['apiVersion']}",
             hint=f"it serves that kind in {', '.join(others)}"
             if others
@@ -155,6 +166,16 @@ class Applier:
             await for_each("waiting for an admission webhook", changes, self._apply_one)
         for change, error in self._deferred:
             self._ledger.failed(change.target, error)
+
+
+class _NotServedError(RejectedError):
+    pass
+
+
+def _lacks_definition(error: KeyhaulError) -> bool:
+    return isinstance(error, _NotServedError) or (
+        isinstance(error, ApiError) and error.missing_kind == "namespaces"
+    )
 
 
 def _served_versions(crd: Target, for_target: Target | None = None) -> list[str]:

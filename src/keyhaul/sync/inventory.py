@@ -4,8 +4,22 @@ import secrets
 
 from msgspec import Struct, field
 
+from keyhaul.helm.release import stored_as
 from keyhaul.model import ObjectId
 from keyhaul.sync.report import Problem
+
+
+class ReleaseRecord(Struct, rename="camel", kw_only=True, frozen=True):
+    """What it takes to uninstall a release once its HelmRelease has left the repository."""
+
+    name: str
+    storage_namespace: str
+    target_namespace: str
+    service_account: str
+    prune: str
+    uninstall_flags: tuple[str, ...]
+    uninstall_seconds: float
+    uninstall_waits: bool
 
 
 class Entry(Struct, rename="camel", kw_only=True, omit_defaults=True, frozen=True):
@@ -23,9 +37,17 @@ class Entry(Struct, rename="camel", kw_only=True, omit_defaults=True, frozen=Tru
     """For a CRD, the kind of its objects."""
     lost_from: int = 0
     """The inventory's size when the object left the render; later additions must not dilute a mass loss."""
+    release: ReleaseRecord | None = None
+    """If set, the entry is a Helm release, and the fields above name its HelmRelease."""
 
     @property
     def id(self) -> ObjectId:
+        return (
+            stored_as(self.release.storage_namespace, self.release.name) if self.release else self.declared_id
+        )
+
+    @property
+    def declared_id(self) -> ObjectId:
         return ObjectId(self.api_version.rpartition("/")[0], self.kind, self.namespace, self.name)
 
 

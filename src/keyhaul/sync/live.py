@@ -14,6 +14,9 @@ from keyhaul.sync.pool import for_each
 Live = dict[ObjectId, Object | KeyhaulError]
 """An object that does not exist is absent. An error means that nobody knows."""
 
+CONTENTS = "contents"
+"""For a release: entries for the objects that uninstalling it would delete."""
+
 _WORTH_A_LIST = 5
 
 

@@ -1,10 +1,11 @@
 """Desired objects, inventory and live metadata in; a Plan out. No I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from keyhaul.errors import KeyhaulError, OwnershipError
+from keyhaul.helm.found import Found
 from keyhaul.model import Object, ObjectId, Unit, flux_v1_ignore
 from keyhaul.sync.immutable import opts_in_to_recreation
 from keyhaul.sync.inventory import Entry
@@ -48,10 +49,17 @@ def make_plan(
     entries: Sequence[Entry],
     live: Live,
     settings: SyncSettings,
+    found: Found,
+    withheld: Collection[ObjectId],
 ) -> Plan:
+    """`withheld` objects are keyhaul's to act on: they are not sent, and a live copy is not pruned."""
     recorded = {entry.id: entry for entry in entries}
-    changes = [_change(target, recorded.get(target.id), live.get(target.id), settings) for target in targets]
-    removals = plan_removals(units, targets, entries, live, settings)
+    changes = [
+        _change(target, recorded.get(target.id), live.get(target.id), settings)
+        for target in targets
+        if target.id not in withheld
+    ]
+    removals = plan_removals(units, targets, [each for _, each in found.releases], entries, live, settings)
     intent = recorded | {removal.entry.id: removal.entry for removal in removals}
     intent |= {
         change.target.id: change.target.entry() for change in changes if _gets_new_uid(change, recorded)

@@ -1,5 +1,6 @@
 """Carries out a Plan's removals."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -9,6 +10,8 @@ from keyhaul.kube.discovery import Discovery
 from keyhaul.sync.ledger import Ledger
 from keyhaul.sync.pool import for_each
 from keyhaul.sync.prune_rules import Fate, Removal
+from keyhaul.sync.releases.entries import uninstall_entry
+from keyhaul.sync.releases.reconcile import HELM_AT_ONCE
 from keyhaul.sync.report import Action
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.stages import Stage, stage_of
@@ -21,6 +24,7 @@ async def prune(
 ) -> None:
     doomed: dict[Stage, list[Removal]] = defaultdict(list)
     held: dict[tuple[Fate, str | None], list[Removal]] = defaultdict(list)
+    slots = asyncio.Semaphore(HELM_AT_ONCE)
     for removal in removals:
         if _leave_in_place(removal, ledger, settings):
             continue
@@ -33,11 +37,17 @@ async def prune(
     async def delete(removal: Removal) -> None:
         entry = removal.entry
         try:
-            resource = discovery.versions(*entry.id.type)[0]
-            await client.delete(resource, entry.namespace, entry.name, removal.uid, dry_run=settings.dry_run)
+            if entry.release is None:
+                resource = discovery.versions(*entry.id.type)[0]
+                await client.delete(
+                    resource, entry.namespace, entry.name, removal.uid, dry_run=settings.dry_run
+                )
+            elif not settings.dry_run:
+                async with slots:
+                    await uninstall_entry(client, client.transport.redactor, entry, entry.release)
         except KeyhaulError as error:
             ledger.note(entry, Action.FAILED, "it could not be deleted")
-            ledger.error(error.at(None, subject=str(entry.id)))
+            ledger.error(error.at(None, subject=str(entry.declared_id)))
         else:
             ledger.forget(entry.id)
             ledger.note(entry, Action.PRUNED)
@@ -68,7 +78,7 @@ def _leave_in_place(removal: Removal, ledger: Ledger, settings: SyncSettings) ->
 
 
 def _held_error(removals: list[Removal]) -> PruneHeldError:
-    names = [str(removal.entry.id) for removal in removals]
+    names = [str(removal.entry.declared_id) for removal in removals]
     if len(names) > _NAMED_AT_MOST:
         names[_NAMED_AT_MOST:] = [f"and {len(names) - _NAMED_AT_MOST} more"]
     hint = (

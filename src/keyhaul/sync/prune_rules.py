@@ -8,9 +8,10 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from keyhaul.errors import KeyhaulError
+from keyhaul.helm.release import Release
 from keyhaul.model import CRD, NAMESPACE, Object, ObjectId, Unit, dig, flux_v1_ignore, policy
 from keyhaul.sync.inventory import Entry
-from keyhaul.sync.live import Live
+from keyhaul.sync.live import CONTENTS, Live
 from keyhaul.sync.ownership import sync_of
 from keyhaul.sync.report import storable
 from keyhaul.sync.settings import SyncSettings
@@ -49,12 +50,13 @@ class Removal:
 def plan_removals(
     units: Sequence[Unit],
     targets: Sequence[Target],
+    releases: Sequence[Release],
     entries: Sequence[Entry],
     live: Live,
     settings: SyncSettings,
 ) -> list[Removal]:
     """Compares with the whole tree, so an object that moves between units is not missed."""
-    wanted = {target.id for target in targets}
+    wanted = {target.id for target in targets} | {release.stored_id for release in releases}
     failed = {storable(unit.name) for unit in units if unit.errors}
     missing = [
         replace(entry, lost_from=entry.lost_from or len(entries))
@@ -63,7 +65,7 @@ def plan_removals(
     ]
     if not missing:
         return []
-    rules = _Rules(units, wanted, entries, live, settings)
+    rules = _Rules(units, wanted, releases, entries, live, settings)
     removals = [
         rules.without_proof(entry) or Removal(entry, Fate.DELETE, uid=rules.uid(entry)) for entry in missing
     ]
@@ -86,6 +88,7 @@ class _Rules:
         self,
         units: Sequence[Unit],
         wanted: set[ObjectId],
+        releases: Sequence[Release],
         entries: Sequence[Entry],
         live: Live,
         settings: SyncSettings,
@@ -103,7 +106,10 @@ class _Rules:
             storable(each.file) for unit in units for each in unit.skipped if each.doubtful
         }
         self._doubtful_files -= {storable(each.file) for unit in units for each in unit.manifests}
-        self._needed_namespaces = {each.namespace for each in kept}
+        self._needed_namespaces = {each.namespace for each in kept} | {
+            each.target_namespace for each in releases
+        }
+        self._releases = {(each.name, each.target_namespace) for each in releases}
         self._needed_types = {each.type for each in kept}
 
     def _metadata(self, object_id: ObjectId) -> Object:
@@ -126,6 +132,8 @@ class _Rules:
             return Removal(entry, Fate.RELEASE, "something else has made it anew")
         if owner not in (None, us):
             return Removal(entry, Fate.RELEASE, f"it now belongs to the sync {owner}")
+        if successor := self._successor(entry, live):
+            return Removal(entry, Fate.RELEASE, f"it now belongs to {successor}")
         if _opts_out(live):
             is_at_risk = entry.namespace in self._own_namespaces or entry.id.type in self._own_types
             return Removal(
@@ -138,15 +146,28 @@ class _Rules:
             return Removal(entry, Fate.RELEASE, "keyhaul never deletes its own or a system Namespace")
         return None
 
+    def _successor(self, entry: Entry, live: Object) -> str | None:
+        """An object can move into a chart, and a release can pass to the controller in the cluster."""
+        if entry.release:
+            is_delegated = self._settings.delegate_releases and entry.declared_id in self._wanted
+            return "the controller in the cluster" if is_delegated else None
+        name, namespace = (
+            dig(live, "metadata", "annotations", f"meta.helm.sh/release-{each}")
+            for each in ("name", "namespace")
+        )
+        return f"the Helm release {name}" if (name, namespace) in self._releases else None
+
     def guarded(self, removal: Removal, mass_loss: str | None) -> Removal:
         entry = removal.entry
-        if self._still_holds_objects(entry):
+        deleted: list[Entry] = dig(self._live[entry.id], CONTENTS) or [entry]
+        if any(map(self._still_holds_objects, deleted)):
             return Removal(entry, Fate.BLOCK, "deleting it would delete objects that are to stay")
         opted_in = dig(self._metadata(entry.id), "annotations", "keyhaul.dev/prune") == "enabled"
         if self._settings.allow_mass_prune or opted_in:
             return removal
+        precious = next(filter(None, (_PRECIOUS.get(each.id.type) for each in deleted)), None)
         is_empty = not self._wanted or entry.unit in self._empty_units
-        reason = "the render is empty" if is_empty else mass_loss or _PRECIOUS.get(entry.id.type)
+        reason = "the render is empty" if is_empty else mass_loss or precious
         if entry.file in self._doubtful_files:
             reason = reason or f"{entry.file} is still there, but is empty or no longer reads as a manifest"
         return Removal(entry, Fate.HOLD, reason) if reason else removal

@@ -26,5 +26,6 @@ class SyncSettings:
     allow_mass_prune: bool = False
     adopt: bool = False
     wait: bool = False
+    delegate_releases: bool = False
     timeout: float = 300
     """For each wait: the Lease, a CRD, a deletion, readiness."""

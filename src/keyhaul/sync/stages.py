@@ -11,8 +11,10 @@ class Stage(IntEnum):
     """What admission or a starting pod looks up."""
     BINDINGS = 2
     """Granting a role needs the role to exist; a token Secret needs its ServiceAccount."""
-    WORKLOADS = 3
-    WEBHOOKS = 4
+    RELEASES = 3
+    """Only for pruning: custom objects go while the operator that finalizes them still runs."""
+    WORKLOADS = 4
+    WEBHOOKS = 5
     """They can block everything else, their own backend included."""
 
 
@@ -23,6 +25,8 @@ _BINDINGS = {"RoleBinding", "ClusterRoleBinding", "Secret", "ConfigMap", "Servic
 def stage_of(object_id: ObjectId) -> Stage:
     if object_id.type in (NAMESPACE, CRD):
         return Stage.DEFINITIONS
+    if object_id.group == "helm.sh":
+        return Stage.RELEASES
     if object_id.group in ("admissionregistration.k8s.io", "apiregistration.k8s.io"):
         return Stage.WEBHOOKS
     is_built_in = object_id.group in ("", "rbac.authorization.k8s.io")

@@ -91,12 +91,16 @@ def _request_body(manifest: Manifest, object_id: ObjectId, owner: SyncName) -> O
     metadata["annotations"] = {**(metadata.get("annotations") or {}), OWNER_ANNOTATION: str(owner)}
     if object_id.namespace:
         metadata["namespace"] = object_id.namespace
-    body = {**manifest.body, "metadata": metadata}
-    # The server tracks ownership of `data` only, so a key removed from stringData would stay.
-    if object_id.type == SECRET and (strings := body.pop("stringData", None)):
-        encoded = {
-            key: base64.b64encode(text.encode(errors="surrogateescape")).decode()
-            for key, text in strings.items()
-        }
-        body["data"] = {**(body.get("data") or {}), **encoded}
-    return body
+    return with_string_data_folded(object_id, {**manifest.body, "metadata": metadata})
+
+
+def with_string_data_folded(object_id: ObjectId, body: Object) -> Object:
+    """The server tracks ownership of `data` only, so a key removed from stringData would stay."""
+    if object_id.type != SECRET or "stringData" not in body:
+        return body
+    strings = (body["stringData"] or {}).items()
+    encoded = {
+        key: base64.b64encode(str(text).encode(errors="surrogateescape")).decode() for key, text in strings
+    }
+    rest = {key: value for key, value in body.items() if key != "stringData"}
+    return {**rest, "data": {**(body.get("data") or {}), **encoded}}

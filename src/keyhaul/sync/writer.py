@@ -66,7 +66,7 @@ class Writer:
         if dry_run or self._change.step is Step.VERIFY:
             live = await self._client.get(*self._address)
             preview = await self._client.apply(self._resource, self._body, dry_run=True)
-            if live and _content(live) == _content(preview) and not from_kubectl:
+            if live and content_of(live) == content_of(preview) and not from_kubectl:
                 return Action.UNCHANGED, live
             if dry_run:
                 return Action.CONFIGURED, preview
@@ -125,6 +125,6 @@ class Writer:
                 await asyncio.sleep(0.25)
 
 
-def _content(body: Object) -> Object:
+def content_of(body: Object) -> Object:
     metadata = {key: value for key, value in body["metadata"].items() if key not in _BOOKKEEPING}
     return {**body, "metadata": metadata, "status": None}

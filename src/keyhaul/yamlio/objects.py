@@ -117,3 +117,8 @@ def dump_yaml(objects: Iterable[Any]) -> str:
         objects, stream, _Dumper, explicit_start=True, sort_keys=False, allow_unicode=True, width=-1
     )
     return stream.getvalue()
+
+
+def dump_values(values: Any) -> str:
+    """One document with no marker, since Helm 4 cannot read `--- {}`."""
+    return dump_yaml([values]).removeprefix("---").lstrip()

@@ -15,8 +15,9 @@ from keyhaul.render.context import Context
 from keyhaul.render.documents import manifests_in_output
 from keyhaul.render.kustomize.references import kustomization_in
 from keyhaul.render.kustomize.stager import Stager, read_kustomization
-from keyhaul.render.kustomize.staging import Place, Staging
+from keyhaul.render.kustomize.staging import Staging
 from keyhaul.render.parallel import WORKERS
+from keyhaul.render.place import Place
 from keyhaul.render.tracing import Trace
 from keyhaul.source.snapshot import Kind, join
 
@@ -29,6 +30,10 @@ _NOISE = re.compile(
     r"|accumulating resources from '[^']*': (?:'[^']*' must resolve to a file|read [^']*: is a directory)': "
     r"|recursed accumulation of path '[^']*': "
 )
+
+_ECHOED_CONFIG = re.compile(
+    r" with config: `.*`", re.DOTALL
+)  # folded, so no secret in it would be recognised
 
 _running = threading.Semaphore(WORKERS)
 
@@ -56,10 +61,10 @@ def _build(context: Context, chain: tuple[Place, ...], trace: Trace, used: set[P
         staging.write()
         command = ["kustomize", "build", *staging.options, str(staging.path_of(folder))]
         with Place(folder.files, kustomization_in(folder.files, folder.path) or "", folder.remote).blamed():
-            return run_staged(staging, command)
+            return _run(staging, command)
 
 
-def run_staged(staging: Staging, command: Sequence[str]) -> bytes:
+def _run(staging: Staging, command: Sequence[str]) -> bytes:
     """With no network and almost no environment, which a chart's nameTemplate could read."""
     (scratch := staging.root / "tmp").mkdir(exist_ok=True)
     env: dict[str, str | None] = dict.fromkeys(os.environ.keys() - {"PATH", "HOME"})
@@ -72,12 +77,12 @@ def run_staged(staging: Staging, command: Sequence[str]) -> bytes:
         raise UnavailableError(error.message, hint="split the build, or raise --build-timeout") from None
     if finished.status == 0:
         return finished.stdout
-    words = staging.in_users_terms(finished.stderr.decode(errors="replace"))
+    words = staging.in_users_terms(_ECHOED_CONFIG.sub("", finished.stderr.decode(errors="replace")))
     lines = [
         _NOISE.sub("", line).strip() for line in staging.context.files.redactor.scrub(words).splitlines()
     ]
     details = [line[:_LONGEST_LINE] for line in lines if line and not line.startswith("# Warning")]
-    raise InputError(f"{command[0]} {command[1]} failed", details=details[:20])
+    raise InputError("kustomize build failed", details=details[:20])
 
 
 def _unused(context: Context, folder: str, used: set[str], file: str) -> Iterator[Skipped]:

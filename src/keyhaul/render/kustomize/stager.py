@@ -5,12 +5,13 @@ network, so a reference that this module missed fails rather than reads somethin
 """
 
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Any
 
 from keyhaul import limits
 from keyhaul.errors import InputError, LimitError, SourceError
-from keyhaul.model import Object, policy
+from keyhaul.model import Object, dig, policy
 from keyhaul.render import ksops
 from keyhaul.render.documents import stays_encrypted
 from keyhaul.render.kustomize.charts import stage_charts
@@ -26,7 +27,8 @@ from keyhaul.render.kustomize.references import (
     spellings,
 )
 from keyhaul.render.kustomize.remote import is_plainly_git, is_web_address, is_web_file, parse_remote_base
-from keyhaul.render.kustomize.staging import Place, Staging
+from keyhaul.render.kustomize.staging import Staging
+from keyhaul.render.place import Place
 from keyhaul.secrets.file import File
 from keyhaul.secrets.opener import Stored
 from keyhaul.source.snapshot import Kind
@@ -49,6 +51,8 @@ class Stager:
         self._staged.add(folder)
         if (path := kustomization_in(folder.files, folder.path)) is None:
             raise InputError(f"{folder} has no kustomization.yaml")
+        if sum(name in folder.files.listing(folder.path) for name in KUSTOMIZATION_NAMES) > 1:
+            raise InputError(f"{folder} has more than one kustomization file")
         if self._depth > limits.KUSTOMIZATION_DEPTH:
             raise LimitError(f"kustomizations are nested more than {limits.KUSTOMIZATION_DEPTH} deep")
         self._depth += 1
@@ -56,6 +60,8 @@ class Stager:
         with named.blamed():
             self._staging.used.add(named)
             document = read_kustomization(self._read_config(folder.existing_file(posixpath.basename(path))))
+            literals = references(document, {"secretGenerator.*.literals.*": Role.FILE})
+            folder.files.redactor.learn(lambda: (each.text.split("=", 1)[-1] for each in literals))
             self._rewrite(folder, document, KUSTOMIZATION_FIELDS)
             self._inflated_charts(folder, document)
         self._staging.put(folder, KUSTOMIZATION_NAMES[0], dump_yaml([document]).encode)
@@ -165,7 +171,9 @@ class Stager:
             source = folder.existing_file(reference.text)
             data = self._read_config(source).data
         with source.blamed():
-            configs = dump_yaml([self._plugin(folder, source, config) for config in load_yaml(data)])
+            configs = dump_yaml(
+                [self._plugin(folder, source, config) for config in _without_lists(load_yaml(data))]
+            )
         if reference.is_inline:
             return configs  # inline ones run first
         relative = self._staging.alias(folder, str(source))
@@ -210,6 +218,12 @@ class Stager:
             "metadata": {"name": name},
             "argsOneLiner": relative,
         }
+
+
+def _without_lists(configs: list[Any]) -> Iterator[Any]:
+    for config in configs:
+        is_list = dig(config, "kind") == "List" and isinstance(config.get("items"), list)
+        yield from _without_lists(config["items"]) if is_list else [config]
 
 
 def read_kustomization(file: File) -> Object:

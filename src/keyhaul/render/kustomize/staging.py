@@ -3,58 +3,14 @@
 import posixpath
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 
-from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.programs.staging import write_file
 from keyhaul.render.context import Context
+from keyhaul.render.place import Place
 from keyhaul.render.tracing import Trace
 from keyhaul.secrets.files import Files
-from keyhaul.source.snapshot import Kind, OutsideError, join
-
-
-@dataclass(frozen=True)
-class Place:
-    """A resolved path in the repository or, with a `remote`, in another that it names."""
-
-    files: Files
-    path: str
-    remote: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.remote}//{self.path}" if self.remote else self.path or "."
-
-    @property
-    def kind(self) -> Kind | None:
-        return self.files.kind(self.path)
-
-    def follow(self, reference: str) -> "Place":
-        """From this folder."""
-        try:
-            target = self.files.resolve(
-                reference if reference.startswith("/") else join(self.path, reference)
-            )
-        except OutsideError as error:
-            raise InputError(f"{reference} leads outside the repository", hint=error.hint) from None
-        return Place(self.files, target, self.remote)
-
-    def existing_file(self, reference: str) -> "Place":
-        target = self.follow(reference)
-        if target.kind is not Kind.FILE:
-            raise InputError(f"{reference} {'is not a file' if target.kind else 'does not exist'}")
-        return target
-
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        try:
-            yield
-        except KeyhaulError as error:
-            placed = error.at(self.path)
-            placed.file = str(self) if placed.file == self.path else placed.file
-            raise placed from None
 
 
 class Staging:

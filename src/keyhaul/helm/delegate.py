@@ -1,0 +1,122 @@
+"""For clusters that run helm-controller: moves a HelmRelease's values into a Secret, where they may rest."""
+
+import copy
+import hashlib
+import hmac
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from keyhaul.errors import InputError, KeyhaulError, KeyPath
+from keyhaul.helm.found import read_release
+from keyhaul.helm.lookup import Lookup
+from keyhaul.helm.release import V2_GROUP, ValuesSource, is_release
+from keyhaul.helm.values import merge_values
+from keyhaul.model import Manifest, Object, ObjectId, dig
+from keyhaul.render.duplicates import fail_duplicates
+from keyhaul.render.tree import Rendered
+from keyhaul.yamlio.objects import dump_values, leaves
+
+Stamp = Callable[[Manifest, str], str]
+"""Changes when the values do, and tells nothing about them."""
+
+_VALUES = ("spec", "values")
+
+
+def keyed_stamp(key: bytes) -> Stamp:
+    return lambda _, values: hmac.digest(key, values.encode(), "sha256")[:6].hex()
+
+
+def ciphertext_stamp(rendered: Rendered) -> Stamp:
+    """With no cluster there is no key to hash under, so it follows the encrypted files instead."""
+    files = rendered.context.files
+
+    def stamp(manifest: Manifest, _: str) -> str:
+        opened = [file.path for file in files.decrypted()]
+        paths = [manifest.file] if manifest.file in opened else opened
+        stored = [files.snapshot.content(files.stored_path(path) or path) for path in paths]
+        clear = [
+            (path, value) for path, value in leaves(manifest.body) if not manifest.is_secret(path, value)
+        ]
+        return hashlib.sha256(b"".join(stored) + ascii(clear).encode()).hexdigest()[:12]
+
+    return stamp
+
+
+def delegate_releases(rendered: Rendered, default_namespace: str, stamp: Stamp) -> None:
+    lookup = Lookup(rendered.manifests, default_namespace, rendered.redactor)
+    for unit in rendered.units:
+        manifests = []
+        for manifest in unit.manifests:
+            try:
+                manifests += (
+                    _delegated(manifest, lookup, default_namespace, stamp)
+                    if is_release(manifest.id)
+                    else [manifest]
+                )
+            except KeyhaulError as error:
+                unit.errors.append(error.at(manifest.file, manifest.line, str(manifest.id)))
+        unit.manifests = [] if unit.errors else manifests
+    fail_duplicates(rendered.units, lambda manifest: manifest.id)
+
+
+def _delegated(manifest: Manifest, lookup: Lookup, default_namespace: str, stamp: Stamp) -> list[Manifest]:
+    secret_paths = [path for path, value in leaves(manifest.body) if manifest.is_secret(path, value)]
+    for path in secret_paths:
+        if path[:2] == ("spec", "postRenderers") and path[-1] == "patch":
+            hint = "keep secrets in values, or leave out --helm-releases delegate"
+            raise InputError(
+                "an encrypted patch would rest in the cluster outside a Secret", key_path=path, hint=hint
+            )
+    if not any(path[:2] == _VALUES for path in secret_paths):
+        return [manifest]
+    body = copy.deepcopy(manifest.body)
+    spec, metadata = body["spec"], body["metadata"]
+    values = dump_values(spec.pop("values"))
+    # The key changes with the values, so the controller sees a new generation.
+    name, key = f"{metadata['name']}-keyhaul-values", f"values-{stamp(manifest, values)}.yaml"
+    references = spec.get("valuesFrom") or []
+    if manifest.id.group == V2_GROUP:
+        late = _beating_inline_values(manifest, lookup, default_namespace)
+        ours: Object = {"kind": "Secret", "name": name, "valuesKey": key}
+    else:
+        late, ours = [], {"secretKeyRef": {"name": name, "key": key}}
+    early = [each for index, each in enumerate(references) if index not in late]
+    spec["valuesFrom"] = [*early, ours, *(references[index] for index in late)]
+    where = {"namespace": metadata["namespace"]} if metadata.get("namespace") else {}
+    secret = {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": name, **where},
+        "stringData": {key: values},
+    }
+
+    def is_secret(path: KeyPath, value: object) -> bool:
+        return path in secret_paths and manifest.is_secret(path, value)
+
+    return [
+        replace(manifest, body=secret, is_secret=lambda *_: False),
+        replace(manifest, body=body, is_secret=is_secret),
+    ]
+
+
+def _beating_inline_values(manifest: Manifest, lookup: Lookup, default_namespace: str) -> list[int]:
+    """The targetPath entries that the controller would let win. They have to follow our Secret."""
+    if not any(dig(each, "targetPath") for each in dig(manifest.body, "spec", "valuesFrom") or ()):
+        return []
+    release = read_release(manifest, default_namespace)
+
+    def text(index: int, source: ValuesSource) -> str:
+        if source.target_path:
+            return f"\0{index}"
+        data = lookup.data(ObjectId("", source.kind, source.namespace, source.name)) or {}
+        return data.get(source.key, b"").decode(errors="replace")
+
+    merged: Object = {}
+    with suppress(InputError):  # the controller will report it
+        merged = merge_values(
+            release.values, [(each, text(index, each)) for index, each in enumerate(release.values_from)]
+        )
+    return sorted(
+        int(value[1:]) for _, value in leaves(merged) if isinstance(value, str) and value.startswith("\0")
+    )

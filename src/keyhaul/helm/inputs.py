@@ -1,0 +1,74 @@
+"""Everything that decides what a release installs."""
+
+import hmac
+import posixpath
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from keyhaul.errors import InputError, KeyhaulError
+from keyhaul.helm.lookup import Lookup
+from keyhaul.helm.release import Release, ValuesSource
+from keyhaul.helm.sources import Located, Sources
+from keyhaul.helm.values import merge_values
+from keyhaul.model import Object, ObjectId
+from keyhaul.render.charts.chart import Chart
+from keyhaul.render.context import Context
+from keyhaul.render.tracing import Trace
+from keyhaul.source.url import GitUrl
+from keyhaul.yamlio.tree import decode
+
+
+@dataclass(frozen=True, repr=False)
+class Inputs:
+    chart: Chart
+    values: Object
+    post_renderers: tuple[Object, ...]
+    trace: Trace
+
+    def digest(self, key: bytes) -> str:
+        parts = msgspec.json.encode([self.chart.digest, self.values, self.post_renderers], order="sorted")
+        return hmac.digest(key, parts, "sha256")[:16].hex()
+
+
+def gather_inputs(context: Context, lookup: Lookup, release: Release) -> Inputs:
+    """Starts no helm process."""
+    trace = Trace()
+    trace.add_manifest(release.manifest)
+    sources = Sources(context, lookup, trace)
+    located = sources.locate(release.chart)
+    texts = []
+    for source in release.values_from:
+        if (data := _read(context, lookup, located, source, trace)) is not None:
+            texts.append((source, decode(data)))
+    if ignored := release.not_honoured + sources.not_honoured:
+        context.warnings.append(release.blame(InputError(f"not honoured: {', '.join(ignored)}")))
+    return Inputs(located.chart, merge_values(release.values, texts), release.post_renderers, trace)
+
+
+def _read(
+    context: Context, lookup: Lookup, located: Located, source: ValuesSource, trace: Trace
+) -> bytes | None:
+    if source.kind == "URL":
+        with suppress(*[KeyhaulError] * source.optional):
+            stored = context.files.opener.peel(
+                str(GitUrl(source.name)), context.download(source.name), is_pgp=False
+            )
+            return trace.add(context.open_loose(stored)).data
+        return None
+    if source.kind == "ChartFile":
+        data, missing = (
+            located.read(posixpath.join(located.folder, source.name)),
+            InputError(f"the chart has no file {source.name}"),
+        )
+    else:
+        holder = ObjectId("", source.kind, source.namespace, source.name)
+        entries = lookup.data(holder, trace)
+        data = (entries or {}).get(source.key)
+        missing = (
+            lookup.missing(holder) if entries is None else InputError(f"{holder} has no key {source.key}")
+        )
+    if data is None and not source.optional:
+        raise missing
+    return data

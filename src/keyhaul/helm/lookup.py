@@ -1,0 +1,54 @@
+"""Finds the objects that a release names: in the render first, then in the cluster."""
+
+import base64
+from collections.abc import Callable, Sequence
+
+from keyhaul.errors import InputError
+from keyhaul.helm.found import placed
+from keyhaul.model import SECRET, Manifest, Object, ObjectId
+from keyhaul.redact import Redactor
+from keyhaul.render.tracing import Trace
+
+FromCluster = Callable[[ObjectId], Object | None]
+
+
+class Lookup:
+    def __init__(
+        self,
+        manifests: Sequence[Manifest],
+        default_namespace: str,
+        redactor: Redactor,
+        cluster: FromCluster | None = None,
+    ) -> None:
+        self._rendered = {placed(manifest, default_namespace): manifest for manifest in manifests}
+        self._redactor = redactor
+        self._cluster = cluster
+
+    def find(self, object_id: ObjectId, trace: Trace | None = None) -> Object | None:
+        if manifest := self._rendered.get(object_id):
+            if trace:
+                trace.add_manifest(manifest)
+            return manifest.body
+        return self._cluster(object_id) if self._cluster else None
+
+    def missing(self, object_id: ObjectId) -> InputError:
+        return InputError(f"{object_id} is not in the repository{' or the cluster' if self._cluster else ''}")
+
+    def data(self, object_id: ObjectId, trace: Trace | None = None) -> dict[str, bytes] | None:
+        """The entries of a Secret or a ConfigMap."""
+        if (body := self.find(object_id, trace)) is None:
+            return None
+        is_secret = object_id.type == SECRET
+        encoded, text = (
+            body.get(name) or {} for name in (("data", "stringData") if is_secret else ("binaryData", "data"))
+        )
+        try:
+            entries = {key: base64.b64decode(value or "") for key, value in encoded.items()}
+            entries |= {key: value.encode(errors="surrogateescape") for key, value in text.items()}
+        except (ValueError, TypeError, AttributeError):
+            raise InputError(f"the data of {object_id} is not valid") from None
+        if is_secret:
+            (trace or Trace()).add_texts(
+                [each.decode(errors="surrogateescape") for each in entries.values()], self._redactor
+            )
+        return entries

@@ -1,0 +1,93 @@
+"""A HelmRelease of either dialect, with its quirks turned into data."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from keyhaul.errors import KeyhaulError
+from keyhaul.model import Manifest, Object, ObjectId
+
+V2_GROUP, V1_GROUP, SOURCE_GROUP = "helm.toolkit.fluxcd.io", "helm.fluxcd.io", "source.toolkit.fluxcd.io"
+
+CrdPolicy = Literal["Skip", "Create", "CreateReplace"]
+
+
+def is_release(object_id: ObjectId) -> bool:
+    return object_id.kind == "HelmRelease" and object_id.group in (V2_GROUP, V1_GROUP)
+
+
+def stored_as(storage_namespace: str, name: str) -> ObjectId:
+    """What makes two releases the same to Helm, whatever the HelmRelease is called."""
+    return ObjectId("helm.sh", "Release", storage_namespace, name)
+
+
+class ValuesSource(NamedTuple):
+    kind: Literal["ConfigMap", "Secret", "URL", "ChartFile"]
+    name: str
+    namespace: str = ""
+    key: str = "values.yaml"
+    optional: bool = False
+    target_path: str = ""
+    literal: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class ChartSource:
+    source: ObjectId | Object
+    """A Flux source object, or one that stands for what helm-operator writes inline."""
+    chart: str = ""
+    version: str = ""
+    values_files: tuple[str, ...] = ()
+    ignore_missing_values_files: bool = False
+
+
+@dataclass(frozen=True)
+class Operation:
+    seconds: float = 300
+    wait: bool = True
+    wait_for_jobs: bool = True
+    flags: tuple[str, ...] = ()
+    """Those that Helm 3 and 4 spell alike."""
+    force: bool = False
+    crds: CrdPolicy = "Create"
+    server_side: bool | None = None
+    retries: int = 0
+    remediate_last_failure: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Release:
+    manifest: Manifest
+    id: ObjectId
+    """Of the HelmRelease, with its namespace filled in."""
+    name: str
+    target_namespace: str
+    storage_namespace: str
+    chart: ChartSource
+    values: Object
+    values_from: tuple[ValuesSource, ...]
+    install: Operation
+    upgrade: Operation
+    rollback: Operation
+    uninstall: Operation
+    max_history: int
+    remediation: Literal["rollback", "uninstall"] = "rollback"
+    create_namespace: bool = False
+    suspend: bool = False
+    service_account: str = ""
+    depends_on: tuple[ObjectId, ...] = ()
+    post_renderers: tuple[Object, ...] = ()
+    """Each is the body of a kustomization."""
+    drift: Literal["enabled", "warn", "disabled"] = "disabled"
+    drift_ignore: tuple[Object, ...] = ()
+    not_honoured: list[str] = field(default_factory=list)
+
+    @property
+    def stored_id(self) -> ObjectId:
+        return stored_as(self.storage_namespace, self.name)
+
+    def blame(self, error: KeyhaulError) -> KeyhaulError:
+        return error.at(self.manifest.file, self.manifest.line, str(self.id))
+
+
+def flags(**switches: object) -> tuple[str, ...]:
+    return tuple("--" + name.replace("_", "-") for name, is_on in switches.items() if is_on)

@@ -1,0 +1,122 @@
+"""The part of the OCI distribution API that pulls a chart."""
+
+import hashlib
+import json
+import re
+from typing import Any
+from urllib.parse import urlencode, urljoin
+
+from keyhaul.errors import InputError, SourceError, UnavailableError
+from keyhaul.model import dig
+from keyhaul.render.charts.cache import cached_archive
+from keyhaul.render.charts.versions import best_match, is_exact
+from keyhaul.source.download import Access, Answer, download
+from keyhaul.source.url import GitUrl
+
+CHART_LAYER = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
+_MANIFESTS = (
+    "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json"
+)
+_ADDRESS = re.compile(r"oci://([\w.-]+(?::\d+)?)/([a-z0-9._/-]+?)/?")
+_REFERENCE = re.compile(r"\w[\w.-]{0,127}|sha256:[0-9a-f]{64}")
+_PAGES = 1000
+
+
+class Registry:
+    def __init__(
+        self, address: str, login: str | None, access: Access, *, insecure: bool, seconds: float
+    ) -> None:
+        """`login` is an Authorization header. `insecure` means plain HTTP."""
+        if not (match := _ADDRESS.fullmatch(address)):
+            raise InputError("the registry's address is not of the form oci://HOST/PATH")
+        self._address, self._name = address, match[2]
+        self._host = "registry-1.docker.io" if match[1] == "docker.io" else match[1]
+        self._scheme = "http" if insecure else "https"
+        self._login, self._tls, self._seconds = login, access.tls, seconds
+        self._authorization: str | None = None
+
+    def resolve(self, wanted: str, pattern: str = "") -> str:
+        """The tag of the best version. A tag has _ where a version has +."""
+        if is_exact(wanted):
+            return wanted.replace("+", "_")
+        import re2
+
+        tags: list[str] = []
+        path = "tags/list?n=1000"
+        for _ in range(_PAGES):
+            answer = self._get(path)
+            tags += map(str, dig(_json(answer), "tags") or ())
+            if not (
+                following := re.search(
+                    r'<[^>]*/(tags/list[^>]*)>;\s*rel="?next', answer.headers.get("link", "")
+                )
+            ):
+                break
+            path = following[1]
+        try:
+            versions = [tag.replace("_", "+") for tag in tags if re2.search(pattern, tag)]
+        except re2.error:
+            raise InputError("semverFilter is not a valid regular expression") from None
+        if (best := best_match(versions, wanted)) is None:
+            raise SourceError(f"no tag of {self._address} matches {wanted or '*'}")
+        return best.replace("+", "_")
+
+    def archive(self, reference: str, media_type: str = CHART_LAYER) -> bytes:
+        if not _REFERENCE.fullmatch(reference):
+            raise InputError(f"{reference!r} is not a tag or a digest")
+        answer = self._get(f"manifests/{reference}", _MANIFESTS)
+        layers = dig(_json(answer), "layers") or []
+        if ":" in reference and reference != f"sha256:{hashlib.sha256(answer.body).hexdigest()}":
+            raise SourceError(f"{self._address} answered with another manifest than {reference}")
+        digest = str(
+            next((dig(each, "digest") for each in layers if dig(each, "mediaType") == media_type), "")
+        )
+        if ":" not in digest or not _REFERENCE.fullmatch(digest):
+            raise SourceError(f"{self._address}:{reference} has no layer of the type {media_type}")
+        return cached_archive(digest, lambda: self._get(f"blobs/{digest}").content())
+
+    def _get(self, path: str, accept: str = "*/*") -> Answer:
+        answer = self._ask(path, accept)
+        if answer.status == 401:
+            self._authorization = self._authorize(answer)
+            answer = self._ask(path, accept)
+        return answer
+
+    def _ask(self, path: str, accept: str) -> Answer:
+        url = f"{self._scheme}://{self._host}/v2/{self._name}/{path}"
+        known = {GitUrl(url).server: self._authorization} if self._authorization else {}
+        try:
+            return download(url, self._seconds, Access(known, self._tls), accept)
+        except UnavailableError:
+            # Like Docker, expects no TLS of a registry on this machine.
+            if (
+                self._scheme == "http"
+                or self._host.partition(":")[0] not in ("localhost", "127.0.0.1")
+                or self._tls
+            ):
+                raise
+        self._scheme = "http"
+        return self._ask(path, accept)
+
+    def _authorize(self, refusal: Answer) -> str | None:
+        """The login goes to the registry, or to the token service that the registry itself names."""
+        challenge = refusal.headers.get("www-authenticate", "")
+        fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+        if not challenge.lower().startswith("bearer"):
+            return self._login
+        realm = urljoin(refusal.url, fields.get("realm", ""))
+        if not realm.startswith(("https://", f"{self._scheme}://")):
+            raise SourceError(f"{self._address} names a token service that does not use HTTPS")
+        query = urlencode({"service": fields.get("service", ""), "scope": f"repository:{self._name}:pull"})
+        known = {GitUrl(realm).server: self._login} if self._login else {}
+        grant = _json(
+            download(f"{realm}{'&' if '?' in realm else '?'}{query}", self._seconds, Access(known, self._tls))
+        )
+        return f"Bearer {dig(grant, 'token') or dig(grant, 'access_token')}"
+
+
+def _json(answer: Answer) -> Any:
+    try:
+        return json.loads(answer.content())
+    except ValueError:
+        raise SourceError(f"{answer.url} does not answer as an OCI registry does") from None

@@ -1,0 +1,1 @@
+"""Installs, upgrades and uninstalls Helm releases: observe, decide, then act."""

@@ -1,0 +1,39 @@
+"""The files in a chart's crds/ folder. Helm itself would install them once and never upgrade them."""
+
+import asyncio
+import time
+
+from keyhaul.errors import NotReadyError
+from keyhaul.helm.inputs import Inputs
+from keyhaul.helm.release import CrdPolicy
+from keyhaul.kube.client import Client
+from keyhaul.kube.discovery import discover
+from keyhaul.kube.resources import CRDS
+from keyhaul.model import CRD, Object, dig
+from keyhaul.render.charts.chart import crd_files
+from keyhaul.sync.apply import CRD_SECONDS
+from keyhaul.sync.targets import defined_type
+from keyhaul.yamlio.objects import load_yaml
+
+
+def crds_of(inputs: Inputs) -> list[Object]:
+    documents = [each for data in crd_files(inputs.chart.members, inputs.values) for each in load_yaml(data)]
+    return [each for each in documents if dig(each, "kind") == CRD[1] and dig(each, "metadata", "name")]
+
+
+async def apply_crds(client: Client, crds: list[Object], policy: CrdPolicy, *, dry_run: bool) -> None:
+    """They are in no inventory, so nothing ever deletes them."""
+    created = []
+    for crd in crds if policy != "Skip" else ():
+        exists = await client.get(CRDS, "", crd["metadata"]["name"], metadata_only=True)
+        if not exists or policy == "CreateReplace":
+            await client.apply(CRDS, crd, dry_run=dry_run, manager="helm")
+        created += [] if exists else [defined_type(crd)]
+    deadline = time.monotonic() + CRD_SECONDS
+    while created and not dry_run:
+        discovery = await discover(client)
+        if all(discovery.versions(*each) for each in created):
+            break
+        if time.monotonic() > deadline:
+            raise NotReadyError("the API server does not serve the chart's CRDs yet")
+        await asyncio.sleep(0.1)

@@ -1,0 +1,96 @@
+"""Compares a release's objects with Helm's record of them, and can put them right."""
+
+import copy
+from contextlib import suppress
+from typing import Any
+
+import re2
+
+from keyhaul.helm.release import Release
+from keyhaul.kube.client import Client
+from keyhaul.kube.discovery import Discovery
+from keyhaul.kube.resources import Resource
+from keyhaul.model import Object, ObjectId, dig
+from keyhaul.sync.targets import with_string_data_folded
+from keyhaul.sync.writer import content_of
+
+_OPT_OUT = "helm.toolkit.fluxcd.io/driftDetection"
+
+
+async def check_drift(
+    client: Client, discovery: Discovery, release: Release, objects: list[Object], *, correct: bool
+) -> list[ObjectId]:
+    """Makes no new revision, and runs no hook."""
+    drifted = []
+    for body in objects:
+        resource = discovery.find(body["apiVersion"], body["kind"])
+        if resource is None or "disabled" in (
+            dig(body, "metadata", place, _OPT_OUT) for place in ("annotations", "labels")
+        ):
+            continue
+        namespace = (
+            (body["metadata"].get("namespace") or release.target_namespace) if resource.namespaced else ""
+        )
+        object_id = ObjectId(resource.group, resource.kind, namespace, body["metadata"]["name"])
+        rules = [rule for rule in release.drift_ignore if _selects(rule["target"], resource, object_id, body)]
+        ignored = [path for rule in rules for path in rule["paths"]]
+        if "" not in ignored and await _has_drifted(
+            client, resource, _as_helm_applies(release, object_id, body), ignored, correct
+        ):
+            drifted.append(object_id)
+    return drifted
+
+
+async def _has_drifted(
+    client: Client, resource: Resource, body: Object, ignored: list[str], correct: bool
+) -> bool:
+    live = await client.get(resource, body["metadata"].get("namespace", ""), body["metadata"]["name"])
+    if live is None:
+        if correct:
+            await client.apply(resource, body, manager="helm")
+        return True
+    for pointer in ignored:
+        _remove(body, pointer)
+    # Under a manager that owns nothing, an apply removes nothing: what is ignored stays as it is.
+    preview = await client.apply(resource, body, dry_run=True, manager="keyhaul-drift")
+    if content_of(preview) == content_of(live):
+        return False
+    if correct:
+        del preview["metadata"]["managedFields"]
+        await client.replace(resource, preview, manager="helm")
+    return True
+
+
+def _as_helm_applies(release: Release, object_id: ObjectId, body: Object) -> Object:
+    body = copy.deepcopy(with_string_data_folded(object_id, body))
+    metadata = body["metadata"]
+    metadata["namespace"] = object_id.namespace
+    metadata["labels"] = {**(metadata.get("labels") or {}), "app.kubernetes.io/managed-by": "Helm"}
+    marks = {
+        "meta.helm.sh/release-name": release.name,
+        "meta.helm.sh/release-namespace": release.target_namespace,
+    }
+    metadata["annotations"] = {**(metadata.get("annotations") or {}), **marks}
+    return body
+
+
+def _selects(target: dict[str, str], resource: Resource, object_id: ObjectId, body: Object) -> bool:
+    """A selector that is not understood selects, so that doubt never leads to a write."""
+    facts = {**object_id._asdict(), "version": resource.version}
+    with suppress(re2.error):
+        if not all(re2.fullmatch(target[name], value) for name, value in facts.items() if target.get(name)):
+            return False
+    for name, place in (("labelSelector", "labels"), ("annotationSelector", "annotations")):
+        for term in target.get(name, "").split(","):
+            key, equals, value = (part.strip() for part in term.replace("==", "=").partition("="))
+            if equals and (dig(body, "metadata", place, key.rstrip("! ")) == value) == key.endswith("!"):
+                return False
+    return True
+
+
+def _remove(body: Any, pointer: str) -> None:
+    *steps, last = (step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:] or [""])
+    with suppress(LookupError, ValueError, TypeError):
+        for step in steps:
+            body = body[int(step) if isinstance(body, list) else step]
+        del body[int(last) if isinstance(body, list) else last]

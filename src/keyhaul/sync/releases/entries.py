@@ -1,0 +1,96 @@
+"""Releases in the inventory, and in the form that the pruning rules judge."""
+
+from collections.abc import Sequence
+
+from keyhaul.errors import KeyhaulError
+from keyhaul.helm.release import Operation, Release
+from keyhaul.kube.client import Client
+from keyhaul.model import CRD, Object, dig, flux_v1_ignore, policy
+from keyhaul.redact import Redactor
+from keyhaul.sync.inventory import Entry, ReleaseRecord
+from keyhaul.sync.live import CONTENTS, Live
+from keyhaul.sync.ownership import OWNER_ANNOTATION
+from keyhaul.sync.releases.deploy import uninstall
+from keyhaul.sync.releases.history import objects_of, read_histories, read_record
+from keyhaul.sync.releases.session import acting_as, session
+from keyhaul.sync.report import storable
+from keyhaul.sync.targets import defined_type
+
+
+def entry_of(unit: str, release: Release, uid: str = "", revision: int = 0) -> Entry:
+    body, leaving = release.manifest.body, release.uninstall
+    is_spared = (
+        release.suspend
+        or policy(body, "prune") == "disabled"
+        or flux_v1_ignore(body) in ("true", "sync_only")
+    )
+    return Entry(
+        api_version=body["apiVersion"],
+        kind=release.id.kind,
+        namespace=release.id.namespace,
+        name=release.id.name,
+        unit=storable(unit),
+        file=storable(release.manifest.file),
+        uid=uid,
+        resource_version=str(revision or ""),
+        release=ReleaseRecord(
+            name=release.name,
+            storage_namespace=release.storage_namespace,
+            target_namespace=release.target_namespace,
+            service_account=release.service_account,
+            prune="disabled"
+            if is_spared
+            else dig(body, "metadata", "annotations", "keyhaul.dev/prune") or "",
+            uninstall_flags=leaving.flags,
+            uninstall_seconds=leaving.seconds,
+            uninstall_waits=leaving.wait,
+        ),
+    )
+
+
+async def read_departed(client: Client, entries: Sequence[Entry]) -> Live:
+    """Each release that has left the render, as if it were one object that contains others."""
+    histories = await read_histories(client, [entry.id for entry in entries])
+    live: Live = {}
+    for entry in entries:
+        history = histories[entry.id]
+        if isinstance(history, KeyhaulError):
+            live[entry.id] = history
+        elif history and history[-1].status != "uninstalled" and entry.release:
+            latest = history[-1]
+            annotations = {OWNER_ANNOTATION: latest.owner, "keyhaul.dev/prune": entry.release.prune}
+            try:
+                contents = [
+                    _content(entry, each)
+                    for each in objects_of(await read_record(client, latest))
+                    if not _is_kept(each)
+                ]
+            except KeyhaulError as error:
+                live[entry.id] = error
+            else:
+                live[entry.id] = {
+                    "metadata": {"uid": latest.uid or "unknown", "annotations": annotations},
+                    CONTENTS: contents,
+                }
+    return live
+
+
+def _is_kept(body: Object) -> bool:
+    return bool(dig(body, "metadata", "annotations", "helm.sh/resource-policy") == "keep")
+
+
+def _content(release: Entry, body: Object) -> Entry:
+    defines = defined_type(body)[1] if body["kind"] == CRD[1] else ""
+    version, kind, name = map(str, (body["apiVersion"], body["kind"], body["metadata"]["name"]))
+    return Entry(
+        api_version=version, kind=kind, name=name, unit=release.unit, file=release.file, defines=defines
+    )
+
+
+async def uninstall_entry(client: Client, redactor: Redactor, entry: Entry, record: ReleaseRecord) -> None:
+    operation = Operation(record.uninstall_seconds, record.uninstall_waits, flags=record.uninstall_flags)
+    async with (
+        acting_as(client, redactor, entry.namespace, record.service_account) as acting,
+        session(acting, redactor, entry.id, record.target_namespace) as opened,
+    ):
+        await uninstall(opened.helm, record.name, operation)

@@ -1,0 +1,138 @@
+"""A release's revisions, read from Helm's own Secrets. That needs no helm process."""
+
+import base64
+import gzip
+import json
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from keyhaul.errors import KeyhaulError, StateError
+from keyhaul.kube.client import Client
+from keyhaul.kube.errors import ApiError
+from keyhaul.kube.resources import SECRETS
+from keyhaul.model import Object, ObjectId, dig
+from keyhaul.sync.pool import for_each
+from keyhaul.sync.settings import SyncName
+from keyhaul.yamlio.objects import load_yaml
+
+_LABEL = "keyhaul.dev/"
+
+
+@dataclass(frozen=True)
+class Revision:
+    metadata: Object
+
+    def label(self, name: str) -> str:
+        return str(dig(self.metadata, "labels", name) or "")
+
+    @property
+    def number(self) -> int:
+        return int(version) if (version := self.label("version")).isdecimal() else 0
+
+    @property
+    def status(self) -> str:
+        return self.label("status")
+
+    @property
+    def owner(self) -> str | None:
+        name = self.label(_LABEL + "sync")
+        return f"{self.label(_LABEL + 'state-namespace')}/{name}" if name else None
+
+    @property
+    def uid(self) -> str:
+        """Helm carries labels over to each later revision, so this lasts until an uninstall."""
+        return self.label(_LABEL + "uid")
+
+    def was_made_from(self, digest: str) -> bool:
+        """A `helm upgrade` by hand inherits our labels, but not under the number that they name."""
+        return (self.label(_LABEL + "inputs"), self.label(_LABEL + "revision")) == (digest, str(self.number))
+
+
+def labels_option(owner: SyncName, uid: str, digest: str, number: int) -> str:
+    labels = {
+        "sync": owner.name,
+        "state-namespace": owner.state_namespace,
+        "uid": uid,
+        "inputs": digest,
+        "revision": number,
+    }
+    return "--labels=" + ",".join(f"{_LABEL}{name}={value}" for name, value in labels.items())
+
+
+History = list[Revision]
+"""Oldest first."""
+
+
+async def read_histories(client: Client, ids: Iterable[ObjectId]) -> dict[ObjectId, History | KeyhaulError]:
+    by_namespace: dict[str, set[ObjectId]] = defaultdict(set)
+    for each in ids:
+        by_namespace[each.namespace].add(each)
+    histories: dict[ObjectId, History | KeyhaulError] = {}
+
+    async def read(namespace: str) -> None:
+        wanted = by_namespace[namespace]
+        try:
+            revisions = await _revisions(client, namespace, "owner=helm")
+        except ApiError as error:
+            histories.update(dict.fromkeys(wanted, error))
+        else:
+            histories.update(
+                {each: [found for found in revisions if found.label("name") == each.name] for each in wanted}
+            )
+
+    await for_each("reading Helm's history", list(by_namespace), read)
+    return histories
+
+
+async def read_history(client: Client, stored_id: ObjectId) -> History:
+    return await _revisions(client, stored_id.namespace, f"owner=helm,name={stored_id.name}")
+
+
+async def _revisions(client: Client, namespace: str, labels: str) -> History:
+    found = [
+        Revision(item["metadata"])
+        async for item in client.list(SECRETS, namespace, labels=labels, metadata_only=True)
+    ]
+    return sorted(found, key=lambda revision: revision.number)
+
+
+async def read_record(client: Client, revision: Revision) -> Object:
+    return _decode(await _secret(client, revision))
+
+
+def objects_of(record: Object) -> list[Object]:
+    documents = load_yaml(str(record.get("manifest") or "").encode(errors="replace"))
+    expanded = [each for document in documents for each in dig(document, "items") or [document]]
+    return [
+        each
+        for each in expanded
+        if dig(each, "metadata", "name") and dig(each, "kind") and dig(each, "apiVersion")
+    ]
+
+
+async def mark_failed(client: Client, revision: Revision) -> None:
+    """Helm refuses to touch a release that a killed run left pending."""
+    secret = await _secret(client, revision)
+    record = _decode(secret)
+    record["info"] |= {
+        "status": "failed",
+        "description": f"Was {revision.status}; keyhaul found it abandoned",
+    }
+    packed = base64.b64encode(base64.b64encode(gzip.compress(json.dumps(record).encode()))).decode()
+    secret["metadata"]["labels"]["status"] = "failed"
+    await client.replace(SECRETS, {**secret, "data": {"release": packed}})
+
+
+async def _secret(client: Client, revision: Revision) -> Object:
+    return await client.get(SECRETS, revision.metadata["namespace"], revision.metadata["name"]) or {}
+
+
+def _decode(secret: Object) -> Object:
+    try:
+        return dict(
+            json.loads(gzip.decompress(base64.b64decode(base64.b64decode(secret["data"]["release"]))))
+        )
+    except (KeyError, ValueError, OSError, EOFError, zlib.error):
+        raise StateError("Helm's record of the release is missing or damaged") from None
