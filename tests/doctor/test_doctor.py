@@ -110,14 +110,14 @@ def test_only_files_that_the_paths_lead_to_count(age_key, repo):
     kept = "kind: SopsSecret\napiVersion: isindir.github.com/v1alpha3\nmetadata: {name: a}\ndata: {a: b}\n"
     repo.write(
         {
-            **dict.fromkeys(("base/s.yaml", "shared/k.yaml", "other/s.yaml", "prod/old/s.yaml"), encrypted),
+            **dict.fromkeys(("base/s.yaml", "common/k.yaml", "other/s.yaml", "prod/old/s.yaml"), encrypted),
             "prod/operator.yaml": age_key.encrypt(kept, "f.yaml", *SECRET_DATA),
             "prod/kustomization.yaml": "resources: [../base]\ngenerators: [ksops.yaml]\n",
-            "prod/ksops.yaml": "kind: ksops\nsecretFrom: [{files: [key=../shared/k.yaml]}]\n",
+            "prod/ksops.yaml": "kind: ksops\nsecretFrom: [{files: [key=../common/k.yaml]}]\n",
             ".sourceignore": "old/\n",
         }
     )
-    assert doctor(repo.path, "--path", "prod", status=1)["unopenedFiles"] == ["base/s.yaml", "shared/k.yaml"]
+    assert doctor(repo.path, "--path", "prod", status=1)["unopenedFiles"] == ["base/s.yaml", "common/k.yaml"]
 
 
 def test_broken_metadata_and_a_missing_path_are_failures(age_key, repo):
@@ -149,3 +149,8 @@ def test_checks_the_cluster(cluster, repo, tmp_path):
     assert "may not get secrets" in doctor(repo.path, "--kubeconfig", idle, status=1)["checks"][-1]["detail"]
     stranger = write_kubeconfig(tmp_path / "stranger", server, {"token": "canary"})
     assert statuses(doctor(repo.path, "--kubeconfig", stranger, status=1))["cluster"] == "failed"
+
+
+def test_a_helm_release_needs_helm(repo):
+    repo.write({"app.yaml": "apiVersion: helm.toolkit.fluxcd.io/v2\nkind: HelmRelease\n"})
+    assert statuses(doctor(repo.path, "--no-cluster")) == {"source": "ok", "helm": "ok"}

@@ -80,7 +80,7 @@ CASES = {
         {"p.yaml": PATCH}, patchesStrategicMerge=["p.yaml", workload("web", replicas=2)]
     ),
     "patchesJson6902": on_web({"p.ops": OPERATIONS}, patchesJson6902=[{"path": "p.ops", "target": TARGET}]),
-    "a file outside the folder": on_web({"../shared/p.yaml": PATCH}, patches=[{"path": "../shared/p.yaml"}]),
+    "a file outside the folder": on_web({"../common/p.yaml": PATCH}, patches=[{"path": "../common/p.yaml"}]),
     "a field in another letter case": on_web({"p.yaml": PATCH}, Patches=[{"Path": "p.yaml"}]),
     "components": on_web(
         {

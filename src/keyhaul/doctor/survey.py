@@ -1,6 +1,7 @@
 """Finds the files that the chosen paths lead to, without rendering: that would need the keys."""
 
 import posixpath
+import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ from keyhaul.source.snapshot import Kind, join
 from keyhaul.yamlio.objects import leaves, load_yaml
 
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+_HELM_RELEASE = re.compile(rb"""^kind: *["']?HelmRelease\b""", re.MULTILINE)
 _CHART_FIELDS = ("helmCharts", "helmChartInflationGenerator")
 
 
@@ -64,9 +66,13 @@ class Survey:
         if name in _KUSTOMIZATIONS:
             self.programs.setdefault("kustomize", path)
             data = self._files.peek(path).data
-        elif not name.endswith((".yaml", ".yml")) or b"ksops" not in (
-            data := self._files.snapshot.content(path)
-        ):
+        elif name.endswith((".yaml", ".yml")):
+            data = self._files.snapshot.content(path)
+            if _HELM_RELEASE.search(data):
+                self.programs.setdefault("helm", path)
+            if b"ksops" not in data:
+                return
+        else:
             return
         for document in load_yaml(data):
             if name in _KUSTOMIZATIONS or dig(document, "kind") == "ksops":

@@ -25,7 +25,7 @@ PACKAGES = {
 
 
 def cache_folder() -> Path:
-    """Holds Git objects and programs. Nothing decrypted is ever written here."""
+    """Holds Git objects, charts and programs. Nothing decrypted is ever written here."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "keyhaul"
     return Path(os.environ.get("KEYHAUL_CACHE_DIR") or default).absolute()
 
