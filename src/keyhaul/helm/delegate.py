@@ -12,7 +12,7 @@ from keyhaul.helm.found import read_release
 from keyhaul.helm.lookup import Lookup
 from keyhaul.helm.release import V2_GROUP, ValuesSource, is_release
 from keyhaul.helm.values import merge_values
-from keyhaul.model import Manifest, Object, ObjectId, dig
+from keyhaul.model import Manifest, Object, ObjectId, dig, policy
 from keyhaul.render.duplicates import fail_duplicates
 from keyhaul.render.tree import Rendered
 from keyhaul.yamlio.objects import dump_values, leaves
@@ -63,7 +63,7 @@ def delegate_releases(rendered: Rendered, default_namespace: str, stamp: Stamp) 
 def _delegated(manifest: Manifest, lookup: Lookup, default_namespace: str, stamp: Stamp) -> list[Manifest]:
     secret_paths = [path for path, value in leaves(manifest.body) if manifest.is_secret(path, value)]
     for path in secret_paths:
-        if path[:2] == ("spec", "postRenderers") and path[-1] == "patch":
+        if path[:2] == ("spec", "postRenderers") and not {"patch", "patchesStrategicMerge"}.isdisjoint(path):
             hint = "keep secrets in values, or leave out --helm-releases delegate"
             raise InputError(
                 "an encrypted patch would rest in the cluster outside a Secret", key_path=path, hint=hint
@@ -84,6 +84,8 @@ def _delegated(manifest: Manifest, lookup: Lookup, default_namespace: str, stamp
     early = [each for index, each in enumerate(references) if index not in late]
     spec["valuesFrom"] = [*early, ours, *(references[index] for index in late)]
     where = {"namespace": metadata["namespace"]} if metadata.get("namespace") else {}
+    if policy(body, "prune") == "disabled":
+        where["annotations"] = {"keyhaul.dev/prune": "disabled"}
     secret = {
         "apiVersion": "v1",
         "kind": "Secret",

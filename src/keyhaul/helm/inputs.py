@@ -4,6 +4,7 @@ import hmac
 import posixpath
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 import msgspec
 
@@ -14,9 +15,11 @@ from keyhaul.helm.sources import Located, Sources
 from keyhaul.helm.values import merge_values
 from keyhaul.model import Object, ObjectId
 from keyhaul.render.charts.chart import Chart
+from keyhaul.render.ciphertext import is_ciphertext
 from keyhaul.render.context import Context
 from keyhaul.render.tracing import Trace
 from keyhaul.source.url import GitUrl
+from keyhaul.yamlio.objects import leaves, scalar_text
 from keyhaul.yamlio.tree import decode
 
 
@@ -27,9 +30,20 @@ class Inputs:
     post_renderers: tuple[Object, ...]
     trace: Trace
 
-    def digest(self, key: bytes) -> str:
-        parts = msgspec.json.encode([self.chart.digest, self.values, self.post_renderers], order="sorted")
+    def digest(self, key: bytes, namespace: str) -> str:
+        parts = msgspec.json.encode(
+            [self.chart.digest, self.values, self.post_renderers, namespace], order="sorted"
+        )
         return hmac.digest(key, parts, "sha256")[:16].hex()
+
+    def holds_ciphertext(self) -> bool:
+        texts = (data.decode("latin-1") for data in self.chart.members.values())
+        return any(
+            map(
+                is_ciphertext,
+                chain(texts, (value for _, value in leaves(self.values) if isinstance(value, str))),
+            )
+        )
 
 
 def gather_inputs(context: Context, lookup: Lookup, release: Release) -> Inputs:
@@ -42,6 +56,13 @@ def gather_inputs(context: Context, lookup: Lookup, release: Release) -> Inputs:
     for source in release.values_from:
         if (data := _read(context, lookup, located, source, trace)) is not None:
             texts.append((source, decode(data)))
+            if source.target_path and source.kind == "Secret":  # parsing it as --set does can split it
+                parsed = [
+                    scalar_text(value)
+                    for _, value in leaves(merge_values({}, texts[-1:]))
+                    if value is not None
+                ]
+                trace.add_texts(parsed, context.files.redactor)
     if ignored := release.not_honoured + sources.not_honoured:
         context.warnings.append(release.blame(InputError(f"not honoured: {', '.join(ignored)}")))
     return Inputs(located.chart, merge_values(release.values, texts), release.post_renderers, trace)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from keyhaul.errors import KeyhaulError
-from keyhaul.model import Manifest, Object, ObjectId
+from keyhaul.model import Manifest, Object, ObjectId, flux_v1_ignore
 
 V2_GROUP, V1_GROUP, SOURCE_GROUP = "helm.toolkit.fluxcd.io", "helm.fluxcd.io", "source.toolkit.fluxcd.io"
 
@@ -84,6 +84,10 @@ class Release:
     @property
     def stored_id(self) -> ObjectId:
         return stored_as(self.storage_namespace, self.name)
+
+    @property
+    def is_paused(self) -> bool:
+        return self.suspend or flux_v1_ignore(self.manifest.body) == "true"
 
     def blame(self, error: KeyhaulError) -> KeyhaulError:
         return error.at(self.manifest.file, self.manifest.line, str(self.id))

@@ -89,6 +89,8 @@ def _typed(text: str) -> Any:
 
 def _set(values: Object, path: str, value: Any) -> None:
     steps: list[Any] = [_unescaped(name) if name else int(index) for name, index in _STEP.findall(path)]
+    if not steps:
+        raise InputError("the targetPath names no key")
     parent: Any = values
     for step, following in zip(steps, [*steps[1:], None], strict=True):
         _make_room(parent, step)

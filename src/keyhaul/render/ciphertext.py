@@ -32,7 +32,7 @@ def refuse_ciphertext(manifest: Manifest) -> None:
         return
     base64_field = "data" if manifest.id.type == SECRET else "binaryData"
     for path, value in leaves(body):
-        if isinstance(value, str) and _is_ciphertext(_decoded(value) if path[0] == base64_field else value):
+        if isinstance(value, str) and is_ciphertext(_decoded(value) if path[0] == base64_field else value):
             raise _leftover(path)
     if "sops" in body:
         raise CiphertextError("the object still has sops metadata", key_path=("sops",), hint=_HINT)
@@ -55,7 +55,7 @@ def holds_encoded_envelope(text: str) -> bool:
     return any(spelling in text for spelling in _IN_BASE64)
 
 
-def _is_ciphertext(text: str) -> bool:
+def is_ciphertext(text: str) -> bool:
     return (
         bool(_ENVELOPE_START.search(text)) or holds_encoded_envelope(text) or text.startswith(MAGIC.decode())
     )

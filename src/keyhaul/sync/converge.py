@@ -9,6 +9,7 @@ from keyhaul.activity import doing
 from keyhaul.errors import InputError
 from keyhaul.helm.delegate import delegate_releases, keyed_stamp
 from keyhaul.helm.found import Found, find_releases, stays_with_keyhaul
+from keyhaul.helm.release import Release
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery, discover
 from keyhaul.model import ObjectId
@@ -73,7 +74,7 @@ class Pass:
         self._applier.releases_to_come = bool(self._found.releases)
         await self._applier.apply(plan.changes)
         await releases.reconcile(ledger, self._catch_up)
-        if self._found.releases:
+        if self._found.releases or any(each.entry.release for each in plan.removals):
             plan = await self._after_releases(plan)
         if settings.wait and not settings.dry_run:
             if self._has_written():
@@ -82,7 +83,7 @@ class Pass:
                 client, self._applier.discovery, ledger.applied, settings.timeout
             ):
                 ledger.error(error)
-        await prune(client, self._applier.discovery, plan.removals, ledger, settings)
+        await prune(client, self._applier.discovery, plan.removals, self._releases, ledger, settings)
         await self._conclude()
 
     def _prepare(self) -> list[Target]:
@@ -102,6 +103,10 @@ class Pass:
         self._inventory = claim_namespace(self._inventory, targets, self._settings)
         return targets
 
+    @property
+    def _releases(self) -> list[Release]:
+        return [release for _, release in self._found.releases]
+
     def _targets(self) -> list[Target]:
         units, key = self._rendered.units, self._inventory.digest_key
         return make_targets(units, self._applier.discovery, self._namespace, self._settings.name, key)
@@ -112,14 +117,14 @@ class Pass:
             self._applier.discovery,
             list(self._ledger.entries.values()),
         )
-        wanted = {target.id for target in targets} | {
-            release.stored_id for _, release in self._found.releases
-        }
+        wanted = {target.id for target in targets} | {release.stored_id for release in self._releases}
         departed: list[Entry] = [entry for entry in entries if entry.id not in wanted]
         objects = [entry.id for entry in departed if not entry.release]
         live = await read_live(client, discovery, [*(wanted - self._withheld), *objects], metadata_only=True)
         live |= await unserved_but_stored(client, discovery, objects)
-        live |= await read_departed(client, [entry for entry in departed if entry.release])
+        live |= await read_departed(
+            client, discovery, [entry for entry in departed if entry.release], self._releases
+        )
         return make_plan(
             self._rendered.units, targets, entries, live, self._settings, self._found, self._withheld
         )

@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from keyhaul.errors import KeyhaulError, PruneHeldError
+from keyhaul.helm.release import Release
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.sync.ledger import Ledger
 from keyhaul.sync.pool import for_each
 from keyhaul.sync.prune_rules import Fate, Removal
-from keyhaul.sync.releases.entries import uninstall_entry
 from keyhaul.sync.releases.reconcile import HELM_AT_ONCE
+from keyhaul.sync.releases.uninstall import uninstall_entry
 from keyhaul.sync.report import Action
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.stages import Stage, stage_of
@@ -20,7 +21,12 @@ _NAMED_AT_MOST = 10
 
 
 async def prune(
-    client: Client, discovery: Discovery, removals: Sequence[Removal], ledger: Ledger, settings: SyncSettings
+    client: Client,
+    discovery: Discovery,
+    removals: Sequence[Removal],
+    releases: Sequence[Release],
+    ledger: Ledger,
+    settings: SyncSettings,
 ) -> None:
     doomed: dict[Stage, list[Removal]] = defaultdict(list)
     held: dict[tuple[Fate, str | None], list[Removal]] = defaultdict(list)
@@ -44,7 +50,7 @@ async def prune(
                 )
             elif not settings.dry_run:
                 async with slots:
-                    await uninstall_entry(client, client.transport.redactor, entry, entry.release)
+                    await uninstall_entry(client, discovery, entry, entry.release, removal.uid, releases)
         except KeyhaulError as error:
             ledger.note(entry, Action.FAILED, "it could not be deleted")
             ledger.error(error.at(None, subject=str(entry.declared_id)))

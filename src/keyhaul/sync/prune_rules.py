@@ -109,6 +109,7 @@ class _Rules:
         self._needed_namespaces = {each.namespace for each in kept} | {
             each.target_namespace for each in releases
         }
+        self._suspended = {each.id for each in releases if each.is_paused}
         self._releases = {(each.name, each.target_namespace) for each in releases}
         self._needed_types = {each.type for each in kept}
 
@@ -132,6 +133,8 @@ class _Rules:
             return Removal(entry, Fate.RELEASE, "something else has made it anew")
         if owner not in (None, us):
             return Removal(entry, Fate.RELEASE, f"it now belongs to the sync {owner}")
+        if entry.release and entry.declared_id in self._suspended:
+            return Removal(entry, Fate.SPARE, "its HelmRelease is suspended")
         if successor := self._successor(entry, live):
             return Removal(entry, Fate.RELEASE, f"it now belongs to {successor}")
         if _opts_out(live):
@@ -159,7 +162,7 @@ class _Rules:
 
     def guarded(self, removal: Removal, mass_loss: str | None) -> Removal:
         entry = removal.entry
-        deleted: list[Entry] = dig(self._live[entry.id], CONTENTS) or [entry]
+        deleted: list[Entry] = dig(self._live[entry.id], CONTENTS) if entry.release else [entry]
         if any(map(self._still_holds_objects, deleted)):
             return Removal(entry, Fate.BLOCK, "deleting it would delete objects that are to stay")
         opted_in = dig(self._metadata(entry.id), "annotations", "keyhaul.dev/prune") == "enabled"

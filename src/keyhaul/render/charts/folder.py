@@ -1,7 +1,7 @@
 """A chart that is a folder of a repository."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from keyhaul import limits
@@ -11,8 +11,9 @@ from keyhaul.render.charts.remote import Server, fetch_archive
 from keyhaul.render.context import Context
 from keyhaul.render.place import Place
 from keyhaul.render.tracing import Trace
-from keyhaul.source.snapshot import Kind
+from keyhaul.source.snapshot import Kind, join
 from keyhaul.yamlio.objects import scalar_text
+from keyhaul.yamlio.tree import decode
 
 _PICKS_FILES = re.compile(rb'\.Files\b(?!\.(?:Get|GetBytes|Lines) +")')
 _READ_BY_HELM = re.compile(r"(?:^|/)(?:templates/|crds/|values\.yaml$|Chart\.yaml$)")
@@ -27,7 +28,7 @@ def read_members(folder: Place, trace: Trace) -> Members:
     """A chart may hold values for other clusters, so only what its templates can reach is decrypted."""
     if folder.kind is not Kind.FOLDER or folder.follow("Chart.yaml").kind is not Kind.FILE:
         raise InputError(f"{folder} is not a chart: it has no Chart.yaml")
-    places = dict(_walk(folder, "", ()))
+    places = dict(_walk(folder, "", (), _ignored_by_helm(folder)))
     templates = b"\n".join(place.read(trace) for name, place in places.items() if "templates/" in name)
     picks_at_run_time = bool(_PICKS_FILES.search(templates))
     members = {}
@@ -68,12 +69,28 @@ def _with_dependencies(context: Context, folder: Place, trace: Trace, depth: int
     return members
 
 
-def _walk(folder: Place, prefix: str, above: tuple[Place, ...]) -> Iterator[tuple[str, Place]]:
+def _ignored_by_helm(chart: Place) -> Callable[[str], bool]:
+    """A change to such a file makes no revision. helm reads `!` its own way, so that is left to it."""
+    file = chart.follow(".helmignore")
+    lines = decode(file.files.read(file.path).data).splitlines() if file.kind is Kind.FILE else []
+    if lines and not any(line.strip().startswith("!") for line in lines):
+        from pathspec import GitIgnoreSpec
+
+        with suppress(ValueError):
+            return GitIgnoreSpec.from_lines(lines).match_file
+    return lambda _: False
+
+
+def _walk(
+    folder: Place, prefix: str, above: tuple[Place, ...], is_ignored: Callable[[str], bool]
+) -> Iterator[tuple[str, Place]]:
     if folder in above or len(above) > limits.NESTING:
         raise LimitError("the chart's folders form a loop, or are nested too deep", file=str(folder))
     for name in sorted(folder.files.listing(folder.path)):
+        if is_ignored(prefix + name + "/" * (folder.files.kind(join(folder.path, name)) is Kind.FOLDER)):
+            continue
         member = folder.follow(name)
         if member.kind is Kind.FOLDER:
-            yield from _walk(member, f"{prefix}{name}/", (*above, folder))
+            yield from _walk(member, f"{prefix}{name}/", (*above, folder), is_ignored)
         elif member.kind is Kind.FILE:
             yield prefix + name, member

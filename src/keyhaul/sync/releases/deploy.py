@@ -1,24 +1,28 @@
 """Makes a new revision of one release, and cleans up after a failed one."""
 
+import json
 from collections.abc import Iterator
 from functools import partial
 
-from keyhaul.errors import KeyhaulError
+from keyhaul.errors import ImmutableError, KeyhaulError, located
 from keyhaul.helm.inputs import Inputs
-from keyhaul.helm.program import Helm, HelmError, operation_flags
+from keyhaul.helm.program import HelmError, operation_flags
 from keyhaul.helm.release import Operation, Release
-from keyhaul.model import Object
+from keyhaul.model import Manifest, Object
 from keyhaul.redact import Redactor
+from keyhaul.render.ciphertext import may_stay_encrypted, refuse_ciphertext
 from keyhaul.sync.releases.crds import apply_crds, crds_of
 from keyhaul.sync.releases.history import (
     History,
     Revision,
     labels_option,
     mark_failed,
+    objects_of,
     read_history,
     read_record,
 )
 from keyhaul.sync.releases.session import Session, in_thread
+from keyhaul.sync.releases.uninstall import uninstall
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.yamlio.objects import leaves
 
@@ -52,13 +56,18 @@ class Deployment:
         history = await self._recovered(history)
         good = last_good(history)
         operation = self._release.upgrade if good else self._release.install
-        if good:
-            record = await read_record(self._client, good)
+        if history and history[-1].status != "uninstalled":
+            record = await read_record(self._client, good or history[-1])
+            self._check_namespace(record)
             self._server_side = record.get("apply_method") == "ssa"
             redactor.learn(partial(_replaced_values, record, self._inputs))
-        crds = await in_thread(lambda: crds_of(self._inputs))
+        crds = [] if operation.crds == "Skip" else await in_thread(lambda: crds_of(self._inputs))
         await apply_crds(self._client, crds, operation.crds, dry_run=self._settings.dry_run)
-        retries = operation.retries
+        if self._inputs.holds_ciphertext() and not may_stay_encrypted(self._release.manifest.body):
+            await self._refuse_ciphertext(operation)
+        # Inputs that have used up their retries get one attempt in each later sync.
+        has_failed = any(each.status == "failed" and each.was_made_from(self._digest) for each in history)
+        retries = 0 if has_failed else operation.retries
         while True:
             number = history[-1].number + 1 if history else 1
             try:
@@ -80,6 +89,22 @@ class Deployment:
             history = await read_history(self._client, self._release.stored_id)
             good = last_good(history)
 
+    def _check_namespace(self, record: Object) -> None:
+        if (installed := record.get("namespace")) != self._release.target_namespace:
+            raise ImmutableError(
+                f"the release {self._release.name} is installed in {installed}, and Helm cannot move it",
+                hint="give it a new releaseName along with the new targetNamespace",
+            )
+
+    async def _refuse_ciphertext(self, operation: Operation) -> None:
+        """Only helm knows whether a template uses what stayed encrypted."""
+        record = json.loads(await self._attempt(operation, 0, "--dry-run=server", "--output=json"))
+        for part in (record, *(record.get("hooks") or ())):
+            for body in objects_of(part):
+                manifest = Manifest(body, "", None, lambda *_: False)
+                with located(self._release.manifest.file, subject=f"{manifest.id} of {self._release.id}"):
+                    refuse_ciphertext(manifest)
+
     async def _recovered(self, history: History) -> History:
         """We hold the Lease, so whatever is pending was abandoned."""
         if not history or self._settings.dry_run:
@@ -92,10 +117,10 @@ class Deployment:
             return history
         return await read_history(self._client, self._release.stored_id)
 
-    async def _attempt(self, operation: Operation, number: int) -> None:
+    async def _attempt(self, operation: Operation, number: int, *options: str) -> bytes:
         release = self._release
 
-        def call() -> None:
+        def call() -> bytes:
             flags = [
                 *operation_flags(operation, server_side=self._server_side),
                 "--skip-crds",
@@ -104,12 +129,12 @@ class Deployment:
             flags += [labels_option(self._settings.name, self._uid, self._digest, number)]
             # Given no values at all, helm would otherwise keep those of the last revision.
             flags += ["--reset-values"] * ("--reuse-values" not in flags)
-            flags += ["--dry-run=server"] * self._settings.dry_run
-            self._helm.with_chart(
+            flags += options or ["--dry-run=server"] * self._settings.dry_run
+            return self._helm.with_chart(
                 ["upgrade", "--install"], release.name, self._inputs, flags, operation.seconds
             )
 
-        await in_thread(call)
+        return await in_thread(call)
 
     async def _remediate(self, failure: HelmError, good: Revision | None) -> None:
         release, rollback = self._release, self._release.rollback
@@ -131,10 +156,6 @@ class Deployment:
         except KeyhaulError as error:
             failure.details += (f"then {error.message}:", *error.details)
             raise failure from None
-
-
-async def uninstall(helm: Helm, name: str, operation: Operation) -> None:
-    await in_thread(lambda: helm.call(["uninstall", name, *operation_flags(operation)], operation.seconds))
 
 
 def _replaced_values(record: Object, inputs: Inputs) -> Iterator[str]:

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 
 from keyhaul.errors import KeyhaulError
-from keyhaul.helm.release import Operation, Release
+from keyhaul.helm.release import Release
 from keyhaul.kube.client import Client
+from keyhaul.kube.discovery import Discovery
 from keyhaul.model import CRD, Object, dig, flux_v1_ignore, policy
-from keyhaul.redact import Redactor
 from keyhaul.sync.inventory import Entry, ReleaseRecord
 from keyhaul.sync.live import CONTENTS, Live
 from keyhaul.sync.ownership import OWNER_ANNOTATION
-from keyhaul.sync.releases.deploy import uninstall
-from keyhaul.sync.releases.history import objects_of, read_histories, read_record
-from keyhaul.sync.releases.session import acting_as, session
+from keyhaul.sync.releases.history import read_histories
+from keyhaul.sync.releases.uninstall import holdings
 from keyhaul.sync.report import storable
 from keyhaul.sync.targets import defined_type
 
@@ -48,7 +47,9 @@ def entry_of(unit: str, release: Release, uid: str = "", revision: int = 0) -> E
     )
 
 
-async def read_departed(client: Client, entries: Sequence[Entry]) -> Live:
+async def read_departed(
+    client: Client, discovery: Discovery, entries: Sequence[Entry], wanted: Sequence[Release]
+) -> Live:
     """Each release that has left the render, as if it were one object that contains others."""
     histories = await read_histories(client, [entry.id for entry in entries])
     live: Live = {}
@@ -60,11 +61,8 @@ async def read_departed(client: Client, entries: Sequence[Entry]) -> Live:
             latest = history[-1]
             annotations = {OWNER_ANNOTATION: latest.owner, "keyhaul.dev/prune": entry.release.prune}
             try:
-                contents = [
-                    _content(entry, each)
-                    for each in objects_of(await read_record(client, latest))
-                    if not _is_kept(each)
-                ]
+                held = await holdings(client, discovery, latest, wanted)
+                contents = [_content(entry, each) for each in held.own if not _is_kept(each)]
             except KeyhaulError as error:
                 live[entry.id] = error
             else:
@@ -85,12 +83,3 @@ def _content(release: Entry, body: Object) -> Entry:
     return Entry(
         api_version=version, kind=kind, name=name, unit=release.unit, file=release.file, defines=defines
     )
-
-
-async def uninstall_entry(client: Client, redactor: Redactor, entry: Entry, record: ReleaseRecord) -> None:
-    operation = Operation(record.uninstall_seconds, record.uninstall_waits, flags=record.uninstall_flags)
-    async with (
-        acting_as(client, redactor, entry.namespace, record.service_account) as acting,
-        session(acting, redactor, entry.id, record.target_namespace) as opened,
-    ):
-        await uninstall(opened.helm, record.name, operation)

@@ -7,6 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from keyhaul.errors import KeyhaulError, StateError
 from keyhaul.kube.client import Client
@@ -103,7 +104,11 @@ async def read_record(client: Client, revision: Revision) -> Object:
 
 
 def objects_of(record: Object) -> list[Object]:
-    documents = load_yaml(str(record.get("manifest") or "").encode(errors="replace"))
+    return objects_in(str(record.get("manifest") or "").encode(errors="replace"))
+
+
+def objects_in(stream: bytes) -> list[Object]:
+    documents = load_yaml(stream)
     expanded = [each for document in documents for each in dig(document, "items") or [document]]
     return [
         each
@@ -114,14 +119,16 @@ def objects_of(record: Object) -> list[Object]:
 
 async def mark_failed(client: Client, revision: Revision) -> None:
     """Helm refuses to touch a release that a killed run left pending."""
+    info = (await read_record(client, revision))["info"]
+    info |= {"status": "failed", "description": f"Was {revision.status}; keyhaul found it abandoned"}
+    await rewrite_record(client, revision, info=info)
+
+
+async def rewrite_record(client: Client, revision: Revision, **fields: Any) -> None:
     secret = await _secret(client, revision)
-    record = _decode(secret)
-    record["info"] |= {
-        "status": "failed",
-        "description": f"Was {revision.status}; keyhaul found it abandoned",
-    }
+    record = _decode(secret) | fields
     packed = base64.b64encode(base64.b64encode(gzip.compress(json.dumps(record).encode()))).decode()
-    secret["metadata"]["labels"]["status"] = "failed"
+    secret["metadata"]["labels"]["status"] = record["info"]["status"]
     await client.replace(SECRETS, {**secret, "data": {"release": packed}})
 
 

@@ -16,7 +16,7 @@ from keyhaul.helm.release import Release
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.resources import NAMESPACES
-from keyhaul.model import Object, ObjectId, dig, flux_v1_ignore
+from keyhaul.model import Object, ObjectId, dig
 from keyhaul.render.tree import Rendered
 from keyhaul.sync.ledger import Ledger
 from keyhaul.sync.readiness import unready
@@ -60,13 +60,16 @@ class Releases:
             is_recorded = (
                 isinstance(history, list) and history and recorded and recorded.uid == history[-1].uid
             )
-            if not is_recorded and not _is_paused(release) and release.id not in self._found.broken:
+            if not is_recorded and not release.is_paused and release.id not in self._found.broken:
                 ledger.entries[release.stored_id] = entry_of(unit, release)
+            elif recorded:  # a new pruning annotation counts even if this pass fails
+                revision = int(recorded.resource_version or 0)
+                ledger.entries[release.stored_id] = entry_of(unit, release, recorded.uid, revision)
 
     async def create_namespaces(self) -> None:
         """Early, since a release may wait for an object that goes into its namespace."""
         for _, release in self._found.releases:
-            is_new = self._histories[release.stored_id] == [] and not _is_paused(release)
+            is_new = self._histories[release.stored_id] == [] and not release.is_paused
             if is_new and release.create_namespace and not self._settings.dry_run:
                 redactor = self._rendered.redactor
                 async with acting_as(
@@ -104,11 +107,7 @@ class Releases:
         if isinstance(history, KeyhaulError):
             raise history
         latest = history[-1] if history else None
-        if _is_paused(release):
-            if recorded := ledger.entries.get(release.stored_id):
-                ledger.entries[release.stored_id] = entry_of(
-                    unit, release, recorded.uid, latest.number if latest else 0
-                )
+        if release.is_paused:
             ledger.note(entry_of(unit, release), Action.IGNORED, "it is suspended")
             return Action.IGNORED
         await self._check_ownership(release, history)
@@ -132,7 +131,7 @@ class Releases:
     ) -> tuple[Action, int, str | None]:
         redactor = self._rendered.redactor
         inputs = await in_thread(lambda: gather_inputs(self._rendered.context, self._lookup, release))
-        digest = inputs.digest(self._digest_key)
+        digest = inputs.digest(self._digest_key, release.target_namespace)
         if history and history[-1].status == "deployed" and history[-1].was_made_from(digest):
             corrected = await self._handle_drift(client, release, history, ledger)
             return Action.CONFIGURED if corrected else Action.UNCHANGED, history[-1].number, corrected
@@ -206,7 +205,3 @@ class Releases:
         if object_id.namespace == self._settings.name.state_namespace and object_id.kind == "Secret":
             raise InputError(f"{object_id} is in keyhaul's own namespace, which a release may not read")
         return asyncio.run_coroutine_threadsafe(self._get(object_id), self._loop).result()
-
-
-def _is_paused(release: Release) -> bool:
-    return release.suspend or flux_v1_ignore(release.manifest.body) == "true"
