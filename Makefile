@@ -3,12 +3,12 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint bench format lock
+.PHONY: demo test lint bench bytecode format lock
 
 demo: $(READY)
 	$(BIN)/keyhaul demo
 
-test: lint
+test: lint bytecode
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(READY)
@@ -17,8 +17,12 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: $(READY)
+bench: bytecode
 	$(BIN)/python -m bench $(ARGS)
+
+# As pip does for an installed copy. Some environments keep Python from caching it by itself.
+bytecode: $(READY)
+	$(BIN)/python -m compileall -q src
 
 format: $(READY)
 	$(BIN)/ruff format .

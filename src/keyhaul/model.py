@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from keyhaul.errors import KeyhaulError, KeyPath
@@ -76,7 +77,7 @@ class Manifest:
     line: int | None
     is_secret: Callable[[KeyPath, Any], bool]
 
-    @property
+    @cached_property
     def id(self) -> ObjectId:
         metadata = self.body["metadata"]
         group = self.body["apiVersion"].rpartition("/")[0]

@@ -1,5 +1,7 @@
 """The `keyhaul` command. Each subcommand is imported only when it is called, to keep start-up short."""
 
+import atexit
+import gc
 import importlib
 import signal
 import sys
@@ -56,6 +58,9 @@ def _interrupt(*_: object) -> None:
 
 
 def main() -> None:
+    # A render makes many objects and almost no cycles, so frequent collections only cost time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) is not signal.SIG_IGN:

@@ -1,4 +1,6 @@
 import asyncio
+import importlib
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,6 @@ from keyhaul.cli.output import print_json, print_report, show_problems_of
 from keyhaul.cli.rendering import RenderRequest, build_options
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import load_config
-from keyhaul.sync import run
 from keyhaul.sync.report import Problem, Report
 from keyhaul.sync.settings import SyncName, SyncSettings
 
@@ -50,7 +51,13 @@ def sync(
     try:
         with terminal.progress():
             config = load_config(kubeconfig, context)
+            # The HTTP client takes as long to load as Git takes to fetch, so the two overlap.
+            loading = threading.Thread(target=importlib.import_module, args=("aiohttp",))
+            loading.start()
             with request.render() as rendered:
+                loading.join()
+                from keyhaul.sync import run
+
                 report = asyncio.run(run.sync(rendered, config, settings))
     except KeyhaulError as error:
         report = Report(name=name, dry_run=settings.dry_run, errors=[Problem.of(error)])

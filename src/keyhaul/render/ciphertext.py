@@ -13,7 +13,8 @@ from keyhaul.yamlio.objects import leaves
 
 _ENVELOPE_START = re.compile(re.escape(MARKER) + r"(?:data:|d?a?t?a?\s*$)")
 # One for each place in a group of three bytes where the envelope can start.
-_IN_BASE64 = [base64.b64encode(f"{MARKER}data:"[shift:][:15].encode()).decode() for shift in range(3)]
+_SHIFTED = [base64.b64encode(f"{MARKER}data:"[shift:][:15].encode()).decode() for shift in range(3)]
+_IN_BASE64 = re.compile("|".join(map(re.escape, _SHIFTED)))
 _HINT = (
     "the file may be cut short, or hold a value pasted from another file; "
     "if the ciphertext is meant for the cluster, annotate the object keyhaul.dev/decrypt: disabled"
@@ -52,7 +53,7 @@ def _decoded(value: str) -> str:
 
 
 def holds_encoded_envelope(text: str) -> bool:
-    return any(spelling in text for spelling in _IN_BASE64)
+    return _IN_BASE64.search(text) is not None
 
 
 def is_ciphertext(text: str) -> bool:

@@ -8,7 +8,7 @@ from keyhaul.activity import doing
 
 T = TypeVar("T")
 
-REQUESTS_AT_ONCE = 24
+REQUESTS_AT_ONCE = 16
 
 
 async def for_each(description: str, items: Sequence[T], work: Callable[[T], Awaitable[None]]) -> None:
