@@ -1,12 +1,14 @@
 """Changes to a HelmRelease after which helm alone would delete what is still wanted."""
 
+import base64
+import gzip
 import json
 
 import pytest
 
 from tests.support.cluster import actions, codes
 from tests.support.command import keyhaul
-from tests.support.helm import history, installed, release
+from tests.support.helm import helm, history, installed, release
 from tests.support.kustomize import CANARY
 from tests.support.manifests import annotated, config_map, crd, secret
 
@@ -126,3 +128,45 @@ def test_an_encrypted_patch_is_not_delegated(repo, age_key, kustomize):
     repo.write({"app.yaml": age_key.encrypt(text, "app.yaml", "--encrypted-regex", "^postRenderers$")})
     result = keyhaul("render", repo.path, "--keys", age_key.file, "--helm-releases", "delegate", status=1)
     assert "outside a Secret" in result.err
+
+
+def test_a_release_in_format_1_of_the_inventory_can_be_uninstalled(cluster, fixed):
+    """Spelled out, so that a change to the stored format fails here."""
+    labels = {
+        "sync": cluster.name,
+        "state-namespace": "keyhaul",
+        "uid": "abc",
+        "inputs": "00",
+        "revision": "1",
+    }
+    option = ",".join(f"keyhaul.dev/{name}={value}" for name, value in labels.items())
+    helm(cluster, "install", "app", fixed.path / "chart", "--labels", option)
+    fixed.remove("app.yaml")
+    cluster.sync(fixed)
+    record = {
+        "name": "app",
+        "storageNamespace": cluster.name,
+        "targetNamespace": cluster.name,
+        "serviceAccount": "",
+        "prune": "",
+        "uninstallFlags": ["--cascade=background"],
+        "uninstallSeconds": 300.0,
+        "uninstallWaits": True,
+    }
+    entry = {
+        "apiVersion": "helm.toolkit.fluxcd.io/v2",
+        "kind": "HelmRelease",
+        "namespace": cluster.name,
+        "name": "app",
+    }
+    entries = [
+        {**entry, "unit": ".", "file": "app.yaml", "uid": "abc", "resourceVersion": "1", "release": record}
+    ]
+    stored = {"repository": str(fixed.path), "paths": ["."], "digestKey": "AAAA", "entries": entries}
+    packed = base64.b64encode(gzip.compress(json.dumps(stored).encode())).decode()
+    cluster.request(
+        "PATCH",
+        cluster.path("secrets", f"keyhaul-{cluster.name}", "keyhaul"),
+        {"data": {"inventory": packed}},
+    )
+    assert (actions(cluster.sync(fixed, "--prune"))["app"], installed(cluster)) == ("pruned", [])
