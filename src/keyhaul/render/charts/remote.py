@@ -46,7 +46,7 @@ def chart_from(archive: bytes) -> Chart:
 
 def registry_at(context: Context, server: Server, name: str = "") -> Registry:
     address = f"{server.url.rstrip('/')}/{name}"
-    context.require_network(f"the chart {address.rstrip('/')}")
+    context.require_network(f"the chart {str(server).rstrip('/')}/{name}".rstrip("/"))
     seconds = context.settings.fetch_seconds
     return Registry(address, server.login, server.access(), insecure=server.insecure, seconds=seconds)
 
