@@ -72,6 +72,12 @@ class InputError(KeyhaulError):
     code = "invalid-input"
 
 
+class NotFollowedError(InputError):
+    """A valid Flux or Argo CD feature that keyhaul does not have. It is listed, and fails nothing."""
+
+    code = "not-followed"
+
+
 class LimitError(InputError):
     code = "limit"
 

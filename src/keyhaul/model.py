@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from keyhaul.errors import KeyhaulError, KeyPath
 
@@ -68,6 +68,13 @@ def is_identity(document: Any, path: KeyPath) -> bool:
     return path in _IDENTITY_PATHS
 
 
+class Hook(NamedTuple):
+    """Makes an object a task that runs around a unit's changes, and no part of its state."""
+
+    phases: tuple[Literal["PreSync", "Sync", "PostSync", "SyncFail"], ...]
+    delete_when: tuple[Literal["BeforeHookCreation", "HookSucceeded", "HookFailed"], ...]
+
+
 @dataclass(frozen=True, repr=False)
 class Manifest:
     """One object, with the file it came from and which of its values are secret."""
@@ -76,6 +83,10 @@ class Manifest:
     file: str
     line: int | None
     is_secret: Callable[[KeyPath, Any], bool]
+    unsent: str | None = None
+    """Why it is rendered but not sent to the cluster. A live copy is left as it is."""
+    wave: int = 0
+    hook: Hook | None = None
 
     @cached_property
     def id(self) -> ObjectId:
@@ -87,6 +98,10 @@ class Manifest:
             metadata.get("namespace") or "",
             metadata.get("name") or metadata["generateName"],
         )
+
+    def placed(self, default_namespace: str) -> ObjectId:
+        """For a kind that is known to have a namespace."""
+        return self.id._replace(namespace=self.id.namespace or default_namespace)
 
     @property
     def place(self) -> str:
@@ -105,6 +120,51 @@ class Skipped:
     """It may be a damaged manifest, so it is no proof that an object was removed."""
 
 
+class HealthRule(NamedTuple):
+    """CEL expressions that judge every object of one kind."""
+
+    group: str
+    kind: str
+    current: str
+    in_progress: str = ""
+    failed: str = ""
+
+
+class IgnoredFields(NamedTuple):
+    """Fields that keep their live value once the object exists. An empty selector matches everything."""
+
+    group: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    json_pointers: tuple[str, ...] = ()
+    jq_paths: tuple[str, ...] = ()
+    managers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class UnitPolicy:
+    """How a unit is applied. The defaults are those of a plain path."""
+
+    paused: str | None = None
+    """Why nothing of it is applied or pruned."""
+    prunes: bool = True
+    prunes_when_removed: bool = True
+    """Whether its objects go when the unit itself leaves the repository."""
+    force: bool = False
+    wait: bool = False
+    health_checks: tuple[ObjectId, ...] = ()
+    health_rules: tuple[HealthRule, ...] = ()
+    seconds: float | None = None
+    service_account: str = ""
+    """In the namespace of the unit's id."""
+    namespace: str = ""
+    """For objects that name none."""
+    namespace_to_create: Object | None = None
+    """Made if it is missing, and never pruned."""
+    ignored_fields: tuple[IgnoredFields, ...] = ()
+
+
 @dataclass
 class Unit:
     """What is rendered, and fails, as one. A unit with errors has no manifests."""
@@ -113,6 +173,16 @@ class Unit:
     manifests: list[Manifest] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     errors: list[KeyhaulError] = field(default_factory=list)
+    id: ObjectId | None = None
+    declared_by: Manifest | None = None
+    """With `id`, the Flux or Argo CD object that it stands for. A path has neither."""
+    parent: str | None = None
+    depends_on: tuple[ObjectId, ...] = ()
+    policy: UnitPolicy = UnitPolicy()
+
+    def blame(self, error: KeyhaulError) -> KeyhaulError:
+        by = self.declared_by
+        return error.at(by.file, by.line, self.name) if by else error
 
     def add(self, found: Iterable[Manifest | Skipped]) -> None:
         for each in found:

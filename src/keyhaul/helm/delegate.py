@@ -9,11 +9,11 @@ from dataclasses import replace
 
 from keyhaul.errors import InputError, KeyhaulError, KeyPath
 from keyhaul.helm.found import read_release
-from keyhaul.helm.lookup import Lookup
 from keyhaul.helm.release import V2_GROUP, ValuesSource, is_release
 from keyhaul.helm.values import merge_values
 from keyhaul.model import Manifest, Object, ObjectId, dig, policy
 from keyhaul.render.duplicates import fail_duplicates
+from keyhaul.render.lookup import Lookup
 from keyhaul.render.tree import Rendered
 from keyhaul.yamlio.objects import dump_values, leaves
 

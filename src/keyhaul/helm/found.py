@@ -23,12 +23,8 @@ class Found:
     broken: dict[ObjectId, KeyhaulError] = field(default_factory=dict)
 
 
-def placed(manifest: Manifest, default_namespace: str) -> ObjectId:
-    return manifest.id._replace(namespace=manifest.id.namespace or default_namespace)
-
-
 def read_release(manifest: Manifest, default_namespace: str) -> Release:
-    object_id = placed(manifest, default_namespace)
+    object_id = manifest.placed(default_namespace)
     try:
         release = (read_v2 if object_id.group == V2_GROUP else read_v1)(manifest, object_id)
         if not _RELEASE_NAME.fullmatch(release.name):
@@ -47,7 +43,7 @@ def find_releases(units: Sequence[Unit], default_namespace: str) -> Found:
             try:
                 found.releases.append((unit.name, read_release(manifest, default_namespace)))
             except KeyhaulError as error:
-                found.broken[placed(manifest, default_namespace)] = error
+                found.broken[manifest.placed(default_namespace)] = error
     _break_clashes_and_cycles(found)
     return found
 
@@ -76,7 +72,7 @@ def _break_clashes_and_cycles(found: Found) -> None:
 def stays_with_keyhaul(units: Sequence[Unit], default_namespace: str) -> set[ObjectId]:
     """HelmReleases and chart sources, but not a source that a Flux Kustomization in the cluster needs."""
     manifests = {
-        placed(manifest, default_namespace): manifest for unit in units for manifest in unit.manifests
+        manifest.placed(default_namespace): manifest for unit in units for manifest in unit.manifests
     }
     needed = {
         (dig(source, "kind"), dig(source, "namespace") or each.namespace, dig(source, "name"))

@@ -9,7 +9,6 @@ from itertools import chain
 import msgspec
 
 from keyhaul.errors import InputError, KeyhaulError
-from keyhaul.helm.lookup import Lookup
 from keyhaul.helm.release import Release, ValuesSource
 from keyhaul.helm.sources import Located, Sources
 from keyhaul.helm.values import merge_values
@@ -17,6 +16,7 @@ from keyhaul.model import Object, ObjectId
 from keyhaul.render.charts.chart import Chart
 from keyhaul.render.ciphertext import is_ciphertext
 from keyhaul.render.context import Context
+from keyhaul.render.lookup import Lookup
 from keyhaul.render.tracing import Trace
 from keyhaul.source.url import GitUrl
 from keyhaul.yamlio.objects import leaves, scalar_text

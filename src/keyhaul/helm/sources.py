@@ -10,9 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from keyhaul.errors import InputError
-from keyhaul.helm.lookup import Lookup
 from keyhaul.helm.release import ChartSource
-from keyhaul.helm.schema import NamedObject, Spec, read_spec
 from keyhaul.helm.v2 import ChartSpec
 from keyhaul.helm.values import merge_maps, parse_values
 from keyhaul.model import Object, ObjectId, dig
@@ -21,7 +19,9 @@ from keyhaul.render.charts.folder import read_chart
 from keyhaul.render.charts.registry import CHART_LAYER
 from keyhaul.render.charts.remote import Server, chart_from, fetch_archive, registry_at
 from keyhaul.render.context import Context
+from keyhaul.render.lookup import Lookup
 from keyhaul.render.place import Place
+from keyhaul.render.schema import NamedObject, Spec, read_spec
 from keyhaul.render.tracing import Trace
 from keyhaul.source.download import basic
 from keyhaul.source.snapshot import Kind

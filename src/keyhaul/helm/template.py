@@ -4,12 +4,12 @@ from keyhaul.activity import doing
 from keyhaul.errors import KeyhaulError
 from keyhaul.helm.found import find_releases
 from keyhaul.helm.inputs import Inputs, gather_inputs
-from keyhaul.helm.lookup import Lookup
 from keyhaul.helm.program import helm
 from keyhaul.helm.release import Release, is_release
 from keyhaul.model import Manifest, Unit
 from keyhaul.render.context import Context
 from keyhaul.render.documents import manifests_in_output
+from keyhaul.render.lookup import Lookup
 from keyhaul.render.parallel import in_parallel
 from keyhaul.render.tree import Rendered
 

@@ -6,8 +6,8 @@ from msgspec import field
 
 from keyhaul.errors import InputError
 from keyhaul.helm.release import ChartSource, Operation, Release, ValuesSource, flags
-from keyhaul.helm.schema import NamedObject, Spec, read_spec
 from keyhaul.model import Manifest, Object, ObjectId
+from keyhaul.render.schema import NamedObject, Spec, read_spec
 
 
 class _Chart(Spec, frozen=True):

@@ -8,8 +8,8 @@ from msgspec import field
 
 from keyhaul.errors import InputError
 from keyhaul.helm.release import SOURCE_GROUP, ChartSource, CrdPolicy, Operation, Release, ValuesSource, flags
-from keyhaul.helm.schema import NamedObject, Spec, read_spec, seconds
 from keyhaul.model import Manifest, Object, ObjectId
+from keyhaul.render.schema import NamedObject, Spec, read_spec, seconds
 
 _LONGEST_NAME = 53
 

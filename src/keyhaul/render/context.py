@@ -1,7 +1,9 @@
 """What all renderers share during one pass."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from keyhaul.errors import KeyhaulError, SourceError
 from keyhaul.model import Manifest
@@ -28,19 +30,32 @@ class RenderSettings:
     """Argo CD applies the result: it can name hooks itself, and has a marker for files to skip."""
     template_chart: "Callable[[Context, str], list[Manifest]] | None" = None
     """How to template a path that is itself a chart. Without it, such a path is passed over."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """For substitution in the root units."""
+    allow_undefined_variables: bool = False
+    local_sources: Mapping[str, Path] = field(default_factory=dict)
+    """Folders that stand in for other repositories, by the name of a source object or by URL."""
 
 
 class Context:
     def __init__(self, files: Files, settings: RenderSettings) -> None:
         self.files = files
+        self.synced = files
+        """The source being synced, where `files` may be another that it names."""
         self.settings = settings
         self.warnings: list[KeyhaulError] = []
         self._loose: list[File] = []
         self._repositories: Once[tuple[str, str | None], Files] = Once()
         self.fetched: Once[Hashable, bytes] = Once()
 
+    def reading(self, files: Files) -> "Context":
+        """The same pass, for the renderers to read other files in."""
+        other = copy.copy(self)
+        other.files = files
+        return other
+
     def decrypted(self) -> list[File]:
-        everywhere = [self.files, *self._repositories.results()]
+        everywhere = [self.synced, *self._repositories.results()]
         return [*(file for files in everywhere for file in files.decrypted()), *self._loose]
 
     def open_loose(self, stored: Stored) -> File:
@@ -63,7 +78,7 @@ class Context:
 
         def fetch() -> Files:
             snapshot = CommitSnapshot(
-                url, ref, seconds=self.settings.fetch_seconds, named_by=self.files.snapshot
+                url, ref, seconds=self.settings.fetch_seconds, named_by=self.synced.snapshot
             )
             return Files(snapshot, self.files.opener, self.files.redactor)
 

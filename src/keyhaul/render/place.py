@@ -3,9 +3,10 @@
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from keyhaul.errors import InputError, KeyhaulError
+from keyhaul.model import Unit
 from keyhaul.render.tracing import Trace
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind, OutsideError, join
@@ -46,6 +47,14 @@ class Place:
     def read(self, trace: Trace) -> bytes:
         with self.blamed():
             return trace.add(self.files.read(self.path)).data
+
+    def qualify(self, unit: Unit) -> None:
+        """Names this repository in the file names of a unit that was rendered from it."""
+        if self.remote:
+            unit.manifests = [replace(each, file=f"{self.remote}//{each.file}") for each in unit.manifests]
+            unit.skipped = [replace(each, file=f"{self.remote}//{each.file}") for each in unit.skipped]
+            for error in unit.errors:
+                error.file = error.file and f"{self.remote}//{error.file}"
 
     @contextmanager
     def blamed(self) -> Iterator[None]:

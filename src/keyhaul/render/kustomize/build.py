@@ -14,7 +14,7 @@ from keyhaul.programs.staging import private_folder
 from keyhaul.render.context import Context
 from keyhaul.render.documents import manifests_in_output
 from keyhaul.render.kustomize.references import kustomization_in
-from keyhaul.render.kustomize.stager import Stager, read_kustomization
+from keyhaul.render.kustomize.stager import Overlay, Stager, read_kustomization
 from keyhaul.render.kustomize.staging import Staging
 from keyhaul.render.parallel import WORKERS
 from keyhaul.render.place import Place
@@ -38,11 +38,18 @@ _ECHOED_CONFIG = re.compile(
 _running = threading.Semaphore(WORKERS)
 
 
-def build_kustomization(context: Context, folder: str) -> list[Manifest | Skipped]:
-    file = kustomization_in(context.files, folder) or folder
-    trace, used = Trace(), set[Place]()
+def build_kustomization(
+    context: Context,
+    folder: str,
+    overlay: Overlay | None = None,
+    trace: Trace | None = None,
+    used: set[Place] | None = None,
+) -> list[Manifest | Skipped]:
+    """`trace` knows the secrets in the overlay. `used` receives the files that went in."""
+    file = kustomization_in(context.files, folder) or folder or "."
+    trace, used = trace or Trace(), set() if used is None else used
     with doing(f"building {file}"):
-        output = _build(context, (Place(context.files, folder),), trace, used)
+        output = _build(context, (Place(context.files, folder),), trace, used, overlay)
     found = list(manifests_in_output(context, file, output, trace.is_secret))
     return [*found, *_unused(context, folder, {place.path for place in used if not place.remote}, file)]
 
@@ -51,16 +58,22 @@ def is_component(context: Context, file: str) -> bool:
     return read_kustomization(context.files.read(context.files.resolve(file))).get("kind") == "Component"
 
 
-def _build(context: Context, chain: tuple[Place, ...], trace: Trace, used: set[Place]) -> bytes:
+def _build(
+    context: Context, chain: tuple[Place, ...], trace: Trace, used: set[Place], overlay: Overlay | None = None
+) -> bytes:
     folder = chain[-1]
     if folder in chain[:-1]:
         raise InputError(f"{folder} is needed to configure its own plugins")
     with private_folder() as root:
         staging = Staging(context, root, trace, used)
-        Stager(staging, lambda other: _build(context, (*chain, other), trace, used)).kustomization(folder)
+        Stager(staging, lambda other: _build(context, (*chain, other), trace, used)).kustomization(
+            folder, overlay
+        )
         staging.write()
         command = ["kustomize", "build", *staging.options, str(staging.path_of(folder))]
-        with Place(folder.files, kustomization_in(folder.files, folder.path) or "", folder.remote).blamed():
+        with Place(
+            folder.files, kustomization_in(folder.files, folder.path) or folder.path, folder.remote
+        ).blamed():
             return _run(staging, command)
 
 

@@ -7,6 +7,7 @@ network, so a reference that this module missed fails rather than reads somethin
 import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from keyhaul import limits
@@ -36,6 +37,15 @@ from keyhaul.source.url import GitUrl
 from keyhaul.yamlio.objects import dump_yaml, load_yaml, to_object
 
 
+@dataclass(frozen=True, repr=False)
+class Overlay:
+    """What Flux or Argo CD changes in a folder's kustomization before it builds."""
+
+    amend: Callable[[Object], None]
+    resources: list[str] | None = None
+    """For a folder that has no kustomization: what a generated one lists."""
+
+
 class Stager:
     def __init__(self, staging: Staging, build: Callable[[Place], bytes]) -> None:
         """`build` renders a kustomization apart, for plugin configurations that come from one."""
@@ -45,21 +55,28 @@ class Stager:
         self._staged: set[Place] = set()
         self._depth = 0
 
-    def kustomization(self, folder: Place) -> None:
+    def kustomization(self, folder: Place, overlay: Overlay | None = None) -> None:
         if folder in self._staged:
             return
         self._staged.add(folder)
-        if (path := kustomization_in(folder.files, folder.path)) is None:
+        path, generated = kustomization_in(folder.files, folder.path), overlay and overlay.resources
+        if path is None and generated is None:
             raise InputError(f"{folder} has no kustomization.yaml")
         if sum(name in folder.files.listing(folder.path) for name in KUSTOMIZATION_NAMES) > 1:
             raise InputError(f"{folder} has more than one kustomization file")
         if self._depth > limits.KUSTOMIZATION_DEPTH:
             raise LimitError(f"kustomizations are nested more than {limits.KUSTOMIZATION_DEPTH} deep")
         self._depth += 1
-        named = Place(folder.files, path, folder.remote)
+        named = Place(folder.files, path or folder.path, folder.remote)
         with named.blamed():
-            self._staging.used.add(named)
-            document = read_kustomization(self._read_config(folder.existing_file(posixpath.basename(path))))
+            document: Object = {"resources": generated}
+            if path:
+                self._staging.used.add(named)
+                document = read_kustomization(
+                    self._read_config(folder.existing_file(posixpath.basename(path)))
+                )
+            if overlay:
+                overlay.amend(document)
             literals = references(document, {"secretGenerator.*.literals.*": Role.FILE})
             folder.files.redactor.learn(lambda: (each.text.split("=", 1)[-1] for each in literals))
             self._rewrite(folder, document, KUSTOMIZATION_FIELDS)

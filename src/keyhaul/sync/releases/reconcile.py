@@ -10,13 +10,13 @@ from keyhaul.activity import doing
 from keyhaul.errors import DriftError, InputError, KeyhaulError, NotReadyError, OwnershipError, RejectedError
 from keyhaul.helm.found import Found
 from keyhaul.helm.inputs import gather_inputs
-from keyhaul.helm.lookup import Lookup
 from keyhaul.helm.program import HelmError
 from keyhaul.helm.release import Release
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.resources import NAMESPACES
 from keyhaul.model import Object, ObjectId, dig
+from keyhaul.render.lookup import Lookup
 from keyhaul.render.tree import Rendered
 from keyhaul.sync.ledger import Ledger
 from keyhaul.sync.readiness import unready

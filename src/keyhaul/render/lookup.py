@@ -1,10 +1,9 @@
-"""Finds the objects that a release names: in the render first, then in the cluster."""
+"""Finds the objects that a release or a unit names: in the render first, then in the cluster."""
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 
 from keyhaul.errors import InputError
-from keyhaul.helm.found import placed
 from keyhaul.model import SECRET, Manifest, Object, ObjectId
 from keyhaul.redact import Redactor
 from keyhaul.render.tracing import Trace
@@ -12,27 +11,38 @@ from keyhaul.render.tracing import Trace
 FromCluster = Callable[[ObjectId], Object | None]
 
 
+class AwaitedError(Exception):
+    """The object is not in the render so far, and the render is not finished."""
+
+    def __init__(self, object_id: ObjectId) -> None:
+        self.object_id = object_id
+
+
 class Lookup:
     def __init__(
         self,
-        manifests: Sequence[Manifest],
+        manifests: Iterable[Manifest],
         default_namespace: str,
         redactor: Redactor,
         cluster: FromCluster | None = None,
     ) -> None:
-        self._rendered = {placed(manifest, default_namespace): manifest for manifest in manifests}
+        self.rendered = {manifest.placed(default_namespace): manifest for manifest in manifests}
+        self.default_namespace = default_namespace
+        self.is_complete = True
         self._redactor = redactor
-        self._cluster = cluster
+        self.cluster = cluster
 
     def find(self, object_id: ObjectId, trace: Trace | None = None) -> Object | None:
-        if manifest := self._rendered.get(object_id):
+        if manifest := self.rendered.get(object_id):
             if trace:
                 trace.add_manifest(manifest)
             return manifest.body
-        return self._cluster(object_id) if self._cluster else None
+        if not self.is_complete:
+            raise AwaitedError(object_id)
+        return self.cluster(object_id) if self.cluster else None
 
     def missing(self, object_id: ObjectId) -> InputError:
-        return InputError(f"{object_id} is not in the repository{' or the cluster' if self._cluster else ''}")
+        return InputError(f"{object_id} is not in the repository{' or the cluster' if self.cluster else ''}")
 
     def data(self, object_id: ObjectId, trace: Trace | None = None) -> dict[str, bytes] | None:
         """The entries of a Secret or a ConfigMap."""

@@ -1,0 +1,25 @@
+"""What the tree needs to know of an object that stands for more objects."""
+
+from abc import ABC, abstractmethod
+
+from keyhaul.model import Manifest, ObjectId, Unit
+from keyhaul.render.context import Context
+from keyhaul.render.lookup import Lookup
+
+
+class Declaration(ABC):
+    def __init__(self, manifest: Manifest, object_id: ObjectId) -> None:
+        self.manifest = manifest
+        self.unit = Unit(str(object_id), id=object_id, declared_by=manifest)
+
+    @abstractmethod
+    def render(self, context: Context, lookup: Lookup) -> None:
+        """Fills in the unit, or raises.
+
+        `lookup` raises `AwaitedError` for an object that another unit may yet declare. This is then called
+        again, so it keeps what was costly to make.
+        """
+
+    def provisional(self) -> list[Manifest]:
+        """While it waits: what it has built so far."""
+        return []

@@ -1,0 +1,1 @@
+"""Other repositories and artifacts that a render names."""
