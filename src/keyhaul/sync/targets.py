@@ -9,7 +9,7 @@ import msgspec
 
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.kube.discovery import Discovery
-from keyhaul.model import CRD, SECRET, Manifest, Object, ObjectId, Unit, dig
+from keyhaul.model import CRD, SECRET, Manifest, Object, ObjectId, Unit, UnitPolicy, dig
 from keyhaul.render.duplicates import fail_duplicates
 from keyhaul.sync.inventory import Entry
 from keyhaul.sync.ownership import OWNER_ANNOTATION
@@ -28,6 +28,7 @@ class Target:
     manifest: Manifest
     body: Object
     digest: str
+    policy: UnitPolicy
 
     def entry(self, applied: Object | None = None) -> Entry:
         """With no applied object, the record of an intent."""
@@ -78,7 +79,7 @@ def make_targets(
             object_id = identify(manifest)
             body = _request_body(manifest, object_id, owner)
             digest = hmac.digest(digest_key, msgspec.json.encode(body, order="sorted"), "sha256")[:16].hex()
-            targets.append(Target(object_id, unit.name, manifest, body, digest))
+            targets.append(Target(object_id, unit.name, manifest, body, digest, unit.policy))
     return targets
 
 
