@@ -10,10 +10,13 @@ from keyhaul.model import Manifest
 from keyhaul.secrets.file import File
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.once import Once
-from keyhaul.secrets.opener import Stored
+from keyhaul.secrets.opener import Opener, Stored
 from keyhaul.source.commit import CommitSnapshot
 from keyhaul.source.download import download
+from keyhaul.source.git import Mirror
+from keyhaul.source.login import Login
 from keyhaul.source.open import GIT_SECONDS
+from keyhaul.source.snapshot import Snapshot
 from keyhaul.source.url import GitUrl
 
 
@@ -45,7 +48,10 @@ class Context:
         self.settings = settings
         self.warnings: list[KeyhaulError] = []
         self._loose: list[File] = []
-        self._repositories: Once[tuple[str, str | None], Files] = Once()
+        self._snapshots: Once[Hashable, Snapshot] = Once()
+        self._files: Once[tuple[Snapshot, Opener], Files] = Once()
+        self._tags: Once[Hashable, list[str]] = Once()
+        self.openers: Once[Hashable, Opener] = Once()
         self.fetched: Once[Hashable, bytes] = Once()
 
     def reading(self, files: Files) -> "Context":
@@ -55,8 +61,19 @@ class Context:
         return other
 
     def decrypted(self) -> list[File]:
-        everywhere = [self.synced, *self._repositories.results()]
-        return [*(file for files in everywhere for file in files.decrypted()), *self._loose]
+        """Each file once, even if several sets of keys opened it."""
+        everywhere = [self.synced, *self._files.results()]
+        opened = {(files.snapshot, file.path): file for files in everywhere for file in files.decrypted()}
+        return [*opened.values(), *self._loose]
+
+    def files_of(self, snapshot: Snapshot, opener: Opener) -> Files:
+        if snapshot is self.synced.snapshot and opener is self.synced.opener:
+            return self.synced
+        return self._files.get((snapshot, opener), lambda: Files(snapshot, opener, self.synced.redactor))
+
+    def other_source(self, key: Hashable, load: Callable[[], Snapshot]) -> Files:
+        """Loaded once in a pass, and read with the keys of this context."""
+        return self.files_of(self._snapshots.get(key, load), self.files.opener)
 
     def open_loose(self, stored: Stored) -> File:
         """For ciphertext that is no file of a repository: a Secret's value, a download, some output."""
@@ -73,20 +90,30 @@ class Context:
                 hint="copy it into the repository, or go online",
             )
 
-    def repository(self, address: str, ref: str | None) -> Files:
-        """Another repository, which this one names."""
-
-        def fetch() -> Files:
-            snapshot = CommitSnapshot(
-                url, ref, seconds=self.settings.fetch_seconds, named_by=self.synced.snapshot
-            )
-            return Files(snapshot, self.files.opener, self.files.redactor)
-
-        url = GitUrl(address)
+    def require_repository(self, url: GitUrl) -> None:
         if url.scheme == "file":
             raise SourceError(f"{url} is a path on this machine, outside the repository")
         self.require_network(f"the repository {url}")
-        return self._repositories.get((str(url), ref), fetch)
+
+    def repository(
+        self, address: str, ref: str | None, login: Login | None = None, *, submodules: bool = True
+    ) -> Files:
+        """Another repository, which this one names."""
+
+        def fetch() -> Snapshot:
+            seconds, synced = self.settings.fetch_seconds, self.synced.snapshot
+            return CommitSnapshot(
+                url, ref, seconds=seconds, named_by=synced, login=login, submodules=submodules
+            )
+
+        self.require_repository(url := GitUrl(address))
+        return self.other_source((str(url), ref, login or Login(), submodules), fetch)
+
+    def tags(self, address: str, login: Login) -> list[str]:
+        self.require_repository(url := GitUrl(address))
+        is_chosen = url.server != self.synced.snapshot.origin.server
+        mirror = Mirror(url, seconds=self.settings.fetch_seconds, chosen_by_repository=is_chosen, login=login)
+        return self._tags.get((str(url), login), mirror.tags)
 
     def download(self, url: str) -> bytes:
         self.require_network(f"the remote file {GitUrl(url)}")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from keyhaul import limits
 from keyhaul.errors import InputError, LimitError, SourceError, located
 from keyhaul.source.git import Mirror, TreeEntry
+from keyhaul.source.login import Login
 from keyhaul.source.snapshot import Kind, Origin, Snapshot, check_count, check_size, join
 from keyhaul.source.url import GitUrl
 
@@ -41,25 +42,36 @@ class CommitSnapshot(Snapshot):
         *,
         seconds: float,
         upstream: GitUrl | None = None,
+        aliases: frozenset[str] = frozenset(),
         named_by: Snapshot | None = None,
+        login: Login | None = None,
+        submodules: bool = True,
     ) -> None:
         """`upstream` is where a local clone came from. It names the repository and its submodules.
 
         `named_by` is the source whose files chose this URL. Only its server gets all of our credentials.
+        `login` is for the server of `url`. Without `submodules`, each is an empty folder.
         """
         self._trusted_server = named_by.origin.server if named_by else (upstream or url).server
         self._url = upstream or url
         self._seconds = seconds
+        self._login = login
+        self._has_submodules = submodules
         self._listings: dict[str, dict[str, Kind]] = {}
         self._blobs: dict[str, _Blob] = {}
         self._contents: dict[str, bytes] = {}
         self._submodules: dict[str, tuple[_Checkout, TreeEntry]] = {}
         self._lock = threading.Lock()
-        mirror = Mirror(
-            url, seconds=seconds, chosen_by_repository=bool(named_by) and url.server != self._trusted_server
-        )
+        is_chosen = bool(named_by) and url.server != self._trusted_server
+        mirror = Mirror(url, seconds=seconds, chosen_by_repository=is_chosen, login=login)
         commit = mirror.fetch(ref)
-        self._origin = Origin(str(url), self._url.identity, self._url.server, revision=commit)
+        self._origin = Origin(
+            str(url),
+            self._url.identity,
+            self._url.server,
+            revision=commit,
+            aliases=aliases | {self._url.comparable},
+        )
         self._add_tree("", _Checkout(mirror, commit, self._url))
 
     @property
@@ -93,8 +105,11 @@ class CommitSnapshot(Snapshot):
             if not {"", ".", ".."}.isdisjoint(entry.path.split("/")):
                 raise InputError("the commit holds a path that git itself would not check out", file=path)
             if entry.mode == _SUBMODULE_MODE:
-                self._submodules[path] = checkout, entry
                 self._list(path, Kind.FOLDER)
+                if self._has_submodules:
+                    self._submodules[path] = checkout, entry
+                else:
+                    self._listings[path] = {}
                 continue
             if batch_bytes + entry.size > _BATCH_BYTES:
                 batch, batch_bytes = [], 0
@@ -117,5 +132,10 @@ class CommitSnapshot(Snapshot):
         if address is None:
             raise SourceError("this submodule has no URL in .gitmodules")
         url = parent.url.reference(address)
-        mirror = Mirror(url, seconds=self._seconds, chosen_by_repository=url.server != self._trusted_server)
+        mirror = Mirror(
+            url,
+            seconds=self._seconds,
+            chosen_by_repository=url.server != self._trusted_server,
+            login=self._login if url.server == self._url.server else None,
+        )
         return _Checkout(mirror, mirror.fetch(entry.id), url, parent.depth + 1)

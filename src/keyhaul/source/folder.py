@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -26,12 +27,17 @@ class FolderSnapshot(Snapshot):
         """A clone counts as the repository it was cloned from, wherever it lies on disk."""
         prefix = self.root.relative_to(self._top).as_posix()
         return Origin(
-            str(self.root), self.upstream.identity, self.upstream.server, "" if prefix == "." else prefix
+            *(str(self.root), self.upstream.identity, self.upstream.server, "" if prefix == "." else prefix),
+            aliases=frozenset(url.comparable for url in (self.upstream, *(url for _, url in self._remotes))),
         )
 
     @cached_property
     def upstream(self) -> GitUrl:
-        return _remote_of(self._top) or GitUrl(str(self._top))
+        return dict(self._remotes).get("remote.origin.url") or GitUrl(str(self._top))
+
+    @cached_property
+    def _remotes(self) -> list[tuple[str, GitUrl]]:
+        return _remotes_of(self._top)
 
     @cached_property
     def _top(self) -> Path:
@@ -75,13 +81,19 @@ def _kind(entry: os.DirEntry[str]) -> Kind:
     return Kind.FILE if entry.is_file() else Kind.FOLDER if entry.is_dir() else Kind.SPECIAL
 
 
-def _remote_of(top: Path) -> GitUrl | None:
+def _remotes_of(top: Path) -> list[tuple[str, GitUrl]]:
+    """Each with the name of its setting."""
     if not (top / ".git").exists():
-        return None
+        return []
     # Naming the Git folder lets this work in a checkout that another user owns.
-    command = ["git", "--git-dir=.git", "config", "--get", "remote.origin.url"]
+    command = ["git", "--git-dir=.git", "config", "--null", "--get-regexp", r"^remote\..*\.(push)?url$"]
     try:
         found = run(command, seconds=_GIT_SECONDS, cwd=top, env=NO_AMBIENT_REPOSITORY)
-        return GitUrl(os.fsdecode(found.stdout).strip(), base=top) if found.status == 0 else None
     except KeyhaulError:
-        return None  # a folder can be synced where git is not installed
+        return []  # a folder can be synced where git is not installed
+    remotes = []
+    for record in os.fsdecode(found.stdout).split("\0")[:-1]:
+        setting, _, address = record.partition("\n")
+        with suppress(KeyhaulError):
+            remotes.append((setting, GitUrl(address.strip(), base=top)))
+    return remotes

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from keyhaul.activity import doing
 from keyhaul.errors import KeyhaulError, SourceError, UnavailableError
 from keyhaul.programs.catalog import cache_folder, exclusive
 from keyhaul.programs.process import Environment, Finished, run
+from keyhaul.source.login import Login, Settings, Variables, for_known_hosts_only
 from keyhaul.source.url import GitUrl
 
 # Inside a Git hook these name the user's repository, not ours.
@@ -28,9 +30,10 @@ _NEVER_PROMPT: Environment = {
     "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
     "LC_ALL": "C",
 }
-_HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$KEYHAUL_GIT_USERNAME" "$KEYHAUL_GIT_PASSWORD"; }; f'
 _REF = re.compile(r"[^\s:*?\[\\^~+-][^\s:*?\[\\^~]*")
 _COMMIT = re.compile(r"[0-9a-fA-F]{7,64}")
+_REFUSED = r"Host key|Permission denied \(|read Username|Authentication failed|error: 40[13]|certificate"
+_SECRET_HINT = "check the credentials, known_hosts and ca.crt in the repository's Secret"
 _FAILURES = [
     (
         r"couldn't find remote ref|not our ref|invalid refspec",
@@ -57,10 +60,13 @@ class TreeEntry:
 
 
 class Mirror:
-    def __init__(self, url: GitUrl, *, seconds: float, chosen_by_repository: bool = False) -> None:
+    def __init__(
+        self, url: GitUrl, *, seconds: float, chosen_by_repository: bool = False, login: Login | None = None
+    ) -> None:
         """`chosen_by_repository` marks a server that the operator did not name."""
         self.url = url
         self._seconds = seconds
+        self._login = login or Login()
         self._chosen_by_repository = chosen_by_repository
         self._folder = cache_folder() / "git" / hashlib.sha256(os.fsencode(str(url))).hexdigest()[:32]
 
@@ -78,6 +84,14 @@ class Mirror:
                     raise
             self._start_empty()
             return self._fetch(ref or "HEAD")
+
+    def tags(self) -> list[str]:
+        with doing(f"fetching {self.url}"), exclusive(self._folder, self._seconds):
+            self._prepare()
+            listed = self._online("ls-remote", "--tags", "--refs", "--", str(self.url))
+        if listed.status != 0:
+            raise self._fetch_error("the tags", listed)
+        return re.findall(r"\trefs/tags/(.+)", os.fsdecode(listed.stdout))
 
     def _cached(self, ref: str | None) -> str | None:
         """A full commit id never moves, so it needs no second fetch."""
@@ -118,28 +132,40 @@ class Mirror:
             "--update-shallow",  # CI systems make shallow clones
             "--prune" if prune else "--no-prune",  # git would prune the ref of a short name as it updates it
         )
+        return self._online("fetch", *options, "--", str(self.url), *refspecs)
+
+    def _online(self, *arguments: str) -> Finished:
         try:
-            return self._git("fetch", *options, "--", str(self.url), *refspecs, env=self._credentials())
+            with self._login.given_to_git(self.url) as given:
+                return self._git(*arguments, env=self._credentials(*given))
         except UnavailableError as error:
             raise UnavailableError(
                 f"cannot fetch {self.url}: {error.message}", hint="check the network, or raise --git-timeout"
             ) from None
 
-    def _credentials(self) -> Environment:
+    def _credentials(self, login_variables: Variables, login_settings: Settings) -> Environment:
         """Settings travel in the environment, where other users cannot read them."""
-        env: dict[str, str | None] = {}
+        env: Variables = {}
         settings = [("fetch.unpackLimit", "1"), ("gc.autoDetach", "false"), ("core.hooksPath", os.devnull)]
         if self._chosen_by_repository:
-            env["GIT_ASKPASS"] = ""
+            env |= {"GIT_ASKPASS": "", "GIT_SSL_CERT": None, "GIT_SSL_KEY": None}
+            if self.url.scheme == "ssh":
+                env["GIT_SSH_COMMAND"] = for_known_hosts_only(self._ssh_command())
             settings += [("credential.helper", ""), ("http.extraHeader", "")]
             settings += self._helpers_bound_to_a_server()
-        if self.url.username:
-            env |= {"KEYHAUL_GIT_USERNAME": self.url.username, "KEYHAUL_GIT_PASSWORD": self.url.password}
-            settings += [("credential.helper", ""), (f"credential.{self.url.server}.helper", _HELPER)]
+        env |= login_variables
+        settings += login_settings
         first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
         for index, (key, value) in enumerate(settings, first):
             env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
         return {**env, "GIT_CONFIG_COUNT": str(first + len(settings))}
+
+    def _ssh_command(self) -> str:
+        return (
+            os.environ.get("GIT_SSH_COMMAND")
+            or os.fsdecode(self._git("config", "--get", "core.sshCommand").stdout).strip()
+            or shlex.quote(os.environ.get("GIT_SSH") or "ssh")
+        )
 
     def _helpers_bound_to_a_server(self) -> list[tuple[str, str]]:
         listed = self._git("config", "--null", "--get-regexp", r"^credential\..+\.helper$").stdout
@@ -150,7 +176,8 @@ class Mirror:
         message, details = f"cannot fetch {ref} from {self.url}", fetched.complaint
         for pattern, hint in _FAILURES:
             if re.search(pattern, "\n".join(details)):
-                return SourceError(message, details=details, hint=hint)
+                is_secrets = self._login != Login() and re.search(_REFUSED, "\n".join(details))
+                return SourceError(message, details=details, hint=_SECRET_HINT if is_secrets else hint)
         return UnavailableError(message, details=details)
 
     def _commit(self, name: str) -> str | None:

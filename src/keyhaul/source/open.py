@@ -33,4 +33,7 @@ def open_source(source: str, ref: str | None = None, *, git_seconds: float = GIT
             hint=f"choose this folder with --path {on_disk.origin.prefix}",
         )
     upstream = None if is_bare else on_disk.upstream
-    return CommitSnapshot(GitUrl(str(on_disk.root)), ref, seconds=git_seconds, upstream=upstream)
+    aliases = frozenset() if is_bare else on_disk.origin.aliases
+    return CommitSnapshot(
+        GitUrl(str(on_disk.root)), ref, seconds=git_seconds, upstream=upstream, aliases=aliases
+    )

@@ -3,7 +3,7 @@
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 from keyhaul import limits
@@ -29,6 +29,8 @@ class Origin:
     """Where the snapshot's root lies in that repository."""
     revision: str | None = None
     """The commit. A folder is read as it is on disk, so it has none."""
+    aliases: frozenset[str] = field(default=frozenset(), compare=False)
+    """`GitUrl.comparable` of the repository and, for a clone, of each of its remotes."""
 
 
 class OutsideError(InputError):

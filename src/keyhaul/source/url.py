@@ -9,6 +9,13 @@ from keyhaul.errors import SourceError
 
 _SCP_STYLE = re.compile(r"(?:([^@/]+)@)?([^@:/]+|\[[^/]+\]):(?!//)(.*)")
 _SCHEMES = {"file": None, "git": 9418, "http": 80, "https": 443, "ssh": 22}
+_OTHER_NAMES = {
+    **dict.fromkeys(("ssh.github.com", "www.github.com"), "github.com"),
+    **dict.fromkeys(("altssh.gitlab.com", "www.gitlab.com"), "gitlab.com"),
+    **dict.fromkeys(("altssh.bitbucket.org", "www.bitbucket.org"), "bitbucket.org"),
+    "ssh.dev.azure.com": "dev.azure.com",
+}
+_CASE_BLIND_HOSTS = {*_OTHER_NAMES.values(), "codeberg.org"}
 
 
 def looks_like_url(text: str) -> bool:
@@ -67,6 +74,17 @@ class GitUrl:
         if self.scheme == "file":
             return str(Path(unquote(self.path)).resolve()).removesuffix("/.git")
         return f"{self.host}/{self.path.strip('/').removesuffix('.git')}"
+
+    @property
+    def comparable(self) -> str:
+        """Like `identity`, which is stored and so cannot change, but knows the big hosts' other spellings."""
+        host = _OTHER_NAMES.get(self.host, self.host)
+        if host not in _CASE_BLIND_HOSTS:
+            return self.identity
+        path = unquote(self.path).lower().strip("/").removesuffix(".git")
+        if host == "dev.azure.com":
+            path = path.removeprefix("v3/").replace("/_git/", "/")
+        return f"{host}/{path}"
 
     def reference(self, text: str) -> "GitUrl":
         """A URL named inside this repository. It gets our credentials only on the same server."""

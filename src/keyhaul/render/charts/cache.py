@@ -1,4 +1,4 @@
-"""Downloaded chart archives, by digest. They hold nothing that was encrypted."""
+"""Downloaded charts and artifacts, by digest. They hold nothing that was decrypted."""
 
 import hashlib
 import re
@@ -21,7 +21,7 @@ def cached_archive(digest: str, fetch: Callable[[], bytes]) -> bytes:
             return archive
     archive = fetch()
     if hashlib.sha256(archive).hexdigest() != digest:
-        raise SourceError("the chart's archive does not have the digest that its repository lists")
+        raise SourceError("the archive does not have the digest that its repository lists")
     partial = file.with_suffix(f".{secrets.token_hex(4)}")
     with suppress(OSError):  # a full disk costs only another download
         file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)

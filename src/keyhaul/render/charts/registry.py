@@ -1,4 +1,4 @@
-"""The part of the OCI distribution API that pulls a chart."""
+"""The part of the OCI distribution API that pulls a chart or an artifact."""
 
 import hashlib
 import json
@@ -62,17 +62,19 @@ class Registry:
         return best.replace("+", "_")
 
     def archive(self, reference: str, media_type: str = CHART_LAYER) -> bytes:
+        """The first layer of this type, or of any if it is empty."""
         if not _REFERENCE.fullmatch(reference):
             raise InputError(f"{reference!r} is not a tag or a digest")
         answer = self._get(f"manifests/{reference}", _MANIFESTS)
-        layers = dig(_json(answer), "layers") or []
+        layers = dig(_json(answer), "layers")
+        layers = layers if isinstance(layers, list) else []
         if ":" in reference and reference != f"sha256:{hashlib.sha256(answer.body).hexdigest()}":
             raise SourceError(f"{self._address} answered with another manifest than {reference}")
-        digest = str(
-            next((dig(each, "digest") for each in layers if dig(each, "mediaType") == media_type), "")
-        )
+        fitting = (each for each in layers if not media_type or dig(each, "mediaType") == media_type)
+        digest = str(dig(next(fitting, None), "digest"))
         if ":" not in digest or not _REFERENCE.fullmatch(digest):
-            raise SourceError(f"{self._address}:{reference} has no layer of the type {media_type}")
+            wanted = f" of the type {media_type}" if media_type else ""
+            raise SourceError(f"{self._address}:{reference} has no layer{wanted}")
         return cached_archive(digest, lambda: self._get(f"blobs/{digest}").content())
 
     def _get(self, path: str, accept: str = "*/*") -> Answer:

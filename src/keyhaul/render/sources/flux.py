@@ -1,0 +1,99 @@
+"""The files behind a Flux GitRepository or OCIRepository."""
+
+import posixpath
+from dataclasses import dataclass
+
+from keyhaul import limits
+from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError
+from keyhaul.model import ObjectId
+from keyhaul.render.context import Context
+from keyhaul.render.lookup import Lookup
+from keyhaul.render.place import Place
+from keyhaul.render.sources.git import fetched_root, newest_tag, root_at_hand, synced_root
+from keyhaul.render.sources.local import local_by_name, local_by_url
+from keyhaul.render.sources.oci import artifact_root
+from keyhaul.render.sources.spec import Include, SourceObject
+from keyhaul.source.combined import CombinedSnapshot
+from keyhaul.source.login import Login
+from keyhaul.source.snapshot import Kind
+from keyhaul.source.url import GitUrl
+
+_BOOTSTRAP = ("GitRepository", "flux-system", "flux-system")
+
+
+@dataclass(frozen=True)
+class FluxSource:
+    root: Place
+    ignore: str | None
+    not_honoured: list[str]
+
+
+def open_source(
+    context: Context, lookup: Lookup, source_id: ObjectId, chain: tuple[ObjectId, ...] = ()
+) -> FluxSource:
+    """`chain` holds the GitRepositories that include this one."""
+    if source_id.kind not in ("GitRepository", "OCIRepository"):
+        raise NotFollowedError(f"a source of the kind {source_id.kind or '(none)'} is not supported")
+    root = local_by_name(context, source_id)
+    if root is None and source_id[1:] == _BOOTSTRAP:
+        root = synced_root(context, "flux-system/flux-system")
+    if root and source_id not in lookup.rendered:
+        return FluxSource(root, None, [])
+    if (body := lookup.find(source_id)) is None:
+        raise lookup.missing(source_id)
+    try:
+        source = SourceObject.read(body, source_id.namespace)
+    except KeyhaulError as error:
+        raise error.at(None, subject=str(source_id)) from None
+    root = root or source_root(context, lookup, source)
+    not_honoured = source.not_honoured
+    for include in source.spec.include:
+        included = _included(context, lookup, include, (*chain, source_id))
+        root = _combined(context, root, included.root, include)
+        not_honoured += included.not_honoured
+        if included.ignore:
+            not_honoured.append(f"spec.ignore of the included GitRepository {include.repository.name}")
+    return FluxSource(root, source.spec.ignore, not_honoured)
+
+
+def source_root(context: Context, lookup: Lookup, source: SourceObject) -> Place:
+    is_git = source.kind == "GitRepository"
+    if root := (root_at_hand if is_git else local_by_url)(context, source.spec.url):
+        return root
+    source.refuse_verify()
+    return (_repository_root if is_git else artifact_root)(context, lookup, source)
+
+
+def _repository_root(context: Context, lookup: Lookup, source: SourceObject) -> Place:
+    spec, ref = source.spec, source.spec.ref
+    context.require_repository(GitUrl(spec.url))  # before a Secret that would not be needed is missed
+    login = Login.from_secret(source.secret(lookup, spec.secret_ref))
+    name = (
+        ref.commit
+        or ref.name
+        or (ref.semver and newest_tag(context, spec.url, ref.semver, login))
+        or (f"refs/tags/{ref.tag}" if ref.tag else f"refs/heads/{ref.branch or 'master'}")
+    )
+    return fetched_root(context, spec.url, name, login, submodules=spec.recurse_submodules)
+
+
+def _included(context: Context, lookup: Lookup, include: Include, chain: tuple[ObjectId, ...]) -> FluxSource:
+    wanted = chain[-1]._replace(name=include.repository.name)
+    if wanted in chain:
+        names = " -> ".join(each.name for each in (*chain, wanted))
+        raise InputError(f"GitRepositories include each other: {names}")
+    if len(chain) > limits.SUBMODULE_DEPTH:
+        raise LimitError(f"GitRepositories are included more than {limits.SUBMODULE_DEPTH} deep")
+    return open_source(context, lookup, wanted, chain)
+
+
+def _combined(context: Context, root: Place, other: Place, include: Include) -> Place:
+    name = include.repository.name
+    part = other.follow(include.from_path.lstrip("/"))
+    at = root.follow(posixpath.normpath(include.to_path or name).lstrip("/")).path
+    if part.kind is None:
+        raise InputError(f"the included GitRepository {name} has no {part.path}")
+    if not at and part.kind is not Kind.FOLDER:
+        raise InputError(f"the file included from the GitRepository {name} needs a toPath with a name")
+    layers = root.files.snapshot, at, other.files.snapshot, part.path
+    return Place(context.other_source(layers, lambda: CombinedSnapshot(*layers)), "", root.remote)

@@ -1,0 +1,20 @@
+"""The keys of a Kustomization's decryption.secretRef."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from keyhaul.model import ObjectId
+from keyhaul.render.context import Context
+from keyhaul.secrets.keys.joined import JoinedKeyring
+from keyhaul.secrets.opener import Opener
+
+
+def with_keys_of(context: Context, secret: ObjectId, entries: Mapping[str, bytes]) -> Context:
+    """Reads the same files with the Secret's keys and the operator's, and those of no other Secret."""
+    operators = context.synced.opener
+
+    def joined() -> Opener:
+        return replace(operators, keyring=JoinedKeyring(operators.keyring, str(secret), entries))
+
+    opener = context.openers.get((secret, frozenset(entries.items())), joined)
+    return context.reading(context.files_of(context.files.snapshot, opener))

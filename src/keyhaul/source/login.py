@@ -1,0 +1,138 @@
+"""Git credentials that come from a Secret, and how one run of git is given them."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from keyhaul.errors import InputError
+from keyhaul.programs.staging import private_folder, write_file
+from keyhaul.source.url import GitUrl
+
+Settings = list[tuple[str, str]]
+Variables = dict[str, str | None]
+
+_HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$KEYHAUL_GIT_USERNAME" "$KEYHAUL_GIT_PASSWORD"; }; f'
+_KNOWN_HOSTS_ONLY = "-o StrictHostKeyChecking=yes -o ForwardAgent=no"
+
+
+@dataclass(frozen=True, repr=False)
+class Login:
+    username: bytes = b""
+    password: bytes = b""
+    """With an identity, its passphrase."""
+    token: bytes = b""
+    identity: bytes = b""
+    known_hosts: bytes = b""
+    authority: bytes = b""
+    certificate: bytes = b""
+    key: bytes = b""
+
+    @classmethod
+    def from_secret(cls, entries: Mapping[str, bytes]) -> "Login":
+        """By Flux's names for the entries, or Argo CD's."""
+
+        def entry(*names: str) -> bytes:
+            return next(filter(None, map(entries.get, names)), b"")
+
+        if "githubAppPrivateKey" in entries:
+            raise InputError(
+                "the Secret of the Git repository is for a GitHub App, which is not supported",
+                hint="use a token as the password, or an SSH deploy key",
+            )
+        return cls(
+            *(entry("username"), entry("password"), entry("bearerToken")),
+            *(entry("identity", "sshPrivateKey"), entry("known_hosts"), entry("ca.crt", "caFile")),
+            *(entry("tls.crt", "tlsClientCertData"), entry("tls.key", "tlsClientCertKey")),
+        )
+
+    @contextmanager
+    def given_to_git(self, url: GitUrl) -> Iterator[tuple[Variables, Settings]]:
+        """For this URL alone. Keys are files of a private folder, which lasts as long as the block."""
+        with ExitStack() as stack:
+
+            def staged(data: bytes) -> str:
+                write_file(file := stack.enter_context(private_folder()) / "login", data)
+                return str(file)
+
+            if url.scheme != "ssh":
+                files = {
+                    "GIT_SSL_CAINFO": self.authority,
+                    "GIT_SSL_CERT": self.certificate,
+                    "GIT_SSL_KEY": self.key,
+                }
+                variables, settings = self._over_http(url)
+                yield variables | {name: staged(data) for name, data in files.items() if data}, settings
+            elif self.identity:
+                command = f"ssh -F none {_KNOWN_HOSTS_ONLY} -o BatchMode=yes -o UpdateHostKeys=no"
+                command += " -o IdentitiesOnly=yes -o IdentityAgent=none"
+                command += f" -i {shlex.quote(staged(self._openssh_key()))}"
+                if self.known_hosts:
+                    hosts = shlex.quote(f'UserKnownHostsFile="{staged(_clean(self.known_hosts))}"')
+                    command += f" -o {hosts} -o GlobalKnownHostsFile={os.devnull}"
+                yield {"GIT_SSH_COMMAND": command, "GIT_SSH_VARIANT": "ssh"}, []
+            elif self != Login():
+                raise InputError(f"the Secret for {url} has no identity, which an SSH address needs")
+            else:
+                yield {}, []
+
+    def _over_http(self, url: GitUrl) -> tuple[Variables, Settings]:
+        # Both forms, since git ignores a setting that fits the URL less closely than an earlier one.
+        no_headers = [("http.extraHeader", ""), (f"http.{url}.extraHeader", "")]
+        if self.token and not self.password:
+            header = f"Authorization: Bearer {_one_line(self.token, 'bearerToken')}"
+            # After a redirect, git would send the header to the new server too.
+            settings = [(f"http.{url}.extraHeader", header), (f"http.{url}.followRedirects", "false")]
+            return {"GIT_ASKPASS": ""}, [("credential.helper", ""), *no_headers, *settings]
+        if self.password or self.username:
+            username, password = _one_line(self.username, "username"), _one_line(self.password, "password")
+        elif self.identity:
+            raise InputError(f"the Secret for {url} has an SSH identity, and the address is not for SSH")
+        elif url.username:
+            username, password, no_headers = url.username, url.password, []
+        else:
+            return {}, []
+        return (
+            {"KEYHAUL_GIT_USERNAME": username or "git", "KEYHAUL_GIT_PASSWORD": password},
+            [("credential.helper", ""), (f"credential.{url.server}.helper", _HELPER), *no_headers],
+        )
+
+    def _openssh_key(self) -> bytes:
+        """Unlocked, and converted: Flux writes PKCS #8, which not every ssh reads."""
+        from cryptography.exceptions import UnsupportedAlgorithm
+        from cryptography.hazmat.primitives import serialization as formats
+
+        pem = _clean(self.identity)
+        load = formats.load_ssh_private_key if b"OPENSSH" in pem else formats.load_pem_private_key
+        try:
+            try:
+                key = load(pem, None)
+            except TypeError:  # how cryptography says that it wants a passphrase
+                key = load(pem, self.password.rstrip(b"\r\n") or None)
+            return key.private_bytes(
+                formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()
+            )
+        except (TypeError, ValueError, UnsupportedAlgorithm):
+            raise InputError(
+                "the Secret's identity is not an SSH private key, or its password does not unlock it"
+            ) from None
+
+
+def for_known_hosts_only(ssh_command: str) -> str:
+    """ssh takes the first value of an option, so ours go before the operator's where they can."""
+    if program := re.match(r"\s*(?:\S*/)?ssh(?=\s|$)", ssh_command):
+        return f"{program[0]} {_KNOWN_HOSTS_ONLY}{ssh_command[program.end() :]}"
+    return f"{ssh_command} {_KNOWN_HOSTS_ONLY}"
+
+
+def _clean(text: bytes) -> bytes:
+    return text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").strip() + b"\n"
+
+
+def _one_line(value: bytes, name: str) -> str:
+    value = value.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")
+    if re.search(rb"[\0\r\n]", value) or len(value) > 2**16:
+        raise InputError(f"the Secret's {name} is not one line of text")
+    return os.fsdecode(value)
