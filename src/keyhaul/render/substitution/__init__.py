@@ -1,0 +1,1 @@
+"""Flux's postBuild substitution."""

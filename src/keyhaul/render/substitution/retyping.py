@@ -1,0 +1,67 @@
+"""What a scalar becomes in Flux, which writes the object as YAML, substitutes, and reads it back.
+
+Each scalar is read back alone, so no value can reach beyond its own field.
+"""
+
+import re
+from typing import Any
+
+from keyhaul.errors import InputError, LimitError
+from keyhaul.render.substitution.expansion import Expander, Expansion
+from keyhaul.yamlio.objects import to_object
+from keyhaul.yamlio.parse import parse_yaml
+from keyhaul.yamlio.scalars import kubectl_dialect
+
+# How Go's yaml.v2 chooses a style. The quotes that the author wrote are gone by then.
+_UNPRINTABLE = "[^\n\x20-\x7e\xa0-\ud7ff\ue000-\ufefe\uff00-\ufffd]"
+_DOUBLE_QUOTED = re.compile(_UNPRINTABLE)
+_SINGLE_QUOTED = re.compile(r"""\A(?:[ #,\[\]{}&*!|>'"%@`]|[-?] |---|\.\.\.)|:(?: |\Z)| #| \Z""")
+_ESCAPED = re.compile(f'{_UNPRINTABLE}|["\\\\\n]')
+_UNFIT_FOR_A_BLOCK = re.compile(r" \n| \Z")
+_NOT_ONE_LINE = re.compile("[\r\n\x85\u2028\u2029\ud800-\udfff]")
+_QUOTES = ("'", '"')
+
+
+def as_string(template: str, expansion: Expansion) -> str:
+    """The text as it is, less the quotes that were put around it to make Flux leave it a string."""
+    text = expansion.text
+    is_wrapped = len(text) > 1 and text[0] in _QUOTES and text[-1] == text[0] and not _quote_of(template)
+    if not is_wrapped or "\n" in template:
+        return text
+    belongs_to_a_value = any(
+        len(value) > 1 and (value.startswith(text[0]) or value.endswith(text[0])) and value not in text[1:-1]
+        for value in expansion.values
+    )
+    return text if belongs_to_a_value else text[1:-1]
+
+
+def as_flux_reads(template: str, expansion: Expansion, expander: Expander, *, in_list: bool) -> Any:
+    """Where Flux would fail, the text."""
+    quote = _quote_of(template)
+    if "\n" in template and quote != '"':
+        return expansion.text
+    try:
+        written = expander.expand(_quoted(template, quote)).text if quote else expansion.text
+        if _NOT_ONE_LINE.search(written):
+            return expansion.text
+        (tree,) = parse_yaml(f"- {written}\n" if in_list else f"key: {written}\n", kubectl_dialect)
+        return to_object(tree)[0 if in_list else "key"]
+    except LimitError as error:
+        error.line = None
+        raise
+    except InputError:
+        return expansion.text
+
+
+def _quote_of(template: str) -> str:
+    if _DOUBLE_QUOTED.search(template):
+        return '"'
+    if "\n" in template:
+        return '"' if _UNFIT_FOR_A_BLOCK.search(template) else ""
+    return "'" if _SINGLE_QUOTED.search(template) else ""
+
+
+def _quoted(template: str, quote: str) -> str:
+    if quote == "'":
+        return quote + template.replace("'", "''") + quote
+    return quote + _ESCAPED.sub(lambda match: f"\\U{ord(match[0]):08X}", template) + quote
