@@ -4,6 +4,7 @@ from typing import Any
 
 from keyhaul.kube.errors import ApiError
 from keyhaul.model import CRD, Object, dig, policy
+from keyhaul.sync.annotations import has_argo_option, has_flux_option
 from keyhaul.sync.ownership import sync_of
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.targets import Target
@@ -16,7 +17,7 @@ _MUTABLE_SPEC = {
     },
     "PersistentVolumeClaim": {"resources", "volumeAttributesClassName"},
 }
-_STORAGE = (("", "PersistentVolumeClaim"), ("", "PersistentVolume"))
+STORAGE = (("", "PersistentVolumeClaim"), ("", "PersistentVolume"))
 
 
 def is_immutable_error(error: ApiError) -> bool:
@@ -24,18 +25,26 @@ def is_immutable_error(error: ApiError) -> bool:
     return error.status == 422 and all(cause.is_immutable for cause in error.causes)
 
 
-def opts_in_to_recreation(target: Target) -> bool:
-    """Flux's label is often put on everything at once, so for storage it is not enough."""
-    if target.id.type in _STORAGE:
+def opts_in_to_recreation(target: Target, live: Object) -> bool:
+    """Flux's and Argo CD's options are often put on everything at once, so for storage they are not enough."""
+    if target.id.type in STORAGE:
         return str(dig(target.body, "metadata", "annotations", "keyhaul.dev/force")).lower() == "enabled"
-    return policy(target.body, "force") == "enabled"
+    own = policy(target.body, "force")
+    return own == "enabled" or (
+        own != "disabled"
+        and (
+            target.policy.force
+            or has_flux_option(live, "force", "enabled")
+            or has_argo_option(target.body, "Force=true", "Replace=true")
+        )
+    )
 
 
 def obstacle_to_recreation(target: Target, live: Object, settings: SyncSettings) -> str | None:
     """As a hint for the user."""
     if target.id.type == CRD:
         return "undo the change; keyhaul never recreates a CRD, which would delete all of its objects"
-    if not opts_in_to_recreation(target):
+    if not opts_in_to_recreation(target, live):
         return "undo the change, or annotate the object keyhaul.dev/force: enabled to have it made anew"
     if sync_of(live) != str(settings.name) and not settings.adopt:
         return "this sync did not make the live object, so it deletes it only with --adopt"

@@ -1,18 +1,46 @@
-"""Who owns a live object, and which of its fields came from `kubectl apply`."""
+"""Who owns a live object, and which of its fields keyhaul takes over."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
+from keyhaul.errors import OwnershipError
 from keyhaul.kube.client import FIELD_MANAGER
 from keyhaul.model import Object, dig
+from keyhaul.sync.annotations import FLUX_PREFIX, keeps_kubectl_fields
 from keyhaul.sync.settings import SyncName
 
 OWNER_ANNOTATION = "keyhaul.dev/sync"
 _LAST_APPLIED = ("f:metadata", "f:annotations", "f:kubectl.kubernetes.io/last-applied-configuration")
-_OTHER_TOOLS = {
-    ("labels", "kustomize.toolkit.fluxcd.io/name"): "the Flux Kustomization",
-    ("annotations", "argocd.argoproj.io/tracking-id"): "the Argo CD Application",
-    ("annotations", "meta.helm.sh/release-name"): "the Helm release",
-}
+
+_Place = tuple[str, str]
+
+
+class Controller(NamedTuple):
+    title: str
+    managers: tuple[str, ...]
+    mark: _Place
+    common_marks: tuple[_Place, ...]
+    """Charts set these too, so they count only beside one of the managers."""
+    other_marks: tuple[_Place, ...]
+    how_to_stop: str
+
+
+FLUX = Controller(
+    "the Flux Kustomization",
+    ("kustomize-controller",),
+    ("labels", FLUX_PREFIX + "name"),
+    (),
+    (("labels", FLUX_PREFIX + "namespace"),),
+    "suspend that Kustomization",
+)
+ARGO = Controller(
+    "the Argo CD Application",
+    ("argocd-controller", "argocd-application-controller"),
+    ("annotations", "argocd.argoproj.io/tracking-id"),
+    (("labels", "argocd.argoproj.io/instance"), ("labels", "app.kubernetes.io/instance")),
+    (("annotations", "argocd.argoproj.io/installation-id"),),
+    "turn off that Application's automated sync",
+)
 
 
 def sync_of(live: Object) -> str | None:
@@ -20,34 +48,100 @@ def sync_of(live: Object) -> str | None:
     return owner
 
 
-def other_owner(live: Object, desired: Object, us: SyncName) -> str | None:
-    if owner := sync_of(live):
-        return None if owner == str(us) else f"the keyhaul sync {owner}"
-    for place, tool in _OTHER_TOOLS.items():
-        mark = dig(live, "metadata", *place)
-        if mark and mark != dig(desired, "metadata", *place):
-            return f"{tool} {mark.partition(':')[0]}"
+def claims(live: Object, desired: Object) -> dict[Controller, str]:
+    """The controllers whose mark the object bears, each with the name in its mark."""
+    found = {}
+    for controller in (FLUX, ARGO):
+        has_written = any(_is_written_by(each, controller) for each in _managers(live))
+        for place in (controller.mark, *(controller.common_marks if has_written else ())):
+            mark = dig(live, "metadata", *place)
+            if mark and (has_written or not _is_from_git(place, live, desired)):
+                found[controller] = mark.partition(":")[0]
+                break
+    return found
+
+
+def refusal(live: Object, desired: Object, us: SyncName) -> OwnershipError | None:
+    """A mark is enough: nothing in the cluster proves that a controller has stopped for good."""
+    sync = sync_of(live)
+    hint = "once that no longer syncs it, take it over with --adopt"
+    if sync and sync != str(us):
+        return OwnershipError(f"it belongs to the keyhaul sync {sync}", hint=hint)
+    for controller, name in claims(live, desired).items():
+        owner = f"{controller.title} {name}"
+        return OwnershipError(
+            f"{owner} has taken it back" if sync else f"it belongs to {owner}",
+            hint=f"{controller.how_to_stop}, then take the object over with --adopt",
+        )
+    place = ("metadata", "annotations", "meta.helm.sh/release-name")
+    if not sync and (release := dig(live, *place)) and release != dig(desired, *place):
+        return OwnershipError(f"it belongs to the Helm release {release}", hint=hint)
     return None
 
 
-def was_kubectl_applied(live: Object) -> bool:
-    return any(map(_is_kubectl_apply, dig(live, "metadata", "managedFields") or ()))
+def marks_to_remove(live: Object, desired: Object, controllers: Collection[Controller]) -> Object:
+    """As a merge patch of the metadata. With these gone, the old owner cannot prune the object."""
+    patch: Object = {}
+    for each in controllers:
+        # Beside a tracking-id, an instance label is the chart's.
+        is_by_label = not dig(live, "metadata", *each.mark)
+        for section, key in (each.mark, *each.other_marks, *(each.common_marks if is_by_label else ())):
+            if dig(live, "metadata", section, key) and dig(desired, "metadata", section, key) is None:
+                patch.setdefault(section, {})[key] = None
+    return patch
 
 
-def managers_after_takeover(live: Object) -> list[Object]:
-    """Makes kubectl apply's fields ours, so that our next apply removes those that Git does not have."""
-    managers: list[Object] = live["metadata"]["managedFields"]
-    merged = [each for each in managers if _is_ours(each)] + [
-        each for each in managers if _is_kubectl_apply(each)
+def managers_to_absorb(live: Object, desired: Object, spared: Collection[str]) -> list[Object]:
+    controllers, takes_kubectl = claims(live, desired), not keeps_kubectl_fields(desired, live)
+    return [
+        each
+        for each in _managers(live)
+        if each.get("manager") not in spared
+        and ((takes_kubectl and _is_kubectl_apply(each)) or any(_is_written_by(each, c) for c in controllers))
     ]
+
+
+def managers_after_takeover(live: Object, absorbed: list[Object]) -> list[Object]:
+    """Makes their fields ours, so that our next apply removes those that Git does not have."""
+    merged = [*filter(_is_ours, _managers(live)), *absorbed]
     fields: Object = {}
     for each in merged:
-        owned = dict(each.get("fieldsV1") or {})
+        owned = _declared_fields(each)
         if "f:stringData" in owned:  # which the server stored as data
             owned = _union(owned, {"f:data": owned.pop("f:stringData")})
         fields = _union(fields, owned)
     ours = {**merged[0], "manager": FIELD_MANAGER, "operation": "Apply", "fieldsV1": fields}
-    return [ours, *(each for each in managers if each not in merged)]
+    return [ours, *(each for each in _managers(live) if each not in merged)]
+
+
+def _managers(live: Object) -> list[Object]:
+    return dig(live, "metadata", "managedFields") or []
+
+
+def _is_from_git(place: _Place, live: Object, desired: Object) -> bool:
+    """A file that was exported from a cluster has the mark in it, or had until this commit."""
+    path = ("fieldsV1", "f:metadata", *(f"f:{key}" for key in place))
+    was_ours = sync_of(live) and any(
+        dig(each, *path) is not None for each in filter(_is_ours, _managers(live))
+    )
+    return bool(was_ours or dig(live, "metadata", *place) == dig(desired, "metadata", *place))
+
+
+def _is_written_by(manager: Object, controller: Controller) -> bool:
+    is_theirs = manager.get("manager") in controller.managers and not manager.get("subresource")
+    return is_theirs and bool(_declared_fields(manager))
+
+
+def _declared_fields(manager: Object) -> Object:
+    """Flux and Argo CD also run objects of their own kinds, under the same names. That part stays."""
+    fields = dict(manager.get("fieldsV1") or {})
+    if manager.get("operation") == "Update" and manager.get("manager") in FLUX.managers + ARGO.managers:
+        metadata = {
+            key: value for key, value in fields.get("f:metadata", {}).items() if key != "f:finalizers"
+        }
+        fields = {key: fields[key] for key in fields.keys() - {"f:status", "f:operation", "f:metadata"}}
+        fields |= {"f:metadata": metadata} if metadata else {}
+    return fields
 
 
 def _is_ours(manager: Object) -> bool:

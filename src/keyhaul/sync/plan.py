@@ -1,16 +1,20 @@
 """Desired objects, inventory and live metadata in; a Plan out. No I/O."""
 
+import hashlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from keyhaul.errors import KeyhaulError, OwnershipError
+from keyhaul.errors import KeyhaulError, NotFollowedError
 from keyhaul.helm.found import Found
-from keyhaul.model import Object, ObjectId, Unit, flux_v1_ignore
+from keyhaul.model import Object, ObjectId, Unit
+from keyhaul.sync.annotations import FLUX_PREFIX, is_create_only, reason_to_ignore
+from keyhaul.sync.field_paths import jq_paths, unsupported_jq
+from keyhaul.sync.ignored_fields import ignored_managers, rules_for
 from keyhaul.sync.immutable import opts_in_to_recreation
 from keyhaul.sync.inventory import Entry
 from keyhaul.sync.live import Live
-from keyhaul.sync.ownership import other_owner, was_kubectl_applied
+from keyhaul.sync.ownership import claims, managers_to_absorb, refusal, sync_of
 from keyhaul.sync.prune_rules import Removal, plan_removals
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.targets import Target
@@ -33,6 +37,8 @@ class Change:
     live: Object | None = None
     """Only its metadata."""
     refusal: KeyhaulError | None = None
+    reason: str | None = None
+    """Why it is ignored, or kept although it may differ."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Plan:
     removals: list[Removal]
     intent: dict[ObjectId, Entry]
     """The inventory to store before the first write, so that a crash orphans nothing."""
+    warnings: list[KeyhaulError] = field(default_factory=list)
 
 
 def make_plan(
@@ -55,7 +62,7 @@ def make_plan(
     """`withheld` objects are keyhaul's to act on: they are not sent, and a live copy is not pruned."""
     recorded = {entry.id: entry for entry in entries}
     changes = [
-        _change(target, recorded.get(target.id), live.get(target.id), settings)
+        _change(_with_rules_in_digest(target), recorded.get(target.id), live.get(target.id), settings)
         for target in targets
         if target.id not in withheld
     ]
@@ -64,31 +71,69 @@ def make_plan(
     intent |= {
         change.target.id: change.target.entry() for change in changes if _gets_new_uid(change, recorded)
     }
-    return Plan(changes, removals, intent)
+    return Plan(changes, removals, intent, _jq_warnings(targets))
 
 
 def _change(
     target: Target, entry: Entry | None, live: Object | KeyhaulError | None, settings: SyncSettings
 ) -> Change:
-    if "true" in (flux_v1_ignore(target.body), isinstance(live, dict) and flux_v1_ignore(live)):
-        return Change(target, Step.IGNORE)
+    if reason := reason_to_ignore(target.body, live if isinstance(live, dict) else None):
+        return Change(target, Step.IGNORE, reason=reason)
     if live is None:
         return Change(target, Step.CREATE)
     if isinstance(live, KeyhaulError):
         return Change(target, Step.REFUSE, refusal=live)
-    if (owner := other_owner(live, target.body, settings.name)) and not settings.adopt:
-        refusal = OwnershipError(
-            f"it belongs to {owner}", hint="once that no longer syncs it, take it over with --adopt"
-        )
-        return Change(target, Step.REFUSE, live, refusal)
+    if is_create_only(target.body):
+        return _leave_existing(target, entry, live, settings)
+    if not settings.adopt and (refused := refusal(live, target.body, settings.name)):
+        return Change(target, Step.REFUSE, live, refused)
     metadata = live["metadata"]
-    if was_kubectl_applied(live) or (
-        entry and entry.uid == metadata["uid"] and entry.digest != target.digest
+    if (
+        claims(live, target.body)
+        or managers_to_absorb(live, target.body, ignored_managers(target))
+        or (entry and entry.uid == metadata["uid"] and entry.digest != target.digest)
     ):
         return Change(target, Step.UPDATE, live)
     if entry and (entry.uid, entry.resource_version) == (metadata["uid"], metadata["resourceVersion"]):
         return Change(target, Step.KEEP, live)
     return Change(target, Step.VERIFY, live)
+
+
+def _leave_existing(target: Target, entry: Entry | None, live: Object, settings: SyncSettings) -> Change:
+    reason = f"it exists, and is marked {FLUX_PREFIX}ssa: IfNotPresent"
+    refused = refusal(live, target.body, settings.name)
+    if refused and settings.adopt:
+        return Change(target, Step.UPDATE, live)  # only its marks, or the old owner could still prune it
+    if entry and not refused and sync_of(live) and entry.uid in ("", live["metadata"]["uid"]):
+        return Change(target, Step.KEEP, live, reason=reason)
+    return Change(target, Step.IGNORE, reason=f"{reason}; {refused.message}" if refused else reason)
+
+
+def _with_rules_in_digest(target: Target) -> Target:
+    """When a field stops being ignored, the object must be compared again although its file is the same."""
+    if not (rules := rules_for(target)):
+        return target
+    return replace(target, digest=hashlib.sha256(f"{target.digest}{rules!a}".encode()).hexdigest()[:32])
+
+
+def _jq_warnings(targets: Sequence[Target]) -> list[KeyhaulError]:
+    unsupported = {
+        (target.unit, expression): None
+        for target in targets
+        for rule in rules_for(target)
+        for expression in rule.jq_paths
+        if unsupported_jq(expression)
+    }
+    return [
+        NotFollowedError(
+            f"the jqPathExpression `{expression}` is not supported, so "
+            + ("all of each object" if () in jq_paths(expression) else "all under its leading path")
+            + " keeps its live value",
+            subject=unit,
+            hint="name the fields with paths, [] and select(.key == value), or with jsonPointers",
+        )
+        for unit, expression in unsupported
+    ]
 
 
 def _gets_new_uid(change: Change, recorded: dict[ObjectId, Entry]) -> bool:
@@ -97,4 +142,4 @@ def _gets_new_uid(change: Change, recorded: dict[ObjectId, Entry]) -> bool:
     entry = recorded.get(change.target.id)
     if entry is None or change.live is None or entry.uid != change.live["metadata"]["uid"]:
         return True
-    return opts_in_to_recreation(change.target) and change.step is Step.UPDATE
+    return opts_in_to_recreation(change.target, change.live) and change.step is Step.UPDATE

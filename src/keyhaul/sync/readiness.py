@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from keyhaul.model import Object, ObjectId, dig
+from keyhaul.model import CRD, Object, ObjectId, dig
+
+_AWAITED_CONDITIONS = {CRD: "Established", ("apiregistration.k8s.io", "APIService"): "Available"}
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,25 @@ def unready(object_id: ObjectId, live: Object) -> Unready | None:
     if str(observed) not in ("None", str(generation)) or (observed is None and object_id.group == "apps"):
         return Unready("its controller has not seen this version yet")
     return _RULES.get(object_id.type, _by_conditions)(live)
+
+
+def unfinished(object_id: ObjectId, live: Object) -> Unready | None:
+    """For a hook, which must run to its end: a Pod that is merely ready has not."""
+    if object_id.type not in (("", "Pod"), ("argoproj.io", "Workflow")):
+        return unready(object_id, live)
+    phase = dig(live, "status", "phase") or "not set"
+    return None if phase == "Succeeded" else Unready(f"its phase is {phase}", phase in ("Failed", "Error"))
+
+
+def unavailable(object_id: ObjectId, live: Object) -> Unready | None:
+    """For an object that a health check names. More kinds count here, since someone asked for this one."""
+    if dig(live, "metadata", "deletionTimestamp"):
+        return Unready("it is being deleted")
+    if object_id.type == ("", "PersistentVolumeClaim") and dig(live, "status", "phase") != "Bound":
+        return Unready("it is not bound")
+    if (name := _AWAITED_CONDITIONS.get(object_id.type)) and _condition(live, name).get("status") != "True":
+        return Unready(f"it is not {name}: {_explain(_condition(live, name))}")
+    return unready(object_id, live) if has_readiness(object_id) else None
 
 
 def _condition(live: Object, name: str) -> Object:
