@@ -3,23 +3,20 @@
 A rule is the end of a path that starts with the kind. `[]` is any item of a list, and `*` any last key.
 """
 
+import re
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 from keyhaul.errors import KeyPath
 
+# Derived from the API server's schema by tests/render/test_substitution_fields.py.
 BUILT_IN_RULES = Path(__file__).with_name("built_in_strings.txt")
 
-_BUILT_IN_GROUPS = frozenset(
-    ("", "apps", "autoscaling", "batch", "policy")
-    + tuple(
-        f"{name}.k8s.io"
-        for name in (
-            *("admissionregistration", "apiextensions", "apiregistration", "certificates", "coordination"),
-            *("discovery", "events", "flowcontrol.apiserver", "networking", "node", "rbac.authorization"),
-            *("resource", "scheduling", "storage"),
-        )
-    )
+_BUILT_IN_GROUP = re.compile(
+    r"|apps|autoscaling|batch|policy|(admissionregistration|apiextensions|apiregistration|certificates"
+    r"|coordination|discovery|events|flowcontrol\.apiserver|networking|node|rbac\.authorization|resource"
+    r"|scheduling|storage)\.k8s\.io"
 )
 # Names that custom resources borrow from Kubernetes, and the fields of Flux and Argo CD.
 _CUSTOM_RULES = """
@@ -38,11 +35,11 @@ _FREE_FORM = (("spec", "values"), ("helm", "valuesObject"))
 
 def must_be_string(group: str, kind: str, path: KeyPath) -> bool:
     steps = (kind, *("[]" if isinstance(step, int) else step for step in path))
-    is_built_in = group in _BUILT_IN_GROUPS
-    if not is_built_in and any(pair in _FREE_FORM for pair in zip(steps, steps[1:], strict=False)):
+    is_built_in = _BUILT_IN_GROUP.fullmatch(group) is not None
+    if not is_built_in and any(pair in _FREE_FORM for pair in pairwise(steps)):
         return False
     rules = _rules(is_built_in)
-    spellings = [steps] if steps[-1] == "[]" else [steps, (*steps[:-1], "*")]
+    spellings = [steps] if isinstance(path[-1], int) else [steps, (*steps[:-1], "*")]
     return any(each[start:] in rules for each in spellings for start in range(len(steps)))
 
 

@@ -25,8 +25,10 @@ _QUOTES = ("'", '"')
 def as_string(template: str, expansion: Expansion) -> str:
     """The text as it is, less the quotes that were put around it to make Flux leave it a string."""
     text = expansion.text
+    if "\n" in template:
+        return text if _quote_of(template) else _chomped(template, text)
     is_wrapped = len(text) > 1 and text[0] in _QUOTES and text[-1] == text[0] and not _quote_of(template)
-    if not is_wrapped or "\n" in template:
+    if not is_wrapped:
         return text
     belongs_to_a_value = any(
         len(value) > 1 and (value.startswith(text[0]) or value.endswith(text[0])) and value not in text[1:-1]
@@ -39,7 +41,7 @@ def as_flux_reads(template: str, expansion: Expansion, expander: Expander, *, in
     """Where Flux would fail, the text."""
     quote = _quote_of(template)
     if "\n" in template and quote != '"':
-        return expansion.text
+        return _chomped(template, expansion.text)
     try:
         written = expander.expand(_quoted(template, quote)).text if quote else expansion.text
         if _NOT_ONE_LINE.search(written):
@@ -51,6 +53,14 @@ def as_flux_reads(template: str, expansion: Expansion, expander: Expander, *, in
         raise
     except InputError:
         return expansion.text
+
+
+def _chomped(template: str, text: str) -> str:
+    """A block loses the lines that became empty at its end, unless it ended in an empty line before."""
+    if template.endswith("\n\n"):
+        return text
+    lines = text.rstrip("\n")
+    return lines + "\n" if lines and template.endswith("\n") else lines
 
 
 def _quote_of(template: str) -> str:
