@@ -1,0 +1,108 @@
+"""An Argo CD Application as a unit."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from keyhaul.dialects.argo.build import Build, trace_of
+from keyhaul.dialects.argo.hooks import listed, scheduled
+from keyhaul.dialects.argo.policy import not_honoured, options_not_honoured, paused, unit_policy
+from keyhaul.dialects.argo.repositories import Repositories
+from keyhaul.dialects.argo.source import read_source, render_source
+from keyhaul.dialects.argo.spec import ApplicationSpec
+from keyhaul.dialects.declaration import Declaration
+from keyhaul.errors import InputError, KeyhaulError, NotFollowedError
+from keyhaul.model import Manifest, Object, ObjectId, Skipped, Unit, UnitPolicy
+from keyhaul.render.context import Context
+from keyhaul.render.lookup import AwaitedError, Lookup
+from keyhaul.render.schema import read_spec
+from keyhaul.render.sources.git import root_at_hand
+
+
+class Application(Declaration):
+    def covers(self, context: Context, lookup: Lookup, path: str) -> bool:
+        with suppress(KeyhaulError, AwaitedError):  # rendering will report it
+            spec, _ = read_spec(self.manifest.body.get("spec"), ApplicationSpec)
+            Repositories(context, lookup).require_this_cluster(spec.destination)
+            sources = [
+                read_source(each, where)[0] for where, each in _sources(self.manifest.body["spec"]).items()
+            ]
+            # A plugin may turn out not to be followed, and the path would then be left with nothing.
+            return not any(each.plugin for each in sources) and any(
+                root and root.files is context.synced and root.follow(each.path).path == path
+                for each in sources
+                if not each.chart and (each.path or not each.ref) and not each.repo_url.startswith("oci://")
+                for root in [root_at_hand(context, each.repo_url)]
+            )
+        return False
+
+    def render(self, context: Context, lookup: Lookup) -> None:
+        body, unit = self.manifest.body, self.unit
+        # A spec that cannot be read gives no leave to delete.
+        unit.policy = UnitPolicy(paused=paused(body), prunes=False, prunes_when_removed=False)
+        spec, unknown = read_spec(body.get("spec"), ApplicationSpec)
+        unit.policy = unit_policy(body, spec)
+        repositories = Repositories(context, lookup)
+        repositories.require_this_cluster(spec.destination)
+        sources = _sources(body["spec"])
+        refs = [read_source(written, where)[0] for where, written in sources.items()]
+        build = Build(
+            self.manifest,
+            spec.destination.namespace,
+            spec.project,
+            {each.ref: each for each in refs if each.ref},
+            repositories,
+            trace_of(context, self.manifest),
+            unknown + not_honoured(spec),
+        )
+        own = context.reading(context.files)
+        own.settings = replace(context.settings, for_argocd=True)
+        with repositories.awaiting_credentials():
+            parts = [_render(own, build, written, where) for where, written in sources.items()]
+        if errors := [error for part in parts for error in part.errors]:
+            unit.fail(*errors)
+            return
+        unit.manifests, unit.skipped = [], [each for part in parts for each in part.skipped]
+        unit.add(_last_of_each(parts, build.namespace or lookup.default_namespace))
+        context.warnings.extend(unit.blame(InputError(each)) for each in _remarks(build, unit))
+
+
+def _sources(spec: Object) -> dict[str, Object]:
+    if spec.get("sources"):
+        return {f"spec.sources[{index}]": each for index, each in enumerate(spec["sources"])}
+    if spec.get("sourceHydrator"):
+        raise NotFollowedError("keyhaul has no source hydrator", key_path=("spec", "sourceHydrator"))
+    if not spec.get("source"):
+        raise InputError("an Application needs a source", key_path=("spec",))
+    return {"spec.source": spec["source"]}
+
+
+def _render(context: Context, build: Build, written: Object, where: str) -> Unit:
+    try:
+        return render_source(context, build, written, where)
+    except NotFollowedError as error:
+        error.key_path = error.key_path or (where,)
+        raise
+
+
+def _last_of_each(parts: list[Unit], namespace: str) -> list[Manifest | Skipped]:
+    """Argo CD takes the last definition of an object. Within one source, that is likely a mistake."""
+    last: dict[ObjectId | int, tuple[Unit, Manifest]] = {}
+    dropped = []
+    for part in parts:
+        for manifest in map(scheduled, part.manifests):
+            key = manifest.placed(namespace) if manifest.body["metadata"].get("name") else len(last)
+            if key in last:
+                other_part, other = last[key]
+                reason = f"{other.id} is defined again in {manifest.place}"
+                dropped.append(Skipped(other.file, reason, surprising=other_part is part))
+            last[key] = part, manifest
+    return [*(manifest for _, manifest in last.values()), *dropped]
+
+
+def _remarks(build: Build, unit: Unit) -> list[str]:
+    ignored = build.not_honoured + [
+        f"the sync option {option} of {manifest.id}"
+        for manifest in unit.manifests
+        for option in options_not_honoured(listed(manifest, "argocd.argoproj.io/sync-options"))
+    ]
+    return build.remarks + [f"not honoured: {', '.join(ignored)}"] * bool(ignored)

@@ -1,0 +1,161 @@
+"""The fields of an Application that keyhaul honours. Any other is reported by name."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from keyhaul.errors import InputError
+from keyhaul.model import Object
+from keyhaul.render.schema import S, Spec, read_spec
+
+Name = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class Directory(Spec, frozen=True):
+    recurse: bool = False
+    include: str = ""
+    exclude: str = ""
+
+
+class Replicas(Spec, frozen=True):
+    name: Name
+    count: int | Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,9}$")]
+
+
+class Kustomize(Spec, frozen=True):
+    name_prefix: str = ""
+    name_suffix: str = ""
+    namespace: str = ""
+    images: tuple[Name, ...] = ()
+    replicas: tuple[Replicas, ...] = ()
+    common_labels: dict[str, str] = msgspec.field(default_factory=dict)
+    force_common_labels: bool = False
+    label_without_selector: bool = False
+    label_include_templates: bool = False
+    common_annotations: dict[str, str] = msgspec.field(default_factory=dict)
+    force_common_annotations: bool = False
+    common_annotations_envsubst: bool = False
+    patches: tuple[Object, ...] = ()
+    components: tuple[Name, ...] = ()
+    ignore_missing_components: bool = False
+
+
+class Parameter(Spec, frozen=True):
+    name: Name
+    value: str = ""
+    force_string: bool = False
+
+
+class FileParameter(Spec, frozen=True):
+    name: Name
+    path: Name
+
+
+class Helm(Spec, frozen=True):
+    release_name: str = ""
+    namespace: str = ""
+    value_files: tuple[Name, ...] = ()
+    ignore_missing_value_files: bool = False
+    values: str = ""
+    values_object: Object | None = None
+    parameters: tuple[Parameter, ...] = ()
+    file_parameters: tuple[FileParameter, ...] = ()
+    skip_crds: bool = False
+    skip_tests: bool = False
+    skip_schema_validation: bool = False
+    kube_version: str = ""
+    api_versions: tuple[str, ...] = ()
+    version: str = ""
+
+
+class PluginParameter(Spec, frozen=True):
+    name: str
+    string: str = ""
+    array: tuple[str, ...] = ()
+
+
+class Plugin(Spec, frozen=True):
+    name: str = ""
+    env: tuple[Object, ...] = ()
+    parameters: tuple[PluginParameter, ...] = ()
+
+
+class Source(Spec, frozen=True):
+    repo_url: Name = msgspec.field(name="repoURL")
+    path: str = ""
+    chart: str = ""
+    target_revision: str = ""
+    ref: str = ""
+    name: str = ""
+    directory: Directory = Directory()
+    kustomize: Kustomize = Kustomize()
+    helm: Helm = Helm()
+    plugin: Plugin | None = None
+
+
+class Destination(Spec, frozen=True):
+    server: str = ""
+    name: str = ""
+    namespace: str = ""
+
+
+class Automated(Spec, frozen=True):
+    enabled: bool = True
+    prune: bool = False
+    self_heal: bool = False
+
+
+class Metadata(Spec, frozen=True):
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class SyncPolicy(Spec, frozen=True):
+    automated: Automated | None = None
+    sync_options: tuple[str, ...] = ()
+    managed_namespace_metadata: Metadata = Metadata()
+
+
+class Difference(Spec, frozen=True):
+    group: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    json_pointers: tuple[str, ...] = ()
+    jq_path_expressions: tuple[str, ...] = ()
+    managed_fields_managers: tuple[str, ...] = ()
+
+
+class ApplicationSpec(Spec, frozen=True):
+    destination: Destination
+    project: str = "default"
+    source: Any = None
+    sources: tuple[Any, ...] = ()
+    sync_policy: SyncPolicy = SyncPolicy()
+    ignore_differences: tuple[Difference, ...] = ()
+    # These two only feed Argo CD's own pages.
+    info: Any = None
+    revision_history_limit: Any = None
+
+
+def read_part(written: Any, shape: type[S], where: str) -> tuple[S, list[str]]:
+    """As `read_spec`, for what lies at `where` inside a spec."""
+    try:
+        part, unknown = read_spec(written, shape)
+    except InputError as error:
+        error.key_path = (where + str(error.key_path[0]).removeprefix("spec"),)
+        raise
+    return part, [where + each.removeprefix("spec") for each in unknown]
+
+
+def merge_patch(target: Any, patch: Any) -> Any:
+    """RFC 7386."""
+    if not isinstance(patch, dict):
+        return patch
+    merged = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = merge_patch(merged.get(key), value)
+    return merged
