@@ -327,15 +327,18 @@ def test_a_chart_in_git_gets_its_dependencies(charted, web):
     assert data_of(expand(charted), "remote") == {"version": "1.0.0"}
 
 
-def test_a_chart_in_another_git_repository(repo, tmp_path):
-    other = Repository(tmp_path / "served/charts").write(under("app", chart_files("3.0.0")))
-    other.commit()
+@pytest.mark.parametrize(("ref", "version"), [({"branch": "main"}, "3.0.0"), ({"semver": "2.x"}, "2.0.0")])
+def test_a_chart_in_another_git_repository(repo, tmp_path, ref, version):
+    other = Repository(tmp_path / "served/charts")
+    for each in ("2.0.0", "3.0.0"):
+        other.write(under("app", chart_files(each))).commit()
+        other.git("tag", f"v{each}")
     with https_server(tmp_path / "served", tmp_path, ("user", CANARY)) as server:
         text = (
             source(
                 "GitRepository",
                 server.url("charts", login=False),
-                ref={"branch": "main"},
+                ref=ref,
                 secretRef={"name": "login"},
             )
             + LOGIN
@@ -348,7 +351,21 @@ def test_a_chart_in_another_git_repository(repo, tmp_path):
                 )
             }
         )
-        assert data_of(expand(repo, env=server.env))["version"] == "3.0.0"
+        assert data_of(expand(repo, env=server.env))["version"] == version
+
+
+@pytest.mark.parametrize(
+    ("spec", "folder"),
+    [
+        ({"chart": {"spec": {"chart": "app", "sourceRef": {"kind": "GitRepository", "name": "charts"}}}}, ""),
+        ({"chartRef": {"kind": "OCIRepository", "name": "charts"}}, "app"),
+    ],
+)
+def test_a_local_folder_stands_in_for_a_charts_source(repo, tmp_path, spec, folder):
+    other = Repository(tmp_path / "local").write(under("app", chart_files("4.0.0")))
+    repo.write({"all.yaml": release(**spec)})
+    result = expand(repo, "--offline", "--source", f"charts={other.path / folder}")
+    assert data_of(result)["version"] == "4.0.0"
 
 
 @pytest.mark.parametrize(

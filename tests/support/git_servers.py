@@ -55,12 +55,15 @@ def _serving(server: socketserver.BaseServer) -> Iterator[None]:
 
 
 @contextmanager
-def https_server(root: Path, state: Path, login: tuple[str, str] | None = None) -> Iterator[GitServer]:
-    """git http-backend behind TLS, with Basic authentication if `login` is given.
+def https_server(
+    root: Path, state: Path, login: tuple[str, str] | None = None, *, token: str | None = None
+) -> Iterator[GitServer]:
+    """git http-backend behind TLS, with Basic authentication if `login` is given, or a bearer `token`.
 
     Servers that share a `state` folder share a certificate.
     """
     expected = login and "Basic " + base64.b64encode(":".join(login).encode()).decode()
+    expected = f"Bearer {token}" if token else expected
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlencode, urljoin
 
@@ -35,10 +36,15 @@ class Registry:
         self._login, self._tls, self._seconds = login, access.tls, seconds
         self._authorization: str | None = None
 
-    def resolve(self, wanted: str, pattern: str = "") -> str:
-        """The tag of the best version. A tag has _ where a version has +."""
-        if is_exact(wanted):
-            return wanted.replace("+", "_")
+    def resolve(self, wanted: str) -> str:
+        """The tag of a chart's best version. A tag has _ where a version has +."""
+        return wanted.replace("+", "_") if is_exact(wanted) else self._best(self._versions(""), wanted)
+
+    def newest(self, wanted: str, pattern: str) -> str:
+        """As an OCIRepository chooses: only a tag with three numbers is a version."""
+        return self._best(filter(is_exact, self._versions(pattern)), wanted)
+
+    def _versions(self, pattern: str) -> list[str]:
         import re2
 
         tags: list[str] = []
@@ -54,9 +60,11 @@ class Registry:
                 break
             path = following[1]
         try:
-            versions = [tag.replace("_", "+") for tag in tags if re2.search(pattern, tag)]
+            return [tag.replace("_", "+") for tag in tags if re2.search(pattern, tag)]
         except re2.error:
             raise InputError("semverFilter is not a valid regular expression") from None
+
+    def _best(self, versions: Iterable[str], wanted: str) -> str:
         if (best := best_match(versions, wanted)) is None:
             raise SourceError(f"no tag of {self._address} matches {wanted or '*'}")
         return best.replace("+", "_")

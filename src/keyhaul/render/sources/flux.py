@@ -1,9 +1,10 @@
 """The files behind a Flux GitRepository or OCIRepository."""
 
+import itertools
 import posixpath
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from keyhaul import limits
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError
 from keyhaul.model import ObjectId
 from keyhaul.render.context import Context
@@ -19,6 +20,7 @@ from keyhaul.source.snapshot import Kind
 from keyhaul.source.url import GitUrl
 
 _BOOTSTRAP = ("GitRepository", "flux-system", "flux-system")
+_INCLUDES = 100
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,19 @@ class FluxSource:
     not_honoured: list[str]
 
 
-def open_source(
-    context: Context, lookup: Lookup, source_id: ObjectId, chain: tuple[ObjectId, ...] = ()
-) -> FluxSource:
-    """`chain` holds the GitRepositories that include this one."""
+def open_source(context: Context, lookup: Lookup, source_id: ObjectId) -> FluxSource:
+    return _open(context, lookup, (source_id,), itertools.count())
+
+
+def _open(context: Context, lookup: Lookup, chain: tuple[ObjectId, ...], count: Iterator[int]) -> FluxSource:
+    """Opens the last source of `chain`. Each of the others includes the next."""
+    source_id = chain[-1]
+    if source_id in chain[:-1]:
+        raise InputError(f"GitRepositories include each other: {' -> '.join(each.name for each in chain)}")
+    if next(count) > _INCLUDES:
+        raise LimitError(
+            f"{chain[0]} includes more than {_INCLUDES} repositories, with those that they include"
+        )
     if source_id.kind not in ("GitRepository", "OCIRepository"):
         raise NotFollowedError(f"a source of the kind {source_id.kind or '(none)'} is not supported")
     root = local_by_name(context, source_id)
@@ -48,7 +59,7 @@ def open_source(
     root = root or source_root(context, lookup, source)
     not_honoured = source.not_honoured
     for include in source.spec.include:
-        included = _included(context, lookup, include, (*chain, source_id))
+        included = _open(context, lookup, (*chain, source_id._replace(name=include.repository.name)), count)
         root = _combined(context, root, included.root, include)
         not_honoured += included.not_honoured
         if included.ignore:
@@ -75,16 +86,6 @@ def _repository_root(context: Context, lookup: Lookup, source: SourceObject) -> 
         or (f"refs/tags/{ref.tag}" if ref.tag else f"refs/heads/{ref.branch or 'master'}")
     )
     return fetched_root(context, spec.url, name, login, submodules=spec.recurse_submodules)
-
-
-def _included(context: Context, lookup: Lookup, include: Include, chain: tuple[ObjectId, ...]) -> FluxSource:
-    wanted = chain[-1]._replace(name=include.repository.name)
-    if wanted in chain:
-        names = " -> ".join(each.name for each in (*chain, wanted))
-        raise InputError(f"GitRepositories include each other: {names}")
-    if len(chain) > limits.SUBMODULE_DEPTH:
-        raise LimitError(f"GitRepositories are included more than {limits.SUBMODULE_DEPTH} deep")
-    return open_source(context, lookup, wanted, chain)
 
 
 def _combined(context: Context, root: Place, other: Place, include: Include) -> Place:

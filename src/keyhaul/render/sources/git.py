@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 
 from keyhaul.errors import InputError, SourceError
-from keyhaul.render.charts.versions import best_match
+from keyhaul.render.charts.versions import best_match, is_exact
 from keyhaul.render.context import Context
 from keyhaul.render.place import Place
 from keyhaul.render.sources.local import local_by_url
@@ -32,7 +32,7 @@ def synced_root(context: Context, name: str) -> Place:
     if prefix := context.synced.snapshot.origin.prefix:
         raise InputError(
             f"paths in {name} start at the root of the repository, and SOURCE is its folder {prefix}",
-            hint=f"give the root as SOURCE with --path {prefix}, or say where they start: --source {name}=DIR",
+            hint=f"give the root as SOURCE with --path {prefix}, or as --source {name}=DIR",
         )
     return Place(context.synced, "")
 
@@ -44,6 +44,7 @@ def fetched_root(
 
 
 def newest_tag(context: Context, url: str, versions: str, login: Login) -> str:
-    if (tag := best_match(context.tags(url, login), versions)) is None:
+    """As in Flux, only a tag with three numbers is a version."""
+    if (tag := best_match(filter(is_exact, context.tags(url, login)), versions)) is None:
         raise SourceError(f"no tag of {GitUrl(url)} matches {versions}")
     return f"refs/tags/{tag}"

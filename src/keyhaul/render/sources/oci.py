@@ -31,7 +31,7 @@ def pull_layer(context: Context, lookup: Lookup, source: SourceObject, usual_typ
     def pull() -> bytes:
         registry = registry_at(context, server)
         reference = ref.digest or (
-            registry.resolve(ref.semver, ref.semver_filter) if ref.semver else ref.tag or "latest"
+            registry.newest(ref.semver, ref.semver_filter) if ref.semver else ref.tag or "latest"
         )
         return registry.archive(reference, media_type)
 
