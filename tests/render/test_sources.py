@@ -22,7 +22,7 @@ from keyhaul.secrets.opener import Opener
 from keyhaul.source.archive import ArchiveSnapshot
 from keyhaul.source.open import open_source as open_snapshot
 from keyhaul.source.snapshot import Kind, Origin
-from tests.support.git_servers import https_server, ssh_server
+from tests.support.git_servers import https_server, ssh_server, tls_in_front_of
 from tests.support.helm import registry
 from tests.support.kustomize import CANARY
 from tests.support.repository import Repository
@@ -368,6 +368,12 @@ def test_artifacts_that_flux_pushed(repo, tmp_path, age_key):
             root(layerSelector={"mediaType": "text/plain"})
         with pytest.raises(SourceError, match="404"):
             root(ref={"tag": "none"})
+        with tls_in_front_of(host, tmp_path) as (secure, certificate):
+            source = described(OCI, url.replace(host, secure), certSecretRef={"name": "login"})
+            trusting = login(**{"ca.crt": certificate.read_text()})
+            assert text_of(opened(context, OCI, source, trusting).root) == "latest"
+            with pytest.raises(KeyhaulError, match="cannot fetch"):
+                opened(context, OCI, source, login())
 
 
 def archive_of(*names, kind=tarfile.REGTYPE):

@@ -11,9 +11,11 @@ from keyhaul.render.sources.keys import with_keys_of
 from keyhaul.secrets.keys.untrusted import harmless_keys
 from tests.render.test_sources import ELSEWHERE, context_of
 from tests.support.aws import STATIC
+from tests.support.command import keyhaul
 from tests.support.key_services import aws, moto, only_loopback, setenv, sops, with_kms  # noqa: F401
 from tests.support.keys import AgeKey
 from tests.support.kustomize import CANARY
+from tests.support.manifests import manifest, secret
 from tests.support.pgp import gnupg_home
 from tests.support.repository import Repository
 from tests.support.tools import call
@@ -40,6 +42,25 @@ def test_the_secrets_keys_join_the_operators_for_that_secret_alone(repo, tmp_pat
             other.files.read("tenant.yaml")
         with pytest.raises(NoKeyError):
             git_root(other, ELSEWHERE, None).files.read("base.yaml")
+
+
+def test_render_opens_a_tenants_source_with_a_key_that_the_operators_key_opens(repo, tmp_path, age_key):
+    tenant = AgeKey.generate(tmp_path / "tenant")
+    apps = Repository(tmp_path / "apps").write({"s.yaml": tenant.encrypt(secret("app", a=CANARY))})
+    spec = {"sourceRef": {"kind": "GitRepository", "name": "apps"}, "prune": True}
+    spec["decryption"] = {"provider": "sops", "secretRef": {"name": "sops"}}
+    repo.write(
+        {
+            "keys.yaml": age_key.encrypt(secret("sops", **{"age.agekey": tenant.file.read_text()})),
+            "apps.yaml": manifest("kustomize.toolkit.fluxcd.io/v1", "Kustomization", "apps", spec=spec),
+        }
+    )
+    command = ("render", repo.path, "--offline", "--keys", age_key.file, "--source", f"apps={apps.path}")
+    assert CANARY in keyhaul(*command, "--show-secrets").out
+    masked = keyhaul(*command).out
+    assert "name: app\n" in masked
+    assert CANARY not in masked
+    assert "AGE-SECRET-KEY" not in masked
 
 
 def test_an_openpgp_key_and_its_gpg_home_end_with_the_operators_keyring(repo, tmp_path, monkeypatch):

@@ -120,6 +120,26 @@ def https_server(
         yield served
 
 
+@contextmanager
+def tls_in_front_of(host: str, state: Path) -> Iterator[tuple[str, Path]]:
+    """The address and certificate of a relay that adds TLS to a plain server on loopback."""
+    certificate = _certificate(state)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", int(host.partition(":")[2])), 60) as plain:
+                plain.sendall(self.request.recv(2**16))  # a GET that asks to close the connection
+                while answer := plain.recv(2**16):
+                    self.request.sendall(answer)
+
+    server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    with _serving(server):
+        yield f"127.0.0.1:{server.server_address[1]}", certificate
+
+
 def _certificate(state: Path) -> Path:
     file = state / "tls.crt"
     if not file.exists():
