@@ -52,7 +52,7 @@ class Application(Declaration):
             {each.ref: each for each in refs if each.ref},
             repositories,
             trace_of(context, self.manifest),
-            unknown + not_honoured(spec),
+            unknown + not_honoured(spec, lookup.rendered),
         )
         own = context.reading(context.files)
         own.settings = replace(context.settings, for_argocd=True)

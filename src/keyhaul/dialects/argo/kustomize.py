@@ -61,7 +61,7 @@ def _image(text: str, existing: list[Any]) -> Object:
     if not match or not (match[1] or match[3] or match[4]):
         raise InputError("an entry of kustomize.images is not NAME=IMAGE, NAME:TAG or NAME@DIGEST")
     name = match[1] or match[2]
-    old = next((each for each in existing if dig(each, "name") == name), {})
+    old: Object = next((each for each in existing if dig(each, "name") == name), {})
     new = {"name": name, "newName": match[1] and match[2], "newTag": match[3], "digest": match[4]}
     kept = {key: old.get(key) if value == "*" else value for key, value in new.items()}
     return {key: value for key, value in kept.items() if value}

@@ -1,7 +1,9 @@
 """How an Application's objects are applied."""
 
+from collections.abc import Iterable
+
 from keyhaul.dialects.argo.spec import ApplicationSpec, SyncPolicy
-from keyhaul.model import IgnoredFields, Object, UnitPolicy, dig
+from keyhaul.model import IgnoredFields, Object, ObjectId, UnitPolicy, dig
 
 FINALIZER = "resources-finalizer.argocd.argoproj.io"
 _SKIP_RECONCILE = "argocd.argoproj.io/skip-reconcile"
@@ -37,7 +39,8 @@ def unit_policy(body: Object, spec: ApplicationSpec) -> UnitPolicy:
         namespace_to_create=_namespace(namespace, sync) if creates else None,
         ignored_fields=tuple(
             IgnoredFields(
-                *("" if text == "*" else text for text in (each.group, each.kind)),
+                "" if each.group == "*" else each.group,
+                "" if each.kind == "*" else each.kind,
                 each.namespace,
                 each.name,
                 each.json_pointers,
@@ -49,10 +52,12 @@ def unit_policy(body: Object, spec: ApplicationSpec) -> UnitPolicy:
     )
 
 
-def not_honoured(spec: ApplicationSpec) -> list[str]:
+def not_honoured(spec: ApplicationSpec, rendered: Iterable[ObjectId]) -> list[str]:
+    """An AppProject in the render is reported once, and not again for each of its Applications."""
+    projects = ["", "default", *(each.name for each in rendered if each.kind == "AppProject")]
     options = [each for each in spec.sync_policy.sync_options if each not in _HONOURED]
     return [
-        *["spec.project"] * (spec.project not in ("", "default")),
+        *["spec.project"] * (spec.project not in projects),
         *(f"the sync option {each.partition('=')[0]}" for each in options),
     ]
 

@@ -17,7 +17,6 @@ _TYPE_LABEL = "argocd.argoproj.io/secret-type"
 _ANY_SECRET = ObjectId(*SECRET, "", "")
 _KNOWN_HOSTS = "argocd-ssh-known-hosts-cm"
 _THIS_CLUSTER = ("kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local")
-_GIT_KEYS = {"username": "username", "password": "password", "sshPrivateKey": "identity"}
 
 
 class Repositories:
@@ -26,9 +25,8 @@ class Repositories:
         self._lookup = lookup
 
     def git(self, url: str, revision: str) -> Place:
-        secret = self._secret_for(url)
-        credentials = {ours: secret[theirs] for theirs, ours in _GIT_KEYS.items() if secret.get(theirs)}
-        for object_id in list(self._lookup.rendered) if "identity" in credentials else ():
+        credentials = self._secret_for(url)
+        for object_id in list(self._lookup.rendered) if "sshPrivateKey" in credentials else ():
             if (object_id.kind, object_id.name) == ("ConfigMap", _KNOWN_HOSTS):
                 credentials["known_hosts"] = (self._lookup.data(object_id) or {}).get("ssh_known_hosts", b"")
         return git_root(self._context, url, None if revision in ("", "HEAD") else revision, credentials)
@@ -78,7 +76,7 @@ class Repositories:
         own = next(
             (each for each in self._secrets("repository") if _normal(_text(each, "url")) == wanted), {}
         )
-        if own.get("password") or own.get("sshPrivateKey"):
+        if any(map(own.get, ("password", "sshPrivateKey", "bearerToken", "githubAppPrivateKey"))):
             return own
         templates = [each for each in self._secrets("repo-creds") if _covers(_text(each, "url"), wanted)]
         return max(templates, key=lambda each: len(each["url"]), default={}) | own

@@ -1,0 +1,139 @@
+import pytest
+
+from keyhaul.render.masking import masked
+from tests.support.argo import URL, application_set, follow_root, names_of, objects_of, unit_of, warnings_of
+from tests.support.manifests import config_map
+from tests.support.sops import CANARY
+
+FOLDERS = {
+    f"apps/{name}/a.yaml": config_map(f"in-{index}")
+    for index, name in enumerate(("One_A", "two", "old", ".x"))
+}
+ONE = [{"list": {"elements": [{"name": "app"}]}}]
+
+
+@pytest.fixture(autouse=True)
+def empty_app(repo):
+    repo.write({"app/README": ""})
+
+
+def git(**fields):
+    return [{"git": {"repoURL": URL, "revision": "HEAD", **fields}}]
+
+
+def generated(result):
+    return objects_of(result, "set", "ApplicationSet")
+
+
+@pytest.mark.parametrize(
+    ("go", "name", "path"),
+    [
+        (False, "{{path[0]}}-{{ path.basenameNormalized }}", "{{path}}"),
+        (True, "{{index .path.segments 0}}-{{ .path.basename | normalize }}", "{{.path.path}}"),
+    ],
+)
+def test_git_directories(repo, go, name, path):
+    generators = git(directories=[{"path": "apps/old", "exclude": True}, {"path": "apps/*"}])
+    result = follow_root(
+        repo.write(FOLDERS), application_set(generators, name, {"path": path}, goTemplate=go)
+    )
+    assert names_of(result, "set", "ApplicationSet") == ["apps-one-a", "apps-two"]
+    assert (names_of(result, "apps-one-a"), names_of(result, "apps-two")) == (["in-0"], ["in-1"])
+
+
+@pytest.mark.parametrize("dot", ["", "."])
+def test_git_files_with_values_and_a_prefix(repo, dot):
+    repo.write({"env/a/config.json": '{"app": {"id": 1}}', "env/b/c/config.json": '[{"app": {"id": 2}}]'})
+    values = {"from": "{{@p.path.basename}}-{{@p.path.filename}}".replace("@", dot)}
+    generators = git(files=[{"path": "env/*/config.json"}], pathParamPrefix="p", values=values)
+    name = "{{@values.from}}-{{@app.id}}".replace("@", dot)
+    result = follow_root(repo, application_set(generators, name, goTemplate=bool(dot)))
+    assert names_of(result, "set", "ApplicationSet") == ["a-config.json-1", "c-config.json-2"]
+
+
+def test_a_list_with_its_own_template(repo):
+    override = {
+        "metadata": {"labels": {"{{name}}": "{{unknown}}"}},
+        "spec": {"project": "", "source": {"path": "b"}},
+    }
+    generators = [{"list": {"elementsYaml": "- name: b", "template": override}}, *ONE]
+    result = follow_root(repo.write({"b/a.yaml": config_map("a")}), application_set(generators, "{{name}}"))
+    own, _ = generated(result)
+    assert (own["metadata"]["labels"], own["spec"]["project"]) == ({"b": "{{unknown}}"}, "default")
+    assert (names_of(result, "b"), names_of(result)) == (["a"], [])
+
+
+def test_go_templates_have_sprig_and_a_patch(repo):
+    labels = {
+        "a": '{{- default "normalize" .gone | upper -}}',
+        "b": "{{ .gone }}{",
+        "c": '{{ dig "x" "y" . }}',
+    }
+    patch = "spec:\n  project: other\n{{- if .name }}\n  syncPolicy: {automated: {prune: true}}\n{{- end }}"
+    root = application_set(
+        ONE, "{{.name}}", metadata={"labels": labels}, goTemplate=True, templatePatch=patch
+    )
+    result = follow_root(repo, root)
+    (body,) = generated(result)
+    assert body["metadata"]["labels"] == {"a": "NORMALIZE", "b": "<no value>{", "c": "y"}
+    assert (body["spec"]["project"], unit_of(result).policy.prunes) == ("default", True)
+
+
+@pytest.mark.parametrize(
+    ("sync", "deletes"),
+    [
+        ({}, True),
+        ({"preserveResourcesOnDeletion": True}, False),
+        ({"applicationsSync": "create-update"}, False),
+    ],
+)
+def test_what_goes_with_a_generated_application(repo, sync, deletes):
+    result = follow_root(repo, application_set(ONE, "{{name}}", syncPolicy=sync))
+    assert unit_of(result).policy.prunes_when_removed is deletes
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_secrets_stay_masked_through_generated_applications(repo, age_key, in_file):
+    repo.write({"app/kustomization.yaml": "resources: [a.yaml]\n", "app/a.yaml": config_map("a")})
+    repo.write({"env.yaml": age_key.encrypt(f"password: {CANARY}\n")})
+    generators = (
+        git(files=[{"path": "env.yaml"}]) if in_file else [{"list": {"elements": [{"password": CANARY}]}}]
+    )
+    root = application_set(generators, "app", {"kustomize": {"commonAnnotations": {"a": "is {{password}}"}}})
+    result = follow_root(
+        repo, age_key.encrypt(root, "a.yaml", "--encrypted-regex", "^password$"), key=age_key
+    )
+    assert objects_of(result)[0]["metadata"]["annotations"] == {"a": f"is {CANARY}"}
+    assert CANARY not in str(list(map(masked, result.manifests)))
+
+
+@pytest.mark.parametrize(
+    ("generators", "name", "expected"),
+    [
+        ([*ONE, {"clusters": {}}], "{{.name}}", "spec.generators[1].clusters"),
+        ([ONE[0] | {"selector": {"matchLabels": {"a": "b"}}}], "{{.name}}", "spec.generators[0].selector"),
+        (ONE, "{{ slugify .name }}", "slugify"),
+    ],
+)
+def test_what_is_not_followed(repo, generators, name, expected):
+    result = follow_root(repo, application_set(generators, name, goTemplate=True))
+    assert generated(result) == []
+    assert expected in warnings_of(result)
+
+
+@pytest.mark.parametrize(
+    ("generators", "name", "expected"),
+    [
+        (ONE * 2, "{{.name}}", "two Applications called app"),
+        (ONE, "{{.gone}}", "a parameter that a generator does not give"),
+        (ONE, "{{ if }}", "a Go template failed"),
+        (ONE, '{{ env "HOME" }}', "a Go template failed"),
+        (ONE, "", "no name"),
+        (git(), "a", "directories or files"),
+        ([{"list": {"elements": ["a"]}}], "a", "spec.generators[0].list.elements[0]"),
+    ],
+)
+def test_bad_input(repo, generators, name, expected):
+    root = application_set(generators, name, goTemplate=True, goTemplateOptions=["missingkey=error"])
+    (error,) = follow_root(repo, root).errors
+    assert expected in str(error)

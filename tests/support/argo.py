@@ -1,0 +1,53 @@
+"""Argo CD objects that name the repository under test."""
+
+from tests.support.manifests import manifest
+from tests.support.rendering import bodies, followed
+
+URL = "https://git.invalid/team/cluster.git"
+HERE = {"server": "https://kubernetes.default.svc", "namespace": "shop"}
+
+
+def application_spec(source=None, **spec):
+    if "sources" not in spec:
+        spec["source"] = {"repoURL": URL, "path": "app", **(source or {})}
+    return {"project": "default", "destination": HERE, **spec}
+
+
+def application(name="app", source=None, metadata=None, **spec):
+    metadata = {"namespace": "argocd", **(metadata or {})}
+    return manifest(
+        "argoproj.io/v1alpha1", "Application", name, metadata, spec=application_spec(source, **spec)
+    )
+
+
+def application_set(generators, name, source=None, metadata=None, **spec):
+    """`name`, `source` and `metadata` are those of its template."""
+    template = {"metadata": {"name": name, **(metadata or {})}, "spec": application_spec(source)}
+    spec |= {"generators": generators, "template": template}
+    return manifest("argoproj.io/v1alpha1", "ApplicationSet", "set", {"namespace": "argocd"}, spec=spec)
+
+
+def follow_root(repo, root, **settings):
+    """Renders a path that holds only `root`. The repository's Git remote is URL."""
+    if not (repo.path / ".git").exists():
+        repo.git("init", "--quiet")
+        repo.git("remote", "add", "origin", URL)
+    return followed(repo.write({"root/root.yaml": root}), "root", **settings)
+
+
+def unit_of(result, name="app", kind="Application"):
+    (unit,) = [each for each in result.units if each.id and (each.id.kind, each.id.name) == (kind, name)]
+    return unit
+
+
+def objects_of(result, name="app", kind="Application"):
+    bodies(result)
+    return [each.body for each in unit_of(result, name, kind).manifests]
+
+
+def names_of(result, name="app", kind="Application"):
+    return [body["metadata"]["name"] for body in objects_of(result, name, kind)]
+
+
+def warnings_of(result):
+    return "\n".join(map(str, result.warnings))
