@@ -8,6 +8,7 @@ import yaml
 from keyhaul.model import Hook, IgnoredFields
 from keyhaul.render.masking import masked
 from tests.support.argo import URL, application, follow_root, names_of, objects_of, unit_of, warnings_of
+from tests.support.git_servers import ssh_server
 from tests.support.helm import package, registry
 from tests.support.manifests import config_map, manifest, secret, workload
 from tests.support.repository import Repository
@@ -317,6 +318,11 @@ def test_waves_and_hooks(repo):
         (CHART, {"helm": {"valueFiles": ["$other/x.yaml"]}}, "no source has the ref"),
         (CHART, {"helm": {"releaseName": "--debug"}}, "the release's name"),
         (CHART, {"helm": {"valueFiles": "a.yaml"}}, "spec.source.helm.valueFiles"),
+        (
+            {"app/Chart.yaml": "name: app\ndependencies: [{name: a, repository: '@alias'}]\n"},
+            {},
+            "app/Chart.yaml: the repository of the chart a",
+        ),
         (KUSTOMIZATION, {"kustomize": {"images": ["bare"]}}, "kustomize.images"),
         (KUSTOMIZATION, {"directory": {"include": "{a"}}, "not a valid glob"),
     ],
@@ -365,3 +371,25 @@ def test_what_is_not_honoured_is_named(repo):
         "not honoured: spec.syncPolicy.retry, spec.project, the sync option Validate, spec.source.novel, "
         "the sync option Odd of ConfigMap/a"
     )
+
+
+def test_a_private_git_repository_at_a_tag(repo, tmp_path, tmp_path_factory):
+    other, state = Repository(tmp_path / "other").write(CHART), tmp_path_factory.mktemp("server")
+    tagged = other.commit()
+    other.git("tag", "v1")
+    other.commit()
+    with ssh_server(tmp_path, state) as server:
+        url, labels = server.url("other"), {"labels": {"argocd.argoproj.io/secret-type": "repository"}}
+        root = secret("login", labels, url=url, sshPrivateKey=(state / "client").read_text())
+        root += config_map("argocd-ssh-known-hosts-cm", ssh_known_hosts=(state / "known_hosts").read_text())
+        helm = {"parameters": [{"name": "commit", "value": "$ARGOCD_APP_REVISION"}]}
+        root += application(source={"repoURL": url, "targetRevision": "v1", "helm": helm})
+        assert values_of(follow_root(repo, root))["commit"] == tagged
+
+
+def test_an_encrypted_values_file_at_a_url(repo, web, age_key):
+    web.files.write({"values.yaml": age_key.encrypt(f"password: {CANARY}\n")})
+    root = application(source={"helm": {"valueFiles": [f"{web.url}/values.yaml"]}})
+    result = follow_root(repo.write(CHART), root, key=age_key)
+    assert values_of(result)["password"] == CANARY
+    assert CANARY not in str(list(map(masked, result.manifests)))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from keyhaul.dialects.argo.build import Build
 from keyhaul.dialects.argo.spec import Source
 from keyhaul.dialects.argo.values import Values
-from keyhaul.errors import InputError, NotFollowedError
+from keyhaul.errors import InputError, NotFollowedError, located
 from keyhaul.helm.inputs import Inputs
 from keyhaul.helm.release import flags
 from keyhaul.helm.template import template
@@ -21,8 +21,10 @@ from keyhaul.source.snapshot import join
 
 def template_folder(context: Context, build: Build, source: Source, root: Place) -> list[Manifest]:
     folder = root.follow(source.path)
-    chart = read_chart(context, folder, build.trace)
-    return _template(context, build, source, chart, root, join(folder.path, "Chart.yaml"))
+    file = join(folder.path, "Chart.yaml")
+    with located(file):
+        chart = read_chart(context, folder, build.trace)
+    return _template(context, build, source, chart, root, file)
 
 
 def template_archive(context: Context, build: Build, source: Source) -> list[Manifest]:
