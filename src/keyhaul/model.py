@@ -59,6 +59,12 @@ def flux_v1_ignore(body: Object) -> str:
     return str(next(filter(None, (dig(body, "metadata", "annotations", name) for name in names)), "")).lower()
 
 
+def is_left_alone(body: Object) -> bool:
+    """Whether it asks not to be applied or pruned, in the words of either Flux."""
+    is_ignored = policy(body, "reconcile") == "disabled" or policy(body, "ssa") == "ignore"
+    return is_ignored or flux_v1_ignore(body) == "true"
+
+
 def is_identity(document: Any, path: KeyPath) -> bool:
     """Whether a path names an object. Those values are shown even when they were encrypted."""
     if not isinstance(document, dict) or "kind" not in document:
@@ -87,6 +93,8 @@ class Manifest:
     """Why it is rendered but not sent to the cluster. A live copy is left as it is."""
     wave: int = 0
     hook: Hook | None = None
+    secret_keys: frozenset[KeyPath] = frozenset()
+    """The paths whose last key is itself secret."""
 
     @cached_property
     def id(self) -> ObjectId:
@@ -177,8 +185,9 @@ class Unit:
     declared_by: Manifest | None = None
     """With `id`, the Flux or Argo CD object that it stands for. A path has neither."""
     parent: str | None = None
-    depends_on: tuple[ObjectId, ...] = ()
     policy: UnitPolicy = UnitPolicy()
+    is_followed: bool = True
+    """If not, nobody knows what it declares."""
 
     def blame(self, error: KeyhaulError) -> KeyhaulError:
         by = self.declared_by

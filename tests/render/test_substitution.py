@@ -228,6 +228,11 @@ def test_what_a_secret_influenced_is_masked_and_redacted(context, template):
         assert context.files.redactor.scrub(f"bad {echoed} here") == f"bad {MASK} here"
 
 
+def test_a_key_that_a_secret_influenced_is_masked(context):
+    result, _ = substitute(context, thing({"${s}": 1, "a-${s^^}": 2, "${p}": "${m}"}), SECRETS)
+    assert masked(result)["spec"] == {f"{MASK} 1": 1, f"{MASK} 2": 2, "public": {f"{MASK} 3": [MASK]}}
+
+
 def test_what_was_secret_stays_so_under_a_new_key_or_type(context):
     spec = {"${p}": {"a": "one", "b": "two"}, "c": "${x:=[three]}", "d": "pa$$word"}
     manifest = thing(spec, secret=[("spec", "${p}", "a"), ("spec", "c"), ("spec", "d")])

@@ -1,5 +1,6 @@
 """Renders a folder in this process."""
 
+from keyhaul.dialects.follow import follow
 from keyhaul.render.context import RenderSettings
 from keyhaul.render.tree import Rendered, render
 from keyhaul.secrets.keys.keyring import Keyring
@@ -10,6 +11,13 @@ from keyhaul.source.folder import FolderSnapshot
 def rendered(repo, *paths, key=None, **settings) -> Rendered:
     with Keyring([getattr(key, "file", key)] if key else []) as keyring:
         return render(FolderSnapshot(repo.path), Opener(keyring), paths, RenderSettings(**settings))
+
+
+def followed(repo, *paths, key=None, **settings) -> Rendered:
+    with Keyring([getattr(key, "file", key)] if key else []) as keyring:
+        result = render(FolderSnapshot(repo.path), Opener(keyring), paths, RenderSettings(**settings))
+        follow(result)
+        return result
 
 
 def bodies(result: Rendered) -> list[dict]:

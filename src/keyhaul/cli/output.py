@@ -1,7 +1,7 @@
 """Standard output: tables for people and JSON for programs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import click
@@ -9,7 +9,7 @@ import msgspec
 
 from keyhaul.cli import terminal
 from keyhaul.secrets.keys.provider import abbreviate
-from keyhaul.sync.report import Action, DecryptedFile, Problem, Report
+from keyhaul.sync.report import Action, DecryptedFile, Problem, Report, UnitResult, UnitState
 
 _ROWS_OF_A_KIND = 15
 _COLOURS: dict[str, str] = {
@@ -20,6 +20,7 @@ _COLOURS: dict[str, str] = {
     Action.FAILED: "red",
     Action.HELD: "yellow",
     Action.STALE: "yellow",
+    UnitState.BLOCKED: "yellow",
 }
 
 
@@ -44,6 +45,23 @@ def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     click.echo()
 
 
+def print_tree(units: Sequence[UnitResult]) -> None:
+    children: dict[str | None, list[UnitResult]] = defaultdict(list)
+    for unit in units:
+        children[unit.parent].append(unit)
+
+    def rows(parent: str | None, indent: str) -> Iterator[tuple[str, ...]]:
+        for unit in children[parent]:
+            is_last = unit is children[parent][-1]
+            branch, trunk = ("", "") if parent is None else ("└─ ", "   ") if is_last else ("├─ ", "│  ")
+            after = f"after {', '.join(unit.depends_on)}" if unit.depends_on else ""
+            yield unit.state, indent + branch + unit.name, unit.reason or after
+            yield from rows(unit.name, indent + trunk)
+
+    if any(unit.parent for unit in units):
+        print_table(("STATE", "UNIT", ""), rows(None, ""))
+
+
 def show_problems(level: str, problems: Sequence[Problem], verbose: bool) -> None:
     """One missing key can fail a thousand files; a few of them tell the story."""
     seen: Counter[tuple[Any, ...]] = Counter()
@@ -65,6 +83,12 @@ def show_problems_of(report: Report, verbose: bool) -> None:
 def print_report(report: Report, verbose: bool) -> None:
     print_table(("DECRYPTED", "SCHEME", "KEY"), _decrypted_rows(report.decrypted, verbose))
     print_table(("RESULT", "OBJECT", "FROM"), _object_rows(report, verbose))
+    if verbose:
+        print_tree(report.units)
+    elif troubled := [each for each in report.units if each.parent and each.state is not UnitState.SYNCED]:
+        print_table(
+            ("STATE", "UNIT", "BECAUSE"), [(each.state, each.name, each.reason or "") for each in troubled]
+        )
     if verbose:
         print_table(("PASSED OVER", "BECAUSE"), [(each.file, each.reason) for each in report.skipped])
     show_problems_of(report, verbose)

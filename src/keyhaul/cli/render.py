@@ -23,7 +23,7 @@ from keyhaul.yamlio.objects import dump_yaml
     default="default",
     type=dns_label,
     metavar="NAME",
-    help="For releases that name none.",
+    help="For releases and units that name none.",
 )
 @option("--show-secrets", is_flag=True, help="Do not mask. An API server rejects masked objects.")
 @option("-o", "--output", default="yaml", type=click.Choice(["yaml", "json", "text"]), help="text is yaml.")
@@ -33,7 +33,7 @@ def render(show_secrets: bool, expand_charts: bool, namespace: str, output: str,
     SOURCE is a folder (default .) or a Git URL.
     """
     request = RenderRequest(**options)
-    with terminal.progress(), request.render() as rendered:
+    with terminal.progress(), request.render(namespace) as rendered:
         if expand_charts:
             from keyhaul.helm import template
 

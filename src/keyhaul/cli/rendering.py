@@ -1,5 +1,6 @@
 """The options and steps that `render` and `sync` share."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,9 +10,25 @@ from typing import Any
 import click
 
 from keyhaul.cli.options import duration, opener_for, option, together
+from keyhaul.dialects.follow import follow, substitute_in_roots
 from keyhaul.render.context import RenderSettings
+from keyhaul.render.lookup import FromCluster
 from keyhaul.render.tree import Rendered, render
 from keyhaul.source.open import open_source
+
+
+def _variable(text: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(r"([_A-Za-z]\w*)=(.*)", text, re.DOTALL | re.ASCII)):
+        raise click.BadParameter("write NAME=VALUE, with letters, digits and _ in the name")
+    return match[1], match[2]
+
+
+def _local_source(text: str) -> tuple[str, Path]:
+    name, _, folder = text.partition("=")
+    if not name or not folder or not Path(folder).is_dir():
+        raise click.BadParameter("write NAME=DIR or URL=DIR, with a folder that exists")
+    return name, Path(folder)
+
 
 build_options: Callable[[Any], Any] = together(
     option("--offline", is_flag=True, help="Fetch no remote base or chart; a unit that needs one fails."),
@@ -22,6 +39,27 @@ build_options: Callable[[Any], Any] = together(
         help="Install them with helm, or leave them to the controller in the cluster.",
     ),
     option("--no-follow", is_flag=True, help="Leave Flux and Argo CD objects to the cluster's controllers."),
+    option(
+        "--var",
+        "variables",
+        multiple=True,
+        type=_variable,
+        metavar="NAME=VALUE",
+        help="A substitution variable for the root unit. Repeatable.",
+    ),
+    option(
+        "--allow-undefined-vars",
+        is_flag=True,
+        help="Substitute nothing for an undefined variable, as Flux did before 2.9.",
+    ),
+    option(
+        "--source",
+        "local_sources",
+        multiple=True,
+        type=_local_source,
+        metavar="NAME_OR_URL=DIR",
+        help="Read a folder in place of another repository. Repeatable.",
+    ),
     option("--manifest-generation", is_flag=True, help="Allow the commands in .flux.yaml to run."),
     option(
         "--build-timeout", default="5m", type=duration, metavar="DURATION", help="For each build or command."
@@ -45,17 +83,31 @@ class RenderRequest:
     build_timeout: float
     no_follow: bool
     helm_releases: str
+    variables: tuple[tuple[str, str], ...]
+    allow_undefined_vars: bool
+    local_sources: tuple[tuple[str, Path], ...]
 
     @property
     def delegates_releases(self) -> bool:
         return self.no_follow or self.helm_releases == "delegate"
 
     @contextmanager
-    def render(self) -> Iterator[Rendered]:
+    def render(self, namespace: str, cluster: FromCluster | None = None) -> Iterator[Rendered]:
         """The keys stay at hand during the block, for charts and values files."""
         settings = RenderSettings(
-            self.offline, self.manifest_generation, self.git_timeout, self.build_timeout
+            self.offline,
+            self.manifest_generation,
+            self.git_timeout,
+            self.build_timeout,
+            variables=dict(self.variables),
+            allow_undefined_variables=self.allow_undefined_vars,
+            local_sources=dict(self.local_sources),
         )
         with opener_for(self.keys, self.sops_ignore_mac) as opener:
             snapshot = open_source(self.source, self.ref, git_seconds=self.git_timeout)
-            yield render(snapshot, opener, self.paths, settings)
+            rendered = render(snapshot, opener, self.paths, settings)
+            if self.no_follow:
+                substitute_in_roots(rendered)
+            else:
+                follow(rendered, namespace, cluster)
+            yield rendered

@@ -6,7 +6,7 @@ import click
 
 from keyhaul.cli import terminal
 from keyhaul.cli.options import cluster_options, option, output_option
-from keyhaul.cli.output import print_json, print_table, show_problems
+from keyhaul.cli.output import print_json, print_table, print_tree, show_problems
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import load_config
 from keyhaul.sync.report import Problem
@@ -54,6 +54,7 @@ def print_status(found: Status, verbose: bool) -> None:
         "Objects": ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items())) or "none",
     }
     print_table(("", ""), [(label, value) for label, value in facts.items() if value])
+    print_tree(found.units)
     rows = [
         (
             "stale" if each.stale else "applied" if each.uid else "pending",

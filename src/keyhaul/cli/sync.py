@@ -20,6 +20,7 @@ from keyhaul.cli.output import print_json, print_report, show_problems_of
 from keyhaul.cli.rendering import RenderRequest, build_options
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import load_config
+from keyhaul.sync.reader import ClusterReader
 from keyhaul.sync.report import Problem, Report
 from keyhaul.sync.settings import SyncName, SyncSettings
 
@@ -54,7 +55,9 @@ def sync(
             # The HTTP client takes as long to load as Git takes to fetch, so the two overlap.
             loading = threading.Thread(target=importlib.import_module, args=("aiohttp",))
             loading.start()
-            with request.render() as rendered:
+            with request.render(
+                settings.namespace or config.namespace, ClusterReader(config, settings.name)
+            ) as rendered:
                 loading.join()
                 from keyhaul.sync import run
 

@@ -1,6 +1,7 @@
 """What the tree needs to know of an object that stands for more objects."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 from keyhaul.model import Manifest, ObjectId, Unit
 from keyhaul.render.context import Context
@@ -11,6 +12,13 @@ class Declaration(ABC):
     def __init__(self, manifest: Manifest, object_id: ObjectId) -> None:
         self.manifest = manifest
         self.unit = Unit(str(object_id), id=object_id, declared_by=manifest)
+        self.variables: Mapping[str, str] = {}
+        self.path_manifests: list[Manifest] = []
+        """If it takes the place of a path: the operator's variables, and what the path itself rendered."""
+
+    def covers(self, context: Context, lookup: Lookup, path: str) -> bool:
+        """Whether it stands for this folder of the synced source."""
+        return False
 
     @abstractmethod
     def render(self, context: Context, lookup: Lookup) -> None:

@@ -12,7 +12,7 @@ from keyhaul.helm.found import read_release
 from keyhaul.helm.release import V2_GROUP, ValuesSource, is_release
 from keyhaul.helm.values import merge_values
 from keyhaul.model import Manifest, Object, ObjectId, dig, policy
-from keyhaul.render.duplicates import fail_duplicates
+from keyhaul.render.duplicates import as_written, fail_duplicates
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.tree import Rendered
 from keyhaul.yamlio.objects import dump_values, leaves
@@ -51,13 +51,13 @@ def delegate_releases(rendered: Rendered, default_namespace: str, stamp: Stamp) 
             try:
                 manifests += (
                     _delegated(manifest, lookup, default_namespace, stamp)
-                    if is_release(manifest.id)
+                    if is_release(manifest.id) and not manifest.unsent
                     else [manifest]
                 )
             except KeyhaulError as error:
                 unit.errors.append(error.at(manifest.file, manifest.line, str(manifest.id)))
         unit.manifests = [] if unit.errors else manifests
-    fail_duplicates(rendered.units, lambda manifest: manifest.id)
+    fail_duplicates(rendered.units, as_written)
 
 
 def _delegated(manifest: Manifest, lookup: Lookup, default_namespace: str, stamp: Stamp) -> list[Manifest]:

@@ -1,19 +1,17 @@
 """The releases in a render, each a unit of its own."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from keyhaul.errors import InputError, KeyhaulError
-from keyhaul.helm.release import SOURCE_GROUP, V2_GROUP, Release, is_release
+from keyhaul.helm.release import CHART_SOURCES, SOURCE_GROUP, V2_GROUP, Release, is_release
 from keyhaul.helm.v1 import read_v1
 from keyhaul.helm.v2 import read_v2
-from keyhaul.model import Manifest, ObjectId, Unit, dig
+from keyhaul.model import Manifest, ObjectId, Unit
 
 _RELEASE_NAME = re.compile(r"(?=.{1,53}$)[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?")
 _NAMESPACE = re.compile(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?")
-_CHART_SOURCES = ("HelmRepository", "HelmChart", "OCIRepository", "GitRepository")
 
 
 @dataclass
@@ -21,6 +19,11 @@ class Found:
     releases: list[tuple[str, Release]] = field(default_factory=list)
     """Each with the name of the unit that declares it."""
     broken: dict[ObjectId, KeyhaulError] = field(default_factory=dict)
+
+    def act_as(self, account_of: Callable[[Release], str]) -> None:
+        self.releases = [
+            (unit, replace(each, service_account=account_of(each))) for unit, each in self.releases
+        ]
 
 
 def read_release(manifest: Manifest, default_namespace: str) -> Release:
@@ -39,16 +42,21 @@ def read_release(manifest: Manifest, default_namespace: str) -> Release:
 def find_releases(units: Sequence[Unit], default_namespace: str) -> Found:
     found = Found()
     for unit in units:
-        for manifest in (each for each in unit.manifests if is_release(each.id)):
+        namespace = unit.policy.namespace or default_namespace
+        for manifest in (each for each in unit.manifests if is_release(each.id) and not each.unsent):
             try:
-                found.releases.append((unit.name, read_release(manifest, default_namespace)))
+                release = read_release(manifest, namespace)
             except KeyhaulError as error:
-                found.broken[manifest.placed(default_namespace)] = error
-    _break_clashes_and_cycles(found)
+                found.broken[manifest.placed(namespace)] = error
+            else:
+                found.releases.append(
+                    (unit.name, replace(release, suspend=True) if unit.policy.paused else release)
+                )
+    _break_clashes(found)
     return found
 
 
-def _break_clashes_and_cycles(found: Found) -> None:
+def _break_clashes(found: Found) -> None:
     releases = {release.id: release for _, release in found.releases}
     first: dict[ObjectId, Release] = {}
     for release in releases.values():
@@ -57,28 +65,8 @@ def _break_clashes_and_cycles(found: Found) -> None:
                 found.broken[one.id] = one.blame(
                     InputError(f"{two.id} in {two.manifest.place} names the same release")
                 )
-    graph = {each.id: each.depends_on for each in releases.values()}
-    while True:
-        try:
-            TopologicalSorter(graph).prepare()
-            return
-        except CycleError as error:
-            chain = InputError(f"dependsOn forms a cycle: {' -> '.join(map(str, reversed(error.args[1])))}")
-            for member in set(error.args[1]):
-                found.broken[member] = releases[member].blame(chain)
-                del graph[member]
 
 
-def stays_with_keyhaul(units: Sequence[Unit], default_namespace: str) -> set[ObjectId]:
-    """HelmReleases and chart sources, but not a source that a Flux Kustomization in the cluster needs."""
-    manifests = {
-        manifest.placed(default_namespace): manifest for unit in units for manifest in unit.manifests
-    }
-    needed = {
-        (dig(source, "kind"), dig(source, "namespace") or each.namespace, dig(source, "name"))
-        for each, manifest in manifests.items()
-        if not is_release(each) and each.group != SOURCE_GROUP and each.group.endswith(".toolkit.fluxcd.io")
-        if isinstance(source := dig(manifest.body, "spec", "sourceRef"), dict)
-    }
-    is_source = [each for each in manifests if each.group == SOURCE_GROUP and each.kind in _CHART_SOURCES]
-    return {*filter(is_release, manifests), *(each for each in is_source if each[1:] not in needed)}
+def stays_with_keyhaul(object_id: ObjectId) -> bool:
+    """Unless releases are delegated, they and Flux's sources are read and not sent."""
+    return is_release(object_id) or (object_id.group == SOURCE_GROUP and object_id.kind in CHART_SOURCES)

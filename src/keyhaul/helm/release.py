@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from keyhaul.errors import KeyhaulError
-from keyhaul.model import Manifest, Object, ObjectId, flux_v1_ignore
+from keyhaul.model import Manifest, Object, ObjectId, is_left_alone
 
 V2_GROUP, V1_GROUP, SOURCE_GROUP = "helm.toolkit.fluxcd.io", "helm.fluxcd.io", "source.toolkit.fluxcd.io"
+CHART_SOURCES = ("HelmRepository", "HelmChart", "OCIRepository", "GitRepository")
 
 CrdPolicy = Literal["Skip", "Create", "CreateReplace"]
 
@@ -74,7 +75,6 @@ class Release:
     create_namespace: bool = False
     suspend: bool = False
     service_account: str = ""
-    depends_on: tuple[ObjectId, ...] = ()
     post_renderers: tuple[Object, ...] = ()
     """Each is the body of a kustomization."""
     drift: Literal["enabled", "warn", "disabled"] = "disabled"
@@ -87,7 +87,7 @@ class Release:
 
     @property
     def is_paused(self) -> bool:
-        return self.suspend or flux_v1_ignore(self.manifest.body) == "true"
+        return self.suspend or is_left_alone(self.manifest.body)
 
     def blame(self, error: KeyhaulError) -> KeyhaulError:
         return error.at(self.manifest.file, self.manifest.line, str(self.id))

@@ -53,7 +53,9 @@ def expand_charts(rendered: Rendered, default_namespace: str) -> None:
         expand, [release for _, release in found.releases if release.id not in found.broken]
     )
     for unit in rendered.units:
-        unit.manifests = [manifest for manifest in unit.manifests if not is_release(manifest.id)]
+        unit.manifests = [
+            manifest for manifest in unit.manifests if manifest.unsent or not is_release(manifest.id)
+        ]
     rendered.units.extend(
         [*expanded, *(Unit(str(each), errors=[error]) for each, error in found.broken.items())]
     )

@@ -196,10 +196,6 @@ def read_v2(manifest: Manifest, object_id: ObjectId) -> Release:
         create_namespace=install.create_namespace,
         suspend=spec.suspend,
         service_account=spec.service_account_name,
-        depends_on=tuple(
-            object_id._replace(name=each.name, namespace=each.namespace or namespace)
-            for each in spec.depends_on
-        ),
         post_renderers=(
             *(_kustomization(each.kustomize) for each in spec.post_renderers),
             *_common(spec.common_metadata),

@@ -12,6 +12,7 @@ from keyhaul.yamlio.objects import leaves
 
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 _NOT_A_PATH_STEP = re.compile(r"[/%\ud800-\udfff]|\A\.\.?\Z")
+_PLACEHOLDER = re.compile(r"\$\{[^{}]*\}")  # an object is checked again once it is substituted
 _TYPE_NAMES = {bool: "a boolean", int: "a number", float: "a number", dict: "a map", list: "a list"}
 
 
@@ -44,7 +45,7 @@ def _check_identity(body: Object, name: str) -> None:
                 key_path=path,
                 hint="if the file is not meant for the cluster, list it in .sourceignore",
             )
-        if path[0] == "metadata" and _NOT_A_PATH_STEP.search(value):
+        if path[0] == "metadata" and _NOT_A_PATH_STEP.search(_PLACEHOLDER.sub("x", value)):
             raise InputError("a name cannot hold / or %, or be . or ..", key_path=path)
 
 
@@ -67,7 +68,11 @@ def _check_values(manifest: Manifest) -> None:
             raise InputError(_not_a_string(value), key_path=("stringData", key), hint=hint)
     for name, allowed in ANNOTATION_VALUES.items():
         where = ("metadata", "annotations", name)
-        if (value := dig(body, *where)) is not None and str(value).lower() not in allowed:
+        if (
+            (value := dig(body, *where)) is not None
+            and str(value).lower() not in allowed
+            and not _PLACEHOLDER.search(str(value))
+        ):
             raise InputError(f"the value must be {' or '.join(allowed)}", key_path=where)
     for path, value in leaves(body):
         if isinstance(value, float) and not math.isfinite(value):

@@ -2,36 +2,60 @@
 
 from collections.abc import Callable, Sequence
 
-from keyhaul.errors import InputError
+from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit
 
 
-def fail_duplicates(units: Sequence[Unit], identify: Callable[[Manifest], ObjectId]) -> None:
-    """Both units fail, since neither definition is known to be the right one."""
+class DuplicateError(InputError):
+    code = "duplicate"
+
+
+def fail_duplicates(
+    units: Sequence[Unit], identify: Callable[[Unit, Manifest], ObjectId]
+) -> list[KeyhaulError]:
+    """Both units fail, since neither definition is known to be the right one.
+
+    Flux and Argo CD trees often repeat an object exactly. The first unit keeps it, and a warning is returned.
+    """
     first_seen: dict[ObjectId, tuple[Unit, Manifest]] = {}
-    clashes: list[tuple[Unit, InputError]] = []
+    clashes: list[tuple[Unit, KeyhaulError]] = []
+    warnings: list[KeyhaulError] = []
     for unit in units:
+        repeated = set()
         for manifest in unit.manifests:
-            if not manifest.body["metadata"].get("name"):
-                continue  # each gets a name of its own from generateName
-            object_id = identify(manifest)
+            if not manifest.body["metadata"].get("name") or manifest.hook:
+                continue  # each gets a name of its own from generateName, or is made anew for each run
+            object_id = identify(unit, manifest)
             other_unit, other = first_seen.setdefault(object_id, (unit, manifest))
-            if other is manifest:
+            if other is manifest and other_unit is unit:
                 continue
-            clashes.append(
-                (unit, _clash(object_id, manifest, other, other_unit is not unit and other_unit.name))
-            )
-            if other_unit is not unit:
-                clashes.append((other_unit, _clash(object_id, other, manifest, unit.name)))
+            if other_unit is unit:
+                clashes.append((unit, _clash(object_id, manifest, other, None)))
+            elif unit.id and manifest.body == other.body:
+                repeated.add(id(manifest))
+                if not manifest.unsent:
+                    warnings.append(_clash(object_id, manifest, other, other_unit, ", alike"))
+            else:
+                clashes.append((unit, _clash(object_id, manifest, other, other_unit)))
+                clashes.append((other_unit, _clash(object_id, other, manifest, unit)))
+        unit.manifests = [each for each in unit.manifests if id(each) not in repeated]
     for unit, error in clashes:
         unit.fail(error)
+    return warnings
 
 
-def _clash(object_id: ObjectId, here: Manifest, there: Manifest, other_unit: str | bool) -> InputError:
-    return InputError(
-        f"defined twice: also in {there.place}" + (f", under the path {other_unit}" if other_unit else ""),
+def _clash(
+    object_id: ObjectId, here: Manifest, there: Manifest, unit: Unit | None, how: str = ""
+) -> KeyhaulError:
+    under = f", under {'' if unit.id else 'the path '}{unit.name}" if unit else ""
+    return DuplicateError(
+        f"defined twice{how}: also in {there.place}{under}",
         file=here.file,
         line=here.line,
         subject=str(object_id),
         hint="remove or rename one of them",
     )
+
+
+def as_written(unit: Unit, manifest: Manifest) -> ObjectId:
+    return manifest.placed(unit.policy.namespace)

@@ -1,6 +1,6 @@
 """.sourceignore files, in gitignore syntax. A deeper file overrides those above it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from keyhaul.errors import InputError, located
@@ -17,6 +17,7 @@ IGNORE_FILE = ".sourceignore"
 @dataclass(frozen=True)
 class IgnoreRules:
     specs: tuple[tuple[str, "GitIgnoreSpec"], ...] = ()
+    last: "GitIgnoreSpec | None" = None
 
     @classmethod
     def above(cls, files: Files, folder: str) -> "IgnoreRules":
@@ -28,21 +29,30 @@ class IgnoreRules:
     def entering(self, files: Files, folder: str) -> "IgnoreRules":
         if IGNORE_FILE not in files.snapshot.listing(folder):
             return self
-        from pathspec import GitIgnoreSpec
-
         path = files.resolve(join(folder, IGNORE_FILE))
         if files.kind(path) is not Kind.FILE:
             return self
         with located(path):
-            try:
-                spec = GitIgnoreSpec.from_lines(decode(files.read(path).data).splitlines())
-            except ValueError:
-                raise InputError("a line is not a valid gitignore pattern") from None
-        return IgnoreRules((*self.specs, (folder, spec)))
+            return replace(self, specs=(*self.specs, (folder, _parse(decode(files.read(path).data)))))
+
+    def overridden_by(self, patterns: str | None) -> "IgnoreRules":
+        """By a Flux source's spec.ignore."""
+        return replace(self, last=_parse(patterns)) if patterns else self
 
     def reason(self, path: str, is_folder: bool) -> str | None:
+        if self.last and (is_ignored := self.last.check_file(path + "/" * is_folder).include) is not None:
+            return "matched by spec.ignore of its source" if is_ignored else None
         for folder, spec in reversed(self.specs):
             result = spec.check_file(path.removeprefix(folder).lstrip("/") + "/" * is_folder)
             if result.include is not None:
                 return f"matched by {join(folder, IGNORE_FILE)}" if result.include else None
         return None
+
+
+def _parse(patterns: str) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec
+
+    try:
+        return GitIgnoreSpec.from_lines(patterns.splitlines())
+    except ValueError:
+        raise InputError("a line is not a valid gitignore pattern") from None

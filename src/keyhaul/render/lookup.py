@@ -1,7 +1,9 @@
 """Finds the objects that a release or a unit names: in the render first, then in the cluster."""
 
 import base64
-from collections.abc import Callable, Iterable
+import copy
+from collections import ChainMap
+from collections.abc import Callable, Iterable, MutableMapping
 
 from keyhaul.errors import InputError
 from keyhaul.model import SECRET, Manifest, Object, ObjectId
@@ -26,11 +28,23 @@ class Lookup:
         redactor: Redactor,
         cluster: FromCluster | None = None,
     ) -> None:
-        self.rendered = {manifest.placed(default_namespace): manifest for manifest in manifests}
+        self.rendered: MutableMapping[ObjectId, Manifest] = {}
+        self.add(manifests, default_namespace)
         self.default_namespace = default_namespace
         self.is_complete = True
         self._redactor = redactor
         self.cluster = cluster
+
+    def add(self, manifests: Iterable[Manifest], default_namespace: str) -> None:
+        self.rendered.update({manifest.placed(default_namespace): manifest for manifest in manifests})
+
+    def with_more(self, manifests: Iterable[Manifest]) -> "Lookup":
+        """These count only where the render has no object of that name."""
+        other = copy.copy(self)
+        other.rendered = ChainMap(
+            self.rendered, {each.placed(self.default_namespace): each for each in manifests}
+        )
+        return other
 
     def find(self, object_id: ObjectId, trace: Trace | None = None) -> Object | None:
         if manifest := self.rendered.get(object_id):

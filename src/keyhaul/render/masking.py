@@ -1,5 +1,6 @@
 """Objects as they may be shown."""
 
+from itertools import count
 from typing import Any
 
 from keyhaul.errors import KeyPath
@@ -16,7 +17,11 @@ def masked(manifest: Manifest) -> Object:
     """Hides what was encrypted, and the data of any Secret."""
     is_secret_kind = manifest.id.type == SECRET
 
+    numbers = count(1)
+
     def shown_key(path: KeyPath, value: Any) -> Any:
+        if path in manifest.secret_keys:
+            return f"{MASK} {next(numbers)}"  # numbered, or two in one map would merge
         # kustomize makes a key of each further line of a value in an env file.
         is_line = path[:-1] == ("data",) and value in ("", "PQ==", "=") and len(str(path[-1])) >= _LONG_KEY
         return MASK if is_line and manifest.is_secret(path, path[-1]) else path[-1]

@@ -1,7 +1,7 @@
 """Renders a folder of YAML and JSON files. A folder in it that has a kustomization is built as one piece."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -12,7 +12,7 @@ from keyhaul.render.context import Context
 from keyhaul.render.documents import needs_decrypting, read_manifests
 from keyhaul.render.ignore import IgnoreRules
 from keyhaul.render.parallel import in_parallel
-from keyhaul.render.scan import Kustomization, Scan
+from keyhaul.render.scan import Found, Kustomization, Scan
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind
 
@@ -29,6 +29,17 @@ def render_folder(context: Context, path: str, unit: Unit) -> None:
     found = list(Scan(files).folder(path, IgnoreRules.above(files, path))) if is_folder else [path]
     builds = [entry for entry in found if isinstance(entry, Kustomization)]
     built = dict(zip(builds, in_parallel(partial(_build, context, path), builds), strict=True))
+    _collect(context, found, built, unit)
+
+
+def read_files(context: Context, paths: Sequence[str], unit: Unit) -> None:
+    _collect(context, paths, {}, unit)
+
+
+def _collect(
+    context: Context, found: Sequence[Found], built: dict[Kustomization, _Outcome], unit: Unit
+) -> None:
+    files = context.files
     with doing(f"reading {unit.name}", len(found)) as progress:
         files.prefetch([entry for entry in found if isinstance(entry, str) and _is_wanted(files, entry)])
         for entry in found:

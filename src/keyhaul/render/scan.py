@@ -14,6 +14,7 @@ from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind, join
 
 OTHER_SUFFIX = "its name does not end in .yaml, .yml or .json"
+_CI_FOLDERS = (".github", ".circleci")
 _MANIFEST_NAME = re.compile(r"\.(?:ya?ml|json)$", re.IGNORECASE)
 _ENCRYPTED_NAME = re.compile(r"\.(?:ya?ml|json)\.(?:enc|encrypted|sops|secret|gpg|age)$", re.IGNORECASE)
 
@@ -28,8 +29,10 @@ Found = str | Kustomization | Skipped
 
 
 class Scan:
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, *, like_flux: bool = False) -> None:
+        """Flux reads hidden folders, and no JSON."""
         self._files = files
+        self._like_flux = like_flux
         self._seen: set[str] = set()
 
     def folder(self, folder: str, rules: IgnoreRules) -> Iterator[Found]:
@@ -72,8 +75,11 @@ class Scan:
 
     def _entry(self, path: str, target: str, rules: IgnoreRules) -> Iterator[Found]:
         kind = self._files.kind(target)
-        if kind is Kind.FOLDER and posixpath.basename(path).startswith("."):
+        name = posixpath.basename(path)
+        if kind is Kind.FOLDER and (name in _CI_FOLDERS if self._like_flux else name.startswith(".")):
             yield Skipped(path, "a hidden folder")
+        elif kind is Kind.FILE and self._like_flux and name.lower().endswith(".json"):
+            yield Skipped(path, "Flux reads JSON only where a kustomization lists it")
         elif kind is Kind.SPECIAL:
             yield Skipped(path, "not a regular file")
         elif kind is Kind.FILE and not _MANIFEST_NAME.search(path):

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from keyhaul.errors import InputError, KeyhaulError
@@ -10,7 +10,7 @@ from keyhaul.model import SECRET, Manifest, Skipped, Unit
 from keyhaul.programs.staging import remove_leftovers
 from keyhaul.redact import Redactor
 from keyhaul.render.context import Context, RenderSettings
-from keyhaul.render.duplicates import fail_duplicates
+from keyhaul.render.duplicates import as_written, fail_duplicates
 from keyhaul.render.fluxv1.config import find_config
 from keyhaul.render.kustomize.references import kustomization_in
 from keyhaul.render.parallel import in_parallel
@@ -28,6 +28,8 @@ class Rendered:
 
     context: Context
     units: list[Unit]
+    tree_errors: list[KeyhaulError] = field(default_factory=list)
+    """Of how the units depend on each other."""
 
     @property
     def origin(self) -> Origin:
@@ -63,7 +65,7 @@ class Rendered:
 
     @property
     def errors(self) -> list[KeyhaulError]:
-        return [error for unit in self.units for error in unit.errors]
+        return [*(error for unit in self.units for error in unit.errors), *self.tree_errors]
 
 
 def render(
@@ -73,7 +75,7 @@ def render(
     context = Context(Files(snapshot, opener), settings or RenderSettings())
     names = list(dict.fromkeys(map(posixpath.normpath, paths or ["."])))
     units = in_parallel(partial(_render_path, context), names)
-    fail_duplicates(units, lambda manifest: manifest.id)
+    fail_duplicates(units, as_written)
     context.files.redactor.learn(lambda: _data_of_secrets(units))
     return Rendered(context, units)
 

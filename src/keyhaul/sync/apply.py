@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from keyhaul.activity import doing
 from keyhaul.errors import KeyhaulError, NotReadyError, RejectedError
 from keyhaul.kube.client import Client
-from keyhaul.kube.discovery import Discovery, discover
 from keyhaul.kube.errors import ApiError
-from keyhaul.model import CRD, NAMESPACE, dig
+from keyhaul.model import CRD, NAMESPACE, Object, dig
+from keyhaul.sync.board import Board
 from keyhaul.sync.health import wait_until_ready
 from keyhaul.sync.ledger import Ledger
 from keyhaul.sync.plan import Change, Step
@@ -27,15 +27,18 @@ BACKEND_SECONDS = 30.0
 
 
 class Applier:
-    def __init__(self, client: Client, discovery: Discovery, ledger: Ledger, settings: SyncSettings) -> None:
-        self.discovery = discovery
+    """For one unit."""
+
+    def __init__(self, client: Client, board: Board, ledger: Ledger, settings: SyncSettings) -> None:
         self._client = client
+        self._board = board
         self._ledger = ledger
         self._settings = settings
         self._written: list[Target] = []
-        self.releases_to_come = False
+        self._may_postpone = True
+        self.applied: list[Target] = []
         self.postponed: list[tuple[Change, KeyhaulError]] = []
-        """They lack a CRD or a Namespace, which one of those releases may bring."""
+        """They lack a CRD, a Namespace or a permission, which another unit or a release may bring."""
         self._deferred: list[tuple[Change, KeyhaulError]] = []
 
     async def apply(self, changes: Sequence[Change]) -> None:
@@ -43,9 +46,9 @@ class Applier:
         stages: dict[Stage, list[Change]] = defaultdict(list)
         for change in changes:
             if change.step is Step.KEEP:
-                self._ledger.succeeded(change.target, Action.UNCHANGED, change.live)
+                self._succeeded(change.target, Action.UNCHANGED, change.live, change.reason)
             elif change.step is Step.IGNORE:
-                self._ledger.note(change.target.entry(), Action.IGNORED, "it is annotated fluxcd.io/ignore")
+                self._ledger.note(change.target.entry(), Action.IGNORED, change.reason)
             elif change.refusal:
                 self._ledger.failed(change.target, change.refusal)
             else:
@@ -57,31 +60,50 @@ class Applier:
             if stage is Stage.DEFINITIONS:
                 await self._await_new_types()
         await self._retry_deferred()
+        self._board.changes += bool(self._written)
+
+    def take_those_now_served(self) -> list[Target]:
+        waiting, self.postponed, due = self.postponed, [], []
+        for change, error in waiting:
+            if self._board.discovery.find(change.target.body["apiVersion"], change.target.id.kind):
+                due.append(change.target)
+            else:
+                self.postponed.append((change, error))
+        return due
 
     def give_up_waiting(self) -> None:
-        self.releases_to_come = False
-        for change, error in self.postponed:
+        waiting, self.postponed, self._may_postpone = self.postponed, [], False
+        for change, error in waiting:
             self._handle_failure(change, error)
+        self._may_postpone = True
 
     async def _apply_one(self, change: Change) -> None:
         target = change.target
         try:
-            resource = self.discovery.find(target.body["apiVersion"], target.id.kind)
-            if resource is None:
+            resource = self._board.discovery.find(target.body["apiVersion"], target.id.kind)
+            # Its kind may have come since the plan, which could only guess at its scope.
+            if resource is None or resource.namespaced != bool(target.id.namespace):
                 raise self._not_served(target)
             action, result = await Writer(self._client, resource, change, self._settings).write()
         except KeyhaulError as error:
             self._handle_failure(change, error)
             return
-        self._ledger.succeeded(target, action, result)
+        self._succeeded(target, action, result)
         if action is not Action.UNCHANGED:
             self._written.append(target)
+            self._board.written.append(target)
+
+    def _succeeded(
+        self, target: Target, action: Action, result: Object | None, reason: str | None = None
+    ) -> None:
+        self._ledger.succeeded(target, action, result, reason)
+        self.applied.append(target)
 
     def _handle_failure(self, change: Change, error: KeyhaulError) -> None:
-        if self._settings.dry_run and (needed := self._unwritten_prerequisite(change.target, error)):
+        if self._settings.dry_run and (needed := self._unwritten_need(change.target, error)):
             action = Action.CONFIGURED if change.live else Action.CREATED
-            self._ledger.succeeded(change.target, action, None, f"not validated: it needs {needed.id} first")
-        elif self.releases_to_come and _lacks_definition(error):
+            self._succeeded(change.target, action, None, f"not validated: {needed}")
+        elif self._may_postpone and (_lacks_definition(error) or self._lacks_permission(error)):
             self.postponed.append((change, error))
         elif is_webhook_outage(error) and not self._settings.dry_run:
             self._deferred.append((change, error))
@@ -90,9 +112,32 @@ class Applier:
             if change.step is Step.CREATE and not error.temporary:
                 self._ledger.forget(change.target.id)
 
+    def _lacks_permission(self, error: KeyhaulError) -> bool:
+        """A tenant's RoleBinding is often in the same tree."""
+        is_refused = isinstance(error, ApiError) and error.status == 403
+        return is_refused and self._client is not self._board.client
+
+    def _unwritten_need(self, target: Target, error: KeyhaulError) -> str | None:
+        board = self._board
+        if earlier := self._unwritten_prerequisite(target, error):
+            return f"it needs {earlier.id} first"
+        if (
+            _lacks_definition(error)
+            and isinstance(error, ApiError)
+            and target.id.namespace in board.namespaces_to_come
+        ):
+            return f"it needs Namespace/{target.id.namespace} first"
+        if self._lacks_permission(error) and any(
+            each.id.kind.endswith("RoleBinding") for each in board.written
+        ):
+            return "its ServiceAccount may need a new binding first"
+        return (
+            "it may need a release first" if _lacks_definition(error) and board.has_changed_release else None
+        )
+
     def _unwritten_prerequisite(self, target: Target, error: KeyhaulError) -> Target | None:
         """A dry run stores nothing, so the server misses what an earlier stage would have made."""
-        for earlier in self._written:
+        for earlier in self._board.written:
             if not isinstance(error, ApiError):
                 needed = earlier.id.type == CRD and target.body["apiVersion"] in _served_versions(
                     earlier, target
@@ -114,7 +159,7 @@ class Applier:
     def _not_served(self, target: Target) -> RejectedError:
         others = [
             resource.api_version
-            for (_, kind), served in self.discovery.served.items()
+            for (_, kind), served in self._board.discovery.served.items()
             if kind == target.id.kind
             for resource in served
         ]
@@ -132,18 +177,20 @@ class Applier:
         deadline = time.monotonic() + min(self._settings.timeout, CRD_SECONDS)
         with doing("waiting until the new CRDs are served"):
             while True:
-                self.discovery = await discover(self._client)
+                await self._board.rediscover(always=True)
                 waiting = [crd for crd in waiting if not self._is_served(crd)]
                 if not waiting or time.monotonic() > deadline:
                     break
                 await asyncio.sleep(0.1)
         for crd in waiting:
             hint = f"`kubectl describe crd {crd.id.name}` shows why; its names may clash with another's"
-            self._ledger.error(crd.blame(NotReadyError("the API server does not serve it yet", hint=hint)))
+            self._ledger.error(
+                crd.blame(NotReadyError("the API server does not serve it yet", hint=hint)), crd.unit
+            )
 
     def _is_served(self, crd: Target) -> bool:
         kind = defined_type(crd.body)[1]
-        found = [self.discovery.find(version, kind) for version in _served_versions(crd)]
+        found = [self._board.discovery.find(version, kind) for version in _served_versions(crd)]
         return all(
             resource and resource.plural == dig(crd.body, "spec", "names", "plural") for resource in found
         )
@@ -154,7 +201,7 @@ class Applier:
         backends = backends_of(new, self._ledger.applied)
         if backends and not self._settings.dry_run:
             seconds = min(self._settings.timeout, BACKEND_SECONDS)
-            for error in await wait_until_ready(self._client, self.discovery, backends, seconds):
+            for error in await wait_until_ready(self._client, self._board.discovery, backends, seconds):
                 error.hint = "its webhook was registered all the same"
                 self._ledger.warn(error)
 

@@ -15,7 +15,9 @@ from keyhaul.sync.targets import Target
 def claim_source(stored: Inventory | None, rendered: Rendered, settings: SyncSettings) -> Inventory:
     origin = rendered.origin
     repository = storable(origin.repository)
-    from_root = (posixpath.normpath(posixpath.join(origin.prefix, unit.name)) for unit in rendered.units)
+    from_root = (
+        posixpath.normpath(posixpath.join(origin.prefix, unit.name)) for unit in rendered.units if not unit.id
+    )
     paths = tuple(sorted(map(storable, from_root)))
     if stored is None:
         return Inventory(repository=repository, paths=paths)
@@ -34,7 +36,13 @@ def claim_source(stored: Inventory | None, rendered: Rendered, settings: SyncSet
 def claim_namespace(inventory: Inventory, targets: list[Target], settings: SyncSettings) -> Inventory:
     """Switching kubectl's namespace must not move objects, and prune them where they were."""
     default = next(
-        (each.id.namespace for each in targets if each.id.namespace and not each.manifest.id.namespace), ""
+        (
+            each.id.namespace
+            for each in targets
+            if each.id.namespace
+            and not (each.manifest.id.namespace or each.policy.namespace or each.manifest.unsent)
+        ),
+        "",
     )
     if default and inventory.default_namespace not in ("", default) and not settings.adopt:
         raise OwnershipError(

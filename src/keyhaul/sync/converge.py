@@ -1,38 +1,41 @@
-"""The steps of one pass: plan, record the intent, apply, run releases, wait, prune, record the result."""
+"""The steps of one pass: plan, record the intent, run the tree of units, wait, prune, record the result."""
 
 import asyncio
+from collections import defaultdict
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from keyhaul.activity import doing
+from keyhaul.dialects.graph import Graph
 from keyhaul.errors import InputError
 from keyhaul.helm.delegate import delegate_releases, keyed_stamp
 from keyhaul.helm.found import Found, find_releases, stays_with_keyhaul
-from keyhaul.helm.release import Release
 from keyhaul.kube.client import Client
-from keyhaul.kube.discovery import Discovery, discover
-from keyhaul.model import ObjectId
+from keyhaul.kube.discovery import Discovery
+from keyhaul.model import ObjectId, Unit
 from keyhaul.render.tree import Rendered
-from keyhaul.sync.apply import Applier
+from keyhaul.sync.board import Board
 from keyhaul.sync.claim import claim_namespace, claim_source
 from keyhaul.sync.health import wait_until_ready
-from keyhaul.sync.inventory import Entry, Inventory, Outcome
+from keyhaul.sync.holds import Holds
+from keyhaul.sync.inventory import Inventory, Outcome
 from keyhaul.sync.ledger import Ledger
+from keyhaul.sync.lineage import Lineage
 from keyhaul.sync.live import read_live, unserved_but_stored
-from keyhaul.sync.plan import Plan, make_plan
-from keyhaul.sync.prune import prune
+from keyhaul.sync.plan import Change, Plan, make_plan
+from keyhaul.sync.prune import Pruner
 from keyhaul.sync.releases.entries import read_departed
 from keyhaul.sync.releases.reconcile import Releases
-from keyhaul.sync.report import Action, Problem, Report, SkippedFile, storable
+from keyhaul.sync.report import Action, Problem, Report, SkippedFile, UnitState, storable
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.store import Store
 from keyhaul.sync.targets import Target, make_targets
+from keyhaul.sync.tenancy import account_of
+from keyhaul.sync.tree_run import TreeRun
 
 _STORED_ERRORS = 100
 _WRITES = (Action.CREATED, Action.CONFIGURED, Action.RECREATED, Action.PRUNED)
-# The CRDs in a chart's templates take a moment to be served, unless helm has waited for them.
-_LAST_CHANCES = 3
 
 
 class Pass:
@@ -51,130 +54,145 @@ class Pass:
         self._namespace = settings.namespace or client.transport.config.namespace
         self._inventory = claim_source(stored, rendered, settings)
         self._ledger = Ledger(report, {entry.id: entry for entry in self._inventory.entries})
-        self._applier = Applier(client, discovery, self._ledger, settings)
+        self._board = Board(client, discovery)
+        self._lineage = Lineage(rendered.units, self._inventory.units)
         self._found = Found()
-        self._withheld: set[ObjectId] = set()
-        self._catching_up = asyncio.Lock()
-        self._was_caught_up = False
+        self._saving = asyncio.Lock()
+        self._was_replanned = False
 
     async def converge(self) -> None:
-        client, settings, ledger = self._client, self._settings, self._ledger
-        targets = self._prepare()
+        client, settings, ledger, board = self._client, self._settings, self._ledger, self._board
+        targets, graph = self._prepare()
         if self._stored is None and not targets:  # a mistyped path should not take the name
             ledger.warn(InputError("the source declares no object"))
             return
         plan = await self._plan(targets)
+        self._report.warnings += map(Problem.of, plan.warnings)
         ledger.entries |= plan.intent
-        releases = Releases(
-            client, self._applier.discovery, self._rendered, self._found, settings, self._inventory.digest_key
-        )
+        ledger.move(targets)
+        releases = Releases(client, board, self._rendered, self._found, settings, self._inventory.digest_key)
         await releases.observe(ledger)
         await self._save_intent()
-        await releases.create_namespaces()
-        self._applier.releases_to_come = bool(self._found.releases)
-        await self._applier.apply(plan.changes)
-        await releases.reconcile(ledger, self._catch_up)
-        if self._found.releases or any(each.entry.release for each in plan.removals):
-            plan = await self._after_releases(plan)
+        tree = TreeRun(client, graph, board, ledger, self._lineage, releases, settings)
+        await tree.run(targets, plan.changes, self._withheld(targets), self._replan)
+        # A release may have taken over an object that was about to be pruned, or corrected a guess.
+        if not settings.dry_run and (self._was_replanned or (plan.removals and board.has_changed_release)):
+            plan = await self._plan(self._targets())
         if settings.wait and not settings.dry_run:
-            if self._has_written():
-                await self._save(outcome=None)
-            for error in await wait_until_ready(
-                client, self._applier.discovery, ledger.applied, settings.timeout
-            ):
-                ledger.error(error)
-        await prune(client, self._applier.discovery, plan.removals, self._releases, ledger, settings)
+            await self._wait_for_the_rest()
+        failed = {
+            name for name, each in ledger.units.items() if each.state in (UnitState.FAILED, UnitState.BLOCKED)
+        }
+        holds = Holds(graph, self._lineage, releases.declared, failed)
+        await Pruner(client, board.discovery, releases.declared, self._lineage, ledger, settings).prune(
+            plan.removals, holds
+        )
+        self._report.units = [ledger.units[name] for name in graph.nodes]
         await self._conclude()
 
-    def _prepare(self) -> list[Target]:
-        rendered = self._rendered
-        if self._settings.delegate_releases:
+    def _prepare(self) -> tuple[list[Target], Graph]:
+        rendered, is_native = self._rendered, not self._settings.delegate_releases
+        if not is_native:
             delegate_releases(rendered, self._namespace, keyed_stamp(self._inventory.digest_key))
         targets = self._targets()
-        if not self._settings.delegate_releases:
+        graph = Graph(rendered.units, self._namespace, with_releases=is_native)
+        self._lineage.update(graph)
+        if is_native:
             self._found = find_releases(rendered.units, self._namespace)
-            self._withheld = stays_with_keyhaul(rendered.units, self._namespace)
-        self._report.errors[:] = map(Problem.of, rendered.errors)
+            self._found.act_as(lambda release: account_of(graph, graph.nodes[str(release.id)]).name)
+        self._report.errors[:] = [Problem.of(error) for unit in rendered.units for error in unit.errors]
         for target in targets:
             self._report.warnings += map(Problem.of, target.warnings())
-            if target.id in self._withheld and target.id.kind != "HelmRelease":
-                reason = f"{target.id} is a source of charts, which keyhaul reads and does not send"
-                self._report.skipped.append(SkippedFile(storable(target.manifest.file), reason))
+            is_source = is_native and stays_with_keyhaul(target.id) and target.id.kind != "HelmRelease"
+            if reason := target.manifest.unsent or (is_source and "a source, which keyhaul reads"):
+                skipped = SkippedFile(storable(target.manifest.file), f"{target.id} is not sent: {reason}")
+                self._report.skipped.append(skipped)
         self._inventory = claim_namespace(self._inventory, targets, self._settings)
-        return targets
+        return targets, graph
 
-    @property
-    def _releases(self) -> list[Release]:
-        return [release for _, release in self._found.releases]
+    def _targets(self, units: list[Unit] | None = None) -> list[Target]:
+        name, key = self._settings.name, self._inventory.digest_key
+        return make_targets(units or self._rendered.units, self._board.discovery, self._namespace, name, key)
 
-    def _targets(self) -> list[Target]:
-        units, key = self._rendered.units, self._inventory.digest_key
-        return make_targets(units, self._applier.discovery, self._namespace, self._settings.name, key)
+    def _withheld(self, targets: list[Target]) -> set[ObjectId]:
+        is_native = not self._settings.delegate_releases
+        return {
+            each.id for each in targets if each.manifest.unsent or (is_native and stays_with_keyhaul(each.id))
+        }
 
     async def _plan(self, targets: list[Target]) -> Plan:
-        client, discovery, entries = (
-            self._client,
-            self._applier.discovery,
-            list(self._ledger.entries.values()),
-        )
-        wanted = {target.id for target in targets} | {release.stored_id for release in self._releases}
-        departed: list[Entry] = [entry for entry in entries if entry.id not in wanted]
+        client, discovery, entries = self._client, self._board.discovery, list(self._ledger.entries.values())
+        releases = [release for _, release in self._found.releases]
+        unplanned = self._withheld(targets) | {
+            each.id for each in targets if each.manifest.hook or each.policy.paused
+        }
+        wanted = {target.id for target in targets} | {release.stored_id for release in releases}
+        departed = [entry for entry in entries if entry.id not in wanted]
         objects = [entry.id for entry in departed if not entry.release]
-        live = await read_live(client, discovery, [*(wanted - self._withheld), *objects], metadata_only=True)
+        live = await read_live(client, discovery, [*(wanted - unplanned), *objects], metadata_only=True)
         live |= await unserved_but_stored(client, discovery, objects)
         live |= await read_departed(
-            client, discovery, [entry for entry in departed if entry.release], self._releases
+            client, discovery, [entry for entry in departed if entry.release], releases
         )
         return make_plan(
-            self._rendered.units, targets, entries, live, self._settings, self._found, self._withheld
+            self._rendered.units,
+            targets,
+            entries,
+            live,
+            self._settings,
+            self._found,
+            unplanned,
+            self._lineage,
         )
 
-    async def _catch_up(self) -> None:
-        """Applies what had to wait for a release. Its scope was a guess until now, so it is planned again."""
-        async with self._catching_up:
-            applier = self._applier
-            if not applier.postponed or self._settings.dry_run:
-                return
-            waiting, applier.postponed = {id(change.target.manifest) for change, _ in applier.postponed}, []
-            applier.discovery, self._was_caught_up = await discover(self._client), True
-            targets = [target for target in self._targets() if id(target.manifest) in waiting]
-            live = await read_live(
-                self._client, applier.discovery, [each.id for each in targets], metadata_only=True
-            )
-            known = [entry for target in targets if (entry := self._ledger.entries.get(target.id))]
-            plan = make_plan(self._rendered.units, targets, known, live, self._settings, Found(), ())
-            self._ledger.entries |= plan.intent
-            await self._save_intent()
-            await applier.apply(plan.changes)
+    async def _replan(self, guessed: list[Target]) -> list[Change]:
+        """For objects of one unit."""
+        self._was_replanned = True
+        unit = Unit(guessed[0].unit, [each.manifest for each in guessed], policy=guessed[0].policy)
+        targets = self._targets([unit])
+        live = await read_live(
+            self._client, self._board.discovery, [each.id for each in targets], metadata_only=True
+        )
+        known = [entry for target in targets if (entry := self._ledger.entries.get(target.id))]
+        plan = make_plan([unit], targets, known, live, self._settings, Found(), (), Lineage())
+        self._ledger.entries |= plan.intent
+        await self._save_intent()
+        return plan.changes
 
-    async def _after_releases(self, plan: Plan) -> Plan:
-        applier, is_changed = self._applier, self._has_written()
-        if self._settings.dry_run and is_changed:
-            for change, _ in applier.postponed:
-                self._ledger.succeeded(
-                    change.target, Action.CREATED, None, "not validated: it may need a release first"
+    async def _wait_for_the_rest(self) -> None:
+        if self._has_written():
+            await self._save(outcome=None)
+        rest = [target for target in self._ledger.applied if not target.policy.wait]
+        units = defaultdict(list)
+        for target in rest:
+            units[str(target.id)].append(target.unit)
+        for error in await wait_until_ready(
+            self._client, self._board.discovery, rest, self._settings.timeout
+        ):
+            self._ledger.error(error)
+            for name in units[error.subject or ""]:
+                self._ledger.units[name] = replace(
+                    self._ledger.units[name], state=UnitState.FAILED, reason=f"{error.subject} is not healthy"
                 )
-            return plan
-        for _ in range(_LAST_CHANCES if is_changed else 0):
-            if applier.postponed:
-                await asyncio.sleep(1)
-                await self._catch_up()
-        applier.give_up_waiting()
-        # A release may have taken over an object that was about to be pruned, or corrected a guess.
-        return (
-            await self._plan(self._targets())
-            if is_changed and (plan.removals or self._was_caught_up)
-            else plan
-        )
 
     def _has_written(self) -> bool:
         return any(each.action in _WRITES for each in self._report.objects)
 
     async def _conclude(self) -> None:
         report = self._report
-        report.errors.sort(key=lambda error: (error.code == "prune-held", error.file or "", error.line or 0))
+        report.errors.sort(
+            key=lambda error: (
+                error.code == "prune-held",
+                error.file or "",
+                error.line or 0,
+                error.object or "",
+            )
+        )
         outcome = Outcome(
-            source=report.source or "", revision=report.revision, errors=tuple(report.errors[:_STORED_ERRORS])
+            source=report.source or "",
+            revision=report.revision,
+            errors=tuple(report.errors[:_STORED_ERRORS]),
+            units=tuple(report.units),
         )
         if outcome != self._inventory.outcome or self._has_written():
             self._inventory = replace(
@@ -188,8 +206,12 @@ class Pass:
             await self._save(outcome=None)
 
     async def _save(self, outcome: Outcome | None) -> None:
-        inventory = replace(self._inventory, entries=tuple(self._ledger.entries.values()), outcome=outcome)
-        if inventory != self._stored and not self._settings.dry_run:
-            with doing("writing the inventory"):
-                await self._store.save(inventory)
-            self._stored = inventory
+        async with self._saving:
+            entries = tuple(self._ledger.entries.values())
+            inventory = replace(
+                self._inventory, entries=entries, units=self._lineage.to_store(entries), outcome=outcome
+            )
+            if inventory != self._stored and not self._settings.dry_run:
+                with doing("writing the inventory"):
+                    await self._store.save(inventory)
+                self._stored = inventory

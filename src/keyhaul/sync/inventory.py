@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from keyhaul.helm.release import stored_as
 from keyhaul.model import ObjectId
-from keyhaul.sync.report import Problem
+from keyhaul.sync.report import Problem, UnitResult
 
 
 class ReleaseRecord(Struct, rename="camel", kw_only=True, frozen=True):
@@ -51,10 +51,24 @@ class Entry(Struct, rename="camel", kw_only=True, omit_defaults=True, frozen=Tru
         return ObjectId(self.api_version.rpartition("/")[0], self.kind, self.namespace, self.name)
 
 
+class UnitRecord(Struct, rename="camel", kw_only=True, frozen=True):
+    """What it takes to prune a unit's objects once the unit has left the repository."""
+
+    name: str
+    parent: str
+    file: str
+    prunes_when_removed: bool
+    service_account: str
+    """As NAMESPACE/NAME."""
+    synced: str | None
+    """None until all of it has been applied; then the digest of its waves and hooks, if it has any."""
+
+
 class Outcome(Struct, rename="camel", kw_only=True, frozen=True):
     source: str
     revision: str | None
     errors: tuple[Problem, ...]
+    units: tuple[UnitResult, ...] = ()
 
 
 class Inventory(Struct, rename="camel", kw_only=True, frozen=True):
@@ -63,6 +77,7 @@ class Inventory(Struct, rename="camel", kw_only=True, frozen=True):
     default_namespace: str = ""
     digest_key: bytes = field(default_factory=secrets.token_bytes)
     entries: tuple[Entry, ...] = ()
+    units: tuple[UnitRecord, ...] = ()
     outcome: Outcome | None = None
     """None while a sync that adds objects is under way, and after one that was killed."""
     changed_at: str = ""

@@ -1,9 +1,13 @@
 """Records each object's result in the report and in the next inventory, so the two agree."""
 
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Object, ObjectId
 from keyhaul.sync.inventory import Entry
-from keyhaul.sync.report import Action, ObjectResult, Problem, Report
+from keyhaul.sync.report import Action, ObjectResult, Problem, Report, UnitResult, storable
 from keyhaul.sync.targets import Target
 
 
@@ -12,6 +16,15 @@ class Ledger:
         self.report = report
         self.entries = dict(entries)
         self.applied: list[Target] = []
+        self.units: dict[str, UnitResult] = {}
+        self.troubled: set[str] = set()
+        """The units of which something could not be applied."""
+
+    def move(self, targets: Iterable[Target]) -> None:
+        """An object passes to the unit that declares it now, even if that unit does not get to run."""
+        for target in targets:
+            if (entry := self.entries.get(target.id)) and entry.unit != (unit := storable(target.unit)):
+                self.entries[target.id] = replace(entry, unit=unit)
 
     def note(self, entry: Entry, action: Action, reason: str | None = None) -> None:
         self.report.objects.append(
@@ -36,13 +49,14 @@ class Ledger:
 
     def failed(self, target: Target, error: KeyhaulError) -> None:
         self.note(target.entry(), Action.FAILED)
-        self.error(target.blame(error))
+        self.error(target.blame(error), target.unit)
 
     def forget(self, object_id: ObjectId) -> None:
         self.entries.pop(object_id, None)
 
-    def error(self, error: KeyhaulError) -> None:
+    def error(self, error: KeyhaulError, unit: str | None = None) -> None:
         self.report.errors.append(Problem.of(error))
+        self.troubled |= {unit} if unit else set()
 
     def warn(self, warning: KeyhaulError) -> None:
         self.report.warnings.append(Problem.of(warning))

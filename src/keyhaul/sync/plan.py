@@ -13,6 +13,7 @@ from keyhaul.sync.field_paths import jq_paths, unsupported_jq
 from keyhaul.sync.ignored_fields import ignored_managers, rules_for
 from keyhaul.sync.immutable import opts_in_to_recreation
 from keyhaul.sync.inventory import Entry
+from keyhaul.sync.lineage import Lineage
 from keyhaul.sync.live import Live
 from keyhaul.sync.ownership import claims, managers_to_absorb, refusal, sync_of
 from keyhaul.sync.prune_rules import Removal, plan_removals
@@ -58,6 +59,7 @@ def make_plan(
     settings: SyncSettings,
     found: Found,
     withheld: Collection[ObjectId],
+    lineage: Lineage,
 ) -> Plan:
     """`withheld` objects are keyhaul's to act on: they are not sent, and a live copy is not pruned."""
     recorded = {entry.id: entry for entry in entries}
@@ -66,7 +68,9 @@ def make_plan(
         for target in targets
         if target.id not in withheld
     ]
-    removals = plan_removals(units, targets, [each for _, each in found.releases], entries, live, settings)
+    removals = plan_removals(
+        units, targets, [each for _, each in found.releases], entries, live, settings, lineage
+    )
     intent = recorded | {removal.entry.id: removal.entry for removal in removals}
     intent |= {
         change.target.id: change.target.entry() for change in changes if _gets_new_uid(change, recorded)

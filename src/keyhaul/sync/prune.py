@@ -8,79 +8,96 @@ from keyhaul.errors import KeyhaulError, PruneHeldError
 from keyhaul.helm.release import Release
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
+from keyhaul.sync.holds import Holds
+from keyhaul.sync.inventory import Entry
 from keyhaul.sync.ledger import Ledger
+from keyhaul.sync.lineage import Lineage
 from keyhaul.sync.pool import for_each
 from keyhaul.sync.prune_rules import Fate, Removal
 from keyhaul.sync.releases.reconcile import HELM_AT_ONCE
+from keyhaul.sync.releases.session import acting_as
 from keyhaul.sync.releases.uninstall import uninstall_entry
 from keyhaul.sync.report import Action
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.stages import Stage, stage_of
+from keyhaul.sync.tenancy import Account
 
 _NAMED_AT_MOST = 10
 
 
-async def prune(
-    client: Client,
-    discovery: Discovery,
-    removals: Sequence[Removal],
-    releases: Sequence[Release],
-    ledger: Ledger,
-    settings: SyncSettings,
-) -> None:
-    doomed: dict[Stage, list[Removal]] = defaultdict(list)
-    held: dict[tuple[Fate, str | None], list[Removal]] = defaultdict(list)
-    slots = asyncio.Semaphore(HELM_AT_ONCE)
-    for removal in removals:
-        if _leave_in_place(removal, ledger, settings):
-            continue
-        if removal.fate is Fate.DELETE:
-            doomed[stage_of(removal.entry.id)].append(removal)
-        else:
-            ledger.note(removal.entry, Action.HELD, removal.reason)
-            held[removal.fate, removal.reason].append(removal)
+class Pruner:
+    def __init__(
+        self,
+        client: Client,
+        discovery: Discovery,
+        releases: Sequence[Release],
+        lineage: Lineage,
+        ledger: Ledger,
+        settings: SyncSettings,
+    ) -> None:
+        self._client, self._discovery, self._releases = client, discovery, releases
+        self._lineage, self._ledger, self._settings = lineage, ledger, settings
+        self._slots = asyncio.Semaphore(HELM_AT_ONCE)
 
-    async def delete(removal: Removal) -> None:
-        entry = removal.entry
+    async def prune(self, removals: Sequence[Removal], holds: Holds) -> None:
+        doomed: dict[tuple[bool, Stage], list[Removal]] = defaultdict(list)
+        held: dict[tuple[Fate, str | None], list[Removal]] = defaultdict(list)
+        for removal in removals:
+            if self._leave_in_place(removal, holds):
+                continue
+            if removal.fate is Fate.DELETE:
+                # A tenant's objects go first, while its bindings are still there.
+                doomed[bool(self._account(removal.entry).name), stage_of(removal.entry.id)].append(removal)
+            else:
+                self._ledger.note(removal.entry, Action.HELD, removal.reason)
+                held[removal.fate, removal.reason].append(removal)
+        for turn in sorted(doomed, reverse=True):
+            await for_each("pruning", doomed[turn], self._delete)
+        for group in held.values():
+            self._ledger.error(_held_error(group))
+
+    def _account(self, entry: Entry) -> Account:
+        record = self._lineage.records.get(entry.unit)
+        return (
+            Account(*record.service_account.split("/", 1)) if record and record.service_account else Account()
+        )
+
+    async def _delete(self, removal: Removal) -> None:
+        entry, client, dry_run = removal.entry, self._client, self._settings.dry_run
         try:
             if entry.release is None:
-                resource = discovery.versions(*entry.id.type)[0]
-                await client.delete(
-                    resource, entry.namespace, entry.name, removal.uid, dry_run=settings.dry_run
-                )
-            elif not settings.dry_run:
-                async with slots:
-                    await uninstall_entry(client, discovery, entry, entry.release, removal.uid, releases)
+                resource = self._discovery.versions(*entry.id.type)[0]
+                async with acting_as(client, client.transport.redactor, *self._account(entry)) as acting:
+                    await acting.delete(resource, entry.namespace, entry.name, removal.uid, dry_run=dry_run)
+            elif not dry_run:
+                async with self._slots:
+                    await uninstall_entry(
+                        client, self._discovery, entry, entry.release, removal.uid, self._releases
+                    )
         except KeyhaulError as error:
-            ledger.note(entry, Action.FAILED, "it could not be deleted")
-            ledger.error(error.at(None, subject=str(entry.declared_id)))
+            self._ledger.note(entry, Action.FAILED, "it could not be deleted")
+            self._ledger.error(error.at(None, subject=str(entry.declared_id)))
         else:
+            self._ledger.forget(entry.id)
+            self._ledger.note(entry, Action.PRUNED)
+
+    def _leave_in_place(self, removal: Removal, holds: Holds) -> bool:
+        """Records the removals for which no deletion is in question on this pass."""
+        entry, ledger = removal.entry, self._ledger
+        if removal.fate is Fate.GONE:
             ledger.forget(entry.id)
-            ledger.note(entry, Action.PRUNED)
-
-    for stage in reversed(Stage):
-        await for_each("pruning", doomed[stage], delete)
-    for group in held.values():
-        ledger.error(_held_error(group))
-
-
-def _leave_in_place(removal: Removal, ledger: Ledger, settings: SyncSettings) -> bool:
-    """Records the removals for which no deletion is in question on this pass."""
-    entry = removal.entry
-    if removal.fate is Fate.GONE:
-        ledger.forget(entry.id)
-    elif removal.fate is Fate.RELEASE:
-        ledger.forget(entry.id)
-        ledger.note(entry, Action.RELEASED, removal.reason)
-    elif removal.fate is Fate.SPARE:
-        ledger.note(entry, Action.IGNORED, removal.reason)
-    elif not settings.prune:
-        ledger.note(entry, Action.STALE, removal.reason or "--prune would delete it")
-    elif ledger.report.errors:
-        ledger.note(entry, Action.HELD, "nothing is pruned while anything fails")
-    else:
-        return False
-    return True
+        elif removal.fate is Fate.RELEASE:
+            ledger.forget(entry.id)
+            ledger.note(entry, Action.RELEASED, removal.reason)
+        elif removal.fate is Fate.SPARE:
+            ledger.note(entry, Action.IGNORED, removal.reason)
+        elif not self._settings.prune:
+            ledger.note(entry, Action.STALE, removal.reason or "--prune would delete it")
+        elif reason := holds.reason(entry):
+            ledger.note(entry, Action.HELD, reason)
+        else:
+            return False
+        return True
 
 
 def _held_error(removals: list[Removal]) -> PruneHeldError:

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from keyhaul.errors import KeyhaulError
 from keyhaul.helm.release import Release
-from keyhaul.model import CRD, NAMESPACE, Object, ObjectId, Unit, dig, flux_v1_ignore, policy
+from keyhaul.model import CRD, NAMESPACE, Object, ObjectId, Unit, dig, flux_v1_ignore, is_left_alone, policy
+from keyhaul.sync.annotations import has_argo_option
 from keyhaul.sync.inventory import Entry
+from keyhaul.sync.lineage import Lineage
 from keyhaul.sync.live import CONTENTS, Live
 from keyhaul.sync.ownership import sync_of
 from keyhaul.sync.report import storable
@@ -54,18 +56,18 @@ def plan_removals(
     entries: Sequence[Entry],
     live: Live,
     settings: SyncSettings,
+    lineage: Lineage,
 ) -> list[Removal]:
     """Compares with the whole tree, so an object that moves between units is not missed."""
     wanted = {target.id for target in targets} | {release.stored_id for release in releases}
-    failed = {storable(unit.name) for unit in units if unit.errors}
     missing = [
         replace(entry, lost_from=entry.lost_from or len(entries))
         for entry in entries
-        if entry.id not in wanted and entry.unit not in failed
+        if entry.id not in wanted and not _is_unknown(lineage.survivor(entry.unit))
     ]
     if not missing:
         return []
-    rules = _Rules(units, wanted, releases, entries, live, settings)
+    rules = _Rules(units, wanted, releases, entries, live, settings, lineage)
     removals = [
         rules.without_proof(entry) or Removal(entry, Fate.DELETE, uid=rules.uid(entry)) for entry in missing
     ]
@@ -74,6 +76,11 @@ def plan_removals(
     return [
         rules.guarded(removal, mass_loss) if removal.fate is Fate.DELETE else removal for removal in removals
     ]
+
+
+def _is_unknown(unit: Unit | None) -> bool:
+    """Whether nobody can say what has left it."""
+    return unit is not None and bool(unit.errors or unit.policy.paused)
 
 
 def _mass_loss(doomed: list[Entry], total: int) -> str | None:
@@ -92,14 +99,19 @@ class _Rules:
         entries: Sequence[Entry],
         live: Live,
         settings: SyncSettings,
+        lineage: Lineage,
     ) -> None:
+        self._lineage = lineage
+        self._wanted_names = set(map(str, wanted))
         self._live = live
         self._settings = settings
         self._wanted = wanted
         self._wanted_uids = {self._metadata(each).get("uid") for each in wanted}
-        self._empty_units = {storable(unit.name) for unit in units if not unit.manifests}
         # A Namespace or CRD would take with it what is still declared, or has opted out of pruning.
         kept = wanted | {each for each, found in live.items() if _opts_out(found)}
+        kept |= {
+            each.id for each in entries if _is_unknown(lineage.survivor(each.unit)) or self._unit_keeps(each)
+        }
         self._own_namespaces = {entry.name for entry in entries if entry.id.type == NAMESPACE}
         self._own_types = {_defined_type(entry) for entry in entries if entry.id.type == CRD}
         self._doubtful_files = {
@@ -137,11 +149,11 @@ class _Rules:
             return Removal(entry, Fate.SPARE, "its HelmRelease is suspended")
         if successor := self._successor(entry, live):
             return Removal(entry, Fate.RELEASE, f"it now belongs to {successor}")
-        if _opts_out(live):
+        if reason := "it is annotated not to be pruned" if _opts_out(live) else self._unit_keeps(entry):
             is_at_risk = entry.namespace in self._own_namespaces or entry.id.type in self._own_types
-            return Removal(
-                entry, Fate.SPARE if is_at_risk else Fate.RELEASE, "it is annotated not to be pruned"
-            )
+            # While its unit is there, pruning may yet be switched on.
+            may_change = not _opts_out(live) and not self._lineage.departed(entry.unit)
+            return Removal(entry, Fate.SPARE if is_at_risk or may_change else Fate.RELEASE, reason)
         if entry.id.type == NAMESPACE and entry.name in (
             *_SYSTEM_NAMESPACES,
             self._settings.name.state_namespace,
@@ -149,8 +161,16 @@ class _Rules:
             return Removal(entry, Fate.RELEASE, "keyhaul never deletes its own or a system Namespace")
         return None
 
+    def _unit_keeps(self, entry: Entry) -> str | None:
+        unit, departed = self._lineage.survivor(entry.unit), self._lineage.departed(entry.unit)
+        if orphaning := next((each for each in departed if not each.prunes_when_removed), None):
+            return f"{orphaning.name} was set to leave its objects behind"
+        return f"{unit.name} is set not to prune" if unit and not unit.policy.prunes else None
+
     def _successor(self, entry: Entry, live: Object) -> str | None:
-        """An object can move into a chart, and a release can pass to the controller in the cluster."""
+        """An object can move into a chart, and a release or a unit can pass to a controller."""
+        if any(each.name in self._wanted_names for each in self._lineage.departed(entry.unit)):
+            return "the controller in the cluster"  # its unit is still declared, but no longer followed
         if entry.release:
             is_delegated = self._settings.delegate_releases and entry.declared_id in self._wanted
             return "the controller in the cluster" if is_delegated else None
@@ -169,10 +189,12 @@ class _Rules:
         if self._settings.allow_mass_prune or opted_in:
             return removal
         precious = next(filter(None, (_PRECIOUS.get(each.id.type) for each in deleted)), None)
-        is_empty = not self._wanted or entry.unit in self._empty_units
+        unit = self._lineage.survivor(entry.unit)
+        is_empty = not self._wanted or (unit is not None and not unit.manifests)
         reason = "the render is empty" if is_empty else mass_loss or precious
-        if entry.file in self._doubtful_files:
-            reason = reason or f"{entry.file} is still there, but is empty or no longer reads as a manifest"
+        files = [entry.file, *(each.file for each in self._lineage.departed(entry.unit))]
+        if file := next((each for each in files if each in self._doubtful_files), None):
+            reason = reason or f"{file} is still there, but is empty or no longer reads as a manifest"
         return Removal(entry, Fate.HOLD, reason) if reason else removal
 
     def _still_holds_objects(self, entry: Entry) -> bool:
@@ -189,4 +211,10 @@ def _opts_out(live: Object | KeyhaulError) -> bool:
     """Whoever wrote `prune: "false"` meant it too."""
     if not isinstance(live, dict):
         return False
-    return policy(live, "prune") not in ("", "enabled") or flux_v1_ignore(live) in ("true", "sync_only")
+    if has_argo_option(live, "Prune=false", "Prune=confirm", "Delete=false", "Delete=confirm"):
+        return True
+    return (
+        policy(live, "prune") not in ("", "enabled")
+        or is_left_alone(live)
+        or flux_v1_ignore(live) == "sync_only"
+    )

@@ -74,6 +74,23 @@ class ObjectResult(Struct, rename="camel", kw_only=True, frozen=True):
         return "/".join(filter(None, (self.kind, self.namespace, self.name)))
 
 
+class UnitState(StrEnum):
+    SYNCED = "synced"
+    FAILED = "failed"
+    BLOCKED = "blocked"
+    PAUSED = "paused"
+
+
+class UnitResult(Struct, rename="camel", kw_only=True, frozen=True):
+    """A path, a Kustomization, an Application or a HelmRelease."""
+
+    name: str
+    parent: str | None
+    state: UnitState
+    reason: str | None = None
+    depends_on: tuple[str, ...] = ()
+
+
 class KeyResult(Struct, frozen=True):
     provider: str
     key: str
@@ -97,6 +114,7 @@ class Report(Struct, rename="camel", kw_only=True):
     source: str | None = None
     revision: str | None = None
     dry_run: bool = False
+    units: list[UnitResult] = []
     objects: list[ObjectResult] = []
     decrypted: list[DecryptedFile] = []
     skipped: list[SkippedFile] = []

@@ -8,7 +8,7 @@ from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.resources import LEASES
 from keyhaul.model import dig
 from keyhaul.sync.lease import current_holder
-from keyhaul.sync.report import Problem
+from keyhaul.sync.report import Problem, UnitResult
 from keyhaul.sync.settings import SyncName
 from keyhaul.sync.store import Store
 
@@ -35,6 +35,7 @@ class Status(Struct, rename="camel", kw_only=True, frozen=True):
     changed_at: str | None = None
     checked_at: str | None = None
     holder: str | None = None
+    units: tuple[UnitResult, ...] = ()
     objects: list[OwnedObject] = []
     errors: tuple[Problem, ...]
 
@@ -62,6 +63,7 @@ async def read_status(config: ClusterConfig, name: SyncName) -> Status:
         changed_at=inventory.changed_at or None,
         checked_at=renewed and renewed.partition(".")[0] + "Z",
         holder=holder,
+        units=outcome.units if outcome else (),
         objects=[
             OwnedObject(
                 api_version=entry.api_version,

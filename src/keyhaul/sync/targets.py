@@ -66,17 +66,19 @@ def make_targets(
         if manifest.id.type == CRD
     }
 
-    def identify(manifest: Manifest) -> ObjectId:
+    def identify(unit: Unit, manifest: Manifest) -> ObjectId:
         written = manifest.id
         served = discovery.versions(*written.type)
         namespaced = served[0].namespaced if served else declared.get(written.type, True)
-        return written._replace(namespace=(written.namespace or default_namespace) if namespaced else "")
+        return written._replace(
+            namespace=(written.namespace or unit.policy.namespace or default_namespace) if namespaced else ""
+        )
 
     fail_duplicates(units, identify)
     targets = []
     for unit in units:
         for manifest in unit.manifests:
-            object_id = identify(manifest)
+            object_id = identify(unit, manifest)
             body = _request_body(manifest, object_id, owner)
             digest = hmac.digest(digest_key, msgspec.json.encode(body, order="sorted"), "sha256")[:16].hex()
             targets.append(Target(object_id, unit.name, manifest, body, digest, unit.policy))

@@ -30,6 +30,7 @@ from keyhaul.render.kustomize.references import (
 from keyhaul.render.kustomize.remote import is_plainly_git, is_web_address, is_web_file, parse_remote_base
 from keyhaul.render.kustomize.staging import Staging
 from keyhaul.render.place import Place
+from keyhaul.render.sources.local import local_by_url
 from keyhaul.secrets.file import File
 from keyhaul.secrets.opener import Stored
 from keyhaul.source.snapshot import Kind
@@ -124,7 +125,9 @@ class Stager:
             return local if local and local.kind is Kind.FOLDER else None
         if is_web_file(text) or (not is_plainly_git(text) and self._serves_manifests(text)):
             return None
-        base = Place(self._context.repository(remote.url, remote.ref), "", str(GitUrl(remote.url)))
+        base = local_by_url(self._context, remote.url) or Place(
+            self._context.repository(remote.url, remote.ref), "", str(GitUrl(remote.url))
+        )
         if (base := base.follow(remote.folder)).kind is not Kind.FOLDER:
             raise InputError(f"the remote base {base} is not a folder")
         return base

@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from keyhaul import limits
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError
 from keyhaul.model import ObjectId
 from keyhaul.render.context import Context
@@ -20,7 +21,6 @@ from keyhaul.source.snapshot import Kind
 from keyhaul.source.url import GitUrl
 
 _BOOTSTRAP = ("GitRepository", "flux-system", "flux-system")
-_INCLUDES = 100
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ def _open(context: Context, lookup: Lookup, chain: tuple[ObjectId, ...], count: 
     source_id = chain[-1]
     if source_id in chain[:-1]:
         raise InputError(f"GitRepositories include each other: {' -> '.join(each.name for each in chain)}")
-    if next(count) > _INCLUDES:
+    if next(count) > limits.INCLUDES:
         raise LimitError(
-            f"{chain[0]} includes more than {_INCLUDES} repositories, with those that they include"
+            f"{chain[0]} includes more than {limits.INCLUDES} repositories, with those that they include"
         )
     if source_id.kind not in ("GitRepository", "OCIRepository"):
         raise NotFollowedError(f"a source of the kind {source_id.kind or '(none)'} is not supported")

@@ -19,8 +19,10 @@ class Variables:
     values: Mapping[str, str]
     secret: frozenset[str] = frozenset()
     """The names whose values came from a Secret or an encrypted file."""
-    undefined: Literal["error", "empty", "keep"] = "error"
-    """`empty` is Flux before 2.9. `keep` is for when a source of variables could not be read."""
+    undefined: Literal["error", "empty", "keep", "keep-or-default"] = "error"
+    """`empty` is Flux before 2.9. `keep` is for when a source of variables could not be read;
+    if that source is optional, a default still counts.
+    """
 
     def __post_init__(self) -> None:
         for name in self.values:
@@ -78,7 +80,9 @@ class Expander:
         texts = [each if isinstance(each, str) else result.absorb(self._fill(each)) for each in arguments]
         value = variables.values.get(name, "")
         if name not in variables.values:
-            if variables.undefined == "keep":
+            if variables.undefined == "keep" or (
+                variables.undefined == "keep-or-default" and operator not in DEFAULTS
+            ):
                 result.kept.add(name)
             elif variables.undefined == "error" and operator not in DEFAULTS:
                 raise UndefinedVariableError(

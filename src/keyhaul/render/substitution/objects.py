@@ -39,9 +39,10 @@ def substitute(context: Context, manifest: Manifest, variables: Variables) -> tu
             return manifest, walk.kept
         if secrets := walk.secrets:
             context.files.redactor.learn(lambda: secrets)
-        result = replace(manifest, body=changed, is_secret=walk.secrecy)
+        keys = frozenset(walk.secrecy.keys)
+        result = replace(manifest, body=changed, is_secret=walk.secrecy, secret_keys=keys)
         try:
-            checked(context, _with_plain_names(result) if walk.kept else result)
+            checked(context, result)
         except KeyhaulError as error:
             error.key_path = walk.secrecy.shown(error.key_path)
             raise
@@ -53,15 +54,6 @@ def _may_change(body: Object) -> bool:
         return _SPECIAL.search(msgspec.json.encode(body)) is not None
     except (UnicodeError, TypeError):  # a Secret may hold bytes that are not text
         return True
-
-
-def _with_plain_names(manifest: Manifest) -> Manifest:
-    """A kept `${domain/./-}` is no fault of a name."""
-    metadata = dict(manifest.body["metadata"])
-    for key in ("name", "namespace"):
-        if isinstance(name := metadata.get(key), str) and "${" in name:
-            metadata[key] = re.sub("[/%]", "-", name)
-    return replace(manifest, body={**manifest.body, "metadata": metadata})
 
 
 class _Walk:

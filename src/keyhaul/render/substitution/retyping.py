@@ -34,7 +34,8 @@ def as_string(template: str, expansion: Expansion) -> str:
         len(value) > 1 and (value.startswith(text[0]) or value.endswith(text[0])) and value not in text[1:-1]
         for value in expansion.values
     )
-    return text if belongs_to_a_value else text[1:-1]
+    shields_a_type = kubectl_dialect(inner := text[1:-1]) is not inner
+    return text if belongs_to_a_value and not shields_a_type else inner
 
 
 def as_flux_reads(template: str, expansion: Expansion, expander: Expander, *, in_list: bool) -> Any:

@@ -19,7 +19,7 @@ from keyhaul.sync.targets import defined_type
 def entry_of(unit: str, release: Release, uid: str = "", revision: int = 0) -> Entry:
     body, leaving = release.manifest.body, release.uninstall
     is_spared = (
-        release.suspend
+        release.is_paused
         or policy(body, "prune") == "disabled"
         or flux_v1_ignore(body) in ("true", "sync_only")
     )

@@ -1,30 +1,28 @@
-"""Brings the releases of a render to their desired state, in parallel as far as dependsOn allows."""
+"""Brings the releases of a render to their desired state."""
 
 import asyncio
 import os
 import secrets
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from keyhaul.activity import doing
-from keyhaul.errors import DriftError, InputError, KeyhaulError, NotReadyError, OwnershipError, RejectedError
+from keyhaul.errors import DriftError, KeyhaulError, OwnershipError
 from keyhaul.helm.found import Found
 from keyhaul.helm.inputs import gather_inputs
 from keyhaul.helm.program import HelmError
 from keyhaul.helm.release import Release
 from keyhaul.kube.client import Client
-from keyhaul.kube.discovery import Discovery
-from keyhaul.kube.resources import NAMESPACES
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.tree import Rendered
+from keyhaul.sync.board import Board
 from keyhaul.sync.ledger import Ledger
-from keyhaul.sync.readiness import unready
+from keyhaul.sync.reader import refuse_own_secret
 from keyhaul.sync.releases.deploy import Deployment, last_good
 from keyhaul.sync.releases.entries import entry_of
 from keyhaul.sync.releases.history import History, objects_of, read_histories, read_record
 from keyhaul.sync.releases.session import acting_as, in_thread, session
-from keyhaul.sync.report import Action
+from keyhaul.sync.report import Action, UnitState
 from keyhaul.sync.settings import SyncSettings
 
 # helm mostly waits for pods, so more of them run than there are cores; each takes some 100 MB.
@@ -35,20 +33,25 @@ class Releases:
     def __init__(
         self,
         client: Client,
-        discovery: Discovery,
+        board: Board,
         rendered: Rendered,
         found: Found,
         settings: SyncSettings,
         digest_key: bytes,
     ) -> None:
-        self._client, self._discovery, self._rendered = client, discovery, rendered
+        self._client, self._board, self._rendered = client, board, rendered
         self._found, self._settings, self._digest_key = found, settings, digest_key
         self._slots = asyncio.Semaphore(HELM_AT_ONCE)
         self._loop = asyncio.get_running_loop()
         namespace = settings.namespace or client.transport.config.namespace
         self._lookup = Lookup(rendered.manifests, namespace, rendered.redactor, self._from_cluster)
         self._histories: dict[ObjectId, History | KeyhaulError] = {}
-        self._tasks: dict[ObjectId, asyncio.Task[bool]] = {}
+        self.declared = [release for _, release in found.releases]
+        self._by_id = {release.id: (unit, release) for unit, release in found.releases}
+        self._new_namespaces: dict[str, list[Release]] = {}
+        for unit, release in found.releases:
+            if release.create_namespace and release.id not in found.broken:
+                self._new_namespaces.setdefault(unit, []).append(release)
 
     async def observe(self, ledger: Ledger) -> None:
         """Adds the intent to install, for each release that is not known to be ours."""
@@ -66,41 +69,32 @@ class Releases:
                 revision = int(recorded.resource_version or 0)
                 ledger.entries[release.stored_id] = entry_of(unit, release, recorded.uid, revision)
 
-    async def create_namespaces(self) -> None:
+    def installed(self) -> set[str]:
+        return {str(each.id) for each in self.declared if self._histories[each.stored_id]}
+
+    async def create_namespaces(self, unit: str, ensure: Callable[[Client, Object], Awaitable[None]]) -> None:
         """Early, since a release may wait for an object that goes into its namespace."""
-        for _, release in self._found.releases:
-            is_new = self._histories[release.stored_id] == [] and not release.is_paused
-            if is_new and release.create_namespace and not self._settings.dry_run:
+        for release in self._new_namespaces.get(unit, ()):
+            if self._histories[release.stored_id] == [] and not release.is_paused:
                 redactor = self._rendered.redactor
                 async with acting_as(
                     self._client, redactor, release.id.namespace, release.service_account
                 ) as client:
-                    with suppress(RejectedError):  # it exists, or the install will say what is wrong
-                        await client.create(NAMESPACES, {"metadata": {"name": release.target_namespace}})
+                    await ensure(client, {"metadata": {"name": release.target_namespace}})
 
-    async def reconcile(self, ledger: Ledger, after_change: Callable[[], Awaitable[None]]) -> None:
-        for error in self._found.broken.values():
-            ledger.error(error)
-
-        async def one(unit: str, release: Release) -> bool:
-            try:
-                action = await self._converge(unit, release, ledger)
-            except KeyhaulError as error:
-                ledger.note(entry_of(unit, release), Action.FAILED)
-                ledger.error(release.blame(error))
-                return False
-            if action in (Action.CREATED, Action.CONFIGURED):
-                await after_change()
-            return action is not Action.IGNORED or bool(self._histories[release.stored_id])
-
-        healthy = [pair for pair in self._found.releases if pair[1].id not in self._found.broken]
-        self._tasks = {release.id: asyncio.create_task(one(unit, release)) for unit, release in healthy}
+    async def reconcile(self, object_id: ObjectId, ledger: Ledger) -> tuple[UnitState, str | None]:
+        if object_id in self._found.broken:
+            raise self._found.broken[object_id]
+        unit, release = self._by_id[object_id]
         try:
-            await asyncio.gather(*self._tasks.values())
-        finally:
-            for task in self._tasks.values():
-                task.cancel()
-            await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+            action = await self._converge(unit, release, ledger)
+        except KeyhaulError:
+            ledger.note(entry_of(unit, release), Action.FAILED)
+            raise
+        if action in (Action.CREATED, Action.CONFIGURED):
+            self._board.changes += 1
+            self._board.has_changed_release = True
+        return (UnitState.PAUSED, "it is suspended") if action is Action.IGNORED else (UnitState.SYNCED, None)
 
     async def _converge(self, unit: str, release: Release, ledger: Ledger) -> Action:
         history = self._histories[release.stored_id]
@@ -111,7 +105,6 @@ class Releases:
             ledger.note(entry_of(unit, release), Action.IGNORED, "it is suspended")
             return Action.IGNORED
         await self._check_ownership(release, history)
-        await self._await_dependencies(release)
         async with (
             self._slots,
             acting_as(
@@ -164,7 +157,7 @@ class Releases:
         objects = objects_of(await read_record(client, history[-1]))
         correct = release.drift == "enabled" and not self._settings.dry_run
         drifted = ", ".join(
-            map(str, await check_drift(client, self._discovery, release, objects, correct=correct))
+            map(str, await check_drift(client, self._board.discovery, release, objects, correct=correct))
         )
         if drifted and release.drift == "warn":
             ledger.warn(release.blame(DriftError(f"differs from the release: {drifted}")))
@@ -185,23 +178,11 @@ class Releases:
                 "the HelmRelease is in the cluster too, where a controller may act on it", hint=hint
             )
 
-    async def _await_dependencies(self, release: Release) -> None:
-        for needed in release.depends_on:
-            if needed in self._tasks or needed in self._found.broken:
-                is_ready = needed in self._tasks and await self._tasks[needed]
-            elif live := await self._get(needed):
-                is_ready = bool(dig(live, "status", "conditions")) and not unready(needed, live)
-            else:
-                raise InputError(f"it depends on {needed}, which is not in the repository or the cluster")
-            if not is_ready:
-                raise NotReadyError(f"it depends on {needed}, which is not ready")
-
     async def _get(self, object_id: ObjectId) -> Object | None:
-        served = self._discovery.versions(*object_id.type)
+        served = self._board.discovery.versions(*object_id.type)
         return await self._client.get(served[0], object_id.namespace, object_id.name) if served else None
 
     def _from_cluster(self, object_id: ObjectId) -> Object | None:
         """Called from the threads that gather inputs."""
-        if object_id.namespace == self._settings.name.state_namespace and object_id.kind == "Secret":
-            raise InputError(f"{object_id} is in keyhaul's own namespace, which a release may not read")
+        refuse_own_secret(object_id, self._settings.name)
         return asyncio.run_coroutine_threadsafe(self._get(object_id), self._loop).result()

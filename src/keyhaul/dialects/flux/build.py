@@ -1,0 +1,164 @@
+"""Builds a Kustomization's folder as kustomize-controller does."""
+
+import json
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from keyhaul.dialects.flux.spec import KustomizationSpec
+from keyhaul.errors import InputError, KeyhaulError
+from keyhaul.model import Manifest, Object, Skipped, Unit
+from keyhaul.render.context import Context
+from keyhaul.render.ignore import IgnoreRules
+from keyhaul.render.kustomize.build import build_kustomization, is_component
+from keyhaul.render.kustomize.references import kustomization_in, spellings
+from keyhaul.render.kustomize.stager import Overlay
+from keyhaul.render.place import Place
+from keyhaul.render.plain import read_files
+from keyhaul.render.scan import Kustomization, Scan
+from keyhaul.render.tracing import Trace
+
+# kubectl reads these words as booleans, and kustomize as text.
+_OLD_BOOLEAN = re.compile(rb"(?im)(?:^|[:\[{,-])\s*(?:y|n|yes|no|on|off)\s*(?:$|[#:,\]}])")
+
+
+@dataclass(repr=False)
+class Built:
+    unit: Unit
+    used: set[Place] = field(default_factory=set)
+
+
+def build(
+    context: Context, folder: Place, spec: KustomizationSpec, ignore: str | None, trace: Trace
+) -> Built:
+    built, overlay = Built(Unit(str(folder))), Overlay(partial(_amend, folder, spec))
+    try:
+        if kustomization_in(context.files, folder.path):
+            built.unit.add(build_kustomization(context, folder.path, overlay, trace, built.used))
+        else:
+            _build_generated(context, folder, spec, ignore, trace, built)
+    except KeyhaulError as error:
+        built.unit.errors.append(error)
+    folder.qualify(built.unit)
+    return built
+
+
+def changes_the_build(spec: KustomizationSpec) -> bool:
+    names = spec.target_namespace, spec.name_prefix, spec.name_suffix
+    patches = spec.patches, spec.patches_strategic_merge, spec.patches_json6902
+    return any((*names, *patches, spec.images, spec.components, spec.build_metadata))
+
+
+def _build_generated(
+    context: Context, folder: Place, spec: KustomizationSpec, ignore: str | None, trace: Trace, built: Built
+) -> None:
+    """Where Flux fails on YAML that is no manifest, this passes over it."""
+    unit = built.unit
+    rules = IgnoreRules.above(context.files, folder.path).overridden_by(ignore)
+    found = list(Scan(context.files, like_flux=True).folder(folder.path, rules))
+    unit.add(each for each in found if isinstance(each, Skipped))
+    read_files(context, [each for each in found if isinstance(each, str)], unit)
+    sources = {each.file for each in unit.manifests}
+    built.used.update(replace(folder, path=each) for each in sources)
+    bases = [
+        each
+        for each in found
+        if isinstance(each, Kustomization) and not _skips_component(context, each, unit)
+    ]
+    is_enough = not bases and not changes_the_build(spec) and _kustomize_would_change_nothing(context, unit)
+    if unit.errors or is_enough or not (sources or bases or spec.components):
+        return
+    paths = [
+        each.folder if isinstance(each, Kustomization) else str(each)
+        for each in found
+        if each in sources or each in bases
+    ]
+    overlay = Overlay(
+        partial(_amend, folder, spec), ["./" + posixpath.relpath(each, folder.path or ".") for each in paths]
+    )
+    written = {
+        (each.id.kind, spec.name_prefix + each.id.name + spec.name_suffix): each for each in unit.manifests
+    }
+    unit.manifests = []
+    for each in build_kustomization(context, folder.path, overlay, trace, built.used):
+        if isinstance(each, Manifest):
+            origin = written.get((each.id.kind, each.id.name), each)
+            unit.add([replace(each, file=origin.file, line=origin.line)])
+
+
+def _skips_component(context: Context, found: Kustomization, unit: Unit) -> bool:
+    if skips := is_component(context, found.file):
+        unit.add([Skipped(found.folder, "a Kustomize component, which counts only where it is included")])
+    return skips
+
+
+def _kustomize_would_change_nothing(context: Context, unit: Unit) -> bool:
+    """It is slow on many objects, and loses their lines."""
+    files = {each.file for each in unit.manifests}
+    annotations = [each.body["metadata"].get("annotations", {"": ""}) for each in unit.manifests]
+    return all(
+        each and all(isinstance(value, str) for value in each.values()) for each in annotations
+    ) and not any(_OLD_BOOLEAN.search(context.files.peek(each).data) for each in files)
+
+
+def _amend(folder: Place, spec: KustomizationSpec, document: Object) -> None:
+    def take(name: str) -> list[Any]:
+        listed = [document.pop(key) for key in spellings(document, name)]
+        if listed and not isinstance(listed[-1], list | None):
+            raise InputError("this must be a list", key_path=(name,))
+        return (listed[-1] if listed else None) or []
+
+    replaced = {
+        "namespace": spec.target_namespace,
+        "namePrefix": spec.name_prefix,
+        "nameSuffix": spec.name_suffix,
+    }
+    for name, value in {**replaced, "buildMetadata": list(spec.build_metadata)}.items():
+        if value:
+            for key in spellings(document, name):
+                del document[key]
+            document[name] = value
+    appended: dict[str, Sequence[object]] = {
+        "patches": [_patch(each.patch, each.target) for each in spec.patches],
+        "patchesStrategicMerge": [json.dumps(each) for each in spec.patches_strategic_merge],
+        "patchesJson6902": [_patch(each.patch, each.target) for each in spec.patches_json6902],
+        "components": _components(folder, spec),
+    }
+    document |= {name: [*take(name), *more] for name, more in appended.items() if more}
+    if spec.images:
+        document["images"] = _merged_images(take("images"), spec.images)
+    if not any(document[key] for key in document if key not in ("apiVersion", "kind")):
+        document["namespace"] = "unused"  # Flux builds an empty kustomization, which kustomize refuses
+
+
+def _patch(patch: str | list[object], target: Object | None) -> Object:
+    text = patch if isinstance(patch, str) else json.dumps(patch)
+    return {"patch": text, **({} if target is None else {"target": target})}
+
+
+def _components(folder: Place, spec: KustomizationSpec) -> list[str]:
+    if any("://" in each or each.startswith(("/", "git@", "github.com")) for each in spec.components):
+        raise InputError("a component must be a relative path", key_path=("spec", "components"))
+    return [
+        each for each in spec.components if not spec.ignore_missing_components or folder.follow(each).kind
+    ]
+
+
+def _merged_images(own: list[object], overrides: tuple[Object, ...]) -> list[object]:
+    merged = list(own)
+    for image in overrides:
+        same = next(
+            (each for each in merged if isinstance(each, dict) and each.get("name") == image.get("name")),
+            None,
+        )
+        if same is None:
+            merged.append(dict(image))
+            continue
+        if image.get("newTag") or image.get("digest"):
+            same.pop("newTag", None)
+            same.pop("digest", None)
+        same.update({key: value for key, value in image.items() if value})
+    return merged

@@ -1,0 +1,112 @@
+"""A Flux Kustomization as a unit."""
+
+import copy
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from keyhaul.dialects.declaration import Declaration
+from keyhaul.dialects.flux.build import Built, build
+from keyhaul.dialects.flux.spec import CommonMetadata, KustomizationSpec
+from keyhaul.dialects.flux.variables import gather, substitute_in
+from keyhaul.errors import InputError, KeyhaulError, KeyPath, NoKeyError, NotFollowedError
+from keyhaul.model import Manifest, ObjectId, is_left_alone, policy
+from keyhaul.render.context import Context
+from keyhaul.render.lookup import AwaitedError, Lookup
+from keyhaul.render.place import Place
+from keyhaul.render.schema import read_spec
+from keyhaul.render.sources.flux import FluxSource, open_source
+from keyhaul.render.tracing import Trace
+from keyhaul.source.snapshot import Kind
+
+
+class FluxKustomization(Declaration):
+    def __init__(self, manifest: Manifest, object_id: ObjectId) -> None:
+        super().__init__(manifest, object_id)
+        self._namespace = object_id.namespace
+        self._built: Built | None = None
+
+    @cached_property
+    def _read(self) -> tuple[KustomizationSpec, list[str]]:
+        return read_spec(self.manifest.body.get("spec"), KustomizationSpec)
+
+    def covers(self, context: Context, lookup: Lookup, path: str) -> bool:
+        with suppress(KeyhaulError, AwaitedError):
+            spec = self._read[0]
+            if context.synced.resolve(spec.folder) == path and not spec.kube_config:
+                return self._source(context, lookup, spec).root.files is context.synced
+        return False
+
+    def provisional(self) -> list[Manifest]:
+        return self._built.unit.manifests if self._built else []
+
+    def render(self, context: Context, lookup: Lookup) -> None:
+        (spec, unknown), unit, body = self._read, self.unit, self.manifest.body
+        unit.policy = spec.policy(self._namespace, policy(body, "prune") == "disabled" or is_left_alone(body))
+        if spec.kube_config:
+            raise NotFollowedError("it is for another cluster", key_path=("spec", "kubeConfig"))
+        if self._built is None:
+            source = self._source(context, lookup, spec)
+            if ignored := unknown + source.not_honoured:
+                context.warnings.append(unit.blame(InputError(f"not honoured: {', '.join(ignored)}")))
+            self._built = self._build(context, lookup, spec, source)
+        built = self._built
+        unit.skipped = built.unit.skipped
+        if built.unit.errors:
+            unit.fail(*built.unit.errors)
+            return
+        # A Kustomization can take its variables from a Secret that it declares itself.
+        gathered = gather(
+            spec.post_build, self.manifest, self._namespace, lookup.with_more(self.provisional())
+        )
+        unit.manifests = built.unit.manifests
+        substitute_in(context, unit, gathered.with_given(self.variables), built.used)
+        if spec.common_metadata.labels or spec.common_metadata.annotations:
+            unit.manifests = [self._with_metadata(each, spec.common_metadata) for each in unit.manifests]
+
+    def _source(self, context: Context, lookup: Lookup, spec: KustomizationSpec) -> FluxSource:
+        try:
+            return open_source(context, lookup, spec.source_id(self._namespace))
+        except NotFollowedError as error:
+            error.key_path = error.key_path or ("spec", "sourceRef")
+            raise
+
+    def _build(self, context: Context, lookup: Lookup, spec: KustomizationSpec, source: FluxSource) -> Built:
+        folder = source.root.follow(spec.folder)
+        if folder.kind is None and "${" in spec.path and not lookup.cluster:
+            raise NotFollowedError("it holds a variable that only the cluster has", key_path=("spec", "path"))
+        if folder.kind is not Kind.FOLDER:
+            raise InputError(f"the source has no folder {folder}", key_path=("spec", "path"))
+        trace = Trace()
+        trace.add_manifest(self.manifest)
+        context = context.reading(folder.files)
+        built = build(context, folder, spec, source.ignore, trace)
+        keys = spec.decryption.secret_ref
+        if keys and any(isinstance(error, NoKeyError) for error in built.unit.errors):
+            from keyhaul.render.sources.keys import with_keys_of
+
+            secret = ObjectId("", "Secret", self._namespace, keys.name)
+            if entries := lookup.data(secret):
+                context = with_keys_of(context, secret, entries)
+                return build(
+                    context, Place(context.files, folder.path, folder.remote), spec, source.ignore, trace
+                )
+            for error in built.unit.errors:
+                if isinstance(error, NoKeyError):
+                    error.details += (f"decryption.secretRef\t{lookup.missing(secret).message}",)
+        return built
+
+    def _with_metadata(self, manifest: Manifest, common: CommonMetadata) -> Manifest:
+        metadata = copy.copy(manifest.body["metadata"])
+        added = {"labels": common.labels, "annotations": common.annotations}
+        for name, values in added.items():
+            if not isinstance(metadata.get(name), dict | None):
+                raise InputError("this must be a map", subject=str(manifest.id), key_path=("metadata", name))
+            metadata |= {name: {**(metadata.get(name) or {}), **values}} if values else {}
+
+        def is_secret(path: KeyPath, value: object) -> bool:
+            if len(path) == 3 and path[0] == "metadata" and path[2] in added.get(str(path[1]), ()):
+                return self.manifest.is_secret(("spec", "commonMetadata", *path[1:]), value)
+            return manifest.is_secret(path, value)
+
+        return replace(manifest, body={**manifest.body, "metadata": metadata}, is_secret=is_secret)

@@ -1,0 +1,143 @@
+"""Follows the Flux Kustomizations and Argo CD Applications of a render, to any depth."""
+
+from dataclasses import replace
+
+from keyhaul import limits
+from keyhaul.dialects.declaration import Declaration
+from keyhaul.dialects.graph import Graph
+from keyhaul.dialects.kinds import declaration_of, is_followed, marked
+from keyhaul.errors import KeyhaulError, LimitError, NotFollowedError
+from keyhaul.model import ObjectId, Unit
+from keyhaul.render.duplicates import as_written, fail_duplicates
+from keyhaul.render.lookup import AwaitedError, FromCluster, Lookup
+from keyhaul.render.parallel import in_parallel
+from keyhaul.render.tree import Rendered
+
+
+def follow(
+    rendered: Rendered, default_namespace: str = "default", cluster: FromCluster | None = None
+) -> None:
+    """Adds a unit for each. `cluster` has the variables, keys and sources that the repository lacks."""
+    _Walk(rendered, Lookup((), default_namespace, rendered.redactor, cluster)).run()
+    rendered.context.warnings.extend(fail_duplicates(rendered.units, as_written))
+    if not cluster:  # otherwise the sync reports these, and can look for a dependency in the cluster
+        graph = Graph(rendered.units, default_namespace)
+        rendered.tree_errors.extend([*graph.cycles.values(), *graph.missing()])
+
+
+def substitute_in_roots(rendered: Rendered) -> None:
+    for unit in rendered.units:
+        _substitute_given(rendered, unit)
+
+
+def _substitute_given(rendered: Rendered, root: Unit) -> None:
+    if given := rendered.context.settings.variables:
+        from keyhaul.dialects.flux.variables import Gathered, substitute_in
+
+        substitute_in(rendered.context, root, Gathered().with_given(given))
+        if root.errors:
+            root.fail()
+
+
+class _Walk:
+    def __init__(self, rendered: Rendered, lookup: Lookup) -> None:
+        self._rendered, self._context, self._lookup = rendered, rendered.context, lookup
+        self._seen: set[ObjectId] = set()
+        self._depths: dict[str | None, int] = {None: -1}
+        self._due: list[Declaration] = []
+        self._waiting: dict[Declaration, ObjectId] = {}
+
+    def run(self) -> None:
+        """In rounds, since a unit may need a Secret or a source that any other declares."""
+        self._lookup.is_complete = False
+        for root in list(self._rendered.units):
+            self._start_at(root)
+        while self._due or self._waiting:
+            found = [each for each, awaited in self._waiting.items() if awaited in self._lookup.rendered]
+            self._lookup.is_complete = not (found or self._due)
+            batch, self._due = [*found, *self._due] or self._first_to_give_up(), []
+            for declaration, awaited in zip(batch, in_parallel(self._render, batch), strict=True):
+                self._waiting.pop(declaration, None)
+                if awaited:
+                    self._waiting[declaration] = awaited
+                else:
+                    self._accept(declaration.unit)
+
+    def _start_at(self, root: Unit) -> None:
+        """A bootstrap declares the very path that it lies in, and its patches and variables hold there."""
+        namespace = self._lookup.default_namespace
+        for manifest in filter(is_followed, root.manifests):
+            declaration = declaration_of(manifest, manifest.placed(namespace))
+            path = self._context.synced.resolve(root.name)
+            if declaration.covers(self._context, self._lookup.with_more(root.manifests), path):
+                declaration.variables = self._context.settings.variables
+                declaration.path_manifests, root.manifests, root.skipped = root.manifests, [], []
+                self._depths[root.name] = 0
+                self._enqueue(declaration, root)
+                return
+        _substitute_given(self._rendered, root)
+        self._accept(root)
+
+    def _first_to_give_up(self) -> list[Declaration]:
+        """Those that may bring what the others wait for."""
+        held = {
+            each: {manifest.placed(self._lookup.default_namespace) for manifest in each.provisional()}
+            for each in self._waiting
+        }
+        promised, awaited = set[ObjectId]().union(*held.values()), set(self._waiting.values())
+        hopeless = [each for each, needed in self._waiting.items() if needed not in promised] or list(
+            self._waiting
+        )
+        return [
+            each for each in hopeless if held[each] & awaited or any(map(is_followed, each.provisional()))
+        ] or hopeless
+
+    def _render(self, declaration: Declaration) -> ObjectId | None:
+        """Returns what it has to wait for."""
+        unit = declaration.unit
+        try:
+            declaration.render(self._context, self._lookup.with_more(declaration.path_manifests))
+        except AwaitedError as waiting:
+            return waiting.object_id
+        except NotFollowedError as error:
+            error.message = f"not followed: {error.message}"
+            self._context.warnings.append(unit.blame(error))
+            unit.manifests, unit.is_followed = [], False
+            unit.policy = replace(unit.policy, paused=error.message, prunes_when_removed=False)
+        except KeyhaulError as error:
+            unit.errors.append(error)
+        if unit.errors:
+            unit.manifests, unit.errors = (
+                [],
+                [unit.blame(each) if not each.file else each for each in unit.errors],
+            )
+        if unit.policy.paused:  # being broken is a reason to suspend it
+            self._context.warnings.extend(unit.errors)
+            unit.errors = []
+        return None
+
+    def _accept(self, unit: Unit) -> None:
+        self._depths[unit.name] = self._depths[unit.parent] + 1
+        unit.manifests = [marked(self._context, each) for each in unit.manifests]
+        declared = {
+            each.placed(self._namespace_of(unit)): each for each in unit.manifests if is_followed(each)
+        }
+        new = {object_id: each for object_id, each in declared.items() if object_id not in self._seen}
+        if new and self._depths[unit.name] >= limits.UNIT_DEPTH:
+            unit.fail(unit.blame(LimitError(f"units are nested more than {limits.UNIT_DEPTH} deep")))
+        elif len(self._seen) + len(new) > limits.UNITS:
+            unit.fail(unit.blame(LimitError(f"the source declares more than {limits.UNITS:,} units")))
+        else:
+            self._lookup.add(unit.manifests, self._namespace_of(unit))
+            for object_id, manifest in new.items():
+                self._enqueue(declaration_of(manifest, object_id), unit)
+
+    def _namespace_of(self, unit: Unit) -> str:
+        return unit.policy.namespace or self._lookup.default_namespace
+
+    def _enqueue(self, declaration: Declaration, parent: Unit) -> None:
+        assert declaration.unit.id
+        declaration.unit.parent = parent.name
+        self._seen.add(declaration.unit.id)
+        self._rendered.units.append(declaration.unit)
+        self._due.append(declaration)

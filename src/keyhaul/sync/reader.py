@@ -1,0 +1,34 @@
+"""Lets a render read what the repository names and only the cluster has: variables, keys and sources."""
+
+import asyncio
+
+from keyhaul.errors import InputError
+from keyhaul.kube.config import ClusterConfig
+from keyhaul.model import SECRET, Object, ObjectId
+from keyhaul.secrets.once import Once
+from keyhaul.sync.settings import SyncName
+
+
+def refuse_own_secret(object_id: ObjectId, name: SyncName) -> None:
+    if object_id.type == SECRET and object_id.namespace == name.state_namespace:
+        raise InputError(f"{object_id} is in keyhaul's own namespace, which a repository may not read")
+
+
+class ClusterReader:
+    """Blocks, so it is for threads with no event loop. It connects only when it is asked."""
+
+    def __init__(self, config: ClusterConfig, name: SyncName) -> None:
+        self._config, self._name = config, name
+        self._objects: Once[ObjectId, Object | None] = Once()
+
+    def __call__(self, object_id: ObjectId) -> Object | None:
+        refuse_own_secret(object_id, self._name)
+        return self._objects.get(object_id, lambda: asyncio.run(self._get(object_id)))
+
+    async def _get(self, object_id: ObjectId) -> Object | None:
+        from keyhaul.kube.client import connect
+        from keyhaul.kube.discovery import discover
+
+        async with connect(self._config) as client:
+            served = (await discover(client)).versions(*object_id.type)
+            return await client.get(served[0], object_id.namespace, object_id.name) if served else None
