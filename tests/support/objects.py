@@ -9,6 +9,7 @@ from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
 from keyhaul.kube.discovery import discover
 from keyhaul.model import Manifest, Unit, UnitPolicy
+from keyhaul.sync.lineage import Lineage
 from keyhaul.sync.live import read_live
 from keyhaul.sync.plan import Step, make_plan
 from keyhaul.sync.settings import SyncName, SyncSettings
@@ -44,7 +45,7 @@ class Objects:
         async def work(client, discovery):
             target, settings = self.target(discovery, text, **policy), SyncSettings(self.name, adopt=adopt)
             live = await read_live(client, discovery, [target.id], metadata_only=True)
-            plan = make_plan([], [target], self.entries, live, settings, Found(), ())
+            plan = make_plan([], [target], self.entries, live, settings, Found(), (), Lineage())
             [change], self.warnings = plan.changes, plan.warnings
             if change.step in (Step.KEEP, Step.IGNORE, Step.REFUSE):
                 return change.step.name.lower()

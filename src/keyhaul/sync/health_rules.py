@@ -1,5 +1,6 @@
 """Flux's healthCheckExprs: CEL expressions over an object's top-level fields."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -8,8 +9,8 @@ from keyhaul.errors import InputError
 from keyhaul.model import HealthRule, Object, ObjectId, dig
 from keyhaul.sync.readiness import Unready
 
-# Other failures can quote a live value, which no redactor knows.
-_QUOTABLE = ("Key not found", "No value with name", "No matching overloads", "Iteration budget")
+_MISSING = re.compile(r'(?:Key not found in map :|No value with name) "([^"]*)"')
+_QUOTABLE = ("No matching overloads", "Iteration budget")
 
 
 def rule_for(object_id: ObjectId, rules: Sequence[HealthRule]) -> HealthRule | None:
@@ -28,7 +29,7 @@ def unready_by_rule(rule: HealthRule, live: Object) -> Unready | None:
     if isinstance(generation, int) and isinstance(observed, int) and generation != observed:
         return Unready("its controller has not seen this version yet")
     for name, program in programs.items():
-        result, said = _evaluate(program, live), f"the `{name}` expression of healthCheckExprs"
+        result, said = _evaluate(program, texts[name], live), f"the `{name}` expression of healthCheckExprs"
         if isinstance(result, str):
             return Unready(f"{said} {result}")
         if result:
@@ -36,9 +37,9 @@ def unready_by_rule(rule: HealthRule, live: Object) -> Unready | None:
     return Unready("the `current` expression of healthCheckExprs is false")
 
 
-def _evaluate(program: Any, live: Object) -> bool | str:
+def _evaluate(program: Any, text: str, live: Object) -> bool | str:
     """The verdict, or why there is none."""
-    from cel_expr_python import cel
+    from cel_expr_python import cel  # type: ignore[import-untyped]
 
     try:
         result = program.eval(data=live)
@@ -49,10 +50,14 @@ def _evaluate(program: Any, live: Object) -> bool | str:
         failure = str(result.value())
     except RuntimeError as error:
         failure = str(error)
-    words = failure.partition(": ")[2]
-    return (
-        f"cannot be evaluated: {words if words.startswith(_QUOTABLE) else 'an operation on a value failed'}"
-    )
+    return f"cannot be evaluated: {_cause(failure.partition(': ')[2], text)}"
+
+
+def _cause(words: str, expression: str) -> str:
+    """The library's words can quote a live value, which no redactor knows."""
+    if (missing := _MISSING.match(words)) and missing[1] in expression:
+        return f'there is no field "{missing[1]}"'
+    return words if words.startswith(_QUOTABLE) else "an operation on a value failed"
 
 
 @lru_cache(maxsize=256)
@@ -71,7 +76,7 @@ def _compile(name: str, text: str) -> Any:
 @lru_cache(maxsize=1)
 def _environment() -> Any:
     from cel_expr_python import cel
-    from cel_expr_python.ext import ext_encoders, ext_optional, ext_strings
+    from cel_expr_python.ext import ext_encoders, ext_optional, ext_strings  # type: ignore[import-untyped]
 
     return cel.NewEnv(
         extensions=[ext_optional.ExtOptional(), ext_strings.ExtStrings(), ext_encoders.ExtEncoders()]

@@ -119,9 +119,15 @@ async def _previous(client: Client, resource: Resource, target: Target, adopt: b
     )
 
 
+async def _create(client: Client, resource: Resource, target: Target, *, dry_run: bool) -> Object:
+    """An empty name has the server make one from generateName."""
+    body = {**target.body, "metadata": {"name": "", **target.body["metadata"]}}
+    return await client.create(resource, body, dry_run=dry_run)
+
+
 async def _validate(client: Client, resource: Resource, target: Target) -> None:
     try:
-        await client.create(resource, target.body, dry_run=True)
+        await _create(client, resource, target, dry_run=True)
     except ApiError as error:
         # A dry run has made neither the Namespace nor a Pod's ServiceAccount.
         lacks_account = error.status == 403 and "error looking up service account" in error.causes[0].message
@@ -143,7 +149,7 @@ async def _make(
 ) -> tuple[Object, bool]:
     """The object, and whether it is new."""
     if not target.body["metadata"].get("name"):
-        return await client.create(resource, target.body), True
+        return await _create(client, resource, target, dry_run=False), True
     if previous and _is_deleted(target, "BeforeHookCreation"):
         await client.delete(resource, target.id.namespace, target.id.name, previous["metadata"]["uid"])
         await await_deletion(client, resource, target.id, previous, seconds)

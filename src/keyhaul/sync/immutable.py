@@ -26,7 +26,7 @@ def is_immutable_error(error: ApiError) -> bool:
 
 
 def opts_in_to_recreation(target: Target, live: Object) -> bool:
-    """Flux's and Argo CD's options are often put on everything at once, so for storage they are not enough."""
+    """Flux's and Argo CD's options are often put on everything, so for storage they are not enough."""
     if target.id.type in STORAGE:
         return str(dig(target.body, "metadata", "annotations", "keyhaul.dev/force")).lower() == "enabled"
     own = policy(target.body, "force")

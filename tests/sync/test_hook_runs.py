@@ -1,0 +1,123 @@
+"""No kubelet runs here, so the tests set each Job's and Pod's status themselves."""
+
+import pytest
+
+from keyhaul.errors import NotReadyError, OwnershipError, RejectedError
+from keyhaul.model import Hook
+from keyhaul.sync.hooks import HookFailedError, clean_up_hooks, run_hook
+from tests.support.cluster import eventually
+from tests.support.manifests import annotated, config_map, job, manifest, pod_template
+from tests.support.objects import Objects
+
+TIME = "2026-01-01T00:00:00Z"
+
+
+def run(cluster, text, *delete_when, seconds=60, meanwhile=lambda: None, dry_run=False, adopt=False):
+    objects, hook = Objects(cluster), Hook(("PreSync",), delete_when)
+    return objects.call(
+        lambda c, d: run_hook(c, d, objects.target(d, text, hook), seconds, dry_run=dry_run, adopt=adopt),
+        meanwhile,
+    )
+
+
+def clean_up(cluster, hook_run, succeeded):
+    assert Objects(cluster).call(lambda c, _: clean_up_hooks(c, [hook_run], succeeded=succeeded)) == []
+
+
+def finish(cluster, *conditions, **status):
+    [name] = eventually(lambda: cluster.names("jobs"))
+    listed = [{"type": each, "status": "True", "reason": "Because"} for each in conditions]
+    cluster.patch("jobs", f"{name}/status", {"status": {"startTime": TIME, "conditions": listed, **status}})
+
+
+def test_a_job_with_a_generated_name_runs_to_completion(cluster):
+    text = job("x").replace("  name: x", "  generateName: migrate-")
+    done = run(
+        cluster,
+        text,
+        "HookSucceeded",
+        meanwhile=lambda: finish(cluster, "SuccessCriteriaMet", "Complete", completionTime=TIME),
+    )
+    clean_up(cluster, done, succeeded=False)
+    assert cluster.names("jobs") == [done.id.name]
+    assert done.id.name.startswith("migrate-")
+    clean_up(cluster, done, succeeded=True)
+    assert cluster.names("jobs") == []
+
+
+def test_a_failed_job_raises_and_can_be_cleaned_up(cluster):
+    text = job("x") + "  ttlSecondsAfterFinished: 0\n"
+    with pytest.raises(HookFailedError, match=r"x\.yaml:1: Job/.*/x: hook failed: Because") as failure:
+        run(cluster, text, "HookFailed", meanwhile=lambda: finish(cluster, "FailureTarget", "Failed"))
+    assert cluster.get("jobs", "x")["spec"]["ttlSecondsAfterFinished"] == 30
+    clean_up(cluster, failure.value.run, succeeded=False)
+    assert cluster.names("jobs") == []
+
+
+def test_a_pod_must_end_and_not_only_be_ready(cluster):
+    cluster.request("POST", cluster.path("serviceaccounts"), {"metadata": {"name": "runner"}})
+    text = manifest(
+        "v1", "Pod", "x", spec=pod_template(restart="Never")["spec"] | {"serviceAccountName": "runner"}
+    )
+    with pytest.raises(HookFailedError, match="its phase is Pending"):
+        run(cluster, text, "HookSucceeded", seconds=0)
+    cluster.patch(
+        "pods",
+        "x/status",
+        {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}},
+    )
+    with pytest.raises(HookFailedError, match="its phase is Running") as failure:
+        run(cluster, text, "HookSucceeded", seconds=0)
+    assert "earlier sync" in failure.value.hint
+    cluster.patch("pods", "x/status", {"status": {"phase": "Succeeded"}})
+    assert run(cluster, text, "HookSucceeded").uid == failure.value.run.uid
+
+
+def test_the_last_run_is_replaced_and_its_clean_up_spares_the_new_one(cluster):
+    first = run(cluster, config_map("x"), "HookSucceeded")
+    second = run(cluster, config_map("x"), "BeforeHookCreation")
+    clean_up(cluster, first, succeeded=True)
+    assert first.uid != second.uid == cluster.get("configmaps", "x")["metadata"]["uid"]
+
+
+def test_a_last_run_that_will_not_go_is_reported(cluster):
+    text = config_map("x", {"finalizers": ["example.com/hold"]})
+    run(cluster, text)
+    with pytest.raises(NotReadyError, match="still being deleted"):
+        run(cluster, text, seconds=0)
+
+
+@pytest.mark.parametrize("mark", [{}, annotated("keyhaul.dev/sync", "keyhaul/other")])
+def test_someone_elses_object_is_never_replaced(cluster, mark):
+    theirs = cluster.request("POST", cluster.path("configmaps"), {"metadata": {"name": "x", **mark}})
+    with pytest.raises(OwnershipError, match="did not make"):
+        run(cluster, config_map("x"), adopt=True)
+    assert cluster.get("configmaps", "x") == theirs
+
+
+def test_argos_last_run_is_replaced_only_with_adopt(cluster):
+    mark = annotated("argocd.argoproj.io/tracking-id", "shop:/ConfigMap:a/x")
+    theirs = cluster.request("POST", cluster.path("configmaps"), {"metadata": {"name": "x", **mark}})
+    with pytest.raises(OwnershipError, match="the Argo CD Application shop"):
+        run(cluster, config_map("x"))
+    assert run(cluster, config_map("x"), adopt=True).uid != theirs["metadata"]["uid"]
+
+
+def test_storage_is_never_deleted_as_a_hook(cluster):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    text = manifest("v1", "PersistentVolumeClaim", "x", spec=spec)
+    for _ in range(2):
+        clean_up(
+            cluster, run(cluster, text, "BeforeHookCreation", "HookSucceeded", seconds=0), succeeded=True
+        )
+    assert "deletionTimestamp" not in cluster.get("persistentvolumeclaims", "x")["metadata"]
+
+
+def test_a_dry_run_validates_and_writes_nothing(cluster, relay):
+    run(cluster, config_map("x"))
+    relay.requests.clear()
+    for text in (config_map("x", a="1"), job("y", {"namespace": "not-made-yet"})):
+        assert run(cluster, text, dry_run=True) is None
+    with pytest.raises(RejectedError):
+        run(cluster, config_map("x", **{"bad key": "1"}), dry_run=True)
+    assert relay.writes() == []
