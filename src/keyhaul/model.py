@@ -91,6 +91,8 @@ class Manifest:
     is_secret: Callable[[KeyPath, Any], bool]
     unsent: str | None = None
     """Why it is rendered but not sent to the cluster. A live copy is left as it is."""
+    built_by: str | None = None
+    """The kustomization that it passed through, so more files than its own may have a part in it."""
     wave: int = 0
     hook: Hook | None = None
     secret_keys: frozenset[KeyPath] = frozenset()

@@ -33,7 +33,7 @@ def ciphertext_stamp(rendered: Rendered) -> Stamp:
 
     def stamp(manifest: Manifest, _: str) -> str:
         opened = [file.path for file in files.decrypted()]
-        paths = [manifest.file] if manifest.file in opened else opened
+        paths = [manifest.file] if manifest.file in opened and not manifest.built_by else opened
         stored = [files.snapshot.content(files.stored_path(path) or path) for path in paths]
         clear = [
             (path, value) for path, value in leaves(manifest.body) if not manifest.is_secret(path, value)

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from keyhaul.errors import SetupError
@@ -23,7 +24,7 @@ def private_folder() -> Iterator[Path]:
             "this system has no memory-backed folder, and keyhaul writes no plaintext to a disk",
             hint=f"mount a tmpfs or a RAM disk and name it in {STAGING_VARIABLE}",
         )
-    remove_leftovers()
+    _remove_leftovers_in(parents)
     folder, descriptor = _locked_folder(parents[0])
     try:
         yield folder
@@ -43,7 +44,11 @@ def write_file(path: Path, data: bytes, mode: int = 0o600) -> None:
 
 
 def remove_leftovers() -> None:
-    for parent in _parents():
+    _remove_leftovers_in(_parents())
+
+
+def _remove_leftovers_in(parents: list[Path]) -> None:
+    for parent in parents:
         for folder in parent.glob(f"{_PREFIX}*"):
             with suppress(OSError):  # another user's, or removed meanwhile
                 descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -69,6 +74,9 @@ def _locked_folder(parent: Path) -> tuple[Path, int]:
 
 
 def _remove(folder: Path) -> None:
+    with suppress(OSError):
+        shutil.rmtree(folder)
+        return
     for parent, children, _ in os.walk(folder):
         for child in (Path(parent, name) for name in children):
             if not child.is_symlink():
@@ -85,6 +93,7 @@ def _parents() -> list[Path]:
     return [folder for folder in folders if os.access(folder, os.W_OK) and _in_memory(folder)]
 
 
+@cache
 def _in_memory(folder: Path) -> bool:
     try:
         mounts = [line.split() for line in Path("/proc/self/mounts").read_text(errors="replace").splitlines()]

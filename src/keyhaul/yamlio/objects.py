@@ -1,6 +1,5 @@
 """Turns trees into the JSON-like objects that Kubernetes sees, and such objects into YAML."""
 
-import io
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -94,29 +93,54 @@ def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
         yield path, value
 
 
-class _Dumper(yaml.CSafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        if not text.isascii() and text.encode(errors="replace").decode() != text:
-            return self.represent_binary(text.encode(errors="surrogateescape"))
-        # PyYAML quotes what it would itself misread; the Go dialects misread more.
-        plain = sops_dialect(text) is text and kubectl_dialect(text) is text
-        style = "|" if "\n" in text else None if plain else '"'
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
+_RESOLVER = yaml.resolver.Resolver()
+_REPRESENTER = yaml.representer.SafeRepresenter()
+_MAP_START, _MAP_END = yaml.MappingStartEvent(None, None, True, flow_style=False), yaml.MappingEndEvent()
+_LIST_START, _LIST_END = yaml.SequenceStartEvent(None, None, True, flow_style=False), yaml.SequenceEndEvent()
 
 
 def dump_yaml(objects: Iterable[Any]) -> str:
     """A stream that sops, kustomize, kubectl and PyYAML all read as these same objects."""
-    stream = io.StringIO()
-    yaml.dump_all(
-        objects, stream, _Dumper, explicit_start=True, sort_keys=False, allow_unicode=True, width=-1
-    )
-    return stream.getvalue()
+    # PyYAML's own way to events takes several times as long as libyaml takes to write them.
+    events: list[yaml.Event] = [yaml.StreamStartEvent()]
+    texts: dict[str, yaml.ScalarEvent] = {}
+
+    def add(value: Any) -> None:
+        if isinstance(value, str):
+            events.append(texts.get(value) or texts.setdefault(value, _text_event(str(value))))
+        elif isinstance(value, dict):
+            events.append(_MAP_START)
+            for key, child in value.items():
+                add(key)
+                add(child)
+            events.append(_MAP_END)
+        elif isinstance(value, list | tuple):
+            events.append(_LIST_START)
+            for child in value:
+                add(child)
+            events.append(_LIST_END)
+        else:
+            events.append(
+                yaml.ScalarEvent(None, None, (True, False), _REPRESENTER.represent_data(value).value)
+            )
+
+    for each in objects:
+        events.append(yaml.DocumentStartEvent(explicit=True))
+        add(each)
+        events.append(yaml.DocumentEndEvent())
+    events.append(yaml.StreamEndEvent())
+    return str(yaml.emit(events, Dumper=yaml.CSafeDumper, allow_unicode=True, width=-1))
+
+
+def _text_event(text: str) -> yaml.ScalarEvent:
+    if not text.isascii() and text.encode(errors="replace").decode() != text:
+        node = _REPRESENTER.represent_binary(text.encode(errors="surrogateescape"))
+        return yaml.ScalarEvent(None, node.tag, (False, False), node.value, style="|")
+    # PyYAML quotes what it would itself misread; the Go dialects misread more.
+    plain = sops_dialect(text) is text and kubectl_dialect(text) is text
+    style = "|" if "\n" in text else None if plain else '"'
+    reads_as_text = _RESOLVER.resolve(yaml.ScalarNode, text, (True, False)).endswith(":str")  # type: ignore[no-untyped-call]
+    return yaml.ScalarEvent(None, None, (reads_as_text, True), text, style=style)
 
 
 def dump_values(values: Any) -> str:

@@ -79,14 +79,9 @@ def _build_generated(
     overlay = Overlay(
         partial(_amend, folder, spec), ["./" + posixpath.relpath(each, folder.path or ".") for each in paths]
     )
-    written = {
-        (each.id.kind, spec.name_prefix + each.id.name + spec.name_suffix): each for each in unit.manifests
-    }
     unit.manifests = []
-    for each in build_kustomization(context, folder.path, overlay, trace, built.used):
-        if isinstance(each, Manifest):
-            origin = written.get((each.id.kind, each.id.name), each)
-            unit.add([replace(each, file=origin.file, line=origin.line)])
+    built_anew = build_kustomization(context, folder.path, overlay, trace, built.used)
+    unit.add(each for each in built_anew if isinstance(each, Manifest))
 
 
 def _skips_component(context: Context, found: Kustomization, unit: Unit) -> bool:

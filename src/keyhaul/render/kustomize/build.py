@@ -13,6 +13,7 @@ from keyhaul.programs.process import run
 from keyhaul.programs.staging import private_folder
 from keyhaul.render.context import Context
 from keyhaul.render.documents import manifests_in_output
+from keyhaul.render.kustomize.origins import with_origins
 from keyhaul.render.kustomize.references import kustomization_in
 from keyhaul.render.kustomize.stager import Overlay, Stager, read_kustomization
 from keyhaul.render.kustomize.staging import Staging
@@ -49,8 +50,8 @@ def build_kustomization(
     file = kustomization_in(context.files, folder) or folder or "."
     trace, used = trace or Trace(), set() if used is None else used
     with doing(f"building {file}"):
-        output = _build(context, (Place(context.files, folder),), trace, used, overlay)
-    found = list(manifests_in_output(context, file, output, trace.is_secret))
+        output, resources = _build(context, (Place(context.files, folder),), trace, used, overlay)
+    found = with_origins(manifests_in_output(context, file, output, trace.is_secret), resources)
     return [*found, *_unused(context, folder, {place.path for place in used if not place.remote}, file)]
 
 
@@ -60,13 +61,14 @@ def is_component(context: Context, file: str) -> bool:
 
 def _build(
     context: Context, chain: tuple[Place, ...], trace: Trace, used: set[Place], overlay: Overlay | None = None
-) -> bytes:
+) -> tuple[bytes, set[Place]]:
+    """Its output, and the files that it lists as resources."""
     folder = chain[-1]
     if folder in chain[:-1]:
         raise InputError(f"{folder} is needed to configure its own plugins")
     with private_folder() as root:
         staging = Staging(context, root, trace, used)
-        Stager(staging, lambda other: _build(context, (*chain, other), trace, used)).kustomization(
+        Stager(staging, lambda other: _build(context, (*chain, other), trace, used)[0]).kustomization(
             folder, overlay
         )
         staging.write()
@@ -74,7 +76,7 @@ def _build(
         with Place(
             folder.files, kustomization_in(folder.files, folder.path) or folder.path, folder.remote
         ).blamed():
-            return _run(staging, command)
+            return _run(staging, command), staging.resources
 
 
 def _run(staging: Staging, command: Sequence[str]) -> bytes:
@@ -82,6 +84,7 @@ def _run(staging: Staging, command: Sequence[str]) -> bytes:
     (scratch := staging.root / "tmp").mkdir(exist_ok=True)
     env: dict[str, str | None] = dict.fromkeys(os.environ.keys() - {"PATH", "HOME"})
     env |= {"TMPDIR": str(scratch), "KUSTOMIZE_PLUGIN_HOME": str(_PLUGIN_HOME), "KUBECONFIG": os.devnull}
+    env |= {"GOGC": "400"}
     env |= {"HTTP_PROXY": _NOWHERE, "HTTPS_PROXY": _NOWHERE, "GIT_ALLOW_PROTOCOL": "none"}
     try:
         with _running:

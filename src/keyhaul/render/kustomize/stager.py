@@ -16,6 +16,7 @@ from keyhaul.model import Object, dig, policy
 from keyhaul.render import ksops
 from keyhaul.render.documents import stays_encrypted
 from keyhaul.render.kustomize.charts import stage_charts
+from keyhaul.render.kustomize.merge_schema import EMPTY_SCHEMA, may_need_schema
 from keyhaul.render.kustomize.references import (
     BUILT_IN_FIELDS,
     CHART_PLUGIN,
@@ -55,6 +56,7 @@ class Stager:
         self._build = build
         self._staged: set[Place] = set()
         self._depth = 0
+        self._needs_schema = self._has_patches = False
 
     def kustomization(self, folder: Place, overlay: Overlay | None = None) -> None:
         if folder in self._staged:
@@ -80,8 +82,13 @@ class Stager:
                 overlay.amend(document)
             literals = references(document, {"secretGenerator.*.literals.*": Role.FILE})
             folder.files.redactor.learn(lambda: (each.text.split("=", 1)[-1] for each in literals))
+            self._has_patches |= bool(document.get("patches"))
+            self._needs_schema = self._needs_schema or may_need_schema(folder, document)
             self._rewrite(folder, document, KUSTOMIZATION_FIELDS)
             self._inflated_charts(folder, document)
+        if self._depth == 1 and self._has_patches and not self._needs_schema:
+            document["openapi"] = {"path": self._staging.alias(folder, "an empty schema")}
+            self._staging.put(folder, document["openapi"]["path"], lambda: EMPTY_SCHEMA)
         self._staging.put(folder, KUSTOMIZATION_NAMES[0], dump_yaml([document]).encode)
         self._depth -= 1
 
@@ -156,6 +163,8 @@ class Stager:
         if is_kept or is_awkward or posixpath.basename(relative) in KUSTOMIZATION_NAMES:
             relative = staging.alias(folder, str(place))
         staging.used.add(place)
+        if reference.role is Role.RESOURCE:
+            staging.resources.add(place)
         if not is_kept:
             staging.will_read(place)
 

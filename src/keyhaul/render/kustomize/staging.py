@@ -19,6 +19,7 @@ class Staging:
         self.root = root
         self.trace = trace
         self.used = used
+        self.resources: set[Place] = set()
         self.options: dict[str, None] = {}
         self._private = f".keyhaul-{secrets.token_hex(4)}"
         self._trees: dict[Files, str] = {}
