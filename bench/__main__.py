@@ -2,19 +2,32 @@ import argparse
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from bench import cold_sync, key_services, releases
+from bench import cold_sync, key_services, releases, trees
 from tests.support.tools import install_all, isolated_environment
 
-BENCHMARKS = {"helm": releases.measure, "sync": cold_sync.measure, "keys": key_services.measure}
+BENCHMARKS = {
+    "helm": releases.measure,
+    "sync": cold_sync.measure,
+    "keys": key_services.measure,
+    "trees": trees.measure,
+}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="make bench ARGS=")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(BENCHMARKS)}")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--checkout", nargs=2, metavar=("DIR", "PATH"), help="render this Flux repository instead"
+    )
     arguments = parser.parse_args()
+    if arguments.checkout:
+        checkout, path = arguments.checkout
+        arguments.names = ["trees"]
+        BENCHMARKS["trees"] = partial(trees.measure_checkout, Path(checkout).resolve(), path)
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is named {unknown.pop()}")
     programs = install_all()

@@ -35,9 +35,13 @@ class Redactor:
         with self._lock:
             self._pending.append(values)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._known()
+
     def finds(self, text: str) -> bool:
         """Whether the text holds a secret value, in any of its spellings."""
-        return any(self._spans(text, ())) or any(self._encoded_spans(text))
+        return bool(self._known()) and (any(self._spans(text, ())) or any(self._encoded_spans(text)))
 
     def is_piece(self, text: str) -> bool:
         """Whether the text was cut out of a one-line secret, as by a delimiter."""
@@ -66,6 +70,8 @@ class Redactor:
         return "".join(pieces) + text[position:]
 
     def _known(self) -> set[str]:
+        if not self._pending:
+            return self._spellings
         with self._lock:
             if self._pending:
                 values = {value for source in self._pending for value in source()}

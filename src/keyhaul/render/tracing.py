@@ -48,6 +48,8 @@ class Trace:
             redactor.learn(lambda: chain(texts, _parts(texts)))
 
     def is_secret(self, _: KeyPath, value: Any) -> bool:
+        if self._redactor.is_empty:
+            return False
         text = scalar_text(value)
         return self._redactor.finds(text) or self._redactor.is_piece(text)
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cached_property
 
 from keyhaul import limits
 from keyhaul.errors import InputError, LimitError
@@ -56,13 +57,27 @@ class Snapshot(ABC):
         """A file's bytes, or a symlink's target."""
 
     def kind(self, path: str) -> Kind | None:
-        folder = ""
-        kind: Kind | None = Kind.FOLDER
-        for name in path.split("/") if path else ():
-            if kind is not Kind.FOLDER:
+        if path in self._folders:
+            return Kind.FOLDER
+        folder, _, name = path.rpartition("/")
+        if folder in self._folders and not path.startswith("/"):
+            return self._kind_in(folder, name)
+        folder, kind = "", Kind.FOLDER
+        for name in path.split("/"):
+            if kind is not Kind.FOLDER or (found := self._kind_in(folder, name)) is None:
                 return None
-            kind, folder = self.listing(folder).get(name), join(folder, name)
+            kind, folder = found, join(folder, name)
         return kind
+
+    def _kind_in(self, folder: str, name: str) -> Kind | None:
+        if (kind := self.listing(folder).get(name)) is Kind.FOLDER:
+            self._folders.add(join(folder, name))
+        return kind
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        """Those that have been walked to, so that a deep path is not walked again for each file."""
+        return {""}
 
     def resolve(self, path: str) -> str:
         """The path with symlinks and `..` followed. It need not exist."""

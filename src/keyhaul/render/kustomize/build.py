@@ -72,7 +72,7 @@ def _build(
             folder, overlay
         )
         staging.write()
-        command = ["kustomize", "build", *staging.options, str(staging.path_of(folder))]
+        command = ["kustomize", "build", *staging.options, staging.path_of(folder)]
         with Place(
             folder.files, kustomization_in(folder.files, folder.path) or folder.path, folder.remote
         ).blamed():
@@ -84,7 +84,7 @@ def _run(staging: Staging, command: Sequence[str]) -> bytes:
     (scratch := staging.root / "tmp").mkdir(exist_ok=True)
     env: dict[str, str | None] = dict.fromkeys(os.environ.keys() - {"PATH", "HOME"})
     env |= {"TMPDIR": str(scratch), "KUSTOMIZE_PLUGIN_HOME": str(_PLUGIN_HOME), "KUBECONFIG": os.devnull}
-    env |= {"GOGC": "400"}
+    env |= {"GOGC": "400", "GOMAXPROCS": "1"}  # a build is brief, and several run at once
     env |= {"HTTP_PROXY": _NOWHERE, "HTTPS_PROXY": _NOWHERE, "GIT_ALLOW_PROTOCOL": "none"}
     try:
         with _running:
