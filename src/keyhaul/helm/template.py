@@ -20,8 +20,16 @@ def template(
     settings = context.settings
     flags += (f"--namespace={namespace}", *(f"--api-versions={each}" for each in settings.api_versions))
     flags += (f"--kube-version={settings.kube_version}",) if settings.kube_version else ()
-    with doing(f"templating the chart of {name}"), helm(context.files.redactor, [name, namespace]) as program:
-        output = program.with_chart(["template"], name, inputs, flags, settings.build_seconds / 3)
+
+    def run() -> bytes:
+        with (
+            doing(f"templating the chart of {name}"),
+            helm(context.files.redactor, [name, namespace]) as program,
+        ):
+            return program.with_chart(["template"], name, inputs, flags, settings.build_seconds / 3)
+
+    # This also keeps a chart that draws random values from changing its objects on every pass.
+    output = context.files.opener.memo.get(("template", name, flags, inputs.digest(b"", namespace)), run)
     return list(manifests_in_output(context, file, output, inputs.trace.is_secret))
 
 

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from keyhaul.errors import KeyhaulError, SourceError
 from keyhaul.model import Manifest
@@ -18,6 +19,8 @@ from keyhaul.source.login import Login
 from keyhaul.source.open import GIT_SECONDS
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.source.url import GitUrl
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,20 @@ class Context:
     def other_source(self, key: Hashable, load: Callable[[], Snapshot]) -> Files:
         """Loaded once in a pass, and read with the keys of this context."""
         return self.files_of(self._snapshots.get(key, load), self.files.opener)
+
+    def remembered(self, key: tuple[Hashable, ...], work: Callable[["Context"], T]) -> T:
+        """For work that depends only on what `key` holds. It must use the context that it is given."""
+
+        def first_time() -> tuple[T, list[File]]:
+            own = copy.copy(self)
+            own._loose = []
+            return work(own), own._loose
+
+        result, opened = self.files.opener.memo.get((*key, self.settings.for_argocd), first_time)
+        for file in opened:
+            self.files.redactor.learn(file.secret_values)
+        self._loose += opened
+        return result
 
     def open_loose(self, stored: Stored) -> File:
         """For ciphertext that is no file of a repository: a Secret's value, a download, some output."""

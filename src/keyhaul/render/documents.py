@@ -1,6 +1,6 @@
 """Tells manifests from other YAML."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -50,14 +50,20 @@ def stays_encrypted(stored: Stored) -> bool:
     return any(exempt)
 
 
-def read_manifests(context: Context, path: str) -> Iterator[Manifest | Skipped]:
+def read_manifests(context: Context, path: str) -> Sequence[Manifest | Skipped]:
     stored = context.files.peek(path)
-    if needs_decrypting(stored):
-        yield from manifests_in(context, context.files.read(path))
-    elif stays_encrypted(stored):
-        yield from manifests_in(context, stored.as_it_is())
-    else:
-        yield Skipped(path, f"{_NOT_A_MANIFEST}; left encrypted", doubtful=True)
+
+    def read(own: Context) -> tuple[bool, list[Manifest | Skipped]]:
+        if needs_decrypting(stored):
+            return True, list(manifests_in(own, own.files.read(path)))
+        if stays_encrypted(stored):
+            return False, list(manifests_in(own, stored.as_it_is()))
+        return False, [Skipped(path, f"{_NOT_A_MANIFEST}; left encrypted", doubtful=True)]
+
+    is_opened, found = context.remembered(("manifests", *stored.identity), read)
+    if is_opened:
+        context.files.read(path)  # so that this pass, too, knows its secrets
+    return found
 
 
 def manifests_in_output(
@@ -65,7 +71,9 @@ def manifests_in_output(
 ) -> Iterator[Manifest]:
     """What a program printed for the file `name`. Its line numbers would mean nothing to the user."""
     try:
-        for found in manifests_in(context, File(name, output)):
+        for found in context.remembered(
+            ("output", name, output), lambda own: list(manifests_in(own, File(name, output)))
+        ):
             if isinstance(found, Manifest):
                 yield replace(found, line=None, is_secret=is_secret)
             elif found.doubtful and output.strip():

@@ -41,7 +41,7 @@ def _collect(
 ) -> None:
     files = context.files
     with doing(f"reading {unit.name}", len(found)) as progress:
-        files.prefetch([entry for entry in found if isinstance(entry, str) and _is_wanted(files, entry)])
+        files.prefetch((entry for entry in found if isinstance(entry, str)), partial(_is_wanted, files))
         for entry in found:
             outcome: _Outcome
             if isinstance(entry, str):

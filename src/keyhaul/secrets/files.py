@@ -1,7 +1,7 @@
 """A Snapshot that decrypts as it is read. Every renderer reads through it."""
 
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -61,9 +61,9 @@ class Files:
     def read(self, path: str) -> File:
         return self._opened.get(path, lambda: self._open(path))
 
-    def prefetch(self, paths: Iterable[str]) -> None:
+    def prefetch(self, paths: Iterable[str], is_wanted: Callable[[str], bool] = lambda _: True) -> None:
         """Opens, side by side, the files whose keys may take a while. `read` reports any error."""
-        slow = [path for path in dict.fromkeys(paths) if self._may_be_slow(path)]
+        slow = [path for path in dict.fromkeys(paths) if self._may_be_slow(path) and is_wanted(path)]
         if len(slow) < 2:
             return
         with doing("decrypting", len(slow)) as progress:

@@ -1,9 +1,10 @@
 """Takes the encryption off one file's bytes, whichever tools put it on."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
 
 from keyhaul.errors import NoKeyError, located
+from keyhaul.memo import Memo, NoMemo
 from keyhaul.secrets import git_crypt
 from keyhaul.secrets.file import Decryption, File
 from keyhaul.secrets.git_crypt import GitCryptKey
@@ -26,6 +27,10 @@ class Stored:
     decryptions: tuple[Decryption, ...]
     sops: SopsFile | None
 
+    @property
+    def identity(self) -> tuple[Hashable, ...]:
+        return self.path, self.data, self.decryptions, self.sops and self.sops.format
+
     def as_it_is(self) -> File:
         return File(self.path, self.data, self.decryptions, wholly_secret=bool(self.decryptions))
 
@@ -34,10 +39,17 @@ class Stored:
 class Opener:
     keyring: Keyring
     ignore_mac: bool = False
+    memo: Memo = field(default_factory=NoMemo)
 
     def peel(
         self, path: str, data: bytes, *, is_pgp: bool, repository_keys: GitCryptKeys | None = None
     ) -> Stored:
+        return self.memo.get((path, data, is_pgp), lambda: self._peel(path, data, is_pgp, repository_keys))
+
+    def open(self, stored: Stored) -> File:
+        return self.memo.get(("open", *stored.identity), lambda: self._open(stored))
+
+    def _peel(self, path: str, data: bytes, is_pgp: bool, repository_keys: GitCryptKeys | None) -> Stored:
         decryptions = []
         with located(path):
             if data.startswith(git_crypt.MAGIC):
@@ -49,7 +61,7 @@ class Opener:
                 decryptions.append(Decryption("git-secret", (key,)))
             return Stored(path, data, tuple(decryptions), parse_sops(data, path))
 
-    def open(self, stored: Stored) -> File:
+    def _open(self, stored: Stored) -> File:
         sops = stored.sops
         if sops is None:
             return stored.as_it_is()

@@ -46,11 +46,13 @@ class CommitSnapshot(Snapshot):
         named_by: Snapshot | None = None,
         login: Login | None = None,
         submodules: bool = True,
+        previous: "CommitSnapshot | None" = None,
     ) -> None:
         """`upstream` is where a local clone came from. It names the repository and its submodules.
 
         `named_by` is the source whose files chose this URL. Only its server gets all of our credentials.
         `login` is for the server of `url`. Without `submodules`, each is an empty folder.
+        What `previous` has read is not read again.
         """
         self._trusted_server = named_by.origin.server if named_by else (upstream or url).server
         self._url = upstream or url
@@ -73,6 +75,12 @@ class CommitSnapshot(Snapshot):
             aliases=aliases | {self._url.comparable},
         )
         self._add_tree("", _Checkout(mirror, commit, self._url))
+        if previous:
+            known = previous._contents
+            self._contents = {
+                blob.entry.id: known[blob.entry.id] for blob in self._blobs.values() if blob.entry.id in known
+            }
+        self.mirror = mirror
 
     @property
     def origin(self) -> Origin:
@@ -91,7 +99,9 @@ class CommitSnapshot(Snapshot):
         check_size(path, blob.entry.size)
         with self._lock:
             if blob.entry.id not in self._contents:
-                self._contents |= blob.mirror.blobs(blob.batch)
+                self._contents |= blob.mirror.blobs(
+                    [each for each in blob.batch if each not in self._contents]
+                )
             return self._contents[blob.entry.id]
 
     def _add_tree(self, root: str, checkout: _Checkout) -> None:

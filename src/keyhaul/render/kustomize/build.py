@@ -10,7 +10,7 @@ from keyhaul.activity import doing
 from keyhaul.errors import InputError, UnavailableError
 from keyhaul.model import Manifest, Skipped
 from keyhaul.programs.process import run
-from keyhaul.programs.staging import private_folder
+from keyhaul.programs.staging import private_folder, write_file
 from keyhaul.render.context import Context
 from keyhaul.render.documents import manifests_in_output
 from keyhaul.render.kustomize.origins import with_origins
@@ -66,34 +66,40 @@ def _build(
     folder = chain[-1]
     if folder in chain[:-1]:
         raise InputError(f"{folder} is needed to configure its own plugins")
-    with private_folder() as root:
-        staging = Staging(context, root, trace, used)
-        Stager(staging, lambda other: _build(context, (*chain, other), trace, used)[0]).kustomization(
-            folder, overlay
-        )
-        staging.write()
-        command = ["kustomize", "build", *staging.options, staging.path_of(folder)]
-        with Place(
-            folder.files, kustomization_in(folder.files, folder.path) or folder.path, folder.remote
-        ).blamed():
-            return _run(staging, command), staging.resources
+    staging = Staging(context, trace, used)
+    stager = Stager(staging, lambda other: _build(context, (*chain, other), trace, used)[0])
+    stager.kustomization(folder, overlay)
+    contents, top = staging.contents(), staging.path_of(folder)
+
+    def build() -> bytes:
+        with private_folder() as root:
+            for path, data in contents:
+                write_file(Path(staging.under(root, path)), data)
+            return _run(staging, root, ["kustomize", "build", *staging.options, staging.under(root, top)])
+
+    with Place(
+        folder.files, kustomization_in(folder.files, folder.path) or folder.path, folder.remote
+    ).blamed():
+        return context.files.opener.memo.get(
+            ("build", top, contents, *staging.options), build
+        ), staging.resources
 
 
-def _run(staging: Staging, command: Sequence[str]) -> bytes:
+def _run(staging: Staging, root: Path, command: Sequence[str]) -> bytes:
     """With no network and almost no environment, which a chart's nameTemplate could read."""
-    (scratch := staging.root / "tmp").mkdir(exist_ok=True)
+    (scratch := root / "tmp").mkdir(exist_ok=True)
     env: dict[str, str | None] = dict.fromkeys(os.environ.keys() - {"PATH", "HOME"})
     env |= {"TMPDIR": str(scratch), "KUSTOMIZE_PLUGIN_HOME": str(_PLUGIN_HOME), "KUBECONFIG": os.devnull}
     env |= {"GOGC": "400", "GOMAXPROCS": "1"}  # a build is brief, and several run at once
     env |= {"HTTP_PROXY": _NOWHERE, "HTTPS_PROXY": _NOWHERE, "GIT_ALLOW_PROTOCOL": "none"}
     try:
         with _running:
-            finished = run(command, seconds=staging.context.settings.build_seconds, env=env, cwd=staging.root)
+            finished = run(command, seconds=staging.context.settings.build_seconds, env=env, cwd=root)
     except UnavailableError as error:
         raise UnavailableError(error.message, hint="split the build, or raise --build-timeout") from None
     if finished.status == 0:
         return finished.stdout
-    words = staging.in_users_terms(_ECHOED_CONFIG.sub("", finished.stderr.decode(errors="replace")))
+    words = staging.in_users_terms(root, _ECHOED_CONFIG.sub("", finished.stderr.decode(errors="replace")))
     lines = [
         _NOISE.sub("", line).strip() for line in staging.context.files.redactor.scrub(words).splitlines()
     ]

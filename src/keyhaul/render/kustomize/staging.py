@@ -6,23 +6,25 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from keyhaul.programs.staging import write_file
 from keyhaul.render.context import Context
 from keyhaul.render.place import Place
 from keyhaul.render.tracing import Trace
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import join
 
+_PRIVATE = f".keyhaul-{secrets.token_hex(4)}"
+_ROOT = f"/{_PRIVATE}-root"
+
 
 class Staging:
-    def __init__(self, context: Context, root: Path, trace: Trace, used: set[Place]) -> None:
+    """Its paths start at a made-up root, so the same inputs give the same copy."""
+
+    def __init__(self, context: Context, trace: Trace, used: set[Place]) -> None:
         self.context = context
-        self.root = root
         self.trace = trace
         self.used = used
         self.resources: set[Place] = set()
         self.options: dict[str, None] = {}
-        self._private = f".keyhaul-{secrets.token_hex(4)}"
         self._trees: dict[Files, str] = {}
         self._contents: dict[str, Callable[[], bytes]] = {}
         self._to_decrypt: dict[Files, list[str]] = defaultdict(list)
@@ -30,7 +32,7 @@ class Staging:
 
     def path_of(self, place: Place) -> str:
         if (tree := self._trees.get(place.files)) is None:
-            tree = self._trees[place.files] = f"{self.root}/tree-{len(self._trees)}"
+            tree = self._trees[place.files] = f"{_ROOT}/tree-{len(self._trees)}"
             self._names[f"{tree}/"] = f"{place.remote}//" if place.remote else ""
             self._names[tree] = place.remote or "."
         return join(tree, place.path).rstrip("/")
@@ -40,7 +42,7 @@ class Staging:
 
     def alias(self, folder: Place, stands_for: str) -> str:
         """A new path inside a kustomization's folder, the only place where kustomize may read."""
-        relative = f"./{self._private}/{len(self._names)}-"
+        relative = f"./{_PRIVATE}/{len(self._names)}-"
         self._names[relative] = self._names[self._path_in(folder, relative)] = stands_for
         return relative
 
@@ -52,16 +54,20 @@ class Staging:
         """The content is asked for later, when all keys can be fetched together."""
         self._contents[self._path_in(folder, relative)] = content
 
-    def write(self) -> None:
+    def contents(self) -> tuple[tuple[str, bytes], ...]:
         for files, paths in self._to_decrypt.items():
             files.prefetch(paths)
-        for path, content in self._contents.items():
-            write_file(Path(path), content())
+        return tuple((path, content()) for path, content in self._contents.items())
 
-    def in_users_terms(self, text: str) -> str:
+    @staticmethod
+    def under(root: Path, path: str) -> str:
+        return f"{root}{path.removeprefix(_ROOT)}"
+
+    def in_users_terms(self, root: Path, text: str) -> str:
+        text = text.replace(str(root), _ROOT)
         for staged in sorted(self._names, key=len, reverse=True):
             text = text.replace(staged, self._names[staged])
-        return text.replace(str(self.root), "")
+        return text.replace(_ROOT, "")
 
     def relative(self, folder: Place, target: Place) -> str:
         """Starts with ./ so that kustomize cannot take it for a URL or an inline patch."""

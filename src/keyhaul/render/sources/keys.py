@@ -11,10 +11,11 @@ from keyhaul.secrets.opener import Opener
 
 def with_keys_of(context: Context, secret: ObjectId, entries: Mapping[str, bytes]) -> Context:
     """Reads the same files with the Secret's keys and the operator's, and those of no other Secret."""
-    operators = context.synced.opener
+    operators, scope = context.synced.opener, (secret, frozenset(entries.items()))
 
     def joined() -> Opener:
-        return replace(operators, keyring=JoinedKeyring(operators.keyring, str(secret), entries))
+        keyring = JoinedKeyring(operators.keyring, str(secret), entries)
+        return replace(operators, keyring=keyring, memo=operators.memo.within(scope))
 
-    opener = context.openers.get((secret, frozenset(entries.items())), joined)
+    opener = context.openers.get(scope, joined)
     return context.reading(context.files_of(context.files.snapshot, opener))
