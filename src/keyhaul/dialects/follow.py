@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from keyhaul import limits
-from keyhaul.dialects.declaration import Declaration
+from keyhaul.dialects.declaration import Declaration, discreet
 from keyhaul.dialects.graph import Graph
-from keyhaul.dialects.kinds import declaration_of, is_followed, marked
+from keyhaul.dialects.kinds import KUSTOMIZATION, declaration_of, is_followed, marked
 from keyhaul.errors import KeyhaulError, LimitError, NotFollowedError
 from keyhaul.model import ObjectId, Unit
 from keyhaul.render.duplicates import as_written, fail_duplicates
@@ -46,6 +46,7 @@ class _Walk:
         self._depths: dict[str | None, int] = {None: -1}
         self._due: list[Declaration] = []
         self._waiting: dict[Declaration, ObjectId] = {}
+        self._given_up: dict[Declaration, set[ObjectId]] = {}
 
     def run(self) -> None:
         """In rounds, since a unit may need a Secret or a source that any other declares."""
@@ -54,8 +55,7 @@ class _Walk:
             self._start_at(root)
         while self._due or self._waiting:
             found = [each for each, awaited in self._waiting.items() if awaited in self._lookup.rendered]
-            self._lookup.is_complete = not (found or self._due)
-            batch, self._due = [*found, *self._due] or self._first_to_give_up(), []
+            batch, self._due = [*found, *self._due] or self._give_up(), []
             for declaration, awaited in zip(batch, in_parallel(self._render, batch), strict=True):
                 self._waiting.pop(declaration, None)
                 if awaited:
@@ -65,11 +65,11 @@ class _Walk:
 
     def _start_at(self, root: Unit) -> None:
         """A bootstrap declares the very path that it lies in, and its patches and variables hold there."""
-        namespace = self._lookup.default_namespace
+        namespace, lookup = self._lookup.default_namespace, self._lookup.with_more(root.manifests)
         for manifest in filter(is_followed, root.manifests):
             declaration = declaration_of(manifest, manifest.placed(namespace))
             path = self._context.synced.resolve(root.name)
-            if declaration.covers(self._context, self._lookup.with_more(root.manifests), path):
+            if declaration.covers(self._context, lookup, path):
                 declaration.variables = self._context.settings.variables
                 declaration.path_manifests, root.manifests, root.skipped = root.manifests, [], []
                 self._depths[root.name] = 0
@@ -77,6 +77,13 @@ class _Walk:
                 return
         _substitute_given(self._rendered, root)
         self._accept(root)
+
+    def _give_up(self) -> list[Declaration]:
+        """On one object at a time, since the next that a unit needs may still come."""
+        batch = self._first_to_give_up()
+        for each in batch:
+            self._given_up.setdefault(each, set()).add(self._waiting[each])
+        return batch
 
     def _first_to_give_up(self) -> list[Declaration]:
         """Those that may bring what the others wait for."""
@@ -94,12 +101,16 @@ class _Walk:
 
     def _render(self, declaration: Declaration) -> ObjectId | None:
         """Returns what it has to wait for."""
-        unit = declaration.unit
+        unit, lookup = declaration.unit, self._lookup.with_more(declaration.path_manifests)
+        lookup.given_up = self._given_up.get(declaration, ())
+        # Argo CD finds credentials by label, so it waits for no one object but for the rest of the render.
+        lookup.is_complete = bool(lookup.given_up) and declaration.manifest.id.type != KUSTOMIZATION
         try:
-            declaration.render(self._context, self._lookup.with_more(declaration.path_manifests))
+            declaration.render(self._context, lookup)
         except AwaitedError as waiting:
             return waiting.object_id
         except NotFollowedError as error:
+            error = discreet(error, declaration.manifest, self._rendered.redactor)
             error.message = f"not followed: {error.message}"
             self._context.warnings.append(unit.blame(error))
             unit.manifests, unit.is_followed = [], False
@@ -107,11 +118,9 @@ class _Walk:
         except KeyhaulError as error:
             unit.errors.append(error)
         if unit.errors:
-            unit.manifests, unit.errors = (
-                [],
-                [unit.blame(each) if not each.file else each for each in unit.errors],
-            )
-        if unit.policy.paused:  # being broken is a reason to suspend it
+            errors = [discreet(each, declaration.manifest, self._rendered.redactor) for each in unit.errors]
+            unit.manifests, unit.errors = [], [each if each.file else unit.blame(each) for each in errors]
+        if unit.errors and unit.policy.paused:  # being broken is a reason to suspend it
             self._context.warnings.extend(unit.errors)
             unit.errors = []
         return None

@@ -8,6 +8,8 @@ from keyhaul.dialects.kinds import KUSTOMIZATION
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.helm.release import V2_GROUP, is_release
 from keyhaul.model import Manifest, ObjectId, Unit, dig
+from keyhaul.redact import MASK
+from keyhaul.yamlio.objects import leaves
 
 _TYPES = {"Kustomization": KUSTOMIZATION, "HelmRelease": (V2_GROUP, "HelmRelease")}
 
@@ -31,6 +33,15 @@ class Node:
 
     def blame(self, error: KeyhaulError) -> KeyhaulError:
         return error.at(self.manifest.file, self.manifest.line, self.name) if self.manifest else error
+
+
+def _shown(node: Node, needed: ObjectId) -> str:
+    """A secret may have been substituted into dependsOn."""
+    if not (manifest := node.manifest):
+        return str(needed)
+    listed = leaves(dig(manifest.body, "spec", "dependsOn"))
+    hidden = {str(value) for path, value in listed if manifest.is_secret(("spec", "dependsOn", *path), value)}
+    return str(ObjectId(*(MASK if part in hidden else part for part in needed)))
 
 
 class Graph:
@@ -58,19 +69,18 @@ class Graph:
         return [*self.chain(self.nodes[node.parent]), node.name] if node.parent else [node.name]
 
     def missing(self) -> Iterator[KeyhaulError]:
-        """Nothing is known to be missing if a unit failed or is not followed: it may declare anything."""
+        """Nothing is known to be missing if a unit did not render: it may declare anything."""
         units = [node.unit for node in self.nodes.values() if node.unit]
-        if not any(unit.errors or not unit.is_followed for unit in units):
+        if not any(unit.errors or (unit.policy.paused and not unit.manifests) for unit in units):
             for node in self.nodes.values():
                 for needed in node.depends_on:
                     if str(needed) not in self.nodes and needed not in self.unsent:
                         yield self.missing_error(node, needed, "the repository")
 
     def missing_error(self, node: Node, needed: ObjectId, where: str) -> KeyhaulError:
-        chain = " -> ".join([*self.chain(node), str(needed)])
-        return node.blame(
-            DependencyError(f"it depends on {needed}, which is not in {where}", details=[chain])
-        )
+        shown = _shown(node, needed)
+        chain = " -> ".join([*self.chain(node), shown])
+        return node.blame(DependencyError(f"it depends on {shown}, which is not in {where}", details=[chain]))
 
     def _dependencies(self, node: Node) -> Iterator[ObjectId]:
         """An entry with no kind means the node's own kind, or else the other one."""

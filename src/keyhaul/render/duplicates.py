@@ -16,11 +16,12 @@ def fail_duplicates(
     """Both units fail, since neither definition is known to be the right one.
 
     Flux and Argo CD trees often repeat an object exactly. The first unit keeps it, and a warning is returned.
+    A suspended unit applies nothing, so it gives way to any other.
     """
     first_seen: dict[ObjectId, tuple[Unit, Manifest]] = {}
     clashes: list[tuple[Unit, KeyhaulError]] = []
     warnings: list[KeyhaulError] = []
-    for unit in units:
+    for unit in sorted(units, key=lambda each: bool(each.policy.paused)):
         repeated = set()
         for manifest in unit.manifests:
             if not manifest.body["metadata"].get("name") or manifest.hook:
@@ -29,7 +30,13 @@ def fail_duplicates(
             other_unit, other = first_seen.setdefault(object_id, (unit, manifest))
             if other is manifest and other_unit is unit:
                 continue
-            if other_unit is unit:
+            if object_id == unit.id and manifest.body.get("spec") == other.body.get("spec"):
+                repeated.add(id(manifest))  # it includes itself, and may have labelled the copy
+            elif unit.policy.paused:
+                repeated.add(id(manifest))
+                if not manifest.unsent or manifest.body != other.body:
+                    warnings.append(_clash(object_id, manifest, other, other_unit))
+            elif other_unit is unit:
                 clashes.append((unit, _clash(object_id, manifest, other, None)))
             elif unit.id and manifest.body == other.body:
                 repeated.add(id(manifest))

@@ -39,6 +39,11 @@ class IgnoreRules:
         """By a Flux source's spec.ignore."""
         return replace(self, last=_parse(patterns)) if patterns else self
 
+    @property
+    def has_exceptions(self) -> bool:
+        specs = [*(spec for _, spec in self.specs), *([self.last] if self.last else [])]
+        return any(pattern.include is False for spec in specs for pattern in spec.patterns)
+
     def reason(self, path: str, is_folder: bool) -> str | None:
         if self.last and (is_ignored := self.last.check_file(path + "/" * is_folder).include) is not None:
             return "matched by spec.ignore of its source" if is_ignored else None

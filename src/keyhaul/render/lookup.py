@@ -3,7 +3,7 @@
 import base64
 import copy
 from collections import ChainMap
-from collections.abc import Callable, Iterable, MutableMapping
+from collections.abc import Callable, Container, Iterable, MutableMapping
 
 from keyhaul.errors import InputError
 from keyhaul.model import SECRET, Manifest, Object, ObjectId
@@ -32,6 +32,8 @@ class Lookup:
         self.add(manifests, default_namespace)
         self.default_namespace = default_namespace
         self.is_complete = True
+        self.given_up: Container[ObjectId] = ()
+        """What is no longer waited for, although the render is not complete."""
         self._redactor = redactor
         self.cluster = cluster
 
@@ -51,7 +53,7 @@ class Lookup:
             if trace:
                 trace.add_manifest(manifest)
             return manifest.body
-        if not self.is_complete:
+        if not self.is_complete and object_id not in self.given_up:
             raise AwaitedError(object_id)
         return self.cluster(object_id) if self.cluster else None
 

@@ -30,7 +30,7 @@ Found = str | Kustomization | Skipped
 
 class Scan:
     def __init__(self, files: Files, *, like_flux: bool = False) -> None:
-        """Flux reads hidden folders, and no JSON."""
+        """Flux reads hidden folders, and no JSON. Unlike Git, it takes files back from an ignored folder."""
         self._files = files
         self._like_flux = like_flux
         self._seen: set[str] = set()
@@ -40,7 +40,8 @@ class Scan:
         if folder.count("/") > limits.NESTING:
             raise LimitError(f"folders are nested more than {limits.NESTING} deep", file=folder)
         self._seen.add(folder)
-        if file := kustomization_in(self._files, folder):
+        file = kustomization_in(self._files, folder)
+        if file and not (self._like_flux and rules.reason(file, False)):
             yield Kustomization(folder, file)
             return
         listing = self._files.listing(folder)
@@ -50,7 +51,8 @@ class Scan:
         rules = rules.entering(self._files, folder)
         for name, kind in sorted(listing.items(), key=lambda entry: entry[0]):
             path = join(folder, name)
-            if reason := rules.reason(path, kind is Kind.FOLDER):
+            is_entered = self._like_flux and kind is Kind.FOLDER and rules.has_exceptions
+            if not is_entered and (reason := rules.reason(path, kind is Kind.FOLDER)):
                 yield Skipped(path, reason)
             elif name.startswith(("._", ".#")):
                 yield Skipped(path, "an editor's or the system's side file")

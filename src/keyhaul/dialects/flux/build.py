@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from msgspec import structs
+
 from keyhaul.dialects.flux.spec import KustomizationSpec
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import Manifest, Object, Skipped, Unit
@@ -23,6 +25,8 @@ from keyhaul.render.tracing import Trace
 
 # kubectl reads these words as booleans, and kustomize as text.
 _OLD_BOOLEAN = re.compile(rb"(?im)(?:^|[:\[{,-])\s*(?:y|n|yes|no|on|off)\s*(?:$|[#:,\]}])")
+# kustomize writes a bare date as a full timestamp.
+_DATE = re.compile(rb"(?m)(?:^|[:\[{,-])[ \t]*(?:&\S+ +)?\d{4}-\d\d?-\d\d?")
 
 
 @dataclass(repr=False)
@@ -34,7 +38,7 @@ class Built:
 def build(
     context: Context, folder: Place, spec: KustomizationSpec, ignore: str | None, trace: Trace
 ) -> Built:
-    built, overlay = Built(Unit(str(folder))), Overlay(partial(_amend, folder, spec))
+    built, overlay = Built(Unit(str(folder))), Overlay(partial(_amend_written, folder, spec))
     try:
         if kustomization_in(context.files, folder.path):
             built.unit.add(build_kustomization(context, folder.path, overlay, trace, built.used))
@@ -59,6 +63,9 @@ def _build_generated(
     unit = built.unit
     rules = IgnoreRules.above(context.files, folder.path).overridden_by(ignore)
     found = list(Scan(context.files, like_flux=True).folder(folder.path, rules))
+    if folder.path and rules.reason(folder.path, True) and all(isinstance(each, Skipped) for each in found):
+        # Flux's copy of the source would lack the folder. To call it empty would prune everything.
+        raise InputError(f"{folder} is {rules.reason(folder.path, True)}", key_path=("spec", "path"))
     unit.add(each for each in found if isinstance(each, Skipped))
     read_files(context, [each for each in found if isinstance(each, str)], unit)
     sources = {each.file for each in unit.manifests}
@@ -92,11 +99,18 @@ def _skips_component(context: Context, found: Kustomization, unit: Unit) -> bool
 
 def _kustomize_would_change_nothing(context: Context, unit: Unit) -> bool:
     """It is slow on many objects, and loses their lines."""
-    files = {each.file for each in unit.manifests}
+    texts = (context.files.peek(file).data for file in {each.file for each in unit.manifests})
     annotations = [each.body["metadata"].get("annotations", {"": ""}) for each in unit.manifests]
     return all(
         each and all(isinstance(value, str) for value in each.values()) for each in annotations
-    ) and not any(_OLD_BOOLEAN.search(context.files.peek(each).data) for each in files)
+    ) and not any(pattern.search(text) for text in texts for pattern in (_OLD_BOOLEAN, _DATE))
+
+
+def _amend_written(folder: Place, spec: KustomizationSpec, document: Object) -> None:
+    if not any(document[key] for key in spellings(document, "resources")):
+        # Flux's way to build an empty kustomization, which kustomize refuses. It shows on what is generated.
+        spec = structs.replace(spec, build_metadata=spec.build_metadata or ("originAnnotations",))
+    _amend(folder, spec, document)
 
 
 def _amend(folder: Place, spec: KustomizationSpec, document: Object) -> None:
@@ -126,7 +140,9 @@ def _amend(folder: Place, spec: KustomizationSpec, document: Object) -> None:
     if spec.images:
         document["images"] = _merged_images(take("images"), spec.images)
     if not any(document[key] for key in document if key not in ("apiVersion", "kind")):
-        document["namespace"] = "unused"  # Flux builds an empty kustomization, which kustomize refuses
+        document["namespace"] = (
+            "unused"  # all of its components are missing, and kustomize refuses an empty file
+        )
 
 
 def _patch(patch: str | list[object], target: Object | None) -> Object:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from keyhaul.dialects.declaration import Declaration
+from keyhaul.dialects.declaration import Declaration, discreet
 from keyhaul.dialects.flux.build import Built, build
 from keyhaul.dialects.flux.spec import CommonMetadata, KustomizationSpec
 from keyhaul.dialects.flux.variables import gather, substitute_in
@@ -48,7 +48,8 @@ class FluxKustomization(Declaration):
         if self._built is None:
             source = self._source(context, lookup, spec)
             if ignored := unknown + source.not_honoured:
-                context.warnings.append(unit.blame(InputError(f"not honoured: {', '.join(ignored)}")))
+                warning = InputError(f"not honoured: {', '.join(ignored)}")
+                context.warnings.append(unit.blame(discreet(warning, self.manifest, context.files.redactor)))
             self._built = self._build(context, lookup, spec, source)
         built = self._built
         unit.skipped = built.unit.skipped
@@ -109,4 +110,10 @@ class FluxKustomization(Declaration):
                 return self.manifest.is_secret(("spec", "commonMetadata", *path[1:]), value)
             return manifest.is_secret(path, value)
 
-        return replace(manifest, body={**manifest.body, "metadata": metadata}, is_secret=is_secret)
+        keys = manifest.secret_keys | {
+            ("metadata", *path[2:])
+            for path in self.manifest.secret_keys
+            if path[:2] == ("spec", "commonMetadata")
+        }
+        body = {**manifest.body, "metadata": metadata}
+        return replace(manifest, body=body, is_secret=is_secret, secret_keys=keys)

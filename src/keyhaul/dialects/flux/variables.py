@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
+from keyhaul.dialects.declaration import discreet
 from keyhaul.dialects.flux.spec import PostBuild
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit
@@ -77,7 +78,10 @@ def substitute_in(context: Context, unit: Unit, gathered: Gathered, used: Iterab
     if kept:
         sources = ", ".join(map(str, gathered.unread))
         message = f"left as written, because {sources} is not in the repository: {', '.join(sorted(kept))}"
-        context.warnings.append(unit.blame(InputError(message, hint="sync reads it from the cluster")))
+        warning: KeyhaulError = InputError(message, hint="sync reads it from the cluster")
+        if unit.declared_by:
+            warning = discreet(warning, unit.declared_by, context.files.redactor)
+        context.warnings.append(unit.blame(warning))
 
 
 def _when_undefined(
