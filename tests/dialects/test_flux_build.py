@@ -168,3 +168,17 @@ def test_a_malformed_spec_fails_its_unit_alone(repo, spec, cause):
     (error,) = result.errors
     assert cause in str(error)
     assert [each.id.name for each in result.manifests] == ["app", "good", "fine"]
+
+
+def test_an_object_keeps_its_file_and_line_through_a_build(repo):
+    root = kustomization("app", "./app", namePrefix="a-")
+    repo.write({"cluster/a.yaml": root, "app/maps.yaml": config_map("one") + config_map("two")})
+    assert [each.place for each in followed(repo, "cluster").manifests[1:]] == [
+        "app/maps.yaml:2",
+        "app/maps.yaml:8",
+    ]
+
+
+def test_a_blank_kustomization_file_is_an_error_and_no_reason_to_prune(repo):
+    repo.write({"cluster/a.yaml": kustomization("app", "./app"), "app/kustomization.yaml": "", **ONE})
+    assert "the kustomization is empty" in str(*followed(repo, "cluster").errors)

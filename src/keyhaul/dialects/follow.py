@@ -110,11 +110,11 @@ class _Walk:
         except AwaitedError as waiting:
             return waiting.object_id
         except NotFollowedError as error:
-            error = discreet(error, declaration.manifest, self._rendered.redactor)
-            error.message = f"not followed: {error.message}"
-            self._context.warnings.append(unit.blame(error))
+            warning = discreet(error, declaration.manifest, self._rendered.redactor)
+            warning.message = f"not followed: {warning.message}"
+            self._context.warnings.append(unit.blame(warning))
             unit.manifests, unit.is_followed = [], False
-            unit.policy = replace(unit.policy, paused=error.message, prunes_when_removed=False)
+            unit.policy = replace(unit.policy, paused=warning.message, prunes_when_removed=False)
         except KeyhaulError as error:
             unit.errors.append(error)
         if unit.errors:

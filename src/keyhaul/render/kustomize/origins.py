@@ -26,8 +26,8 @@ def with_origins(manifests: Iterable[Manifest], resources: Iterable[Place]) -> I
         found = names.get(name) or [
             origin for each in names if _is_affixed(name, each) for origin in names[each]
         ]
-        file, line = found[0] if len(found) == 1 else (manifest.file, None)
-        yield replace(manifest, file=file, line=line, built_by=manifest.file)
+        file, start = found[0] if len(found) == 1 else (manifest.file, None)
+        yield replace(manifest, file=file, line=start, built_by=manifest.file)
 
 
 def _is_affixed(name: str, written: str) -> bool:
