@@ -19,6 +19,7 @@ from tests.support.command import KEYHAUL
 from tests.support.manifests import config_map, config_maps, workload
 from tests.support.relay import refusal
 from tests.support.repository import Repository
+from tests.support.trees import folders, kustomization, sync_tree
 
 
 def test_another_repository_or_path_needs_adopt(cluster, repo, tmp_path):
@@ -221,6 +222,30 @@ def test_format_1_opens(cluster, repo):
     )
     assert status["objects"] == [{**entry, "uid": old["uid"], "stale": True}]
     assert actions(cluster.sync(repo, "--prune")) == {"old": "pruned", "stays": "unchanged"}
+
+
+def test_the_stored_form_of_units(cluster, repo):
+    """Spelled out, so that a change to the stored format fails here."""
+    root = kustomization("a") + kustomization("b", after=["a"], serviceAccountName="team", suspend=True)
+    sync_tree(cluster, repo.write(folders(root=root, a=config_map("a"), b=config_map("b"))))
+    stored = json.loads(gzip.decompress(base64.b64decode(cluster.inventory_secret()["data"]["inventory"])))
+    a, b = (f"Kustomization/{cluster.name}/{name}" for name in "ab")
+    place = {"parent": "root", "file": "root/all.yaml"}
+    assert stored["units"] == [
+        {"name": a, **place, "prunesWhenRemoved": True, "serviceAccount": "", "synced": ""},
+        {
+            "name": b,
+            **place,
+            "prunesWhenRemoved": False,
+            "serviceAccount": f"{cluster.name}/team",
+            "synced": None,
+        },
+    ]
+    assert stored["outcome"]["units"] == [
+        {"name": "root", "parent": None, "state": "synced", "reason": None, "dependsOn": []},
+        {"name": a, "parent": "root", "state": "synced", "reason": None, "dependsOn": []},
+        {"name": b, "parent": "root", "state": "paused", "reason": "it is suspended", "dependsOn": [a]},
+    ]
 
 
 def test_status_shows_what_was_last_synced(cluster, repo):

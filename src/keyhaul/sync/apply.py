@@ -9,7 +9,7 @@ from keyhaul.activity import doing
 from keyhaul.errors import KeyhaulError, NotReadyError, RejectedError
 from keyhaul.kube.client import Client
 from keyhaul.kube.errors import ApiError
-from keyhaul.model import CRD, NAMESPACE, Object, dig
+from keyhaul.model import CRD, NAMESPACE, Object, ObjectId, dig
 from keyhaul.sync.board import Board
 from keyhaul.sync.health import wait_until_ready
 from keyhaul.sync.ledger import Ledger
@@ -17,6 +17,7 @@ from keyhaul.sync.plan import Change, Step
 from keyhaul.sync.pool import for_each
 from keyhaul.sync.report import Action
 from keyhaul.sync.settings import SyncSettings
+from keyhaul.sync.settle import note_status_writes
 from keyhaul.sync.stages import Stage, stage_of
 from keyhaul.sync.targets import Target, defined_type
 from keyhaul.sync.webhooks import backends_of, is_webhook_outage
@@ -35,6 +36,7 @@ class Applier:
         self._ledger = ledger
         self._settings = settings
         self._written: list[Target] = []
+        self._new_crds: dict[ObjectId, Object] = {}
         self._may_postpone = True
         self.applied: list[Target] = []
         self.postponed: list[tuple[Change, KeyhaulError]] = []
@@ -42,7 +44,7 @@ class Applier:
         self._deferred: list[tuple[Change, KeyhaulError]] = []
 
     async def apply(self, changes: Sequence[Change]) -> None:
-        self._written = []
+        self._written, self._new_crds = [], {}
         stages: dict[Stage, list[Change]] = defaultdict(list)
         for change in changes:
             if change.step is Step.KEEP:
@@ -92,6 +94,8 @@ class Applier:
         if action is not Action.UNCHANGED:
             self._written.append(target)
             self._board.written.append(target)
+            if target.id.type == CRD:
+                self._new_crds[target.id] = result["metadata"]
 
     def _succeeded(
         self, target: Target, action: Action, result: Object | None, reason: str | None = None
@@ -127,9 +131,7 @@ class Applier:
             and target.id.namespace in board.namespaces_to_come
         ):
             return f"it needs Namespace/{target.id.namespace} first"
-        if self._lacks_permission(error) and any(
-            each.id.kind.endswith("RoleBinding") for each in board.written
-        ):
+        if self._lacks_permission(error) and board.has_changed_binding:
             return "its ServiceAccount may need a new binding first"
         return (
             "it may need a release first" if _lacks_definition(error) and board.has_changed_release else None
@@ -182,6 +184,7 @@ class Applier:
                 if not waiting or time.monotonic() > deadline:
                     break
                 await asyncio.sleep(0.1)
+        await note_status_writes(self._client, self._board.discovery, self._ledger, self._new_crds)
         for crd in waiting:
             hint = f"`kubectl describe crd {crd.id.name}` shows why; its names may clash with another's"
             self._ledger.error(
@@ -213,6 +216,7 @@ class Applier:
             await for_each("waiting for an admission webhook", changes, self._apply_one)
         for change, error in self._deferred:
             self._ledger.failed(change.target, error)
+        self._deferred = []
 
 
 class _NotServedError(RejectedError):

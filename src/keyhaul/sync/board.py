@@ -25,6 +25,10 @@ class Board:
         self._discovered_at = 0
         self._discovering = asyncio.Lock()
 
+    @property
+    def has_changed_binding(self) -> bool:
+        return any(each.id.kind.endswith("RoleBinding") for each in self.written)
+
     @contextmanager
     def busy(self, by: int = 1) -> Iterator[None]:
         self._busy += by
@@ -47,6 +51,16 @@ class Board:
                 await asyncio.sleep(_GLANCE_SECONDS)
                 quiet = 0 if self._busy else quiet + 1
         return self.changes != seen
+
+    async def has_new_kinds(self, known: Discovery) -> bool:
+        """Waits as `has_news` does."""
+        while True:
+            seen = self.changes
+            await self.rediscover()
+            if any(served and not known.versions(*kind) for kind, served in self.discovery.served.items()):
+                return True
+            if not await self.has_news(seen):
+                return False
 
     async def rediscover(self, *, always: bool = False) -> None:
         async with self._discovering:

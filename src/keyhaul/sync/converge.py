@@ -70,7 +70,9 @@ class Pass:
         self._report.warnings += map(Problem.of, plan.warnings)
         ledger.entries |= plan.intent
         ledger.move(targets)
-        releases = Releases(client, board, self._rendered, self._found, settings, self._inventory.digest_key)
+        releases = Releases(
+            client, board, graph, self._rendered, self._found, settings, self._inventory.digest_key
+        )
         await releases.observe(ledger)
         await self._save_intent()
         tree = TreeRun(client, graph, board, ledger, self._lineage, releases, settings)

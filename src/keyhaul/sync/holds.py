@@ -14,12 +14,24 @@ class Holds:
     ) -> None:
         self._lineage, self._failed = lineage, sorted(failed)
         nodes = [graph.nodes[name] for name in self._failed]
-        self._unrendered = next((node.name for node in nodes if node.unit and node.unit.errors), None)
+        readable = {str(each.id) for each in releases}
+        self._unreadable = {name for name, node in graph.nodes.items() if not node.unit} - readable
+        self._unrendered = next(
+            (
+                node.name
+                for node in nodes
+                if (node.unit and node.unit.errors) or node.name in self._unreadable
+            ),
+            None,
+        )
         self._charts = {each.target_namespace: str(each.id) for each in releases if str(each.id) in failed}
         self._affected = {str(needed): node.name for node in nodes for needed in node.depends_on}
         self._affected |= {node.name if node.unit else str(node.parent): node.name for node in nodes}
 
     def reason(self, entry: Entry) -> str | None:
+        name = str(entry.declared_id)
+        if entry.release and (name in self._failed or name in self._unreadable):
+            return f"{name} is still declared, and nothing has taken this release's place"
         if not self._failed:
             return None
         if self._unrendered:

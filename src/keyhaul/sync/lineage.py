@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from keyhaul.dialects.graph import Graph
 from keyhaul.model import Unit
 from keyhaul.sync.inventory import Entry, UnitRecord
 from keyhaul.sync.report import storable
-from keyhaul.sync.tenancy import account_of
+from keyhaul.sync.tenancy import Account, account_of, tenant_above
 
 
 class Lineage:
@@ -21,15 +23,28 @@ class Lineage:
                 unit is None or node.manifest is None or (unit.errors and old)
             ):  # its spec may be what is broken
                 continue
-            account = account_of(graph, node)
+            # What a tenant declares is pruned with rights of its own only once it has been admitted.
+            tenant = tenant_above(graph, node)
+            account = _stored(tenant if tenant.name else account_of(graph, node))
+            if tenant.name and old and old.parent == storable(unit.parent or ""):
+                account = old.service_account
             self.records[storable(unit.name)] = UnitRecord(
                 name=storable(unit.name),
                 parent=storable(unit.parent or ""),
                 file=storable(node.manifest.file),
                 prunes_when_removed=unit.policy.prunes_when_removed and not unit.errors,
-                service_account="/".join(account) if account.name else "",
+                service_account=account,
                 synced=old.synced if old else None,
             )
+
+    def admit(self, name: str, account: Account) -> None:
+        if record := self.records.get(storable(name)):
+            self.records[record.name] = replace(record, service_account=_stored(account))
+
+    def is_unknown(self, name: str) -> bool:
+        """Whether nobody can say what has left this unit."""
+        unit = self.survivor(name)
+        return unit is not None and bool(unit.errors or unit.policy.paused)
 
     def departed(self, name: str) -> list[UnitRecord]:
         """The unit and those above it, as far as they have left the render."""
@@ -45,6 +60,10 @@ class Lineage:
         return self._units.get(chain[-1].parent if chain else name)
 
     def to_store(self, entries: Iterable[Entry]) -> tuple[UnitRecord, ...]:
-        owners = {entry.unit for entry in entries}
+        owners = {entry.unit for entry in entries}.union(filter(self.is_unknown, self.records))
         kept = {*self._units, *(record.name for name in owners for record in self.departed(name))}
         return tuple(record for name, record in sorted(self.records.items()) if name in kept)
+
+
+def _stored(account: Account) -> str:
+    return "/".join(account) if account.name else ""

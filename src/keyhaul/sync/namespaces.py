@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from keyhaul.dialects.kinds import APPLICATION
 from keyhaul.errors import RejectedError
 from keyhaul.kube.client import Client
 from keyhaul.kube.resources import NAMESPACES
@@ -15,7 +16,11 @@ def controllers_namespaces(
 ) -> list[Object]:
     """Installing Flux or Argo CD would have made these, so a repository need not declare them."""
     roots = {unit.name for unit in units if unit.id is None}
-    homes = {unit.id.namespace for unit in units if unit.id and unit.parent in roots}
+    homes = {
+        unit.id.namespace
+        for unit in units
+        if unit.id and (unit.parent in roots or unit.id.type == APPLICATION)
+    }
     homes |= {
         each.id.name for unit in units for each in unit.manifests if each.unsent and each.id.type == NAMESPACE
     }

@@ -63,7 +63,7 @@ def plan_removals(
     missing = [
         replace(entry, lost_from=entry.lost_from or len(entries))
         for entry in entries
-        if entry.id not in wanted and not _is_unknown(lineage.survivor(entry.unit))
+        if entry.id not in wanted and not lineage.is_unknown(entry.unit)
     ]
     if not missing:
         return []
@@ -76,11 +76,6 @@ def plan_removals(
     return [
         rules.guarded(removal, mass_loss) if removal.fate is Fate.DELETE else removal for removal in removals
     ]
-
-
-def _is_unknown(unit: Unit | None) -> bool:
-    """Whether nobody can say what has left it."""
-    return unit is not None and bool(unit.errors or unit.policy.paused)
 
 
 def _mass_loss(doomed: list[Entry], total: int) -> str | None:
@@ -109,9 +104,7 @@ class _Rules:
         self._wanted_uids = {self._metadata(each).get("uid") for each in wanted}
         # A Namespace or CRD would take with it what is still declared, or has opted out of pruning.
         kept = wanted | {each for each, found in live.items() if _opts_out(found)}
-        kept |= {
-            each.id for each in entries if _is_unknown(lineage.survivor(each.unit)) or self._unit_keeps(each)
-        }
+        kept |= {each.id for each in entries if lineage.is_unknown(each.unit) or self._unit_keeps(each)}
         self._own_namespaces = {entry.name for entry in entries if entry.id.type == NAMESPACE}
         self._own_types = {_defined_type(entry) for entry in entries if entry.id.type == CRD}
         self._doubtful_files = {

@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection
 
 from keyhaul.dialects.graph import Graph, Node
+from keyhaul.dialects.kinds import KUSTOMIZATION
 from keyhaul.errors import KeyhaulError, NotReadyError
+from keyhaul.helm.release import V2_GROUP
 from keyhaul.kube.client import Client
 from keyhaul.model import ObjectId, dig
 from keyhaul.sync.board import Board
@@ -54,6 +56,11 @@ class Schedule:
         if not self._gates[child.name].done():
             self._gates[child.name].set_result(is_allowed)
 
+    def is_paused(self, node: Node) -> bool:
+        """A release is paused with the unit that declares it."""
+        unit = node.unit or self.graph.nodes[str(node.parent)].unit
+        return bool(unit and unit.policy.paused)
+
     async def state_of(self, name: str) -> UnitState:
         with self._board.idle():
             return (await asyncio.shield(self._verdicts[name]))[0]
@@ -90,7 +97,7 @@ class Schedule:
             may_start = node.parent is None or await asyncio.shield(self._gates[node.name])
         if not may_start:
             return UnitState.BLOCKED, f"{node.parent} did not get as far as this"
-        if node.unit and node.unit.policy.paused:
+        if self.is_paused(node):
             return None
         for needed in node.depends_on:
             if not await self._is_ready(node, needed):
@@ -104,6 +111,9 @@ class Schedule:
             return state is UnitState.SYNCED or (state is UnitState.PAUSED and name in self._synced_before)
         if other is None and needed in self.graph.unsent:  # a part of Flux itself
             return True
+        as_release = needed._replace(group=V2_GROUP, kind="HelmRelease")
+        if other is None and needed.type == KUSTOMIZATION and as_release in self._delegated:
+            needed = as_release  # named with no kind, and the graph has no node for it
         if needed in self._delegated:
             return not self._seconds or not await wait_for_checks(
                 self._client, self._board.discovery, [needed], (), self._seconds

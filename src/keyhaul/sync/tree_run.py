@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 
 from msgspec.structs import replace
 
 from keyhaul.dialects.graph import Graph, Node
+from keyhaul.errors import RejectedError
 from keyhaul.helm.release import is_release
 from keyhaul.kube.client import Client
-from keyhaul.model import Object, ObjectId, Unit
+from keyhaul.model import NAMESPACE, Object, ObjectId, Unit
 from keyhaul.sync.board import Board
 from keyhaul.sync.ledger import Ledger
 from keyhaul.sync.lineage import Lineage
@@ -20,7 +22,7 @@ from keyhaul.sync.report import Action, UnitState, storable
 from keyhaul.sync.schedule import Schedule, Verdict
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.targets import Target
-from keyhaul.sync.tenancy import account_of, check_may_declare
+from keyhaul.sync.tenancy import account_of, check_may_declare, tenant_above, tenant_of
 from keyhaul.sync.unit_run import Shared, UnitRun, sequence_digest
 
 
@@ -36,7 +38,9 @@ class TreeRun:
         settings: SyncSettings,
     ) -> None:
         self._client, self._graph, self._board, self._ledger = client, graph, board, ledger
-        self._records, self._releases, self._settings = lineage.records, releases, settings
+        self._lineage, self._records = lineage, lineage.records
+        self._releases, self._settings = releases, settings
+        self._new_namespaces: set[str] = set()
         self._targets: dict[str, list[Target]] = defaultdict(list)
         self._changes: dict[str, list[Change]] = defaultdict(list)
         self._runs: dict[str, UnitRun] = {}
@@ -52,6 +56,11 @@ class TreeRun:
             self._targets[target.unit].append(target)
         for change in changes:
             self._changes[change.target.unit].append(change)
+        self._new_namespaces = {
+            each.target.id.name
+            for each in changes
+            if each.target.id.type == NAMESPACE and each.step is Step.CREATE
+        }
         sent, settings = [change.target for change in changes], self._settings
         synced_before = {name for name, record in self._records.items() if record.synced is not None}
         synced_before |= self._releases.installed()
@@ -61,7 +70,11 @@ class TreeRun:
             self._client, self._graph, self._board, self._ledger, synced_before, delegated, seconds
         )
         shared = Shared(self._board, self._ledger, schedule, settings, withheld, replan)
-        units = [node.unit for node in self._graph.nodes.values() if node.unit]
+        units = [  # a tenant has no namespace made with keyhaul's rights
+            node.unit
+            for node in self._graph.nodes.values()
+            if node.unit and not tenant_of(self._graph, node).name
+        ]
         used = [
             name
             for each in self._releases.declared
@@ -77,24 +90,60 @@ class TreeRun:
 
     async def _run(self, shared: Shared, node: Node) -> Verdict:
         if node.unit and (reason := node.unit.policy.paused):
+            if self._graph.children.get(node.name):  # they may carry on, with its rights
+                await self._admit(node)
             for target in self._targets[node.name]:
                 if target.id not in shared.withheld:
                     self._ledger.note(target.entry(), Action.IGNORED, f"its unit is paused: {reason}")
             return UnitState.PAUSED, reason
-        await check_may_declare(self._client, self._graph, node)
         if node.unit is None:
-            assert node.id
-            return await self._releases.reconcile(node.id, self._ledger)
-        async with acting_as(
-            self._client, self._client.transport.redactor, *account_of(self._graph, node)
-        ) as client:
+            return await self._run_release(shared, node)
+        await self._admit(node)
+        async with self._acting_for(node) as client:
             return await self._run_unit(shared, client, node, node.unit)
+
+    async def _admit(self, node: Node) -> None:
+        try:
+            await check_may_declare(self._client, self._graph, node)
+        except RejectedError:
+            if not (self._settings.dry_run and self._board.has_changed_binding):  # it may give the right
+                raise
+        self._lineage.admit(node.name, account_of(self._graph, node))
+
+    async def _run_release(self, shared: Shared, node: Node) -> Verdict:
+        assert node.id
+        if not shared.schedule.is_paused(node):
+            await self._admit(node)
+            await self._await_namespaces(self._releases.namespaces_of(node.id) & self._new_namespaces)
+        elif self._releases.is_broken(node.id):
+            return UnitState.PAUSED, "its unit is paused"
+        tenant = tenant_above(self._graph, node)
+        return await self._releases.reconcile(node.id, tenant, self._ledger)
+
+    async def _await_namespaces(self, names: set[str]) -> None:
+        """Those that another unit is about to make. helm is not tried again as an object is."""
+        board = self._board
+        while names - {each.id.name for each in board.written if each.id.type == NAMESPACE}:
+            if not await board.has_news(board.changes):
+                return
+
+    async def _create_for_releases(self, unit: Unit) -> None:
+        """Early, since a release may wait for an object that goes into its namespace."""
+        for release in self._releases.creating_namespaces(unit.name):
+            node = self._graph.nodes[str(release.id)]
+            with suppress(RejectedError):  # the release's own turn will report it
+                await self._admit(node)
+                async with self._acting_for(node) as client:
+                    await self._ensure(client, {"metadata": {"name": release.target_namespace}})
+
+    def _acting_for(self, node: Node) -> AbstractAsyncContextManager[Client]:
+        return acting_as(self._client, self._client.transport.redactor, *account_of(self._graph, node))
 
     async def _run_unit(self, shared: Shared, client: Client, node: Node, unit: Unit) -> Verdict:
         targets, changes = self._targets[unit.name], self._changes[unit.name]
         if unit.policy.namespace_to_create:
             await self._ensure(client, unit.policy.namespace_to_create)
-        await self._releases.create_namespaces(unit.name, self._ensure)
+        await self._create_for_releases(unit)
         record, digest = self._records.get(storable(unit.name)), sequence_digest(targets)
         is_new = record is None or record.synced != digest
         hooks = [each for each in targets if each.manifest.hook and not each.manifest.unsent]

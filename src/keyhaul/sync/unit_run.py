@@ -25,6 +25,7 @@ from keyhaul.sync.targets import Target
 
 _PHASES = ("PreSync", "Sync", "PostSync")
 # The CRDs in a chart's templates take a moment to be served, unless helm has waited for them.
+# So does a new binding to be honoured.
 _LAST_CHANCES = 3
 
 
@@ -123,23 +124,26 @@ class UnitRun:
         return [waves[key] for key in sorted(waves)]
 
     async def _apply_wave(self, wave: _Wave) -> None:
-        seen = self._board.changes
         await self.applier.apply(wave.changes)
         for child in wave.children:  # a release among them may bring what was postponed
             self._shared.schedule.let_start(child)
         if not self._settings.dry_run:
-            await self._catch_up(seen)
+            await self._catch_up()
         if not self._has_failed:
             await self._run_hooks(wave.hooks)
 
-    async def _catch_up(self, seen: int) -> None:
+    async def _catch_up(self) -> None:
         """Applies what lacked a CRD or a Namespace. Its scope was a guess, so it is planned again."""
         applier, board, chances = self.applier, self._board, _LAST_CHANCES
+        seen = 0  # the plan is older than all that other units have done, before this one started too
+        is_tenant = self._client is not board.client
         while applier.postponed:
             has_news = await board.has_news(seen)
             chances = _LAST_CHANCES if has_news else chances - 1
             if not has_news:
-                if chances < 0 or not board.has_changed_release:
+                if chances < 0 or not (
+                    board.has_changed_release or (is_tenant and board.has_changed_binding)
+                ):
                     applier.give_up_waiting()
                     return
                 with board.idle():

@@ -3,9 +3,10 @@
 import asyncio
 import os
 import secrets
-from collections.abc import Awaitable, Callable
+from functools import cache
 
 from keyhaul.activity import doing
+from keyhaul.dialects.graph import Graph
 from keyhaul.errors import DriftError, KeyhaulError, OwnershipError
 from keyhaul.helm.found import Found
 from keyhaul.helm.inputs import gather_inputs
@@ -21,12 +22,15 @@ from keyhaul.sync.reader import refuse_own_secret
 from keyhaul.sync.releases.deploy import Deployment, last_good
 from keyhaul.sync.releases.entries import entry_of
 from keyhaul.sync.releases.history import History, objects_of, read_histories, read_record
+from keyhaul.sync.releases.lookups import lookup_for
 from keyhaul.sync.releases.session import acting_as, in_thread, session
 from keyhaul.sync.report import Action, UnitState
 from keyhaul.sync.settings import SyncSettings
+from keyhaul.sync.tenancy import Account
 
 # helm mostly waits for pods, so more of them run than there are cores; each takes some 100 MB.
 HELM_AT_ONCE = min(8, 2 * (os.cpu_count() or 1))
+_NO_KIND = "no matches for kind"
 
 
 class Releases:
@@ -34,6 +38,7 @@ class Releases:
         self,
         client: Client,
         board: Board,
+        graph: Graph,
         rendered: Rendered,
         found: Found,
         settings: SyncSettings,
@@ -44,7 +49,9 @@ class Releases:
         self._slots = asyncio.Semaphore(HELM_AT_ONCE)
         self._loop = asyncio.get_running_loop()
         namespace = settings.namespace or client.transport.config.namespace
-        self._lookup = Lookup(rendered.manifests, namespace, rendered.redactor, self._from_cluster)
+        self._lookup_for = cache(
+            lambda tenant: lookup_for(tenant, graph, namespace, rendered.redactor, self._from_cluster)
+        )
         self._histories: dict[ObjectId, History | KeyhaulError] = {}
         self.declared = [release for _, release in found.releases]
         self._by_id = {release.id: (unit, release) for unit, release in found.releases}
@@ -72,22 +79,28 @@ class Releases:
     def installed(self) -> set[str]:
         return {str(each.id) for each in self.declared if self._histories[each.stored_id]}
 
-    async def create_namespaces(self, unit: str, ensure: Callable[[Client, Object], Awaitable[None]]) -> None:
-        """Early, since a release may wait for an object that goes into its namespace."""
-        for release in self._new_namespaces.get(unit, ()):
-            if self._histories[release.stored_id] == [] and not release.is_paused:
-                redactor = self._rendered.redactor
-                async with acting_as(
-                    self._client, redactor, release.id.namespace, release.service_account
-                ) as client:
-                    await ensure(client, {"metadata": {"name": release.target_namespace}})
+    def creating_namespaces(self, unit: str) -> list[Release]:
+        return [
+            release
+            for release in self._new_namespaces.get(unit, ())
+            if self._histories[release.stored_id] == [] and not release.is_paused
+        ]
 
-    async def reconcile(self, object_id: ObjectId, ledger: Ledger) -> tuple[UnitState, str | None]:
-        if object_id in self._found.broken:
+    def namespaces_of(self, object_id: ObjectId) -> set[str]:
+        _, release = self._by_id.get(object_id, (None, None))
+        return {release.target_namespace, release.storage_namespace} if release else set()
+
+    def is_broken(self, object_id: ObjectId) -> bool:
+        return object_id in self._found.broken
+
+    async def reconcile(
+        self, object_id: ObjectId, tenant: Account, ledger: Ledger
+    ) -> tuple[UnitState, str | None]:
+        if self.is_broken(object_id):
             raise self._found.broken[object_id]
         unit, release = self._by_id[object_id]
         try:
-            action = await self._converge(unit, release, ledger)
+            action = await self._converge_patiently(unit, release, self._lookup_for(tenant), ledger)
         except KeyhaulError:
             ledger.note(entry_of(unit, release), Action.FAILED)
             raise
@@ -96,7 +109,20 @@ class Releases:
             self._board.has_changed_release = True
         return (UnitState.PAUSED, "it is suspended") if action is Action.IGNORED else (UnitState.SYNCED, None)
 
-    async def _converge(self, unit: str, release: Release, ledger: Ledger) -> Action:
+    async def _converge_patiently(
+        self, unit: str, release: Release, lookup: Lookup, ledger: Ledger
+    ) -> Action:
+        """Its chart may need a CRD that another unit brings, though no dependsOn says so."""
+        while True:
+            known = self._board.discovery
+            try:
+                return await self._converge(unit, release, lookup, ledger)
+            except HelmError as error:
+                if _NO_KIND not in " ".join(error.details) or not await self._board.has_new_kinds(known):
+                    raise
+            self._histories |= await read_histories(self._client, [release.stored_id])
+
+    async def _converge(self, unit: str, release: Release, lookup: Lookup, ledger: Ledger) -> Action:
         history = self._histories[release.stored_id]
         if isinstance(history, KeyhaulError):
             raise history
@@ -114,16 +140,16 @@ class Releases:
             uid = (latest and latest.owner == str(self._settings.name) and latest.uid) or secrets.token_hex(
                 16
             )
-            action, number, reason = await self._act(client, release, history, uid, ledger)
+            action, number, reason = await self._act(client, release, lookup, history, uid, ledger)
         ledger.entries[release.stored_id] = entry = entry_of(unit, release, uid, number)
         ledger.note(entry, action, reason or f"release {release.name}, revision {number}")
         return action
 
     async def _act(
-        self, client: Client, release: Release, history: History, uid: str, ledger: Ledger
+        self, client: Client, release: Release, lookup: Lookup, history: History, uid: str, ledger: Ledger
     ) -> tuple[Action, int, str | None]:
         redactor = self._rendered.redactor
-        inputs = await in_thread(lambda: gather_inputs(self._rendered.context, self._lookup, release))
+        inputs = await in_thread(lambda: gather_inputs(self._rendered.context, lookup, release))
         digest = inputs.digest(self._digest_key, release.target_namespace)
         if history and history[-1].status == "deployed" and history[-1].was_made_from(digest):
             corrected = await self._handle_drift(client, release, history, ledger)
@@ -141,9 +167,7 @@ class Releases:
                     )
                 except HelmError as error:
                     words = " ".join(error.details)
-                    if self._settings.dry_run and (
-                        "no matches for kind" in words or "is in progress" in words
-                    ):
+                    if self._settings.dry_run and (_NO_KIND in words or "is in progress" in words):
                         return action, 0, "not validated: it needs a CRD or a recovery first"
                     raise
 
