@@ -152,3 +152,16 @@ def test_no_problem_quotes_a_secret(repo, age_key, hidden, spec):
     result = below_a_secret(repo, age_key, hidden, **spec)
     (problem,) = [*result.errors, *result.warnings]
     assert CANARY not in told(problem)
+
+
+def test_a_tenant_cannot_set_the_variables_of_a_unit_outside_its_namespace(repo):
+    reading = {"substituteFrom": [{"kind": "ConfigMap", "name": "settings", "optional": True}]}
+    source = {"kind": "GitRepository", "name": "flux-system", **FLUX_SYSTEM}
+    root = kustomization(
+        "tenant", "tenant", {"namespace": "team"}, serviceAccountName="team", sourceRef=source
+    )
+    root += kustomization("admin", "admin", postBuild=reading)
+    repo.write({"root/all.yaml": root, "admin/a.yaml": config_map("user", a="${v:=safe}")})
+    repo.write({"tenant/a.yaml": config_map("settings", FLUX_SYSTEM, v="chosen by the tenant")})
+    (user,) = [each for each in bodies(followed(repo, "root")) if each["metadata"]["name"] == "user"]
+    assert user["data"] == {"a": "safe"}

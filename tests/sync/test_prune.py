@@ -236,3 +236,12 @@ def test_the_ignore_annotations_of_flux_v1(cluster, repo, prefix):
     repo.remove("all.yaml")
     cluster.sync(repo, "--prune")
     assert cluster.names() == ["live", "stays", "sync-only"]
+
+
+def test_an_object_that_flux_has_taken_back_is_not_pruned(repo, cluster):
+    cluster.sync(repo.write({"a.yaml": config_map("a"), "b.yaml": config_map("b")}))
+    labels = {"kustomize.toolkit.fluxcd.io/name": "apps"}
+    cluster.patch("configmaps", "b", {"metadata": {"labels": labels}}, manager="kustomize-controller")
+    repo.remove("b.yaml")
+    assert actions(cluster.sync(repo, "--prune"))["b"] == "released"
+    assert cluster.names() == ["a", "b"]

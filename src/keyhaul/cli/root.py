@@ -59,7 +59,7 @@ def _interrupt(*_: object) -> None:
 
 def main() -> None:
     # A render makes many objects and almost no cycles, so frequent collections only cost time.
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for ending in (signal.SIGTERM, signal.SIGHUP):

@@ -5,9 +5,9 @@ from dataclasses import replace
 from keyhaul import limits
 from keyhaul.dialects.declaration import Declaration, discreet
 from keyhaul.dialects.graph import Graph
-from keyhaul.dialects.kinds import KUSTOMIZATION, declaration_of, is_followed, marked
+from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION, declaration_of, is_followed, marked
 from keyhaul.errors import KeyhaulError, LimitError, NotFollowedError
-from keyhaul.model import ObjectId, Unit
+from keyhaul.model import Manifest, ObjectId, Unit
 from keyhaul.render.duplicates import as_written, fail_duplicates
 from keyhaul.render.lookup import AwaitedError, FromCluster, Lookup
 from keyhaul.render.parallel import in_parallel
@@ -47,6 +47,9 @@ class _Walk:
         self._due: list[Declaration] = []
         self._waiting: dict[Declaration, ObjectId] = {}
         self._given_up: dict[Declaration, set[ObjectId]] = {}
+        self._tenants: dict[str | None, tuple[str, str]] = {}
+        self._claims: dict[tuple[str, str] | None, list[Manifest]] = {}
+        """What a tenant declares outside its namespace. The cluster may refuse it, so no other reads it."""
 
     def run(self) -> None:
         """In rounds, since a unit may need a Secret or a source that any other declares."""
@@ -54,7 +57,9 @@ class _Walk:
         for root in list(self._rendered.units):
             self._start_at(root)
         while self._due or self._waiting:
-            found = [each for each, awaited in self._waiting.items() if awaited in self._lookup.rendered]
+            found = [
+                each for each, awaited in self._waiting.items() if awaited in self._lookup_for(each).rendered
+            ]
             batch, self._due = [*found, *self._due] or self._give_up(), []
             for declaration, awaited in zip(batch, in_parallel(self._render, batch), strict=True):
                 self._waiting.pop(declaration, None)
@@ -99,9 +104,13 @@ class _Walk:
             each for each in hopeless if held[each] & awaited or any(map(is_followed, each.provisional()))
         ] or hopeless
 
+    def _lookup_for(self, declaration: Declaration) -> Lookup:
+        claims = self._claims.get(self._tenants.get(declaration.unit.parent), ())
+        return self._lookup.with_more([*declaration.path_manifests, *claims])
+
     def _render(self, declaration: Declaration) -> ObjectId | None:
         """Returns what it has to wait for."""
-        unit, lookup = declaration.unit, self._lookup.with_more(declaration.path_manifests)
+        unit, lookup = declaration.unit, self._lookup_for(declaration)
         lookup.given_up = self._given_up.get(declaration, ())
         # Argo CD finds credentials by label, so it waits for no one object but for the rest of the render.
         lookup.is_complete = bool(lookup.given_up) and declaration.manifest.id.type != KUSTOMIZATION
@@ -137,9 +146,26 @@ class _Walk:
         elif len(self._seen) + len(new) > limits.UNITS:
             unit.fail(unit.blame(LimitError(f"the source declares more than {limits.UNITS:,} units")))
         else:
-            self._lookup.add(unit.manifests, self._namespace_of(unit))
+            self._publish(unit)
             for object_id, manifest in new.items():
                 self._enqueue(declaration_of(manifest, object_id), unit)
+
+    def _publish(self, unit: Unit) -> None:
+        own, namespace = (
+            (unit.id.namespace if unit.id else "", unit.policy.service_account),
+            self._namespace_of(unit),
+        )
+        tenant = self._tenants.get(unit.parent, own if own[1] and own not in CONTROLLER_ACCOUNTS else None)
+        if tenant is None:
+            self._lookup.add(unit.manifests, namespace)
+            return
+        self._tenants[unit.name] = tenant
+        self._claims.setdefault(tenant, []).extend(
+            each for each in unit.manifests if each.placed(namespace).namespace != tenant[0]
+        )
+        self._lookup.add(
+            (each for each in unit.manifests if each.placed(namespace).namespace == tenant[0]), namespace
+        )
 
     def _namespace_of(self, unit: Unit) -> str:
         return unit.policy.namespace or self._lookup.default_namespace

@@ -12,6 +12,9 @@ KUSTOMIZATION = ("kustomize.toolkit.fluxcd.io", "Kustomization")
 APPLICATION = ("argoproj.io", "Application")
 APPLICATION_SET = ("argoproj.io", "ApplicationSet")
 
+CONTROLLER_ACCOUNTS = (("flux-system", "kustomize-controller"), ("flux-system", "helm-controller"))
+"""They belong to the bootstrap, which is not applied, and have the rights that keyhaul now has."""
+
 _BOOTSTRAP = "a part of Flux itself, whose place keyhaul takes"
 _FLUX_CHARTS = ("flux2", "flux2-sync", "flux-operator", "flux-instance")
 _NOT_FOLLOWED_GROUPS = {

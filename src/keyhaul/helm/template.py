@@ -10,7 +10,7 @@ from keyhaul.model import Manifest, Unit
 from keyhaul.render.context import Context
 from keyhaul.render.documents import manifests_in_output
 from keyhaul.render.lookup import Lookup
-from keyhaul.render.parallel import in_parallel
+from keyhaul.render.parallel import in_parallel, program_slots
 from keyhaul.render.tree import Rendered
 
 
@@ -23,6 +23,7 @@ def template(
 
     def run() -> bytes:
         with (
+            program_slots,
             doing(f"templating the chart of {name}"),
             helm(context.files.redactor, [name, namespace]) as program,
         ):

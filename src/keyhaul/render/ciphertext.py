@@ -5,8 +5,10 @@ import re
 from contextlib import suppress
 from typing import Any
 
+import msgspec
+
 from keyhaul.errors import CiphertextError, KeyPath
-from keyhaul.model import SECRET, Manifest, policy
+from keyhaul.model import SECRET, Manifest, Object, policy
 from keyhaul.secrets.git_crypt import MAGIC
 from keyhaul.secrets.sops.envelope import MARKER
 from keyhaul.yamlio.objects import leaves
@@ -32,11 +34,21 @@ def refuse_ciphertext(manifest: Manifest) -> None:
     if may_stay_encrypted(body):
         return
     base64_field = "data" if manifest.id.type == SECRET else "binaryData"
-    for path, value in leaves(body):
+    suspects = body if _may_hold_ciphertext(body) else {base64_field: body.get(base64_field)}
+    for path, value in leaves(suspects):
         if isinstance(value, str) and is_ciphertext(_decoded(value) if path[0] == base64_field else value):
             raise _leftover(path)
     if "sops" in body:
         raise CiphertextError("the object still has sops metadata", key_path=("sops",), hint=_HINT)
+
+
+def _may_hold_ciphertext(body: Object) -> bool:
+    """One look at the whole object is much quicker than one at each value."""
+    try:
+        text = msgspec.json.encode(body).decode()
+    except UnicodeError:
+        return True
+    return MARKER in text or "GITCRYPT" in text or holds_encoded_envelope(text)
 
 
 def refuse_envelopes(document: Any) -> None:

@@ -1,6 +1,7 @@
 """Runs independent renders side by side. Most of their time is spent in other programs."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -10,14 +11,17 @@ from keyhaul.programs.process import kill_all
 T = TypeVar("T")
 R = TypeVar("R")
 
-WORKERS = min(8, (os.cpu_count() or 1) + 1)
+# Threads mostly wait for a slot, and those that wait together can share one program.
+_THREADS = 32
+
+program_slots = threading.Semaphore(min(8, max(2, os.cpu_count() or 1)))
 
 
 def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Results are in the order of the items."""
     if len(items) <= 1:
         return [work(item) for item in items]
-    with ThreadPoolExecutor(WORKERS) as pool:
+    with ThreadPoolExecutor(_THREADS) as pool:
         try:
             return list(pool.map(work, items))
         except KeyboardInterrupt:

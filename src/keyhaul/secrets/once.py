@@ -14,9 +14,12 @@ class Once(Generic[K, V]):
 
     def __init__(self) -> None:
         self._outcomes: dict[K, Future[V]] = {}
+        self._results: dict[K, V] = {}
         self._lock = threading.Lock()
 
     def get(self, key: K, work: Callable[[], V]) -> V:
+        if key in self._results:  # waiting on a Future is slow even when it is done
+            return self._results[key]
         with self._lock:
             first = key not in self._outcomes
             if first:
@@ -24,12 +27,10 @@ class Once(Generic[K, V]):
             outcome = self._outcomes[key]
         if first:
             try:
-                outcome.set_result(work())
+                outcome.set_result(self._results.setdefault(key, work()))
             except BaseException as error:
                 outcome.set_exception(error)
         return outcome.result()
 
     def results(self) -> list[V]:
-        with self._lock:
-            outcomes = list(self._outcomes.values())
-        return [outcome.result() for outcome in outcomes if outcome.done() and not outcome.exception()]
+        return list(self._results.copy().values())

@@ -14,7 +14,7 @@ from keyhaul.sync.annotations import has_argo_option
 from keyhaul.sync.inventory import Entry
 from keyhaul.sync.lineage import Lineage
 from keyhaul.sync.live import CONTENTS, Live
-from keyhaul.sync.ownership import sync_of
+from keyhaul.sync.ownership import claims, sync_of
 from keyhaul.sync.report import storable
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.targets import Target
@@ -138,6 +138,8 @@ class _Rules:
             return Removal(entry, Fate.RELEASE, "something else has made it anew")
         if owner not in (None, us):
             return Removal(entry, Fate.RELEASE, f"it now belongs to the sync {owner}")
+        if tool := next(iter(claims(live, {})), None):
+            return Removal(entry, Fate.RELEASE, f"it has been taken back by {tool.title}")
         if entry.release and entry.declared_id in self._suspended:
             return Removal(entry, Fate.SPARE, "its HelmRelease is suspended")
         if successor := self._successor(entry, live):

@@ -6,6 +6,7 @@ Flux keeps a tenant in by the right to create its objects. keyhaul sends none, s
 from typing import NamedTuple
 
 from keyhaul.dialects.graph import Graph, Node
+from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS
 from keyhaul.errors import RejectedError
 from keyhaul.kube.client import Client
 from keyhaul.kube.resources import Resource
@@ -23,10 +24,6 @@ class Account(NamedTuple):
     """Empty for keyhaul's own rights."""
 
 
-# They belong to the bootstrap, which is not applied, and have the rights that keyhaul now has.
-_CONTROLLERS = (Account("flux-system", "kustomize-controller"), Account("flux-system", "helm-controller"))
-
-
 def account_of(graph: Graph, node: Node) -> Account:
     """One that names no account has its parent's, if they share a namespace."""
     if node.id is None or node.manifest is None or node.parent is None:
@@ -38,7 +35,7 @@ def account_of(graph: Graph, node: Node) -> Account:
         else dig(node.manifest.body, "spec", "serviceAccountName")
     )
     own = Account(node.id.namespace, str(named or ""))
-    if own in _CONTROLLERS and not inherited.name:
+    if own in CONTROLLER_ACCOUNTS and not inherited.name:
         return Account()
     return own if own.name else inherited if inherited.namespace == own.namespace else Account()
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,11 +12,12 @@ from keyhaul.programs.process import run
 from keyhaul.programs.staging import private_folder, write_file
 from keyhaul.render.context import Context
 from keyhaul.render.documents import manifests_in_output
+from keyhaul.render.kustomize.batch import Contents, Job, build_with_others
 from keyhaul.render.kustomize.origins import with_origins
 from keyhaul.render.kustomize.references import kustomization_in
 from keyhaul.render.kustomize.stager import Overlay, Stager, read_kustomization
 from keyhaul.render.kustomize.staging import Staging
-from keyhaul.render.parallel import WORKERS
+from keyhaul.render.parallel import program_slots
 from keyhaul.render.place import Place
 from keyhaul.render.tracing import Trace
 from keyhaul.source.snapshot import Kind, join
@@ -35,8 +35,6 @@ _NOISE = re.compile(
 _ECHOED_CONFIG = re.compile(
     r" with config: `.*`", re.DOTALL
 )  # folded, so no secret in it would be recognised
-
-_running = threading.Semaphore(WORKERS)
 
 
 def build_kustomization(
@@ -71,11 +69,18 @@ def _build(
     stager.kustomization(folder, overlay)
     contents, top = staging.contents(), staging.path_of(folder)
 
-    def build() -> bytes:
+    def run_on(files: Contents, start: str) -> bytes:
         with private_folder() as root:
-            for path, data in contents:
-                write_file(Path(staging.under(root, path)), data)
-            return _run(staging, root, ["kustomize", "build", *staging.options, staging.under(root, top)])
+            for path, data in files:
+                write_file(Path(f"{root}{path}"), data)
+            return _run(staging, root, ["kustomize", "build", *staging.options, f"{root}{start}"])
+
+    def build() -> bytes:
+        job = Job(contents, top, stager.needs_schema)
+        if stager.is_self_contained and (output := build_with_others(job, run_on)) is not None:
+            return output
+        with program_slots:
+            return run_on(contents, top)
 
     with Place(
         folder.files, kustomization_in(folder.files, folder.path) or folder.path, folder.remote
@@ -87,14 +92,12 @@ def _build(
 
 def _run(staging: Staging, root: Path, command: Sequence[str]) -> bytes:
     """With no network and almost no environment, which a chart's nameTemplate could read."""
-    (scratch := root / "tmp").mkdir(exist_ok=True)
     env: dict[str, str | None] = dict.fromkeys(os.environ.keys() - {"PATH", "HOME"})
-    env |= {"TMPDIR": str(scratch), "KUSTOMIZE_PLUGIN_HOME": str(_PLUGIN_HOME), "KUBECONFIG": os.devnull}
+    env |= {"TMPDIR": str(root), "KUSTOMIZE_PLUGIN_HOME": str(_PLUGIN_HOME), "KUBECONFIG": os.devnull}
     env |= {"GOGC": "400", "GOMAXPROCS": "1"}  # a build is brief, and several run at once
     env |= {"HTTP_PROXY": _NOWHERE, "HTTPS_PROXY": _NOWHERE, "GIT_ALLOW_PROTOCOL": "none"}
     try:
-        with _running:
-            finished = run(command, seconds=staging.context.settings.build_seconds, env=env, cwd=root)
+        finished = run(command, seconds=staging.context.settings.build_seconds, env=env, cwd=root)
     except UnavailableError as error:
         raise UnavailableError(error.message, hint="split the build, or raise --build-timeout") from None
     if finished.status == 0:

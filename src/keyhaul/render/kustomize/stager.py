@@ -15,6 +15,7 @@ from keyhaul.errors import InputError, LimitError, SourceError
 from keyhaul.model import Object, dig, policy
 from keyhaul.render import ksops
 from keyhaul.render.documents import stays_encrypted
+from keyhaul.render.kustomize.batch import is_self_contained
 from keyhaul.render.kustomize.charts import stage_charts
 from keyhaul.render.kustomize.merge_schema import EMPTY_SCHEMA, may_need_schema
 from keyhaul.render.kustomize.references import (
@@ -56,7 +57,8 @@ class Stager:
         self._build = build
         self._staged: set[Place] = set()
         self._depth = 0
-        self._needs_schema = self._has_patches = False
+        self.needs_schema = self._has_patches = False
+        self.is_self_contained = True
 
     def kustomization(self, folder: Place, overlay: Overlay | None = None) -> None:
         if folder in self._staged:
@@ -82,11 +84,12 @@ class Stager:
                 overlay.amend(document)
             literals = references(document, {"secretGenerator.*.literals.*": Role.FILE})
             folder.files.redactor.learn(lambda: (each.text.split("=", 1)[-1] for each in literals))
+            self.is_self_contained &= is_self_contained(document)
             self._has_patches |= bool(document.get("patches"))
-            self._needs_schema = self._needs_schema or may_need_schema(folder, document)
+            self.needs_schema = self.needs_schema or may_need_schema(folder, document)
             self._rewrite(folder, document, KUSTOMIZATION_FIELDS)
             self._inflated_charts(folder, document)
-        if self._depth == 1 and self._has_patches and not self._needs_schema:
+        if self._depth == 1 and self._has_patches and not self.needs_schema:
             document["openapi"] = {"path": self._staging.alias(folder, "an empty schema")}
             self._staging.put(folder, document["openapi"]["path"], lambda: EMPTY_SCHEMA)
         self._staging.put(folder, KUSTOMIZATION_NAMES[0], dump_yaml([document]).encode)

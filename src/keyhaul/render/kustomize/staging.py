@@ -13,11 +13,11 @@ from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import join
 
 _PRIVATE = f".keyhaul-{secrets.token_hex(4)}"
-_ROOT = f"/{_PRIVATE}-root"
+_STAGE = f"/{_PRIVATE}-stage"
 
 
 class Staging:
-    """Its paths start at a made-up root, so the same inputs give the same copy."""
+    """Its paths leave out the staging folder, so the same inputs give the same copy."""
 
     def __init__(self, context: Context, trace: Trace, used: set[Place]) -> None:
         self.context = context
@@ -32,9 +32,9 @@ class Staging:
 
     def path_of(self, place: Place) -> str:
         if (tree := self._trees.get(place.files)) is None:
-            tree = self._trees[place.files] = f"{_ROOT}/tree-{len(self._trees)}"
-            self._names[f"{tree}/"] = f"{place.remote}//" if place.remote else ""
-            self._names[tree] = place.remote or "."
+            tree = self._trees[place.files] = f"/tree-{len(self._trees)}"
+            self._names[f"{_STAGE}{tree}/"] = f"{place.remote}//" if place.remote else ""
+            self._names[_STAGE + tree] = place.remote or "."
         return join(tree, place.path).rstrip("/")
 
     def _path_in(self, folder: Place, relative: str) -> str:
@@ -43,7 +43,7 @@ class Staging:
     def alias(self, folder: Place, stands_for: str) -> str:
         """A new path inside a kustomization's folder, the only place where kustomize may read."""
         relative = f"./{_PRIVATE}/{len(self._names)}-"
-        self._names[relative] = self._names[self._path_in(folder, relative)] = stands_for
+        self._names[relative] = self._names[_STAGE + self._path_in(folder, relative)] = stands_for
         return relative
 
     def will_read(self, place: Place) -> None:
@@ -59,15 +59,11 @@ class Staging:
             files.prefetch(paths)
         return tuple((path, content()) for path, content in self._contents.items())
 
-    @staticmethod
-    def under(root: Path, path: str) -> str:
-        return f"{root}{path.removeprefix(_ROOT)}"
-
     def in_users_terms(self, root: Path, text: str) -> str:
-        text = text.replace(str(root), _ROOT)
+        text = text.replace(str(root), _STAGE)
         for staged in sorted(self._names, key=len, reverse=True):
             text = text.replace(staged, self._names[staged])
-        return text.replace(_ROOT, "")
+        return text.replace(_STAGE, "")
 
     def relative(self, folder: Place, target: Place) -> str:
         """Starts with ./ so that kustomize cannot take it for a URL or an inline patch."""

@@ -13,7 +13,7 @@ from keyhaul.yamlio.parse import parse_yaml
 from keyhaul.yamlio.scalars import kubectl_dialect
 
 # How Go's yaml.v2 chooses a style. The quotes that the author wrote are gone by then.
-_UNPRINTABLE = "[^\n\x20-\x7e\xa0-\ud7ff\ue000-\ufefe\uff00-\ufffd]"
+_UNPRINTABLE = "[\0-\t\v-\x1f\x7f-\x9f\ud800-\udfff\ufeff\ufffe-\U0010ffff]"
 _DOUBLE_QUOTED = re.compile(_UNPRINTABLE)
 _SINGLE_QUOTED = re.compile(r"""\A(?:[ #,\[\]{}&*!|>'"%@`]|[-?] |---|\.\.\.)|:(?: |\Z)| #| \Z""")
 _ESCAPED = re.compile(f'{_UNPRINTABLE}|["\\\\\n]')

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from keyhaul.yamlio.scalars import YAML_1_1_BOOLEANS, format_float, sops_dialect
 from keyhaul.yamlio.tree import Scalar, Timestamp
 
-_PRINTABLE = "\x20-\x7e\xa0-\u2027\u202a-\ud7ff\ue000-\ufefe\uff00-\ufffd"
-_NEEDS_DOUBLE_QUOTES = re.compile(f"[^{_PRINTABLE}]")
+# Listing the printable characters instead would take Python 20 ms to compile.
+_UNPRINTABLE = "\0-\x08\v-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe-\U0010ffff"
+_NEEDS_DOUBLE_QUOTES = re.compile(f"[\t\n{_UNPRINTABLE}]")
 # sops writes a block that starts with a tab as null; it is quoted here instead.
-_UNFIT_FOR_A_BLOCK = re.compile(f"[^\t\n{_PRINTABLE}]| \n| \\Z|\\A\t")
+_UNFIT_FOR_A_BLOCK = re.compile(f"[{_UNPRINTABLE}]| \n| \\Z|\\A\t")
 _NEEDS_QUOTES = re.compile(r"""\A(?:[ #,\[\]{}&*!|>'"%@`]|[-?](?: |\Z)|---|\.\.\.)|:(?: |\Z)| #| \Z""")
-_ESCAPED = re.compile(f'[^{_PRINTABLE}]|["\\\\]')
+_ESCAPED = re.compile(f'[\t\n{_UNPRINTABLE}]|["\\\\]')
 _ANY = re.compile(".", re.DOTALL)
 _ESCAPES = dict(zip('\0\a\b\t\n\v\f\r\x1b"\\\x85\xa0\u2028\u2029', '0abtnvfre"\\N_LP', strict=True))
 _BASE_60 = re.compile(r"[-+]?[0-9][0-9_]*(?::[0-5]?[0-9])+(?:\.[0-9_]*)?")

@@ -1,0 +1,125 @@
+"""Gives several small builds to one kustomize, since starting it is most of their cost.
+
+kustomize finishes a build by mending references to objects that were renamed or moved, among all it has.
+So only builds with nothing to mend go together. If the joint build fails, each is made alone.
+"""
+
+import json
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from keyhaul.errors import KeyhaulError
+from keyhaul.model import Object
+from keyhaul.render.kustomize.merge_schema import EMPTY_SCHEMA
+from keyhaul.render.parallel import program_slots
+
+Contents = tuple[tuple[str, bytes], ...]
+"""Files by their absolute paths in a staged copy."""
+
+_AT_ONCE = 12
+_MOST_BYTES = 64 * 1024  # kustomize's time grows with the square of its objects
+_MARK = "keyhaul.dev/build"
+_LOCAL_FIELDS = {
+    *("apiVersion", "kind", "metadata", "resources", "components", "patches", "namespace"),
+    *("labels", "commonLabels", "commonAnnotations", "images", "replicas"),
+}
+# A patch that renames; a reference that holds a namespace; kustomize's own marks; our own.
+_REACHES_OUT = re.compile(
+    rb"/metadata/name\b|path\W+/metadata[\s\"',}]|(?i:allow(?:name|kind)change)|/kind\b"
+    rb"|subjects|clientConfig|APIService|config\.k8s\.io/(?!v1)|config\.kubernetes\.io/"
+    rb"|keyhaul\.dev/build|\0"
+)
+_MARKED = re.compile(rb"(?m)^(  annotations:\n)?    keyhaul\.dev/build: b(\d+)\n(    )?")
+_SET_APART = re.compile(rb"(?m)^(apiVersion: \W?)keyhaul-\d+--")
+
+
+@dataclass(eq=False, repr=False)
+class Job:
+    contents: Contents
+    top: str
+    needs_schema: bool
+    output: Future[bytes | None] = field(default_factory=Future)
+
+
+_waiting: list[Job] = []
+_lock = threading.Lock()
+
+
+def is_self_contained(kustomization: Object) -> bool:
+    return kustomization.keys() <= _LOCAL_FIELDS
+
+
+def build_with_others(job: Job, run: Callable[[Contents, str], bytes]) -> bytes | None:
+    """None if it has to be built alone. Builds gather only while every core is taken, so none is delayed."""
+    if sum(len(data) for _, data in job.contents) > _MOST_BYTES or any(
+        _REACHES_OUT.search(data) for _, data in job.contents
+    ):
+        return None
+    with _lock:
+        _waiting.append(job)
+    with program_slots:
+        with _lock:
+            alike = [each for each in _waiting if each is not job and each.needs_schema == job.needs_schema]
+            batch = [job, *alike][:_AT_ONCE] if job in _waiting else []
+            _waiting[:] = [each for each in _waiting if each not in batch]
+        if len(batch) == 1:
+            return run(job.contents, job.top)
+        outputs: list[bytes | None] = [None] * len(batch)
+        try:
+            outputs = _split(run(_joined(batch), "/all"), len(batch)) if batch else []
+        except KeyhaulError:
+            pass
+        finally:
+            for each, output in zip(batch, outputs, strict=True):
+                each.output.set_result(output)
+    return job.output.result()
+
+
+def _joined(batch: list[Job]) -> Contents:
+    top: Object = {"resources": [f"../{number}/marked" for number in range(len(batch))]}
+    top |= {} if batch[0].needs_schema else {"openapi": {"path": "schema.json"}}
+    files = [("/all/kustomization.yaml", json.dumps(top).encode()), ("/all/schema.json", EMPTY_SCHEMA)]
+    for number, job in enumerate(batch):
+        marker = {
+            "apiVersion": "builtin",
+            "kind": "AnnotationsTransformer",
+            "metadata": {"name": "mark"},
+            "annotations": {_MARK: f"b{number}"},
+            "fieldSpecs": [{"path": "metadata/annotations", "create": True}],
+        }
+        # Two builds may have an object of the same name, above all before substitution.
+        setting_apart = {
+            "apiVersion": "builtin",
+            "kind": "PrefixTransformer",
+            "metadata": {"name": "apart"},
+            "prefix": f"keyhaul-{number}--",
+            "fieldSpecs": [{"path": "apiVersion"}],
+        }
+        marked = {
+            "resources": [f"..{job.top}"],
+            "transformers": [json.dumps(marker), json.dumps(setting_apart)],
+        }
+        files.append(
+            (
+                f"/{number}/marked/kustomization.yaml",
+                json.dumps(marked, ensure_ascii=False).encode(errors="replace"),
+            )
+        )
+        files += [(f"/{number}{path}", data) for path, data in job.contents]
+    return tuple(files)
+
+
+def _split(output: bytes, count: int) -> list[bytes | None]:
+    documents: list[list[bytes]] = [[] for _ in range(count)]
+    for document in filter(None, re.split(rb"(?m)^---\n", output)):
+        if not (mark := _MARKED.search(document)):
+            return [None] * count
+        heading, following = mark[1] or b"", mark[3] or b""
+        kept = heading + following if following else b""
+        documents[int(mark[2])].append(
+            _SET_APART.sub(rb"\1", document[: mark.start()] + kept + document[mark.end() :])
+        )
+    return [b"---\n".join(each) for each in documents]
