@@ -140,6 +140,10 @@ class NotReadyError(KeyhaulError):
     temporary = True
 
 
+class InterruptedWaitError(NotReadyError):
+    code = "interrupted"
+
+
 class DriftError(KeyhaulError):
     code = "drift"
 
@@ -148,3 +152,21 @@ class StateError(KeyhaulError):
     """The stored inventory is missing, damaged, or from a later release."""
 
     code = "state"
+
+
+class BugError(KeyhaulError):
+    code = "bug"
+
+
+def as_reportable(error: Exception) -> KeyhaulError:
+    """The message of an unexpected exception is left out: it may quote a secret."""
+    import traceback
+
+    if isinstance(error, KeyhaulError):
+        return error
+    frames = traceback.extract_tb(error.__traceback__)
+    return BugError(
+        f"unexpected {type(error).__name__}",
+        details=[f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames],
+        hint="this is a bug in keyhaul; please report it with the lines above",
+    )

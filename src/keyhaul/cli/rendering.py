@@ -10,10 +10,10 @@ from typing import Any
 import click
 
 from keyhaul.cli.options import duration, opener_for, option, together
-from keyhaul.dialects.follow import follow, substitute_in_roots
+from keyhaul.dialects.whole import render_whole
 from keyhaul.render.context import RenderSettings
 from keyhaul.render.lookup import FromCluster
-from keyhaul.render.tree import Rendered, render
+from keyhaul.render.tree import Rendered
 from keyhaul.source.open import open_source
 
 
@@ -91,10 +91,9 @@ class RenderRequest:
     def delegates_releases(self) -> bool:
         return self.no_follow or self.helm_releases == "delegate"
 
-    @contextmanager
-    def render(self, namespace: str, cluster: FromCluster | None = None) -> Iterator[Rendered]:
-        """The keys stay at hand during the block, for charts and values files."""
-        settings = RenderSettings(
+    @property
+    def settings(self) -> RenderSettings:
+        return RenderSettings(
             self.offline,
             self.manifest_generation,
             self.git_timeout,
@@ -103,11 +102,18 @@ class RenderRequest:
             allow_undefined_variables=self.allow_undefined_vars,
             local_sources=dict(self.local_sources),
         )
+
+    @contextmanager
+    def render(self, namespace: str, cluster: FromCluster | None = None) -> Iterator[Rendered]:
+        """The keys stay at hand during the block, for charts and values files."""
         with opener_for(self.keys, self.sops_ignore_mac) as opener:
             snapshot = open_source(self.source, self.ref, git_seconds=self.git_timeout)
-            rendered = render(snapshot, opener, self.paths, settings)
-            if self.no_follow:
-                substitute_in_roots(rendered)
-            else:
-                follow(rendered, namespace, cluster)
-            yield rendered
+            yield render_whole(
+                snapshot,
+                opener,
+                self.paths,
+                self.settings,
+                follows=not self.no_follow,
+                namespace=namespace,
+                cluster=cluster,
+            )

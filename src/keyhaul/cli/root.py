@@ -12,9 +12,24 @@ import click
 
 from keyhaul import __version__
 from keyhaul.cli import terminal
-from keyhaul.errors import KeyhaulError
+from keyhaul.errors import as_reportable
 
-_COMMANDS = ("demo", "sync", "render", "status", "doctor", "decrypt", "sandbox", "ksops", "argocd")
+_COMMANDS = (
+    "demo",
+    "sync",
+    "run",
+    "render",
+    "status",
+    "trigger",
+    "suspend",
+    "resume",
+    "identity",
+    "doctor",
+    "decrypt",
+    "sandbox",
+    "ksops",
+    "argocd",
+)
 
 
 class _Commands(click.Group):
@@ -32,10 +47,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
-        except KeyhaulError as error:
-            terminal.show_error(error)
         except Exception as error:
-            terminal.show_crash(error)
+            terminal.show_error(as_reportable(error))
         raise click.exceptions.Exit(1)
 
 

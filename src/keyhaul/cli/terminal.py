@@ -44,19 +44,6 @@ def show_problem(level: str, headline: str, details: Sequence[str] = (), hint: s
         say(f"{click.style('hint:', fg='cyan')} {plain(line)}")
 
 
-def show_crash(error: Exception) -> None:
-    """The exception's own message is left out: it may quote a secret."""
-    import traceback
-
-    frames = traceback.extract_tb(error.__traceback__)
-    show_problem(
-        "error",
-        f"unexpected {type(error).__name__}",
-        [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames],
-        "this is a bug in keyhaul; please report it with the lines above",
-    )
-
-
 def has_terminal() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 

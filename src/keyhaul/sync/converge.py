@@ -1,8 +1,8 @@
 """The steps of one pass: plan, record the intent, run the tree of units, wait, prune, record the result."""
 
 import asyncio
+import time
 from collections import defaultdict
-from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
@@ -23,7 +23,8 @@ from keyhaul.sync.inventory import Inventory, Outcome
 from keyhaul.sync.ledger import Ledger
 from keyhaul.sync.lineage import Lineage
 from keyhaul.sync.live import read_live, unserved_but_stored
-from keyhaul.sync.plan import Change, Plan, make_plan
+from keyhaul.sync.outcome import concluded
+from keyhaul.sync.plan import Change, Plan, as_recorded, make_plan
 from keyhaul.sync.prune import Pruner
 from keyhaul.sync.releases.entries import read_departed
 from keyhaul.sync.releases.reconcile import Releases
@@ -34,7 +35,6 @@ from keyhaul.sync.targets import Target, make_targets
 from keyhaul.sync.tenancy import account_of
 from keyhaul.sync.tree_run import TreeRun
 
-_STORED_ERRORS = 100
 _WRITES = (Action.CREATED, Action.CONFIGURED, Action.RECREATED, Action.PRUNED)
 
 
@@ -59,6 +59,7 @@ class Pass:
         self._found = Found()
         self._saving = asyncio.Lock()
         self._was_replanned = False
+        self._stage_started = time.monotonic()
 
     async def converge(self) -> None:
         client, settings, ledger, board = self._client, self._settings, self._ledger, self._board
@@ -75,6 +76,7 @@ class Pass:
         )
         await releases.observe(ledger)
         await self._save_intent()
+        self._end_stage("plan")
         tree = TreeRun(client, graph, board, ledger, self._lineage, releases, settings)
         await tree.run(targets, plan.changes, self._withheld(targets), self._replan)
         # A release may have taken over an object that was about to be pruned, or corrected a guess.
@@ -82,6 +84,7 @@ class Pass:
             plan = await self._plan(self._targets())
         if settings.wait and not settings.dry_run:
             await self._wait_for_the_rest()
+        self._end_stage("apply")
         failed = {
             name for name, each in ledger.units.items() if each.state in (UnitState.FAILED, UnitState.BLOCKED)
         }
@@ -91,9 +94,15 @@ class Pass:
         )
         self._report.units = [ledger.units[name] for name in graph.nodes]
         await self._conclude()
+        self._end_stage("prune")
+
+    def _end_stage(self, name: str) -> None:
+        started, self._stage_started = self._stage_started, time.monotonic()
+        self._report.stages[name] = round(self._stage_started - started, 3)
 
     def _prepare(self) -> tuple[list[Target], Graph]:
         rendered, is_native = self._rendered, not self._settings.delegate_releases
+        known = {id(error) for unit in rendered.units for error in unit.errors}
         if not is_native:
             delegate_releases(rendered, self._namespace, keyed_stamp(self._inventory.digest_key))
         targets = self._targets()
@@ -102,7 +111,9 @@ class Pass:
         if is_native:
             self._found = find_releases(rendered.units, self._namespace)
             self._found.act_as(lambda release: account_of(graph, graph.nodes[str(release.id)]).name)
-        self._report.errors[:] = [Problem.of(error) for unit in rendered.units for error in unit.errors]
+        self._report.errors += [
+            Problem.of(each) for unit in rendered.units for each in unit.errors if id(each) not in known
+        ]
         for target in targets:
             self._report.warnings += map(Problem.of, target.warnings())
             is_source = is_native and stays_with_keyhaul(target.id) and target.id.kind != "HelmRelease"
@@ -131,7 +142,12 @@ class Pass:
         wanted = {target.id for target in targets} | {release.stored_id for release in releases}
         departed = [entry for entry in entries if entry.id not in wanted]
         objects = [entry.id for entry in departed if not entry.release]
-        live = await read_live(client, discovery, [*(wanted - unplanned), *objects], metadata_only=True)
+        # The guards on pruning need to see everything.
+        is_brief = self._settings.only_changes and not (departed and self._settings.prune)
+        live = as_recorded(targets, self._ledger.entries, self._settings.name) if is_brief else {}
+        live |= await read_live(
+            client, discovery, [*(wanted - unplanned - live.keys()), *objects], metadata_only=True
+        )
         live |= await unserved_but_stored(client, discovery, objects)
         live |= await read_departed(
             client, discovery, [entry for entry in departed if entry.release], releases
@@ -190,17 +206,8 @@ class Pass:
                 error.object or "",
             )
         )
-        outcome = Outcome(
-            source=report.source or "",
-            revision=report.revision,
-            errors=tuple(report.errors[:_STORED_ERRORS]),
-            units=tuple(report.units),
-        )
-        if outcome != self._inventory.outcome or self._has_written():
-            self._inventory = replace(
-                self._inventory, changed_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-            )
-        await self._save(outcome)
+        self._inventory = concluded(self._inventory, report, has_written=self._has_written())
+        await self._save(self._inventory.outcome)
 
     async def _save_intent(self) -> None:
         stored = set(self._stored.entries) if self._stored else set()

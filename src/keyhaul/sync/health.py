@@ -2,11 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from keyhaul.activity import doing
-from keyhaul.errors import InputError, KeyhaulError, NotReadyError
+from keyhaul.errors import InputError, InterruptedWaitError, KeyhaulError, NotReadyError
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery, discover
 from keyhaul.model import HealthRule, Object, ObjectId, dig
@@ -16,6 +18,18 @@ from keyhaul.sync.readiness import Unready, has_readiness, unavailable, unready
 from keyhaul.sync.targets import Target
 
 _LONGEST_PAUSE = 2.0
+
+_interruption: ContextVar[asyncio.Event | None] = ContextVar("interruption", default=None)
+
+
+@contextmanager
+def interrupted_by(event: asyncio.Event | None) -> Iterator[None]:
+    """Once it is set, the waits within the block give up."""
+    token = _interruption.set(event)
+    try:
+        yield
+    finally:
+        _interruption.reset(token)
 
 
 @dataclass(frozen=True)
@@ -83,9 +97,18 @@ async def wait_for(
             if waiting:
                 others = f" and {len(waiting) - 1} more" if len(waiting) > 1 else ""
                 activity.description = f"waiting for {waiting[0].id}{others} to be ready"
-                await asyncio.sleep(min(pause, deadline - time.monotonic()))
+                if await _is_interrupted_within(min(pause, deadline - time.monotonic())):
+                    given_up = InterruptedWaitError("not ready when the wait was interrupted")
+                    return [*errors, *(watch.blame(given_up) for watch in waiting)]
                 pause = min(pause * 1.5, _LONGEST_PAUSE)
     return errors
+
+
+async def _is_interrupted_within(seconds: float) -> bool:
+    event = _interruption.get() or asyncio.Event()
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), max(seconds, 0.001))
+    return event.is_set()
 
 
 def _placed(object_id: ObjectId, discovery: Discovery, default_namespace: str) -> ObjectId:

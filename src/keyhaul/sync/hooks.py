@@ -9,7 +9,7 @@ from keyhaul.kube.discovery import Discovery, discover
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import Resource
 from keyhaul.model import CRD, NAMESPACE, Object, ObjectId, dig
-from keyhaul.sync.health import Watch, wait_for
+from keyhaul.sync.health import Watch, interrupted_by, wait_for
 from keyhaul.sync.health_rules import rule_for
 from keyhaul.sync.immutable import STORAGE
 from keyhaul.sync.ownership import ARGO, claims, sync_of
@@ -69,7 +69,9 @@ async def run_hook(
     )
     rule, deleted = rule_for(run.id, target.policy.health_rules), Unready("it was deleted", final=True)
     watch = Watch(run.id, unfinished, rule, deleted, lambda error: error)
-    for problem in await wait_for(client, discovery, [watch], seconds):
+    with interrupted_by(None):  # a migration must not be started again while it runs
+        problems = await wait_for(client, discovery, [watch], seconds)
+    for problem in problems:
         hint = None if is_new else "it is left from an earlier sync: delete it, or add BeforeHookCreation"
         failure = HookFailedError(
             f"hook {problem.message}", subject=str(run.id), details=problem.details, hint=hint

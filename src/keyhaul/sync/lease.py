@@ -5,7 +5,7 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 
@@ -23,12 +23,21 @@ GIVE_UP_SECONDS = 10.0
 RENEW_SECONDS = 2.0
 _POLL_SECONDS = 0.5
 _RELEASE_SECONDS = 3
+_AGENT = "agent_"
+
+Onlooker = Callable[[Object | None, bool], Awaitable[None]]
+"""Takes the Lease, and whether another holds it."""
 
 
 @asynccontextmanager
-async def sole_writer(client: Client, name: SyncName, patience: float) -> AsyncIterator[None]:
-    """If the Lease is lost, the block is cancelled and an UnavailableError takes its place."""
-    lease = _Lease(client, name)
+async def sole_writer(
+    client: Client, name: SyncName, patience: float, agent: Onlooker | None = None
+) -> AsyncIterator[None]:
+    """If the Lease is lost, the block is cancelled and an UnavailableError takes its place.
+
+    An `agent` is shown the Lease each time that it is read, since requests for it are written there.
+    """
+    lease = _Lease(client, name, agent)
     await lease.acquire(patience)
     try:
         async with asyncio.timeout_at(lease.safe_until) as deadline:
@@ -48,6 +57,10 @@ async def sole_writer(client: Client, name: SyncName, patience: float) -> AsyncI
         await lease.release()
 
 
+def is_agent(holder: str | None) -> bool:
+    return bool(holder and holder.startswith(_AGENT))
+
+
 def current_holder(lease: Object | None, now: float) -> str | None:
     renewed = dig(lease, "spec", "renewTime")
     duration = dig(lease, "spec", "leaseDurationSeconds") or DURATION_SECONDS
@@ -57,10 +70,11 @@ def current_holder(lease: Object | None, now: float) -> str | None:
 
 
 class _Lease:
-    def __init__(self, client: Client, name: SyncName) -> None:
+    def __init__(self, client: Client, name: SyncName, agent: Onlooker | None) -> None:
         self._client = client
+        self._agent = agent
         self._name = name
-        self._identity = f"{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(3)}"
+        self._identity = f"{_AGENT * bool(agent)}{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(3)}"
         self.safe_until = 0.0
 
     async def acquire(self, patience: float) -> None:
@@ -76,6 +90,12 @@ class _Lease:
                 is_free = (
                     holder in (None, self._identity) or time.monotonic() - unchanged_since > DURATION_SECONDS
                 )
+                if self._agent:
+                    await self._agent(lease, not is_free)
+                elif is_agent(holder) and not is_free and time.monotonic() - started > DURATION_SECONDS:
+                    raise UnavailableError(
+                        f"{holder} runs the sync {self._name}", hint="`keyhaul trigger` asks it for a pass"
+                    )
                 if is_free and await self._write(lease, self._identity):
                     return
                 activity.description = f"waiting for {holder}, which holds the Lease of the sync {self._name}"
@@ -96,6 +116,8 @@ class _Lease:
                         self.safe_until = 0
                     else:
                         await self._write(lease, self._identity)
+                        if self._agent:
+                            await self._agent(lease, False)
             if not deadline.expired():
                 deadline.reschedule(self.safe_until)
 

@@ -1,7 +1,7 @@
 """Desired objects, inventory and live metadata in; a Plan out. No I/O."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
@@ -15,9 +15,9 @@ from keyhaul.sync.immutable import opts_in_to_recreation
 from keyhaul.sync.inventory import Entry
 from keyhaul.sync.lineage import Lineage
 from keyhaul.sync.live import Live
-from keyhaul.sync.ownership import claims, managers_to_absorb, refusal, sync_of
+from keyhaul.sync.ownership import OWNER_ANNOTATION, claims, managers_to_absorb, refusal, sync_of
 from keyhaul.sync.prune_rules import Removal, plan_removals
-from keyhaul.sync.settings import SyncSettings
+from keyhaul.sync.settings import SyncName, SyncSettings
 from keyhaul.sync.targets import Target
 
 
@@ -76,6 +76,18 @@ def make_plan(
         change.target.id: change.target.entry() for change in changes if _gets_new_uid(change, recorded)
     }
     return Plan(changes, removals, intent, _jq_warnings(targets))
+
+
+def as_recorded(targets: Sequence[Target], entries: Mapping[ObjectId, Entry], name: SyncName) -> Live:
+    """The objects that have not changed in Git, as they were last seen."""
+    marks = {OWNER_ANNOTATION: str(name)}
+    return {
+        target.id: {
+            "metadata": {"uid": entry.uid, "resourceVersion": entry.resource_version, "annotations": marks}
+        }
+        for target in targets
+        if (entry := entries.get(target.id)) and entry.uid and entry.digest == target.digest
+    }
 
 
 def _change(

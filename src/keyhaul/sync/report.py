@@ -120,3 +120,5 @@ class Report(Struct, rename="camel", kw_only=True):
     skipped: list[SkippedFile] = []
     warnings: list[Problem] = []
     errors: list[Problem] = []
+    stages: dict[str, float] = {}
+    """Seconds."""

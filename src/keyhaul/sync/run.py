@@ -1,5 +1,7 @@
 """Runs one pass under the Lease, and reports it."""
 
+import asyncio
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
 from keyhaul.activity import doing
@@ -16,8 +18,10 @@ from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.store import Store
 
 
-async def sync(rendered: Rendered, config: ClusterConfig, settings: SyncSettings) -> Report:
-    """Failures go into the report. If no unit rendered, the cluster is not even contacted."""
+async def sync(
+    rendered: Rendered, config: ClusterConfig, settings: SyncSettings, errors: Sequence[KeyhaulError] = ()
+) -> Report:
+    """Failures go into the report, after `errors`. If no unit rendered, the cluster is not even contacted."""
     origin = rendered.origin
     report = Report(
         name=settings.name.name,
@@ -25,7 +29,7 @@ async def sync(rendered: Rendered, config: ClusterConfig, settings: SyncSettings
         revision=origin.revision,
         dry_run=settings.dry_run,
     )
-    report.errors += map(Problem.of, rendered.errors)
+    report.errors += map(Problem.of, (*errors, *(each for unit in rendered.units for each in unit.errors)))
     if not all(unit.errors for unit in rendered.units):
         try:
             async with connect(config, rendered.redactor) as client:
@@ -45,14 +49,15 @@ async def sync(rendered: Rendered, config: ClusterConfig, settings: SyncSettings
 
 
 async def _run(client: Client, rendered: Rendered, settings: SyncSettings, report: Report) -> None:
-    with doing(f"connecting to {client.transport.config.server}"):
-        await client.transport.request("GET", "/api")
     async with AsyncExitStack() as stack:
-        if not settings.dry_run:
+        if not settings.has_lease:
+            with doing(f"connecting to {client.transport.config.server}"):
+                await client.transport.request("GET", "/api")
+        if not settings.dry_run and not settings.has_lease:
             await stack.enter_async_context(sole_writer(client, settings.name, settings.timeout))
         store = Store(client, settings.name)
         with doing("reading the inventory"):
-            stored, discovery = await store.load(), await discover(client)
+            stored, discovery = await asyncio.gather(store.load(), discover(client))
         await Pass(client, discovery, store, stored, rendered, settings, report).converge()
     report.warnings += [Problem(code="server-warning", message=text) for text in client.transport.warnings]
 

@@ -27,5 +27,9 @@ class SyncSettings:
     adopt: bool = False
     wait: bool = False
     delegate_releases: bool = False
+    has_lease: bool = False
+    """The caller holds it from one pass to the next."""
+    only_changes: bool = False
+    """Takes the inventory's word for the objects that have not changed in Git, so it finds no drift."""
     timeout: float = 300
     """For each wait: the Lease, a CRD, a deletion, readiness."""

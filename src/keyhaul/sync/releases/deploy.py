@@ -9,6 +9,7 @@ from keyhaul.helm.inputs import Inputs
 from keyhaul.helm.program import HelmError, operation_flags
 from keyhaul.helm.release import Operation, Release
 from keyhaul.model import Manifest, Object
+from keyhaul.programs.threads import in_thread
 from keyhaul.redact import Redactor
 from keyhaul.render.ciphertext import may_stay_encrypted, refuse_ciphertext
 from keyhaul.sync.releases.crds import apply_crds, crds_of
@@ -21,7 +22,7 @@ from keyhaul.sync.releases.history import (
     read_history,
     read_record,
 )
-from keyhaul.sync.releases.session import Session, in_thread
+from keyhaul.sync.releases.session import Session
 from keyhaul.sync.releases.uninstall import uninstall
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.yamlio.objects import leaves

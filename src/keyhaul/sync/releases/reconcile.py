@@ -14,6 +14,7 @@ from keyhaul.helm.program import HelmError
 from keyhaul.helm.release import Release
 from keyhaul.kube.client import Client
 from keyhaul.model import Object, ObjectId, dig
+from keyhaul.programs.threads import in_thread
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.tree import Rendered
 from keyhaul.sync.board import Board
@@ -23,7 +24,7 @@ from keyhaul.sync.releases.deploy import Deployment, last_good
 from keyhaul.sync.releases.entries import entry_of
 from keyhaul.sync.releases.history import History, objects_of, read_histories, read_record
 from keyhaul.sync.releases.lookups import lookup_for
-from keyhaul.sync.releases.session import acting_as, in_thread, session
+from keyhaul.sync.releases.session import acting_as, session
 from keyhaul.sync.report import Action, UnitState
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.tenancy import Account

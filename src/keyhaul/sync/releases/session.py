@@ -1,21 +1,14 @@
 """Access to the cluster on behalf of one release, for keyhaul's own requests and for helm's."""
 
-import asyncio
-import threading
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Future
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from keyhaul.helm.program import Helm, helm
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import ClusterConfig
 from keyhaul.model import ObjectId
-from keyhaul.programs.process import kill_started_by
 from keyhaul.redact import Redactor
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -51,23 +44,3 @@ async def session(
             config = ClusterConfig({"server": await stack.enter_async_context(gateway)}, {})
         kubeconfig = replace(config, namespace=target_namespace).as_kubeconfig()
         yield Session(client, stack.enter_context(helm(redactor, [*stored_id, target_namespace], kubeconfig)))
-
-
-async def in_thread(work: Callable[[], T]) -> T:
-    """Cancelling it, as a lost Lease does, ends the programs that it started."""
-    outcome: Future[T] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    try:
-        return await asyncio.wrap_future(outcome)
-    except asyncio.CancelledError:
-        kill_started_by(thread)
-        raise

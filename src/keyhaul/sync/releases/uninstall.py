@@ -9,11 +9,12 @@ from keyhaul.helm.release import Operation, Release
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.model import Object, ObjectId, dig
+from keyhaul.programs.threads import in_thread
 from keyhaul.sync.inventory import Entry, ReleaseRecord
 from keyhaul.sync.live import read_live
 from keyhaul.sync.ownership import sync_of
 from keyhaul.sync.releases.history import Revision, objects_of, read_history, read_record, rewrite_record
-from keyhaul.sync.releases.session import acting_as, in_thread, session
+from keyhaul.sync.releases.session import acting_as, session
 from keyhaul.yamlio.objects import dump_yaml
 
 

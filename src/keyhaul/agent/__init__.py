@@ -1,0 +1,1 @@
+"""`keyhaul run`: the loop that follows a repository, and what it shows of itself."""

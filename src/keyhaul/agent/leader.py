@@ -1,0 +1,161 @@
+"""What the agent does while it holds the Lease: decides when a pass is due, makes it, and tells of it."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from contextlib import suppress
+
+from keyhaul.agent import log
+from keyhaul.agent.backoff import backoff
+from keyhaul.agent.events import record_events
+from keyhaul.agent.identity import git_login
+from keyhaul.agent.marker import Marker
+from keyhaul.agent.metrics import Metrics
+from keyhaul.agent.notify import Notifier
+from keyhaul.agent.passes import Passes
+from keyhaul.agent.settings import AgentSettings
+from keyhaul.agent.signatures import Verifier
+from keyhaul.agent.status import AgentStatus, PassResult, PassSummary, Trigger, timestamp
+from keyhaul.agent.watcher import Fetched, Watcher
+from keyhaul.errors import InterruptedWaitError, as_reportable
+from keyhaul.kube.client import Client
+from keyhaul.programs.threads import in_thread
+from keyhaul.source.open import open_source
+from keyhaul.source.snapshot import Snapshot
+from keyhaul.sync.outcome import record_failure
+from keyhaul.sync.report import Report
+from keyhaul.sync.requests import answer
+
+
+class Leader:
+    def __init__(
+        self, settings: AgentSettings, client: Client, passes: Passes, status: AgentStatus, metrics: Metrics
+    ) -> None:
+        self._settings, self._client, self._passes = settings, client, passes
+        self._status, self._metrics = status, metrics
+        self._verifier, self._marker = Verifier(settings, client), Marker(settings, client)
+        self._notifier = Notifier(settings)
+        self.watcher = Watcher(self._fetch, settings.poll_seconds, self._on_news)
+        self._wake, self._interruption = asyncio.Event(), asyncio.Event()
+        self._snapshot: Snapshot | None = None
+        self._previous: Report | None = None
+        self._requested = self._answered = self._failures = 0
+        self._is_whole = self._is_stopping = False
+
+    def on_request(self, number: int) -> None:
+        if number != self._requested:
+            self._requested = number
+            self._wake.set()
+
+    def stop(self) -> None:
+        """The pass under way finishes, but waits for nothing's health."""
+        self._is_stopping = True
+        self._interruption.set()
+        self._wake.set()
+
+    async def run(self) -> None:
+        watching = asyncio.create_task(self.watcher.run())
+        try:
+            trigger: Trigger | None = "start"
+            next_check = 0.0
+            while trigger:
+                if trigger != "commit":
+                    next_check = time.monotonic() + self._settings.interval_seconds
+                fetched = await self._make_pass(trigger)
+                trigger = await self._next_trigger(fetched, next_check)
+        finally:
+            watching.cancel()
+
+    async def _next_trigger(self, done: Fetched, next_check: float) -> Trigger | None:
+        """A pass that outlasts the interval is followed by a pause all the same."""
+        now = time.monotonic()
+        next_check = max(next_check, now + min(self._settings.interval_seconds, 1))
+        due = min(next_check, now + backoff(self._failures)) if self._failures else next_check
+        self._status.next_pass_at = timestamp(time.time() + due - now)
+        while not self._is_stopping:
+            self._wake.clear()
+            if self._requested != self._answered:
+                return "request"
+            if time.monotonic() >= due:
+                return "retry" if self._failures else "interval"
+            if self.watcher.latest and self.watcher.latest.mark != done.mark:
+                return "commit"
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._wake.wait(), due - time.monotonic())
+        return None
+
+    async def _make_pass(self, trigger: Trigger) -> Fetched:
+        status, request = self._status, self._requested
+        started, started_at = time.monotonic(), timestamp()
+        status.is_syncing, status.next_pass_at = True, None
+        try:
+            fetched = (trigger == "commit" and self.watcher.latest) or await self.watcher.look()
+            if not self._is_stopping:
+                self._interruption.clear()
+            # Drift is left to the interval, so that a commit need not wait for every object to be read.
+            only_changes = trigger == "commit" and self._is_whole
+            report = await self._passes.make(fetched, self._interruption, only_changes=only_changes)
+        finally:
+            status.is_syncing = False
+        self._is_whole = report.ok
+        if any(error.code == InterruptedWaitError.code for error in report.errors):
+            log.interrupted(report)
+            return fetched
+        self._failures = 0 if report.ok else self._failures + 1
+        seconds = time.monotonic() - started + fetched.seconds * (trigger == "commit")
+        await self._tell(
+            PassResult(PassSummary.of(report, trigger, started_at, seconds), report, self._previous)
+        )
+        if request != self._answered:
+            await self._attempt(
+                "answering a request", answer(self._client, self._settings.sync.name, request, report)
+            )
+        self._previous, self._answered = report, request
+        return fetched
+
+    async def _tell(self, result: PassResult) -> None:
+        settings, report = self._settings, result.report
+        if not settings.sync.dry_run:
+            if not report.units and not report.ok:  # it did not get as far as the inventory
+                await self._attempt(
+                    "recording the failure", record_failure(self._client, settings.sync.name, report)
+                )
+            if report.ok and self._snapshot:
+                await self._attempt("marking the revision", self._marker.move(self._snapshot, report))
+        self._status.record(result)
+        self._metrics.observe(result)
+        log.passed(result)
+        if not settings.sync.dry_run:
+            await self._attempt("recording Events", record_events(self._client, settings.sync.name, result))
+        await self._attempt("notifying", self._notifier.tell(result))
+
+    async def _attempt(self, what: str, work: Awaitable[object]) -> None:
+        try:
+            await work
+        except Exception as error:
+            log.problem(f"{what} failed", as_reportable(error))
+
+    async def _fetch(self) -> Snapshot:
+        settings, is_ready = self._settings, False
+        try:
+            login = await git_login(self._client, settings)
+            snapshot = await in_thread(
+                lambda: open_source(
+                    settings.source,
+                    settings.ref,
+                    git_seconds=settings.render.fetch_seconds,
+                    login=login,
+                    previous=self._snapshot,
+                )
+            )
+            is_ready = True
+        finally:
+            self._metrics.fetched(ok=is_ready)
+        await self._verifier.check(snapshot)
+        self._snapshot = snapshot
+        return snapshot
+
+    def _on_news(self, fetched: Fetched) -> None:
+        if fetched.revision:
+            self._interruption.set()
+        self._wake.set()

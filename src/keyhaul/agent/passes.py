@@ -1,0 +1,68 @@
+"""One pass of the agent, and what it keeps for the next: keys, decrypted files and builds."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+from keyhaul.agent.settings import AgentSettings
+from keyhaul.agent.watcher import Fetched
+from keyhaul.dialects.whole import render_whole
+from keyhaul.errors import KeyhaulError, as_reportable
+from keyhaul.kube.config import ClusterConfig, load_config
+from keyhaul.memo import Memo
+from keyhaul.programs.threads import in_thread
+from keyhaul.render.tree import Rendered
+from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.secrets.opener import Opener
+from keyhaul.source.snapshot import Snapshot
+from keyhaul.sync.health import interrupted_by
+from keyhaul.sync.reader import ClusterReader
+from keyhaul.sync.report import Problem, Report
+from keyhaul.sync.run import sync
+
+
+class Passes:
+    def __init__(self, settings: AgentSettings, keyring: Keyring) -> None:
+        self._settings, self._keyring = settings, keyring
+        self._memo = Memo()
+        self._snapshot: Snapshot | None = None
+
+    async def make(self, fetched: Fetched, interruption: asyncio.Event, *, only_changes: bool) -> Report:
+        """While the source cannot be fetched or trusted, the cluster is held to the last revision that could."""
+        settings, errors = self._settings, []
+        if isinstance(fetched.outcome, KeyhaulError):
+            errors.append(fetched.outcome)
+        else:
+            self._snapshot = fetched.outcome
+        stages = {"fetch": round(fetched.seconds, 3)}
+        report = Report(name=settings.sync.name.name, dry_run=settings.sync.dry_run)
+        try:
+            if snapshot := self._snapshot:
+                started, config = time.monotonic(), load_config(settings.kubeconfig, settings.context)
+                report.revision = snapshot.origin.revision
+                rendered = await in_thread(lambda: self._render(snapshot, config))
+                stages["render"] = round(time.monotonic() - started, 3)
+                wanted = replace(settings.sync, has_lease=True, only_changes=only_changes and not errors)
+                with interrupted_by(interruption):
+                    report, errors = await sync(rendered, config, wanted, errors), []
+        except Exception as error:  # a bug must not end the agent
+            errors.append(as_reportable(error))
+        report.errors += map(Problem.of, errors)
+        report.ok, report.stages = not report.errors, stages | report.stages
+        return report
+
+    def _render(self, snapshot: Snapshot, config: ClusterConfig) -> Rendered:
+        settings, key_files = self._settings, self._keyring.files
+        self._keyring.new_pass()
+        if self._keyring.files != key_files:  # a key that was taken away must stop working
+            self._memo = Memo()
+        self._memo.new_pass()
+        return render_whole(
+            snapshot,
+            Opener(self._keyring, settings.ignore_mac, self._memo),
+            settings.paths,
+            settings.render,
+            follows=settings.follows,
+            namespace=settings.sync.namespace or config.namespace,
+            cluster=ClusterReader(config, settings.sync.name),
+        )

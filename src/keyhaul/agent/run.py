@@ -1,0 +1,128 @@
+"""The agent's life: serve, wait for the Lease, lead, and stop cleanly."""
+
+import asyncio
+import math
+import signal
+from contextlib import AsyncExitStack, suppress
+from typing import Literal
+
+from keyhaul import __version__
+from keyhaul.agent import log
+from keyhaul.agent.backoff import backoff
+from keyhaul.agent.leader import Leader
+from keyhaul.agent.metrics import Metrics
+from keyhaul.agent.passes import Passes
+from keyhaul.agent.settings import AgentSettings
+from keyhaul.agent.status import AgentStatus
+from keyhaul.agent.web.server import serving
+from keyhaul.errors import KeyhaulError
+from keyhaul.kube.client import Client, connect
+from keyhaul.kube.config import load_config
+from keyhaul.model import Object
+from keyhaul.programs.process import kill_all
+from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.source.url import GitUrl, looks_like_url
+from keyhaul.sync.lease import sole_writer
+from keyhaul.sync.report import Problem
+from keyhaul.sync.requests import pending_request, request_sync
+
+# Kubernetes waits 30 s for a pod to stop.
+GRACE_SECONDS = 15.0
+_LONGEST_PAUSE = 10.0
+
+
+def run_agent(settings: AgentSettings) -> None:
+    """Returns after SIGTERM or Ctrl-C. Only a wrong setting raises."""
+    log.configure(settings)
+    load_config(settings.kubeconfig, settings.context)
+    with Keyring(settings.keys, attempt_seconds=settings.key_seconds) as keyring:
+        try:
+            asyncio.run(_Agent(settings, keyring).run())
+        finally:
+            kill_all()  # threads that still render then unwind, and remove what they staged
+
+
+class _Agent:
+    def __init__(self, settings: AgentSettings, keyring: Keyring) -> None:
+        self._settings, self._passes, self._metrics = settings, Passes(settings, keyring), Metrics()
+        self._status = AgentStatus(
+            name=settings.sync.name.name,
+            version=__version__,
+            source=str(GitUrl(settings.source)) if looks_like_url(settings.source) else settings.source,
+            ref=settings.ref,
+            paths=settings.paths,
+            dry_run=settings.sync.dry_run,
+        )
+        self._leader: Leader | None = None
+        self._has_push = False
+        self._request = self._failures = 0
+        self._stopping = asyncio.Event()
+
+    async def run(self) -> None:
+        for ending in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(ending, self._stopping.set)
+        async with serving(self._settings, self._status, self._metrics, self._on_push):
+            working = asyncio.create_task(self._work())
+            working.add_done_callback(lambda _: self._stopping.set())
+            await self._stopping.wait()
+            log.info("stopping")
+            if self._leader:
+                self._leader.stop()
+                await asyncio.wait([working], timeout=GRACE_SECONDS)
+            working.cancel()  # what an abandoned pass began is in the inventory
+            with suppress(asyncio.CancelledError):
+                await working
+
+    async def _work(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                async with connect(load_config(self._settings.kubeconfig, self._settings.context)) as client:
+                    await self._take_turn(client)
+            except KeyhaulError as error:
+                self._failures += 1
+                self._set_role("starting")
+                self._status.errors = [Problem.of(error)]
+                log.problem("cannot lead", error)
+                await asyncio.sleep(min(backoff(self._failures), _LONGEST_PAUSE))
+
+    async def _take_turn(self, client: Client) -> None:
+        settings = self._settings
+
+        async def on_lease(lease: Object | None, is_taken: bool) -> None:
+            self._failures, self._request = 0, pending_request(lease) or self._request
+            if self._leader:
+                self._leader.on_request(self._request)
+            if not is_taken:
+                return
+            self._set_role("standby")
+            self._status.errors = []
+            if self._has_push:  # a Service may send a webhook to either replica
+                await request_sync(client, settings.sync.name)
+                self._has_push = False
+
+        async with AsyncExitStack() as stack:
+            if not settings.sync.dry_run:
+                await stack.enter_async_context(
+                    sole_writer(client, settings.sync.name, math.inf, agent=on_lease)
+                )
+            self._leader, self._has_push = (
+                Leader(settings, client, self._passes, self._status, self._metrics),
+                False,
+            )
+            self._leader.on_request(self._request)
+            self._set_role("leader")
+            try:
+                await self._leader.run()
+            finally:
+                self._leader = None
+
+    def _set_role(self, role: Literal["starting", "standby", "leader"]) -> None:
+        if role != self._status.role:
+            log.info("role changed", role=role)
+        self._status.role = role
+
+    def _on_push(self) -> None:
+        if self._leader:
+            self._leader.watcher.wake()
+        else:
+            self._has_push = True

@@ -1,0 +1,84 @@
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from keyhaul.render.context import RenderSettings
+from keyhaul.secrets.keys.keyring import ATTEMPT_SECONDS
+from keyhaul.sync.settings import SyncSettings
+
+
+class Address(NamedTuple):
+    host: str
+    """Empty for every interface."""
+    port: int
+
+
+@dataclass(frozen=True)
+class WebSettings:
+    listen: Address = Address("127.0.0.1", 3030)
+    """Serves the page, and each of the others that has no address of its own."""
+    metrics: Address | None = None
+    webhooks: Address | None = None
+    webhook_secret: Path | None = None
+
+
+@dataclass(frozen=True)
+class IdentitySettings:
+    """Where the SSH deploy key is kept."""
+
+    secret_name: str
+    secret_namespace: str
+    data_key: str = "identity"
+    mount: Path | None = None
+    """A folder in which the key may be mounted, under `data_key`."""
+    known_hosts: Path | None = None
+
+
+@dataclass(frozen=True)
+class SignatureSettings:
+    mode: Literal["none", "head", "first-parent", "all"] = "none"
+    pgp_keys: tuple[Path, ...] = ()
+    allowed_signers: Path | None = None
+    revoked_keys: Path | None = None
+
+
+@dataclass(frozen=True)
+class MarkerSettings:
+    """How fluxd showed its progress: a tag in Git, or an annotation on the deploy key's Secret."""
+
+    state: Literal["git", "secret"]
+    tag: str
+    user: str
+    email: str
+
+
+@dataclass(frozen=True)
+class NotifySettings:
+    """Each file holds a URL, which is a secret."""
+
+    webhook: Path | None = None
+    slack: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class AgentSettings:
+    source: str
+    ref: str | None
+    paths: tuple[str, ...]
+    keys: tuple[Path, ...] = ()
+    key_seconds: float = ATTEMPT_SECONDS
+    ignore_mac: bool = False
+    follows: bool = True
+    render: RenderSettings
+    sync: SyncSettings
+    kubeconfig: Path | None = None
+    context: str | None = None
+    poll_seconds: float = 60
+    interval_seconds: float = 300
+    identity: IdentitySettings
+    signatures: SignatureSettings = SignatureSettings()
+    marker: MarkerSettings | None = None
+    web: WebSettings = WebSettings()
+    notify: NotifySettings = NotifySettings()
+    log_format: Literal["fmt", "json"] = "fmt"
+    verbose: bool = False

@@ -1,0 +1,92 @@
+"""What the agent shows. `AgentStatus` is the shape of /api/status, so fields may be added but never changed."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from keyhaul.sync.report import Action, DecryptedFile, ObjectResult, Problem, Report, UnitResult
+
+Trigger = Literal["start", "commit", "interval", "retry", "request"]
+
+WRITES = (Action.CREATED, Action.CONFIGURED, Action.RECREATED, Action.PRUNED)
+_REMEMBERED_PASSES = 20
+_REMEMBERED_CHANGES = 100
+
+
+def timestamp(seconds: float | None = None) -> str:
+    moment = datetime.now(UTC) if seconds is None else datetime.fromtimestamp(seconds, UTC)
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class PassSummary(Struct, rename="camel", kw_only=True, frozen=True):
+    started_at: str
+    trigger: Trigger
+    revision: str | None
+    ok: bool
+    seconds: float
+    stages: dict[str, float]
+    """Seconds, in order: fetch, render, plan, apply, prune. One that was not reached is left out."""
+    counts: dict[str, int]
+    """Objects, by action."""
+    changes: list[ObjectResult]
+    """The first of those that were written."""
+
+    @classmethod
+    def of(cls, report: Report, trigger: Trigger, started_at: str, seconds: float) -> "PassSummary":
+        return cls(
+            started_at=started_at,
+            trigger=trigger,
+            revision=report.revision,
+            ok=report.ok,
+            seconds=round(seconds, 3),
+            stages=report.stages,
+            counts=Counter(each.action.value for each in report.objects),
+            changes=[each for each in report.objects if each.action in WRITES][:_REMEMBERED_CHANGES],
+        )
+
+
+@dataclass(frozen=True)
+class PassResult:
+    summary: PassSummary
+    report: Report
+    previous: Report | None
+    """The pass before, if this process made one."""
+
+
+class AgentStatus(Struct, rename="camel", kw_only=True):
+    name: str
+    version: str
+    source: str
+    ref: str | None
+    paths: tuple[str, ...]
+    dry_run: bool = False
+    role: Literal["starting", "standby", "leader"] = "starting"
+    """`starting` until it has seen the Lease, and again while it cannot."""
+    state: Literal["pending", "synced", "failed"] = "pending"
+    is_syncing: bool = False
+    revision: str | None = None
+    """Of the last pass."""
+    synced_revision: str | None = None
+    """Of the last pass that succeeded."""
+    next_pass_at: str | None = None
+    last_pass: PassSummary | None = None
+    history: list[PassSummary] = []
+    """Newest first: the passes that wrote something, or had another revision or result than the one before."""
+    units: list[UnitResult] = []
+    decrypted: list[DecryptedFile] = []
+    warnings: list[Problem] = []
+    errors: list[Problem] = []
+
+    def record(self, result: PassResult) -> None:
+        summary, report, last = result.summary, result.report, self.last_pass
+        if summary.changes or not last or (last.revision, last.ok) != (summary.revision, summary.ok):
+            self.history = [summary, *self.history][:_REMEMBERED_PASSES]
+        self.last_pass, self.state = summary, "synced" if report.ok else "failed"
+        self.revision = report.revision or self.revision
+        self.synced_revision = report.revision if report.ok else self.synced_revision
+        self.warnings, self.errors = report.warnings, report.errors
+        if report.units:  # a failed fetch says nothing new of them
+            self.units, self.decrypted = report.units, report.decrypted
