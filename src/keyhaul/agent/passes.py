@@ -28,7 +28,7 @@ class Passes:
         self._snapshot: Snapshot | None = None
 
     async def make(self, fetched: Fetched, interruption: asyncio.Event, *, only_changes: bool) -> Report:
-        """While the source cannot be fetched or trusted, the cluster is held to the last revision that could."""
+        """While the source cannot be fetched or trusted, the last good revision still holds."""
         settings, errors = self._settings, []
         if isinstance(fetched.outcome, KeyhaulError):
             errors.append(fetched.outcome)

@@ -13,9 +13,12 @@ class Address(NamedTuple):
     port: int
 
 
+LOOPBACK = Address("127.0.0.1", 3030)
+
+
 @dataclass(frozen=True)
 class WebSettings:
-    listen: Address = Address("127.0.0.1", 3030)
+    listen: Address = LOOPBACK
     """Serves the page, and each of the others that has no address of its own."""
     metrics: Address | None = None
     webhooks: Address | None = None

@@ -1,4 +1,4 @@
-"""What the agent shows. `AgentStatus` is the shape of /api/status, so fields may be added but never changed."""
+"""`AgentStatus` is the shape of /api/status, so fields may be added but never changed."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -74,7 +74,7 @@ class AgentStatus(Struct, rename="camel", kw_only=True):
     next_pass_at: str | None = None
     last_pass: PassSummary | None = None
     history: list[PassSummary] = []
-    """Newest first: the passes that wrote something, or had another revision or result than the one before."""
+    """Newest first: the passes that wrote something, or had a new revision or result."""
     units: list[UnitResult] = []
     decrypted: list[DecryptedFile] = []
     warnings: list[Problem] = []
