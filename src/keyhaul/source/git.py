@@ -80,7 +80,7 @@ class Mirror:
                 return self._cached(ref) or self._fetch(ref or "HEAD")
             except KeyhaulError:
                 # git words the failures of a damaged cache in too many ways to tell them by their text.
-                if self._git("fsck", "--connectivity-only", "--no-dangling").status == 0:
+                if self.git("fsck", "--connectivity-only", "--no-dangling").status == 0:
                     raise
             self._start_empty()
             return self._fetch(ref or "HEAD")
@@ -100,7 +100,7 @@ class Mirror:
         return None
 
     def _prepare(self) -> None:
-        if self._git("rev-parse", "--git-dir").status != 0:
+        if self.git("rev-parse", "--git-dir").status != 0:
             self._start_empty()
         # We hold the folder's lock, so any of git's own is left from a killed run.
         for pattern in ("*.lock", "refs/**/*.lock"):
@@ -137,7 +137,7 @@ class Mirror:
     def _online(self, *arguments: str) -> Finished:
         try:
             with self._login.given_to_git(self.url) as given:
-                return self._git(*arguments, env=self._credentials(*given))
+                return self.git(*arguments, env=self._credentials(*given))
         except UnavailableError as error:
             raise UnavailableError(
                 f"cannot fetch {self.url}: {error.message}", hint="check the network, or raise --git-timeout"
@@ -163,12 +163,12 @@ class Mirror:
     def _ssh_command(self) -> str:
         return (
             os.environ.get("GIT_SSH_COMMAND")
-            or os.fsdecode(self._git("config", "--get", "core.sshCommand").stdout).strip()
+            or os.fsdecode(self.git("config", "--get", "core.sshCommand").stdout).strip()
             or shlex.quote(os.environ.get("GIT_SSH") or "ssh")
         )
 
     def _helpers_bound_to_a_server(self) -> list[tuple[str, str]]:
-        listed = self._git("config", "--null", "--get-regexp", r"^credential\..+\.helper$").stdout
+        listed = self.git("config", "--null", "--get-regexp", r"^credential\..+\.helper$").stdout
         records = [record.partition("\n") for record in os.fsdecode(listed).split("\0") if record]
         return [(key, value) for key, _, value in records]
 
@@ -181,7 +181,7 @@ class Mirror:
         return UnavailableError(message, details=details)
 
     def _commit(self, name: str) -> str | None:
-        found = self._git("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}")
+        found = self.git("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}")
         return found.stdout.decode().strip() if found.status == 0 else None
 
     def tree(self, commit: str) -> list[TreeEntry]:
@@ -206,7 +206,7 @@ class Mirror:
 
     def submodule_urls(self, commit: str) -> dict[str, str]:
         """By path."""
-        listed = self._git("config", "--null", "--no-includes", f"--blob={commit}:.gitmodules", "--list")
+        listed = self.git("config", "--null", "--no-includes", f"--blob={commit}:.gitmodules", "--list")
         records = [record.partition("\n") for record in os.fsdecode(listed.stdout).split("\0")]
         settings = {key: value for key, _, value in records}
         return {
@@ -216,7 +216,7 @@ class Mirror:
         }
 
     def _checked(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        finished = self._git(*arguments, stdin=stdin)
+        finished = self.git(*arguments, stdin=stdin)
         if finished.status != 0:
             raise self._damaged(finished.complaint)
         return finished.stdout
@@ -229,7 +229,7 @@ class Mirror:
             hint=f"run again; if it recurs, check that the disk of {cache_folder()} has room",
         )
 
-    def _git(self, *arguments: str, stdin: bytes = b"", env: Environment | None = None) -> Finished:
+    def git(self, *arguments: str, stdin: bytes = b"", env: Environment | None = None) -> Finished:
         return run(
             ["git", f"--git-dir={self._folder / 'repository'}", *arguments],
             seconds=self._seconds,
