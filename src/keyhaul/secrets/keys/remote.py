@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from keyhaul.activity import doing
 from keyhaul.errors import KeyhaulError
+from keyhaul.secrets.keys.calls import count_call
 from keyhaul.secrets.keys.keyfiles import KeyFile
 from keyhaul.secrets.keys.provider import Cause, KeyMissError, Unwrapped, WrappedKey
 from keyhaul.secrets.keys.services import CALLS_AT_ONCE, Route, Service, Setting, load_service
@@ -50,7 +51,7 @@ class Remote:
             route = service.route(key)
             lane = self._lanes.setdefault(route, _Lane(CALLS_AT_ONCE))
             with lane.slots:
-                return self._persist(lambda: _guarded(service, key), route, lane, wanted)
+                return self._persist(service, key, route, lane, wanted)
         except KeyMissError as miss:
             # Once an entry has a route, what is not allowed is a server's answer, which may be kept.
             is_bad_address = miss.cause is Cause.NOT_ALLOWED and route is None
@@ -75,7 +76,7 @@ class Remote:
         return service
 
     def _persist(
-        self, call: Callable[[], Unwrapped], route: Route, lane: _Lane, wanted: Callable[[], bool]
+        self, service: Service, key: WrappedKey, route: Route, lane: _Lane, wanted: Callable[[], bool]
     ) -> Unwrapped:
         started = time.monotonic()
         for tries in itertools.count(1):
@@ -84,8 +85,11 @@ class Remote:
             if not wanted():
                 raise CancelledError
             try:
-                return self._attempt(call, route, lane)
+                unwrapped = self._attempt(lambda: _guarded(service, key), route, lane)
+                count_call(key.provider, "ok")
+                return unwrapped
             except KeyMissError as miss:
+                count_call(key.provider, miss.cause.name.lower())
                 if not miss.temporary or lane.outage.done():
                     raise
                 pause = max(miss.retry_after, min(0.1 * 2**tries, 4) * random.uniform(0.5, 1))

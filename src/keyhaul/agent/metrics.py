@@ -1,0 +1,104 @@
+"""Prometheus metrics. Those named `flux_*` have fluxd's types, labels and buckets, for its dashboards."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
+
+from keyhaul import __version__
+from keyhaul.agent.status import WRITES, PassResult
+from keyhaul.secrets.keys.calls import calls_made
+from keyhaul.sync.report import Action, Report, UnitState
+
+_FLUXD_BUCKETS = (0.5, 5, 10, 20, 30, 40, 50, 60, 75, 90, 120, 240)
+_STAGE_BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_APPLIED = (Action.CREATED, Action.CONFIGURED, Action.RECREATED, Action.UNCHANGED)
+
+
+class _KeyServiceCalls(Collector):
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        calls = CounterMetricFamily(
+            "keyhaul_key_service_calls", "Calls to key services.", labels=["provider", "result"]
+        )
+        for labels, count in sorted(calls_made().items()):
+            calls.add_metric(labels, count)
+        yield calls
+
+
+class Metrics:
+    """No label takes its values from the repository, so the number of series is bounded."""
+
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.registry.register(_KeyServiceCalls())
+        self._seconds = self._histogram(
+            "flux_daemon_sync_duration_seconds", "Time that a pass took.", "success", _FLUXD_BUCKETS
+        )
+        self._stages = self._histogram(
+            "keyhaul_stage_duration_seconds", "Time in each stage of a pass.", "stage", _STAGE_BUCKETS
+        )
+        self._manifests = self._gauge(
+            "flux_daemon_sync_manifests", "Objects that the last pass synced, or failed to.", "success"
+        )
+        # With no series until the first fetch, so that a standby does not look like an outage.
+        self._git_ready = Gauge("flux_git_ready", "Whether the last fetch succeeded.", registry=None)
+        self._last_success = Gauge(
+            "keyhaul_last_success_timestamp_seconds", "When a pass last succeeded.", registry=None
+        )
+        self._shown: set[Gauge] = set()
+        self._units = self._gauge("keyhaul_units", "Units in each state.", "state")
+        self._errors = self._gauge("keyhaul_errors", "Errors of the last pass.")
+        self._files = self._gauge("keyhaul_decrypted_files", "Encrypted files in use.")
+        self.leader = self._gauge("keyhaul_leader", "Whether this replica is the one that syncs.")
+        self._writes = self._counter("keyhaul_object_writes", "Objects written.", "action")
+        self.webhooks = self._counter("keyhaul_webhooks", "Webhook requests.", "result")
+        self._gauge("keyhaul_build_info", "Always 1.", "version").labels(__version__).set(1)
+        for success in ("true", "false"):  # rate() misses the first event of a series that appears with it
+            self._seconds.labels(success)
+        for action in WRITES:
+            self._writes.labels(action.value)
+
+    def observe(self, result: PassResult) -> None:
+        report = result.report
+        self._seconds.labels(str(report.ok).lower()).observe(result.summary.seconds)
+        for stage, seconds in report.stages.items():
+            self._stages.labels(stage).observe(seconds)
+        self._errors.set(len(report.errors))
+        if report.ok:
+            self._show(self._last_success).set_to_current_time()
+        if report.units or report.ok:  # a pass that ended early says nothing new of them
+            self._count(report)
+
+    def fetched(self, *, ok: bool) -> None:
+        self._show(self._git_ready).set(ok)
+
+    def _count(self, report: Report) -> None:
+        actions = Tally(each.action for each in report.objects)
+        states = Tally(each.state for each in report.units)
+        self._manifests.labels("true").set(sum(actions[action] for action in _APPLIED))
+        # A unit that cannot be rendered has no objects to fail, but must raise the same alert.
+        self._manifests.labels("false").set(max(actions[Action.FAILED], states[UnitState.FAILED]))
+        self._files.set(len(report.decrypted))
+        for state in UnitState:
+            self._units.labels(state.value).set(states[state])
+        if not report.dry_run:
+            for action in WRITES:
+                self._writes.labels(action.value).inc(actions[action])
+
+    def _show(self, gauge: Gauge) -> Gauge:
+        if gauge not in self._shown:
+            self._shown.add(gauge)
+            self.registry.register(gauge)
+        return gauge
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(name, meaning, labels, registry=self.registry)
+
+    def _counter(self, name: str, meaning: str, label: str) -> Counter:
+        return Counter(name, meaning, [label], registry=self.registry)
+
+    def _histogram(self, name: str, meaning: str, label: str, buckets: tuple[float, ...]) -> Histogram:
+        return Histogram(name, meaning, [label], buckets=buckets, registry=self.registry)

@@ -1,0 +1,49 @@
+"""How each Git host proves that it knows the webhook's secret, and names its event."""
+
+import hmac
+from collections.abc import Callable, Mapping
+
+Headers = Mapping[str, str]
+
+
+def _signature(secret: bytes, body: bytes) -> bytes:
+    return hmac.digest(secret, body, "sha256").hex().encode()
+
+
+def _is_signature(given: bytes, secret: bytes, body: bytes) -> bool:
+    return hmac.compare_digest(given.lower().removeprefix(b"sha256="), _signature(secret, body))
+
+
+def _is_token(given: bytes, secret: bytes, _: bytes) -> bool:
+    # As digests, so that the time taken does not tell the secret's length either.
+    return hmac.compare_digest(_signature(secret, given), _signature(secret, secret))
+
+
+def _is_bearer(given: bytes, secret: bytes, body: bytes) -> bool:
+    scheme, _, token = given.partition(b" ")
+    return scheme.lower() == b"bearer" and _is_token(token.strip(), secret, body)
+
+
+PROOFS: dict[str, Callable[[bytes, bytes, bytes], bool]] = {
+    "X-Hub-Signature-256": _is_signature,
+    "X-Gitea-Signature": _is_signature,
+    "X-Signature": _is_signature,
+    "X-Gitlab-Token": _is_token,
+    "Authorization": _is_bearer,
+}
+_EVENT_HEADERS = ("X-Gitea-Event", "X-GitHub-Event", "X-Gitlab-Event")
+_PUSHES = ("push", "push hook", "tag push hook")
+
+
+def is_proven(headers: Headers, secret: bytes, body: bytes) -> bool:
+    """One proof is enough: Gitea sends several, and a proxy may add an Authorization of its own."""
+    return any(
+        holds(headers[name].encode(errors="surrogateescape"), secret, body)
+        for name, holds in PROOFS.items()
+        if name in headers
+    )
+
+
+def is_push(headers: Headers) -> bool:
+    """The generic form names no event."""
+    return next((headers[name] for name in _EVENT_HEADERS if name in headers), "push").lower() in _PUSHES
