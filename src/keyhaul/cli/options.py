@@ -99,14 +99,17 @@ def output_option(default: str) -> Callable[[F], F]:
     return option("-o", "--output", default=default, type=click.Choice([default, "json"]), help="The format.")
 
 
+def key_seconds() -> float:
+    context = click.get_current_context(silent=True)
+    return float(context.meta.get(_KEY_TIMEOUT, ATTEMPT_SECONDS)) if context else ATTEMPT_SECONDS
+
+
 @contextmanager
 def opener_for(keys: Sequence[Path], ignore_mac: bool, *, may_prompt: bool = True) -> Iterator[Opener]:
-    context = click.get_current_context(silent=True)
-    seconds = context.meta.get(_KEY_TIMEOUT, ATTEMPT_SECONDS) if context else ATTEMPT_SECONDS
     ask = terminal.ask_passphrase if may_prompt and terminal.has_terminal() else None
     with (
         _terminal_restored() if ask else nullcontext(),
-        Keyring(keys, ask, attempt_seconds=seconds) as keyring,
+        Keyring(keys, ask, attempt_seconds=key_seconds()) as keyring,
     ):
         yield Opener(keyring, ignore_mac)
 

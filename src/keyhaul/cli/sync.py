@@ -1,6 +1,7 @@
 import asyncio
 import importlib
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from keyhaul.cli.options import (
     option,
     output_option,
     source_options,
+    together,
 )
 from keyhaul.cli.output import print_json, print_report, show_problems_of
 from keyhaul.cli.rendering import RenderRequest, build_options
@@ -24,19 +26,31 @@ from keyhaul.sync.reader import ClusterReader
 from keyhaul.sync.report import Problem, Report
 from keyhaul.sync.settings import SyncName, SyncSettings
 
+sync_options: Callable[[Any], Any] = together(
+    source_options,
+    key_options,
+    build_options,
+    option("--dry-run", is_flag=True, help="Have the API server try everything and store nothing."),
+    option("--wait", is_flag=True, help="Wait for workloads, Jobs and Ready conditions."),
+    option(
+        "--prune", is_flag=True, help="Delete what this sync applied earlier and SOURCE no longer declares."
+    ),
+    option("--allow-mass-prune", is_flag=True, help="With --prune, also delete what is held back as risky."),
+    option("--adopt", is_flag=True, help="Take over objects, or an inventory, that something else owns."),
+    option(
+        "--timeout", default="5m", type=duration, metavar="DURATION", help="For the Lease, and for --wait."
+    ),
+    option("-n", "--namespace", type=dns_label, metavar="NAME", help="For objects that name none."),
+    cluster_options,
+)
+
+
+def take_request(options: dict[str, Any]) -> RenderRequest:
+    return RenderRequest(**{field: options.pop(field) for field in RenderRequest.__dataclass_fields__})
+
 
 @click.command()
-@source_options
-@key_options
-@build_options
-@option("--dry-run", is_flag=True, help="Have the API server try everything and store nothing.")
-@option("--wait", is_flag=True, help="Wait for workloads, Jobs and Ready conditions.")
-@option("--prune", is_flag=True, help="Delete what this sync applied earlier and SOURCE no longer declares.")
-@option("--allow-mass-prune", is_flag=True, help="With --prune, also delete what is held back as risky.")
-@option("--adopt", is_flag=True, help="Take over objects, or an inventory, that something else owns.")
-@option("--timeout", default="5m", type=duration, metavar="DURATION", help="For the Lease, and for --wait.")
-@option("-n", "--namespace", type=dns_label, metavar="NAME", help="For objects that name none.")
-@cluster_options
+@sync_options
 @output_option("text")
 def sync(
     name: str, state_namespace: str, kubeconfig: Path | None, context: str | None, output: str, **options: Any
@@ -45,7 +59,7 @@ def sync(
 
     SOURCE is a folder (default .) or a Git URL.
     """
-    request = RenderRequest(**{field: options.pop(field) for field in RenderRequest.__dataclass_fields__})
+    request = take_request(options)
     settings = SyncSettings(
         SyncName(name, state_namespace), delegate_releases=request.delegates_releases, **options
     )

@@ -93,6 +93,36 @@ class Mirror:
             raise self._fetch_error("the tags", listed)
         return re.findall(r"\trefs/tags/(.+)", os.fsdecode(listed.stdout))
 
+    def tagged(self, tag: str) -> str | None:
+        """The commit that a tag names on the server now."""
+        ref = _tag_ref(tag)
+        with exclusive(self._folder, self._seconds):
+            self._prepare()
+            listed = self._online("ls-remote", "--tags", "--", str(self.url), ref, ref + "^{}")
+        if listed.status != 0:
+            raise self._fetch_error(f"the tag {tag}", listed)
+        ids = {name: found for found, name in re.findall(r"(\w+)\t(.+)", os.fsdecode(listed.stdout))}
+        return ids.get(ref + "^{}") or ids.get(ref)
+
+    def push_tag(self, tag: str, commit: str, message: str, user: str, email: str) -> None:
+        """Moves an annotated tag on the server, wherever it was."""
+        ref, tagger = _tag_ref(tag), {"GIT_COMMITTER_NAME": user, "GIT_COMMITTER_EMAIL": email}
+        with exclusive(self._folder, self._seconds):
+            known = self.git("var", "GIT_COMMITTER_IDENT", env=tagger)
+            text = os.fsencode(f"object {commit}\ntype commit\ntag {tag}\ntagger ") + known.stdout
+            made = known if known.status else self.git("mktag", stdin=text + f"\n{message}\n".encode())
+            if made.status != 0:
+                raise SourceError(f"cannot make the tag {tag}", details=made.complaint)
+            options = ("--quiet", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
+            refspec = f"+{made.stdout.decode().strip()}:{ref}"
+            pushed = self._online("push", *options, "--", str(self.url), refspec)
+        if pushed.status != 0:
+            raise SourceError(
+                f"cannot push the tag {tag} to {self.url}",
+                details=pushed.complaint,
+                hint="give the deploy key write access, or pass --git-readonly",
+            )
+
     def _cached(self, ref: str | None) -> str | None:
         """A full commit id never moves, so it needs no second fetch."""
         if ref and len(ref) in (40, 64) and _COMMIT.fullmatch(ref):
@@ -139,8 +169,9 @@ class Mirror:
             with self._login.given_to_git(self.url) as given:
                 return self.git(*arguments, env=self._credentials(*given))
         except UnavailableError as error:
+            verb = "push to" if arguments[0] == "push" else "fetch"
             raise UnavailableError(
-                f"cannot fetch {self.url}: {error.message}", hint="check the network, or raise --git-timeout"
+                f"cannot {verb} {self.url}: {error.message}", hint="check the network, or raise --git-timeout"
             ) from None
 
     def _credentials(self, login_variables: Variables, login_settings: Settings) -> Environment:
@@ -236,6 +267,12 @@ class Mirror:
             stdin=stdin,
             env={**NO_AMBIENT_REPOSITORY, **_NEVER_PROMPT, **(env or {})},
         )
+
+
+def _tag_ref(tag: str) -> str:
+    if not _REF.fullmatch(tag):
+        raise SourceError(f"{tag!r} is not the name of a tag")
+    return f"refs/tags/{tag}"
 
 
 def _local_ref(ref: str) -> str:

@@ -17,6 +17,16 @@ class SyncName:
 
 
 @dataclass(frozen=True)
+class Fluxd:
+    """The fluxd whose place this sync takes."""
+
+    sync_set: str
+    """Its digest of the URL, branch and paths."""
+    excluded_kinds: tuple[str, ...] = ()
+    """Patterns of GROUP/VERSION/KIND, for what it never collected."""
+
+
+@dataclass(frozen=True)
 class SyncSettings:
     name: SyncName
     namespace: str | None = None
@@ -33,3 +43,6 @@ class SyncSettings:
     """Takes the inventory's word for the objects that have not changed in Git, so it finds no drift."""
     timeout: float = 300
     """For each wait: the Lease, a CRD, a deletion, readiness."""
+    allowed_namespaces: frozenset[str] = frozenset()
+    """Empty for all of them."""
+    fluxd: Fluxd | None = None

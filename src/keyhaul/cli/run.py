@@ -1,0 +1,139 @@
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from keyhaul.agent.settings import (
+    Address,
+    AgentSettings,
+    IdentitySettings,
+    NotifySettings,
+    SignatureSettings,
+    WebSettings,
+)
+from keyhaul.cli import fluxd
+from keyhaul.cli.fluxd_flags import PflagCommand, comma_separated, fluxd_options
+from keyhaul.cli.options import dns_label, duration, key_seconds, option
+from keyhaul.cli.sync import sync_options, take_request
+from keyhaul.sync.settings import SyncName, SyncSettings
+
+_SYNC_FIELDS = ("namespace", "dry_run", "prune", "allow_mass_prune", "adopt", "wait", "timeout")
+
+
+def _address(text: str | Address) -> Address:
+    if isinstance(text, Address):
+        return text
+    match = re.fullmatch(r"(?:\[([^\[\]\s]+)\]|([^:\[\]\s/]*)):([0-9]{1,5})", text)
+    if not match or int(match[3]) > 65535:
+        raise click.BadParameter(f"{text!r} is not HOST:PORT, such as 127.0.0.1:3030, [::1]:3030 or :3030")
+    return Address(match[1] or match[2], int(match[3]))
+
+
+def _secret_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", text):
+        raise click.BadParameter(f"{text!r} is not lower-case letters, digits, and inner dashes and dots")
+    return text
+
+
+def _listener(*names: str, **settings: Any) -> Callable[[Any], Any]:
+    return option(*names, type=_address, metavar="HOST:PORT", **settings)
+
+
+def _file(name: str, help: str) -> Callable[[Any], Any]:
+    return option(name, type=click.Path(path_type=Path, dir_okay=False), help=help)
+
+
+def _list(name: str, metavar: str, help: str) -> Callable[[Any], Any]:
+    return option(name, multiple=True, callback=comma_separated, metavar=metavar, help=f"{help} Repeatable.")
+
+
+@click.command(cls=PflagCommand)
+@sync_options
+@option("--git-poll-interval", default="1m", type=duration, metavar="DURATION", help="Between fetches.")
+@option("--sync-interval", default="5m", type=duration, metavar="DURATION", help="Between checks for drift.")
+@_list("--k8s-allow-namespace", "NAME", "Leave every other namespace alone.")
+@_listener("-l", "--listen", default="127.0.0.1:3030", help="For the status page, and the two below.")
+@_listener("--listen-metrics", help="For /metrics.")
+@_listener("--listen-webhooks", help="For push webhooks.")
+@_file("--webhook-secret-file", "The secret that push webhooks must prove.")
+@_file("--notify-url-file", "A URL to tell of failure and recovery.")
+@_file("--slack-url-file", "The same, for Slack.")
+@option("--log-format", default="fmt", type=click.Choice(["fmt", "json"]), help="The format of the log.")
+@option("--k8s-secret-name", type=_secret_name, metavar="NAME", help="The Secret with the SSH deploy key.")
+@_file("--known-hosts", "The SSH host keys to trust.")
+@option(
+    "--git-verify-signatures-mode",
+    default="none",
+    type=click.Choice(["none", "head", "first-parent", "all"]),
+    help="Which commits must be signed.",
+)
+@_list("--git-gpg-key-import", "PATH", "OpenPGP keys that may sign commits.")
+@_file("--allowed-signers", "SSH keys that may sign commits.")
+@_file("--revoked-keys", "SSH keys that no longer may.")
+@fluxd_options
+def run(**options: Any) -> None:
+    """Keep the cluster equal to SOURCE, until stopped.
+
+    SOURCE is a folder (default .) or a Git URL. With --git-url in its place, the flags of Flux v1's fluxd
+    are accepted too; docs/flux-v1.md lists them.
+    """
+    if options["git_url"] is None:
+        fluxd.refuse_fluxd_flags()
+        settings = _settings(options)
+    else:
+        options = fluxd.translated(options)
+        settings = fluxd.in_fluxds_place(_settings(options), options)
+
+    from keyhaul.agent import log
+    from keyhaul.agent.run import run_agent
+
+    if ignored := fluxd.ignored_flags():
+        log.configure(settings)
+        log.warning("these flags of fluxd have no effect", flags=" ".join(ignored))
+    run_agent(settings)
+
+
+def _settings(options: dict[str, Any]) -> AgentSettings:
+    request, name = take_request(dict(options)), SyncName(options["name"], options["state_namespace"])
+    return AgentSettings(
+        source=request.source,
+        ref=request.ref,
+        paths=request.paths,
+        keys=request.keys,
+        key_seconds=key_seconds(),
+        ignore_mac=request.sops_ignore_mac,
+        follows=not request.no_follow,
+        render=request.settings,
+        sync=SyncSettings(
+            name,
+            delegate_releases=request.delegates_releases,
+            allowed_namespaces=frozenset(map(dns_label, options["k8s_allow_namespace"])),
+            **{field: options[field] for field in _SYNC_FIELDS},
+        ),
+        kubeconfig=options["kubeconfig"],
+        context=options["context"],
+        poll_seconds=options["git_poll_interval"],
+        interval_seconds=options["sync_interval"],
+        identity=IdentitySettings(
+            options["k8s_secret_name"] or f"{name.object_name}.identity",
+            name.state_namespace,
+            known_hosts=options["known_hosts"],
+        ),
+        signatures=SignatureSettings(
+            options["git_verify_signatures_mode"],
+            tuple(map(Path, options["git_gpg_key_import"])),
+            options["allowed_signers"],
+            options["revoked_keys"],
+        ),
+        web=WebSettings(
+            options["listen"],
+            options["listen_metrics"],
+            options["listen_webhooks"],
+            options["webhook_secret_file"],
+        ),
+        notify=NotifySettings(options["notify_url_file"], options["slack_url_file"]),
+        log_format=options["log_format"],
+        verbose=request.verbose,
+    )
