@@ -35,6 +35,8 @@ class IdentitySettings:
     mount: Path | None = None
     """A folder in which the key may be mounted, under `data_key`."""
     known_hosts: Path | None = None
+    credentials: Path | None = None
+    """A mounted Secret with Flux's entries. Its `identity` takes the place of the deploy key."""
 
 
 @dataclass(frozen=True)

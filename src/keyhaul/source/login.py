@@ -3,13 +3,17 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
 
 from keyhaul.errors import InputError
 from keyhaul.programs.staging import private_folder, write_file
 from keyhaul.source.url import GitUrl
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.serialization import SSHPrivateKeyTypes
 
 Settings = list[tuple[str, str]]
 Variables = dict[str, str | None]
@@ -29,6 +33,10 @@ class Login:
     authority: bytes = b""
     certificate: bytes = b""
     key: bytes = b""
+    uses_own_keys: bool = False
+    """With no identity, ssh finds the user's keys. It still checks the host."""
+    hints: tuple[tuple[str, str], ...] = ()
+    """Patterns in git's complaint, each with what the giver of this login can do about it."""
 
     @classmethod
     def from_secret(cls, entries: Mapping[str, bytes]) -> "Login":
@@ -48,6 +56,9 @@ class Login:
             *(entry("tls.crt", "tlsClientCertData"), entry("tls.key", "tlsClientCertKey")),
         )
 
+    def hint_for(self, complaint: Sequence[str]) -> str | None:
+        return next((hint for pattern, hint in self.hints if re.search(pattern, "\n".join(complaint))), None)
+
     @contextmanager
     def given_to_git(self, url: GitUrl) -> Iterator[tuple[Variables, Settings]]:
         """For this URL alone. Keys are files of a private folder, which lasts as long as the block."""
@@ -65,10 +76,11 @@ class Login:
                 }
                 variables, settings = self._over_http(url)
                 yield variables | {name: staged(data) for name, data in files.items() if data}, settings
-            elif self.identity:
-                command = f"ssh -F none {_KNOWN_HOSTS_ONLY} -o BatchMode=yes -o UpdateHostKeys=no"
-                command += " -o IdentitiesOnly=yes -o IdentityAgent=none"
-                command += f" -i {shlex.quote(staged(self._openssh_key()))}"
+            elif self.identity or self.uses_own_keys:
+                command = f"ssh {_KNOWN_HOSTS_ONLY} -o BatchMode=yes -o UpdateHostKeys=no"
+                if self.identity:
+                    command += " -F none -o IdentitiesOnly=yes -o IdentityAgent=none"
+                    command += f" -i {shlex.quote(staged(self._openssh_key()))}"
                 if self.known_hosts:
                     hosts = shlex.quote(f'UserKnownHostsFile="{staged(_clean(self.known_hosts))}"')
                     command += f" -o {hosts} -o GlobalKnownHostsFile={os.devnull}"
@@ -99,25 +111,38 @@ class Login:
             [("credential.helper", ""), (f"credential.{url.server}.helper", _HELPER), *no_headers],
         )
 
+    def public_key(self) -> str:
+        """The identity's, as a line of authorized_keys."""
+        from cryptography.hazmat.primitives import serialization as formats
+
+        public = self._private_key().public_key()
+        return public.public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH).decode()
+
     def _openssh_key(self) -> bytes:
         """Unlocked, and converted: Flux writes PKCS #8, which not every ssh reads."""
+        from cryptography.hazmat.primitives import serialization as formats
+
+        return self._private_key().private_bytes(
+            formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()
+        )
+
+    def _private_key(self) -> "SSHPrivateKeyTypes":
         from cryptography.exceptions import UnsupportedAlgorithm
         from cryptography.hazmat.primitives import serialization as formats
 
         pem = _clean(self.identity)
         load = formats.load_ssh_private_key if b"OPENSSH" in pem else formats.load_pem_private_key
-        try:
+        with suppress(TypeError, ValueError, UnsupportedAlgorithm):
             try:
                 key = load(pem, None)
             except TypeError:  # how cryptography says that it wants a passphrase
                 key = load(pem, self.password.rstrip(b"\r\n") or None)
-            return key.private_bytes(
-                formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()
-            )
-        except (TypeError, ValueError, UnsupportedAlgorithm):
-            raise InputError(
-                "the Secret's identity is not an SSH private key, or its password does not unlock it"
-            ) from None
+            # Raises for a kind of key that SSH does not have.
+            key.public_key().public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH)
+            return cast("SSHPrivateKeyTypes", key)
+        raise InputError(
+            "the Secret's identity is not an SSH private key, or its password does not unlock it"
+        )
 
 
 def for_known_hosts_only(ssh_command: str) -> str:

@@ -1,0 +1,90 @@
+"""Requires signed commits, and remembers where the accepted history ends."""
+
+import base64
+import time
+
+from keyhaul.agent.marker import Marker
+from keyhaul.agent.settings import AgentSettings
+from keyhaul.errors import SetupError, StateError
+from keyhaul.kube.client import Client
+from keyhaul.kube.resources import SECRETS
+from keyhaul.model import dig
+from keyhaul.programs.threads import in_thread
+from keyhaul.source.commit import CommitSnapshot
+from keyhaul.source.git import Mirror
+from keyhaul.source.signatures import COMMIT_ID, lineage, verify
+from keyhaul.source.signatures_keys import TrustedKeys
+from keyhaul.source.snapshot import Snapshot
+from keyhaul.sync.store import Store
+
+# A key expires with no change to any file.
+RECHECK_SECONDS = 600.0
+# With these the merge base is known even when a force-push has taken the accepted commit away.
+_KEPT_ANCESTORS = 100
+
+
+class Verifier:
+    def __init__(self, settings: AgentSettings, client: Client) -> None:
+        self._settings, self._client = settings, client
+        self._record = f"{settings.sync.name.object_name}.verified"
+        self._passed: tuple[str, TrustedKeys] | None = None
+        self._passed_at = 0.0
+
+    async def check(self, snapshot: Snapshot) -> None:
+        wanted, tip = self._settings.signatures, snapshot.origin.revision
+        if wanted.mode == "none":
+            return
+        if not isinstance(snapshot, CommitSnapshot) or not tip:
+            raise SetupError(
+                "commit signatures are required, but SOURCE is a folder", hint="give a Git URL, or add --ref"
+            )
+        keys = TrustedKeys.read(wanted.pgp_keys, wanted.allowed_signers, wanted.revoked_keys)
+        if self._passed == (tip, keys) and time.monotonic() - self._passed_at < RECHECK_SECONDS:
+            return
+        mirror, since = snapshot.mirror, []
+        if wanted.mode != "head":
+            since = await self._starting_point(mirror)
+        await in_thread(lambda: verify(mirror, tip, keys, since, first_parent=wanted.mode == "first-parent"))
+        await self._remember(mirror, tip)
+        self._passed, self._passed_at = (tip, keys), time.monotonic()
+
+    async def _starting_point(self, mirror: Mirror) -> list[str]:
+        """The inventory names no revision after a killed pass, and a failed one proves nothing of its own."""
+        inventory, recorded = (
+            await Store(self._client, self._settings.sync.name).load(),
+            await self._recorded(),
+        )
+        outcome = inventory.outcome if inventory else None
+        applied = outcome.revision if outcome else None
+        if recorded and (not outcome or outcome.errors or applied in (None, recorded[0])):
+            return recorded
+        start = applied or await Marker(self._settings, self._client).last()
+        if not start:
+            return []
+        if not COMMIT_ID.fullmatch(start):
+            raise StateError("the revision that was last synced is not a commit id")
+        return await self._remember(mirror, start)
+
+    async def _recorded(self) -> list[str]:
+        namespace = self._settings.sync.name.state_namespace
+        if not (secret := await self._client.get(SECRETS, namespace, self._record)):
+            return []
+        commits = base64.b64decode(dig(secret, "data", "commits") or "").decode(errors="replace").split()
+        if not commits or not all(map(COMMIT_ID.fullmatch, commits)):
+            raise StateError(
+                f"the Secret {namespace}/{self._record} is damaged",
+                hint="sync once with --git-verify-signatures-mode=head, which writes it again",
+            )
+        return commits
+
+    async def _remember(self, mirror: Mirror, commit: str) -> list[str]:
+        commits = await in_thread(lambda: lineage(mirror, commit, _KEPT_ANCESTORS))
+        if not self._settings.sync.dry_run:
+            secret = {
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "metadata": {"name": self._record, "namespace": self._settings.sync.name.state_namespace},
+                "data": {"commits": base64.b64encode("\n".join(commits).encode()).decode()},
+            }
+            await self._client.apply(SECRETS, secret)
+        return commits

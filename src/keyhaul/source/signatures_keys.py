@@ -1,0 +1,140 @@
+"""Who may sign, and what gpg and ssh-keygen say of one signature. git and its settings have no part in it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from keyhaul.errors import SetupError
+from keyhaul.programs.process import Finished, run
+from keyhaul.programs.staging import write_file
+from keyhaul.source.mounted import files_in, read_mounted
+
+_SECONDS = 30.0
+_BAD = "has a bad signature: it does not match the commit"
+# Any of these refuses, whatever else gpg reports.
+_PGP_REFUSALS = {
+    "BADSIG": _BAD,
+    "REVKEYSIG": "is signed by the revoked OpenPGP key {}",
+    "EXPKEYSIG": "is signed by the expired OpenPGP key {}",
+    "EXPSIG": "has an expired signature by the OpenPGP key {}",
+    "NO_PUBKEY": "is signed by the unknown OpenPGP key {}",
+    "ERRSIG": "has a signature by the OpenPGP key {} that gpg cannot check",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class TrustedKeys:
+    """The files' content at one moment."""
+
+    pgp: tuple[tuple[Path, bytes], ...]
+    allowed_signers: bytes
+    revoked: bytes
+
+    @classmethod
+    def read(cls, pgp: Sequence[Path], allowed_signers: Path | None, revoked: Path | None) -> "TrustedKeys":
+        files = [(file, _read(file)) for path in pgp for file in files_in(path)]
+        keys = cls(
+            tuple((file, data) for file, data in files if file in pgp or _looks_like_pgp(data)),
+            _read(allowed_signers) if allowed_signers else b"",
+            _read(revoked) if revoked else b"",
+        )
+        if not keys.pgp and not keys.allowed_signers.strip():
+            raise SetupError(
+                "commit signatures are required, but no key is trusted",
+                hint="name OpenPGP keys with --git-gpg-key-import, or SSH keys with --allowed-signers",
+            )
+        return keys
+
+
+class Judge:
+    """Works in `folder`, on copies, so that one check sees one state of the keys."""
+
+    def __init__(self, keys: TrustedKeys, folder: Path) -> None:
+        self._keys, self._folder = keys, folder
+        self._signature = str(folder / "signature")
+        self._has_imported = False
+        write_file(folder / "allowed_signers", keys.allowed_signers)
+        write_file(folder / "revoked", keys.revoked)
+
+    def objection(self, payload: bytes, signature: bytes) -> str | None:
+        """Words that follow "the commit", or None for a good signature by a trusted key."""
+        if not signature:
+            return "is not signed"
+        write_file(Path(self._signature), signature)
+        if signature.startswith(b"-----BEGIN PGP "):
+            return self._pgp_objection(payload)
+        if signature.startswith(b"-----BEGIN SSH SIGNATURE-----"):
+            return self._ssh_objection(payload)
+        return "has a signature that is neither OpenPGP nor SSH"
+
+    def _pgp_objection(self, payload: bytes) -> str | None:
+        self._import_keys()
+        verified = self._gpg("--verify", self._signature, "-", stdin=payload)
+        lines = re.findall(r"(?m)^\[GNUPG:\] (\w+) ?(\w*)", verified.stdout.decode(errors="replace"))
+        said = dict(lines)
+        for word, refusal in _PGP_REFUSALS.items():
+            if word in said:
+                return refusal.format(said[word])
+        is_good = verified.status == 0 and {"GOODSIG", "VALIDSIG"} <= said.keys()
+        return None if is_good else _BAD
+
+    def _import_keys(self) -> None:
+        if self._has_imported:
+            return
+        # A revocation may be listed before its key, so what fails gets a second turn.
+        for file, data in [each for each in self._keys.pgp if self._gpg("--import", stdin=each[1]).status]:
+            imported = self._gpg("--import", stdin=data)
+            # Of a secret key only the public half goes in, since no gpg-agent runs.
+            is_harmless = b"[GNUPG:] IMPORT_OK" in imported.stdout and b"agent" in imported.stderr
+            if imported.status and not is_harmless and b"can't apply revocation" not in imported.stderr:
+                raise SetupError("gpg cannot import this file as OpenPGP keys", file=str(file))
+        self._has_imported = True
+
+    def _gpg(self, *arguments: str, stdin: bytes) -> Finished:
+        alone = (f"--homedir={self._folder}", "--no-options", "--no-autostart", "--disable-dirmngr")
+        command = ["gpg", *alone, "--batch", "--status-fd=1", "--trust-model=always", *arguments]
+        return run(command, seconds=_SECONDS, stdin=stdin, env={"LC_ALL": "C"})
+
+    def _ssh_objection(self, payload: bytes) -> str | None:
+        """Validity is judged now, and not at the commit's date as git does: the signer chooses that."""
+        checked = self._keygen("check-novalidate", "-n", "git", stdin=payload)
+        if b"No user exists" in checked.stderr:
+            raise SetupError("ssh-keygen does not run as a user who is not in /etc/passwd")
+        if checked.status or not (found := re.search(rb"SHA256:[\w+/]+", checked.stdout)):
+            return _BAD
+        key, signers = found[0].decode(), ("-f", str(self._folder / "allowed_signers"))
+        listed = self._keygen("find-principals", *signers)
+        if listed.status:
+            if b"not yet valid" in listed.stderr:
+                return f"is signed by the SSH key {key}, which is not valid yet"
+            return f"is signed by the {'expired' if b'expired' in listed.stderr else 'unknown'} SSH key {key}"
+        revoked = ("-r", str(self._folder / "revoked")) if self._keys.revoked.strip() else ()
+        for principal in filter(None, listed.stdout.decode(errors="replace").splitlines()):
+            # Only the debugging output tells a revoked key from a list that cannot be read.
+            options = ("-vvv", "-n", "git", "-I", principal, *signers, *revoked)
+            verified = self._keygen("verify", *options, stdin=payload)
+            if verified.status == 0:
+                return None
+            if b"Key is revoked" in verified.stderr:
+                return f"is signed by the revoked SSH key {key}"
+            if b"sshkey_check_revoked" in verified.stderr:
+                raise SetupError(
+                    "the file of --revoked-keys is neither SSH public keys nor a revocation list"
+                )
+        return f"is signed by the SSH key {key}, which is not allowed to sign for git"
+
+    def _keygen(self, action: str, *arguments: str, stdin: bytes = b"") -> Finished:
+        command = ["ssh-keygen", "-Y", action, "-s", self._signature, *arguments]
+        return run(command, seconds=_SECONDS, stdin=stdin, env={"LC_ALL": "C"})
+
+
+def _read(file: Path) -> bytes:
+    data = read_mounted(file).removeprefix(b"\xef\xbb\xbf")
+    is_binary = data.startswith(b"SSHKRL") or data[:1] >= b"\x80"
+    return data if is_binary else data.replace(b"\r\n", b"\n")
+
+
+def _looks_like_pgp(data: bytes) -> bool:
+    """Every binary packet starts with its top bit set."""
+    return b"-----BEGIN PGP " in data or data[:1] >= b"\x80"
