@@ -1,0 +1,145 @@
+"""Tells a generic webhook and Slack's of a failure, of a different one, and of the recovery."""
+
+import asyncio
+import html
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from keyhaul import __version__
+from keyhaul.agent import log
+from keyhaul.agent.settings import AgentSettings
+from keyhaul.agent.status import PassResult
+from keyhaul.agent.summary import at_revision, failure_of, listing, plain
+from keyhaul.errors import KeyhaulError, SetupError, UnavailableError
+from keyhaul.kube.config import ClusterConfig
+from keyhaul.kube.proxy import proxy_for
+from keyhaul.model import Object
+from keyhaul.sync.brevity import brief, shortened
+from keyhaul.sync.settings import SyncName
+
+DEADLINE_SECONDS = 10.0
+_ERRORS = 20
+_URL_BYTES = 8192
+_SLACK_BYTES = 3000  # of a section's text
+
+
+def _headline(name: SyncName, result: PassResult) -> str:
+    report = result.report
+    verdict = "recovered" if report.ok else "failed"
+    return f"keyhaul: the {'dry run' if report.dry_run else 'sync'} {name} {verdict}{at_revision(report)}"
+
+
+def generic_body(name: SyncName, result: PassResult) -> Object:
+    report = result.report
+    return {
+        "version": 1,
+        "event": "recovered" if report.ok else "failed",
+        "summary": _headline(name, result),
+        "name": name.name,
+        "stateNamespace": name.state_namespace,
+        "source": report.source,
+        "revision": report.revision,
+        "dryRun": report.dry_run,
+        "startedAt": result.summary.started_at,
+        "errorCount": len(report.errors),
+        "errors": [brief(each) for each in report.errors[:_ERRORS]],
+    }
+
+
+def slack_body(name: SyncName, result: PassResult) -> Object:
+    """The repository's words go only into plain_text, where Slack makes no mention, link or formatting."""
+    headline = _for_slack(_headline(name, result))
+    errors = [
+        _for_slack(each.headline) + (f"\n    hint: {_for_slack(each.hint)}" if each.hint else "")
+        for each in result.report.errors
+    ]
+    texts = filter(None, (headline, listing(errors, _SLACK_BYTES)))
+    return {
+        "text": headline,
+        "mrkdwn": False,
+        "blocks": [
+            {"type": "section", "text": {"type": "plain_text", "text": text, "emoji": False}}
+            for text in texts
+        ],
+    }
+
+
+def _for_slack(text: str) -> str:
+    return shortened(html.escape(shortened(plain(text)), quote=False), _SLACK_BYTES // 3)
+
+
+@dataclass(repr=False)
+class _Channel:
+    title: str
+    url_file: Path
+    body_of: Callable[[SyncName, PassResult], Object]
+    unsent: list[bytes] = field(default_factory=list)
+
+
+class Notifier:
+    def __init__(self, settings: AgentSettings) -> None:
+        self._name, self._failure = settings.sync.name, failure_of(None)
+        wanted = (
+            ("the webhook", settings.notify.webhook, generic_body),
+            ("Slack", settings.notify.slack, slack_body),
+        )
+        self._channels = [_Channel(title, file, body_of) for title, file, body_of in wanted if file]
+
+    async def tell(self, result: PassResult) -> None:
+        if (failure := failure_of(result.report)) != self._failure:
+            self._failure = failure
+            for channel in self._channels:
+                if failure:  # it makes older news obsolete
+                    channel.unsent.clear()
+                channel.unsent.append(msgspec.json.encode(channel.body_of(self._name, result)))
+        await asyncio.gather(*map(_deliver, self._channels))
+
+
+async def _deliver(channel: _Channel) -> None:
+    try:
+        while channel.unsent:
+            await _post(_read_url(channel.url_file), channel.unsent[0])
+            del channel.unsent[0]
+    except KeyhaulError as error:
+        error.hint = error.hint or "it is tried again after the next pass"
+        log.problem(f"notifying {channel.title} failed", error)
+
+
+def _read_url(file: Path) -> URL:
+    try:
+        with file.open("rb") as stream:
+            text = stream.read(_URL_BYTES + 1).decode("utf-8-sig").strip()
+        url = URL(text)
+        if url.scheme in ("http", "https") and url.host and len(text.split()) == 1 and len(text) < _URL_BYTES:
+            return url
+    except OSError as error:
+        raise SetupError(f"cannot be read: {error.strerror}", file=str(file)) from None
+    except ValueError:
+        pass
+    raise SetupError("does not hold one http or https URL", file=str(file))
+
+
+async def _post(url: URL, body: bytes) -> None:
+    """The library's messages quote the URL, so only the kind of its error is passed on."""
+    headers = {"Content-Type": "application/json", "User-Agent": f"keyhaul/{__version__}"}
+    proxy = proxy_for(ClusterConfig({"server": str(url.origin())}, {}))
+    try:
+        async with (
+            asyncio.timeout(DEADLINE_SECONDS),
+            aiohttp.request(
+                "POST", url, data=body, headers=headers, allow_redirects=False, proxy=proxy
+            ) as response,
+        ):
+            status = response.status
+    except TimeoutError:
+        raise UnavailableError(f"no answer within {DEADLINE_SECONDS:g} s") from None
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        raise UnavailableError(f"the request failed with {type(error).__name__}") from None
+    if not 200 <= status < 300:
+        hint = "redirects are not followed; put the final URL in the file" if 300 <= status < 400 else None
+        raise SetupError(f"the server answered {status}", hint=hint)

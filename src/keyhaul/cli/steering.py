@@ -1,0 +1,79 @@
+"""What `suspend` and `resume` share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+
+import click
+from msgspec import Struct
+
+from keyhaul.cli import terminal
+from keyhaul.cli.output import print_json, print_table, show_problems
+from keyhaul.errors import KeyhaulError
+from keyhaul.kube.client import Client, connect
+from keyhaul.kube.config import load_config
+from keyhaul.sync.control import Suspension, read_suspensions
+from keyhaul.sync.report import Problem
+from keyhaul.sync.requests import request_of_agent
+from keyhaul.sync.settings import SyncName
+
+Change = Callable[[Client, SyncName, Sequence[str]], Awaitable[list[str]]]
+
+
+class _Steered(Struct, kw_only=True):
+    """The shape of `-o json`."""
+
+    ok: bool = True
+    units: list[str] = []
+    suspended: list[Suspension] = []
+    request: int | None = None
+    warnings: list[Problem] = []
+    errors: list[Problem] = []
+
+
+def steer(
+    verb: str,
+    change: Change,
+    units: Sequence[str],
+    *,
+    name: str,
+    state_namespace: str,
+    kubeconfig: Path | None,
+    context: str | None,
+    output: str,
+) -> None:
+    sync, result = SyncName(name, state_namespace), _Steered()
+
+    async def run() -> None:
+        async with connect(load_config(kubeconfig, context)) as client:
+            if units:
+                result.units = await change(client, sync, units)
+                try:
+                    result.request = await request_of_agent(client, sync)
+                except KeyhaulError as error:  # the change itself is stored
+                    error.message = f"the agent was not asked for a pass: {error.message}"
+                    result.warnings.append(Problem.of(error))
+            result.suspended = await read_suspensions(client, sync)
+
+    try:
+        with terminal.progress():
+            asyncio.run(run())
+    except KeyhaulError as error:
+        result.ok, result.errors = False, [Problem.of(error)]
+    if output == "json":
+        print_json(result)
+    elif result.ok:
+        _print(verb, result)
+    show_problems("warning", result.warnings, verbose=False)
+    show_problems("error", result.errors, verbose=False)
+    if not result.ok:
+        raise click.exceptions.Exit(1)
+
+
+def _print(verb: str, result: _Steered) -> None:
+    print_table(("SUSPENDED", "SINCE"), [(each.unit, each.since) for each in result.suspended])
+    if result.units:
+        when = "which the agent was asked to make" if result.request else "whenever it is made"
+        click.echo(terminal.plain(f"{verb} {', '.join(result.units)} from the next pass, {when}"))
+    elif not result.suspended:
+        click.echo("Nothing is suspended by command")

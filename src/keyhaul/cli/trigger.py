@@ -1,0 +1,65 @@
+import asyncio
+from pathlib import Path
+
+import click
+
+from keyhaul.cli import terminal
+from keyhaul.cli.options import cluster_options, duration, option, output_option
+from keyhaul.cli.output import print_json, show_problems
+from keyhaul.errors import KeyhaulError
+from keyhaul.kube.client import connect
+from keyhaul.kube.config import ClusterConfig, load_config
+from keyhaul.sync.report import Problem
+from keyhaul.sync.requests import Answer, await_answer, no_agent, request_of_agent
+from keyhaul.sync.settings import SyncName
+
+
+@click.command()
+@option("--timeout", default="5m", type=duration, metavar="DURATION", help="For the agent's answer.")
+@option("--no-wait", is_flag=True, help="Only leave the request.")
+@cluster_options
+@output_option("text")
+def trigger(
+    timeout: float,
+    no_wait: bool,
+    name: str,
+    state_namespace: str,
+    kubeconfig: Path | None,
+    context: str | None,
+    output: str,
+) -> None:
+    """Ask the running agent to fetch and sync now, and wait for it.
+
+    Exits 1 if that pass failed.
+    """
+    try:
+        with terminal.progress():
+            config, sync = load_config(kubeconfig, context), SyncName(name, state_namespace)
+            answer = asyncio.run(_ask(config, sync, None if no_wait else timeout))
+    except KeyhaulError as error:
+        answer = Answer(ok=False, name=name, error_count=1, errors=(Problem.of(error),))
+    show_problems("error", answer.errors, verbose=False)
+    if rest := answer.error_count - len(answer.errors):
+        terminal.show_problem("error", f"and {rest} more (`keyhaul status` lists them)")
+    if output == "json":
+        print_json(answer)
+    elif answer.request:
+        click.echo("Asked the agent for a pass" if no_wait else _verdict(answer))
+    if not answer.ok:
+        raise click.exceptions.Exit(1)
+
+
+async def _ask(config: ClusterConfig, name: SyncName, seconds: float | None) -> Answer:
+    async with connect(config) as client:
+        if (number := await request_of_agent(client, name)) is None:
+            raise no_agent(name)
+        if seconds is None:
+            return Answer(ok=True, name=name.name, request=number)
+        return await await_answer(client, name, number, seconds)
+
+
+def _verdict(answer: Answer) -> str:
+    word = click.style("Synced" if answer.ok else "Failed", fg="green" if answer.ok else "red", bold=True)
+    revision = f" at {answer.revision[:12]}" if answer.revision else ""
+    counts = ", ".join(f"{count} {action}" for action, count in answer.counts.items())
+    return word + terminal.plain(f"{revision}: {counts or 'nothing applied'}")
