@@ -29,9 +29,12 @@ format: $(READY)
 	$(BIN)/ruff check --fix .
 
 # Needs uv. This form of lock file records no download addresses.
+# The image gets the versions that the tests ran with.
+LOCK := uv pip compile --quiet --universal --generate-hashes --no-header --python-version 3.11
 lock:
-	uv pip compile --quiet --universal --generate-hashes --no-header --python-version 3.11 \
-		--all-extras --group dev pyproject.toml -o requirements/dev.txt
+	$(LOCK) --all-extras --group dev pyproject.toml -o requirements/dev.txt
+	$(LOCK) --no-annotate -c requirements/dev.txt --all-extras pyproject.toml -o requirements/image.txt
+	echo hatchling | $(LOCK) --no-annotate -c requirements/dev.txt - -o requirements/build.txt
 
 $(READY): requirements/dev.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "keyhaul needs Python 3.11 or later: try make PYTHON=python3.11")'

@@ -1,0 +1,95 @@
+# docs/install.md explains these. Every Secret is one that you made in the release's namespace.
+
+image:
+  repository: "" # Required: build it from the Dockerfile.
+  tag: "" # The default is the chart's appVersion.
+  digest: "" # Wins over the tag.
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # Names.
+
+git:
+  url: "" # Required.
+  ref: "" # A branch, tag or commit. The default is the repository's default branch.
+  paths: []
+  pollInterval: 1m
+  credentialsSecret: "" # With Flux's entries. Without one, SSH uses a deploy key that the agent makes.
+  knownHosts: "" # The text of a known_hosts file. The image trusts no SSH host.
+
+name: "" # Names the inventory and the Lease. The default is the release's name.
+prune: false
+syncInterval: 5m
+defaultNamespace: "" # For objects that name none. The default is the first of `namespaces`, or "default".
+logFormat: json
+extraArgs: [] # More options of `keyhaul run`.
+
+keySecrets: [] # Names of Secrets that hold decryption keys.
+
+signatures:
+  mode: none # Or head, first-parent, all.
+  pgpKeys: "" # Armored public keys.
+  allowedSigners: "" # The text of an SSH allowed signers file.
+  revokedKeys: ""
+
+webhook: # Push webhooks are served only with a Secret.
+  secretName: ""
+  key: token
+
+notifications: # Each entry holds a URL.
+  generic:
+    secretName: ""
+    key: address
+  slack:
+    secretName: ""
+    key: address
+
+namespaces: [] # Confines the agent to these, which must exist. Empty means the whole cluster.
+
+rbac:
+  create: true
+  rules: # What the repository may manage, in `namespaces` or in the whole cluster.
+    - apiGroups: ["*"]
+      resources: ["*"]
+      verbs: ["*"]
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {} # For cloud workload identity.
+
+service:
+  annotations: {}
+
+serviceMonitor:
+  enabled: false # Needs the Prometheus operator.
+  interval: 30s
+  labels: {}
+
+replicas: 2 # One holds the Lease; the others stand by.
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 192Mi
+  limits:
+    memory: 1Gi
+
+stagingSize: 256Mi # Plaintext for kustomize, helm and gpg. What is in use counts against the memory limit.
+cacheSize: 2Gi # Git objects and charts.
+
+env: {} # NAME: text
+envFrom: []
+extraVolumes: []
+extraVolumeMounts: []
+podLabels: {}
+podAnnotations: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 999
+  runAsGroup: 999
+  fsGroup: 999
+  seccompProfile:
+    type: RuntimeDefault
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
