@@ -5,7 +5,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from bench import cold_sync, key_services, releases, trees
+from bench import agent, cold_sync, key_services, releases, trees
 from tests.support.tools import install_all, isolated_environment
 
 BENCHMARKS = {
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "sync": cold_sync.measure,
     "keys": key_services.measure,
     "trees": trees.measure,
+    "agent": agent.measure,
 }
 
 

@@ -16,16 +16,23 @@ LOOP = (
 )
 
 
-def measure(folder, rounds):
-    key = AgeKey.generate(folder / "bench.agekey")
-    texts = {
-        f"s-{n}.yaml": secret(f"s-{n}", user=f"user-{n}", password=f"password-{n}") for n in range(SECRETS)
-    }
-    clear = Repository(folder / "clear").write(texts)
+def clear_secrets(count):
+    return {f"s-{n}.yaml": secret(f"s-{n}", user=f"user-{n}", password=f"password-{n}") for n in range(count)}
+
+
+def encrypted_secrets(path, key, count):
+    texts = clear_secrets(count)
     with ThreadPoolExecutor() as pool:
         ciphertexts = pool.map(lambda name: key.encrypt(texts[name], name, *SECRET_DATA), texts)
-        encrypted = Repository(folder / "encrypted").write(dict(zip(texts, ciphertexts, strict=True)))
-    encrypted.commit()
+        repo = Repository(path).write(dict(zip(texts, ciphertexts, strict=True)))
+    repo.commit()
+    return repo
+
+
+def measure(folder, rounds):
+    key = AgeKey.generate(folder / "bench.agekey")
+    clear = Repository(folder / "clear").write(clear_secrets(SECRETS))
+    encrypted = encrypted_secrets(folder / "encrypted", key, SECRETS)
 
     def with_keyhaul(cluster):
         cluster.sync(encrypted.url, "--keys", key.file, env={"KEYHAUL_CACHE_DIR": folder / cluster.name})

@@ -50,3 +50,20 @@ def in_turn(contestants, round_number):
     """A different one goes first in each round."""
     shift = round_number % len(contestants)
     return contestants[shift:] + contestants[:shift]
+
+
+@dataclass
+class Figure:
+    """A measurement that has no peer."""
+
+    title: str
+    value: float
+    at_most: float
+
+    @property
+    def is_met(self):
+        return self.value <= self.at_most
+
+    def __str__(self):
+        verdict = "met" if self.is_met else "MISSED"
+        return f"{self.title}\n  {self.value:.3g}; the target of {self.at_most:g} is {verdict}\n"

@@ -1,0 +1,77 @@
+"""From one pass to the next, only what changed is decrypted and built again."""
+
+import pytest
+
+from keyhaul.dialects.whole import render_whole
+from keyhaul.memo import Memo
+from keyhaul.render.context import RenderSettings
+from keyhaul.render.kustomize import build
+from keyhaul.render.masking import masked
+from keyhaul.secrets import opener
+from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.source.folder import FolderSnapshot
+from tests.support.kustomize import CANARY, kustomization
+from tests.support.manifests import config_map, secret
+from tests.support.rendering import bodies
+
+
+@pytest.fixture
+def one_pass(repo, age_key, monkeypatch):
+    """Gives the render, the number of files decrypted, and the number of kustomize runs."""
+    work, memo = [], Memo()
+    for module, name in ((opener, "decrypt_documents"), (build, "run")):
+        real = getattr(module, name)
+        monkeypatch.setattr(
+            module, name, lambda *a, real=real, name=name, **k: work.append(name) or real(*a, **k)
+        )
+
+    def run():
+        work.clear()
+        memo.new_pass()
+        with Keyring([age_key.file]) as keyring:
+            result = render_whole(
+                FolderSnapshot(repo.path), opener.Opener(keyring, memo=memo), (), RenderSettings()
+            )
+        return result, work.count("decrypt_documents"), work.count("run")
+
+    return run
+
+
+def test_an_unchanged_pass_does_no_work_and_still_knows_its_secrets(repo, age_key, one_pass):
+    embedded = age_key.encrypt(f"token: {CANARY}-inner\n").decode()
+    repo.write({"plain.yaml": age_key.encrypt(config_map("plain", a=f"{CANARY}-plain"))})
+    repo.write({"outer.yaml": secret("outer", **{"inner.yaml": embedded})})
+    repo.write({"k/kustomization.yaml": kustomization(resources=["a.yaml"], namePrefix="k-")})
+    repo.write({"k/a.yaml": age_key.encrypt(config_map("built", a=f"{CANARY}-built"))})
+    first, *work = one_pass()
+    assert work == [3, 1]
+    for _ in range(3):
+        again, *work = one_pass()
+        assert work == [0, 0]
+    assert bodies(again) == bodies(first)
+    assert sorted(each.path for each in again.decrypted) == sorted(each.path for each in first.decrypted)
+    assert CANARY not in str([masked(each) for each in again.manifests])
+    assert CANARY not in again.redactor.scrub(f"{CANARY}-plain {CANARY}-inner {CANARY}-built")
+
+
+def test_a_change_to_any_input_is_seen(repo, age_key, one_pass):
+    generator = [{"name": "made", "envs": ["../shared/.env"]}]
+    repo.write({"k/kustomization.yaml": kustomization(configMapGenerator=generator), "shared/.env": "a=1\n"})
+    repo.write({name: age_key.encrypt(secret(name[0], a="old")) for name in ("a.yaml", "b.yaml")})
+    one_pass()
+    repo.write({"shared/.env": "a=2\n", "b.yaml": age_key.encrypt(secret("b", a="new"))})
+    result, *work = one_pass()
+    assert work == [1, 1]
+    assert [each.get("stringData") or each["data"] for each in bodies(result)] == [
+        {"a": "old"},
+        {"a": "new"},
+        {"a": "2"},
+    ]
+
+
+def test_what_a_pass_did_not_use_is_forgotten():
+    memo, made = Memo(), []
+    for used in ("a", "a", "b", "b", "a"):
+        memo.new_pass()
+        memo.within("scope").get(used, lambda used=used: made.append(used))
+    assert made == ["a", "b", "a"]
