@@ -3,7 +3,7 @@
 from collections import Counter as Tally
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
@@ -12,6 +12,7 @@ from keyhaul.agent.status import WRITES, PassResult
 from keyhaul.secrets.keys.calls import calls_made
 from keyhaul.sync.report import Action, Report, UnitState
 
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _FLUXD_BUCKETS = (0.5, 5, 10, 20, 30, 40, 50, 60, 75, 90, 120, 240)
 _STAGE_BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _APPLIED = (Action.CREATED, Action.CONFIGURED, Action.RECREATED, Action.UNCHANGED)
@@ -31,9 +32,11 @@ class Metrics:
     """No label takes its values from the repository, so the number of series is bounded."""
 
     def __init__(self) -> None:
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
-        self.registry.register(_KeyServiceCalls())
+        self._registry = CollectorRegistry()
+        # The state of the sync. A standby's would be stale, and keep an alert firing.
+        self._leaders_only = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        self._registry.register(_KeyServiceCalls())
         self._seconds = self._histogram(
             "flux_daemon_sync_duration_seconds", "Time that a pass took.", "success", _FLUXD_BUCKETS
         )
@@ -43,7 +46,7 @@ class Metrics:
         self._manifests = self._gauge(
             "flux_daemon_sync_manifests", "Objects that the last pass synced, or failed to.", "success"
         )
-        # With no series until the first fetch, so that a standby does not look like an outage.
+        # With no series until the first fetch, so that a start does not look like an outage.
         self._git_ready = Gauge("flux_git_ready", "Whether the last fetch succeeded.", registry=None)
         self._last_success = Gauge(
             "keyhaul_last_success_timestamp_seconds", "When a pass last succeeded.", registry=None
@@ -52,10 +55,12 @@ class Metrics:
         self._units = self._gauge("keyhaul_units", "Units in each state.", "state")
         self._errors = self._gauge("keyhaul_errors", "Errors of the last pass.")
         self._files = self._gauge("keyhaul_decrypted_files", "Encrypted files in use.")
-        self.leader = self._gauge("keyhaul_leader", "Whether this replica is the one that syncs.")
+        self._leader = Gauge("keyhaul_leader", "Whether this replica syncs.", registry=self._registry)
         self._writes = self._counter("keyhaul_object_writes", "Objects written.", "action")
         self.webhooks = self._counter("keyhaul_webhooks", "Webhook requests.", "result")
-        self._gauge("keyhaul_build_info", "Always 1.", "version").labels(__version__).set(1)
+        Gauge("keyhaul_build_info", "Always 1.", ["version"], registry=self._registry).labels(
+            __version__
+        ).set(1)
         for success in ("true", "false"):  # rate() misses the first event of a series that appears with it
             self._seconds.labels(success)
         for action in WRITES:
@@ -75,6 +80,10 @@ class Metrics:
     def fetched(self, *, ok: bool) -> None:
         self._show(self._git_ready).set(ok)
 
+    def text(self, *, is_leader: bool) -> bytes:
+        self._leader.set(is_leader)
+        return generate_latest(self._registry) + (generate_latest(self._leaders_only) if is_leader else b"")
+
     def _count(self, report: Report) -> None:
         actions = Tally(each.action for each in report.objects)
         states = Tally(each.state for each in report.units)
@@ -91,14 +100,14 @@ class Metrics:
     def _show(self, gauge: Gauge) -> Gauge:
         if gauge not in self._shown:
             self._shown.add(gauge)
-            self.registry.register(gauge)
+            self._leaders_only.register(gauge)
         return gauge
 
     def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(name, meaning, labels, registry=self.registry)
+        return Gauge(name, meaning, labels, registry=self._leaders_only)
 
     def _counter(self, name: str, meaning: str, label: str) -> Counter:
-        return Counter(name, meaning, [label], registry=self.registry)
+        return Counter(name, meaning, [label], registry=self._registry)
 
     def _histogram(self, name: str, meaning: str, label: str, buckets: tuple[float, ...]) -> Histogram:
-        return Histogram(name, meaning, [label], buckets=buckets, registry=self.registry)
+        return Histogram(name, meaning, [label], buckets=buckets, registry=self._registry)

@@ -9,11 +9,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from keyhaul.agent import log
 from keyhaul.agent.identity import public_key
-from keyhaul.agent.metrics import Metrics
+from keyhaul.agent.metrics import CONTENT_TYPE, Metrics
 from keyhaul.agent.settings import Address, AgentSettings
 from keyhaul.agent.status import AgentStatus
 from keyhaul.agent.web.page import POLICY, render_page
@@ -40,19 +39,19 @@ async def serving(
     """Gives the HOST:PORT of `page`, `metrics` and `webhooks`."""
     wanted = settings.web
     webhooks = Webhooks(wanted.webhook_secret, metrics, on_push)
-    metrics.leader.set_function(lambda: status.role == "leader")
     routes = {
         "page": _page_routes(status, is_local=_is_loopback(wanted.listen.host)),
-        "metrics": [_get("/metrics", CONTENT_TYPE_PLAIN_0_0_4, lambda: generate_latest(metrics.registry))],
+        "metrics": [_get("/metrics", CONTENT_TYPE, lambda: metrics.text(is_leader=status.role == "leader"))],
         "webhooks": [web.post("/webhook", webhooks.handle)],
     }
-    listeners: dict[Address, list[str]] = {}
+    listeners: dict[tuple[Address, str], list[str]] = {}
     for part, address in zip(routes, (wanted.listen, wanted.metrics, wanted.webhooks), strict=True):
-        listeners.setdefault(address or wanted.listen, []).append(part)
+        owner, address = (part, address) if address else ("page", wanted.listen)
+        listeners.setdefault((address, "" if address.port else owner), []).append(part)  # 0 is a new port
     async with AsyncExitStack() as stack:
         stack.callback(webhooks.close)
         bound = {}
-        for address, parts in listeners.items():
+        for (address, _), parts in listeners.items():
             own = [route for part in parts for route in routes[part]]
             where = await stack.enter_async_context(_listening(address, parts[0], own + _probes(status)))
             log.info("listening", address=where, serves=",".join(parts))

@@ -89,7 +89,7 @@ class Remote:
                 count_call(key.provider, "ok")
                 return unwrapped
             except KeyMissError as miss:
-                count_call(key.provider, miss.cause.name.lower())
+                count_call(key.provider, miss.cause.value)
                 if not miss.temporary or lane.outage.done():
                     raise
                 pause = max(miss.retry_after, min(0.1 * 2**tries, 4) * random.uniform(0.5, 1))

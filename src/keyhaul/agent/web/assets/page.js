@@ -35,11 +35,14 @@ async function refresh() {
   if (!response.ok || !sections(page).length) throw new Error("not the status page");
   const news = sections(page).filter((section) => sent.get(section.id) !== section.innerHTML);
   if (!news.length) return;
-  const top = scrollY;
+  // The section at the top of the window stays where it is, whatever grows above it.
+  const box = (id) => document.getElementById(id).getBoundingClientRect();
+  const anchor = [...sent.keys()].find((id) => box(id).height && box(id).bottom > 0) ?? "about";
+  const top = box(anchor).top;
   news.forEach(replace);
   document.title = page.title;
   showTimes();
-  scrollTo(scrollX, top);
+  scrollBy(0, box(anchor).top - top);
 }
 
 async function keepFresh() {
