@@ -12,7 +12,7 @@ from keyhaul.model import dig
 from keyhaul.programs.threads import in_thread
 from keyhaul.source.commit import CommitSnapshot
 from keyhaul.source.git import Mirror
-from keyhaul.source.signatures import COMMIT_ID, lineage, verify
+from keyhaul.source.signatures import COMMIT_ID, lineage, present, verify
 from keyhaul.source.signatures_keys import TrustedKeys
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.sync.store import Store
@@ -63,6 +63,8 @@ class Verifier:
             return []
         if not COMMIT_ID.fullmatch(start):
             raise StateError("the revision that was last synced is not a commit id")
+        if recorded and not await in_thread(lambda: present(mirror, [start])):
+            return recorded
         return await self._remember(mirror, start)
 
     async def _recorded(self) -> list[str]:

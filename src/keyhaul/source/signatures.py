@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from keyhaul.errors import KeyhaulError, SourceError
+from keyhaul.errors import KeyhaulError
 from keyhaul.programs.staging import private_folder
 from keyhaul.source.git import Mirror
 from keyhaul.source.signatures_keys import Judge, TrustedKeys
@@ -30,16 +30,14 @@ def verify(mirror: Mirror, tip: str, keys: TrustedKeys, since: Sequence[str], *,
         if not since:
             return
         hint = f"remove it from the branch or sign it again, {_WAY_PAST}"
-        if not _has(mirror, since[0]):
-            with suppress(SourceError):  # after a force-push the server may still hand it out
+        if not present(mirror, since[:1]):
+            with suppress(KeyhaulError):  # after a force-push the server may still hand it out
                 mirror.fetch(since[0])
-            if not _has(mirror, since[0]):
-                hint = (
-                    f"the last accepted commit, {since[0][:12]}, is gone, so older ones are checked; {hint}"
-                )
+        known = present(mirror, since)
+        if since[0] not in known:
+            hint = f"the last accepted commit, {since[0][:12]}, is gone, so older ones are checked; {hint}"
         options = ("--first-parent",) if first_parent else ()
-        known = [f"^{commit}" for commit in since]
-        listed = mirror.git("rev-list", "--ignore-missing", *options, tip, *known, "--", env=_TRUE_HISTORY)
+        listed = mirror.git("rev-list", *options, tip, "--not", *known, "--", env=_TRUE_HISTORY)
         if listed.status:
             raise _refusal(tip, "has a history that cannot be read in full", f"deepen the clone, {_WAY_PAST}")
         _check(mirror, judge, [each for each in listed.stdout.decode().split() if each != tip], hint)
@@ -51,8 +49,10 @@ def lineage(mirror: Mirror, commit: str, count: int) -> list[str]:
     return listed.stdout.decode().split() or [commit]
 
 
-def _has(mirror: Mirror, commit: str) -> bool:
-    return mirror.git("cat-file", "-e", f"{commit}^{{commit}}").status == 0
+def present(mirror: Mirror, commits: Sequence[str]) -> list[str]:
+    """Those that the mirror holds."""
+    listed = mirror.git("cat-file", "--batch-check", stdin="\n".join([*commits, ""]).encode())
+    return re.findall(r"(?m)^(\w+) commit ", listed.stdout.decode())
 
 
 def _check(mirror: Mirror, judge: Judge, commits: Sequence[str], hint: str) -> None:

@@ -82,18 +82,19 @@ class Judge:
     def _import_keys(self) -> None:
         if self._has_imported:
             return
+        blocks = [(file, block) for file, data in self._keys.pgp for block in _blocks(data)]
         # A revocation may be listed before its key, so what fails gets a second turn.
-        for file, data in [each for each in self._keys.pgp if self._gpg("--import", stdin=each[1]).status]:
-            imported = self._gpg("--import", stdin=data)
-            # Of a secret key only the public half goes in, since no gpg-agent runs.
-            is_harmless = b"[GNUPG:] IMPORT_OK" in imported.stdout and b"agent" in imported.stderr
-            if imported.status and not is_harmless and b"can't apply revocation" not in imported.stderr:
+        for file, block in [each for each in blocks if self._gpg("--import", stdin=each[1]).status]:
+            imported = self._gpg("--import", stdin=block)
+            if b"No agent running" in imported.stderr:  # gpg stops at the first secret key
+                imported = self._gpg("--import", stdin=_public_halves(block))
+            if imported.status and b"no public key - can't apply revocation" not in imported.stderr:
                 raise SetupError("gpg cannot import this file as OpenPGP keys", file=str(file))
         self._has_imported = True
 
     def _gpg(self, *arguments: str, stdin: bytes) -> Finished:
         alone = (f"--homedir={self._folder}", "--no-options", "--no-autostart", "--disable-dirmngr")
-        command = ["gpg", *alone, "--batch", "--status-fd=1", "--trust-model=always", *arguments]
+        command = ["gpg", *alone, "--batch", "--status-fd=1", "--no-auto-check-trustdb", *arguments]
         return run(command, seconds=_SECONDS, stdin=stdin, env={"LC_ALL": "C"})
 
     def _ssh_objection(self, payload: bytes) -> str | None:
@@ -138,3 +139,17 @@ def _read(file: Path) -> bytes:
 def _looks_like_pgp(data: bytes) -> bool:
     """Every binary packet starts with its top bit set."""
     return b"-----BEGIN PGP " in data or data[:1] >= b"\x80"
+
+
+def _blocks(data: bytes) -> list[bytes]:
+    _, *armoured = re.split(rb"(?m)^(?=-----BEGIN PGP )", data)
+    return armoured or [data]
+
+
+def _public_halves(secret_keys: bytes) -> bytes:
+    from pysequoia import Cert
+
+    try:
+        return b"".join(map(bytes, Cert.split_bytes(secret_keys)))
+    except RuntimeError:
+        return b""
