@@ -41,7 +41,7 @@ rules:
     verbs: [get, update, patch]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, patch]
 {{- end }}
 
 {{- if .Values.rbac.create }}
