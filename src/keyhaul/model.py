@@ -15,6 +15,7 @@ ANNOTATION_VALUES = {
     "keyhaul.dev/prune": ("enabled", "disabled"),
     "keyhaul.dev/force": ("enabled", "disabled"),
     "keyhaul.dev/decrypt": ("enabled", "disabled"),
+    "keyhaul.dev/roll": ("enabled", "disabled"),
 }
 
 
@@ -41,7 +42,9 @@ CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
 def dig(value: Any, *path: str) -> Any:
     """The value at a path, or None. Objects from a repository can have any shape."""
     for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
     return value
 
 

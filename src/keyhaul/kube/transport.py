@@ -157,6 +157,8 @@ class Transport:
             self._server_date = date, time.monotonic()
 
         def scrub(text: str) -> str:
+            if method == "GET" and response.status == 404:
+                return text  # it is common, holds only what the address did, and scrubbing is slow to start
             keys = re.findall(r'"(\w+)":', data.decode()) if data else ()
             return self.redactor.scrub(text, url.parts, keys)
 

@@ -1,6 +1,5 @@
 """A Snapshot that decrypts as it is read. Every renderer reads through it."""
 
-import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -43,14 +42,14 @@ class Files:
         return visible | dict.fromkeys(hidden, Kind.FILE)
 
     def kind(self, path: str) -> Kind | None:
-        folder, name = posixpath.split(path)
+        folder, _, name = path.rpartition("/")
         if path and self.snapshot.kind(folder) is Kind.FOLDER and name in self._hidden_in(folder):
             return Kind.FILE
         return self.snapshot.kind(path)
 
     def stored_path(self, path: str) -> str | None:
         """Differs from `path` for a git-secret file, and is None if its hidden form is missing."""
-        folder, name = posixpath.split(path)
+        folder, _, name = path.rpartition("/")
         stored = self._hidden_in(folder).get(name, name)
         return stored and join(folder, stored)
 
@@ -108,7 +107,8 @@ class Files:
                 file=path,
                 hint="run `git secret hide` and commit the result, or `git secret remove` the file",
             )
-        is_pgp = posixpath.basename(stored_path) in self._hidden_in(posixpath.dirname(path)).values()
+        folder, _, name = stored_path.rpartition("/")
+        is_pgp = name in self._hidden_in(folder).values()
         data = self.snapshot.content(stored_path)
         return self.opener.peel(path, data, is_pgp=is_pgp, repository_keys=self.git_crypt_keys)
 

@@ -7,8 +7,12 @@ FLUX_PREFIX = "kustomize.toolkit.fluxcd.io/"
 
 def has_flux_option(body: Object | None, name: str, value: str) -> bool:
     """Flux reads these from labels and annotations alike, in any letter case."""
-    found = (dig(body, "metadata", place, FLUX_PREFIX + name) for place in ("annotations", "labels"))
-    return value.lower() in (str(each).lower() for each in found)
+    metadata = (body or {}).get("metadata") or {}
+    for place in ("annotations", "labels"):
+        marks = metadata.get(place)
+        if isinstance(marks, dict) and str(marks.get(FLUX_PREFIX + name)).lower() == value.lower():
+            return True
+    return False
 
 
 def has_argo_option(body: Object, *wanted: str) -> bool:
@@ -18,6 +22,8 @@ def has_argo_option(body: Object, *wanted: str) -> bool:
 
 def reason_to_ignore(desired: Object, live: Object | None) -> str | None:
     for body, subject in ((desired, "it"), (live or {}, "the live object")):
+        if "flux" not in str([dig(body, "metadata", place) for place in ("annotations", "labels")]):
+            continue  # as for nearly every object
         if flux_v1_ignore(body) == "true":
             return "it is annotated fluxcd.io/ignore"
         for name, value in (("reconcile", "disabled"), ("ssa", "Ignore")):
