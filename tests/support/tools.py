@@ -1,6 +1,7 @@
 """The real programs that keyhaul is compared with, in pinned builds."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,11 @@ from keyhaul.programs.catalog import PACKAGES, install
 SOPS = "go-sops=3.13.1"
 OLDER_SOPS = ["go-sops=3.10.0", "go-sops=3.12.2"]
 HELM_3 = "kubernetes-helm=3.19.0"
-OFF_PATH = [*OLDER_SOPS, HELM_3]
+FIREFOX, GECKODRIVER = "firefox=157.0", "geckodriver=0.37.1"
+# conda-forge's firefox links to these without depending on them.
+FIREFOX_LIBRARIES = ["gtk3=3.24.52", "alsa-lib=1.2.16.1"] if sys.platform == "linux" else []
+CHROMIUM = shutil.which("chromedriver") and (shutil.which("chromium") or shutil.which("chromium-browser"))
+OFF_PATH = [*OLDER_SOPS, HELM_3, *([] if CHROMIUM else [FIREFOX, GECKODRIVER, *FIREFOX_LIBRARIES])]
 PEERS = [
     "crane=0.21.6",
     "flux=2.8.8",

@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 from keyhaul.agent.status import AgentStatus
 from keyhaul.sync.report import DecryptedFile, KeyResult, UnitResult, UnitState
 
+_WORST_FIRST = (UnitState.FAILED, UnitState.BLOCKED, UnitState.PAUSED, UnitState.SYNCED)
+
 
 class Verdict(NamedTuple):
     tone: Literal["synced", "failed", "idle"]
@@ -67,9 +69,8 @@ def unit_tree(units: list[UnitResult]) -> list[Branch]:
     return branches(None)
 
 
-def _urgency(branch: Branch) -> tuple[bool, bool, bool, str]:
-    state = branch.unit.state
-    return state != UnitState.FAILED, not branch.troubled, state == UnitState.SYNCED, branch.unit.name
+def _urgency(branch: Branch) -> tuple[int, bool, str]:
+    return _WORST_FIRST.index(branch.unit.state), not branch.troubled, branch.unit.name
 
 
 class KeyGroup(NamedTuple):
