@@ -50,7 +50,7 @@ async def serving(
         listeners.setdefault((address, "" if address.port else owner), []).append(part)  # 0 is a new port
     async with AsyncExitStack() as stack:
         stack.callback(webhooks.close)
-        bound = {}
+        bound: dict[str, str] = {}
         for (address, _), parts in listeners.items():
             own = [route for part in parts for route in routes[part]]
             where = await stack.enter_async_context(_listening(address, parts[0], own + _probes(status)))
