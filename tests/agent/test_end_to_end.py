@@ -34,7 +34,7 @@ def served(transport, root, state, cluster):
         return
 
     def authorise(agent):
-        assert "cannot fetch" in agent.reaches(state="failed")["errors"][0]["message"]
+        assert "keyhaul identity" in agent.reaches(state="failed")["errors"][0]["hint"]
         key = keyhaul("identity", "--kubeconfig", cluster.kubeconfig, "--name", cluster.name).out
         (state / "client.pub").write_text(key)
 
@@ -117,6 +117,17 @@ def test_a_life_of_the_agent(transport, cluster, age_key, hooked, tmp_path, tmp_
         assert cluster.lease_holder() is None
     assert CANARY not in "".join(agent.output)
     assert "git-password" not in "".join(agent.output)
+
+
+def test_a_commit_whose_key_is_revoked_is_no_longer_held_to(repo, cluster, tmp_path):
+    (revoked := tmp_path / "revoked").write_text("")
+    options = (*signing(repo, tmp_path), "--revoked-keys", revoked, "--sync-interval=200ms")
+    revision = repo.write({"a.yaml": config_map("a")}).commit()
+    with running_agent(cluster, repo, *options) as agent:
+        agent.synced(revision)
+        revoked.write_text((tmp_path / "signer.pub").read_text())
+        status = agent.reaches(state="failed")
+    assert ([each["code"] for each in status["errors"]], status["lastPass"]["counts"]) == (["signature"], {})
 
 
 def test_a_webhook_alone_brings_a_burst_of_commits_in_few_passes(repo, cluster, hooked):

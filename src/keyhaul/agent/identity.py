@@ -85,8 +85,9 @@ async def stored_public_key(client: Client, where: IdentitySettings) -> str:
 async def _with_identity(client: Client, where: IdentitySettings, login: Login, *, may_make: bool) -> Login:
     global _public_key
     identity, place = login.identity, str(where.credentials)
-    if not identity and where.mount:
-        identity, place = read_mounted(where.mount / where.data_key, optional=True).strip(), str(where.mount)
+    # fluxd mounts its Secret for root alone. The API server has the same key.
+    if not identity and where.mount and os.access(where.mount / where.data_key, os.R_OK):
+        identity, place = read_mounted(where.mount / where.data_key).strip(), str(where.mount)
     if not identity:
         identity, place = await _kept_identity(client, where, may_make=may_make), _secret_name(where)
     if identity:

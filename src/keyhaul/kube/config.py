@@ -43,7 +43,8 @@ class ClusterConfig:
 def load_config(kubeconfig: Path | None = None, context: str | None = None) -> ClusterConfig:
     listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
     candidates = listed or [Path.home() / ".kube/config"]
-    paths = [kubeconfig] if kubeconfig else [path for path in candidates if path.exists()]
+    # Path.exists raises for a folder that may not be entered, such as /root in a pod.
+    paths = [kubeconfig] if kubeconfig else [path for path in candidates if os.path.exists(path)]  # noqa: PTH110
     if paths:
         return _from_files(paths, context)
     if (host := os.environ.get("KUBERNETES_SERVICE_HOST")) and not context:

@@ -205,6 +205,8 @@ class Mirror:
 
     def _fetch_error(self, ref: str, fetched: Finished) -> KeyhaulError:
         message, details = f"cannot fetch {ref} from {self.url}", fetched.complaint
+        if own_hint := self._login.hint_for(details):
+            return SourceError(message, details=details, hint=own_hint)
         for pattern, hint in _FAILURES:
             if re.search(pattern, "\n".join(details)):
                 is_secrets = self._login != Login() and re.search(_REFUSED, "\n".join(details))
