@@ -11,17 +11,22 @@ from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.discovery import discover
 from keyhaul.render.tree import Rendered
 from keyhaul.secrets.file import Decryption
+from keyhaul.sync.control import read_suspensions
 from keyhaul.sync.converge import Pass
 from keyhaul.sync.lease import sole_writer
 from keyhaul.sync.report import DecryptedFile, KeyResult, Problem, Report, SkippedFile, storable
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.store import Store
+from keyhaul.sync.suspensions import honouring
 
 
 async def sync(
     rendered: Rendered, config: ClusterConfig, settings: SyncSettings, errors: Sequence[KeyhaulError] = ()
 ) -> Report:
-    """Failures go into the report, after `errors`. If no unit rendered, the cluster is not even contacted."""
+    """Failures go into the report, after `errors`.
+
+    If no unit rendered, the cluster is not even contacted, except by an agent: they may be suspended.
+    """
     origin = rendered.origin
     report = Report(
         name=settings.name.name,
@@ -30,7 +35,7 @@ async def sync(
         dry_run=settings.dry_run,
     )
     report.errors += map(Problem.of, (*errors, *(each for unit in rendered.units for each in unit.errors)))
-    if not all(unit.errors for unit in rendered.units):
+    if settings.has_lease or not all(unit.errors for unit in rendered.units):
         try:
             async with connect(config, rendered.redactor) as client:
                 await _run(client, rendered, settings, report)
@@ -57,8 +62,14 @@ async def _run(client: Client, rendered: Rendered, settings: SyncSettings, repor
             await stack.enter_async_context(sole_writer(client, settings.name, settings.timeout))
         store = Store(client, settings.name)
         with doing("reading the inventory"):
-            stored, discovery = await asyncio.gather(store.load(), discover(client))
-        await Pass(client, discovery, store, stored, rendered, settings, report).converge()
+            stored, discovery, suspensions = await asyncio.gather(
+                store.load(), discover(client), read_suspensions(client, settings.name)
+            )
+        names, units = {each.unit for each in suspensions}, rendered.units
+        namespace = settings.namespace or client.transport.config.namespace
+        with honouring(names, units, stored, settings, namespace, report) as allowed:
+            if not all(unit.errors for unit in units):
+                await Pass(client, discovery, store, stored, rendered, allowed, report).converge()
     report.warnings += [Problem(code="server-warning", message=text) for text in client.transport.warnings]
 
 

@@ -1,5 +1,6 @@
 """Carries out a Plan's changes, unit by unit and release by release."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
@@ -11,14 +12,18 @@ from keyhaul.errors import RejectedError
 from keyhaul.helm.release import is_release
 from keyhaul.kube.client import Client
 from keyhaul.model import NAMESPACE, Object, ObjectId, Unit
+from keyhaul.sync import suspensions
 from keyhaul.sync.board import Board
+from keyhaul.sync.health import wait_until_ready
 from keyhaul.sync.ledger import Ledger
 from keyhaul.sync.lineage import Lineage
 from keyhaul.sync.namespaces import controllers_namespaces, ensure_namespace
 from keyhaul.sync.plan import Change, Step
+from keyhaul.sync.releases.entries import entry_of
 from keyhaul.sync.releases.reconcile import Releases
 from keyhaul.sync.releases.session import acting_as
 from keyhaul.sync.report import Action, UnitState, storable
+from keyhaul.sync.rollout import Rollouts, wants_rolling
 from keyhaul.sync.schedule import Schedule, Verdict
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.targets import Target
@@ -44,6 +49,7 @@ class TreeRun:
         self._targets: dict[str, list[Target]] = defaultdict(list)
         self._changes: dict[str, list[Change]] = defaultdict(list)
         self._runs: dict[str, UnitRun] = {}
+        self._suspended, self._rollouts = suspensions.in_force(), Rollouts(board, ledger, settings)
 
     async def run(
         self,
@@ -52,6 +58,7 @@ class TreeRun:
         withheld: Collection[ObjectId],
         replan: Callable[[list[Target]], Awaitable[list[Change]]],
     ) -> None:
+        self._suspended.restore_prune_marks(self._ledger.entries)
         for target in targets:
             self._targets[target.unit].append(target)
         for change in changes:
@@ -78,17 +85,22 @@ class TreeRun:
         used = [
             name
             for each in self._releases.declared
+            if str(each.id) not in self._suspended.reasons
             for name in (each.target_namespace, each.storage_namespace)
         ]
         for namespace in controllers_namespaces(units, sent, used):
             await self._ensure(self._client, namespace)
         await schedule.run(lambda node: self._run(shared, node))
+        if self._board.written or self._board.has_changed_release:
+            await asyncio.gather(*map(self._roll_late, self._runs))
         for name, run in self._runs.items():  # a dry run knows only now what the other units would have made
             run.applier.give_up_waiting()
             if name in self._ledger.troubled:
                 self._ledger.units[name] = replace(self._ledger.units[name], state=UnitState.FAILED)
 
     async def _run(self, shared: Shared, node: Node) -> Verdict:
+        if suspension := self._suspended.reasons.get(node.name):
+            return self._leave_suspended(shared, node, suspension)
         if node.unit and (reason := node.unit.policy.paused):
             if self._graph.children.get(node.name):  # they may carry on, with its rights
                 await self._admit(node)
@@ -101,6 +113,29 @@ class TreeRun:
         await self._admit(node)
         async with self._acting_for(node) as client:
             return await self._run_unit(shared, client, node, node.unit)
+
+    def _leave_suspended(self, shared: Shared, node: Node, reason: str) -> Verdict:
+        for child in self._graph.children.get(node.name, ()):  # to be shown as paused, and not as blocked
+            shared.schedule.let_start(child)
+        entries = [each.entry() for each in self._targets[node.name] if each.id not in shared.withheld]
+        entries += [
+            entry_of(str(node.parent), each) for each in self._releases.declared if each.id == node.id
+        ]
+        for entry in entries:
+            self._ledger.note(entry, Action.IGNORED, f"its unit is paused: {reason}" if node.unit else reason)
+        return UnitState.PAUSED, reason
+
+    async def _roll_late(self, name: str) -> None:
+        """A unit or a release that ran later may have written what this unit's workloads use."""
+        applied, node = self._runs[name].applier.applied, self._graph.nodes[name]
+        if name in self._ledger.troubled or not any(map(wants_rolling, applied)):
+            return
+        async with self._acting_for(node) as client:
+            rolled = await self._rollouts.roll(client, applied)
+            if rolled and rolled[0].policy.wait and not self._settings.dry_run:
+                seconds = rolled[0].policy.seconds or self._settings.timeout
+                for error in await wait_until_ready(client, self._board.discovery, rolled, seconds):
+                    self._ledger.error(node.blame(error), name)
 
     async def _admit(self, node: Node) -> None:
         try:
@@ -131,6 +166,8 @@ class TreeRun:
         """Early, since a release may wait for an object that goes into its namespace."""
         for release in self._releases.creating_namespaces(unit.name):
             node = self._graph.nodes[str(release.id)]
+            if node.name in self._suspended.reasons:
+                continue
             with suppress(RejectedError):  # the release's own turn will report it
                 await self._admit(node)
                 async with self._acting_for(node) as client:
@@ -149,7 +186,9 @@ class TreeRun:
         hooks = [each for each in targets if each.manifest.hook and not each.manifest.unsent]
         self._runs[unit.name] = run = UnitRun(shared, client, node, unit.policy)
         in_sequence = bool(digest) and (is_new or any(change.step is Step.CREATE for change in changes))
-        if not await run.apply(changes, hooks if is_new else (), in_sequence=in_sequence):
+        await run.apply(changes, hooks if is_new else (), in_sequence=in_sequence)
+        await self._rollouts.roll(client, run.applier.applied)
+        if unit.name in self._ledger.troubled:
             return UnitState.FAILED, "not all of its objects were applied"
         if record:
             self._records[record.name] = replace(record, synced=digest)
