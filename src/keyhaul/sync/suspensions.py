@@ -12,7 +12,7 @@ from keyhaul.dialects.graph import Graph
 from keyhaul.errors import PruneHeldError
 from keyhaul.helm.found import find_releases
 from keyhaul.model import ObjectId, Unit
-from keyhaul.sync.inventory import Entry, Inventory
+from keyhaul.sync.inventory import Entry, Inventory, UnitRecord
 from keyhaul.sync.report import Problem, Report, storable
 from keyhaul.sync.settings import SyncName, SyncSettings
 
@@ -23,6 +23,8 @@ class Suspended:
     """For each unit or release that is suspended, or lies below one that is."""
     prune_marks: Mapping[ObjectId, str] = field(default_factory=dict)
     """As those releases had them before."""
+    records: Mapping[str, UnitRecord] = field(default_factory=dict)
+    """Of those units that did not render, as they were before: the spec may be what is broken."""
 
     def restore_prune_marks(self, entries: dict[ObjectId, Entry]) -> None:
         """A release that Git suspends outlives its HelmRelease. A command must not have that effect."""
@@ -57,6 +59,8 @@ def honouring(
         if cause := next((each for each in map(storable, graph.chain(node)) if each in names), None):
             who = "it" if cause == storable(node.name) else cause
             reasons[node.name] = f"{who} is suspended until `{_resume_command(cause, settings.name)}`"
+    broken = {storable(unit.name) for unit in units if unit.errors and unit.name in reasons}
+    records = {each.name: each for each in stored.units if each.name in broken} if stored else {}
     for unit in (each for each in units if each.name in reasons):
         _pause(unit, reasons[unit.name], report)
     releases = [entry for entry in stored.entries if entry.release] if stored else []
@@ -66,7 +70,7 @@ def honouring(
     marks = {
         each.id: each.release.prune for each in releases if each.release and str(each.declared_id) in reasons
     }
-    token = _in_force.set(Suspended(reasons, marks))
+    token = _in_force.set(Suspended(reasons, marks, records))
     try:
         yield settings
     finally:
@@ -79,8 +83,7 @@ def _pause(unit: Unit, reason: str, report: Report) -> None:
         problems = dict.fromkeys(map(Problem.of, unit.errors))
         report.errors = [each for each in report.errors if each not in problems]
         report.warnings += problems
-        # Its spec may be what is broken, so it cannot say that its objects go with it.
-        unit.errors, unit.policy = [], replace(unit.policy, prunes_when_removed=False)
+        unit.errors = []
 
 
 def _departed(names: Collection[str], graph: Graph, stored: Inventory, namespace: str) -> list[str]:

@@ -59,6 +59,7 @@ class TreeRun:
         replan: Callable[[list[Target]], Awaitable[list[Change]]],
     ) -> None:
         self._suspended.restore_prune_marks(self._ledger.entries)
+        self._records.update(self._suspended.records)
         for target in targets:
             self._targets[target.unit].append(target)
         for change in changes:
