@@ -23,7 +23,7 @@ from keyhaul.programs.process import kill_all
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.source.url import GitUrl, looks_like_url
 from keyhaul.sync.lease import sole_writer
-from keyhaul.sync.report import Problem
+from keyhaul.sync.report import Problem, storable
 from keyhaul.sync.requests import pending_request, request_sync
 
 # Kubernetes waits 30 s for a pod to stop.
@@ -48,9 +48,11 @@ class _Agent:
         self._status = AgentStatus(
             name=settings.sync.name.name,
             version=__version__,
-            source=str(GitUrl(settings.source)) if looks_like_url(settings.source) else settings.source,
-            ref=settings.ref,
-            paths=settings.paths,
+            source=storable(
+                str(GitUrl(settings.source)) if looks_like_url(settings.source) else settings.source
+            ),
+            ref=settings.ref and storable(settings.ref),
+            paths=tuple(map(storable, settings.paths)),
             dry_run=settings.sync.dry_run,
         )
         self._leader: Leader | None = None
