@@ -13,11 +13,14 @@ from click.core import ParameterSource
 from keyhaul.agent.settings import AgentSettings, MarkerSettings
 from keyhaul.cli.fluxd_flags import IGNORED, NAMES
 from keyhaul.cli.options import dns_label
-from keyhaul.kube.config import load_config
+from keyhaul.errors import located
+from keyhaul.kube import config as kube
+from keyhaul.model import dig
+from keyhaul.secrets.keys.keyfiles import KeyKind, read_key_file
 from keyhaul.sync.fluxd_marks import sync_set
 from keyhaul.sync.settings import Fluxd
+from keyhaul.yamlio.objects import load_yaml
 
-POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 KNOWN_HOSTS = Path("/root/.ssh/known_hosts")
 # Kubernetes draws the two suffixes of a Deployment's pod from these letters.
 _POD_NAME = re.compile(
@@ -48,13 +51,11 @@ def translated(flags: dict[str, Any]) -> dict[str, Any]:
     """One of keyhaul's own options, if it is given, wins over a default of fluxd's."""
     _check(flags)
     kubeconfig = flags["kubeconfig"] or (Path(flags["kube_config"]) if flags["kube_config"] else None)
-    config = load_config(kubeconfig, flags["context"])
-    home = POD_NAMESPACE.read_text().strip() if os.access(POD_NAMESPACE, os.R_OK) else config.namespace
+    home, default_namespace = _namespaces(kubeconfig, flags["context"])
     defaults = {
         "name": _installation(flags),
         "state_namespace": home,
-        # Not the pod's namespace, which is what a client in a pod takes otherwise.
-        "namespace": flags["k8s_default_namespace"] or ("default" if config.is_in_cluster else None),
+        "namespace": flags["k8s_default_namespace"] or default_namespace,
         "timeout": flags["sync_timeout"],
         "build_timeout": max(flags["sync_timeout"], flags["build_timeout"]),
         "prune": flags["sync_garbage_collection"],
@@ -72,7 +73,7 @@ def translated(flags: dict[str, Any]) -> dict[str, Any]:
         "secret_namespace": home,
         "prune": options["prune"] and not flags["sync_garbage_collection_dry"],
         # fluxd had one keyring, for signatures and for decryption.
-        "keys": (*flags["keys"], *map(Path, flags["git_gpg_key_import"])),
+        "keys": (*flags["keys"], *filter(_may_decrypt, map(Path, flags["git_gpg_key_import"]))),
         "k8s_allow_namespace": (*flags["k8s_allow_namespace"], *flags["k8s_namespace_whitelist"]),
     }
 
@@ -81,6 +82,7 @@ def in_fluxds_place(settings: AgentSettings, flags: dict[str, Any]) -> AgentSett
     fluxd = Fluxd(
         sync_set(flags["git_url"], flags["git_branch"], flags["git_path"]),
         flags["k8s_unsafe_exclude_resource"],
+        is_certain=True,
     )
     identity = replace(
         settings.identity,
@@ -105,6 +107,38 @@ def _check(flags: dict[str, Any]) -> None:
         dns_label(flags["k8s_default_namespace"])
         if flags["namespace"] not in (None, flags["k8s_default_namespace"]):
             raise click.UsageError("--namespace and --k8s-default-namespace disagree")
+
+
+def _namespaces(kubeconfig: Path | None, context: str | None) -> tuple[str, str]:
+    """fluxd's own, and the one for objects that name none, which is never simply the pod's."""
+    from_stub = None if kubeconfig else _take_stub_namespace()
+    config = kube.load_config(kubeconfig, context)
+    if config.user.get("tokenFile") == str(kube.SERVICE_ACCOUNT / "token"):
+        home = kube.read_file(kube.SERVICE_ACCOUNT / "namespace").decode().strip()
+        return home, from_stub or ("default" if config.namespace == home else config.namespace)
+    return config.namespace, config.namespace
+
+
+def _take_stub_namespace() -> str | None:
+    """fluxd's chart sets KUBECONFIG to a file with no cluster, only to name a namespace."""
+    stub = Path(os.environ.get("KUBECONFIG", ""))
+    if not (os.environ.get("KUBERNETES_SERVICE_HOST") and os.access(stub, os.R_OK) and stub.is_file()):
+        return None
+    with located(str(stub)):
+        document = next(iter(load_yaml(kube.read_file(stub))), None)
+    if dig(document, "clusters"):
+        return None
+    del os.environ["KUBECONFIG"]
+    contexts = dig(document, "contexts")
+    for each in contexts if isinstance(contexts, list) else ():
+        if dig(each, "name") == dig(document, "current-context") and dig(each, "context", "namespace"):
+            return str(each["context"]["namespace"])
+    return None
+
+
+def _may_decrypt(path: Path) -> bool:
+    """A public key is there for signatures alone."""
+    return os.access(path, os.R_OK) and (path.is_dir() or read_key_file(path).kind is KeyKind.PGP)
 
 
 def _tag(flags: dict[str, Any]) -> str:

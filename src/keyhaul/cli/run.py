@@ -16,7 +16,7 @@ from keyhaul.agent.settings import (
 from keyhaul.cli import fluxd
 from keyhaul.cli.fluxd_flags import PflagCommand, comma_separated, fluxd_options
 from keyhaul.cli.options import dns_label, duration, key_seconds, option
-from keyhaul.cli.sync import sync_options, take_request
+from keyhaul.cli.sync import possible_fluxd, sync_options, take_request
 from keyhaul.sync.settings import SyncName, SyncSettings
 
 _SYNC_FIELDS = ("namespace", "dry_run", "prune", "allow_mass_prune", "adopt", "wait", "timeout")
@@ -63,6 +63,7 @@ def _list(name: str, metavar: str, help: str) -> Callable[[Any], Any]:
 @option("--log-format", default="fmt", type=click.Choice(["fmt", "json"]), help="The format of the log.")
 @option("--k8s-secret-name", type=_secret_name, metavar="NAME", help="The Secret with the SSH deploy key.")
 @_file("--known-hosts", "The SSH host keys to trust.")
+@option("--git-credentials", type=click.Path(path_type=Path), metavar="DIR", help="A mounted Git Secret.")
 @option(
     "--git-verify-signatures-mode",
     default="none",
@@ -109,6 +110,7 @@ def _settings(options: dict[str, Any]) -> AgentSettings:
         sync=SyncSettings(
             name,
             delegate_releases=request.delegates_releases,
+            fluxd=possible_fluxd(request),
             allowed_namespaces=frozenset(map(dns_label, options["k8s_allow_namespace"])),
             **{field: options[field] for field in _SYNC_FIELDS},
         ),
@@ -120,6 +122,7 @@ def _settings(options: dict[str, Any]) -> AgentSettings:
             options["k8s_secret_name"] or f"{name.object_name}.identity",
             name.state_namespace,
             known_hosts=options["known_hosts"],
+            credentials=options["git_credentials"],
         ),
         signatures=SignatureSettings(
             options["git_verify_signatures_mode"],

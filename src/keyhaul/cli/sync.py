@@ -22,9 +22,11 @@ from keyhaul.cli.output import print_json, print_report, show_problems_of
 from keyhaul.cli.rendering import RenderRequest, build_options
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import load_config
+from keyhaul.source.url import looks_like_url
+from keyhaul.sync.fluxd_marks import sync_set
 from keyhaul.sync.reader import ClusterReader
 from keyhaul.sync.report import Problem, Report
-from keyhaul.sync.settings import SyncName, SyncSettings
+from keyhaul.sync.settings import Fluxd, SyncName, SyncSettings
 
 sync_options: Callable[[Any], Any] = together(
     source_options,
@@ -49,6 +51,13 @@ def take_request(options: dict[str, Any]) -> RenderRequest:
     return RenderRequest(**{field: options.pop(field) for field in RenderRequest.__dataclass_fields__})
 
 
+def possible_fluxd(request: RenderRequest) -> Fluxd | None:
+    """One that had this very URL, branch and paths."""
+    if not looks_like_url(request.source):
+        return None
+    return Fluxd(sync_set(request.source, request.ref or "master", request.paths))
+
+
 @click.command()
 @sync_options
 @output_option("text")
@@ -61,7 +70,10 @@ def sync(
     """
     request = take_request(options)
     settings = SyncSettings(
-        SyncName(name, state_namespace), delegate_releases=request.delegates_releases, **options
+        SyncName(name, state_namespace),
+        delegate_releases=request.delegates_releases,
+        fluxd=possible_fluxd(request),
+        **options,
     )
     try:
         with terminal.progress():

@@ -17,6 +17,8 @@ from keyhaul.model import ObjectId, Unit
 from keyhaul.render.tree import Rendered
 from keyhaul.sync.board import Board
 from keyhaul.sync.claim import claim_namespace, claim_source
+from keyhaul.sync.fluxd_leftovers import record_leftovers
+from keyhaul.sync.fluxd_marks import is_marked_by
 from keyhaul.sync.health import wait_until_ready
 from keyhaul.sync.holds import Holds
 from keyhaul.sync.inventory import Inventory, Outcome
@@ -29,6 +31,7 @@ from keyhaul.sync.prune import Pruner
 from keyhaul.sync.releases.entries import read_departed
 from keyhaul.sync.releases.reconcile import Releases
 from keyhaul.sync.report import Action, Problem, Report, SkippedFile, UnitState, storable
+from keyhaul.sync.scope import why_entry_is_outside, withhold_outsiders
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.store import Store
 from keyhaul.sync.targets import Target, make_targets
@@ -68,6 +71,10 @@ class Pass:
             ledger.warn(InputError("the source declares no object"))
             return
         plan = await self._plan(targets)
+        if self._stored is None and self._succeeds_fluxd(plan):
+            ledger.entries |= plan.intent  # so that a mass loss is measured against everything
+            await record_leftovers(client, board.discovery, self._rendered.units, targets, settings, ledger)
+            plan = await self._plan(targets)
         self._report.warnings += map(Problem.of, plan.warnings)
         ledger.entries |= plan.intent
         ledger.move(targets)
@@ -96,6 +103,12 @@ class Pass:
         await self._conclude()
         self._end_stage("prune")
 
+    def _succeeds_fluxd(self, plan: Plan) -> bool:
+        fluxd = self._settings.fluxd
+        return bool(fluxd and fluxd.is_certain) or any(
+            is_marked_by(fluxd, each.target.id, each.live) for each in plan.changes
+        )
+
     def _end_stage(self, name: str) -> None:
         started, self._stage_started = self._stage_started, time.monotonic()
         self._report.stages[name] = round(self._stage_started - started, 3)
@@ -105,7 +118,10 @@ class Pass:
         known = {id(error) for unit in rendered.units for error in unit.errors}
         if not is_native:
             delegate_releases(rendered, self._namespace, keyed_stamp(self._inventory.digest_key))
-        targets = self._targets()
+        targets, outside = self._targets(), {}
+        if self._settings.allowed_namespaces:
+            outside = withhold_outsiders(rendered.units, targets, self._settings, self._namespace)
+            targets = self._targets()
         graph = Graph(rendered.units, self._namespace, with_releases=is_native)
         self._lineage.update(graph)
         if is_native:
@@ -117,7 +133,9 @@ class Pass:
         for target in targets:
             self._report.warnings += map(Problem.of, target.warnings())
             is_source = is_native and stays_with_keyhaul(target.id) and target.id.kind != "HelmRelease"
-            if reason := target.manifest.unsent or (is_source and "a source, which keyhaul reads"):
+            if target.id in outside:
+                self._ledger.note(target.entry(), Action.IGNORED, outside[target.id])
+            elif reason := target.manifest.unsent or (is_source and "a source, which keyhaul reads"):
                 skipped = SkippedFile(storable(target.manifest.file), f"{target.id} is not sent: {reason}")
                 self._report.skipped.append(skipped)
         self._inventory = claim_namespace(self._inventory, targets, self._settings)
@@ -140,7 +158,11 @@ class Pass:
             each.id for each in targets if each.manifest.hook or each.policy.paused
         }
         wanted = {target.id for target in targets} | {release.stored_id for release in releases}
-        departed = [entry for entry in entries if entry.id not in wanted]
+        departed = [
+            entry
+            for entry in entries
+            if entry.id not in wanted and not why_entry_is_outside(self._settings, entry)
+        ]
         objects = [entry.id for entry in departed if not entry.release]
         # The guards on pruning need to see everything.
         is_brief = self._settings.only_changes and not (departed and self._settings.prune)

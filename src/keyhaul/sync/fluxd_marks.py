@@ -5,9 +5,11 @@ import hashlib
 import os
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from urllib.parse import quote, unquote
 
 from keyhaul.model import Object, ObjectId, dig
+from keyhaul.sync.settings import Fluxd
 
 MARK = "fluxcd.io/sync-gc-mark"
 CHECKSUM = "fluxcd.io/sync-checksum"
@@ -40,9 +42,14 @@ def mark_for(sync_set: str, object_id: ObjectId) -> str:
     return "sha256." + _digest(sync_set + flux_id)
 
 
-def mark_of(body: Object) -> str | None:
-    mark: str | None = dig(body, "metadata", "labels", MARK)
-    return mark
+def is_marked_by(fluxd: Fluxd | None, object_id: ObjectId, live: Object | None) -> bool:
+    mark = dig(live, "metadata", "labels", MARK)
+    return bool(fluxd and mark and mark == mark_for(fluxd.sync_set, object_id))
+
+
+def is_excluded(fluxd: Fluxd | None, api_version: str, kind: str) -> bool:
+    names = (f"{api_version}/", f"{api_version}/{kind}")
+    return bool(fluxd and any(fnmatchcase(name, each) for name in names for each in fluxd.excluded_kinds))
 
 
 def _escaped(path: str) -> str:

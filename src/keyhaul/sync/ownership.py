@@ -7,6 +7,7 @@ from keyhaul.errors import OwnershipError
 from keyhaul.kube.client import FIELD_MANAGER
 from keyhaul.model import Object, dig
 from keyhaul.sync.annotations import FLUX_PREFIX, keeps_kubectl_fields
+from keyhaul.sync.fluxd_marks import CHECKSUM, MARK
 from keyhaul.sync.settings import SyncName
 
 OWNER_ANNOTATION = "keyhaul.dev/sync"
@@ -41,6 +42,14 @@ ARGO = Controller(
     (("annotations", "argocd.argoproj.io/installation-id"),),
     "turn off that Application's automated sync",
 )
+FLUXD = Controller(
+    "a fluxd with another --git-url, --git-branch or --git-path",
+    (),  # it ran kubectl
+    ("labels", MARK),
+    (),
+    (("annotations", CHECKSUM),),
+    "stop that fluxd",
+)
 
 
 def sync_of(live: Object) -> str | None:
@@ -51,7 +60,7 @@ def sync_of(live: Object) -> str | None:
 def claims(live: Object, desired: Object) -> dict[Controller, str]:
     """The controllers whose mark the object bears, each with the name in its mark."""
     found = {}
-    for controller in (FLUX, ARGO):
+    for controller in (FLUX, ARGO, FLUXD):
         has_written = any(_is_written_by(each, controller) for each in _managers(live))
         for place in (controller.mark, *(controller.common_marks if has_written else ())):
             mark = dig(live, "metadata", *place)
@@ -61,14 +70,18 @@ def claims(live: Object, desired: Object) -> dict[Controller, str]:
     return found
 
 
-def refusal(live: Object, desired: Object, us: SyncName) -> OwnershipError | None:
+def refusal(
+    live: Object, desired: Object, us: SyncName, *, from_our_fluxd: bool = False
+) -> OwnershipError | None:
     """A mark is enough: nothing in the cluster proves that a controller has stopped for good."""
     sync = sync_of(live)
     hint = "once that no longer syncs it, take it over with --adopt"
     if sync and sync != str(us):
         return OwnershipError(f"it belongs to the keyhaul sync {sync}", hint=hint)
     for controller, name in claims(live, desired).items():
-        owner = f"{controller.title} {name}"
+        if controller is FLUXD and from_our_fluxd:
+            continue
+        owner = controller.title if controller is FLUXD else f"{controller.title} {name}"
         return OwnershipError(
             f"{owner} has taken it back" if sync else f"it belongs to {owner}",
             hint=f"{controller.how_to_stop}, then take the object over with --adopt",

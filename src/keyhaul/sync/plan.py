@@ -10,6 +10,7 @@ from keyhaul.helm.found import Found
 from keyhaul.model import Object, ObjectId, Unit
 from keyhaul.sync.annotations import FLUX_PREFIX, is_create_only, reason_to_ignore
 from keyhaul.sync.field_paths import jq_paths, unsupported_jq
+from keyhaul.sync.fluxd_marks import is_marked_by
 from keyhaul.sync.ignored_fields import ignored_managers, rules_for
 from keyhaul.sync.immutable import opts_in_to_recreation
 from keyhaul.sync.inventory import Entry
@@ -101,7 +102,7 @@ def _change(
         return Change(target, Step.REFUSE, refusal=live)
     if is_create_only(target.body):
         return _leave_existing(target, entry, live, settings)
-    if not settings.adopt and (refused := refusal(live, target.body, settings.name)):
+    if not settings.adopt and (refused := _refusal(target, live, settings)):
         return Change(target, Step.REFUSE, live, refused)
     metadata = live["metadata"]
     if (
@@ -115,10 +116,15 @@ def _change(
     return Change(target, Step.VERIFY, live)
 
 
+def _refusal(target: Target, live: Object, settings: SyncSettings) -> KeyhaulError | None:
+    from_our_fluxd = is_marked_by(settings.fluxd, target.id, live)
+    return refusal(live, target.body, settings.name, from_our_fluxd=from_our_fluxd)
+
+
 def _leave_existing(target: Target, entry: Entry | None, live: Object, settings: SyncSettings) -> Change:
     reason = f"it exists, and is marked {FLUX_PREFIX}ssa: IfNotPresent"
-    refused = refusal(live, target.body, settings.name)
-    if refused and settings.adopt:
+    refused = _refusal(target, live, settings)
+    if settings.adopt if refused else is_marked_by(settings.fluxd, target.id, live):
         return Change(target, Step.UPDATE, live)  # only its marks, or the old owner could still prune it
     if entry and not refused and sync_of(live) and entry.uid in ("", live["metadata"]["uid"]):
         return Change(target, Step.KEEP, live, reason=reason)

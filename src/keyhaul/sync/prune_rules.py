@@ -11,11 +11,13 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.helm.release import Release
 from keyhaul.model import CRD, NAMESPACE, Object, ObjectId, Unit, dig, flux_v1_ignore, is_left_alone, policy
 from keyhaul.sync.annotations import has_argo_option
+from keyhaul.sync.fluxd_marks import is_excluded, is_marked_by
 from keyhaul.sync.inventory import Entry
 from keyhaul.sync.lineage import Lineage
 from keyhaul.sync.live import CONTENTS, Live
-from keyhaul.sync.ownership import claims, sync_of
+from keyhaul.sync.ownership import FLUXD, claims, sync_of
 from keyhaul.sync.report import storable
+from keyhaul.sync.scope import why_entry_is_outside
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.targets import Target
 
@@ -67,7 +69,8 @@ def plan_removals(
     ]
     if not missing:
         return []
-    rules = _Rules(units, wanted, releases, entries, live, settings, lineage)
+    unsent = {target.id: target.manifest.unsent for target in targets if target.manifest.unsent}
+    rules = _Rules(units, wanted, unsent, releases, entries, live, settings, lineage)
     removals = [
         rules.without_proof(entry) or Removal(entry, Fate.DELETE, uid=rules.uid(entry)) for entry in missing
     ]
@@ -90,6 +93,7 @@ class _Rules:
         self,
         units: Sequence[Unit],
         wanted: set[ObjectId],
+        unsent: dict[ObjectId, str],
         releases: Sequence[Release],
         entries: Sequence[Entry],
         live: Live,
@@ -101,10 +105,12 @@ class _Rules:
         self._live = live
         self._settings = settings
         self._wanted = wanted
+        self._unsent = unsent
         self._wanted_uids = {self._metadata(each).get("uid") for each in wanted}
         # A Namespace or CRD would take with it what is still declared, or has opted out of pruning.
         kept = wanted | {each for each, found in live.items() if _opts_out(found)}
         kept |= {each.id for each in entries if lineage.is_unknown(each.unit) or self._unit_keeps(each)}
+        kept |= {each.id for each in entries if self._out_of_bounds(each)}
         self._own_namespaces = {entry.name for entry in entries if entry.id.type == NAMESPACE}
         self._own_types = {_defined_type(entry) for entry in entries if entry.id.type == CRD}
         self._doubtful_files = {
@@ -126,6 +132,8 @@ class _Rules:
 
     def without_proof(self, entry: Entry) -> Removal | None:
         """Unless the live object is the very one that we applied, and still ours."""
+        if reason := self._out_of_bounds(entry):
+            return Removal(entry, Fate.SPARE, reason)
         live = self._live.get(entry.id)
         if isinstance(live, KeyhaulError):
             return Removal(entry, Fate.BLOCK, f"it could not be read: {live.message}")
@@ -138,8 +146,8 @@ class _Rules:
             return Removal(entry, Fate.RELEASE, "something else has made it anew")
         if owner not in (None, us):
             return Removal(entry, Fate.RELEASE, f"it now belongs to the sync {owner}")
-        if tool := next(iter(claims(live, {})), None):
-            return Removal(entry, Fate.RELEASE, f"it has been taken back by {tool.title}")
+        if reason := self._disowned(entry, live):
+            return Removal(entry, Fate.RELEASE, reason)
         if entry.release and entry.declared_id in self._suspended:
             return Removal(entry, Fate.SPARE, "its HelmRelease is suspended")
         if successor := self._successor(entry, live):
@@ -155,6 +163,22 @@ class _Rules:
         ):
             return Removal(entry, Fate.RELEASE, "keyhaul never deletes its own or a system Namespace")
         return None
+
+    def _disowned(self, entry: Entry, live: Object) -> str | None:
+        is_leftover = is_marked_by(self._settings.fluxd, entry.id, live)
+        if not (entry.file or sync_of(live) or is_leftover):  # only its mark brought it into the inventory
+            return "it no longer has the mark of this source's fluxd"
+        tool = next((each for each in claims(live, {}) if not (each is FLUXD and is_leftover)), None)
+        return f"it has been taken back by {tool.title}" if tool else None
+
+    def _out_of_bounds(self, entry: Entry) -> str | None:
+        if is_excluded(self._settings.fluxd, entry.api_version, entry.kind):
+            return "its kind is in --k8s-unsafe-exclude-resource"
+        # A release whose HelmRelease now points outside has not left the repository.
+        is_limited = entry.release and self._settings.allowed_namespaces
+        return why_entry_is_outside(self._settings, entry) or (
+            self._unsent.get(entry.declared_id) if is_limited else None
+        )
 
     def _unit_keeps(self, entry: Entry) -> str | None:
         unit, departed = self._lineage.survivor(entry.unit), self._lineage.departed(entry.unit)

@@ -24,6 +24,8 @@ class Fluxd:
     """Its digest of the URL, branch and paths."""
     excluded_kinds: tuple[str, ...] = ()
     """Patterns of GROUP/VERSION/KIND, for what it never collected."""
+    is_certain: bool = False
+    """Otherwise there may have been no fluxd, and only a mark shows that there was."""
 
 
 @dataclass(frozen=True)
