@@ -5,7 +5,7 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 from click.core import ParameterSource
@@ -90,7 +90,7 @@ def in_fluxds_place(settings: AgentSettings, flags: dict[str, Any]) -> AgentSett
         data_key=flags["k8s_secret_data_key"],
         mount=Path(flags["k8s_secret_volume_mount_path"]),
     )
-    state = "secret" if flags["git_readonly"] else flags["sync_state"]
+    state: Literal["git", "secret"] = "secret" if flags["git_readonly"] else flags["sync_state"]
     marker = MarkerSettings(state, _tag(flags), flags["git_user"], flags["git_email"])
     return replace(settings, sync=replace(settings.sync, fluxd=fluxd), identity=identity, marker=marker)
 
