@@ -21,6 +21,8 @@ from keyhaul.sync.prune_rules import Removal, plan_removals
 from keyhaul.sync.settings import SyncName, SyncSettings
 from keyhaul.sync.targets import Target
 
+_AS_RECORDED = "asRecorded"
+
 
 class Step(Enum):
     CREATE = auto()
@@ -84,7 +86,8 @@ def as_recorded(targets: Sequence[Target], entries: Mapping[ObjectId, Entry], na
     marks = {OWNER_ANNOTATION: str(name)}
     return {
         target.id: {
-            "metadata": {"uid": entry.uid, "resourceVersion": entry.resource_version, "annotations": marks}
+            _AS_RECORDED: True,
+            "metadata": {"uid": entry.uid, "resourceVersion": entry.resource_version, "annotations": marks},
         }
         for target in targets
         if (entry := entries.get(target.id)) and entry.uid and entry.digest == target.digest
@@ -94,6 +97,8 @@ def as_recorded(targets: Sequence[Target], entries: Mapping[ObjectId, Entry], na
 def _change(
     target: Target, entry: Entry | None, live: Object | KeyhaulError | None, settings: SyncSettings
 ) -> Change:
+    if isinstance(live, dict) and _AS_RECORDED in live:
+        return Change(target, Step.KEEP, live)
     if reason := reason_to_ignore(target.body, live if isinstance(live, dict) else None):
         return Change(target, Step.IGNORE, reason=reason)
     if live is None:
