@@ -1,0 +1,1 @@
+"""Looking at a change before it merges: check, diff and explain."""

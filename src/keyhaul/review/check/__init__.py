@@ -1,0 +1,1 @@
+"""Finds mistakes in a repository, with no cluster and no key."""

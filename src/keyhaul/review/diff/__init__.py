@@ -1,0 +1,1 @@
+"""What a sync, or a commit, would change."""
