@@ -44,6 +44,15 @@ class Rendered:
         return self.context.decrypted()
 
     @property
+    def stood_in(self) -> list[File]:
+        """Those of `decrypted` that no key opened."""
+        return [file for file in self.decrypted if file.unopened]
+
+    @property
+    def may_hold_stand_ins(self) -> bool:
+        return self.context.synced.opener.stands_in
+
+    @property
     def warnings(self) -> list[KeyhaulError]:
         surprises = [
             InputError(f"not applied: {each.reason}", file=each.file)

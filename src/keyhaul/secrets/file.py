@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from keyhaul.errors import InputError, KeyPath, located
+from keyhaul.errors import InputError, KeyPath, NoKeyError, located
 from keyhaul.model import is_identity
 from keyhaul.secrets.keys.provider import KeyUse
 from keyhaul.secrets.sops.container import Format, format_plaintext
@@ -34,6 +34,13 @@ class File:
     """It was encrypted as one piece, so nothing in it is known to be public."""
     sops_format: Format | None = None
     sops_trees: list[Mapping] = field(default_factory=list)
+    unopened: NoKeyError | None = None
+    """Why its secret values are stand-ins."""
+
+    @property
+    def is_opaque(self) -> bool:
+        """No key opened it, and not even its structure is known."""
+        return self.unopened is not None and self.sops_format is None
 
     @cached_property
     def data(self) -> bytes:
@@ -41,6 +48,8 @@ class File:
 
     def trees(self) -> list[Node]:
         """Its documents, typed as kubectl would type `data`."""
+        if self.is_opaque:
+            return []
         if self.sops_format in (Format.YAML, Format.JSON):
             return list(self.sops_trees)
         with located(self.path):

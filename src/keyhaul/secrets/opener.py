@@ -26,13 +26,15 @@ class Stored:
     data: bytes
     decryptions: tuple[Decryption, ...]
     sops: SopsFile | None
+    unopened: NoKeyError | None = None
+    """Why `data` is only a stand-in."""
 
     @property
     def identity(self) -> tuple[Hashable, ...]:
         return self.path, self.data, self.decryptions, self.sops and self.sops.format
 
     def as_it_is(self) -> File:
-        return File(self.path, self.data, self.decryptions, wholly_secret=bool(self.decryptions))
+        return File(self.path, self.data, self.decryptions, bool(self.decryptions), unopened=self.unopened)
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,31 @@ class Opener:
     keyring: Keyring
     ignore_mac: bool = False
     memo: Memo = field(default_factory=NoMemo)
+    stands_in: bool = False
+    """What no key opens gets stand-ins for its values. Such a render can be read, but never synced."""
 
     def peel(
         self, path: str, data: bytes, *, is_pgp: bool, repository_keys: GitCryptKeys | None = None
     ) -> Stored:
-        return self.memo.get((path, data, is_pgp), lambda: self._peel(path, data, is_pgp, repository_keys))
+        try:
+            return self.memo.get(
+                (path, data, is_pgp), lambda: self._peel(path, data, is_pgp, repository_keys)
+            )
+        except NoKeyError as error:
+            if not self.stands_in:
+                raise
+            from keyhaul.secrets.stand_in import opaque_content
+
+            scheme = "git-crypt" if data.startswith(git_crypt.MAGIC) else "git-secret"
+            return Stored(path, opaque_content(data), (Decryption(scheme, ()),), None, error)
 
     def open(self, stored: Stored) -> File:
-        return self.memo.get(("open", *stored.identity), lambda: self._open(stored))
+        try:
+            return self.memo.get(("open", *stored.identity), lambda: self._open(stored))
+        except NoKeyError as error:
+            if not self.stands_in or stored.sops is None:
+                raise
+            return _stood_in(stored, stored.sops, error)
 
     def _peel(self, path: str, data: bytes, is_pgp: bool, repository_keys: GitCryptKeys | None) -> Stored:
         decryptions = []
@@ -94,3 +113,14 @@ class Opener:
                 with located(file.origin):
                     keys = git_crypt.parse_keys(file.data)
                 yield from ((key, KeyUse("git-crypt", "symmetric key", file.origin)) for key in keys)
+
+
+def _stood_in(stored: Stored, sops: SopsFile, error: NoKeyError) -> File:
+    from keyhaul.secrets.stand_in import opaque_content, stand_in_documents
+
+    decryptions = (*stored.decryptions, Decryption("sops", ()))
+    with located(stored.path):
+        trees = stand_in_documents(sops)
+    if sops.format is Format.BINARY:
+        return File(stored.path, opaque_content(stored.data), decryptions, True, unopened=error)
+    return File(stored.path, b"", decryptions, bool(stored.decryptions), sops.format, trees, error)

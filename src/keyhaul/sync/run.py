@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
 from keyhaul.activity import doing
-from keyhaul.errors import KeyhaulError
+from keyhaul.errors import BugError, KeyhaulError
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.discovery import discover
@@ -27,6 +27,8 @@ async def sync(
 
     If no unit rendered, the cluster is not even contacted, except by an agent: they may be suspended.
     """
+    if rendered.may_hold_stand_ins:
+        raise BugError("a render that may hold stand-ins for secrets cannot be synced")
     origin = rendered.origin
     report = Report(
         name=settings.name.name,

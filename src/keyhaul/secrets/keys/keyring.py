@@ -64,6 +64,11 @@ class Keyring:
         self._lock = threading.Lock()
         self._asking = threading.Lock()
 
+    @staticmethod
+    def empty() -> "Keyring":
+        """One that tries no key, not even those of the environment, and contacts nothing."""
+        return _EmptyKeyring()
+
     def __enter__(self) -> Self:
         return self
 
@@ -178,3 +183,16 @@ class Keyring:
 
     def _warn(self, warning: KeyhaulError) -> None:
         self._warnings.setdefault(warning.message, warning)
+
+
+class _EmptyKeyring(Keyring):
+    def data_key(self, groups: Sequence[Sequence[WrappedKey]], threshold: int) -> tuple[bytes, list[KeyUse]]:
+        opening = Opening(groups, threshold)
+        opening.in_turn(self.unwrap)
+        return opening.result()
+
+    def unwrap(self, key: WrappedKey, wanted: Callable[[], bool] = lambda: True) -> Unwrapped:
+        raise KeyMissError("not tried")
+
+    def _decrypt_pgp(self, message: bytes) -> Unwrapped:
+        raise KeyMissError("not tried")
