@@ -1,0 +1,134 @@
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from keyhaul.cli import terminal
+from keyhaul.cli.options import cluster_options, dns_label, key_options, opener_for, option, source_options
+from keyhaul.cli.output import print_json, show_problems
+from keyhaul.cli.rendering import RenderRequest, build_options
+from keyhaul.cli.sync import possible_fluxd, take_request
+from keyhaul.errors import as_reportable
+from keyhaul.kube.config import load_config
+from keyhaul.review.diff.result import Difference
+from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.source.open import open_base, open_source
+from keyhaul.sync.reader import ClusterReader
+from keyhaul.sync.report import Problem
+from keyhaul.sync.settings import SyncName, SyncSettings
+
+_CHANGES, _ERROR = 1, 2
+
+
+class _Diff(click.Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Whatever goes wrong must not look like the 1 that means changes."""
+        try:
+            return super().invoke(ctx)
+        except (click.UsageError, click.exceptions.Exit):
+            raise
+        except (KeyboardInterrupt, click.Abort):
+            terminal.say("Aborted!")
+        except BrokenPipeError:
+            pass
+        except Exception as error:
+            terminal.show_error(as_reportable(error))
+        raise click.exceptions.Exit(_ERROR)
+
+
+@click.command(cls=_Diff)
+@source_options
+@option("--base", metavar="REF", help="Compare with this commit, and not with the cluster.")
+@key_options
+@option("--no-keys", is_flag=True, help="With --base, look for no key and decrypt nothing.")
+@build_options
+@option("--prune", is_flag=True, help="Show what sync --prune would delete.")
+@option("--allow-mass-prune", is_flag=True, help="With --prune, also what is held back as risky.")
+@option("--adopt", is_flag=True, help="Show what sync --adopt would do.")
+@option("-n", "--namespace", type=dns_label, metavar="NAME", help="For objects that name none.")
+@cluster_options
+@option("-o", "--output", default="text", type=click.Choice(["text", "json", "markdown"]), help="The format.")
+def diff(base: str | None, no_keys: bool, output: str, **options: Any) -> None:
+    """Show what SOURCE would change, without any secret value.
+
+    SOURCE is a folder (default .) or a Git URL. Exits with 0 for no change, 1 for changes and 2 for an error.
+    """
+    from keyhaul.review.diff import formats
+
+    request = take_request(options)
+    if no_keys and base is None:
+        raise click.UsageError("--no-keys needs --base: a cluster can be compared only with real values")
+    try:
+        with terminal.progress():
+            if base is None:
+                difference = _with_cluster(request, **options)
+            else:
+                difference = _with_commit(request, base, no_keys, options["namespace"] or "default")
+    except Exception as error:
+        problem = Problem.of(as_reportable(error))
+        difference = Difference(against="cluster" if base is None else "commit", errors=[problem])
+    if output == "json":
+        print_json(difference)
+    elif output == "markdown":
+        from keyhaul.review.diff.formats_markdown import as_markdown
+
+        click.echo(as_markdown(difference).encode(), nl=False)
+    else:
+        for line in formats.body(difference):
+            click.secho(str(line), fg=line.colour, bold=line.is_heading or None)
+    show_problems("warning", difference.warnings, request.verbose)
+    show_problems("error", difference.errors, request.verbose)
+    if output == "text":
+        click.secho(formats.summary(difference), bold=True)
+    if difference.errors or formats.has_changes(difference):
+        raise click.exceptions.Exit(_ERROR if difference.errors else _CHANGES)
+
+
+def _with_cluster(
+    request: RenderRequest,
+    name: str,
+    state_namespace: str,
+    kubeconfig: Path | None,
+    context: str | None,
+    **options: Any,
+) -> Difference:
+    from keyhaul.review.diff.cluster import against_cluster
+
+    settings = SyncSettings(
+        SyncName(name, state_namespace),
+        dry_run=True,
+        delegate_releases=request.delegates_releases,
+        fluxd=possible_fluxd(request),
+        **options,
+    )
+    config = load_config(kubeconfig, context)
+    with request.render(
+        settings.namespace or config.namespace, ClusterReader(config, settings.name)
+    ) as rendered:
+        return asyncio.run(against_cluster(rendered, config, settings))
+
+
+def _with_commit(request: RenderRequest, ref: str, no_keys: bool, namespace: str) -> Difference:
+    from keyhaul.review.diff.commits import against_commit
+    from keyhaul.review.diff.commits_sides import DiffRequest
+
+    head = open_source(request.source, request.ref, git_seconds=request.git_timeout)
+    base = open_base(request.source, ref, git_seconds=request.git_timeout)
+    wanted = DiffRequest(
+        request.paths, request.settings, not request.no_follow, namespace, request.sops_ignore_mac
+    )
+    with _keyring(request, no_keys) as keyring:
+        return against_commit(base, head, keyring, wanted)
+
+
+@contextmanager
+def _keyring(request: RenderRequest, no_keys: bool) -> Iterator[Keyring]:
+    if no_keys:
+        with Keyring.empty() as keyring:
+            yield keyring
+    else:
+        with opener_for(request.keys, request.sops_ignore_mac) as opener:
+            yield opener.keyring
