@@ -1,0 +1,81 @@
+"""Where secrets were applied. Git may forget that while the cluster still has them, and `diff` must not."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from keyhaul.errors import KeyPath
+from keyhaul.helm.inputs import Inputs
+from keyhaul.model import SECRET, Manifest, is_identity
+from keyhaul.yamlio.objects import leaves
+
+Pattern = tuple[str, ...]
+"""A key path, which also stands for all below it."""
+Patterns = tuple[Pattern, ...]
+
+ANY_ITEM = "[]"
+SECRET_KEY = "*"
+"""As the last step: some keys of this map are themselves secret."""
+EVERYTHING: Patterns = ((),)
+_MOST_PATTERNS = 32
+_LONG_KEY = 16
+
+
+def is_secret_key(manifest: Manifest, path: KeyPath, value: Any) -> bool:
+    # kustomize makes a key of each further line of a value in an env file.
+    is_line = path[:-1] == ("data",) and value in ("", "PQ==", "=") and len(str(path[-1])) >= _LONG_KEY
+    return path in manifest.secret_keys or (is_line and manifest.is_secret(path, path[-1]))
+
+
+def pattern_of(path: KeyPath) -> Pattern:
+    """With no index, because list items move."""
+    return tuple(
+        ANY_ITEM if isinstance(step, int) else step.encode(errors="replace").decode() for step in path
+    )
+
+
+def covers(patterns: Patterns, path: KeyPath) -> bool:
+    wanted = pattern_of(path)
+    starts = (each[:-1] if each[-1:] == (SECRET_KEY,) else each for each in patterns)
+    return any(wanted[: len(start)] == start for start in starts)
+
+
+def secret_paths(manifest: Manifest) -> Patterns:
+    """A Secret's data goes without saying."""
+    return joined(_in_object(manifest))
+
+
+def _in_object(manifest: Manifest) -> Iterator[Pattern]:
+    is_secret_kind = manifest.id.type == SECRET
+    for path, value in leaves(manifest.body):
+        ends = (end for end in range(1, len(path)) if path[:end] in manifest.secret_keys)
+        end = next(ends, 0) if manifest.secret_keys else 0
+        if end or is_secret_key(manifest, path, value):
+            holder = path[: (end or len(path)) - 1]
+            yield (
+                *pattern_of(("data",) if is_secret_kind and holder == ("stringData",) else holder),
+                SECRET_KEY,
+            )
+        elif (is_secret_kind and path[0] in ("data", "stringData")) or is_identity(manifest.body, path):
+            continue
+        elif value is not None and manifest.is_secret(path, value):
+            yield pattern_of(path)
+
+
+def secret_value_paths(release: Manifest, inputs: Inputs) -> Patterns:
+    """Within a release's values. Secrets in a chart's files or in a post-renderer have no such path."""
+    is_secret = inputs.trace.is_secret
+    in_renderers = any(is_secret(*leaf) for leaf in leaves(list(inputs.post_renderers)))
+    if inputs.trace.has_secrets or in_renderers or release.secret_keys:
+        return EVERYTHING
+    return joined(pattern_of(path) for path, value in leaves(inputs.values) if is_secret(path, value))
+
+
+def joined(*groups: Iterable[Pattern]) -> Patterns:
+    """Too many are cut shorter, which hides more and keeps the inventory small."""
+    patterns = {pattern for group in groups for pattern in group}
+    of_keys = {each for each in patterns if each[-1:] == (SECRET_KEY,)}
+    patterns -= of_keys
+    while len(patterns) > _MOST_PATTERNS:
+        longest = max(map(len, patterns))
+        patterns = {each[: longest - 1] for each in patterns}
+    return tuple(sorted(patterns | of_keys))
