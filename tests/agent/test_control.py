@@ -177,3 +177,18 @@ def test_the_stored_list_still_opens_and_a_damaged_one_fails_the_pass(cluster, r
         steer(cluster, "suspend", status=1)
     assert codes(cluster.sync(repo, status=1)) == ["state"]
     assert colour(cluster, "a") == "red"
+
+
+def test_suspend_and_resume_as_json(cluster, repo):
+    def as_json(*words, status=0):
+        return json.loads(steer(cluster, *words, "-o", "json", status=status).stdout)
+
+    cluster.sync(repo.write({"a.yaml": config_map("a")}))
+    empty = {"ok": True, "units": [], "suspended": [], "request": None, "warnings": [], "errors": []}
+    suspended = as_json("suspend", "./")
+    listed = [{"unit": ".", "since": suspended["suspended"][0]["since"]}]
+    assert suspended == empty | {"units": ["."], "suspended": listed}
+    assert as_json("suspend") == empty | {"suspended": listed}
+    refused = as_json("resume", "nonsense", status=1)
+    assert (refused["ok"], refused["errors"][0]["code"]) == (False, "invalid-input")
+    assert as_json("resume", ".") == empty | {"units": ["."]}

@@ -1,17 +1,21 @@
 """Kubernetes Events on the sync's Lease: for changes, failure and recovery."""
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from keyhaul.agent import log
 from keyhaul.agent.status import PassResult, timestamp
-from keyhaul.agent.summary import at_revision, failure_of, listing, plain, written
+from keyhaul.agent.summary import at_revision, failure_of, listing, written
 from keyhaul.kube.client import Client
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import LEASES, Resource
 from keyhaul.model import dig
+from keyhaul.printable import plain
 from keyhaul.sync.brevity import shortened
+from keyhaul.sync.report import Report
 from keyhaul.sync.settings import SyncName
 
 EVENTS = Resource("", "v1", "Event", "events", namespaced=True)
@@ -32,9 +36,21 @@ _memories: WeakKeyDictionary[Client, _Memory] = WeakKeyDictionary()
 
 
 async def record_events(client: Client, name: SyncName, result: PassResult) -> None:
+    with _warning_if_forbidden(client, name) as memory:
+        await _record(client, name, result, memory)
+
+
+async def record_changes(client: Client, name: SyncName, report: Report) -> None:
+    """For a pass that was interrupted, and so has no result."""
+    with _warning_if_forbidden(client, name):
+        await _record_changes(client, name, report)
+
+
+@contextmanager
+def _warning_if_forbidden(client: Client, name: SyncName) -> Iterator[_Memory]:
     memory = _memories.setdefault(client, _Memory())
     try:
-        await _record(client, name, result, memory)
+        yield memory
     except ApiError as error:
         if error.status != 403:
             raise
@@ -48,9 +64,7 @@ async def _record(client: Client, name: SyncName, result: PassResult, memory: _M
     report, where = result.report, at_revision(result.report)
     if report.ok:
         memory.failure = None
-    if changes := written(report):
-        lines = [f"{each.action} {each.label}" for each in changes]
-        await _create(client, name, "Normal", "Changed", _message(f"Changed{where}:", lines))
+    await _record_changes(client, name, report)
     if not report.ok:
         message = _message(f"Failed{where}:", [each.headline for each in report.errors])
         if memory.failure != failure_of(report) or not await _count_up(client, name, memory, message):
@@ -58,6 +72,11 @@ async def _record(client: Client, name: SyncName, result: PassResult, memory: _M
             memory.failure, memory.count = failure_of(report), 1
     elif result.previous and not result.previous.ok:
         await _create(client, name, "Normal", "Recovered", f"Recovered{where}")
+
+
+async def _record_changes(client: Client, name: SyncName, report: Report) -> None:
+    if lines := [f"{each.action} {each.label}" for each in written(report)]:
+        await _create(client, name, "Normal", "Changed", _message(f"Changed{at_revision(report)}:", lines))
 
 
 def _message(heading: str, lines: list[str]) -> str:

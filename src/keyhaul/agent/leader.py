@@ -3,11 +3,10 @@
 import asyncio
 import time
 from collections.abc import Awaitable
-from contextlib import suppress
 
 from keyhaul.agent import log
 from keyhaul.agent.backoff import backoff
-from keyhaul.agent.events import record_events
+from keyhaul.agent.events import record_changes, record_events
 from keyhaul.agent.identity import git_login
 from keyhaul.agent.marker import Marker
 from keyhaul.agent.metrics import Metrics
@@ -17,7 +16,7 @@ from keyhaul.agent.settings import AgentSettings
 from keyhaul.agent.signatures import Verifier
 from keyhaul.agent.status import AgentStatus, PassResult, PassSummary, Trigger, timestamp
 from keyhaul.agent.watcher import Fetched, Watcher
-from keyhaul.errors import InterruptedWaitError, as_reportable
+from keyhaul.errors import InterruptedWaitError, PruneHeldError, as_reportable
 from keyhaul.kube.client import Client
 from keyhaul.programs.threads import in_thread
 from keyhaul.source.open import open_source
@@ -25,26 +24,42 @@ from keyhaul.source.snapshot import Snapshot
 from keyhaul.sync.outcome import record_failure
 from keyhaul.sync.report import Report
 from keyhaul.sync.requests import answer
+from keyhaul.sync.waiting import is_set_within
+
+_FROM_INTERRUPTION = (InterruptedWaitError.code, PruneHeldError.code)
 
 
 class Leader:
     def __init__(
-        self, settings: AgentSettings, client: Client, passes: Passes, status: AgentStatus, metrics: Metrics
+        self,
+        settings: AgentSettings,
+        client: Client,
+        passes: Passes,
+        status: AgentStatus,
+        metrics: Metrics,
+        notifier: Notifier,
     ) -> None:
         self._settings, self._client, self._passes = settings, client, passes
         self._status, self._metrics = status, metrics
         self._verifier, self._marker = Verifier(settings, client), Marker(settings, client)
-        self._notifier = Notifier(settings)
+        self._notifier = notifier
         self.watcher = Watcher(self._fetch, settings.poll_seconds, self._on_news)
         self._wake, self._interruption = asyncio.Event(), asyncio.Event()
         self._snapshot: Snapshot | None = None
         self._previous: Report | None = None
         self._requested = self._answered = self._failures = 0
+        self._unsent_answer: Report | None = None
+        self._syncing: str | None = None
         self._is_whole = self._is_stopping = False
 
     def on_request(self, number: int) -> None:
-        if number != self._requested:
+        """Called at each renewal of the Lease, with 0 if no request is pending."""
+        if number and number != self._requested:
             self._requested = number
+            self._wake.set()
+            if self._status.is_syncing:  # it may be a standby's webhook, whose commit ends a health wait
+                self.watcher.wake()
+        elif self._unsent_answer:
             self._wake.set()
 
     def stop(self) -> None:
@@ -66,7 +81,7 @@ class Leader:
         finally:
             watching.cancel()
 
-    async def _next_trigger(self, done: Fetched, next_check: float) -> Trigger | None:
+    async def _next_trigger(self, done: Fetched | None, next_check: float) -> Trigger | None:
         """A pass that outlasts the interval is followed by a pause all the same."""
         now = time.monotonic()
         next_check = max(next_check, now + min(self._settings.interval_seconds, 1))
@@ -74,22 +89,26 @@ class Leader:
         self._status.next_pass_at = timestamp(time.time() + due - now)
         while not self._is_stopping:
             self._wake.clear()
+            await self._attempt("answering a request", self._send_answer())
             if self._requested != self._answered:
                 return "request"
             if time.monotonic() >= due:
                 return "retry" if self._failures else "interval"
-            if self.watcher.latest and self.watcher.latest.mark != done.mark:
+            if done is None or (self.watcher.latest and self.watcher.latest.mark != done.mark):
                 return "commit"
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), due - time.monotonic())
+            await is_set_within(self._wake, due - time.monotonic())
         return None
 
-    async def _make_pass(self, trigger: Trigger) -> Fetched:
+    async def _make_pass(self, trigger: Trigger) -> Fetched | None:
+        """None if it was interrupted. Another must follow, even if the new commit has gone again."""
         status, request = self._status, self._requested
         started, started_at = time.monotonic(), timestamp()
         status.is_syncing, status.next_pass_at = True, None
+        if trigger == "request":
+            self._passes.retry_releases()
         try:
             fetched = (trigger == "commit" and self.watcher.latest) or await self.watcher.look()
+            self._syncing = fetched.revision or self._syncing
             if not self._is_stopping:
                 self._interruption.clear()
             # Drift is left to the interval, so that a commit need not wait for every object to be read.
@@ -98,20 +117,38 @@ class Leader:
         finally:
             status.is_syncing = False
         self._is_whole = report.ok
-        if any(error.code == InterruptedWaitError.code for error in report.errors):
-            log.interrupted(report)
-            return fetched
+        is_interrupted = any(error.code == InterruptedWaitError.code for error in report.errors)
+        if is_interrupted:
+            # Other failures are told, or a stream of commits would hide them for ever.
+            report.errors = [each for each in report.errors if each.code not in _FROM_INTERRUPTION]
+            if all(each.temporary for each in report.errors):
+                await self._tell_of_writes(report)
+                return None
         self._failures = 0 if report.ok else self._failures + 1
         seconds = time.monotonic() - started + fetched.seconds * (trigger == "commit")
         await self._tell(
             PassResult(PassSummary.of(report, trigger, started_at, seconds), report, self._previous)
         )
+        self._previous = report
+        if is_interrupted:
+            return None
         if request != self._answered:
-            await self._attempt(
-                "answering a request", answer(self._client, self._settings.sync.name, request, report)
-            )
-        self._previous, self._answered = report, request
+            self._answered, self._unsent_answer = request, report
+            await self._attempt("answering a request", self._send_answer())
         return fetched
+
+    async def _send_answer(self) -> None:
+        if self._unsent_answer:
+            await answer(self._client, self._settings.sync.name, self._answered, self._unsent_answer)
+            self._unsent_answer = None
+
+    async def _tell_of_writes(self, report: Report) -> None:
+        self._metrics.count_writes(report)
+        log.interrupted(report)
+        if not report.dry_run:
+            await self._attempt(
+                "recording Events", record_changes(self._client, self._settings.sync.name, report)
+            )
 
     async def _tell(self, result: PassResult) -> None:
         settings, report = self._settings, result.report
@@ -156,6 +193,6 @@ class Leader:
         return snapshot
 
     def _on_news(self, fetched: Fetched) -> None:
-        if fetched.revision:
+        if fetched.revision not in (None, self._syncing):  # the end of an outage is no new commit
             self._interruption.set()
         self._wake.set()

@@ -14,8 +14,9 @@ from structlog.typing import EventDict
 
 from keyhaul.agent.settings import AgentSettings
 from keyhaul.agent.status import PassResult
-from keyhaul.agent.summary import gist, plain, written
+from keyhaul.agent.summary import gist, written
 from keyhaul.errors import BugError, KeyhaulError, as_reportable
+from keyhaul.printable import plain
 from keyhaul.sync.brevity import shortened
 from keyhaul.sync.report import Problem, Report
 

@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from keyhaul import __version__
 from keyhaul.agent.status import WRITES, PassResult
+from keyhaul.agent.summary import written
 from keyhaul.secrets.keys.calls import calls_made
 from keyhaul.sync.report import Action, Report, UnitState
 
@@ -72,10 +73,15 @@ class Metrics:
         for stage, seconds in report.stages.items():
             self._stages.labels(stage).observe(seconds)
         self._errors.set(len(report.errors))
+        self.count_writes(report)
         if report.ok:
             self._show(self._last_success).set_to_current_time()
         if report.units or report.ok:  # a pass that ended early says nothing new of them
             self._count(report)
+
+    def count_writes(self, report: Report) -> None:
+        for each in () if report.dry_run else written(report):
+            self._writes.labels(each.action.value).inc()
 
     def fetched(self, *, ok: bool) -> None:
         self._show(self._git_ready).set(ok)
@@ -93,9 +99,6 @@ class Metrics:
         self._files.set(len(report.decrypted))
         for state in UnitState:
             self._units.labels(state.value).set(states[state])
-        if not report.dry_run:
-            for action in WRITES:
-                self._writes.labels(action.value).inc(actions[action])
 
     def _show(self, gauge: Gauge) -> Gauge:
         if gauge not in self._shown:

@@ -14,11 +14,12 @@ from keyhaul import __version__
 from keyhaul.agent import log
 from keyhaul.agent.settings import AgentSettings
 from keyhaul.agent.status import PassResult
-from keyhaul.agent.summary import at_revision, failure_of, listing, plain
+from keyhaul.agent.summary import at_revision, failure_of, listing
 from keyhaul.errors import KeyhaulError, SetupError, UnavailableError
 from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.proxy import proxy_for
 from keyhaul.model import Object
+from keyhaul.printable import plain
 from keyhaul.sync.brevity import brief, shortened
 from keyhaul.sync.settings import SyncName
 
@@ -89,6 +90,11 @@ class Notifier:
             ("Slack", settings.notify.slack, slack_body),
         )
         self._channels = [_Channel(title, file, body_of) for title, file, body_of in wanted if file]
+
+    def forget(self) -> None:
+        self._failure = failure_of(None)
+        for channel in self._channels:
+            channel.unsent.clear()
 
     async def tell(self, result: PassResult) -> None:
         if (failure := failure_of(result.report)) != self._failure:

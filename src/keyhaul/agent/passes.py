@@ -1,6 +1,7 @@
 """One pass of the agent, and what it keeps for the next: keys, decrypted files and builds."""
 
 import asyncio
+import threading
 import time
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ from keyhaul.source.signatures import SignatureError
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.sync.health import interrupted_by
 from keyhaul.sync.reader import ClusterReader
+from keyhaul.sync.releases.setbacks import Setbacks, remembering
 from keyhaul.sync.report import Problem, Report
 from keyhaul.sync.run import sync
 
@@ -27,6 +29,21 @@ class Passes:
         self._settings, self._keyring = settings, keyring
         self._memo = Memo()
         self._snapshot: Snapshot | None = None
+        self._setbacks = Setbacks()
+        self._rendering = threading.Lock()
+
+    @property
+    def is_rendering(self) -> bool:
+        """A thread cannot be cancelled, so a render may outlive its pass."""
+        return self._rendering.locked()
+
+    def new_turn(self) -> None:
+        """Another leader may have applied a newer commit, which the last good revision would undo."""
+        self._snapshot = None
+        self.retry_releases()
+
+    def retry_releases(self) -> None:
+        self._setbacks = Setbacks()
 
     async def make(self, fetched: Fetched, interruption: asyncio.Event, *, only_changes: bool) -> Report:
         """While the source cannot be fetched or trusted, the last good revision still holds."""
@@ -44,16 +61,27 @@ class Passes:
             if snapshot := self._snapshot:
                 started, config = time.monotonic(), load_config(settings.kubeconfig, settings.context)
                 report.revision = snapshot.origin.revision
-                rendered = await in_thread(lambda: self._render(snapshot, config))
+                rendered = await self._render_alone(snapshot, config)
                 stages["render"] = round(time.monotonic() - started, 3)
                 wanted = replace(settings.sync, has_lease=True, only_changes=only_changes and not errors)
-                with interrupted_by(interruption):
+                with interrupted_by(interruption), remembering(self._setbacks):
                     report, errors = await sync(rendered, config, wanted, errors), []
         except Exception as error:  # a bug must not end the agent
             errors.append(as_reportable(error))
         report.errors += map(Problem.of, errors)
         report.ok, report.stages = not report.errors, stages | report.stages
         return report
+
+    async def _render_alone(self, snapshot: Snapshot, config: ClusterConfig) -> Rendered:
+        """The keyring and the memo serve one pass at a time."""
+
+        def render() -> Rendered:
+            with self._rendering:
+                return self._render(snapshot, config)
+
+        while self.is_rendering:
+            await asyncio.sleep(0.1)
+        return await in_thread(render)
 
     def _render(self, snapshot: Snapshot, config: ClusterConfig) -> Rendered:
         settings, key_files = self._settings, self._keyring.files
@@ -68,5 +96,5 @@ class Passes:
             settings.render,
             follows=settings.follows,
             namespace=settings.sync.namespace or config.namespace,
-            cluster=ClusterReader(config, settings.sync.name),
+            cluster=ClusterReader(config, settings.sync.name, settings.sync.allowed_namespaces),
         )

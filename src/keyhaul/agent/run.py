@@ -2,7 +2,9 @@
 
 import asyncio
 import math
+import os
 import signal
+import time
 from contextlib import AsyncExitStack, suppress
 from typing import Literal
 
@@ -11,11 +13,12 @@ from keyhaul.agent import log
 from keyhaul.agent.backoff import backoff
 from keyhaul.agent.leader import Leader
 from keyhaul.agent.metrics import Metrics
+from keyhaul.agent.notify import Notifier
 from keyhaul.agent.passes import Passes
 from keyhaul.agent.settings import AgentSettings
 from keyhaul.agent.status import AgentStatus
 from keyhaul.agent.web.server import serving
-from keyhaul.errors import KeyhaulError
+from keyhaul.errors import as_reportable
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import load_config
 from keyhaul.model import Object
@@ -28,6 +31,7 @@ from keyhaul.sync.requests import pending_request, request_sync
 
 # Kubernetes waits 30 s for a pod to stop.
 GRACE_SECONDS = 15.0
+_UNWIND_SECONDS = 5.0
 _LONGEST_PAUSE = 10.0
 
 
@@ -36,15 +40,28 @@ def run_agent(settings: AgentSettings) -> None:
     log.configure(settings)
     load_config(settings.kubeconfig, settings.context)
     with Keyring(settings.keys, attempt_seconds=settings.key_seconds) as keyring:
+        agent = _Agent(settings, keyring)
         try:
-            asyncio.run(_Agent(settings, keyring).run())
+            asyncio.run(agent.run())
         finally:
-            kill_all()  # threads that still render then unwind, and remove what they staged
+            kill_all()
+        _end_render(agent.passes)
+
+
+def _end_render(passes: Passes) -> None:
+    """Python would wait for an abandoned render, which goes on to start its other programs."""
+    deadline = time.monotonic() + _UNWIND_SECONDS
+    while passes.is_rendering:
+        kill_all()  # its threads then unwind, and remove what they staged
+        if time.monotonic() > deadline:
+            os._exit(0)
+        time.sleep(0.02)
 
 
 class _Agent:
     def __init__(self, settings: AgentSettings, keyring: Keyring) -> None:
-        self._settings, self._passes, self._metrics = settings, Passes(settings, keyring), Metrics()
+        self._settings, self.passes, self._metrics = settings, Passes(settings, keyring), Metrics()
+        self._notifier = Notifier(settings)
         self._status = AgentStatus(
             name=settings.sync.name.name,
             version=__version__,
@@ -80,7 +97,8 @@ class _Agent:
             try:
                 async with connect(load_config(self._settings.kubeconfig, self._settings.context)) as client:
                     await self._take_turn(client)
-            except KeyhaulError as error:
+            except Exception as caught:  # a bug must not end the agent
+                error = as_reportable(caught)
                 self._failures += 1
                 self._set_role("starting")
                 self._status.errors = [Problem.of(error)]
@@ -91,32 +109,36 @@ class _Agent:
         settings = self._settings
 
         async def on_lease(lease: Object | None, is_taken: bool) -> None:
-            self._failures, self._request = 0, pending_request(lease) or self._request
+            self._failures, self._request = 0, pending_request(lease)
             if self._leader:
                 self._leader.on_request(self._request)
             if not is_taken:
                 return
             self._set_role("standby")
             self._status.errors = []
+            self._notifier.forget()  # the other leader tells of what follows
             if self._has_push:  # a Service may send a webhook to either replica
-                await request_sync(client, settings.sync.name)
-                self._has_push = False
+                self._has_push = False  # first, so that one which arrives meanwhile is passed on too
+                try:
+                    await request_sync(client, settings.sync.name)
+                except Exception:
+                    self._has_push = True
+                    raise
 
         async with AsyncExitStack() as stack:
             if not settings.sync.dry_run:
                 await stack.enter_async_context(
                     sole_writer(client, settings.sync.name, math.inf, agent=on_lease)
                 )
-            self._leader, self._has_push = (
-                Leader(settings, client, self._passes, self._status, self._metrics),
-                False,
-            )
+            self.passes.new_turn()
+            self._leader = Leader(settings, client, self.passes, self._status, self._metrics, self._notifier)
+            self._has_push = False
             self._leader.on_request(self._request)
             self._set_role("leader")
             try:
                 await self._leader.run()
             finally:
-                self._leader = None
+                self._leader = self._status.next_pass_at = None
 
     def _set_role(self, role: Literal["starting", "standby", "leader"]) -> None:
         if role != self._status.role:

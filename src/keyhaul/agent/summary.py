@@ -28,10 +28,6 @@ def at_revision(report: Report) -> str:
     return f" at {report.revision[:12]}" if report.revision else ""
 
 
-def plain(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def listing(lines: Sequence[str], most_bytes: int) -> str:
     """As many whole lines as fit, and the number of the others."""
     room, shown = most_bytes - len(_LIST_END), []

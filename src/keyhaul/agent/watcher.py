@@ -3,12 +3,12 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 from keyhaul.agent.backoff import backoff
 from keyhaul.errors import KeyhaulError, as_reportable
 from keyhaul.source.snapshot import Snapshot
+from keyhaul.sync.waiting import is_set_within
 
 # Webhooks that come quicker than this share a fetch.
 _SHORTEST_PAUSE = 0.2
@@ -48,8 +48,7 @@ class Watcher:
     async def run(self) -> None:
         while True:
             pause = min(self._poll_seconds, backoff(self._failures)) if self._failures else self._poll_seconds
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), pause)
+            await is_set_within(self._wake, pause)
             self._wake.clear()
             await self.look()
             await asyncio.sleep(_SHORTEST_PAUSE)

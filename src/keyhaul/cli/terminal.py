@@ -9,6 +9,7 @@ import click
 
 from keyhaul import activity
 from keyhaul.errors import KeyhaulError
+from keyhaul.printable import plain as plain
 
 _SLOW_SECONDS = 2.0
 _REMINDER_SECONDS = 15.0
@@ -16,11 +17,6 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _ERASE_LINE = "\r\x1b[2K"
 
 _writing = threading.Lock()
-
-
-def plain(text: str) -> str:
-    """Names come from the repository. They must not move the cursor or forge a line."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def say(line: str) -> None:

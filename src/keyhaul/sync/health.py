@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -16,6 +16,7 @@ from keyhaul.sync.health_rules import rule_for, unready_by_rule
 from keyhaul.sync.live import read_live
 from keyhaul.sync.readiness import Unready, has_readiness, unavailable, unready
 from keyhaul.sync.targets import Target
+from keyhaul.sync.waiting import is_set_within
 
 _LONGEST_PAUSE = 2.0
 
@@ -105,10 +106,7 @@ async def wait_for(
 
 
 async def _is_interrupted_within(seconds: float) -> bool:
-    event = _interruption.get() or asyncio.Event()
-    with suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), max(seconds, 0.001))
-    return event.is_set()
+    return await is_set_within(_interruption.get() or asyncio.Event(), seconds)
 
 
 def _placed(object_id: ObjectId, discovery: Discovery, default_namespace: str) -> ObjectId:

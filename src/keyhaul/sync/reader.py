@@ -6,23 +6,30 @@ from keyhaul.errors import InputError
 from keyhaul.kube.config import ClusterConfig
 from keyhaul.model import SECRET, Object, ObjectId
 from keyhaul.secrets.once import Once
-from keyhaul.sync.settings import SyncName
+from keyhaul.sync.settings import SyncName, SyncSettings
 
 
-def refuse_own_secret(object_id: ObjectId, name: SyncName) -> None:
-    if object_id.type == SECRET and object_id.namespace == name.state_namespace:
+def check_may_read(object_id: ObjectId, settings: SyncSettings) -> None:
+    if object_id.type == SECRET and object_id.namespace == settings.name.state_namespace:
         raise InputError(f"{object_id} is in keyhaul's own namespace, which a repository may not read")
+    if settings.allowed_namespaces and object_id.type in (SECRET, ("", "ConfigMap")):
+        from keyhaul.sync.scope import why_outside
+
+        if reason := why_outside(settings, object_id):
+            raise InputError(f"{object_id} is not read from the cluster: {reason}")
 
 
 class ClusterReader:
     """Blocks, so it is for threads with no event loop. It connects only when it is asked."""
 
-    def __init__(self, config: ClusterConfig, name: SyncName) -> None:
-        self._config, self._name = config, name
+    def __init__(
+        self, config: ClusterConfig, name: SyncName, allowed_namespaces: frozenset[str] = frozenset()
+    ) -> None:
+        self._config, self._settings = config, SyncSettings(name, allowed_namespaces=allowed_namespaces)
         self._objects: Once[ObjectId, Object | None] = Once()
 
     def __call__(self, object_id: ObjectId) -> Object | None:
-        refuse_own_secret(object_id, self._name)
+        check_may_read(object_id, self._settings)
         return self._objects.get(object_id, lambda: asyncio.run(self._get(object_id)))
 
     async def _get(self, object_id: ObjectId) -> Object | None:

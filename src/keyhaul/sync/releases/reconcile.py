@@ -19,12 +19,13 @@ from keyhaul.render.lookup import Lookup
 from keyhaul.render.tree import Rendered
 from keyhaul.sync.board import Board
 from keyhaul.sync.ledger import Ledger
-from keyhaul.sync.reader import refuse_own_secret
+from keyhaul.sync.reader import check_may_read
 from keyhaul.sync.releases.deploy import Deployment, last_good
 from keyhaul.sync.releases.entries import entry_of
 from keyhaul.sync.releases.history import History, objects_of, read_histories, read_record
 from keyhaul.sync.releases.lookups import lookup_for
 from keyhaul.sync.releases.session import acting_as, session
+from keyhaul.sync.releases.setbacks import remembered
 from keyhaul.sync.report import Action, UnitState
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.tenancy import Account
@@ -56,6 +57,8 @@ class Releases:
         self._histories: dict[ObjectId, History | KeyhaulError] = {}
         self.declared = [release for _, release in found.releases]
         self._by_id = {release.id: (unit, release) for unit, release in found.releases}
+        self._setbacks = remembered()
+        self._setbacks.keep_only(self._by_id)
         self._new_namespaces: dict[str, list[Release]] = {}
         for unit, release in found.releases:
             if release.create_namespace and release.id not in found.broken:
@@ -156,21 +159,22 @@ class Releases:
             corrected = await self._handle_drift(client, release, history, ledger)
             return Action.CONFIGURED if corrected else Action.UNCHANGED, history[-1].number, corrected
         action = Action.CONFIGURED if last_good(history) else Action.CREATED
+        attempt = digest, release.manifest.body.get("spec")
+        self._setbacks.check(release.id, attempt)
         with doing(f"running helm for {release.id}"):
             async with session(client, redactor, release.stored_id, release.target_namespace) as opened:
+                deployment = Deployment(opened, release, inputs, digest, uid, self._settings)
                 try:
-                    return (
-                        action,
-                        await Deployment(opened, release, inputs, digest, uid, self._settings).deploy(
-                            history, redactor
-                        ),
-                        None,
-                    )
+                    number = await deployment.deploy(history, redactor)
                 except HelmError as error:
                     words = " ".join(error.details)
                     if self._settings.dry_run and (_NO_KIND in words or "is in progress" in words):
                         return action, 0, "not validated: it needs a CRD or a recovery first"
+                    if _NO_KIND not in words:  # that makes no revision, and its CRD may come any moment
+                        self._setbacks.failed(release.id, attempt, error)
                     raise
+        self._setbacks.succeeded(release.id)
+        return action, number, None
 
     async def _handle_drift(
         self, client: Client, release: Release, history: History, ledger: Ledger
@@ -209,5 +213,5 @@ class Releases:
 
     def _from_cluster(self, object_id: ObjectId) -> Object | None:
         """Called from the threads that gather inputs."""
-        refuse_own_secret(object_id, self._settings.name)
+        check_may_read(object_id, self._settings)
         return asyncio.run_coroutine_threadsafe(self._get(object_id), self._loop).result()

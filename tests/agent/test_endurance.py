@@ -1,0 +1,253 @@
+"""What befalls an agent that runs for months: outages, lost Leases and passes that are cut short."""
+
+import asyncio
+import json
+import threading
+from dataclasses import replace
+
+import pytest
+
+from keyhaul.agent import run as agent_run
+from keyhaul.agent.passes import Passes
+from keyhaul.agent.watcher import Fetched, Watcher
+from keyhaul.cli.run import run
+from keyhaul.kube.client import Client
+from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.source.open import open_source
+from tests.agent.test_control import lease, steer
+from tests.agent.test_end_to_end import HOOK_SECRET, NEVER
+from tests.support.agent import running_agent
+from tests.support.helm import chart_files, history, release
+from tests.support.kustomize import under
+from tests.support.manifests import config_map, workload
+from tests.support.trees import folders, kustomization
+
+WAITING = ("--wait", "--timeout=1h", "--prune")
+
+
+@pytest.fixture
+def hooked(tmp_path):
+    (file := tmp_path / "hook").write_text(HOOK_SECRET)
+    return ("--webhook-secret-file", file)
+
+
+@pytest.fixture
+def settings(cluster, repo, monkeypatch):
+    started = []
+    where = [repo.url, "-n", cluster.name, "--name", cluster.name, "--kubeconfig", str(cluster.kubeconfig)]
+    with monkeypatch.context() as patch:
+        patch.setattr(agent_run, "run_agent", started.append)
+        run.main([*where, "--listen=127.0.0.1:0"], standalone_mode=False)
+    return started[0]
+
+
+def events(agent):
+    return [each["event"] for each in agent.lines]
+
+
+def hand_lease_to(cluster, holder):
+    path = cluster.path("leases", f"keyhaul-{cluster.name}", "keyhaul")
+    cluster.request("PATCH", path, {"spec": {"holderIdentity": holder}})
+
+
+def test_a_returning_leader_that_cannot_fetch_does_not_undo_its_successor(repo, cluster):
+    first = repo.write({"a.yaml": config_map("a", v="1")}).commit()
+    repo.git("branch", "live")
+    with running_agent(cluster, repo, "--ref=live", "--prune", *NEVER) as agent:
+        agent.synced(first)
+        hand_lease_to(cluster, "another")
+        agent.reaches(role="standby")
+        repo.git("branch", "--delete", "live")
+        repo.write({"a.yaml": config_map("a", v="2")}).commit()
+        cluster.patch("configmaps", "a", {"data": {"v": "2"}})
+        hand_lease_to(cluster, None)
+        agent.until(lambda: "sync failed" in events(agent))
+    assert cluster.get("configmaps", "a")["data"] == {"v": "2"}
+
+
+def test_a_fetch_that_fails_and_recovers_does_not_end_a_health_wait(repo, cluster, hooked):
+    repo.write({"a.yaml": workload("slow")}).commit()
+    repo.git("branch", "live")
+    with running_agent(cluster, repo, "--ref=live", *WAITING, *NEVER, *hooked) as agent:
+        agent.until(lambda: cluster.names("deployments"))
+        for change, ready in ((("--delete", "live"), 0), (("live",), 1)):
+            repo.git("branch", *change)
+            agent.push(HOOK_SECRET)
+            agent.until(lambda ready=ready: f"flux_git_ready {ready}" in agent.get("/metrics")[1])
+        cluster.request("DELETE", cluster.path("deployments", "slow"))
+        assert "deleted" in agent.reaches(state="failed")["errors"][0]["message"]
+        assert "pass interrupted" not in events(agent)
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_a_request_ends_a_health_wait_whose_writes_and_failures_are_still_told(repo, cluster, is_broken):
+    root = kustomization("slow") + kustomization("other")
+    other = "a: [" if is_broken else config_map("a")
+    repo.write(folders(root=root, slow=workload("slow"), other=other)).commit()
+    with running_agent(cluster, repo, "--path=root", *WAITING, *NEVER) as agent:
+        agent.until(lambda: cluster.names("deployments"))
+        mended = repo.write(folders(slow=config_map("b"), other=config_map("a"))).commit()
+        assert mended[:12] in steer(cluster, "trigger", "--timeout=30s").stdout
+        assert 'keyhaul_object_writes_total{action="created"} 3.0' in agent.get("/metrics")[1]
+        assert ("sync failed" in events(agent)) == is_broken
+    told = cluster.request("GET", "/api/v1/namespaces/keyhaul/events")["items"]
+    assert any(
+        each["involvedObject"]["name"] == f"keyhaul-{cluster.name}"
+        and "created Deployment" in each["message"]
+        for each in told
+    )
+
+
+def test_an_answer_that_could_not_be_written_is_sent_again(repo, cluster, relay):
+    refused = []
+
+    def refuse_once(request):
+        if b"keyhaul.dev/answered" in request.body and request.method == "PATCH" and not refused:
+            refused.append(request)
+            return 403, {"Content-Type": "application/json"}, b'{"kind": "Status", "message": "no"}'
+        return None
+
+    revision = repo.write({"a.yaml": config_map("a")}).commit()
+    with running_agent(cluster, repo, *NEVER) as agent:
+        agent.synced(revision)
+        relay.intercept = refuse_once
+        steer(cluster, "trigger", "--timeout=15s")
+        assert (len(refused), events(agent).count("synced")) == (1, 2)
+    assert lease(cluster)["metadata"]["annotations"]["keyhaul.dev/answered"] == "1"
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_a_cancellation_is_not_lost_to_a_wake_up_at_the_same_moment(turns):
+    """A lost Lease cancels only once."""
+
+    async def scenario():
+        watcher = Watcher(asyncio.Event().wait, 3600, lambda _: None)
+        task = asyncio.create_task(watcher.run())
+        for _ in range(3):
+            await asyncio.sleep(0)
+        watcher.wake()
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        task.cancel()
+        for _ in range(10):
+            await asyncio.sleep(0)
+        return task.cancelled()
+
+    assert asyncio.run(scenario())
+
+
+def test_a_bug_outside_a_pass_does_not_end_the_agent(settings, repo, cluster, monkeypatch):
+    repo.write({"a.yaml": config_map("a")}).commit()
+
+    def fail_once(*_):
+        monkeypatch.setattr(Client, "get", real)
+        raise ValueError("a bug")
+
+    async def scenario(agent):
+        running = asyncio.create_task(agent.run())
+        while not running.done() and agent._status.state != "synced":
+            await asyncio.sleep(0.05)
+        agent._stopping.set()
+        await running
+
+    real = Client.get
+    monkeypatch.setattr(Client, "get", fail_once)
+    with Keyring(()) as keyring:
+        asyncio.run(scenario(agent_run._Agent(settings, keyring)))
+    assert cluster.names() == ["a"]
+
+
+def test_an_abandoned_render_never_overlaps_the_next(settings, repo, monkeypatch):
+    repo.write({"a.yaml": config_map("a")}).commit()
+    fetched, go_on, steps = Fetched(open_source(repo.url), 0), threading.Event(), []
+
+    def render(*_, **__):
+        steps.append("began")
+        go_on.wait(30)
+        steps.append("ended")
+        raise ValueError
+
+    async def scenario(passes):
+        first = asyncio.create_task(passes.make(fetched, asyncio.Event(), only_changes=False))
+        while not steps:
+            await asyncio.sleep(0.01)
+        first.cancel()
+        asyncio.get_running_loop().call_later(0.3, go_on.set)
+        await passes.make(fetched, asyncio.Event(), only_changes=False)
+
+    monkeypatch.setattr("keyhaul.agent.passes.render_whole", render)
+    with Keyring(()) as keyring:
+        asyncio.run(scenario(Passes(settings, keyring)))
+    assert steps == ["began", "ended"] * 2
+
+
+def test_an_abandoned_render_does_not_hold_up_the_exit(repo, cluster, tmp_path):
+    """More slow commands than the render has threads, so some start only after the first are killed."""
+    names, began = [f"u{number}" for number in range(40)], tmp_path / "began"
+    generator = {
+        "version": 1,
+        "commandUpdated": {"generators": [{"command": f"touch {began}; sleep 600"}]},
+    }
+    repo.write({f"{name}/.flux.yaml": json.dumps(generator) for name in names}).commit()
+    options = [f"--git-url={repo.url}", "--git-branch=main", f"--git-path={','.join(names)}"]
+    options += ["--state-namespace=keyhaul"]
+    with running_agent(cluster, None, *options, "--manifest-generation", "--sync-timeout=1h") as agent:
+        agent.until(began.exists)
+        hand_lease_to(cluster, "another")
+        agent.reaches(role="standby")
+        assert agent.stop() == 0
+
+
+def test_a_failing_release_rests_until_it_changes_or_is_asked_for(repo, cluster):
+    def commit(colour):
+        text = release(timeout="1s", values={"stuck": True, "colour": colour})
+        return repo.write(under("chart", chart_files()) | folders(root=text)).commit()
+
+    commit("red")
+    with running_agent(cluster, repo, "--path=root", "--sync-interval=200ms") as agent:
+        agent.until(lambda: events(agent).count("sync failed") >= 3)
+        assert history(cluster) == ["failed"]
+        assert "keyhaul trigger" in agent.status()["errors"][0]["hint"]
+        assert events(agent).count("error") == 1
+        steer(cluster, "trigger", status=1)
+        assert len(history(cluster)) == 2
+        agent.reaches(revision=commit("blue"))
+        assert len(history(cluster)) == 3
+
+
+def test_a_commit_rolls_an_unchanged_workload_and_can_be_reverted(repo, cluster, hooked):
+    container = {"name": "c", "image": "i", "envFrom": [{"configMapRef": {"name": "a"}}]}
+    deployment = {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "web", "annotations": {"keyhaul.dev/roll": "enabled"}},
+        "spec": {
+            "selector": {"matchLabels": {"a": "b"}},
+            "template": {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [container]}},
+        },
+    }
+    first = repo.write({"a.yaml": config_map("a", v="1"), "w.yaml": json.dumps(deployment)}).commit()
+    with running_agent(cluster, repo, *NEVER, *hooked) as agent:
+        agent.synced(first)
+        for value in "21":
+            revision = repo.write({"a.yaml": config_map("a", v=value)}).commit()
+            agent.push(HOOK_SECRET)
+            last = agent.synced(revision)["lastPass"]
+            assert (last["trigger"], last["counts"]) == ("commit", {"configured": 2})
+            assert cluster.get("configmaps", "a")["data"] == {"v": value}
+
+
+def test_variables_come_only_from_allowed_namespaces(settings, repo, cluster):
+    cluster.kubectl("create", "configmap", "vars", "--from-literal=v=1")
+    following = kustomization("app", postBuild={"substituteFrom": [{"kind": "ConfigMap", "name": "vars"}]})
+    repo.write(folders(root=following, app=config_map("a", v="x${v}"))).commit()
+
+    def errors(allowed):
+        sync = replace(settings.sync, allowed_namespaces=frozenset({allowed}))
+        with Keyring(()) as keyring:
+            passes = Passes(replace(settings, paths=("root",), sync=sync), keyring)
+            making = passes.make(Fetched(open_source(repo.url), 0), asyncio.Event(), only_changes=False)
+            return [each.message for each in asyncio.run(making).errors]
+
+    assert "--k8s-allow-namespace" in errors("elsewhere")[0]
+    assert (errors(cluster.name), cluster.get("configmaps", "a")["data"]) == ([], {"v": "x1"})
