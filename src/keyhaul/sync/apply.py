@@ -102,6 +102,8 @@ class Applier:
     ) -> None:
         self._ledger.succeeded(target, action, result, reason)
         self.applied.append(target)
+        if self._settings.preview and action is not Action.UNCHANGED:
+            self._settings.preview.written.setdefault(target.id, None)
 
     def _handle_failure(self, change: Change, error: KeyhaulError) -> None:
         if self._settings.dry_run and (needed := self._unwritten_need(change.target, error)):

@@ -26,7 +26,7 @@ from keyhaul.sync.ledger import Ledger
 from keyhaul.sync.lineage import Lineage
 from keyhaul.sync.live import read_live, unserved_but_stored
 from keyhaul.sync.outcome import concluded
-from keyhaul.sync.plan import Change, Plan, as_recorded, make_plan
+from keyhaul.sync.plan import Change, Plan, Step, as_recorded, make_plan
 from keyhaul.sync.prune import Pruner
 from keyhaul.sync.releases.entries import read_departed
 from keyhaul.sync.releases.reconcile import Releases
@@ -39,6 +39,7 @@ from keyhaul.sync.tenancy import account_of
 from keyhaul.sync.tree_run import TreeRun
 
 _WRITES = (Action.CREATED, Action.CONFIGURED, Action.RECREATED, Action.PRUNED)
+_NEW_CONTENT = (Step.CREATE, Step.UPDATE)
 
 
 class Pass:
@@ -78,9 +79,13 @@ class Pass:
         self._report.warnings += map(Problem.of, plan.warnings)
         ledger.entries |= plan.intent
         ledger.move(targets)
+        ledger.secret_paths.intend(each.target for each in plan.changes if each.step in _NEW_CONTENT)
         releases = Releases(
             client, board, graph, self._rendered, self._found, settings, self._inventory.digest_key
         )
+        if preview := settings.preview:
+            preview.entries = {entry.id: entry for entry in self._inventory.entries}
+            preview.discovery, preview.targets, preview.declared = board.discovery, targets, releases.declared
         await releases.observe(ledger)
         await self._save_intent()
         self._end_stage("plan")
@@ -233,12 +238,14 @@ class Pass:
 
     async def _save_intent(self) -> None:
         stored = set(self._stored.entries) if self._stored else set()
-        if any(not entry.uid and entry not in stored for entry in self._ledger.entries.values()):
+        paths = self._ledger.secret_paths
+        intents = paths.added_to({key: each for key, each in self._ledger.entries.items() if not each.uid})
+        if paths.has_grown or not stored.issuperset(intents):
             await self._save(outcome=None)
 
     async def _save(self, outcome: Outcome | None) -> None:
         async with self._saving:
-            entries = tuple(self._ledger.entries.values())
+            entries = self._ledger.secret_paths.added_to(self._ledger.entries)
             inventory = replace(
                 self._inventory, entries=entries, units=self._lineage.to_store(entries), outcome=outcome
             )

@@ -37,6 +37,8 @@ class Entry(Struct, rename="camel", kw_only=True, omit_defaults=True, frozen=Tru
     """For a CRD, the kind of its objects."""
     lost_from: int = 0
     """The inventory's size when the object left the render; later additions must not dilute a mass loss."""
+    secret_paths: tuple[tuple[str, ...], ...] | None = None
+    """Where it has held secrets; for a release, where its values do. None if nobody knows."""
     release: ReleaseRecord | None = None
     """If set, the entry is a Helm release, and the fields above name its HelmRelease."""
 

@@ -8,6 +8,7 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.model import Object, ObjectId
 from keyhaul.sync.inventory import Entry
 from keyhaul.sync.report import Action, ObjectResult, Problem, Report, UnitResult, storable
+from keyhaul.sync.secret_paths import SecretPaths
 from keyhaul.sync.targets import Target
 
 
@@ -15,6 +16,7 @@ class Ledger:
     def __init__(self, report: Report, entries: dict[ObjectId, Entry]) -> None:
         self.report = report
         self.entries = dict(entries)
+        self.secret_paths = SecretPaths(entries.values())
         self.applied: list[Target] = []
         self.units: dict[str, UnitResult] = {}
         self.troubled: set[str] = set()
@@ -27,6 +29,8 @@ class Ledger:
                 self.entries[target.id] = replace(entry, unit=unit)
 
     def note(self, entry: Entry, action: Action, reason: str | None = None) -> None:
+        if entry.release:
+            self.secret_paths.conclude_release(entry.id, action)
         self.report.objects.append(
             ObjectResult(
                 action=action,
@@ -44,6 +48,7 @@ class Ledger:
         self, target: Target, action: Action, result: Object | None, reason: str | None = None
     ) -> None:
         self.entries[target.id] = entry = target.entry(result)
+        self.secret_paths.applied(target, action)
         self.applied.append(target)
         self.note(entry, action, reason)
 

@@ -1,11 +1,17 @@
 """Where secrets were applied. Git may forget that while the cluster still has them, and `diff` must not."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+
+from msgspec.structs import replace
 
 from keyhaul.errors import KeyPath
 from keyhaul.helm.inputs import Inputs
-from keyhaul.model import SECRET, Manifest, is_identity
+from keyhaul.helm.release import Release
+from keyhaul.model import SECRET, Manifest, ObjectId, is_identity
+from keyhaul.sync.inventory import Entry
+from keyhaul.sync.report import Action
+from keyhaul.sync.targets import Target
 from keyhaul.yamlio.objects import leaves
 
 Pattern = tuple[str, ...]
@@ -18,6 +24,39 @@ SECRET_KEY = "*"
 EVERYTHING: Patterns = ((),)
 _MOST_PATTERNS = 32
 _LONG_KEY = 16
+
+
+class SecretPaths:
+    """For one pass. An object's only grow, since a rollback or a second manager can keep an old value."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._known = {each.id: each.secret_paths for each in entries if each.secret_paths is not None}
+        self._tried: dict[ObjectId, tuple[Release, Inputs]] = {}
+        self.has_grown = False
+        """If so, it must be stored before the first write, or a crash would leave a secret unrecorded."""
+
+    def intend(self, targets: Iterable[Target]) -> None:
+        for target in targets:
+            if (known := self._known.get(target.id)) is not None:
+                self._known[target.id] = joined(known, secret_paths(target.manifest))
+                self.has_grown |= self._known[target.id] != known
+
+    def applied(self, target: Target, action: Action) -> None:
+        if action is not Action.UNCHANGED or target.id not in self._known:
+            self._known[target.id] = joined(self._known.get(target.id, ()), secret_paths(target.manifest))
+
+    def try_release(self, release: Release, inputs: Inputs) -> None:
+        self._tried[release.stored_id] = release, inputs
+
+    def conclude_release(self, stored_id: ObjectId, action: Action) -> None:
+        """A release's are those of the revision that its entry names."""
+        tried = self._tried.pop(stored_id, None)
+        is_new = action in (Action.CREATED, Action.CONFIGURED)
+        if tried and (is_new or (action is Action.UNCHANGED and stored_id not in self._known)):
+            self._known[stored_id] = secret_value_paths(tried[0].manifest, tried[1])
+
+    def added_to(self, entries: Mapping[ObjectId, Entry]) -> tuple[Entry, ...]:
+        return tuple(replace(entry, secret_paths=self._known.get(key)) for key, entry in entries.items())
 
 
 def is_secret_key(manifest: Manifest, path: KeyPath, value: Any) -> bool:

@@ -1,5 +1,7 @@
 from dataclasses import dataclass
 
+from keyhaul.sync.preview import Preview
+
 
 @dataclass(frozen=True)
 class SyncName:
@@ -48,3 +50,5 @@ class SyncSettings:
     allowed_namespaces: frozenset[str] = frozenset()
     """Empty for all of them."""
     fluxd: Fluxd | None = None
+    preview: Preview | None = None
+    """For a dry run to fill in."""

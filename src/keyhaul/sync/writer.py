@@ -20,6 +20,7 @@ from keyhaul.sync.ownership import (
     marks_to_remove,
 )
 from keyhaul.sync.plan import Change, Step
+from keyhaul.sync.preview import Versions
 from keyhaul.sync.report import Action
 from keyhaul.sync.settings import SyncSettings
 
@@ -100,6 +101,8 @@ class Writer:
             preview = await self._client.apply(self._resource, sent, dry_run=True)
             if live and content_of(live) == content_of(preview) and not takes_over:
                 return Action.UNCHANGED, live
+            if self._settings.preview:
+                self._settings.preview.written[target.id] = Versions(live, preview)
             if dry_run:
                 return Action.CONFIGURED, preview
         after = await self._client.apply(self._resource, sent)

@@ -12,6 +12,7 @@ from keyhaul.model import Manifest, Object
 from keyhaul.programs.threads import in_thread
 from keyhaul.redact import Redactor
 from keyhaul.render.ciphertext import may_stay_encrypted, refuse_ciphertext
+from keyhaul.sync.preview import ReleasePreview
 from keyhaul.sync.releases.crds import apply_crds, crds_of
 from keyhaul.sync.releases.history import (
     History,
@@ -54,7 +55,9 @@ class Deployment:
 
     async def deploy(self, history: History, redactor: Redactor) -> int:
         """Returns the new revision's number."""
-        history = await self._recovered(history)
+        if preview := self._settings.preview:
+            preview.admit(self._release, self._inputs)
+        history, record = await self._recovered(history), None
         good = last_good(history)
         operation = self._release.upgrade if good else self._release.install
         if history and history[-1].status != "uninstalled":
@@ -66,6 +69,13 @@ class Deployment:
         await apply_crds(self._client, crds, operation.crds, dry_run=self._settings.dry_run)
         if self._inputs.holds_ciphertext() and not may_stay_encrypted(self._release.manifest.body):
             await self._refuse_ciphertext(operation)
+        if preview:
+            seen = ReleasePreview(
+                self._inputs, record if good else None, crds, operation.crds == "CreateReplace"
+            )
+            preview.releases[self._release.id] = seen
+            seen.planned = await self._planned(operation)
+            return history[-1].number + 1 if history else 1
         # Inputs that have used up their retries get one attempt in each later sync.
         has_failed = any(each.status == "failed" and each.was_made_from(self._digest) for each in history)
         retries = 0 if has_failed else operation.retries
@@ -97,9 +107,12 @@ class Deployment:
                 hint="give it a new releaseName along with the new targetNamespace",
             )
 
+    async def _planned(self, operation: Operation) -> Object:
+        return dict(json.loads(await self._attempt(operation, 0, "--dry-run=server", "--output=json")))
+
     async def _refuse_ciphertext(self, operation: Operation) -> None:
         """Only helm knows whether a template uses what stayed encrypted."""
-        record = json.loads(await self._attempt(operation, 0, "--dry-run=server", "--output=json"))
+        record = await self._planned(operation)
         for part in (record, *(record.get("hooks") or ())):
             for body in objects_of(part):
                 manifest = Manifest(body, "", None, lambda *_: False)

@@ -11,6 +11,7 @@ from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, ObjectId, dig
+from keyhaul.sync.preview import Versions
 from keyhaul.sync.targets import with_string_data_folded
 from keyhaul.sync.writer import content_of
 
@@ -19,9 +20,9 @@ _OPT_OUT = "helm.toolkit.fluxcd.io/driftDetection"
 
 async def check_drift(
     client: Client, discovery: Discovery, release: Release, objects: list[Object], *, correct: bool
-) -> list[ObjectId]:
+) -> dict[ObjectId, Versions]:
     """Makes no new revision, and runs no hook."""
-    drifted = []
+    drifted = {}
     for body in objects:
         resource = discovery.find(body["apiVersion"], body["kind"])
         if resource is None or "disabled" in (
@@ -34,31 +35,33 @@ async def check_drift(
         object_id = ObjectId(resource.group, resource.kind, namespace, body["metadata"]["name"])
         rules = [rule for rule in release.drift_ignore if _selects(rule["target"], resource, object_id, body)]
         ignored = [path for rule in rules for path in rule["paths"]]
-        if "" not in ignored and await _has_drifted(
-            client, resource, _as_helm_applies(release, object_id, body), ignored, correct
+        if "" not in ignored and (
+            versions := await _drift_of(
+                client, resource, _as_helm_applies(release, object_id, body), ignored, correct
+            )
         ):
-            drifted.append(object_id)
+            drifted[object_id] = versions
     return drifted
 
 
-async def _has_drifted(
+async def _drift_of(
     client: Client, resource: Resource, body: Object, ignored: list[str], correct: bool
-) -> bool:
+) -> Versions | None:
     live = await client.get(resource, body["metadata"].get("namespace", ""), body["metadata"]["name"])
     if live is None:
         if correct:
             await client.apply(resource, body, manager="helm")
-        return True
+        return Versions(None, body)
     for pointer in ignored:
         _remove(body, pointer)
     # Under a manager that owns nothing, an apply removes nothing: what is ignored stays as it is.
     preview = await client.apply(resource, body, dry_run=True, manager="keyhaul-drift")
     if content_of(preview) == content_of(live):
-        return False
+        return None
     if correct:
         del preview["metadata"]["managedFields"]
         await client.replace(resource, preview, manager="helm")
-    return True
+    return Versions(live, preview)
 
 
 def _as_helm_applies(release: Release, object_id: ObjectId, body: Object) -> Object:

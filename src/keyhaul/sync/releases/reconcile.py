@@ -154,6 +154,7 @@ class Releases:
     ) -> tuple[Action, int, str | None]:
         redactor = self._rendered.redactor
         inputs = await in_thread(lambda: gather_inputs(self._rendered.context, lookup, release))
+        ledger.secret_paths.try_release(release, inputs)
         digest = inputs.digest(self._digest_key, release.target_namespace)
         if history and history[-1].status == "deployed" and history[-1].was_made_from(digest):
             corrected = await self._handle_drift(client, release, history, ledger)
@@ -185,9 +186,10 @@ class Releases:
 
         objects = objects_of(await read_record(client, history[-1]))
         correct = release.drift == "enabled" and not self._settings.dry_run
-        drifted = ", ".join(
-            map(str, await check_drift(client, self._board.discovery, release, objects, correct=correct))
-        )
+        found = await check_drift(client, self._board.discovery, release, objects, correct=correct)
+        if self._settings.preview and release.drift == "enabled":
+            self._settings.preview.drifted[release.id] = found
+        drifted = ", ".join(map(str, found))
         if drifted and release.drift == "warn":
             ledger.warn(release.blame(DriftError(f"differs from the release: {drifted}")))
         return f"drift in {drifted}" if drifted and release.drift == "enabled" else None
