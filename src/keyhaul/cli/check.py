@@ -1,0 +1,102 @@
+from typing import Any
+
+import click
+
+from keyhaul.cli import terminal
+from keyhaul.cli.options import dns_label, key_options, key_seconds, option, source_options
+from keyhaul.cli.output import print_json
+from keyhaul.cli.rendering import RenderRequest, build_options
+from keyhaul.errors import InputError
+from keyhaul.review.check import formats, run
+from keyhaul.review.check.formats_sarif import as_sarif
+from keyhaul.review.check.silence import Ignore, unsilenced
+from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.source.open import open_base, open_source
+
+
+def _ignore(text: str) -> Ignore:
+    try:
+        return Ignore.parse(text)
+    except InputError as error:
+        raise click.BadParameter(error.message) from None
+
+
+@click.command()
+@source_options
+@key_options
+@option("--no-keys", is_flag=True, help="Try no key, not even those of the environment.")
+@build_options
+@option(
+    "-n",
+    "--namespace",
+    default="default",
+    type=dns_label,
+    metavar="NAME",
+    help="For releases and units that name none.",
+)
+@option(
+    "--recipient",
+    "recipients",
+    multiple=True,
+    metavar="KEY",
+    help="A public key or key name of the cluster, which must open its files. Repeatable.",
+)
+@option("--base", metavar="REF", help="Another commit, to find encrypted files that were edited by hand.")
+@option(
+    "--ignore",
+    "ignores",
+    multiple=True,
+    type=_ignore,
+    metavar="CODE[:PATH[:KEYPATH]]",
+    help="Silence findings. PATH and KEYPATH are globs. Repeatable.",
+)
+@option("--strict", is_flag=True, help="Fail for warnings too.")
+@option(
+    "-o",
+    "--output",
+    default="text",
+    type=click.Choice(["text", "json", "sarif", "github"]),
+    help="The format.",
+)
+def check(
+    no_keys: bool,
+    namespace: str,
+    recipients: tuple[str, ...],
+    base: str | None,
+    ignores: tuple[Ignore, ...],
+    strict: bool,
+    output: str,
+    **options: Any,
+) -> None:
+    """Find mistakes before they merge. Needs no cluster and no key.
+
+    SOURCE is a folder (default .) or a Git URL. Exits 1 if there is an error.
+    """
+    given = RenderRequest(**options)
+    if no_keys and given.keys:
+        raise click.UsageError("--no-keys and --keys exclude each other")
+    keyring = Keyring.empty() if no_keys else Keyring(given.keys, attempt_seconds=key_seconds())
+    with terminal.progress(), keyring:
+        snapshot = open_source(given.source, given.ref, git_seconds=given.git_timeout)
+        request = run.CheckRequest(
+            paths=given.paths,
+            settings=given.settings,
+            follows=not given.no_follow,
+            namespace=namespace,
+            ignore_mac=given.sops_ignore_mac,
+            recipients=recipients,
+            base=None if base is None else open_base(given.source, base, git_seconds=given.git_timeout),
+        )
+        found = run.check(snapshot, keyring, request)
+        kept = unsilenced(found, snapshot, ignores)
+    verdict = formats.verdict_on(kept, len(found) - len(kept), strict=strict)
+    if output == "json":
+        print_json(verdict)
+    elif output == "sarif":
+        print_json(as_sarif(verdict, snapshot.origin.prefix))
+    elif output == "github":
+        click.echo("\n".join(formats.as_annotations(verdict, snapshot.origin.prefix)))
+    else:
+        click.echo("\n".join(formats.as_text(verdict)))
+    if not verdict.ok:
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,101 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from keyhaul.cli import terminal
+from keyhaul.cli.options import (
+    cluster_options,
+    dns_label,
+    duration,
+    key_options,
+    key_seconds,
+    option,
+    output_option,
+)
+from keyhaul.cli.output import print_json
+from keyhaul.cli.rendering import RenderRequest, build_options
+from keyhaul.dialects.whole import render_whole
+from keyhaul.review.explain import run
+from keyhaul.review.explain.text import as_text
+from keyhaul.secrets.files import Files
+from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.secrets.opener import Opener
+from keyhaul.source.open import open_source
+from keyhaul.sync.settings import SyncName
+
+
+def _work_tree() -> str:
+    here = Path.cwd()
+    return str(next((each for each in (here, *here.parents) if (each / ".git").exists()), here))
+
+
+@click.command()
+@click.argument("file")
+@option(
+    "--in",
+    "source",
+    metavar="SOURCE",
+    help="A folder or a Git URL. By default, the Git work tree around the current folder, or that folder.",
+)
+@option("--ref", metavar="REF", help="The branch, tag or commit.")
+@option(
+    "--path",
+    "paths",
+    multiple=True,
+    type=click.Path(readable=False),
+    help="A folder inside the source. Repeatable.",
+)
+@option("--git-timeout", default="2m", type=duration, metavar="DURATION", help="The deadline of a fetch.")
+@key_options
+@option("--no-keys", is_flag=True, help="Try no key, not even those of the environment.")
+@build_options
+@option(
+    "-n",
+    "--namespace",
+    default="default",
+    type=dns_label,
+    metavar="NAME",
+    help="For releases and units that name none.",
+)
+@cluster_options
+@option("--no-cluster", is_flag=True, help="Do not ask the cluster for the last results.")
+@output_option("text")
+def explain(
+    file: str,
+    source: str | None,
+    no_keys: bool,
+    namespace: str,
+    name: str,
+    state_namespace: str,
+    kubeconfig: Path | None,
+    context: str | None,
+    no_cluster: bool,
+    output: str,
+    **options: Any,
+) -> None:
+    """Say how FILE reaches the cluster, or why it does not.
+
+    FILE is relative to the current folder or to the root of the source. Needs no key, and shows no value.
+    """
+    given = RenderRequest(source=source or _work_tree(), verbose=False, **options)
+    if no_keys and given.keys:
+        raise click.UsageError("--no-keys and --keys exclude each other")
+    keyring = Keyring.empty() if no_keys else Keyring(given.keys, attempt_seconds=key_seconds())
+    with terminal.progress(), keyring:
+        snapshot = open_source(given.source, given.ref, git_seconds=given.git_timeout)
+        opener, folder = Opener(keyring, given.sops_ignore_mac, stands_in=True), Path(given.source)
+        path = run.locate(Files(snapshot, opener), file, folder.resolve() if folder.is_dir() else None)
+        rendered = render_whole(
+            snapshot, opener, given.paths, given.settings, follows=not given.no_follow, namespace=namespace
+        )
+        found = run.explain(rendered, path, namespace)
+        if not no_cluster:
+            from keyhaul.review.explain.cluster import with_last_results
+
+            sync = SyncName(name, state_namespace)
+            found = with_last_results(found, snapshot.origin.repository, kubeconfig, context, sync)
+    if output == "json":
+        print_json(found)
+    else:
+        click.echo("\n".join(as_text(found)))

@@ -1,0 +1,83 @@
+"""The result of `check` for people, for programs and for GitHub Actions."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from keyhaul.review.check.findings import Finding
+
+
+class Verdict(Struct, rename="camel", kw_only=True, frozen=True):
+    """The shape of `check -o json`."""
+
+    ok: bool
+    errors: int
+    warnings: int
+    silenced: int
+    findings: tuple[Finding, ...]
+
+
+def verdict_on(findings: Sequence[Finding], silenced: int, *, strict: bool) -> Verdict:
+    errors = sum(each.level == "error" for each in findings)
+    return Verdict(
+        ok=not (findings if strict else errors),
+        errors=errors,
+        warnings=len(findings) - errors,
+        silenced=silenced,
+        findings=tuple(sorted(findings, key=lambda each: (each.file, each.line, each.code))),
+    )
+
+
+def inert(text: str) -> str:
+    """One line that moves no cursor, and in which a CI runner reads no command."""
+    shown = text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    shown = shown.replace("##[", r"##\x5b").replace("##vso[", r"##vso\x5b")
+    return shown.replace("::", r"\x3a:", 1) if shown.lstrip().startswith("::") else shown
+
+
+def headline(found: Finding) -> str:
+    return ": ".join(filter(None, (found.object, found.key_path, found.message)))
+
+
+def body(found: Finding) -> list[str]:
+    """The lines below the headline."""
+    details = [each.replace("\t", ": ", 1) for each in found.details]
+    return [inert(line) for line in (*details, *(f"fix: {line}" for line in found.fix.splitlines()))]
+
+
+def summary(verdict: Verdict) -> str:
+    counts = {"error": verdict.errors, "warning": verdict.warnings}
+    parts = [f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items()]
+    parts += [f"{verdict.silenced} silenced"] if verdict.silenced else []
+    return f"{'Passed' if verdict.ok else 'Failed'}: {', '.join(parts)}"
+
+
+def as_text(verdict: Verdict) -> Iterator[str]:
+    for found in verdict.findings:
+        yield inert(f"{found.file}:{found.line}: {found.level}[{found.code}]: {headline(found)}")
+        yield from (f"  {line}" for line in body(found))
+    yield summary(verdict)
+
+
+def from_root(file: str, prefix: str) -> str:
+    """`prefix` is where the source lies in its repository. A file of another repository has `//`."""
+    return file if "//" in file else posixpath.normpath(posixpath.join(prefix, file.lstrip("/")))
+
+
+def as_annotations(verdict: Verdict, prefix: str) -> Iterator[str]:
+    for found in verdict.findings:
+        properties = {"file": from_root(found.file, prefix), "line": str(found.line), "title": found.code}
+        listed = ",".join(f"{name}={_property(value)}" for name, value in properties.items())
+        message = "\n".join([inert(headline(found)), *body(found)])
+        yield f"::{found.level} {listed}::{_data(message)}"
+    yield summary(verdict)
+
+
+def _data(text: str) -> str:
+    return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+
+
+def _property(text: str) -> str:
+    escaped = _data(text).replace(":", "%3A").replace(",", "%2C")
+    return escaped if escaped.isprintable() else inert(escaped)

@@ -1,0 +1,1 @@
+"""How a file reaches the cluster, or why it does not."""

@@ -1,0 +1,99 @@
+"""Adds what the cluster's inventory remembers. A cluster that is missing or silent fails nothing."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from keyhaul.errors import KeyhaulError
+from keyhaul.kube.config import load_config
+from keyhaul.review.explain.result import Explanation, LastSync, Yielded
+from keyhaul.secrets.keys.threads import in_background
+from keyhaul.sync.settings import SyncName
+from keyhaul.sync.status import OwnedObject, Status, read_status
+
+T = TypeVar("T")
+
+CLUSTER_SECONDS = 5.0
+
+
+class _Abandonable(ThreadPoolExecutor):
+    """A credential plugin that waits for a login must not keep the process alive."""
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        outcome: Future[T] = Future()
+        outcome.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                outcome.set_result(fn(*args, **kwargs))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        in_background(run)
+        return outcome
+
+
+def with_last_results(
+    explanation: Explanation, repository: str, kubeconfig: Path | None, context: str | None, name: SyncName
+) -> Explanation:
+    async def read() -> Status:
+        asyncio.get_running_loop().set_default_executor(_Abandonable())
+        return await asyncio.wait_for(read_status(load_config(kubeconfig, context), name), CLUSTER_SECONDS)
+
+    def unknown(reason: str) -> Explanation:
+        return replace(explanation, cluster=LastSync("unknown", reason=reason))
+
+    try:
+        status = asyncio.run(read())
+    except TimeoutError:
+        return unknown(f"the cluster did not answer in {CLUSTER_SECONDS:g} s")
+    except KeyhaulError as error:
+        return unknown(str(error))
+    if status.repository != repository:
+        return unknown(f"the sync {name.name} is of another repository, {status.repository}")
+    left_behind = [
+        Yielded(
+            api_version=each.api_version,
+            kind=each.kind,
+            namespace=each.namespace,
+            name=each.name,
+            unit=each.unit,
+        )
+        for each in status.objects
+        if each.file == explanation.file and not any(_is_same(found, each) for found in explanation.objects)
+    ]
+    gone = [replace(each, unsent="the file no longer yields it") for each in left_behind]
+    objects = tuple(map(partial(_with_result, status), (*explanation.objects, *gone)))
+    return replace(explanation, objects=objects, cluster=LastSync(status.state, status.revision))
+
+
+def _is_same(found: Yielded, owned: OwnedObject) -> bool:
+    groups = {each.api_version.rpartition("/")[0] for each in (found, owned)}
+    if len(groups) > 1 or (found.kind, found.name) != (owned.kind, owned.name):
+        return False
+    return (
+        found.namespace == owned.namespace
+        if found.namespace and owned.namespace
+        else found.unit == owned.unit
+    )
+
+
+def _with_result(status: Status, found: Yielded) -> Yielded:
+    owned = next((each for each in status.objects if _is_same(found, each)), None)
+    found = replace(found, namespace=owned.namespace) if owned else found
+    if errors := tuple(each for each in status.errors if _is_named(found, each.object or "")):
+        return replace(found, last_result="failed", errors=errors)
+    if owned is None:
+        return found if found.unsent else replace(found, last_result="absent")
+    return replace(found, last_result="stale" if owned.stale else "applied" if owned.uid else "pending")
+
+
+def _is_named(found: Yielded, label: str) -> bool:
+    """The sync may have filled in a namespace that the file leaves open."""
+    parts = label.split("/")
+    return label == found.label or (not found.namespace and (parts[0], parts[-1]) == (found.kind, found.name))

@@ -1,0 +1,52 @@
+"""The objects that come of a file, under their final names."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from keyhaul.errors import KeyhaulError
+from keyhaul.model import Manifest
+from keyhaul.render.context import Context
+from keyhaul.render.documents import read_manifests
+from keyhaul.review.explain.result import Use, Yielded
+from keyhaul.review.explain.routes import Route
+
+
+def objects_of(context: Context, route: Route, file: str) -> Iterator[Yielded]:
+    unit = route.start.unit
+    for manifest in _manifests(context, route, file):
+        yield Yielded(
+            api_version=manifest.body["apiVersion"],
+            kind=manifest.id.kind,
+            namespace=manifest.id.namespace or None,
+            name=manifest.id.name,
+            unit=unit.name,
+            unsent=manifest.unsent,
+        )
+
+
+def _manifests(context: Context, route: Route, file: str) -> list[Manifest]:
+    link, manifests = route.links[-1], route.start.unit.manifests
+    if route.start.release:
+        return [route.start.release.manifest]
+    # kustomize does not say where these came from, so they are found by name.
+    unplaced = [each for each in manifests if each.file == each.built_by]
+    if link.use in (Use.CHART_FILE, Use.VALUES_FILE):
+        return unplaced if route.links[1:] else [each for each in manifests if not each.built_by]
+    if link.generates:
+        return _renamed(unplaced, *link.generates)
+    found = [each for each in manifests if each.file == file]
+    if link.path == file and route.links[1:] and link.use in (Use.RESOURCE, Use.KSOPS_FILE):
+        with suppress(KeyhaulError):
+            placed = {(each.id.kind, each.line) for each in found}
+            for written in read_manifests(context, file):
+                if isinstance(written, Manifest) and (written.id.kind, written.line) not in placed:
+                    found += _renamed(unplaced, written.id.kind, written.id.name, written.id.namespace)
+    return found
+
+
+def _renamed(manifests: list[Manifest], kind: str, name: str, namespace: str = "") -> list[Manifest]:
+    """A prefix, a suffix and a hash only lengthen a name, so the shortest that holds it is the one."""
+    alike = [each for each in manifests if each.id.kind == kind and name in each.id.name]
+    alike = [each for each in alike if each.id.namespace == namespace] or alike
+    shortest = min((len(each.id.name) for each in alike), default=0)
+    return [each for each in alike if len(each.id.name) == shortest]

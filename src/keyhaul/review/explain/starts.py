@@ -1,0 +1,190 @@
+"""Where each unit starts to read the source, and what it finds there."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from keyhaul.dialects.argo.directory import render_directory
+from keyhaul.dialects.argo.paths import glob, walk
+from keyhaul.dialects.argo.source import read_source
+from keyhaul.dialects.argo.spec import Directory, Source
+from keyhaul.dialects.flux.spec import KustomizationSpec
+from keyhaul.dialects.kinds import APPLICATION, KUSTOMIZATION
+from keyhaul.errors import KeyhaulError
+from keyhaul.helm.found import find_releases
+from keyhaul.helm.release import ChartSource, Release
+from keyhaul.helm.v2 import ChartSpec
+from keyhaul.model import Manifest, ObjectId, Skipped, Unit, dig
+from keyhaul.render.fluxv1.config import find_config
+from keyhaul.render.ignore import IgnoreRules
+from keyhaul.render.kustomize.build import is_component
+from keyhaul.render.kustomize.references import kustomization_in
+from keyhaul.render.lookup import Lookup
+from keyhaul.render.place import Place
+from keyhaul.render.scan import Scan
+from keyhaul.render.schema import read_spec
+from keyhaul.render.sources.flux import open_source
+from keyhaul.render.sources.git import root_at_hand
+from keyhaul.render.tree import Rendered
+from keyhaul.review.explain.links import Link, chart_links, is_chart, link_to
+from keyhaul.review.explain.result import Use
+from keyhaul.source.snapshot import Kind, join
+
+_VALUES_SCHEME = re.compile(r"^(?:(?:secrets?|sops)://|secrets\+[-a-z]+://[^?]*\?)(?:sops!)?\??")
+
+
+@dataclass
+class Start:
+    unit: Unit
+    folder: str
+    links: list[Link] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    release: Release | None = None
+    """The HelmRelease in that unit which reads the folder."""
+    commands_in: str | None = None
+
+
+class Starts:
+    def __init__(self, rendered: Rendered, namespace: str) -> None:
+        self._context, self._files = rendered.context, rendered.context.synced
+        self._units, self._namespace = rendered.units, namespace
+        self._lookup = Lookup(rendered.manifests, namespace, rendered.redactor)
+
+    def all(self) -> list[Start]:
+        starts: list[Start] = []
+        for unit in self._units:
+            with suppress(KeyhaulError):  # a unit with no readable source has that error already
+                starts.extend(self._of_unit(unit))
+        by_name = {unit.name: unit for unit in self._units}
+        for name, release in find_releases(self._units, self._namespace).releases:
+            with suppress(KeyhaulError):
+                starts.extend(self._of_release(by_name[name], release, release.chart))
+        # A bootstrap takes the place of the path that it lies in.
+        taken = {(each.unit.parent, each.folder) for each in starts if not each.release}
+        return [
+            each
+            for each in starts
+            if each.unit.id or each.unit.manifests or (each.unit.name, each.folder) not in taken
+        ]
+
+    def _of_unit(self, unit: Unit) -> Iterator[Start]:
+        if unit.id is None or unit.declared_by is None:
+            yield self._of_path(unit, self._files.resolve(unit.name))
+        elif unit.id.type == KUSTOMIZATION:
+            spec, _ = read_spec(unit.declared_by.body.get("spec"), KustomizationSpec)
+            source = open_source(self._context, self._lookup, spec.source_id(unit.id.namespace))
+            if self._is_ours(source.root):
+                folder = source.root.follow(spec.folder)
+                rules = IgnoreRules.above(self._files, folder.path).overridden_by(source.ignore)
+                start = self._scanned(unit, folder.path, rules, like_flux=True)
+                for each in spec.components:
+                    start.links += link_to(folder, each, Use.COMPONENT)
+                yield start
+        elif unit.id.type == APPLICATION:
+            yield from self._of_application(unit, unit.declared_by)
+
+    def _is_ours(self, root: Place) -> bool:
+        return root.files.snapshot is self._files.snapshot
+
+    def _of_path(self, unit: Unit, path: str) -> Start:
+        if config := find_config(self._files, path):
+            if config.commands is not None:
+                links = link_to(Place(self._files, config.folder), config.patch_file or "/", Use.PATCH)
+                links.append(Link(config.file, Use.CONFIGURATION))
+                return Start(unit, config.folder, links, commands_in=config.file)
+            path = config.folder
+        if self._files.kind(path) is Kind.FILE:
+            return Start(unit, path, [Link(path, Use.RESOURCE)])
+        return self._scanned(unit, path, IgnoreRules.above(self._files, path))
+
+    def _scanned(self, unit: Unit, folder: str, rules: IgnoreRules, *, like_flux: bool = False) -> Start:
+        start = Start(unit, folder)
+        if self._files.kind(folder) is not Kind.FOLDER:
+            return start
+        if kustomization_in(self._files, folder):
+            return Start(unit, folder, [Link(folder, Use.RESOURCE)])
+        with suppress(KeyhaulError):
+            for found in Scan(self._files, like_flux=like_flux).folder(folder, rules):
+                if isinstance(found, Skipped):
+                    start.skipped.append(found)
+                elif isinstance(found, str):
+                    start.links.append(Link(found, Use.RESOURCE))
+                elif not self._is_component(found.file):
+                    start.links.append(Link(found.folder, Use.RESOURCE))
+        return start
+
+    def _is_component(self, file: str) -> bool:
+        with suppress(KeyhaulError):
+            return is_component(self._context, file)
+        return False
+
+    def _root(self, url: str) -> Place | None:
+        root = None if url.startswith("oci://") else root_at_hand(self._context, url)
+        return root if root and self._is_ours(root) else None
+
+    def _of_application(self, unit: Unit, manifest: Manifest) -> Iterator[Start]:
+        spec = manifest.body.get("spec")
+        written = dig(spec, "sources") or [dig(spec, "source")]
+        sources = [read_source(each, "spec")[0] for each in written] if isinstance(written, list) else []
+        refs = {f"${each.ref}": self._root(each.repo_url) for each in sources if each.ref}
+        for source in sources:
+            root = None if source.chart or (source.ref and not source.path) else self._root(source.repo_url)
+            if root:
+                yield self._of_source(unit, source, root.follow(source.path))
+            for entry in (*source.helm.value_files, *(each.path for each in source.helm.file_parameters)):
+                first, _, rest = (entry := _VALUES_SCHEME.sub("", entry)).partition("/")
+                if first.startswith("$") or not first:
+                    folder, entry = refs.get(first) if first else root, rest
+                else:
+                    folder = root and root.follow(source.path)
+                for link in _values_links(folder, entry) if folder else ():
+                    yield Start(unit, link.path, [link])
+
+    def _of_source(self, unit: Unit, source: Source, folder: Place) -> Start:
+        start, is_directory = Start(unit, folder.path), source.directory != Directory()
+        if folder.kind is not Kind.FOLDER:
+            return start
+        if kustomization_in(self._files, folder.path) and not is_directory:
+            start.links.append(Link(folder.path, Use.RESOURCE))
+            for each in source.kustomize.components:
+                start.links += link_to(folder, each, Use.COMPONENT)
+        elif is_chart(folder) and not is_directory:
+            start.links += chart_links(folder)
+        elif source.plugin:
+            return self._scanned(unit, folder.path, IgnoreRules.above(self._files, folder.path))
+        else:
+            read = Unit(unit.name)
+            with suppress(KeyhaulError):
+                render_directory(self._context, folder, source.directory, read)
+            files = {*(each.file for each in read.manifests), *(each.file for each in read.errors)}
+            start.links, start.skipped = [Link(each, Use.RESOURCE) for each in files if each], read.skipped
+        return start
+
+    def _of_release(self, unit: Unit, release: Release, chart: ChartSource) -> Iterator[Start]:
+        source, root = chart.source, None
+        if not isinstance(source, ObjectId):
+            is_git = source.get("kind") == "GitRepository"
+            root = self._root(str(dig(source, "spec", "url"))) if is_git else None
+        elif source.kind == "GitRepository":
+            root = open_source(self._context, self._lookup, source).root
+        elif source.kind == "HelmChart":
+            spec, _ = read_spec(dig(self._lookup.find(source), "spec"), ChartSpec)
+            if spec.source_ref.kind == "GitRepository":
+                yield from self._of_release(unit, release, spec.source(source.namespace))
+        if root and self._is_ours(root):
+            folder = root.follow(chart.chart)
+            named = [join(folder.path, each.name) for each in release.values_from if each.kind == "ChartFile"]
+            values = map(partial(link_to, root, use=Use.VALUES_FILE), (*chart.values_files, *named))
+            links = {link.path: link for each in (chart_links(folder), *values) for link in each}
+            yield Start(unit, folder.path, list(links.values()), release=release)
+
+
+def _values_links(folder: Place, entry: str) -> list[Link]:
+    if not (wildcard := re.search(r"[*?\[]", entry)):
+        return link_to(folder, entry, Use.VALUES_FILE)
+    fixed = entry[: entry.rfind("/", 0, wildcard.start()) + 1]
+    folder, matches = folder.follow(fixed), glob(entry.removeprefix(fixed), "**", braces=True)
+    names = (name for name, _ in walk(folder, lambda _: True)) if folder.kind is Kind.FOLDER else ()
+    return [link for name in names if matches(name) for link in link_to(folder, name, Use.VALUES_FILE)]
