@@ -15,7 +15,8 @@ from keyhaul.kube.client import Client
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.source.open import open_source
 from tests.agent.test_control import lease, steer
-from tests.agent.test_end_to_end import HOOK_SECRET, NEVER
+from tests.agent.test_end_to_end import HOOK_SECRET, NEVER, signing
+from tests.agent.test_telling import hook as hook
 from tests.support.agent import running_agent
 from tests.support.helm import chart_files, history, release
 from tests.support.kustomize import under
@@ -251,3 +252,26 @@ def test_variables_come_only_from_allowed_namespaces(settings, repo, cluster):
 
     assert "--k8s-allow-namespace" in errors("elsewhere")[0]
     assert (errors(cluster.name), cluster.get("configmaps", "a")["data"]) == ([], {"v": "x1"})
+
+
+def test_a_revoked_commit_is_let_go_although_the_branch_has_moved_on(repo, cluster, tmp_path):
+    (revoked := tmp_path / "revoked").write_text("")
+    options = (*signing(repo, tmp_path), "--revoked-keys", revoked, *NEVER)
+    revision = repo.write({"a.yaml": config_map("a")}).commit()
+    with running_agent(cluster, repo, *options) as agent:
+        agent.synced(revision)
+        repo.write({"b.yaml": config_map("b")}).commit()
+        revoked.write_text((tmp_path / "signer.pub").read_text())
+        answer = json.loads(steer(cluster, "trigger", "-o", "json", status=1).stdout)
+    assert ([each["code"] for each in answer["errors"]], answer["counts"]) == (["signature"], {})
+
+
+def test_a_recovery_is_told_although_the_lease_was_lost_meanwhile(repo, cluster, hook):
+    repo.write({"a.yaml": "a: ["}).commit()
+    with running_agent(cluster, repo, "--notify-url-file", hook.file, *NEVER) as agent:
+        agent.until(lambda: hook.posts)
+        hand_lease_to(cluster, None)
+        agent.reaches(role="starting")
+        agent.synced(repo.write({"a.yaml": config_map("a")}).commit())
+        agent.until(lambda: len(hook.posts) > 1)
+    assert [body["event"] for _, body in hook.posts] == ["failed", "recovered"]

@@ -16,10 +16,11 @@ from keyhaul.agent.settings import AgentSettings
 from keyhaul.agent.signatures import Verifier
 from keyhaul.agent.status import AgentStatus, PassResult, PassSummary, Trigger, timestamp
 from keyhaul.agent.watcher import Fetched, Watcher
-from keyhaul.errors import InterruptedWaitError, PruneHeldError, as_reportable
+from keyhaul.errors import InterruptedWaitError, KeyhaulError, PruneHeldError, as_reportable
 from keyhaul.kube.client import Client
 from keyhaul.programs.threads import in_thread
 from keyhaul.source.open import open_source
+from keyhaul.source.signatures import SignatureError
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.sync.outcome import record_failure
 from keyhaul.sync.report import Report
@@ -43,7 +44,7 @@ class Leader:
         self._status, self._metrics = status, metrics
         self._verifier, self._marker = Verifier(settings, client), Marker(settings, client)
         self._notifier = notifier
-        self.watcher = Watcher(self._fetch, settings.poll_seconds, self._on_news)
+        self.watcher = Watcher(self._fetch_or_recheck, settings.poll_seconds, self._on_news)
         self._wake, self._interruption = asyncio.Event(), asyncio.Event()
         self._snapshot: Snapshot | None = None
         self._previous: Report | None = None
@@ -171,6 +172,21 @@ class Leader:
             await work
         except Exception as error:
             log.problem(f"{what} failed", as_reportable(error))
+
+    async def _fetch_or_recheck(self) -> Snapshot:
+        """The cluster is held to the last good revision only while its signature is still trusted."""
+        try:
+            return await self._fetch()
+        except KeyhaulError:
+            try:
+                if self._snapshot:
+                    await self._verifier.check(self._snapshot)
+            except SignatureError:
+                self._snapshot = None
+                self._passes.forget_revision()
+            except KeyhaulError as error:
+                log.problem("checking the last good revision failed", error)
+            raise
 
     async def _fetch(self) -> Snapshot:
         settings, is_ready = self._settings, False

@@ -15,7 +15,6 @@ from keyhaul.programs.threads import in_thread
 from keyhaul.render.tree import Rendered
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
-from keyhaul.source.signatures import SignatureError
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.sync.health import interrupted_by
 from keyhaul.sync.reader import ClusterReader
@@ -39,8 +38,11 @@ class Passes:
 
     def new_turn(self) -> None:
         """Another leader may have applied a newer commit, which the last good revision would undo."""
-        self._snapshot = None
+        self.forget_revision()
         self.retry_releases()
+
+    def forget_revision(self) -> None:
+        self._snapshot = None
 
     def retry_releases(self) -> None:
         self._setbacks = Setbacks()
@@ -50,9 +52,6 @@ class Passes:
         settings, errors = self._settings, []
         if isinstance(fetched.outcome, KeyhaulError):
             errors.append(fetched.outcome)
-            last = self._snapshot and self._snapshot.origin.revision
-            if isinstance(fetched.outcome, SignatureError) and fetched.outcome.commit == last:
-                self._snapshot = None  # its key has been revoked
         else:
             self._snapshot = fetched.outcome
         stages = {"fetch": round(fetched.seconds, 3)}
