@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import struct
 from collections.abc import Mapping
 
 from keyhaul.source.snapshot import Kind, Snapshot, join
@@ -12,6 +13,8 @@ _PGP_MESSAGE = re.compile(
     rb"\x84.[\x03\x06]|\x85..[\x03\x06]|\xc1..?[\x03\x06]|(?:\xef\xbb\xbf)?\s*-----BEGIN PGP MESSAGE-----",
     re.DOTALL,
 )
+# The head of a GnuPG keybox record. A table of fingerprints follows it.
+_BLOB = struct.Struct(">IBB10xHH")
 
 
 def is_pgp_message(data: bytes) -> bool:
@@ -23,12 +26,32 @@ class HiddenFiles:
         self._snapshot = snapshot
         self.extension = os.environ.get("SECRETS_EXTENSION") or ".secret"
         self._listed: dict[str, list[str]] = {}
-        mapping = snapshot.resolve(f"{os.environ.get('SECRETS_DIR') or '.gitsecret'}/paths/mapping.cfg")
+        self.lines: dict[str, int] = {}
+        """Each listed path's line in the mapping file."""
+        self._folder = os.environ.get("SECRETS_DIR") or ".gitsecret"
+        self.mapping = mapping = snapshot.resolve(f"{self._folder}/paths/mapping.cfg")
         if snapshot.kind(mapping) is Kind.FILE:
-            for line in snapshot.content(mapping).decode("utf-8-sig", "surrogateescape").splitlines():
+            text = snapshot.content(mapping).decode("utf-8-sig", "surrogateescape")
+            for number, line in enumerate(text.splitlines(), 1):
                 if path := re.sub(r":[0-9a-f]{64}$|:$", "", line.strip()):
                     folder, name = posixpath.split(posixpath.normpath(path))
                     self._listed.setdefault(folder, []).append(name)
+                    self.lines.setdefault(join(folder, name), number)
+
+    def users(self) -> list[list[str]]:
+        """For each key in git-secret's keybox, its fingerprint and those of its subkeys, in lower case."""
+        path = self._snapshot.resolve(f"{self._folder}/keys/pubring.kbx")
+        box = self._snapshot.content(path) if self._snapshot.kind(path) is Kind.FILE else b""
+        users, start = [], 0
+        while start + _BLOB.size <= len(box):
+            length, kind, version, keys, key_size = _BLOB.unpack_from(box, start)
+            if length < _BLOB.size:
+                break
+            if (kind, version) == (2, 1) and key_size >= 20:
+                table = box[start + _BLOB.size : start + length][: keys * key_size]
+                users.append([table[at : at + 20].hex() for at in range(0, len(table), key_size)])
+            start += length
+        return users
 
     def in_folder(self, folder: str) -> dict[str, str | None]:
         """Hidden names by clear name. None marks a listed file whose hidden form is missing."""

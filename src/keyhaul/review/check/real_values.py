@@ -1,0 +1,54 @@
+"""Tells a secret from what stands in a Secret without being one."""
+
+import re
+
+from keyhaul.secrets.sops.envelope import MARKER
+
+_REFERENCE = re.compile(
+    r"\$\{[A-Za-z_][^{}\n]{0,200}\}|\$\([A-Za-z_][^()\n]{0,200}\)|\{\{[^{}]{1,500}\}\}|<(?:path|secret):[^<>]+>"
+    r"|\A(?:\$[A-Z_][A-Z0-9_]*|<[^<>\n]+>|__\w+__|%\w+%|@\w+@|#\{\w+\}#?|(?:ref\+\w+|op)://\S+|vault:\S+#\S+)\Z"
+)
+_DUMMY = re.compile(
+    r"(?:please.?)?(?:change|replace|fill|set|update|override).?(?:me|this|it|in)(?:[\W_].*|\d*)"
+    r"|(?:your|insert|replace.?with|placeholder|dummy|example)[-_ ].*|.*[-_ ]here"
+    r"|placeholder|dummy|example|sample|fake|todo|tbd|fixme|redacted|unset|unused|none|null|empty|n/a"
+    r"""|true|false|x{3,}|\W*|\{\s*"auths"\s*:\s*\{\s*\}\s*\}""",
+    re.IGNORECASE,
+)
+_PUBLIC = re.compile(
+    r"-----BEGIN (?:CERTIFICATE|X509 CRL|(?:\w+ )?PUBLIC KEY)[A-Z ]*-----[^-]*-----END [A-Z0-9 ]+-----"
+    r"|^(?:\S+ )?(?:ssh-(?:rsa|ed25519|dss)|ecdsa-sha2-\w+) AAAA.*|^age1\w{58,}|^#.* .*",
+    re.MULTILINE,
+)
+# Settings that share a Secret with a password, or that a tool reads only from a Secret.
+_SETTING = re.compile(
+    r"(?:.*[-_.])?(?:user(?:.?name)?|host(?:.?name)?|port|name(?:space)?|type|project|region|database|bucket"
+    r"|enable\w*|insecure|tz|timezone|level|email|domain)",
+    re.IGNORECASE,
+)
+# One with a login, a query or a long step may be a credential, as a webhook's is.
+_PLAIN_ADDRESS = re.compile(
+    r"(?:\w+://(?:git@)?|git@[\w.-]+:)[\w.-]+(?::\d+)?(?:/(?:[\w.-]{0,15}|[a-z._-]+))*"
+)
+
+
+def is_reference(value: str) -> bool:
+    """Something else fills it in."""
+    return _REFERENCE.search(value.strip()) is not None
+
+
+def is_real(key: str, value: str) -> bool:
+    value = value.strip().strip("\"'")
+    return not (
+        is_reference(value)
+        or MARKER in value
+        or value.startswith(("-----BEGIN PGP MESSAGE", "-----BEGIN AGE ENCRYPTED"))
+        or _DUMMY.fullmatch(value)
+        or _SETTING.fullmatch(key)
+        or _PLAIN_ADDRESS.fullmatch(value)
+        or (
+            _PUBLIC.search(value)
+            and ("\n" in value or value[0] != "#")
+            and not _PUBLIC.sub("", value).strip()
+        )
+    )
