@@ -17,6 +17,7 @@ from keyhaul.render.charts.chart import Chart
 from keyhaul.render.ciphertext import is_ciphertext
 from keyhaul.render.context import Context
 from keyhaul.render.lookup import Lookup
+from keyhaul.render.problems import NotHonouredError
 from keyhaul.render.tracing import Trace
 from keyhaul.source.url import GitUrl
 from keyhaul.yamlio.objects import leaves, scalar_text
@@ -64,7 +65,7 @@ def gather_inputs(context: Context, lookup: Lookup, release: Release) -> Inputs:
                 ]
                 trace.add_texts(parsed, context.files.redactor)
     if ignored := release.not_honoured + sources.not_honoured:
-        context.warnings.append(release.blame(InputError(f"not honoured: {', '.join(ignored)}")))
+        context.warnings.append(release.blame(NotHonouredError(f"not honoured: {', '.join(ignored)}")))
     return Inputs(located.chart, merge_values(release.values, texts), release.post_renderers, trace)
 
 

@@ -8,6 +8,7 @@ from keyhaul.model import ANNOTATION_VALUES, SECRET, Manifest, Object, dig
 from keyhaul.render.ciphertext import refuse_ciphertext, refuse_envelopes
 from keyhaul.render.context import Context
 from keyhaul.render.embedded import decrypt_embedded
+from keyhaul.render.problems import NotAStringError
 from keyhaul.yamlio.objects import leaves
 
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
@@ -65,7 +66,7 @@ def _check_values(manifest: Manifest) -> None:
     for key, value in (body.get("stringData") or {}).items() if is_secret else ():
         if not isinstance(value, str):
             hint = "quote it; in an encrypted file use `sops edit`, and check that sops kept its digits"
-            raise InputError(_not_a_string(value), key_path=("stringData", key), hint=hint)
+            raise NotAStringError(_not_a_string(value), key_path=("stringData", key), hint=hint)
     for name, allowed in ANNOTATION_VALUES.items():
         where = ("metadata", "annotations", name)
         if (

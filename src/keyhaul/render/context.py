@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from keyhaul.errors import KeyhaulError, SourceError
 from keyhaul.model import Manifest
+from keyhaul.render.problems import OfflineError
 from keyhaul.secrets.file import File
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.once import Once
@@ -102,7 +103,7 @@ class Context:
 
     def require_network(self, what: str) -> None:
         if self.settings.offline:
-            raise SourceError(
+            raise OfflineError(
                 f"{what} is not fetched, because of --offline",
                 hint="copy it into the repository, or go online",
             )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Container, Iterable, MutableMapping
 from keyhaul.errors import InputError
 from keyhaul.model import SECRET, Manifest, Object, ObjectId
 from keyhaul.redact import Redactor
+from keyhaul.render.problems import MissingObjectError
 from keyhaul.render.tracing import Trace
 
 FromCluster = Callable[[ObjectId], Object | None]
@@ -58,7 +59,9 @@ class Lookup:
         return self.cluster(object_id) if self.cluster else None
 
     def missing(self, object_id: ObjectId) -> InputError:
-        return InputError(f"{object_id} is not in the repository{' or the cluster' if self.cluster else ''}")
+        return MissingObjectError(
+            f"{object_id} is not in the repository{' or the cluster' if self.cluster else ''}"
+        )
 
     def data(self, object_id: ObjectId, trace: Trace | None = None) -> dict[str, bytes] | None:
         """The entries of a Secret or a ConfigMap."""

@@ -90,6 +90,9 @@ class Files:
             (file for file in self._opened.results() if file.decryptions), key=lambda file: file.path
         )
 
+    def looked_at(self) -> list[Stored]:
+        return self._stored.results()
+
     @cached_property
     def _git_secret(self) -> HiddenFiles:
         return HiddenFiles(self.snapshot)

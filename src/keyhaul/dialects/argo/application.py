@@ -14,6 +14,7 @@ from keyhaul.errors import InputError, KeyhaulError, NotFollowedError
 from keyhaul.model import Manifest, Object, ObjectId, Skipped, Unit, UnitPolicy
 from keyhaul.render.context import Context
 from keyhaul.render.lookup import AwaitedError, Lookup
+from keyhaul.render.problems import NotHonouredError
 from keyhaul.render.schema import read_spec
 from keyhaul.render.sources.git import root_at_hand
 
@@ -63,7 +64,7 @@ class Application(Declaration):
             return
         unit.manifests, unit.skipped = [], [each for part in parts for each in part.skipped]
         unit.add(_last_of_each(parts, build.namespace or lookup.default_namespace))
-        context.warnings.extend(unit.blame(InputError(each)) for each in _remarks(build, unit))
+        context.warnings.extend(map(unit.blame, _remarks(build, unit)))
 
 
 def _sources(spec: Object) -> dict[str, Object]:
@@ -99,10 +100,13 @@ def _last_of_each(parts: list[Unit], namespace: str) -> list[Manifest | Skipped]
     return [*(manifest for _, manifest in last.values()), *dropped]
 
 
-def _remarks(build: Build, unit: Unit) -> list[str]:
+def _remarks(build: Build, unit: Unit) -> list[InputError]:
     ignored = build.not_honoured + [
         f"the sync option {option} of {manifest.id}"
         for manifest in unit.manifests
         for option in options_not_honoured(listed(manifest, "argocd.argoproj.io/sync-options"))
     ]
-    return build.remarks + [f"not honoured: {', '.join(ignored)}"] * bool(ignored)
+    return [
+        *map(InputError, build.remarks),
+        *[NotHonouredError(f"not honoured: {', '.join(ignored)}")] * bool(ignored),
+    ]

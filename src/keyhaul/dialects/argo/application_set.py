@@ -16,6 +16,7 @@ from keyhaul.model import Manifest, Object, UnitPolicy, dig
 from keyhaul.render.checks import checked
 from keyhaul.render.context import Context
 from keyhaul.render.lookup import Lookup
+from keyhaul.render.problems import NotHonouredError
 from keyhaul.render.schema import Spec, read_spec
 
 
@@ -59,7 +60,7 @@ class ApplicationSet(Declaration):
                     raise InputError(f"it generates two Applications called {manifest.id.name}")
         self.unit.manifests = list(generated.values())
         if ignored:
-            context.warnings.append(self.unit.blame(InputError(f"not honoured: {', '.join(ignored)}")))
+            context.warnings.append(self.unit.blame(NotHonouredError(f"not honoured: {', '.join(ignored)}")))
 
     def _application(self, spec: _Spec, filled: Object) -> Object:
         if not dig(filled, "metadata", "name"):

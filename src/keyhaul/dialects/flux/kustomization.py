@@ -14,6 +14,7 @@ from keyhaul.model import Manifest, ObjectId, is_left_alone, policy
 from keyhaul.render.context import Context
 from keyhaul.render.lookup import AwaitedError, Lookup
 from keyhaul.render.place import Place
+from keyhaul.render.problems import NotHonouredError
 from keyhaul.render.schema import read_spec
 from keyhaul.render.sources.flux import FluxSource, open_source
 from keyhaul.render.tracing import Trace
@@ -48,7 +49,7 @@ class FluxKustomization(Declaration):
         if self._built is None:
             source = self._source(context, lookup, spec)
             if ignored := unknown + source.not_honoured:
-                warning = InputError(f"not honoured: {', '.join(ignored)}")
+                warning = NotHonouredError(f"not honoured: {', '.join(ignored)}")
                 context.warnings.append(unit.blame(discreet(warning, self.manifest, context.files.redactor)))
             self._built = self._build(context, lookup, spec, source)
         built = self._built

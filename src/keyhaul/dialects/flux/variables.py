@@ -13,6 +13,7 @@ from keyhaul.model import Manifest, ObjectId, Unit
 from keyhaul.render.context import Context
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.place import Place
+from keyhaul.render.problems import UnreadVariablesError
 from keyhaul.render.substitution.objects import UndefinedVariableError, Variables, substitute
 from keyhaul.yamlio.objects import scalar_text
 
@@ -78,7 +79,9 @@ def substitute_in(context: Context, unit: Unit, gathered: Gathered, used: Iterab
     if kept:
         sources = ", ".join(map(str, gathered.unread))
         message = f"left as written, because {sources} is not in the repository: {', '.join(sorted(kept))}"
-        warning: KeyhaulError = InputError(message, hint="sync reads it from the cluster")
+        unread = UnreadVariablesError(message, hint="sync reads it from the cluster")
+        unread.sources = sources
+        warning: KeyhaulError = unread
         if unit.declared_by:
             warning = discreet(warning, unit.declared_by, context.files.redactor)
         context.warnings.append(unit.blame(warning))

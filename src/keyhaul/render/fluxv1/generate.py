@@ -14,6 +14,7 @@ from keyhaul.render.fluxv1.config import Command, FluxConfig
 from keyhaul.render.fluxv1.output import read_output
 from keyhaul.render.fluxv1.patch import patched
 from keyhaul.render.fluxv1.workspace import Workspace, workspace
+from keyhaul.render.problems import GenerationOffError, NotHonouredError
 from keyhaul.render.tracing import Trace
 from keyhaul.source.snapshot import Kind, join
 from keyhaul.yamlio.objects import leaves, to_object
@@ -22,14 +23,14 @@ from keyhaul.yamlio.objects import leaves, to_object
 def generate(context: Context, config: FluxConfig, unit: Unit) -> None:
     with located(config.file):
         if not context.settings.manifest_generation:
-            raise InputError(
+            raise GenerationOffError(
                 "it has commands, and keyhaul runs code from a repository only with --manifest-generation",
                 hint="pass it if you trust everyone who can push; for kustomize alone, delete this file",
             )
         if config.has_updaters:
             reason = "not honoured: keyhaul writes nothing back to Git"
             context.warnings.append(
-                InputError(reason, file=config.file, key_path=("commandUpdated", "updaters"))
+                NotHonouredError(reason, file=config.file, key_path=("commandUpdated", "updaters"))
             )
         with workspace(context.files) as space:
             outputs = [

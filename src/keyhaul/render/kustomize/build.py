@@ -19,6 +19,7 @@ from keyhaul.render.kustomize.stager import Overlay, Stager, read_kustomization
 from keyhaul.render.kustomize.staging import Staging
 from keyhaul.render.parallel import program_slots
 from keyhaul.render.place import Place
+from keyhaul.render.problems import BuildError
 from keyhaul.render.tracing import Trace
 from keyhaul.source.snapshot import Kind, join
 
@@ -107,7 +108,7 @@ def _run(staging: Staging, root: Path, command: Sequence[str]) -> bytes:
         _NOISE.sub("", line).strip() for line in staging.context.files.redactor.scrub(words).splitlines()
     ]
     details = [line[:_LONGEST_LINE] for line in lines if line and not line.startswith("# Warning")]
-    raise InputError("kustomize build failed", details=details[:20])
+    raise BuildError("kustomize build failed", details=details[:20])
 
 
 def _unused(context: Context, folder: str, used: set[str], file: str) -> Iterator[Skipped]:

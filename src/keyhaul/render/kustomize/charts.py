@@ -12,6 +12,7 @@ from keyhaul.render.charts.remote import Server, fetch_archive
 from keyhaul.render.kustomize.references import spellings
 from keyhaul.render.kustomize.staging import Staging
 from keyhaul.render.place import Place
+from keyhaul.render.problems import NotHonouredError
 from keyhaul.source.snapshot import Kind
 
 _DEFAULT_HOME = "charts"
@@ -23,7 +24,7 @@ def stage_charts(staging: Staging, folder: Place, charts: list[Object], settings
     home = _take(settings, "chartHome") or _DEFAULT_HOME
     if _take(settings, "configHome"):
         reason = "not honoured: helm would run the plugins in that folder"
-        staging.context.warnings.append(InputError(reason, file=str(folder), key_path=("configHome",)))
+        staging.context.warnings.append(NotHonouredError(reason, file=str(folder), key_path=("configHome",)))
     settings["chartHome"] = staged_home = staging.alias(folder, str(folder.follow(home)))
     for chart in charts:
         name, version, repo, release = (

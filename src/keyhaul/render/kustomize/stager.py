@@ -32,6 +32,7 @@ from keyhaul.render.kustomize.references import (
 from keyhaul.render.kustomize.remote import is_plainly_git, is_web_address, is_web_file, parse_remote_base
 from keyhaul.render.kustomize.staging import Staging
 from keyhaul.render.place import Place
+from keyhaul.render.problems import NotHonouredError
 from keyhaul.render.sources.local import local_by_url
 from keyhaul.secrets.file import File
 from keyhaul.secrets.opener import Stored
@@ -234,7 +235,9 @@ class Stager:
         for place in places.values():
             staging.will_read(place)
         if ignored := generator.ignored_fields():
-            self._context.warnings.append(InputError(f"not honoured: {', '.join(ignored)}", file=str(source)))
+            self._context.warnings.append(
+                NotHonouredError(f"not honoured: {', '.join(ignored)}", file=str(source))
+            )
 
         def read(path: str) -> File:
             with places[path].blamed():
