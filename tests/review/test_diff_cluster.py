@@ -4,12 +4,14 @@ import asyncio
 import base64
 import gzip
 import json
+import os
 from contextlib import contextmanager
 
 import msgspec
 import pytest
 
 from keyhaul.dialects.whole import render_whole
+from keyhaul.errors import BugError
 from keyhaul.kube.config import load_config
 from keyhaul.render.context import RenderSettings
 from keyhaul.review.diff.cluster import against_cluster
@@ -23,6 +25,7 @@ from tests.support.helm import VALUES_ONLY, chart_files, release
 from tests.support.keys import SECRET_DATA
 from tests.support.kustomize import under
 from tests.support.manifests import annotated, config_map, crd, job, manifest, secret, widget, workload
+from tests.support.tools import HELM_3
 from tests.support.trees import kustomization
 
 PLURALS = {"ConfigMap": "configmaps", "Secret": "secrets", "Deployment": "deployments"}
@@ -40,7 +43,7 @@ class Site:
         return self.key.encrypt(text, "file.yaml", *options)
 
     @contextmanager
-    def _arguments(self, has_key, options):
+    def arguments(self, has_key, options):
         name = self.cluster.name
         with Keyring([self.key.file] * has_key) as keyring:
             opener = Opener(keyring, stands_in=not has_key)
@@ -54,14 +57,14 @@ class Site:
             )
 
     def diff(self, has_key=True, **options):
-        with self._arguments(has_key, options) as arguments:
+        with self.arguments(has_key, options) as arguments:
             text = msgspec.json.encode(asyncio.run(against_cluster(*arguments))).decode()
         assert "canary" not in text.lower()
         assert "Y2FuYXJ5" not in text
         return json.loads(text)
 
     def sync(self, **options):
-        with self._arguments(True, options) as arguments:
+        with self.arguments(True, options) as arguments:
             report = asyncio.run(sync(*arguments))
         assert report.errors == []
         return {(each.kind, each.name): each.action for each in report.objects if each.action not in QUIET}
@@ -239,7 +242,10 @@ def test_rollouts_and_hooks(site):
     assert reasons == {"db": None, "web": "rolled for Secret/db", "migrate": "a hook", "beside": None}
 
 
-def test_releases(site, cluster):
+@pytest.mark.parametrize("version", [4, 3])
+def test_releases(site, cluster, version, programs, monkeypatch):
+    if version == 3:
+        monkeypatch.setenv("PATH", str(programs[HELM_3]), prepend=os.pathsep)
     derived = (
         "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: derived}\ndata:\n"
         "  plain: {{ .Values.password }}\n  loud: {{ upper .Values.password }}\n"
@@ -328,3 +334,31 @@ def test_a_key_in_helm_values_can_be_secret(site):
         users = next(each for each in site.diff()["objects"] if each["name"] == "users")
         assert ("data.<masked>", change) in [(each["path"], each["change"]) for each in users["fields"]]
         site.sync()
+
+
+def test_the_objects_of_an_opaque_file_do_not_look_removed(site):
+    site.write(root_a=config_map("a"), root_b=config_map("b"))
+    site.sync()
+    site.write(root_a=b"\0GITCRYPT\0" + bytes(40))
+    found = site.diff(has_key=False, prune=True)
+    assert ([(each["code"], each["file"]) for each in found["errors"]], found["objects"]) == (
+        [("no-key", "root/a.yaml")],
+        [],
+    )
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+def test_only_diff_may_try_a_render_with_stand_ins(site, dry_run):
+    site.write(root_a=config_map("a"))
+    with site.arguments(False, {"dry_run": dry_run}) as arguments, pytest.raises(BugError):
+        asyncio.run(sync(*arguments))
+
+
+def test_a_generated_name_with_no_key_fails_its_unit(site):
+    generator = "secretGenerator: [{name: db, envs: [db.env]}]\nresources: [web.yaml]\n"
+    web = workload("web").replace("env: []", "envFrom: [{secretRef: {name: db}}]")
+    site.write(root_kustomization=generator, root_web=web)
+    site.repo.write({"root/db.env": site.key.encrypt("password=canary-1\n", "db.env")})
+    site.sync()
+    found = site.diff(has_key=False, prune=True)
+    assert ({each["code"] for each in found["errors"]}, found["objects"]) == ({"no-key"}, [])

@@ -27,7 +27,8 @@ async def sync(
 
     If no unit rendered, the cluster is not even contacted, except by an agent: they may be suspended.
     """
-    if rendered.may_hold_stand_ins:
+    # A preview's caller has withheld the stand-ins, and a dry run stores nothing.
+    if rendered.may_hold_stand_ins and not (settings.dry_run and settings.preview):
         raise BugError("a render that may hold stand-ins for secrets cannot be synced")
     origin = rendered.origin
     report = Report(

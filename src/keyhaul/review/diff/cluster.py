@@ -22,7 +22,8 @@ from keyhaul.sync.report import Action, ObjectResult, Problem
 from keyhaul.sync.run import sync
 from keyhaul.sync.settings import SyncSettings
 
-_CHANGES = (Action.CREATED, Action.CONFIGURED, Action.RECREATED, Action.PRUNED, Action.STALE, Action.HELD)
+_WRITES = (Action.CREATED, Action.CONFIGURED, Action.RECREATED)
+_REMOVALS = (Action.PRUNED, Action.STALE, Action.HELD)
 
 
 async def against_cluster(rendered: Rendered, config: ClusterConfig, settings: SyncSettings) -> Difference:
@@ -34,7 +35,12 @@ async def against_cluster(rendered: Rendered, config: ClusterConfig, settings: S
     difference = Difference(
         against="cluster", revision=report.revision, warnings=report.warnings, errors=report.errors
     )
-    results = [each for each in report.objects if each.action in _CHANGES]
+    unread = {file.path for file in rendered.stood_in}  # their objects may only seem to have left
+    results = [
+        each
+        for each in report.objects
+        if each.action in _WRITES or (each.action in _REMOVALS and each.file not in unread)
+    ]
     if results and preview.discovery:
         async with connect(config, rendered.redactor) as client:
             details = _Details(client, preview.discovery, preview, difference)
@@ -80,7 +86,7 @@ class _Details:
         of_release = ReleaseChanges(client, discovery, preview, change)
         if change.action == "pruned" and (entry := self._installed.get(key)):
             return [change, *await of_release.of_departed(entry)]
-        if change.action in ("pruned", "stale", "held"):
+        if change.action in _REMOVALS:
             return [change]
         if release := self._declared.get(key):
             return [change, *await of_release.of_declared(release)]

@@ -36,9 +36,9 @@ def field_changes(
     before: Manifest | None, after: Manifest | None, *, is_doubtful: Test = lambda *_: False
 ) -> tuple[FieldChange, ...]:
     """One for each scalar. `is_doubtful` hides values of `before` whose origin nobody knows."""
-    old, new = (manifest and _Side(manifest) for manifest in (before, after))
+    old, new = (_Side(manifest) if manifest else None for manifest in (before, after))
     comparison = _Comparison(old, new, is_doubtful)
-    ways = differences(old and Place((), old.body), new and Place((), new.body))
+    ways = differences(Place((), old.body) if old else None, Place((), new.body) if new else None)
     return tuple(map(comparison.describe, ways))
 
 

@@ -10,6 +10,7 @@ from keyhaul.errors import KeyPath
 # mountPath comes first, because one volume can be mounted twice.
 _MERGE_KEYS = ("mountPath", "devicePath", "name", "containerPort", "port", "ip", "topologyKey", "key", "host")
 _LONGEST_ALIGNED = 1000
+ORDER = "(order)"
 
 
 class Place(NamedTuple):
@@ -55,13 +56,13 @@ def _child(parent: Place | None, key: str | int | None) -> Place | None:
 
 
 def _entries(before: Place | None, after: Place | None) -> Iterator[Step]:
-    old, new = (side.value if side else {} for side in (before, after))
+    old, new = before.value if before else {}, after.value if after else {}
     for key in sorted({*old, *new}):
         yield Step(_child(before, key if key in old else None), _child(after, key if key in new else None))
 
 
 def _items(before: Place | None, after: Place | None) -> Iterator[Step]:
-    old, new = (side.value if side else [] for side in (before, after))
+    old, new = before.value if before else [], after.value if after else []
     key = next((key for key in _MERGE_KEYS if _identifies(key, old) and _identifies(key, new)), None)
     for was, now in _by_key(key, old, new) if key else _aligned(old, new):
         yield Step(_child(before, was), _child(after, now), key)
@@ -72,15 +73,8 @@ def _items(before: Place | None, after: Place | None) -> Iterator[Step]:
         orders = [[name for name in order if name in shared] for order in orders]
         if orders[0] != orders[1]:
             ranks = {name: str(rank) for rank, name in enumerate(orders[0])}
-            yield Step(
-                *(
-                    Place((*side.path, ORDER), " ".join(ranks[name] for name in order))
-                    for side, order in zip((before, after), orders, strict=True)
-                )
-            )
-
-
-ORDER = "(order)"
+            first, second = (" ".join(ranks[name] for name in order) for order in orders)
+            yield Step(Place((*before.path, ORDER), first), Place((*after.path, ORDER), second))
 
 
 def _identifies(key: str, items: list[Any]) -> bool:

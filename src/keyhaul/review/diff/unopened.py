@@ -12,13 +12,15 @@ from keyhaul.secrets.stand_in import holds_stand_in
 from keyhaul.yamlio.objects import leaves
 
 _REASON = "cannot be compared with the cluster: it is made from a file that no key opens"
+_UNKNOWN = "cannot be compared with the cluster: no key opens it"
 _HINT = "pass --keys, or compare with another commit by --base"
 _HASHED_NAME = re.compile(r".*-[2456789bcdfghkmt]{10}")
 
 
 def withhold_unopened(rendered: Rendered, *, delegates_releases: bool) -> list[KeyhaulError]:
     """The rest of a unit is still compared, unless the stand-ins could have changed it too."""
-    files, errors = {file.path for file in rendered.stood_in}, []
+    files = {file.path for file in rendered.stood_in}
+    errors: list[KeyhaulError] = []
     for unit in rendered.units if files else ():
         doubtful = [each for each in unit.manifests if not each.unsent and _is_doubtful(each, files)]
         if any(_affects_others(unit, each) for each in doubtful):
@@ -31,7 +33,9 @@ def withhold_unopened(rendered: Rendered, *, delegates_releases: bool) -> list[K
             replace(each, unsent="no key opens it") if id(each) in withheld else each
             for each in unit.manifests
         ]
-    return errors
+    # Of a file that is encrypted as a whole, not even the objects are known.
+    named = {each.file for each in errors + rendered.errors} | {each.file for each in rendered.manifests}
+    return errors + [NoKeyError(_UNKNOWN, file=file, hint=_HINT) for file in sorted(files - named)]
 
 
 def refuse_unopened(rendered: Rendered, release: Release, inputs: Inputs) -> None:
