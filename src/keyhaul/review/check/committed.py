@@ -1,12 +1,11 @@
 """Which files of a snapshot are in Git, or would be after `git add`."""
 
 import os
-import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 
 from keyhaul.errors import KeyhaulError
 from keyhaul.programs.process import run
@@ -27,18 +26,19 @@ class Committed:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
+        self._filters: dict[str, list[tuple[str, bool]]] = {}
         self._root = snapshot.root if isinstance(snapshot, FolderSnapshot) else None
         above = (self._root, *self._root.parents) if self._root else ()
         self._top = next((folder for folder in above if (folder / ".git").exists()), None)
 
     @cached_property
     def paths(self) -> list[str]:
-        return sorted(self._listed_by_git or self._walk())
+        return sorted(self._walk() if self._listed_by_git is None else self._listed_by_git)
 
     @property
     def is_certain(self) -> bool:
         """False for a folder outside Git, where nothing tells a revealed copy from a committed one."""
-        return not self._root or bool(self._listed_by_git)
+        return not self._root or self._listed_by_git is not None
 
     def content(self, path: str) -> bytes:
         """Empty if it is too large or unreadable, which a render that needs it reports."""
@@ -49,32 +49,49 @@ class Committed:
 
     def is_unlocked_git_crypt(self, path: str) -> bool:
         """In clear on disk, but encrypted when Git stores it."""
-        git = self._top and self._top / ".git"
-        if not self._root or (git and git.is_dir() and not (git / "git-crypt").exists()):
+        if not self._may_be_unlocked:
             return False
         steps, covered = path.split("/"), False
         for depth in range(len(steps)):
-            for line in self._text("/".join([*steps[:depth], ".gitattributes"])).splitlines():
-                pattern, *attributes = line.split() or [""]
-                filters = [each for each in attributes if re.match(r"[-!]?filter(=|$)", each)]
-                if filters and _attribute_matches(pattern, steps[depth:]):
-                    covered = filters[-1].startswith("filter=git-crypt")
+            for pattern, is_git_crypt in self._filters_in("/".join(steps[:depth])):
+                if _attribute_matches(pattern, steps[depth:]):
+                    covered = is_git_crypt
         return covered
+
+    @cached_property
+    def _may_be_unlocked(self) -> bool:
+        """Where git-crypt has no key, Git stores a clear file as it is."""
+        git = self._top and self._top / ".git"
+        return bool(self._root) and not (git and git.is_dir() and not (git / "git-crypt").exists())
+
+    def _filters_in(self, folder: str) -> list[tuple[str, bool]]:
+        if folder not in self._filters:
+            lines = (line.split() for line in self._text(join(folder, ".gitattributes")).splitlines())
+            self._filters[folder] = [
+                (words[0], attribute.startswith("filter=git-crypt"))
+                for words in lines
+                for attribute in words[1:]
+                if re.match(r"[-!]?filter(=|$)", attribute) and not words[0].startswith("#")
+            ]
+        return self._filters[folder]
 
     def _text(self, path: str) -> str:
         return self.content(path).decode("utf-8-sig", "surrogateescape")
 
     @cached_property
-    def _listed_by_git(self) -> set[str]:
+    def _listed_by_git(self) -> set[str] | None:
+        """None where Git cannot say, or ignores the very folder that the user asked about."""
         if not self._top:
-            return set()
+            return None
         # Naming the Git folder lets this work in a checkout that another user owns.
         git = ["git", f"--git-dir={self._top / '.git'}", f"--work-tree={self._top}", "-c", "core.fsmonitor="]
-        command = [*git, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard"]
+        call = partial(run, seconds=_GIT_SECONDS, cwd=self._root, env=NO_AMBIENT_REPOSITORY)
         try:
-            listed = run(command, seconds=_GIT_SECONDS, cwd=self._root, env=NO_AMBIENT_REPOSITORY).stdout
+            listed = call([*git, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard"]).stdout
+            if not listed and call([*git, "check-ignore", "--quiet", str(self._root)]).status != 1:
+                return None
         except KeyhaulError:
-            return set()
+            return None
         records = [(record[0], record[2:]) for record in os.fsdecode(listed).split("\0")[:-1]]
         return {path for tag, path in records if tag != "?" or _TOOL_FOLDERS.isdisjoint(path.split("/")[:-1])}
 
@@ -98,11 +115,12 @@ class Committed:
     def _entering(self, rules: IgnoreRules, folder: str) -> IgnoreRules:
         from pathspec import GitIgnoreSpec
 
-        patterns = []
-        for line in self._text(posixpath.join(folder, ".gitignore")).splitlines():
+        lines: list[str] = []
+        for line in self._text(join(folder, ".gitignore")).splitlines():
             with suppress(ValueError):  # Git skips a bad line too
-                patterns += GitIgnoreSpec.from_lines([line]).patterns
-        return IgnoreRules((*rules.specs, (folder, GitIgnoreSpec(patterns))))
+                GitIgnoreSpec.from_lines([line])
+                lines.append(line)
+        return IgnoreRules((*rules.specs, (folder, GitIgnoreSpec.from_lines(lines))))
 
 
 def _attribute_matches(pattern: str, steps: list[str]) -> bool:

@@ -18,6 +18,7 @@ from keyhaul.secrets import git_crypt
 from keyhaul.secrets.files import FILES_AT_ONCE, Files
 from keyhaul.secrets.git_secret import HiddenFiles, is_pgp_message
 from keyhaul.secrets.keys.threads import for_each
+from keyhaul.secrets.once import Once
 from keyhaul.secrets.sops.container import SopsFile
 from keyhaul.secrets.sops.creation_rules import CONFIG_NAME, Configs
 from keyhaul.source.snapshot import Kind, Snapshot, join
@@ -46,6 +47,7 @@ class _Survey:
         self._earlier = Earlier(base) if base else None
         self._clear: dict[str, bytes] = {}
         self._sops: dict[str, SopsFile] = {}
+        self._data_keys: Once[str, bytes | None] = Once()
         self.encrypted: list[str] = []
 
     def findings(self) -> Iterator[Finding]:
@@ -105,7 +107,7 @@ class _Survey:
     def _sops_findings(self, path: str, sops: SopsFile) -> Iterator[Finding]:
         data = self._committed.content(path)
         try:
-            yield from integrity_findings(path, data, sops, self._files.opener.keyring, self._earlier)
+            yield from integrity_findings(path, data, sops, self._data_key(path), self._earlier)
         except IntegrityError as error:
             yield damage_finding(path, data, error)
             return
@@ -117,13 +119,26 @@ class _Survey:
         ):
             yield wrong
 
+    def _data_key(self, path: str) -> bytes | None:
+        """Asked for once, so that a key service's refusal is not waited for twice."""
+
+        def unwrap() -> bytes | None:
+            metadata = self._sops[path].metadata
+            try:
+                return self._files.opener.keyring.data_key(metadata.groups, metadata.threshold)[0]
+            except IntegrityError:
+                raise
+            except KeyhaulError:
+                return None
+
+        return self._data_keys.get(path, unwrap)
+
     def _fetch_slow_keys(self) -> None:
-        """Side by side, into the keyring's cache. age alone is so quick that threads would only cost time."""
+        """Side by side. age alone is so quick that threads would only cost time."""
 
         def fetch(path: str) -> None:
             with suppress(KeyhaulError):
-                metadata = self._sops[path].metadata
-                self._files.opener.keyring.data_key(metadata.groups, metadata.threshold)
+                self._data_key(path)
 
         slow = []
         for path, sops in self._sops.items():

@@ -10,7 +10,6 @@ from keyhaul.errors import IntegrityError, KeyhaulError, format_key_path
 from keyhaul.review.check.committed import Committed
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.lines import json_line, line_at
-from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.sops.container import SopsFile, parse_sops
 from keyhaul.secrets.sops.decrypt import decrypt_documents
 from keyhaul.secrets.sops.envelope import MARKER, to_bytes
@@ -59,7 +58,7 @@ def damage_finding(path: str, data: bytes, error: KeyhaulError) -> Finding:
 
 
 def integrity_findings(
-    path: str, data: bytes, sops: SopsFile, keyring: Keyring, earlier: Earlier | None
+    path: str, data: bytes, sops: SopsFile, data_key: bytes | None, earlier: Earlier | None
 ) -> list[Finding]:
     """Raises IntegrityError for damaged metadata."""
     metadata, leaves = sops.metadata, _leaves(sops)
@@ -69,14 +68,12 @@ def integrity_findings(
     if not _ENVELOPE.fullmatch(metadata.mac):
         raise IntegrityError("the sops metadata has no whole mac", hint="restore the file from Git")
     found = []
-    try:
-        decrypt_documents(sops, keyring.data_key(metadata.groups, metadata.threshold)[0])
-    except IntegrityError as error:
-        found.append(damage_finding(path, data, error))
-    except KeyhaulError:
-        pass  # with no key, only the base can tell
-    else:
-        return []
+    if data_key:
+        try:
+            decrypt_documents(sops, data_key)
+            return []
+        except IntegrityError as error:
+            found.append(damage_finding(path, data, error))
     versions = list(earlier.versions(path, data, metadata.mac)) if earlier else []
     edits = [_edit(path, data, _covered(version), _covered(sops)) for version in versions]
     if edits and all(edits):

@@ -9,7 +9,7 @@ from keyhaul.review.check.lines import line_at
 
 _AGE = re.compile(rb"AGE-SECRET-KEY-(PQ-)?1[02-9AC-HJ-NP-Z]{58,}")
 _ARMOR = re.compile(
-    rb"-----BEGIN ((?:[A-Z0-9]+ )?)PRIVATE KEY(?: BLOCK)?-----(.{60,100000}?)-----(END|BEGIN) ", re.DOTALL
+    rb"-----BEGIN ((?:[A-Z0-9]+ )?)PRIVATE KEY(?: BLOCK)?-----((?:[^-]++|-(?!----))*+)-----END "
 )
 _ARMOR_HEADER = re.compile(rb"(?:Proc-Type|DEK-Info|Version|Comment): .*")
 _BODY = re.compile(rb"[A-Za-z0-9+/=]{64,}")
@@ -32,7 +32,7 @@ def private_keys(data: bytes) -> Iterator[tuple[str, int]]:
                 yield "an age", key.start()
     if b"PRIVATE KEY" in data and b"-----END " in data:
         for key in _ARMOR.finditer(data):
-            if key[3] == b"END" and _is_key_body(key[2]):
+            if _is_key_body(key[2]):
                 yield _NAMES.get(key[1], "a PEM"), key.start()
 
 

@@ -6,7 +6,7 @@ from keyhaul.secrets.sops.envelope import MARKER
 
 _REFERENCE = re.compile(
     r"\$\{[A-Za-z_][^{}\n]{0,200}\}|\$\([A-Za-z_][^()\n]{0,200}\)|\{\{[^{}]{1,500}\}\}|<(?:path|secret):[^<>]+>"
-    r"|\A(?:\$[A-Z_][A-Z0-9_]*|<[^<>\n]+>|__\w+__|%\w+%|@\w+@|#\{\w+\}#?|(?:ref\+\w+|op)://\S+|vault:\S+#\S+)\Z"
+    r"|\A(?:\$[A-Z_][A-Z0-9_]*|<[^<>\n]+>|__\w+__|%\w+%|@\w+@|#\{\w+\}#?|(?:ref\+\w+|op)://.+|vault:\S+#\S+)\Z"
 )
 _DUMMY = re.compile(
     r"(?:please.?)?(?:change|replace|fill|set|update|override).?(?:me|this|it|in)(?:[\W_].*|\d*)"
@@ -26,9 +26,10 @@ _SETTING = re.compile(
     r"|enable\w*|insecure|tz|timezone|level|email|domain)",
     re.IGNORECASE,
 )
+_SETTING_VALUE = re.compile(r"[\w.@/+ -]{1,100}(?::\d+)?")
 # One with a login, a query or a long step may be a credential, as a webhook's is.
 _PLAIN_ADDRESS = re.compile(
-    r"(?:\w+://(?:git@)?|git@[\w.-]+:)[\w.-]+(?::\d+)?(?:/(?:[\w.-]{0,15}|[a-z._-]+))*"
+    r"(?:\w+://(?:git@)?|git@[\w.-]+:)[\w.-]+(?::\d+)?(?:/(?>[a-z._-]+(?![^/])|[\w.-]{0,15}))*"
 )
 
 
@@ -44,7 +45,7 @@ def is_real(key: str, value: str) -> bool:
         or MARKER in value
         or value.startswith(("-----BEGIN PGP MESSAGE", "-----BEGIN AGE ENCRYPTED"))
         or _DUMMY.fullmatch(value)
-        or _SETTING.fullmatch(key)
+        or (_SETTING.fullmatch(key) and _SETTING_VALUE.fullmatch(value))
         or _PLAIN_ADDRESS.fullmatch(value)
         or (
             _PUBLIC.search(value)
