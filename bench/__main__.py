@@ -5,7 +5,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from bench import agent, cold_sync, key_services, releases, trees
+from bench import agent, check, cold_sync, key_services, releases, trees
 from tests.support.tools import install_all, isolated_environment
 
 BENCHMARKS = {
@@ -14,6 +14,7 @@ BENCHMARKS = {
     "keys": key_services.measure,
     "trees": trees.measure,
     "agent": agent.measure,
+    "check": check.measure,
 }
 
 
@@ -27,8 +28,10 @@ def main():
     arguments = parser.parse_args()
     if arguments.checkout:
         checkout, path = arguments.checkout
-        arguments.names = ["trees"]
-        BENCHMARKS["trees"] = partial(trees.measure_checkout, Path(checkout).resolve(), path)
+        able = {"trees": trees.measure_checkout, "check": check.measure_checkout}
+        arguments.names = [name for name in arguments.names if name in able] or list(able)
+        for name, measure in able.items():
+            BENCHMARKS[name] = partial(measure, Path(checkout).resolve(), path)
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is named {unknown.pop()}")
     programs = install_all()

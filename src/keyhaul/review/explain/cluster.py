@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import load_config
-from keyhaul.review.explain.result import Explanation, LastSync, Yielded
+from keyhaul.review.explain.result import UNKNOWN, Explanation, LastSync, Yielded
 from keyhaul.secrets.keys.threads import in_background
 from keyhaul.sync.settings import SyncName
 from keyhaul.sync.status import OwnedObject, Status, read_status
@@ -67,8 +67,15 @@ def with_last_results(
         for each in status.objects
         if each.file == explanation.file and not any(_is_same(found, each) for found in explanation.objects)
     ]
-    gone = [replace(each, unsent="the file no longer yields it") for each in left_behind]
-    objects = tuple(map(partial(_with_result, status), (*explanation.objects, *gone)))
+    named = [each for each in explanation.objects if UNKNOWN not in each.label]
+    if (
+        len(named) < len(explanation.objects) and left_behind
+    ):  # the inventory knows what only a key would show
+        others = left_behind
+    else:
+        named = list(explanation.objects)
+        others = [replace(each, unsent="the file no longer yields it") for each in left_behind]
+    objects = tuple(map(partial(_with_result, status), (*named, *others)))
     return replace(explanation, objects=objects, cluster=LastSync(status.state, status.revision))
 
 
@@ -89,7 +96,7 @@ def _with_result(status: Status, found: Yielded) -> Yielded:
     if errors := tuple(each for each in status.errors if _is_named(found, each.object or "")):
         return replace(found, last_result="failed", errors=errors)
     if owned is None:
-        return found if found.unsent else replace(found, last_result="absent")
+        return found if found.unsent or UNKNOWN in found.label else replace(found, last_result="absent")
     return replace(found, last_result="stale" if owned.stale else "applied" if owned.uid else "pending")
 
 

@@ -34,11 +34,11 @@ def encryption_of(files: Files, path: str) -> Encryption | None:
     else:
         if not schemes:
             return None
-        problem = failure and Problem.of(failure)
+        problem = Problem.of(failure) if failure else None
     return Encryption(
         schemes=tuple(schemes),
         opens=problem is None,
-        rule=metadata and f"{metadata.rule.name}: {metadata.rule.pattern}",
+        rule=f"{metadata.rule.name}: {metadata.rule.pattern}" if metadata else None,
         threshold=metadata.threshold if metadata else 1,
         recipients=tuple(recipients),
         problem=problem,

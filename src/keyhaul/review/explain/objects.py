@@ -7,21 +7,26 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest
 from keyhaul.render.context import Context
 from keyhaul.render.documents import read_manifests
-from keyhaul.review.explain.result import Use, Yielded
+from keyhaul.review.explain.result import UNKNOWN, Use, Yielded
 from keyhaul.review.explain.routes import Route
+from keyhaul.secrets.stand_in import holds_stand_in
 
 
 def objects_of(context: Context, route: Route, file: str) -> Iterator[Yielded]:
     unit = route.start.unit
     for manifest in _manifests(context, route, file):
         yield Yielded(
-            api_version=manifest.body["apiVersion"],
-            kind=manifest.id.kind,
-            namespace=manifest.id.namespace or None,
-            name=manifest.id.name,
+            api_version=_known(manifest.body["apiVersion"]),
+            kind=_known(manifest.id.kind),
+            namespace=_known(manifest.id.namespace) or None,
+            name=_known(manifest.id.name),
             unit=unit.name,
             unsent=manifest.unsent,
         )
+
+
+def _known(text: str) -> str:
+    return UNKNOWN if holds_stand_in(text) else text
 
 
 def _manifests(context: Context, route: Route, file: str) -> list[Manifest]:

@@ -7,6 +7,9 @@ from msgspec import Struct
 
 from keyhaul.sync.report import Problem
 
+UNKNOWN = "<encrypted>"
+"""For a part of an object's name that no key at hand opens."""
+
 
 class Use(StrEnum):
     UNIT = "unit"

@@ -62,7 +62,7 @@ class Routes:
         named = [(unit.name, unit.declared_by) for unit in self.lineage(route.start.unit)]
         if release := route.start.release:
             named.append((str(release.id), release.manifest))
-        steps = [Step(storable(name), Use.UNIT, by and storable(by.place)) for name, by in named]
+        steps = [Step(storable(name), Use.UNIT, storable(by.place) if by else None) for name, by in named]
         for link in route.links:
             steps += [Step(storable(link.through), Use.CONFIGURATION)] if link.through else []
             steps.append(Step(storable(self.file_of(link)), link.use))
