@@ -1,10 +1,12 @@
+import signal
 import sys
+import threading
 
 import pytest
 
 from keyhaul.errors import SetupError, UnavailableError
 from keyhaul.programs import catalog
-from keyhaul.programs.process import conversation, piped, run
+from keyhaul.programs.process import conversation, kill_started_by, piped, run
 from tests.support.processes import eventually, running
 from tests.support.sops import failure
 
@@ -77,3 +79,12 @@ def test_waiting_for_a_cache_folder_has_a_deadline(tmp_path):
 def test_an_unusable_cache_folder_names_the_variable(tmp_path):
     (tmp_path / "file").touch()
     assert "KEYHAUL_CACHE_DIR" in failure(SetupError, catalog.exclusive(tmp_path / "file/cache", 1).__enter__)
+
+
+def test_a_program_that_an_abandoned_thread_starts_later_is_ended():
+    statuses = []
+    thread = threading.Thread(target=lambda: statuses.append(run(["sleep", "300"], seconds=300).status))
+    kill_started_by(thread)
+    thread.start()
+    thread.join()
+    assert statuses == [-signal.SIGKILL]

@@ -1,6 +1,7 @@
 """What the agent does while it holds the Lease: decides when a pass is due, makes it, and tells of it."""
 
 import asyncio
+import gc
 import time
 from collections.abc import Awaitable
 
@@ -78,6 +79,7 @@ class Leader:
                 if trigger != "commit":
                     next_check = time.monotonic() + self._settings.interval_seconds
                 fetched = await self._make_pass(trigger)
+                gc.collect()  # between passes, since the collector is held back during one
                 trigger = await self._next_trigger(fetched, next_check)
         finally:
             watching.cancel()

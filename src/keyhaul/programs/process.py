@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
+from weakref import WeakSet
 
 from keyhaul.errors import SetupError, UnavailableError
 from keyhaul.programs.catalog import find
@@ -23,6 +24,7 @@ Process = subprocess.Popen[bytes]
 _TETHER = '(read -r _ < "$0"; kill -9 0) > /dev/null 2>&1 & exec "$@"'
 
 _running: dict[Process, threading.Thread] = {}
+_abandoned: WeakSet[threading.Thread] = WeakSet()
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,6 +98,8 @@ def started(command: Sequence[str], env: Environment | None, **options: Any) -> 
     except OSError as error:
         raise SetupError(f"cannot start {command[0]}: {error.strerror}") from None
     _running[process] = threading.current_thread()
+    if _running[process] in _abandoned:
+        _kill_group(process)
     with process:
         try:
             yield process
@@ -142,6 +146,8 @@ def kill_all() -> None:
 
 
 def kill_started_by(thread: threading.Thread) -> None:
+    """And any that it starts later."""
+    _abandoned.add(thread)
     for process, starter in list(_running.items()):
         if starter is thread:
             _kill_group(process)

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection
 
 from keyhaul.dialects.graph import Graph, Node
 from keyhaul.dialects.kinds import KUSTOMIZATION
-from keyhaul.errors import KeyhaulError, NotReadyError
+from keyhaul.errors import InterruptedWaitError, KeyhaulError, NotReadyError
 from keyhaul.helm.release import V2_GROUP
 from keyhaul.kube.client import Client
 from keyhaul.model import ObjectId, dig
@@ -115,9 +115,11 @@ class Schedule:
         if other is None and needed.type == KUSTOMIZATION and as_release in self._delegated:
             needed = as_release  # named with no kind, and the graph has no node for it
         if needed in self._delegated:
-            return not self._seconds or not await wait_for_checks(
-                self._client, self._board.discovery, [needed], (), self._seconds
-            )
+            checks = [needed] if self._seconds else []
+            errors = await wait_for_checks(self._client, self._board.discovery, checks, (), self._seconds)
+            if errors and isinstance(errors[0], InterruptedWaitError):
+                raise errors[0]
+            return not errors
         served = self._board.discovery.versions(*needed.type)
         if live := served and await self._client.get(served[0], needed.namespace, needed.name):
             return bool(dig(live, "status", "conditions")) and not unready(needed, live)
