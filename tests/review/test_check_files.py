@@ -90,6 +90,9 @@ def other(tmp_path_factory):
         (r".*", "values.enc.yaml", "data: x\n", 1),
         (r".*\.yaml", "map.yaml", "apiVersion: v1\nkind: ConfigMap\ndata: {a: b}\n", None),
         (r"\.yaml$", "values.yaml", "data: x\n", None),
+        (r"\.(yaml|env)$", "a.env", "data=x\n", 1),
+        (r"\.(yaml|env)$", "values.yaml", "data: x\n", None),
+        (r"^env/", "env/values.yaml", "data: x\n", None),
         ("", "values.yaml", "data: x\n", None),
         (
             r"secret.*",

@@ -15,7 +15,8 @@ from keyhaul.secrets.sops.selection import DEFAULT_RULE, leaves_of
 from keyhaul.yamlio.tree import Mapping, Node, decode
 
 _SECRECY = re.compile(
-    r"secret|sops|crypt|credential|password|private|(?<![a-z])(?:enc|creds|keys?|env|pem|tfvars)(?![a-z])",
+    r"secret|sops|crypt|credential|password|private|(?<![a-z])(?:enc|creds|keys?)(?![a-z])"
+    r"|(?<=\.)(?:env|pem|tfvars)(?![a-z])",
     re.IGNORECASE,
 )
 _NAMED_AS_ENCRYPTED = re.compile(
@@ -26,7 +27,6 @@ _NEVER_SECRET = re.compile(
     r"|[._-](?:example|sample|template)(?:\.\w+)?$|\.pub\.\w+$",
     re.IGNORECASE,
 )
-_WILDCARD = re.compile(r"[*+]|^\W*\w*\W*$|^\\?\.[^/]*$")
 
 
 def config_findings(configs: Configs, path: str) -> list[Finding]:
@@ -57,8 +57,9 @@ def unencrypted_finding(configs: Configs, path: str, data: bytes) -> Finding | N
     if not data.strip() or not (found := governing(configs, path)):
         return None
     rule, place = found
-    is_named = bool(_NAMED_AS_ENCRYPTED.search(name)) or not _WILDCARD.search(rule.path_regex)
-    if not (is_named or _SECRECY.search(rule.path_regex)):
+    is_named = bool(_NAMED_AS_ENCRYPTED.search(name)) or name in rule.path_regex.replace("\\", "")
+    # The word must be in both: `\.(yaml|env)$` says nothing of a YAML file.
+    if not is_named and not any(word.lower() in rule.path_regex.lower() for word in _SECRECY.findall(path)):
         return None
     if name.lower() in KUSTOMIZATIONS or _NEVER_SECRET.search(name):
         return None
