@@ -120,6 +120,7 @@ def test_keys_recipients_and_base(repo, age_key, tmp_path, monkeypatch):
     repo.write({"deploy/db.yaml": encrypted.replace(b"name: db", b"name: renamed")})
     monkeypatch.setenv("SOPS_AGE_KEY_FILE", str(age_key.file))
     assert "bad-mac" in codes(check(source, status=1))
+    monkeypatch.setenv("KEYHAUL_KEYS", str(age_key.file))
     assert check(source, "--no-keys")["ok"]
     assert "edited-by-hand" in codes(check(source, "--no-keys", "--base=main", status=1))
     assert "missing" in run("check", source, "--base=missing", status=1).stderr

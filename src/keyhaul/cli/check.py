@@ -1,6 +1,7 @@
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from keyhaul.cli import terminal
 from keyhaul.cli.options import dns_label, key_options, key_seconds, option, source_options
@@ -19,6 +20,15 @@ def _ignore(text: str) -> Ignore:
         return Ignore.parse(text)
     except InputError as error:
         raise click.BadParameter(error.message) from None
+
+
+def silent_keyring(given: RenderRequest, no_keys: bool) -> Keyring:
+    """It never prompts. --no-keys overrides KEYHAUL_KEYS, which a hook may inherit."""
+    if not no_keys:
+        return Keyring(given.keys, attempt_seconds=key_seconds())
+    if click.get_current_context().get_parameter_source("keys") is ParameterSource.COMMANDLINE:
+        raise click.UsageError("--no-keys and --keys exclude each other")
+    return Keyring.empty()
 
 
 @click.command()
@@ -73,10 +83,7 @@ def check(
     SOURCE is a folder (default .) or a Git URL. Exits 1 if there is an error.
     """
     given = RenderRequest(**options)
-    if no_keys and given.keys:
-        raise click.UsageError("--no-keys and --keys exclude each other")
-    keyring = Keyring.empty() if no_keys else Keyring(given.keys, attempt_seconds=key_seconds())
-    with terminal.progress(), keyring:
+    with terminal.progress(), silent_keyring(given, no_keys) as keyring:
         snapshot = open_source(given.source, given.ref, git_seconds=given.git_timeout)
         request = run.CheckRequest(
             paths=given.paths,

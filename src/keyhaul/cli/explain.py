@@ -4,12 +4,12 @@ from typing import Any
 import click
 
 from keyhaul.cli import terminal
+from keyhaul.cli.check import silent_keyring
 from keyhaul.cli.options import (
     cluster_options,
     dns_label,
     duration,
     key_options,
-    key_seconds,
     option,
     output_option,
 )
@@ -19,7 +19,6 @@ from keyhaul.dialects.whole import render_whole
 from keyhaul.review.explain import run
 from keyhaul.review.explain.text import as_text
 from keyhaul.secrets.files import Files
-from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.open import open_source
 from keyhaul.sync.settings import SyncName
@@ -79,10 +78,7 @@ def explain(
     FILE is relative to the current folder or to the root of the source. Needs no key, and shows no value.
     """
     given = RenderRequest(source=source or _work_tree(), verbose=False, **options)
-    if no_keys and given.keys:
-        raise click.UsageError("--no-keys and --keys exclude each other")
-    keyring = Keyring.empty() if no_keys else Keyring(given.keys, attempt_seconds=key_seconds())
-    with terminal.progress(), keyring:
+    with terminal.progress(), silent_keyring(given, no_keys) as keyring:
         snapshot = open_source(given.source, given.ref, git_seconds=given.git_timeout)
         opener, folder = Opener(keyring, given.sops_ignore_mac, stands_in=True), Path(given.source)
         path = run.locate(Files(snapshot, opener), file, folder.resolve() if folder.is_dir() else None)
