@@ -1,12 +1,32 @@
 """Where to start when no path is given. Clusters and overlays repeat objects, so each is a tree."""
 
 import posixpath
+from collections import Counter
 from collections.abc import Container, Iterable
 
 from keyhaul.review.check.layout import Layout, is_within
 
+_ARCHIVED = 3
+
 Tree = tuple[str, ...]
 """Paths that are rendered together."""
+
+
+def archives(layout: Layout) -> dict[str, str]:
+    """Top-level folders of retired units, each with one of its files. Most of their paths lead nowhere."""
+    astray = Counter(_top(file) for file in layout.astray)
+    live = Counter(_top(each.file) for each in layout.targets)
+    named = {_top(each.folder) for each in layout.targets if _top(each.folder) != _top(each.file)}
+    return {
+        top: next(file for file in layout.astray if _top(file) == top)
+        for top, count in astray.items()
+        if count >= _ARCHIVED and count > 2 * live[top] and live.keys() - {top} and top not in named
+        if top in layout.folders and "" not in layout.kustomizations
+    }
+
+
+def _top(path: str) -> str:
+    return path.partition("/")[0]
 
 
 def entry_trees(layout: Layout) -> list[Tree] | None:

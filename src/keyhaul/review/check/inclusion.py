@@ -16,8 +16,10 @@ from keyhaul.render.tree import Rendered
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.layout import Layout, Target, folders_above, is_within
 from keyhaul.review.check.places import Places
+from keyhaul.secrets.stand_in import holds_stand_in
 
 _MANY = 3
+_LISTS = ("resources", "generators", "patches", "files", "secretFrom")
 _OR_IGNORE = "; if it is not meant for the cluster, list it in .sourceignore"
 
 
@@ -62,7 +64,9 @@ def _left_out(layout: Layout, renders: Sequence[Rendered]) -> Iterator[Finding]:
             continue
         if enclosing not in (None, *built) or any(layout.is_scanned(path, each) for each in targets):
             continue  # what leaves out the kustomization above it is the one cause
-        if not _has_other_purpose(layout, path, built):
+        if enclosing is not None and not _is_known(layout, enclosing):
+            continue
+        if not _has_other_purpose(layout, path, built, read):
             yield finding(
                 Code.NOT_INCLUDED,
                 file,
@@ -78,14 +82,28 @@ def _resolved(layout: Layout, path: str) -> list[str]:
     return []
 
 
-def _has_other_purpose(layout: Layout, path: str, built: set[str]) -> bool:
+def _is_known(layout: Layout, folder: str) -> bool:
+    """What a kustomization lists is not, if it is broken, or if no key opens it or its generators."""
+    own = layout.kustomizations[folder]
+    configs = [own.file, *(use.path for use in own.uses if use.role is Role.PLUGINS)]
+    documents = [layout.documents(path) for path in configs if path not in layout.folders]
+    lists = [dig(each, name) for file in documents for each in file for name in _LISTS]
+    return all(documents) and not holds_stand_in(lists)
+
+
+def _has_other_purpose(layout: Layout, path: str, built: set[str], read: set[str]) -> bool:
     with suppress(KeyhaulError):
         config = find_config(layout.files, posixpath.dirname(path))
         if config and config.commands is not None:
             return True  # its commands may read anything
     if own := layout.kustomizations.get(path):
         bases = {use.path for use in own.uses if use.role is Role.RESOURCE} & built
-        return own.is_component or any(not layout.kustomizations[each].is_component for each in bases)
+        adds_nothing = bool(own.uses) and all(use.path in read for use in own.uses)
+        return (
+            own.is_component
+            or adds_nothing
+            or any(not layout.kustomizations[each].is_component for each in bases)
+        )
     objects = [each for each in layout.documents(path) if dig(each, "metadata", "name")]
     is_local = (dig(each, "metadata", "annotations", "config.kubernetes.io/local-config") for each in objects)
     return "patch" in posixpath.basename(path).lower().replace("dispatch", "") or all(is_local)

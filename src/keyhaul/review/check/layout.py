@@ -82,8 +82,14 @@ class Layout:
         self.targets: list[Target] = []
         self._walk("", IgnoreRules())
         declaring = [path for path in self.manifests if _DECLARES.search(files.peek(path).data)]
+        self.astray: list[str] = []
+        """Files whose unit names a folder that is missing from a top-level folder of this repository."""
         for path in declaring:
-            self.targets += [each for body in self.documents(path) for each in self.targets_of(body, path)]
+            for body in self.documents(path):
+                self.targets += (found := list(self.targets_of(body, path)))
+                named = dig(body, "spec", "path") or dig(body, "spec", "source", "path")
+                if named and not found and posixpath.normpath(str(named)).split("/")[0] in self.folders:
+                    self.astray.append(path)
         self.used = {use.path for each in self.kustomizations.values() for use in each.uses}
 
     def documents(self, path: str) -> list[Object]:
@@ -91,6 +97,13 @@ class Layout:
             file = self.files.read(path)
             return [body for tree in file.trees() if isinstance(body := file.convert(tree)[0], dict)]
         return []
+
+    def leave_out(self, folder: str) -> None:
+        self.manifests = [each for each in self.manifests if not is_within(each, folder)]
+        self.targets = [each for each in self.targets if not is_within(each.file, folder)]
+        self.kustomizations = {
+            path: each for path, each in self.kustomizations.items() if not is_within(path, folder)
+        }
 
     def enclosing(self, path: str) -> str | None:
         """The nearest folder above it that has a kustomization."""

@@ -67,8 +67,14 @@ class Problems:
             yield from self._error(error, None, None)
         for warning in self._rendered.context.warnings:
             yield from self._warning(warning)
+        blamed = {error.file for error in self._rendered.errors}
         for path, file in self._stood_in.items():
-            if file.is_opaque and MANIFEST_NAME.search(path) and self._places.own_file(path):
+            if (
+                file.is_opaque
+                and MANIFEST_NAME.search(path)
+                and path not in blamed
+                and self._places.own_file(path)
+            ):
                 yield finding(
                     Code.NOT_CHECKED, path, 1, "no key opens it, so its content is unknown", _WITH_KEY
                 )
@@ -103,6 +109,7 @@ class Problems:
                 file=error.file,
                 line=error.line,
                 subject=error.subject,
+                key_path=error.key_path,
                 details=(error.message, *error.details),
             )
             yield self._finding(Code.NOT_CHECKED, unsure, unit, _WITH_KEY)
@@ -146,6 +153,8 @@ class Problems:
         if isinstance(error, UndefinedVariableError):
             reads_objects = owner and dig(owner.body, "spec", "postBuild", "substituteFrom")
             return bool(reads_objects) and any(file.is_opaque for file in self._stood_in.values())
+        if error.file in self._stood_in and self._stood_in[error.file].is_opaque:
+            return True
         words = [error.message, error.file or "", *error.details]
         if holds_stand_in(words) or MASK in error.message:
             return True

@@ -12,9 +12,9 @@ from keyhaul.memo import Memo
 from keyhaul.render.context import RenderSettings
 from keyhaul.render.parallel import in_parallel
 from keyhaul.render.tree import Rendered
-from keyhaul.review.check.entries import Tree, entry_trees, other_trees
+from keyhaul.review.check.entries import Tree, archives, entry_trees, other_trees
 from keyhaul.review.check.files import file_findings
-from keyhaul.review.check.findings import Code, Finding
+from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.generators import generator_findings
 from keyhaul.review.check.inclusion import files_read, not_included
 from keyhaul.review.check.layout import Layout
@@ -66,6 +66,11 @@ def _render_findings(files: Files, request: CheckRequest) -> Iterator[Finding]:
         )
 
     surveyed = in_background(lambda: Layout(files))
+    for folder, file in ({} if request.paths else archives(surveyed.result())).items():
+        surveyed.result().leave_out(folder)
+        message = f"{folder} is taken for an archive: most of its units name folders that do not exist"
+        fix = f"list {folder}/ in .sourceignore, or check it with --path"
+        yield finding(Code.NOT_CHECKED, file, 1, message, fix)
     entries = None if request.paths else entry_trees(surveyed.result())
     wholes = in_parallel(render, [request.paths] if entries is None else entries)
     layout = surveyed.result()
