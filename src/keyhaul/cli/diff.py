@@ -11,10 +11,12 @@ from keyhaul.cli.options import cluster_options, dns_label, key_options, opener_
 from keyhaul.cli.output import print_json, show_problems
 from keyhaul.cli.rendering import RenderRequest, build_options
 from keyhaul.cli.sync import possible_fluxd, take_request
+from keyhaul.dialects.whole import render_whole
 from keyhaul.errors import as_reportable
 from keyhaul.kube.config import load_config
 from keyhaul.review.diff.result import Difference
 from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.secrets.opener import Opener
 from keyhaul.source.open import open_base, open_source
 from keyhaul.sync.reader import ClusterReader
 from keyhaul.sync.report import Problem
@@ -43,7 +45,7 @@ class _Diff(click.Command):
 @source_options
 @option("--base", metavar="REF", help="Compare with this commit, and not with the cluster.")
 @key_options
-@option("--no-keys", is_flag=True, help="With --base, look for no key and decrypt nothing.")
+@option("--no-keys", is_flag=True, help="Look for no key and decrypt nothing.")
 @build_options
 @option("--prune", is_flag=True, help="Show what sync --prune would delete.")
 @option("--allow-mass-prune", is_flag=True, help="With --prune, also what is held back as risky.")
@@ -59,12 +61,10 @@ def diff(base: str | None, no_keys: bool, output: str, **options: Any) -> None:
     from keyhaul.review.diff import formats
 
     request = take_request(options)
-    if no_keys and base is None:
-        raise click.UsageError("--no-keys needs --base: a cluster can be compared only with real values")
     try:
         with terminal.progress():
             if base is None:
-                difference = _with_cluster(request, **options)
+                difference = _with_cluster(request, no_keys, **options)
             else:
                 difference = _with_commit(request, base, no_keys, options["namespace"] or "default")
     except Exception as error:
@@ -89,6 +89,7 @@ def diff(base: str | None, no_keys: bool, output: str, **options: Any) -> None:
 
 def _with_cluster(
     request: RenderRequest,
+    no_keys: bool,
     name: str,
     state_namespace: str,
     kubeconfig: Path | None,
@@ -105,9 +106,16 @@ def _with_cluster(
         **options,
     )
     config = load_config(kubeconfig, context)
-    with request.render(
-        settings.namespace or config.namespace, ClusterReader(config, settings.name)
-    ) as rendered:
+    with _keyring(request, no_keys) as keyring:
+        rendered = render_whole(
+            open_source(request.source, request.ref, git_seconds=request.git_timeout),
+            Opener(keyring, request.sops_ignore_mac, stands_in=True),
+            request.paths,
+            request.settings,
+            follows=not request.no_follow,
+            namespace=settings.namespace or config.namespace,
+            cluster=ClusterReader(config, settings.name),
+        )
         return asyncio.run(against_cluster(rendered, config, settings))
 
 

@@ -5,6 +5,7 @@ that holds the piece, and two commits have the same placeholder only if the piec
 """
 
 import base64
+import copy
 import hashlib
 import json
 import posixpath
@@ -162,6 +163,11 @@ class Sparing(Memo):
                 return work()  # a placeholder or a stand-in must not outlive this render
         return self._shared.get(key, work)
 
+    def within(self, scope: Hashable) -> Memo:
+        other = copy.copy(self)
+        other._shared = self._shared.within(scope)
+        return other
+
     def _spared_build(self, piece: Piece) -> Piece | None:
         text = b"\n".join(data for _, data in piece.contents)
         named = DIGEST.findall(text.decode("latin-1"))
@@ -185,7 +191,7 @@ class Sparing(Memo):
         return File(stored.path, data)
 
     def _can_wait(self, stored: Stored) -> bool:
-        """Only a SOPS file of this commit that tells without a key what it holds, and is no part of a chart."""
+        """Only a SOPS file of this commit that tells with no key what it holds, and is in no chart."""
         snapshot, sops = self._snapshot, stored.sops
         if (
             not sops

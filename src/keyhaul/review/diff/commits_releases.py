@@ -53,7 +53,7 @@ class Releases:
         return None
 
     def templated(self, release_id: ObjectId) -> Templated:
-        """The memo gives both commits one result for the same inputs, even if the chart draws random values."""
+        """The same inputs give both commits one result, even if the chart draws random values."""
         if release_id in self.broken or not (release := self.by_id.get(release_id)):
             return Templated(error=self.broken.get(release_id))
         flags = ["--skip-tests", *["--include-crds"] * (release.install.crds != "Skip")]
