@@ -13,11 +13,11 @@ Level = Literal["error", "warning"]
 
 class Code(StrEnum):
     level: Level
-    title: str
+    summary: str
 
-    def __new__(cls, value: str, level: Level = "error", title: str = "") -> "Code":
+    def __new__(cls, value: str, level: Level = "error", summary: str = "") -> "Code":
         member = str.__new__(cls, value)
-        member._value_, member.level, member.title = value, level, title
+        member._value_, member.level, member.summary = value, level, summary
         return member
 
     UNENCRYPTED_FILE = "unencrypted-file", "error", "A file that .sops.yaml says to encrypt is in clear"

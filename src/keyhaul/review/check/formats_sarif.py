@@ -32,8 +32,8 @@ def _rule(code: Code) -> Object:
     return {
         "id": code.value,
         "name": code.value.title().replace("-", ""),
-        "shortDescription": {"text": code.title},
-        "fullDescription": {"text": f"{code.title}."},
+        "shortDescription": {"text": code.summary},
+        "fullDescription": {"text": f"{code.summary}."},
         "help": {"text": f"Each result names its fix. To silence one, pass --ignore {code.value}:PATH."},
         "defaultConfiguration": {"level": code.level},
     }

@@ -1,8 +1,21 @@
-"""Recombines Shamir shares, bytewise in GF(2^8). A share is its y bytes, then one x byte."""
+"""Shamir shares, bytewise in GF(2^8). A share is its y bytes, then one x byte."""
 
+import os
 from collections.abc import Sequence
 
 from keyhaul.errors import IntegrityError
+
+
+def split(secret: bytes, count: int, threshold: int) -> list[bytes]:
+    polynomials = [(*os.urandom(threshold - 1), byte) for byte in secret]
+    return [bytes([*(_evaluate(each, x) for each in polynomials), x]) for x in range(1, count + 1)]
+
+
+def _evaluate(coefficients: Sequence[int], x: int) -> int:
+    y = 0
+    for coefficient in coefficients:
+        y = _multiply(y, x) ^ coefficient
+    return y
 
 
 def combine(shares: Sequence[bytes]) -> bytes:

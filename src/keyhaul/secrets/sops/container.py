@@ -1,4 +1,4 @@
-"""Recognises a SOPS file by its content, and writes its plaintext as sops would."""
+"""Recognises a SOPS file by its content, and writes it or its plaintext as sops would."""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from keyhaul.secrets.sops.dotenv import format_dotenv, parse_dotenv
 from keyhaul.secrets.sops.envelope import MARKER, to_bytes
 from keyhaul.secrets.sops.ini import format_ini, parse_ini
 from keyhaul.secrets.sops.json_writer import format_json
-from keyhaul.secrets.sops.metadata import Metadata, is_metadata, parse_metadata, unflatten
+from keyhaul.secrets.sops.metadata import Metadata, flatten, is_metadata, parse_metadata, unflatten
 from keyhaul.secrets.sops.yaml_writer import format_yaml
 from keyhaul.yamlio.objects import to_object
 from keyhaul.yamlio.parse import parse_json, parse_yaml
@@ -124,6 +124,24 @@ def _from_ini(data: bytes) -> SopsFile | None:
 
 def _key(item: Entry | Comment) -> str:
     return item.key if isinstance(item, Entry) and isinstance(item.key, str) else ""
+
+
+def format_sops(file: SopsFile) -> bytes:
+    """Flux recognises a file by the exact spelling of its `mac` line, in every document."""
+    block = dict(sorted(file.block.items()))
+    added: list[Entry | Comment] = [Entry("sops", _tree_of(block))]
+    if file.format is Format.DOTENV:
+        added = [Entry(f"sops_{name}", text) for name, text in flatten(block)]
+    elif file.format is Format.INI:
+        added = [Entry("sops", _tree_of(dict(flatten(block))))]
+    documents = [Mapping([*document.items, *added]) for document in file.documents]
+    return format_plaintext(Format.JSON if file.format is Format.BINARY else file.format, documents)
+
+
+def _tree_of(value: Any) -> Node:
+    if isinstance(value, dict):
+        return Mapping([Entry(key, _tree_of(child)) for key, child in value.items()])
+    return [_tree_of(child) for child in value] if isinstance(value, list) else value
 
 
 def format_plaintext(format: Format, documents: list[Mapping]) -> bytes:

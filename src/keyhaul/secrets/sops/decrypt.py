@@ -13,9 +13,14 @@ from keyhaul.secrets.sops.metadata import Metadata
 from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, Revealed, Scalar
 
 
-def decrypt_documents(file: SopsFile, data_key: bytes, *, ignore_mac: bool = False) -> list[Mapping]:
-    """The file's trees with each encrypted leaf replaced by a Revealed one."""
-    walk = _Walk(file.metadata, AESGCM(data_key))
+def decrypt_documents(
+    file: SopsFile, data_key: bytes, *, ignore_mac: bool = False, to_write_back: bool = False
+) -> list[Mapping]:
+    """The file's trees with each encrypted leaf replaced by a Revealed one.
+
+    sops moves a decrypted comment from beside its value to above it. `to_write_back` leaves it in place.
+    """
+    walk = _Walk(file.metadata, AESGCM(data_key), to_write_back)
     documents = [walk.mapping(document, (), False) for document in file.documents]
     if not ignore_mac:
         walk.check_mac(len(documents))
@@ -23,13 +28,12 @@ def decrypt_documents(file: SopsFile, data_key: bytes, *, ignore_mac: bool = Fal
 
 
 class _Walk:
-    def __init__(self, metadata: Metadata, cipher: AESGCM) -> None:
+    def __init__(self, metadata: Metadata, cipher: AESGCM, keeps_places: bool) -> None:
+        self._keeps_places = keeps_places
         self._metadata = metadata
         self._rule = metadata.rule
         self._cipher = cipher
-        self._digest = hashlib.sha512(
-            hashlib.sha256(b"sops").digest() if metadata.mac_only_encrypted else b""
-        )
+        self._digest = new_digest(metadata)
 
     def mapping(self, mapping: Mapping, path: KeyPath, marked: bool) -> Mapping:
         items: list[Entry | Comment] = []
@@ -91,7 +95,7 @@ class _Walk:
                 hint="it was added by hand; take it out and add it with `sops edit`",
             )
         try:
-            return open_envelope(leaf, self._cipher, _context(path))
+            return open_envelope(leaf, self._cipher, context_of(path))
         except IntegrityError as error:
             error.key_path = path
             raise
@@ -102,8 +106,10 @@ class _Walk:
             # Reading can move a comment into the collection above it; sops then leaves it encrypted.
             for length in range(len(path), -1, -1):
                 with suppress(IntegrityError):
-                    opened = open_envelope(comment.text, self._cipher, _context(path[:length]))
-                    return opened if isinstance(opened, Comment) else Comment(str(opened), comment.inline)
+                    opened = open_envelope(comment.text, self._cipher, context_of(path[:length]))
+                    if isinstance(opened, Comment):
+                        return Comment(opened.text, comment.inline and self._keeps_places)
+                    return Comment(str(opened), comment.inline)
         return comment
 
     def check_mac(self, documents: int) -> None:
@@ -130,5 +136,9 @@ class _Walk:
             )
 
 
-def _context(path: KeyPath) -> str:
+def context_of(path: KeyPath) -> str:
     return ":".join(step for step in path if isinstance(step, str)) + ":"
+
+
+def new_digest(metadata: Metadata) -> "hashlib._Hash":
+    return hashlib.sha512(hashlib.sha256(b"sops").digest() if metadata.mac_only_encrypted else b"")

@@ -1,7 +1,8 @@
 """One encrypted value: ENC[AES256_GCM,data:…,iv:…,tag:…,type:…]."""
 
+import os
 import re
-from binascii import a2b_base64
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable
 
 from cryptography.exceptions import InvalidTag
@@ -48,6 +49,21 @@ def open_envelope(envelope: str, cipher: AESGCM, context: str) -> Scalar | Comme
             "the value does not decrypt: it was altered, renamed, or copied from another file",
             hint="restore the file from Git, and make changes with `sops edit`",
         ) from None
+
+
+def seal_envelope(value: Scalar | Comment, cipher: AESGCM, context: str) -> str:
+    iv = os.urandom(32)
+    sealed = cipher.encrypt(
+        iv, to_bytes(value.text if isinstance(value, Comment) else value), to_bytes(context)
+    )
+    data, nonce, tag = (b2a_base64(part, newline=False).decode() for part in (sealed[:-16], iv, sealed[-16:]))
+    return f"{MARKER}data:{data},iv:{nonce},tag:{tag},type:{type_name(value)}]"
+
+
+def type_name(value: Scalar | Comment) -> str:
+    return {bool: "bool", int: "int", float: "float", Timestamp: "time", Comment: "comment"}.get(
+        type(value), "str"
+    )
 
 
 def to_bytes(value: Scalar) -> bytes:

@@ -1,6 +1,7 @@
 """The `sops` block: which keys wrap the data key, which leaves are encrypted, and the MAC."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,6 +78,17 @@ def _rule(block: dict[str, Any]) -> Rule:
     if len(rules) > 1:
         raise _broken(f"has both {rules[0].name} and {rules[1].name}")
     return rules[0] if rules else Rule("unencrypted_suffix", "_unencrypted")
+
+
+def flatten(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, child in value.items():
+            yield from flatten(child, f"{name}__map_{key}" if name else key)
+    elif isinstance(value, list):
+        for index, child in enumerate(value):
+            yield from flatten(child, f"{name}__list_{index}")
+    elif value is not None:
+        yield name, str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def unflatten(pairs: dict[str, str]) -> dict[str, Any]:
