@@ -118,7 +118,8 @@ def test_names_and_values_stay_text():
     )
     page = Page(markdown := as_markdown(difference))
     assert page.tags == {"h3", "p", "strong", "pre", "code", "details", "summary"}
-    ours = f"keyhaul diff {formats.summary(difference)} Errors Warnings Cut to fit a comment. Run to see all of it."
+    ours = f"keyhaul diff {formats.summary(difference)} Errors Warnings"
+    ours += " Cut to fit a comment. Run to see all of it."
     assert page.prose.split() == ours.split()
     assert formats.printable(AWKWARD) in page.code
     assert all(each.isprintable() for each in (*markdown.split("\n"), *map(str, formats.body(difference))))
@@ -205,3 +206,14 @@ def test_no_secret_of_the_cluster_or_the_source_is_shown(repo, age_key, cluster)
     assert "canary" in str(cluster.get("configmaps", "map")["metadata"]["annotations"])
     repo.write(with_canaries(age_key, "new", cluster.name))
     assert_hidden(*arguments)
+
+
+def test_a_unit_takes_its_key_from_the_cluster_as_in_a_sync(repo, age_key, cluster):
+    here = {"namespace": cluster.name}
+    cluster.kubectl("create", "-f", "-", stdin=secret("key", **{"own.agekey": age_key.file.read_text()}))
+    origin = {"kind": "GitRepository", "name": "flux-system", "namespace": "flux-system"}
+    keys = {"provider": "sops", "secretRef": {"name": "key"}}
+    repo.write({"top/unit.yaml": kustomization("unit", "./unit", here, sourceRef=origin, decryption=keys)})
+    repo.write({"unit/s.yaml": age_key.encrypt(secret("db", here, password="one"))})
+    target = ("--kubeconfig", cluster.kubeconfig, "--name", cluster.name)
+    assert f"+ Secret/{cluster.name}/db created" in diff(repo.path, "--path", "top", *target, status=1).stdout

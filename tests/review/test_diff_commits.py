@@ -18,6 +18,7 @@ from tests.support.flux import kustomization
 from tests.support.helm import chart_files, from_repository, package, release, source
 from tests.support.keys import SECRET_DATA, AgeKey
 from tests.support.manifests import config_map, secret, workload
+from tests.support.pgp import gnupg_home
 from tests.support.tools import call
 
 FLUX = {"namespace": "flux-system"}
@@ -278,6 +279,7 @@ def test_a_units_own_key_opens_its_files(compare, sealed, tmp_path, password):
         ),
         "unit/s.yaml": own.encrypt(secret("db", password="one"), "s.yaml", *SECRET_DATA),
     }
+    base["unit/shut.yaml"] = AgeKey.generate(tmp_path / "other").encrypt(secret("shut", password="one"))
     again = own.encrypt(secret("db", password=password), "s.yaml", *SECRET_DATA)
     difference = compare(base, {"unit/s.yaml": again}, "top")
     assert told(difference) == [("configured", "Secret/db", "data.password")] * (password != "one")
@@ -345,16 +347,18 @@ def test_a_file_that_opens_in_one_commit_only_is_compared_as_ciphertext(compare,
 
 
 def test_files_encrypted_as_one_piece_are_told_by_name(compare):
-    """With no key only the first bytes are read, so the rest need not be real ciphertext."""
+    with gnupg_home() as home:
+        key = home.generate("someone")
+        one, two, same = (home.encrypt(secret(name).encode(), key) for name in ("one", "two", "same"))
     base = {
         ".gitsecret/paths/mapping.cfg": "hidden.yaml\nsame.yaml\n",
-        "hidden.yaml.secret": b"\x85one",
-        "same.yaml.secret": b"\x85same",
+        "hidden.yaml.secret": one,
+        "same.yaml.secret": same,
         "crypt.yaml": git_crypt.MAGIC + b"1" * 40,
         "was-clear.yaml": config_map("kept"),
     }
     changes = {
-        "hidden.yaml.secret": b"\x85two",
+        "hidden.yaml.secret": two,
         "crypt.yaml": git_crypt.MAGIC + b"2" * 40,
         "was-clear.yaml": git_crypt.MAGIC + b"3" * 40,
     }

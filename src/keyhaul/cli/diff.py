@@ -12,7 +12,7 @@ from keyhaul.cli.output import print_json, show_problems
 from keyhaul.cli.rendering import RenderRequest, build_options
 from keyhaul.cli.sync import possible_fluxd, take_request
 from keyhaul.dialects.whole import render_whole
-from keyhaul.errors import as_reportable
+from keyhaul.errors import NoKeyError, as_reportable
 from keyhaul.kube.config import load_config
 from keyhaul.review.diff.result import Difference
 from keyhaul.secrets.keys.keyring import Keyring
@@ -106,16 +106,21 @@ def _with_cluster(
         **options,
     )
     config = load_config(kubeconfig, context)
+    snapshot = open_source(request.source, request.ref, git_seconds=request.git_timeout)
     with _keyring(request, no_keys) as keyring:
-        rendered = render_whole(
-            open_source(request.source, request.ref, git_seconds=request.git_timeout),
-            Opener(keyring, request.sops_ignore_mac, stands_in=True),
-            request.paths,
-            request.settings,
-            follows=not request.no_follow,
-            namespace=settings.namespace or config.namespace,
-            cluster=ClusterReader(config, settings.name),
-        )
+        # First as sync does, since a unit turns to its decryption.secretRef only when a file fails to open.
+        for stands_in in (True,) if no_keys else (False, True):
+            rendered = render_whole(
+                snapshot,
+                Opener(keyring, request.sops_ignore_mac, stands_in=stands_in),
+                request.paths,
+                request.settings,
+                follows=not request.no_follow,
+                namespace=settings.namespace or config.namespace,
+                cluster=ClusterReader(config, settings.name),
+            )
+            if not any(isinstance(error, NoKeyError) for error in rendered.errors):
+                break
         return asyncio.run(against_cluster(rendered, config, settings))
 
 

@@ -11,6 +11,7 @@ from keyhaul.helm.sources import Sources
 from keyhaul.helm.template import template
 from keyhaul.model import Manifest, ObjectId, Unit, UnitPolicy
 from keyhaul.render.lookup import Lookup
+from keyhaul.render.problems import UnreadVariablesError
 from keyhaul.render.tracing import Trace
 from keyhaul.review.diff.commits_sides import Reference, Side
 from keyhaul.secrets.stand_in import holds_stand_in
@@ -79,7 +80,7 @@ class Releases:
                 read.append(declared.manifest)
             elif reference.kind in ("Secret", "ConfigMap"):
                 return True
-        has_variables = any("left as written" in each.message for each in self._context.warnings)
+        has_variables = any(isinstance(each, UnreadVariablesError) for each in self._context.warnings)
         return any(holds_stand_in(each.body) or (has_variables and "${" in str(each.body)) for each in read)
 
 

@@ -5,14 +5,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from keyhaul.dialects.kinds import is_followed
-from keyhaul.errors import KeyhaulError
+from keyhaul.errors import KeyhaulError, NoKeyError
 from keyhaul.helm.release import SOURCE_GROUP
 from keyhaul.memo import Memo
-from keyhaul.model import Manifest, ObjectId, Unit
+from keyhaul.model import Manifest, ObjectId, Unit, dig
 from keyhaul.review.diff.commits_pieces import DIGEST, Piece, Sparing, is_placeholder
 from keyhaul.review.diff.commits_releases import touched_releases
 from keyhaul.review.diff.commits_sides import DiffRequest, Reference, Side, SparingOpener, differing, is_same
 from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.secrets.stand_in import holds_stand_in
 from keyhaul.source.snapshot import Kind, Snapshot
 
 _VARIABLE_IN_NAME = re.compile(rb"""name\\?["']?:\s*\S*\$\{""")
@@ -23,6 +24,7 @@ def render_both(base: Snapshot, head: Snapshot, keyring: Keyring, request: DiffR
     shared = Memo()
     wanted: frozenset[tuple[str, str]] = frozenset()
     blind_to: frozenset[str] = frozenset()
+    stands_in = True
     # What a command reads is not known.
     rounds_left = 0 if request.settings.manifest_generation else _MOST_ROUNDS
     while True:
@@ -30,21 +32,25 @@ def render_both(base: Snapshot, head: Snapshot, keyring: Keyring, request: DiffR
         before, after = (
             Side(
                 each,
-                SparingOpener(keyring, request.ignore_mac, memo, True, blind_to),
+                SparingOpener(keyring, request.ignore_mac, memo, stands_in, blind_to),
                 request,
                 is_base=is_base,
             )
             for each, memo, is_base in zip((base, head), memos, (True, False), strict=True)
         )
-        lopsided = (_opened(before) & _unopened(after) | _opened(after) & _unopened(before)) - blind_to
+        if stands_in and any(map(_has_untried_keys, (before, after))):
+            stands_in, blind_to = False, frozenset()  # a unit turns to its own keys only after a failure
+            continue
+        lopsided = _opened(before) & _unopened(after) | _opened(after) & _unopened(before)
+        unopened = (lopsided | _refused(before) | _refused(after)) - blind_to
         due = _Round(before, after, memos).due() if rounds_left else []
-        if not due and not lopsided:
+        if not due and not unopened:
             is_spared = any(memo.pieces for memo in memos)
             if not is_spared or not (before.rendered.errors or after.rendered.errors or _has_argo_gap(after)):
                 return before, after
             rounds_left = 0  # what was left out may be the cause
         wanted |= {each.key for piece in due for each in (piece, *piece.inner)}
-        blind_to |= lopsided
+        blind_to |= unopened
         rounds_left = max(0, rounds_left - 1)
 
 
@@ -54,6 +60,21 @@ def _opened(side: Side) -> set[str]:
 
 def _unopened(side: Side) -> set[str]:
     return {file.path for file in side.rendered.stood_in}
+
+
+def _refused(side: Side) -> set[str]:
+    problems = (*side.rendered.errors, *side.rendered.context.warnings)
+    return {each.file.rpartition("//")[2] for each in problems if isinstance(each, NoKeyError) and each.file}
+
+
+def _has_untried_keys(side: Side) -> bool:
+    """Whether a Secret that was decrypted is some unit's decryption.secretRef, while a file stays shut."""
+    for unit in side.units.values() if _opened(side) and _unopened(side) else ():
+        name = unit.declared_by and dig(unit.declared_by.body, "spec", "decryption", "secretRef", "name")
+        held = unit.id and side.referred.get(Reference("Secret", unit.id.namespace, str(name)))
+        if name and held and not holds_stand_in(held.manifest.body):
+            return True
+    return False
 
 
 def _has_argo_gap(side: Side) -> bool:
