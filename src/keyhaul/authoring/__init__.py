@@ -1,0 +1,1 @@
+"""Writing encrypted files: init, encrypt, edit, rekey and the Git drivers."""
