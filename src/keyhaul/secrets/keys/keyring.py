@@ -24,6 +24,7 @@ from keyhaul.secrets.keys.provider import (
 )
 
 if TYPE_CHECKING:
+    from keyhaul.secrets.keys.age_recipients import AgeRecipients
     from keyhaul.secrets.keys.pgp import PgpProvider
     from keyhaul.secrets.keys.remote import Remote
 
@@ -60,6 +61,7 @@ class Keyring:
         self._age: Provider | None = None
         self._pgp: PgpProvider | None = None
         self._remote: Remote | None = None
+        self._age_recipients: AgeRecipients | None = None
         self._cleanup = ExitStack()
         self._lock = threading.Lock()
         self._asking = threading.Lock()
@@ -120,6 +122,12 @@ class Keyring:
             return local.unwrap(key, None)
         return self._remote_providers().unwrap(key, wanted)
 
+    def wrap(self, key: WrappedKey, secret: bytes) -> dict[str, str]:
+        """Gives `enc`, and any other field that had to be looked up. Raises KeyMissError."""
+        if key.provider == "age":
+            return self._age_public_keys().wrap(key, secret)
+        raise KeyMissError(f"keyhaul cannot encrypt to {key.provider} keys")
+
     def _unlock(self, key: WrappedKey) -> Unwrapped:
         local = self._local_provider(key)
         assert local, "only local keys have passphrases"
@@ -166,6 +174,13 @@ class Keyring:
         with self._lock:
             self._age = self._age or AgeProvider(self.files)
             return self._age
+
+    def _age_public_keys(self) -> "AgeRecipients":
+        from keyhaul.secrets.keys.age_recipients import AgeRecipients
+
+        with self._lock:
+            self._age_recipients = self._age_recipients or AgeRecipients()
+            return self._age_recipients
 
     def _pgp_provider(self) -> "PgpProvider":
         from keyhaul.secrets.keys.pgp import PgpProvider
