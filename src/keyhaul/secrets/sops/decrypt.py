@@ -28,7 +28,7 @@ def decrypt_documents(
 
 
 class _Walk:
-    def __init__(self, metadata: Metadata, cipher: AESGCM, keeps_places: bool) -> None:
+    def __init__(self, metadata: Metadata, cipher: AESGCM, keeps_places: bool = False) -> None:
         self._keeps_places = keeps_places
         self._metadata = metadata
         self._rule = metadata.rule
