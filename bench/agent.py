@@ -9,7 +9,8 @@ from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
-from bench.cold_sync import SECRETS, encrypted_secrets
+from bench.cold_sync import SECRETS
+from bench.fixtures import encrypted_secrets
 from bench.timing import Comparison, Figure, Series
 from keyhaul.kube.sandbox import sandbox
 from tests.support.agent import running_agent
@@ -26,7 +27,7 @@ KMS_FILES, EARLY, LATE = 10, 50, 500
 
 def measure(folder, rounds):
     key = AgeKey.generate(folder / "bench.agekey")
-    repo = encrypted_secrets(folder / "repo", key, SECRETS)
+    repo = encrypted_secrets(folder / "repo", key.recipient, SECRETS)
     (hook := folder / "hook").write_text(HOOK)
     options = ("--keys", key.file, "--webhook-secret-file", hook, "--prune", "--git-poll-interval=1h")
     with sandbox() as box:

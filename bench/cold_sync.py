@@ -1,12 +1,17 @@
 """1,000 age-encrypted Secrets from Git into an empty namespace, and the same again unchanged."""
 
-from concurrent.futures import ThreadPoolExecutor
+import asyncio
+import base64
 
+from bench.fixtures import clear_secrets, encrypted_secrets
 from bench.timing import Comparison, Series, in_turn
+from keyhaul.kube.client import connect
+from keyhaul.kube.config import load_config
+from keyhaul.kube.resources import SECRETS as SECRETS_RESOURCE
 from keyhaul.kube.sandbox import sandbox
+from keyhaul.sync.pool import for_each
 from tests.support.cluster import Cluster
-from tests.support.keys import SECRET_DATA, AgeKey
-from tests.support.manifests import secret
+from tests.support.keys import AgeKey
 from tests.support.repository import Repository
 from tests.support.tools import call
 
@@ -16,23 +21,10 @@ LOOP = (
 )
 
 
-def clear_secrets(count):
-    return {f"s-{n}.yaml": secret(f"s-{n}", user=f"user-{n}", password=f"password-{n}") for n in range(count)}
-
-
-def encrypted_secrets(path, key, count):
-    texts = clear_secrets(count)
-    with ThreadPoolExecutor() as pool:
-        ciphertexts = pool.map(lambda name: key.encrypt(texts[name], name, *SECRET_DATA), texts)
-        repo = Repository(path).write(dict(zip(texts, ciphertexts, strict=True)))
-    repo.commit()
-    return repo
-
-
 def measure(folder, rounds):
     key = AgeKey.generate(folder / "bench.agekey")
     clear = Repository(folder / "clear").write(clear_secrets(SECRETS))
-    encrypted = encrypted_secrets(folder / "encrypted", key, SECRETS)
+    encrypted = encrypted_secrets(folder / "encrypted", key.recipient, SECRETS)
 
     def with_keyhaul(cluster):
         cluster.sync(encrypted.url, "--keys", key.file, env={"KEYHAUL_CACHE_DIR": folder / cluster.name})
@@ -44,16 +36,20 @@ def measure(folder, rounds):
         target = ("--kubeconfig", cluster.kubeconfig, "-n", cluster.name)
         call("sh", "-c", LOOP, encrypted.path, *target, env={"SOPS_AGE_KEY_FILE": str(key.file)})
 
+    def with_requests_alone(cluster):
+        asyncio.run(_apply_each(cluster))
+
     names = {
         with_keyhaul: "keyhaul sync, encrypted, from Git",
         with_kubectl: "kubectl apply --server-side, in clear",
     }
     cold, again = ({apply: Series(name) for apply, name in names.items()} for _ in range(2))
     cold[with_loop] = Series("a loop of sops decrypt into one kubectl")
+    cold[with_requests_alone] = Series("the same applies, from a running process")
     with sandbox() as box:
         with_kubectl(Cluster(box))  # warms the server and kubectl's discovery cache
         for number in range(rounds):
-            for apply in in_turn(list(cold) if number == 0 else list(again), number):
+            for apply in in_turn(list(cold) if number == 0 else [*again, with_requests_alone], number):
                 cluster = Cluster(box)
                 with cold[apply].timed():
                     apply(cluster)
@@ -62,6 +58,26 @@ def measure(folder, rounds):
                 if apply in again:
                     with again[apply].timed():
                         apply(cluster)
-    yield Comparison(f"Cold sync of {SECRETS:,} Secrets", cold[with_keyhaul], cold[with_kubectl], at_most=1)
+    yield Comparison(
+        f"Cold sync of {SECRETS:,} Secrets", cold[with_keyhaul], cold[with_kubectl], at_most=0.75
+    )
+    yield Comparison(
+        "The same, beside the API server's own time", cold[with_keyhaul], cold[with_requests_alone]
+    )
     yield Comparison("The same, beside decrypting with sops", cold[with_keyhaul], cold[with_loop])
-    yield Comparison("The same sync again, unchanged", again[with_keyhaul], again[with_kubectl])
+    yield Comparison("The same sync again, unchanged", again[with_keyhaul], again[with_kubectl], at_most=0.4)
+
+
+async def _apply_each(cluster):
+    """The floor: no start-up, Git, decryption or inventory."""
+    async with connect(load_config(cluster.kubeconfig)) as client:
+
+        async def apply(number):
+            texts = {"user": f"user-{number}", "password": f"password-{number}"}
+            data = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
+            metadata = {"name": f"s-{number}", "namespace": cluster.name}
+            await client.apply(
+                SECRETS_RESOURCE, {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
+            )
+
+        await for_each("applying", range(SECRETS), apply)

@@ -1,0 +1,51 @@
+"""Decrypting one file and 1,000, beside `sops decrypt`."""
+
+from bench.fixtures import encrypted_secrets
+from bench.timing import Comparison, Series, in_turn
+from tests.support.command import keyhaul
+from tests.support.keys import AgeKey
+from tests.support.pgp import gnupg_home
+from tests.support.tools import call
+
+FILES = 1000
+TWO_AT_A_TIME = "ls | xargs -n 1 -P 2 sops decrypt"
+
+
+def measure(folder, rounds):
+    key = AgeKey.generate(folder / "bench.agekey")
+    repo, env = encrypted_secrets(folder / "age", key.recipient, FILES), {"SOPS_AGE_KEY_FILE": str(key.file)}
+    yield _one(repo.path / "s-7.yaml", env, rounds)
+    yield _many("age", repo, key.file, env, rounds, 1 / 30)
+    with gnupg_home() as home:
+        pgp = home.generate("bench", "rsa4096")
+        repo = encrypted_secrets(folder / "pgp", pgp.fingerprint, FILES, [pgp.file])
+        yield _many("RSA-4096 OpenPGP", repo, pgp.file, home.env, min(rounds, 3), 1 / 3)
+
+
+def _one(file, env, rounds):
+    def with_keyhaul():
+        return keyhaul("decrypt", file, env=env).raw
+
+    def with_sops():
+        return call("sops", "decrypt", file, env=env)
+
+    series = {with_keyhaul: Series("keyhaul decrypt"), with_sops: Series("sops decrypt")}
+    for number in range(4 * rounds):
+        for decrypt in in_turn(list(series), number):
+            with series[decrypt].timed():
+                assert b"password-7" in decrypt()
+    return Comparison("Decrypting one age file", series[with_keyhaul], series[with_sops], at_most=4)
+
+
+def _many(kind, repo, key_file, env, rounds, at_most):
+    ours, theirs = Series("keyhaul render --show-secrets"), Series("sops decrypt, two at a time")
+    for number in range(rounds):
+        with ours.timed():
+            assert (
+                keyhaul("render", repo.path, "--keys", key_file, "--show-secrets").raw.count(b"password-")
+                == FILES
+            )
+        if number == rounds // 2:
+            with theirs.timed():
+                assert call("sh", "-c", TWO_AT_A_TIME, cwd=repo.path, env=env).count(b"password-") == FILES
+    return Comparison(f"Decrypting {FILES:,} {kind} files", ours, theirs, at_most)
