@@ -10,6 +10,7 @@ from keyhaul.review.check.lines import line_at
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.git_secret import HiddenFiles
 from keyhaul.secrets.keys.provider import KeyMissError, WrappedKey
+from keyhaul.secrets.sops.alignment import differences, missing_and_extra
 from keyhaul.secrets.sops.creation_rules import CreationRule
 from keyhaul.secrets.sops.metadata import Metadata
 from keyhaul.secrets.sops.recipients import Recipient
@@ -20,34 +21,14 @@ _METADATA = re.compile(rb"""^(?:["']?sops["']?:|[ \t]*"sops"\s*:|sops_\w+=|\[sop
 def wrong_recipients(
     path: str, data: bytes, metadata: Metadata, rule: CreationRule, place: str
 ) -> Finding | None:
-    if not rule.groups:
+    if not rule.groups or not (details := differences(metadata, rule)):
         return None
-    missing, extra = _difference([key for group in rule.groups for key in group], _keys(metadata))
-    details = [*(f"missing: {key}" for key in missing), *(f"not in the rule: {key}" for key in extra)]
-    if len(rule.groups) != len(metadata.groups):
-        details.append(f"key groups: {len(metadata.groups)} in the file, {len(rule.groups)} in the rule")
-    elif rule.threshold != metadata.threshold:
-        details.append(f"shamir_threshold: {metadata.threshold} in the file, {rule.threshold} in the rule")
-    if not details and len(rule.groups) > 1:
-        details = [
-            f"the file has no group with just the keys of the rule's group {number}"
-            for number, wanted in enumerate(rule.groups, 1)
-            if all(any(_difference(wanted, group)) for group in metadata.groups)
-        ]
-    if not details:
-        return None
+    _, extra = missing_and_extra(metadata, rule)
     fix = "run `sops updatekeys FILE`" + (
         ", then `sops rotate -i FILE` to shut out the old keys" if extra else ""
     )
     message = f"the file's recipients differ from those of the rule at {place}"
     return finding(Code.WRONG_RECIPIENTS, path, _metadata_line(data), message, fix, details=tuple(details))
-
-
-def _difference(
-    wanted: Sequence[Recipient], keys: Sequence[WrappedKey]
-) -> tuple[list[Recipient], list[Recipient]]:
-    missing = [each for each in wanted if not any(map(each.matches, keys))]
-    return missing, [Recipient.of(key) for key in keys if not any(each.matches(key) for each in wanted)]
 
 
 def recipient_findings(files: Files, recipients: Sequence[str], paths: Iterable[str]) -> list[Finding]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from keyhaul.errors import InputError, IntegrityError, KeyhaulError
+from keyhaul.render.committed import Committed
 from keyhaul.review.check.clear_secrets import generator_findings, passed_over_findings, secret_findings
-from keyhaul.review.check.committed import Committed
 from keyhaul.review.check.file_recipients import recipient_findings, wrong_recipients
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.integrity import Earlier, damage_finding, integrity_findings

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from functools import cached_property
 
 from keyhaul.errors import IntegrityError, KeyhaulError, format_key_path
-from keyhaul.review.check.committed import Committed
+from keyhaul.render.committed import Committed
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.lines import json_line, line_at
 from keyhaul.secrets.sops.container import SopsFile, parse_sops
