@@ -22,6 +22,8 @@ _MARKER = MARKER.encode()
 _BOM = b"\xef\xbb\xbf"
 _JSON_START = re.compile(rb'\s*\{\s*"')
 _YAML_METADATA = re.compile(rb"""^["']?sops["']?:""", re.MULTILINE)
+_YAML_INDENT = re.compile(rb"^sops:\r?\n( {2,9})\w", re.MULTILINE)
+_JSON_INDENT = re.compile(rb'\A\{\r?\n( {0,9})"')
 _DOTENV_METADATA = re.compile(rb"^sops_(?:mac|lastmodified|\w+__map_enc)=.*", re.MULTILINE)
 _INI_METADATA = re.compile(rb"^\[sops\]", re.MULTILINE)
 
@@ -40,6 +42,8 @@ class SopsFile:
     documents: list[Mapping]
     """Still encrypted, without the metadata."""
     block: dict[str, Any]
+    indent: int | None = None
+    """In spaces. It is kept when the file is written again, so that a diff stays small."""
 
     @cached_property
     def metadata(self) -> Metadata:
@@ -53,15 +57,22 @@ def parse_sops(data: bytes, name: str) -> SopsFile | None:
         return None
     data = data.removeprefix(_BOM)
     if _JSON_START.match(data) and b'"sops"' in data:
-        return _from_json(data, name)
+        return _indented(_from_json(data, name), _JSON_INDENT.match(data))
     if _YAML_METADATA.search(data):
-        return _from_documents(Format.YAML, parse_yaml(decode(data), sops_dialect, keep_comments=True))
+        trees = parse_yaml(decode(data), sops_dialect, keep_comments=True)
+        return _indented(_from_documents(Format.YAML, trees), _YAML_INDENT.search(data))
     if line := _DOTENV_METADATA.search(data):
         # sops keeps a CR as data, but never ends its own lines with one: Git or an editor did.
         return _from_dotenv(data.replace(b"\r\n", b"\n") if line[0].endswith(b"\r") else data)
     if _INI_METADATA.search(data):
         return _from_ini(data)
     return None
+
+
+def _indented(file: SopsFile | None, spaces: re.Match[bytes] | None) -> SopsFile | None:
+    if file and spaces:
+        file.indent = len(spaces[1])
+    return file
 
 
 def _from_json(data: bytes, name: str) -> SopsFile | None:
@@ -135,7 +146,9 @@ def format_sops(file: SopsFile) -> bytes:
     elif file.format is Format.INI:
         added = [Entry("sops", _tree_of(dict(flatten(block))))]
     documents = [Mapping([*document.items, *added]) for document in file.documents]
-    return format_plaintext(Format.JSON if file.format is Format.BINARY else file.format, documents)
+    return format_plaintext(
+        Format.JSON if file.format is Format.BINARY else file.format, documents, file.indent
+    )
 
 
 def _tree_of(value: Any) -> Node:
@@ -144,13 +157,15 @@ def _tree_of(value: Any) -> Node:
     return [_tree_of(child) for child in value] if isinstance(value, list) else value
 
 
-def format_plaintext(format: Format, documents: list[Mapping]) -> bytes:
+def format_plaintext(format: Format, documents: list[Mapping], indent: int | None = None) -> bytes:
     if format is Format.YAML:
-        return to_bytes(format_yaml(documents))
+        return to_bytes(format_yaml(documents, indent))
+    if format is Format.JSON:
+        return to_bytes(format_json(documents[0], indent))
     if format is Format.BINARY:
         content = to_object(documents[0].get("data"))
         if not isinstance(content, str):
             raise InputError("the data of a binary SOPS file is not text")
         return to_bytes(content)
-    writer = {Format.JSON: format_json, Format.DOTENV: format_dotenv, Format.INI: format_ini}[format]
+    writer = {Format.DOTENV: format_dotenv, Format.INI: format_ini}[format]
     return to_bytes(writer(documents[0]))

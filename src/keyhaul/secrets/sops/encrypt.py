@@ -32,10 +32,15 @@ _Plaintext = tuple[str, str, bytes]
 
 
 def seal(
-    format: Format, documents: list[Mapping], block: dict[str, Any], data_key: bytes, *earlier: SopsFile
+    format: Format,
+    documents: list[Mapping],
+    block: dict[str, Any],
+    data_key: bytes,
+    *earlier: SopsFile,
+    indent: int | None = None,
 ) -> bytes:
     """`block` has the wrapped keys and the rule. A value that an `earlier` file holds under the same
-    data key keeps its ciphertext.
+    data key keeps its ciphertext. Without an `indent`, that of the first is kept too.
 
     The result is read back before it is returned, so no value can change unnoticed.
     """
@@ -45,7 +50,8 @@ def seal(
     walk = _Walk(parse_metadata(block), cipher, earlier)
     sealed = [walk.mapping(document, (), False) for document in documents]
     block["mac"] = seal_envelope(walk.digest.hexdigest().upper(), cipher, block["lastmodified"])
-    data = format_sops(SopsFile(format, sealed, block))
+    indent = earlier[0].indent if earlier and indent is None else indent
+    data = format_sops(SopsFile(format, sealed, block, indent))
     _check_round_trip(format, documents, data, data_key)
     return data
 
@@ -85,7 +91,8 @@ class _Walk:
         for item in items:
             if isinstance(item, Comment):
                 governed = governed or self._rule.marks_comment(item.text)
-                result.append(self._comment(item, path, governed) or item)  # an encrypted one becomes an item
+                # An encrypted one becomes an item. sops would turn a bare # into an empty item.
+                result.append(self._comment(Comment(item.text or " ", item.inline), path, governed) or item)
             else:
                 result.append(self._node(item, (*path, index), governed))
                 governed, index = marked, index + 1

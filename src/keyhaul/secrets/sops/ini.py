@@ -42,6 +42,12 @@ def parse_ini(text: str) -> Mapping:
     return root
 
 
+def written_value(line: str) -> str:
+    """All that follows the key on its line."""
+    key = _KEY.match(line := line.lstrip())
+    return line[key.end() :] if key else ""
+
+
 def _value(text: str, lines: _Lines, number: int) -> tuple[str, str]:
     """The value, and the comment beside it."""
     for quote in ('"""', "`"):

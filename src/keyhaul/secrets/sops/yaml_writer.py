@@ -31,8 +31,8 @@ class _Collection:
     foot: list[str] = field(default_factory=list)
 
 
-def format_yaml(documents: list[Mapping]) -> str:
-    return "---\n".join(_Writer().document(document) for document in documents)
+def format_yaml(documents: list[Mapping], indent: int | None = None) -> str:
+    return "---\n".join(_Writer(indent or _INDENT).document(document) for document in documents)
 
 
 def _group(node: Mapping | list[Node | Comment]) -> _Collection:
@@ -53,7 +53,8 @@ def _group(node: Mapping | list[Node | Comment]) -> _Collection:
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, step: int) -> None:
+        self._step = step
         self._lines: list[str] = []
         self._open = ""  # dashes that wait for the first line of their item
         self._blank_line_at: int | None = None
@@ -109,7 +110,7 @@ class _Writer:
         if len(key.encode(errors="replace")) > _LONGEST_SIMPLE_KEY or "\n" in key:
             self._line(f"? {lead[:-1]}", indent)
             lead = ":"
-        inner = (indent + _INDENT) // _INDENT * _INDENT
+        inner = (indent + self._step) // self._step * self._step
         if not isinstance(member.value, Mapping | list):
             self._scalar(lead, member, indent, inner)
         elif (child := _group(member.value)).members:

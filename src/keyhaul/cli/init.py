@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import click
+
+from keyhaul.cli import terminal
+from keyhaul.cli.options import dns_label, option
+
+
+@click.command()
+@click.argument("folder", default=".", type=click.Path(path_type=Path, readable=False))
+@option("--state-namespace", default="keyhaul", type=dns_label, metavar="NAME", help="Where the agent runs.")
+def init(folder: Path, state_namespace: str) -> None:
+    """Make an age key, and a .sops.yaml in FOLDER that encrypts to it.
+
+    A key or a .sops.yaml that exists is kept as it is.
+    """
+    from keyhaul.authoring.init import initialise
+
+    done = initialise(folder)
+    for warning in done.warnings:
+        terminal.show_problem("warning", str(warning), warning.details, warning.hint)
+    lines = [
+        f"{'Made the age key' if done.made_key else 'Using the age key'} {done.key_file}",
+        f"Its public key is {done.recipient}",
+        f"Wrote {done.config}; commit it" if done.made_config else f"Kept {done.config} as it is",
+        "",
+        "Back the key up, outside Git. Without it, nothing that is encrypted to it can be read.",
+        "",
+        "Encrypt a Secret:",
+        "  keyhaul encrypt -i secret.yaml",
+        "",
+        "Give the cluster the key, then install the chart with --set 'keySecrets={keys}':",
+        *(f"  {command}" for command in done.cluster_commands(state_namespace)),
+    ]
+    click.echo("\n".join(map(terminal.plain, lines)))
