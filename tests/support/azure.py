@@ -45,6 +45,8 @@ class Azure(StandIn):
             return self._token(request.form)
         if request.headers["Authorization"] != f"Bearer {TOKEN}":
             return challenge()
+        if request.method == "GET" and KEY.rpartition("/")[0].endswith(request.path.rstrip("/")):
+            return Answer({"key": {"kid": KEY, "kty": "RSA"}})
         name, _, verb = request.path.rpartition("/")
         if not KEY.endswith(name):
             return Answer({"error": {"code": "KeyNotFound"}}, 404)

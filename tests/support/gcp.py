@@ -9,6 +9,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from keyhaul.secrets.keys.services.gcp import crc32c
 from tests.support.stand_in import Answer, StandIn, private_pem
 
 KEY = "projects/shop/locations/europe-west1/keyRings/main/cryptoKeys/sops"
@@ -50,7 +51,11 @@ class Gcp(StandIn):
         if verb == "encrypt":
             nonce = os.urandom(12)
             sealed = nonce + self._cipher.encrypt(nonce, base64.b64decode(request.json["plaintext"]), None)
-            return Answer({"name": name, "ciphertext": base64.b64encode(sealed).decode()})
+            claimed = request.json.get("plaintextCrc32c")
+            if claimed not in (None, str(crc32c(base64.b64decode(request.json["plaintext"])))):
+                return refusal(400, "INVALID_ARGUMENT")
+            checks = {"ciphertextCrc32c": str(crc32c(sealed)), "verifiedPlaintextCrc32c": claimed is not None}
+            return Answer({"name": name, "ciphertext": base64.b64encode(sealed).decode(), **checks})
         sealed = base64.b64decode(request.json["ciphertext"])
         with suppress(InvalidTag):
             return Answer(

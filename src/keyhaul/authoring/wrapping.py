@@ -1,5 +1,6 @@
 """Encrypts a data key to master keys, and gives the entries that sops stores for them."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -11,6 +12,7 @@ from keyhaul.secrets.keys.provider import Cause, KeyMissError, WrappedKey, abbre
 from keyhaul.secrets.sops.recipients import Recipient
 
 _MOST_GROUPS = 255  # a share's number is one byte
+_PRIVATE = re.compile(r"SECRET-KEY|AGE-PLUGIN-|PRIVATE ?KEY|://[^/]*@")
 
 
 class Wrapper:
@@ -30,8 +32,11 @@ class Wrapper:
         threshold = threshold or len(groups)
         _check_sharing(groups, threshold)
         shares = shamir.split(data_key, len(groups), threshold)
+        lists = [self._lists(group, share) for group, share in zip(groups, shares, strict=True)]
         return {
-            "key_groups": [self._lists(group, share) for group, share in zip(groups, shares, strict=True)],
+            "key_groups": [
+                _sorted({"age": [], "hc_vault": [], **each}) for each in lists
+            ],  # as sops pads them
             "shamir_threshold": threshold,
         }
 
@@ -45,13 +50,19 @@ class Wrapper:
             entry["created_at"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         if recipient.provider == "kms":
             entry.setdefault("aws_profile", "")
-        return dict(sorted(entry.items()))
+        if isinstance(context := entry.get("context"), dict):
+            entry["context"] = _sorted(context)
+        return _sorted(entry)
 
     def _lists(self, group: Sequence[Recipient], secret: bytes) -> dict[str, Any]:
         lists: dict[str, list[dict[str, Any]]] = {}
         for recipient in dict.fromkeys(group):
             lists.setdefault(recipient.provider, []).append(self.wrap(recipient, secret))
-        return dict(sorted(lists.items()))
+        return _sorted(lists)
+
+
+def _sorted(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: fields[name] for name in sorted(fields, key=str)}
 
 
 def _check_sharing(groups: Sequence[Sequence[Recipient]], threshold: int) -> None:
@@ -65,9 +76,8 @@ def _check_sharing(groups: Sequence[Sequence[Recipient]], threshold: int) -> Non
 
 
 def _failure(recipient: Recipient, miss: KeyMissError) -> KeyhaulError:
-    message = (
-        f"cannot encrypt to {recipient.provider} {abbreviate(recipient.name).rstrip('/')}: {miss.reason}"
-    )
+    name = "(not shown: it looks private)" if _PRIVATE.search(recipient.name) else abbreviate(recipient.name)
+    message = f"cannot encrypt to {recipient.provider} {name.rstrip('/')}: {miss.reason}"
     if miss.cause is Cause.DAMAGED:
         return InputError(message, hint="correct the key where it is named, in .sops.yaml or a flag")
     return (UnavailableError if miss.temporary else SetupError)(message, hint=miss.hint)

@@ -1,8 +1,9 @@
-"""The age file format, for the identities that pyrage cannot use: post-quantum ones and plugins."""
+"""The age file format, for the keys that pyrage cannot use: post-quantum ones and plugins."""
 
 import base64
 import hmac
 import io
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import IO
@@ -13,6 +14,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 _COLUMNS = 64
+_ONLY_CHUNK = bytes(11) + b"\x01"
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,9 +23,13 @@ class Stanza:
     body: bytes = b""
 
     def __bytes__(self) -> bytes:
-        body = base64.b64encode(self.body).rstrip(b"=")
+        body = encode_unpadded(self.body)
         lines = [body[start : start + _COLUMNS] for start in range(0, len(body) + 1, _COLUMNS)]
         return b"\n".join([" ".join(["->", *self.words]).encode(), *lines, b""])
+
+
+def encode_unpadded(data: bytes) -> bytes:
+    return base64.b64encode(data).rstrip(b"=")
 
 
 def decode_unpadded(text: bytes) -> bytes:
@@ -55,14 +61,22 @@ def decrypt(armored: bytes, file_keys: Callable[[list[Stanza]], Iterable[bytes]]
         expected = hmac.digest(_derive(file_key, b"", b"header"), message[:header_end], "sha256")
         if not hmac.compare_digest(expected, decode_unpadded(mac)):
             raise ValueError("header MAC")
-        only_chunk = bytes(11) + b"\x01"
         try:
             return ChaCha20Poly1305(_derive(file_key, payload[:16], b"payload")).decrypt(
-                only_chunk, payload[16:], None
+                _ONLY_CHUNK, payload[16:], None
             )
         except InvalidTag:
             raise ValueError("payload") from None
     return None
+
+
+def encrypt(secret: bytes, wrap_file_key: Callable[[bytes], list[Stanza]]) -> bytes:
+    """A message of one chunk, without armor."""
+    file_key, nonce = os.urandom(16), os.urandom(16)
+    header = b"".join([b"age-encryption.org/v1\n", *map(bytes, wrap_file_key(file_key)), b"---"])
+    mac = hmac.digest(_derive(file_key, b"", b"header"), header, "sha256")
+    payload = ChaCha20Poly1305(_derive(file_key, nonce, b"payload")).encrypt(_ONLY_CHUNK, secret, None)
+    return header + b" " + encode_unpadded(mac) + b"\n" + nonce + payload
 
 
 def _derive(file_key: bytes, salt: bytes, purpose: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""age's post-quantum identities: ML-KEM-768 with X25519, through HPKE."""
+"""age's post-quantum keys: ML-KEM-768 with X25519, through HPKE."""
 
 import hashlib
 from collections.abc import Iterator
@@ -7,14 +7,16 @@ from contextlib import suppress
 import bech32
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hpke
-from cryptography.hazmat.primitives.asymmetric.mlkem import MLKEM768PrivateKey
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.mlkem import MLKEM768PrivateKey, MLKEM768PublicKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
 from keyhaul.secrets.keys import age_format
 from keyhaul.secrets.keys.age_format import Stanza
 
 _STANZA = "mlkem768x25519"
 _LABEL = b"age-encryption.org/mlkem768x25519"
+_SUITE = hpke.Suite(hpke.KEM.MLKEM768_X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.CHACHA20_POLY1305)
+_SEALED_KEY_BYTES = 32
 
 
 class HybridIdentity:
@@ -34,9 +36,24 @@ class HybridIdentity:
         return age_format.decrypt(armored, self._file_keys)
 
     def _file_keys(self, stanzas: list[Stanza]) -> Iterator[bytes]:
-        suite = hpke.Suite(hpke.KEM.MLKEM768_X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.CHACHA20_POLY1305)
         for stanza in stanzas:
             if stanza.words[0] == _STANZA:
                 sealed = age_format.decode_unpadded(stanza.words[-1].encode()) + stanza.body
                 with suppress(InvalidTag):
-                    yield suite.decrypt(sealed, self._key, info=_LABEL)
+                    yield _SUITE.decrypt(sealed, self._key, info=_LABEL)
+
+
+class HybridRecipient:
+    def __init__(self, key: bytes) -> None:
+        """Raises ValueError."""
+        self._key = hpke.MLKEM768X25519PublicKey(
+            MLKEM768PublicKey.from_public_bytes(key[:-32]), X25519PublicKey.from_public_bytes(key[-32:])
+        )
+
+    def __call__(self, secret: bytes) -> bytes:
+        return age_format.encrypt(secret, self._stanzas)
+
+    def _stanzas(self, file_key: bytes) -> list[Stanza]:
+        sealed = _SUITE.encrypt(file_key, self._key, info=_LABEL)
+        share = age_format.encode_unpadded(sealed[:-_SEALED_KEY_BYTES]).decode()
+        return [Stanza((_STANZA, share), sealed[-_SEALED_KEY_BYTES:])]

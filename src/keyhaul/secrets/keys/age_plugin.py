@@ -71,3 +71,50 @@ class PluginIdentity:
                 raise KeyLockedError(f"the key of {self._program}")
             self._pins[question] = ask(f"{self._program} ({question.decode(errors='replace')})")
         return self._pins[question]
+
+
+class PluginRecipient:
+    def __init__(self, name: str, text: str) -> None:
+        self._text = text
+        self._program = f"age-plugin-{name}"
+        self._failure: KeyMissError | None = None
+
+    def __call__(self, secret: bytes) -> bytes:
+        if self._failure:
+            raise self._failure.with_traceback(None)
+        try:
+            return age_format.encrypt(secret, self._stanzas)
+        except KeyhaulError as error:
+            self._failure = KeyMissError(error.message, error.hint)
+            raise self._failure from None
+
+    def _stanzas(self, file_key: bytes) -> list[Stanza]:
+        requests = [
+            Stanza(("add-recipient", self._text)),
+            Stanza(("wrap-file-key",), file_key),
+            Stanza(("done",)),
+        ]
+        command = [self._program, "--age-plugin=recipient-v1"]
+        with step(self._program), conversation(command, seconds=PLUGIN_SECONDS) as pipes:
+            try:
+                pipes[0].write(b"".join(map(bytes, requests)))
+                stanzas = list(self._serve(*pipes))
+            except (ValueError, OSError):
+                raise KeyMissError(f"{self._program} broke off") from None
+        if not stanzas:
+            raise KeyMissError(f"{self._program} did not encrypt the key")
+        return stanzas
+
+    def _serve(self, replies: IO[bytes], commands: IO[bytes]) -> Iterator[Stanza]:
+        while (command := age_format.read_stanza(commands)).words[0] != "done":
+            reply = "ok"
+            match command.words:
+                case ("recipient-stanza", "0", _, *_):
+                    yield Stanza(command.words[2:], command.body)
+                case ("error", *_):
+                    raise KeyMissError(f"{self._program}: {command.body.decode(errors='replace')}")
+                case ("request-secret" | "request-public" | "confirm", *_):
+                    reply = "fail"
+                case (other, *_) if other != "msg":
+                    reply = "unsupported"
+            replies.write(bytes(Stanza((reply,))))

@@ -1,4 +1,4 @@
-"""Decrypts with the `gpg` program, which never gets to prompt."""
+"""Decrypts and encrypts with the `gpg` program, which never gets to prompt."""
 
 import os
 import re
@@ -58,6 +58,14 @@ class Gpg:
             raise LimitError(f"the plaintext is larger than {limits.FILE_BYTES // 2**20} MiB")
         raise DamagedMessageError if _key_worked(finished) else KeyMissError(_complaint(finished))
 
+    def encrypt(self, recipient: str, secret: bytes) -> bytes:
+        options = ("--trust-model=always", "--no-auto-key-locate", "--armor", f"--recipient={recipient}")
+        # Without --rfc4880, GnuPG 2.5 may choose its OCB mode, which other programs cannot read.
+        finished = self.call("--rfc4880", *options, "--encrypt", stdin=secret)
+        if finished.status != 0:
+            raise KeyMissError(_complaint(finished))
+        return finished.stdout
+
     def _unlock(self, message: bytes, keys: frozenset[str], ask: Ask) -> Finished:
         # A smart card counts wrong PINs, so other threads get one only once it has worked.
         with self._asking:
@@ -101,7 +109,7 @@ def users_home() -> Path:
 
 
 @contextmanager
-def throwaway_gpg(secret_key: bytes, description: str) -> Iterator[Gpg]:
+def throwaway_gpg(key: bytes, description: str, *, public: bool = False) -> Iterator[Gpg]:
     """A memory-backed home that holds one key file, apart from the user's keyring."""
     with ExitStack() as stack:
         try:
@@ -110,8 +118,8 @@ def throwaway_gpg(secret_key: bytes, description: str) -> Iterator[Gpg]:
             raise KeyMissError(error.message, error.hint) from None
         stack.callback(_stop_agent, home)
         gpg = Gpg(home, description)
-        imported = gpg.call("--pinentry-mode=error", "--import", stdin=secret_key)
-        if not gpg.key_ids:
+        imported = gpg.call("--pinentry-mode=error", "--import", stdin=key)
+        if not (b"[GNUPG:] IMPORT_OK" in imported.stderr if public else gpg.key_ids):
             raise KeyMissError(_complaint(imported))
         yield gpg
 

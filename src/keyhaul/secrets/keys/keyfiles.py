@@ -24,6 +24,7 @@ class KeyKind(Enum):
     LOCKED_AGE = re.compile(rb"\Aage-encryption\.org/|-----BEGIN AGE ENCRYPTED FILE")
     SSH = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?[ \t]*-----BEGIN (?:OPENSSH |RSA )?PRIVATE KEY")
     PGP = re.compile(rb"-----BEGIN PGP PRIVATE KEY|\A[\x94-\x96\xc5]")
+    PUBLIC_PGP = re.compile(rb"-----BEGIN PGP PUBLIC KEY|\A[\x98-\x9a\xc6]")
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from keyhaul.secrets.keys.provider import (
 if TYPE_CHECKING:
     from keyhaul.secrets.keys.age_recipients import AgeRecipients
     from keyhaul.secrets.keys.pgp import PgpProvider
+    from keyhaul.secrets.keys.pgp_recipients import PgpRecipients
     from keyhaul.secrets.keys.remote import Remote
 
 ATTEMPT_SECONDS = 10.0
@@ -62,6 +63,7 @@ class Keyring:
         self._pgp: PgpProvider | None = None
         self._remote: Remote | None = None
         self._age_recipients: AgeRecipients | None = None
+        self._pgp_recipients: PgpRecipients | None = None
         self._cleanup = ExitStack()
         self._lock = threading.Lock()
         self._asking = threading.Lock()
@@ -95,7 +97,7 @@ class Keyring:
                 self._data_keys.clear()
             if self._remote:
                 self._remote.new_pass()
-            self._age = self._pgp = None
+            self._age = self._pgp = self._age_recipients = self._pgp_recipients = None
             self._laggards, self._warnings = set(), {}
         self._data_keys.drop_expired()
         self._cleanup.close()
@@ -126,7 +128,9 @@ class Keyring:
         """Gives `enc`, and any other field that had to be looked up. Raises KeyMissError."""
         if key.provider == "age":
             return self._age_public_keys().wrap(key, secret)
-        raise KeyMissError(f"keyhaul cannot encrypt to {key.provider} keys")
+        if key.provider == "pgp":
+            return self._pgp_public_keys().wrap(key, secret)
+        return self._remote_providers().wrap(key, secret)
 
     def _unlock(self, key: WrappedKey) -> Unwrapped:
         local = self._local_provider(key)
@@ -189,6 +193,13 @@ class Keyring:
             self._pgp = self._pgp or PgpProvider(self.files, self._cleanup)
             return self._pgp
 
+    def _pgp_public_keys(self) -> "PgpRecipients":
+        from keyhaul.secrets.keys.pgp_recipients import PgpRecipients
+
+        with self._lock:
+            self._pgp_recipients = self._pgp_recipients or PgpRecipients(self.files, self._cleanup)
+            return self._pgp_recipients
+
     def _remote_providers(self) -> "Remote":
         from keyhaul.secrets.keys.remote import Remote
 
@@ -210,4 +221,7 @@ class _EmptyKeyring(Keyring):
         raise KeyMissError("not tried")
 
     def _decrypt_pgp(self, message: bytes) -> Unwrapped:
+        raise KeyMissError("not tried")
+
+    def _remote_providers(self) -> "Remote":
         raise KeyMissError("not tried")

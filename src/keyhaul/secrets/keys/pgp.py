@@ -53,6 +53,8 @@ class PgpProvider:
         for file in files:
             if file.kind is KeyKind.PGP:
                 self._parse(file)
+            elif file.kind is KeyKind.PUBLIC_PGP:
+                self._problems.append(f"{file.origin} holds only a public key")
 
     def _parse(self, file: KeyFile) -> None:
         for block in _ARMORED_KEY.findall(file.data) or [file.data]:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, InvalidStateError, wait
 from contextlib import suppress
+from typing import Any, TypeVar
 
 from keyhaul.activity import doing
 from keyhaul.errors import KeyhaulError
@@ -15,6 +16,8 @@ from keyhaul.secrets.keys.keyfiles import KeyFile
 from keyhaul.secrets.keys.provider import Cause, KeyMissError, Unwrapped, WrappedKey
 from keyhaul.secrets.keys.services import CALLS_AT_ONCE, Route, Service, Setting, load_service
 from keyhaul.secrets.keys.threads import in_background
+
+T = TypeVar("T")
 
 _TRIES = 3
 _THROTTLED_DEADLINES = 6
@@ -26,7 +29,7 @@ class _Lane:
     def __init__(self, width: int) -> None:
         self.slots = threading.Semaphore(width)
         self.last_answer = 0.0
-        self.outage: Future[Unwrapped] = Future()
+        self.outage: Future[KeyMissError] = Future()
 
 
 class Remote:
@@ -45,13 +48,19 @@ class Remote:
         self._services = {name: each for name, each in self._services.items() if name not in troubled}
 
     def unwrap(self, key: WrappedKey, wanted: Callable[[], bool]) -> Unwrapped:
+        return self._call(key, lambda service: service.unwrap(key), wanted)
+
+    def wrap(self, key: WrappedKey, secret: bytes) -> dict[str, str]:
+        return self._call(key, lambda service: service.wrap(key, secret), lambda: True)
+
+    def _call(self, key: WrappedKey, operation: Callable[[Service], T], wanted: Callable[[], bool]) -> T:
         route = None
         try:
             service = self._service(key.provider)
             route = service.route(key)
             lane = self._lanes.setdefault(route, _Lane(CALLS_AT_ONCE))
             with lane.slots:
-                return self._persist(service, key, route, lane, wanted)
+                return self._persist(lambda: _guarded(service, operation), key.provider, route, lane, wanted)
         except KeyMissError as miss:
             # Once an entry has a route, what is not allowed is a server's answer, which may be kept.
             is_bad_address = miss.cause is Cause.NOT_ALLOWED and route is None
@@ -76,8 +85,8 @@ class Remote:
         return service
 
     def _persist(
-        self, service: Service, key: WrappedKey, route: Route, lane: _Lane, wanted: Callable[[], bool]
-    ) -> Unwrapped:
+        self, call: Callable[[], T], provider: str, route: Route, lane: _Lane, wanted: Callable[[], bool]
+    ) -> T:
         started = time.monotonic()
         for tries in itertools.count(1):
             if lane.outage.done():
@@ -85,11 +94,11 @@ class Remote:
             if not wanted():
                 raise CancelledError
             try:
-                unwrapped = self._attempt(lambda: _guarded(service, key), route, lane)
-                count_call(key.provider, "ok")
-                return unwrapped
+                result = self._attempt(call, route, lane)
+                count_call(provider, "ok")
+                return result
             except KeyMissError as miss:
-                count_call(key.provider, miss.cause.value)
+                count_call(provider, miss.cause.value)
                 if not miss.temporary or lane.outage.done():
                     raise
                 pause = max(miss.retry_after, min(0.1 * 2**tries, 4) * random.uniform(0.5, 1))
@@ -103,23 +112,24 @@ class Remote:
                     # One lost request among answered ones is no outage.
                     if is_silent:
                         with suppress(InvalidStateError):
-                            lane.outage.set_exception(miss)
+                            lane.outage.set_result(miss)
                     raise
                 with doing(f"waiting to ask {route.name} again ({miss.cause})"):
                     wait([lane.outage], pause)
-        return lane.outage.result()
+        raise lane.outage.result()
 
-    def _attempt(self, call: Callable[[], Unwrapped], route: Route, lane: _Lane) -> Unwrapped:
+    def _attempt(self, call: Callable[[], T], route: Route, lane: _Lane) -> T:
         # In a thread of its own, since a library's time-outs cover neither name lookups nor slow drips.
         outcome = in_background(call)
-        wait([outcome, lane.outage], self._seconds, FIRST_COMPLETED)
+        either: list[Future[Any]] = [outcome, lane.outage]
+        wait(either, self._seconds, FIRST_COMPLETED)
         if outcome.done():
             miss = outcome.exception()
             if not (isinstance(miss, KeyMissError) and miss.temporary):
                 lane.last_answer = time.monotonic()
             return outcome.result()
         if lane.outage.done():
-            return lane.outage.result()
+            raise lane.outage.result()
         raise KeyMissError(
             f"{route.name}, or the source of its credentials, gave no answer within {self._seconds:g} s",
             "`keyhaul doctor` shows which step is stuck; check firewalls and proxies, or raise --key-timeout",
@@ -127,9 +137,9 @@ class Remote:
         )
 
 
-def _guarded(service: Service, key: WrappedKey) -> Unwrapped:
+def _guarded(service: Service, operation: Callable[[Service], T]) -> T:
     try:
-        return service.unwrap(key)
+        return operation(service)
     except KeyMissError:
         raise
     except Exception as error:  # its text may quote a credential, and the file's other keys may work

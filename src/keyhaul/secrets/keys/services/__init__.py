@@ -41,7 +41,7 @@ class Route:
 
 
 class Service(Protocol):
-    """Both methods raise KeyMissError, and are called from many threads."""
+    """The methods raise KeyMissError, and are called from many threads."""
 
     def route(self, key: WrappedKey) -> Route:
         """Checks the entry, with no I/O."""
@@ -49,10 +49,14 @@ class Service(Protocol):
     def unwrap(self, key: WrappedKey) -> Unwrapped:
         """Makes one attempt. The caller retries."""
 
+    def wrap(self, key: WrappedKey, secret: bytes) -> dict[str, str]:
+        """One attempt too. Gives `enc`, and any other field that had to be looked up."""
+
 
 def load_service(provider: str, setting: Setting) -> Service:
     if not (extra := _EXTRAS.get(provider)):
-        raise KeyMissError(f"keyhaul does not support {provider} keys", cause=Cause.UNSUPPORTED)
+        known_as = " (Huawei Cloud KMS)" * (provider == "hckms")
+        raise KeyMissError(f"keyhaul does not support {provider} keys{known_as}", cause=Cause.UNSUPPORTED)
     for name in _LIBRARY_LOGGERS:
         # They log whole responses, and so data keys.
         logger = logging.getLogger(name)

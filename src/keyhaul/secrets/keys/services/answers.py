@@ -70,7 +70,10 @@ def other_failure(service: str, status: int, headers: Mapping[str, str]) -> KeyM
     return KeyMissError(f"{service} answered HTTP {status}", cause=Cause.OTHER)
 
 
-def rejected_ciphertext(service: str) -> KeyMissError:
+def bad_request(service: str, verb: str) -> KeyMissError:
+    if verb == "encrypt":
+        hint = "check that the key is of a type and purpose that can encrypt"
+        return KeyMissError(f"{service} cannot encrypt with this key", hint, Cause.OTHER)
     return KeyMissError(
         f"{service} cannot decrypt the wrapped key: it is damaged, or another key made it",
         "restore the file from Git",

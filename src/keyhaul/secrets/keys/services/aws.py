@@ -1,5 +1,6 @@
 """AWS KMS."""
 
+import base64
 import re
 from typing import Any
 
@@ -27,14 +28,22 @@ class AwsKms:
         return Route(f"AWS KMS in {_arn(key)['region']}", (key.text("aws_profile"), key.text("role")))
 
     def unwrap(self, key: WrappedKey) -> Unwrapped:
-        request = {"KeyId": key.text("arn"), "CiphertextBlob": ciphertext(key), **_context(key)}
+        answer, who = self._call(key, "decrypt", CiphertextBlob=ciphertext(key))
+        return Unwrapped(answer["Plaintext"], who)
+
+    def wrap(self, key: WrappedKey, secret: bytes) -> dict[str, str]:
+        answer, _ = self._call(key, "encrypt", Plaintext=secret)
+        return {"enc": base64.b64encode(answer["CiphertextBlob"]).decode()}
+
+    def _call(self, key: WrappedKey, verb: str, **content: bytes) -> tuple[dict[str, bytes], str]:
+        request = {"KeyId": key.text("arn"), **content, **_context(key)}
         partition, region = _arn(key).group("partition", "region")
         service = f"AWS KMS in {region}"
         identity = self._identities.find(key.text("aws_profile"), key.text("role"), partition, region)
         using(identity.description)
         with step(service), translated(service, identity.description, region):
             client = self._clients.get((identity, region), lambda: (identity.client("kms", region), FOR_EVER))
-            return Unwrapped(client.decrypt(**request)["Plaintext"], identity.description)
+            return getattr(client, verb)(**request), identity.description
 
 
 def connect(setting: Setting) -> Service:

@@ -105,9 +105,10 @@ def _refusal(error: boto.ClientError, service: str, who: str, region: str, role:
             "allow it in the role's trust policy, and give it sts:AssumeRole on the role",
             Cause.ROLE_DENIED,
         )
+    action = "Encrypt" if error.operation_name == "Encrypt" else "Decrypt"
     return KeyMissError(
-        f"{principal} may not decrypt with this key{why}",
-        "allow kms:Decrypt in the key policy and the identity's policy; "
+        f"{principal} may not {action.lower()} with this key{why}",
+        f"allow kms:{action} in the key policy and the identity's policy; "
         f"AWS gives the same answer for a key that is not in {region}",
         Cause.DENIED,
     )

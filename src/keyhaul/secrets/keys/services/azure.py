@@ -2,6 +2,8 @@
 
 import base64
 import os
+import re
+from typing import Any
 
 from azure.core.exceptions import ServiceRequestError, ServiceResponseError
 from azure.core.pipeline.transport import RequestsTransport
@@ -12,6 +14,7 @@ from keyhaul.model import dig
 from keyhaul.secrets.keys.provider import Cause, KeyMissError, Unwrapped, WrappedKey
 from keyhaul.secrets.keys.services import Route, Service, Setting, answers, checked, ciphertext
 from keyhaul.secrets.keys.services.azure_credentials import Tokens, VaultCredential
+from keyhaul.secrets.keys.services.renewing import Renewing
 from keyhaul.secrets.keys.trace import step
 
 DOMAINS_VARIABLE = "KEYHAUL_AZURE_VAULT_DOMAINS"
@@ -22,6 +25,7 @@ _DOMAINS = [
 ]
 _URL = r"(?i)https://([a-z0-9-]+)\.([a-z0-9.-]+)(?::443)?/?"
 _API_VERSION = "7.4"  # which every cloud has
+_VERSION_SECONDS = 600.0
 
 
 class AzureKeyVault:
@@ -29,6 +33,7 @@ class AzureKeyVault:
         self._seconds = setting.seconds
         self._tokens = Tokens(setting)
         self._session = answers.new_session()
+        self._versions: Renewing[str] = Renewing()
         self._domains = [*_DOMAINS, *os.environ.get(DOMAINS_VARIABLE, "").lower().replace(",", " ").split()]
 
     def route(self, key: WrappedKey) -> Route:
@@ -37,11 +42,29 @@ class AzureKeyVault:
         return Route(self._host(key))
 
     def unwrap(self, key: WrappedKey) -> Unwrapped:
+        return Unwrapped(*self._operate(key, key.text("version"), "decrypt", ciphertext(key)))
+
+    def wrap(self, key: WrappedKey, secret: bytes) -> dict[str, str]:
+        # Without its version, the entry would stop working when the key is next rotated.
+        version = key.text("version") or self._versions.get(key.name, lambda: self._current_version(key))
+        return {"enc": _encoded(self._operate(key, version, "encrypt", secret)[0]), "version": version}
+
+    def _current_version(self, key: WrappedKey) -> tuple[str, float]:
         host = self._host(key)
-        value = base64.urlsafe_b64encode(ciphertext(key)).rstrip(b"=").decode()
-        # The SDK's own decrypt would first fetch the key, which takes another call and another permission.
-        path = "/".join(filter(None, ("keys", key.text("name"), key.text("version"), "decrypt")))
-        request = HttpRequest("POST", path, json={"alg": "RSA-OAEP-256", "value": value})
+        body, _ = self._send(host, "get", HttpRequest("GET", f"keys/{key.text('name')}"))
+        if not (found := re.search(r"/keys/[^/]+/([A-Za-z0-9]+)\Z", str(dig(body, "key", "kid")))):
+            raise KeyMissError(f"the answer of {host} names no version of the key", cause=Cause.OTHER)
+        return found[1], _VERSION_SECONDS
+
+    def _operate(self, key: WrappedKey, version: str, verb: str, value: bytes) -> tuple[bytes, str]:
+        # The SDK's own methods would first fetch the key, which takes another call and another permission.
+        host = self._host(key)
+        path = "/".join(filter(None, ("keys", key.text("name"), version, verb)))
+        request = HttpRequest("POST", path, json={"alg": "RSA-OAEP-256", "value": _encoded(value)})
+        body, who = self._send(host, verb, request)
+        return answers.secret_in(body.get("value"), host), who
+
+    def _send(self, host: str, verb: str, request: HttpRequest) -> tuple[dict[str, Any], str]:
         try:
             with step(host):
                 answer = self._client(host).send_request(request)
@@ -54,8 +77,8 @@ class AzureKeyVault:
             ) from None
         who = self._tokens.announce()
         if answer.status_code != 200:
-            raise _refusal(answer, host, who)
-        return Unwrapped(answers.secret_in(answers.body_of(answer.content).get("value"), host), who)
+            raise _refusal(answer, host, who, verb)
+        return answers.body_of(answer.content), who
 
     def _host(self, key: WrappedKey) -> str:
         try:
@@ -89,11 +112,15 @@ def connect(setting: Setting) -> Service:
     return AzureKeyVault(setting)
 
 
-def _refusal(answer: HttpResponse, host: str, who: str) -> KeyMissError:
+def _encoded(value: bytes) -> str:
+    return base64.urlsafe_b64encode(value).rstrip(b"=").decode()
+
+
+def _refusal(answer: HttpResponse, host: str, who: str, verb: str) -> KeyMissError:
     detail = dig(answers.body_of(answer.content), "error", "innererror", "code")
     match answer.status_code:
-        case 400:
-            return answers.rejected_ciphertext(host)
+        case 400 if verb != "get":
+            return answers.bad_request(host, verb)
         case 401:
             hint = "check that the identity belongs to the vault's tenant, and this machine's clock"
             return KeyMissError(
@@ -106,9 +133,14 @@ def _refusal(answer: HttpResponse, host: str, who: str) -> KeyMissError:
         case 403 if detail in ("ForbiddenByFirewall", "ForbiddenByConnection"):
             hint = "allow this network in the vault's firewall, or use its private endpoint"
             return KeyMissError(f"the firewall of {host} refuses this address", hint, Cause.DENIED)
+        case 403 if verb == "get":
+            hint = "put the version in the key's URL, or give the identity the get permission"
+            return KeyMissError(
+                f"the identity from {who} may not look up the key's version", hint, Cause.DENIED
+            )
         case 403:
-            hint = "give it the role Key Vault Crypto User, or the decrypt permission in an access policy"
-            return KeyMissError(f"the identity from {who} may not decrypt with this key", hint, Cause.DENIED)
+            hint = f"give it the role Key Vault Crypto User, or the {verb} permission in an access policy"
+            return KeyMissError(f"the identity from {who} may not {verb} with this key", hint, Cause.DENIED)
         case 404:
             hint = "check the key's name and version; `az keyvault key recover` restores a deleted one"
             return KeyMissError(f"{host} has no such key", hint, Cause.NOT_FOUND)

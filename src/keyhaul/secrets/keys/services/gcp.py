@@ -2,6 +2,7 @@
 
 import base64
 import os
+from typing import Any
 
 import requests
 
@@ -28,37 +29,59 @@ class GcpKms:
         return Route(f"{_SERVICE} in {checked(key, 'resource_id', _RESOURCE, 'the name of a key')[1]}")
 
     def unwrap(self, key: WrappedKey) -> Unwrapped:
+        body, who = self._call(key, "decrypt", {"ciphertext": base64.b64encode(ciphertext(key)).decode()})
+        return Unwrapped(answers.secret_in(body.get("plaintext"), self.route(key).name), who)
+
+    def wrap(self, key: WrappedKey, secret: bytes) -> dict[str, str]:
         service = self.route(key).name
-        request = {"ciphertext": base64.b64encode(ciphertext(key)).decode()}
+        request = {"plaintext": base64.b64encode(secret).decode(), "plaintextCrc32c": str(crc32c(secret))}
+        body, _ = self._call(key, "encrypt", request)
+        wrapped = answers.secret_in(body.get("ciphertext"), service)
+        # A key damaged on the way would show only when someone needs the file.
+        if not body.get("verifiedPlaintextCrc32c") or str(body.get("ciphertextCrc32c")) != str(
+            crc32c(wrapped)
+        ):
+            raise KeyMissError(f"the answer of {service} fails its checksum", cause=Cause.UNREACHABLE)
+        return {"enc": base64.b64encode(wrapped).decode()}
+
+    def _call(self, key: WrappedKey, verb: str, request: dict[str, str]) -> tuple[dict[str, Any], str]:
+        service = self.route(key).name
         token = self._tokens.get()
         using(token.description)
         with step(service), answers.reaching(service):
             answer = self._session.post(
-                f"{self._endpoint}/v1/{key.text('resource_id')}:decrypt",
+                f"{self._endpoint}/v1/{key.text('resource_id')}:{verb}",
                 json=request,
                 auth=token.authorize,
                 timeout=self._seconds * 2,
                 allow_redirects=False,
             )
         if answer.status_code != 200:
-            raise _refusal(answer, service, token.description)
-        return Unwrapped(
-            answers.secret_in(answers.body_of(answer.content).get("plaintext"), service), token.description
-        )
+            raise _refusal(answer, service, token.description, verb)
+        return answers.body_of(answer.content), token.description
 
 
 def connect(setting: Setting) -> Service:
     return GcpKms(setting)
 
 
-def _refusal(answer: requests.Response, service: str, who: str) -> KeyMissError:
+def crc32c(data: bytes) -> int:
+    remainder = 0xFFFFFFFF
+    for byte in data:
+        remainder ^= byte
+        for _ in range(8):
+            remainder = remainder >> 1 ^ 0x82F63B78 * (remainder & 1)
+    return remainder ^ 0xFFFFFFFF
+
+
+def _refusal(answer: requests.Response, service: str, who: str, verb: str) -> KeyMissError:
     status = dig(answers.body_of(answer.content), "error", "status")
     match answer.status_code:
         case 400 if status == "FAILED_PRECONDITION":
             hint = "enable or restore it with `gcloud kms keys versions`"
             return KeyMissError("the key's version is disabled or destroyed", hint, Cause.DISABLED)
         case 400:
-            return answers.rejected_ciphertext(service)
+            return answers.bad_request(service, verb)
         case 401:
             hint = "get a new token, or run `gcloud auth application-default login`"
             return KeyMissError(f"the token from {who} has expired or is not valid", hint, Cause.EXPIRED)
@@ -69,8 +92,8 @@ def _refusal(answer: requests.Response, service: str, who: str) -> KeyMissError:
             hint = "give the node the cloud-platform access scope, or use workload identity"
             return KeyMissError(f"the token from {who} lacks the scope for KMS", hint, Cause.DENIED)
         case 403:
-            hint = "grant it roles/cloudkms.cryptoKeyDecrypter on the key"
-            return KeyMissError(f"the identity from {who} may not decrypt with this key", hint, Cause.DENIED)
+            hint = f"grant it roles/cloudkms.cryptoKey{verb.title()}er on the key"
+            return KeyMissError(f"the identity from {who} may not {verb} with this key", hint, Cause.DENIED)
         case 404:
             hint = "check the project, the location and the key ring in the resource_id"
             return KeyMissError(f"{service} has no such key", hint, Cause.NOT_FOUND)

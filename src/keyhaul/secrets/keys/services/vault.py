@@ -1,6 +1,8 @@
 """The transit engine of Vault and OpenBao."""
 
+import base64
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from keyhaul.secrets.keys.trace import step, using
 
 _SERVICE_ACCOUNT_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 _TOKEN_FILE_SECONDS = 15.0  # an agent beside us may replace the file
+_CIPHERTEXT = r"vault:v\d+:[\w+/=]{1,16384}"
 # The token is sent along this path, which must not lead to another of Vault's APIs.
 _ENGINE = r"(?!/*(?:auth|identity|cubbyhole)(?:/|$)|(?:.*/)?sys(?:/|$))/?\w[\w.@-]*(?:/\w[\w.@-]*)*/?"
 
@@ -36,20 +39,30 @@ class VaultTransit:
         address = allowed(key.text("vault_address"))
         checked(key, "engine_path", _ENGINE, "the path of a secrets engine")
         checked(key, "key_name", r"\w[\w.@-]*", "the name of a key")
-        checked(key, "enc", r"vault:v\d+:[\w+/=]{1,16384}", "transit ciphertext")
+        if "enc" in key.fields:
+            checked(key, "enc", _CIPHERTEXT, "transit ciphertext")
         return Route(f"Vault at {address}")
 
     def unwrap(self, key: WrappedKey) -> Unwrapped:
+        body, who = self._call(key, "decrypt", {"ciphertext": key.text("enc")})
+        return Unwrapped(answers.secret_in(dig(body, "data", "plaintext"), self.route(key).name), who)
+
+    def wrap(self, key: WrappedKey, secret: bytes) -> dict[str, str]:
+        body, _ = self._call(key, "encrypt", {"plaintext": base64.b64encode(secret).decode()})
+        if not re.fullmatch(_CIPHERTEXT, wrapped := str(dig(body, "data", "ciphertext")), re.ASCII):
+            raise KeyMissError(f"the answer of {self.route(key).name} holds no key", cause=Cause.OTHER)
+        return {"enc": wrapped}
+
+    def _call(self, key: WrappedKey, verb: str, request: dict[str, str]) -> tuple[dict[str, Any], str]:
         address, service = allowed(key.text("vault_address")), self.route(key).name
         token = self._tokens.get(address, lambda: self._find_token(address))
         using(token.origin)
-        path = f"{key.text('engine_path').strip('/')}/decrypt/{key.text('key_name')}"
+        path = f"{key.text('engine_path').strip('/')}/{verb}/{key.text('key_name')}"
         with step(service):
-            answer = self._post(address, path, {"ciphertext": key.text("enc")}, token.value)
+            answer = self._post(address, path, request, token.value)
         if answer.status_code != 200:
-            raise _refusal(answer, service, token.origin, path)
-        plaintext = dig(answers.body_of(answer.content), "data", "plaintext")
-        return Unwrapped(answers.secret_in(plaintext, service), token.origin)
+            raise _refusal(answer, service, token.origin, path, verb)
+        return answers.body_of(answer.content), token.origin
 
     def _find_token(self, address: str) -> tuple[_Token, float]:
         if given := self._setting.given:
@@ -134,7 +147,7 @@ def _token_in(path: Path) -> _Token:
         raise KeyMissError(f"cannot read {path}: {error.strerror}", cause=Cause.NO_CREDENTIALS) from None
 
 
-def _refusal(answer: requests.Response, service: str, who: str, path: str) -> KeyMissError:
+def _refusal(answer: requests.Response, service: str, who: str, path: str, verb: str) -> KeyMissError:
     # Vault's errors have no codes.
     said = str(answers.body_of(answer.content).get("errors"))
     match answer.status_code:
@@ -144,7 +157,7 @@ def _refusal(answer: requests.Response, service: str, who: str, path: str) -> Ke
             )
         case 403:
             hint = f"give it a policy with `update` on {path}, and check that it has not expired"
-            return KeyMissError(f"the token from {who} may not decrypt with this key", hint, Cause.DENIED)
+            return KeyMissError(f"the token from {who} may not {verb} with this key", hint, Cause.DENIED)
         case 400 | 404 if answer.status_code == 404 or "not found" in said:
             hint = "check the engine's path, the key's name and VAULT_NAMESPACE"
             return KeyMissError(f"{service} has no such key", hint, Cause.NOT_FOUND)
@@ -152,7 +165,7 @@ def _refusal(answer: requests.Response, service: str, who: str, path: str) -> Ke
             hint = "lower the key's min_decryption_version, then encrypt the file again"
             return KeyMissError("this version of the key has been retired", hint, Cause.DISABLED)
         case 400:
-            return answers.rejected_ciphertext(service)
+            return answers.bad_request(service, verb)
         case 503 if "sealed" in said:
             return KeyMissError(f"{service} is sealed", "run `vault operator unseal`", Cause.UNREACHABLE)
     return answers.other_failure(service, answer.status_code, answer.headers)
