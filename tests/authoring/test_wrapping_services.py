@@ -6,6 +6,7 @@ import pytest
 from keyhaul.authoring.wrapping import Wrapper
 from keyhaul.errors import InputError, SetupError, UnavailableError
 from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.secrets.keys.provider import KeyMissError, WrappedKey
 from keyhaul.secrets.keys.services.gcp import crc32c
 from keyhaul.secrets.sops.recipients import Recipient
 from tests.support import aws as amazon
@@ -13,7 +14,7 @@ from tests.support import azure as microsoft
 from tests.support import gcp as google
 from tests.support.key_services import aws, moto, only_loopback, setenv, sops  # noqa: F401
 from tests.support.sops import PLAIN, decrypt, failure
-from tests.support.stand_in import Answer, StandIn, self_signed
+from tests.support.stand_in import SILENCE, Answer, StandIn, self_signed
 from tests.support.vault import ROOT_TOKEN, vault_server
 from tests.support.wrapping import block_of, layout, opened_by_sops, sealed
 
@@ -76,6 +77,18 @@ def test_gcp_checksums(gcp, damage):
     assert "fails its checksum" in failure(UnavailableError, sealed, [google.KEY])
 
 
+def test_an_outage_is_found_once_for_encrypting_and_decrypting(gcp):
+    file, recipient = sealed([google.KEY]), Recipient.recognise(google.KEY)
+    gcp.requests.clear()
+    gcp.fault = lambda _: SILENCE
+    with Keyring(attempt_seconds=0.5) as keyring:
+        for _ in range(3):
+            assert "gave no answer" in failure(UnavailableError, Wrapper(keyring).wrap, recipient, bytes(32))
+        with pytest.raises(KeyMissError, match="gave no answer"):
+            keyring.unwrap(WrappedKey("gcp_kms", block_of(file)["gcp_kms"][0]))
+    assert len(gcp.requests) <= 1
+
+
 @pytest.fixture
 def azure(setenv, tmp_path):
     from azure.keyvault.keys._shared import http_challenge_cache
@@ -129,8 +142,14 @@ def test_a_rule_cannot_send_the_vault_token_elsewhere(setenv):
         assert server.requests == []
 
 
-def test_groups_of_several_providers_open_with_one_of_them_refusing(aws, gcp, age_key, setenv):
+def test_groups_of_several_providers_open_with_one_of_them_refusing(aws, gcp, age_key, setenv, sops):
     setenv(amazon.STATIC, SOPS_AGE_KEY_FILE=age_key.file)
-    file = sealed([aws.new_key()], [google.KEY], [age_key.recipient], threshold=2)
+    file = sealed([arn := aws.new_key()], [google.KEY], [age_key.recipient], threshold=2)
+    groups = [
+        {"kms": [{"arn": arn}]},
+        {"gcp_kms": [{"resource_id": google.KEY}]},
+        {"age": [age_key.recipient]},
+    ]
+    assert layout(file) == layout(sops.encrypt(key_groups=groups, shamir_threshold=2))
     gcp.fault = lambda _: google.refusal(403, "PERMISSION_DENIED")
     assert opened_by_sops(file) == PLAIN
