@@ -60,6 +60,21 @@ def run(
         return Finished(process.returncode, stdout, stderr)
 
 
+def run_on_terminal(command: Sequence[str]) -> int:
+    """For the user's editor: the one program that has keyhaul's terminal, and no deadline."""
+    try:
+        process = subprocess.Popen([find(command[0]), *command[1:]])
+    except OSError as error:
+        raise SetupError(f"cannot start {command[0]}: {error.strerror}") from None
+    try:
+        return process.wait()
+    finally:
+        process.terminate()  # lets it restore the terminal
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(2)
+        process.kill()
+
+
 @contextmanager
 def conversation(command: Sequence[str], *, seconds: float) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
     """A program's input and output. At the deadline it is killed, which ends any read."""

@@ -1,0 +1,216 @@
+"""keyhaul edit, with scripts for editors and the real sops as the reader."""
+
+import json
+import os
+import pty
+import shlex
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from keyhaul.authoring.editing import edit_file
+from keyhaul.authoring.editing_session import Session
+from keyhaul.cli.root import root
+from keyhaul.errors import InputError
+from keyhaul.secrets.keys.keyring import Keyring
+from tests.support.command import KEYHAUL
+from tests.support.keys import SECRET_DATA
+from tests.support.sops import CANARY, failure
+from tests.support.tools import call
+
+CORPUS = Path(__file__).parent.parent / "corpus"
+SECRET = f"kind: Secret\nstringData:\n    # a note\n    password: {CANARY}\n    user: old\n"
+FORMATS = {
+    "a.yaml": "# top\nkeep: 1.0\nlist:\n    # note\n    - x\n---\nuser: old\n",
+    "a.json": '{"keep": 1, "more": 2.5, "user": "old"}',
+    "a.env": "# top\nKEEP=1\nUSER=old\n",
+    "a.ini": "[s]\n; note\nkeep = 1\nuser = old\n",
+    "it's a.bin": "old\n",
+}
+
+
+@pytest.fixture(autouse=True)
+def surroundings(age_key, tmp_path, monkeypatch):
+    monkeypatch.setenv("SOPS_AGE_KEY_FILE", str(age_key.file))
+    monkeypatch.setenv("KEYHAUL_STAGING_DIR", str(tmp_path / "stage"))
+    (tmp_path / "stage").mkdir()
+    monkeypatch.chdir(tmp_path)
+    yield
+    assert list((tmp_path / "stage").iterdir()) == []
+
+
+@pytest.fixture(scope="module")
+def sealed(age_key):
+    return age_key.encrypt(SECRET, "a.yaml", *SECRET_DATA)
+
+
+@pytest.fixture
+def secret(sealed):
+    Path("a.yaml").write_bytes(sealed)
+    return Path("a.yaml")
+
+
+def script(text):
+    return shlex.join(["sh", "-c", text, "editor"])
+
+
+def edit(file, editor, *options, status=0):
+    result = CliRunner().invoke(root, ["edit", *options, str(file)], env={"SOPS_EDITOR": editor})
+    assert result.exit_code == status, result.output
+    assert CANARY not in result.output
+    assert "unexpected" not in result.output
+    return result.output
+
+
+def opened(file):
+    return call("sops", "decrypt", file).decode()
+
+
+def rescued(output):
+    return opened(shlex.split(output.rpartition("keyhaul decrypt ")[2])[0])
+
+
+def changed_lines(before, after):
+    lines = [line for line in after.splitlines() if line not in before.splitlines()]
+    return [line for line in lines if b"mac" not in line.partition(b"ENC[")[0] and b"lastmod" not in line]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_only_the_changed_value_changes_and_sops_goes_on_from_there(name, age_key):
+    file = Path(name)
+    file.write_bytes(before := age_key.encrypt(FORMATS[name], name))
+    file.chmod(0o640)
+    plain = opened(file)
+    edit(file, script('sed -i s/old/new/ "$1"; basename "$1" > seen'))
+    assert Path("seen").read_text() == f"{name}\n"
+    assert opened(file) == plain.replace("old", "new")
+    assert len(changed_lines(before, file.read_bytes())) == 1
+    assert file.stat().st_mode & 0o777 == 0o640
+    call("sops", "edit", file, env={"SOPS_EDITOR": "sed -i s/new/last/"})
+    assert opened(file) == plain.replace("old", "last")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for case in json.loads((CORPUS / "cases.json").read_text()) if case["file"].endswith(".yaml")],
+    ids=lambda case: case["file"],
+)
+def test_an_added_key_leaves_every_other_ciphertext(case, age_key):
+    file = Path(case["file"])
+    before = call("sops", "encrypt", "--age", age_key.recipient, *case["args"], file, cwd=CORPUS)
+    file.write_bytes(before)
+    output = edit(file, script('sed -i "/^{}$/d" "$1"; echo "added: x" >> "$1"'))
+    assert "added: x" in opened(file)
+    assert "warning" not in output
+    envelopes = [line for line in changed_lines(before, file.read_bytes()) if b"ENC[" in line]
+    assert [line for line in envelopes if not line.startswith(b"added:")] == []
+
+
+@pytest.mark.parametrize("editor", ["true", script('echo >> "$1"')])
+def test_no_change_leaves_the_file_untouched(editor, secret, sealed):
+    assert "No change" in edit(secret, editor)
+    assert secret.read_bytes() == sealed
+
+
+@pytest.mark.parametrize(
+    ("editor", "cause"),
+    [
+        (script('echo "a: [" >> "$1"'), "YAML"),
+        (script('echo "sops: x" >> "$1"'), "metadata"),
+        (script('sed -i s/old/new/ "$1"; exit 3'), "status 3"),
+        ("sed -i s/stringData/stringdata/", "--allow-clear"),
+        ("sed -i -e s/stringData/stringdata/ -e s/old/new/ -e s/7f3a/0/", "--allow-clear"),
+    ],
+)
+def test_a_failed_edit_leaves_the_file_and_keeps_the_text_encrypted(editor, cause, secret, sealed):
+    output = edit(secret, editor, status=1)
+    assert cause in output
+    assert secret.read_bytes() == sealed
+    assert "password: canary" in rescued(output)
+    assert rescued(output) != SECRET
+
+
+@pytest.mark.parametrize(
+    ("editor", "cause"), [("no-such-editor", "not on PATH"), ("vi 'a", "quotation"), ("rm", "cannot read")]
+)
+def test_an_editor_that_does_not_work_is_named(editor, cause, secret, sealed):
+    assert cause in edit(secret, editor, status=1)
+    assert secret.read_bytes() == sealed
+
+
+def test_a_value_can_be_left_in_clear_on_purpose(secret):
+    assert "stringdata.password" in edit(secret, "sed -i s/stringData/stringdata/", "--allow-clear")
+    assert CANARY in secret.read_text()
+
+
+def test_a_file_that_changed_meanwhile_is_not_overwritten(secret, sealed):
+    output = edit(secret, script('sed -i s/old/new/ "$1"; echo >> a.yaml'), status=1)
+    assert "changed on disk" in output
+    assert secret.read_bytes() == sealed + b"\n"
+    assert "user: new" in rescued(output)
+
+
+def test_only_changed_values_earn_a_warning(secret):
+    assert "stringData.user" in edit(secret, "sed -i s/old/0123/")
+    assert "stringData.user" not in edit(secret, "sed -i s/7f3a/0/")
+
+
+def test_an_editor_that_changes_nothing_ends_the_retries(secret):
+    asked = []
+    session = Session(["sed", "-i", "s/old/[/"], lambda error: not asked.append(error))
+    failure(InputError, edit_file, secret, session, Keyring(), ignore_mac=False, allow_clear=False)
+    assert len(asked) == 1
+
+
+def test_on_a_terminal_invalid_text_comes_back_to_the_editor(secret):
+    editor = "sed -i -e 's/user: \\[typed/user: typed/' -e 's/user: old/user: [typed/'"
+    ours, theirs = pty.openpty()
+    os.write(ours, b"\n")
+    env = {**os.environ, "EDITOR": editor}
+    subprocess.run([*KEYHAUL, "edit", secret], stdin=theirs, stderr=theirs, env=env, check=True, timeout=120)
+    assert b"Press Enter" in os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
+    assert "user: typed" in opened(secret)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_removes_the_copy_and_ends_the_editor(ending, secret, sealed):
+    env = {**os.environ, "VISUAL": script('echo "$1"; exec sleep 600'), "EDITOR": "false"}
+    with subprocess.Popen([*KEYHAUL, "edit", secret], stdout=subprocess.PIPE, env=env) as process:
+        copy = Path(process.stdout.readline().decode().strip())
+        assert CANARY in copy.read_text()
+        assert copy.parent.stat().st_mode & 0o077 == 0
+        process.send_signal(ending)
+        process.communicate(timeout=120)
+    assert (process.returncode, copy.exists(), secret.read_bytes()) == (1, False, sealed)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(b"kind: Secret", b"kind: Other"), (b"stringData:\n", b"stringData:\n    hand: typed\n")]
+)
+def test_a_hand_edit_is_mended_only_when_asked(old, new, secret, sealed):
+    secret.write_bytes(sealed.replace(old, new))
+    assert "keyhaul edit --sops-ignore-mac" in edit(secret, "true", status=1)
+    assert "mended" in edit(secret, "true", "--sops-ignore-mac")
+    assert new.decode() in opened(secret)
+    assert "typed" not in secret.read_text()
+
+
+def test_a_new_file_follows_the_creation_rules(age_key):
+    assert "no key is named" in edit("new.yaml", "touch opened", status=1)
+    assert not Path("opened").exists()
+    Path(".sops.yaml").write_text(f"creation_rules:\n- age: {age_key.recipient}\n  encrypted_regex: ^pw$\n")
+    edit("new.yaml", "true")
+    assert not Path("new.yaml").exists()
+    edit("new.yaml", script(f'printf "user: me\\npw: {CANARY}\\n" > "$1"'))
+    assert Path("new.yaml").read_text().startswith("user: me\npw: ENC[")
+    assert opened("new.yaml") == f"user: me\npw: {CANARY}\n"
+
+
+def test_a_clear_file_is_refused():
+    Path("a.yaml").write_text(SECRET)
+    assert "keyhaul encrypt -i a.yaml" in edit("a.yaml", "true", status=1)
