@@ -24,6 +24,7 @@ from tests.support.aws import STATIC
 from tests.support.command import KEYHAUL
 from tests.support.key_services import aws, moto, only_loopback, setenv  # noqa: F401
 from tests.support.keys import AgeKey
+from tests.support.repository import Repository
 from tests.support.sops import CANARY, PLAIN, RefusedError, Sops, decrypt
 
 CLEAR = {
@@ -270,6 +271,17 @@ def test_files_that_do_not_open_stop_all_and_each_is_named(team, keys, originals
     assert team.state() == before
     team.rekey("A", "a.yaml", "--sops-ignore-mac")
     assert b": you" in team.opens("C", "a.yaml")
+
+
+def test_unlocked_git_crypt_files_and_inner_repositories_are_listed(team, originals):
+    team.wants("A")
+    team.repo.write({"token": "clear on disk", "gone.yaml": originals["a.yaml"]}).commit()
+    team.repo.remove("gone.yaml")
+    team.repo.write({".gitattributes": "token filter=git-crypt\n", ".git/git-crypt/keys/default": ""})
+    Repository(team.path / "inner").write({"a.yaml": originals["a.yaml"]}).commit()
+    inner, token = team.rekey("A")["skipped"]
+    assert (inner["file"], "another Git repository" in inner["reason"]) == ("inner", True)
+    assert (token["file"], "git-crypt" in token["reason"]) == ("token", True)
 
 
 def test_a_broken_rule_is_one_error(team):

@@ -164,8 +164,8 @@ def _is_in_line(found: Found) -> bool:
 
 
 def _is_age_only(found: Found) -> bool:
-    groups = (*found.sops.metadata.groups, *found.rule.groups)
-    return all(key.provider == "age" for group in groups for key in group)
+    old = {key.provider for group in found.sops.metadata.groups for key in group}
+    return old | {key.provider for group in found.rule.groups for key in group} == {"age"}
 
 
 def _name(path: Path) -> str:
