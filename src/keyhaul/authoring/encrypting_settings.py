@@ -83,7 +83,7 @@ def _context(text: str) -> dict[str, str]:
     pairs = [pair.split(":") for pair in text.split(",")] if text else []
     if any(len(pair) != 2 for pair in pairs):
         raise InputError("the encryption context is not KEY:VALUE pairs with commas between them")
-    return {key: value for key, value in pairs}
+    return {pair[0]: pair[1] for pair in pairs}
 
 
 def _completed(key: Recipient, context: dict[str, str], profile: str) -> Recipient:

@@ -53,10 +53,10 @@ class Initialised:
 
 
 def initialise(folder: Path) -> Initialised:
-    if not os.path.isdir(folder):
+    if not os.access(f"{folder}/", os.F_OK):
         raise InputError("there is no such folder", file=str(folder))
     named = os.environ.get("SOPS_AGE_KEY_FILE")
-    key_file = (Path(named) if named and os.path.exists(named) else standard_key_file()).absolute()
+    key_file = (Path(named) if named and os.access(named, os.F_OK) else standard_key_file()).absolute()
     made_key = _create(key_file, _new_key(), private=True)
     recipient, warnings = _recipient_of(key_file)
     config = _config_above(folder) or folder / CONFIG_NAME
@@ -68,7 +68,8 @@ def initialise(folder: Path) -> Initialised:
 
 def _new_key() -> str:
     identity = pyrage.x25519.Identity.generate()
-    return f"# created: {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}\n# public key: {identity.to_public()}\n{identity}\n"
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return f"# created: {now}\n# public key: {identity.to_public()}\n{identity}\n"
 
 
 def _create(path: Path, text: str, *, private: bool) -> bool:

@@ -1,4 +1,4 @@
-"""Where passing through sops would change what a YAML file says. Trees forget spelling, so this reads events."""
+"""Where passing through sops would change what a YAML file says. Only events keep the spelling."""
 
 import base64
 from collections.abc import Iterator
@@ -118,6 +118,6 @@ def _scalar(event: Any, path: KeyPath, line: int) -> Iterator[KeyhaulError]:
         )
     elif "\n" in text and (text[0] == "\t" or (text[0] in " \n" and int in map(type, path))):
         yield problem(
-            "the text has several lines and starts with a blank: it is stored whole, but sops may garble it in YAML",
+            "the text is stored whole, but sops may garble it in YAML: its first line starts with a blank",
             "decrypt it with keyhaul, or with sops's --output-type json",
         )

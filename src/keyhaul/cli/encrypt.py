@@ -111,3 +111,7 @@ def encrypt(file: Path, in_place: bool, filename_override: Path | None, **given:
     else:
         sys.stdout.buffer.write(encrypted.data)
         sys.stdout.buffer.flush()
+
+
+# Of the key options, this one has a meaning only for reading.
+encrypt.params = [each for each in encrypt.params if each.name != "sops_ignore_mac"]
