@@ -246,3 +246,20 @@ def test_an_encrypted_name_is_not_made_up(repo, cluster, age_key):
     assert [(each["name"], each["lastResult"], each["unsent"]) for each in found["objects"]] == [
         ("db", "applied", None)
     ]
+
+
+@pytest.mark.parametrize("has_units", [True, False])
+def test_with_no_path_each_cluster_or_overlay_is_a_tree(repo, has_units):
+    repo.write(under("base", {"kustomization.yaml": kustomization(resources=["map.yaml"])}))
+    repo.write({"base/map.yaml": config_map("map"), "base/left.yaml": config_map("left")})
+    for name in ("prod", "test"):
+        overlay = kustomization(resources=["../base"], commonAnnotations={"stage": name})
+        repo.write({f"{name}/kustomization.yaml": overlay})
+        if has_units:
+            repo.write({f"clusters/{name}/apps.yaml": flux.kustomization("apps", name)})
+    found = explain(repo, "base/map.yaml")
+    assert (found["included"], found["reasons"]) == (True, [])
+    assert [chain[0] for chain in chains(found)] == [
+        "clusters/" * has_units + name for name in ("prod", "test")
+    ]
+    assert codes(explain(repo, "base/left.yaml")) == ["not-listed"]

@@ -16,8 +16,11 @@ from keyhaul.cli.options import (
 from keyhaul.cli.output import print_json
 from keyhaul.cli.rendering import RenderRequest, build_options
 from keyhaul.dialects.whole import render_whole
+from keyhaul.memo import Memo
 from keyhaul.review.explain import run
+from keyhaul.review.explain.result import Explanation
 from keyhaul.review.explain.text import as_text
+from keyhaul.review.explain.trees import in_each_tree
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.open import open_source
@@ -80,12 +83,16 @@ def explain(
     given = RenderRequest(source=source or _work_tree(), verbose=False, **options)
     with terminal.progress(), silent_keyring(given, no_keys) as keyring:
         snapshot = open_source(given.source, given.ref, git_seconds=given.git_timeout)
-        opener, folder = Opener(keyring, given.sops_ignore_mac, stands_in=True), Path(given.source)
+        opener, folder = Opener(keyring, given.sops_ignore_mac, Memo(), stands_in=True), Path(given.source)
         path = run.locate(Files(snapshot, opener), file, folder.resolve() if folder.is_dir() else None)
-        rendered = render_whole(
-            snapshot, opener, given.paths, given.settings, follows=not given.no_follow, namespace=namespace
-        )
-        found = run.explain(rendered, path, namespace)
+
+        def explain_in(paths: tuple[str, ...]) -> Explanation:
+            rendered = render_whole(
+                snapshot, opener, paths, given.settings, follows=not given.no_follow, namespace=namespace
+            )
+            return run.explain(rendered, path, namespace)
+
+        found = explain_in(given.paths) if given.paths else in_each_tree(Files(snapshot, opener), explain_in)
         if not no_cluster:
             from keyhaul.review.explain.cluster import with_last_results
 
