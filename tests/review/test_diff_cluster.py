@@ -17,6 +17,7 @@ from keyhaul.render.context import RenderSettings
 from keyhaul.review.diff.cluster import against_cluster
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
+from keyhaul.secrets.stand_in import holds_stand_in
 from keyhaul.source.folder import FolderSnapshot
 from keyhaul.sync.run import sync
 from keyhaul.sync.settings import SyncName, SyncSettings
@@ -362,3 +363,29 @@ def test_a_generated_name_with_no_key_fails_its_unit(site):
     site.sync()
     found = site.diff(has_key=False, prune=True)
     assert ({each["code"] for each in found["errors"]}, found["objects"]) == ({"no-key"}, [])
+
+
+@pytest.mark.parametrize("delegates", [False, True])
+def test_no_request_holds_a_stand_in_wherever_it_went(site, relay, delegates):
+    variables = {"substituteFrom": [{"kind": "Secret", "name": "vars"}]}
+    takes = [{"kind": "Secret", "name": "vars", "valuesKey": "WHO", "targetPath": "password"}]
+    site.repo.write(under("chart", chart_files()))
+    site.write(
+        root_units="---\n".join(kustomization(name, postBuild=variables) for name in ("one", "two")),
+        root_vars=site.sealed(secret("vars", WHO="canary-1")),
+        root_map=site.sealed(config_map("map", a="canary-2")),
+        root_app=release(valuesFrom=takes),
+        root_clear=config_map("clear", a="1"),
+        one_value=config_map("value", a="x-${WHO}"),
+        one_key=config_map("key", **{"${WHO}": "x"}),
+        one_note=config_map("note"),
+        two_name=config_map("${WHO}"),
+    )
+    with site.arguments(False, {}) as (rendered, *_):
+        assert sum(holds_stand_in(each.body) for each in rendered.manifests) == 5
+    found = site.diff(has_key=False, prune=True, delegate_releases=delegates)
+    assert {"clear", "note"} <= {each["name"] for each in found["objects"]}
+    sent = [[each.path, json.loads(each.body or "{}")] for each in relay.requests]
+    assert any(body.get("data") == {"a": "1"} for _, body in sent)
+    assert not holds_stand_in(sent)
+    assert relay.writes() == []

@@ -13,7 +13,6 @@ from keyhaul.errors import IntegrityError, KeyPath
 from keyhaul.model import ANNOTATION_VALUES
 from keyhaul.secrets.sops.container import Format, SopsFile
 from keyhaul.secrets.sops.decrypt import _Walk
-from keyhaul.yamlio.objects import leaves
 from keyhaul.yamlio.tree import Comment, Mapping, Scalar, Timestamp
 
 # The base64 of each of these triples is lower-case letters and digits. So one text is at once
@@ -55,8 +54,17 @@ def opaque_content(ciphertext: bytes) -> bytes:
 
 
 def holds_stand_in(value: object) -> bool:
-    """In a scalar, a map or a list, bare or in base64. A boolean or a guessed word cannot be told."""
-    return any(_is_stand_in(leaf) for _, leaf in leaves(value))
+    """In a value or a key at any depth, bare or in base64. A boolean or a guessed word cannot be told."""
+    waiting = [value]
+    while waiting:
+        match waiting.pop():
+            case dict() as fields:
+                waiting += [*fields, *fields.values()]
+            case list() as items:
+                waiting += items
+            case leaf if _is_stand_in(leaf):
+                return True
+    return False
 
 
 def _is_stand_in(leaf: object) -> bool:
@@ -95,7 +103,7 @@ def _guess_type(document: Mapping, path: KeyPath) -> dict[str, str]:
 
 class _StandInWalk(_Walk):
     def __init__(self, file: SopsFile, document: Mapping) -> None:
-        super().__init__(file.metadata, AESGCM(bytes(32)))
+        super().__init__(file.metadata, AESGCM(bytes(32)), keeps_places=False)
         self._document = document if file.format in (Format.YAML, Format.JSON) else Mapping()
 
     def _comment(self, comment: Comment, path: KeyPath) -> Comment:
