@@ -242,3 +242,11 @@ def test_the_workflow_runs_and_gives_a_fork_nothing(repo, monkeypatch):
 def test_the_manual_lists_every_code():
     manual = (PROJECT / "docs/check.md").read_text()
     assert [code for code in Code if f"| `{code}` | {code.level} |" not in manual] == []
+
+
+def test_a_delegated_release_rests_in_the_cluster(repo, age_key):
+    sealed = age_key.encrypt(release(values={"password": CANARY}), "app.yaml", *VALUES_ONLY)
+    repo.write(under("chart", chart_files()) | {"root/app.yaml": sealed})
+    options = "--path", "root", "--no-keys"
+    assert codes(check(repo.path, *options)) == []
+    assert codes(check(repo.path, *options, "--helm-releases", "delegate")) == ["secret-outside-secret"]

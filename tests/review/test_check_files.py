@@ -110,6 +110,39 @@ def test_unencrypted_file(check, regex, name, text, line):
     assert places(found) == [("unencrypted-file", name, line)] * bool(line)
 
 
+MAP = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n  colour: red\n"
+OWN_KEYS = "encrypted_regex: '^(data|licence|password|secretName)$'"
+
+
+@pytest.mark.parametrize(
+    ("fields", "name", "text", "line"),
+    [
+        (r"path_regex: '^apps/private/.*\.yaml$'", "apps/private/map.yaml", MAP, 5),
+        (
+            r"path_regex: '^apps/private/.*\.yaml$'",
+            "apps/private/a.yaml",
+            MAP.replace("ConfigMap", "Role"),
+            None,
+        ),
+        ("path_regex: '.*secret.*'", "external-secrets/map.yaml", MAP, None),
+        (OWN_KEYS, "values.yaml", f"db:\n  password: {CANARY}\n", 2),
+        (OWN_KEYS, "app.yaml", f"apiVersion: x/v2\nkind: HelmRelease\nspec: {{licence: {CANARY}}}\n", 3),
+        (OWN_KEYS, "map.yaml", f"{MAP}  API_TOKEN: {CANARY}\n", 6),
+        (OWN_KEYS, "map.yaml", f"{MAP}  bypass: cache\n", None),
+        (OWN_KEYS, "values.yaml", "password: ${PASSWORD}\nsecretName: db\nlicence: ''\n", None),
+        (OWN_KEYS, "values.yaml", f"token: {CANARY}\n", None),
+    ],
+)
+def test_a_folder_or_a_key_singles_a_file_out(check, fields, name, text, line):
+    assert places(check(rule(fields) | {name: text})) == [("unencrypted-file", name, line)] * bool(line)
+
+
+def test_the_one_clear_file_of_an_encrypted_folder(check, encrypt):
+    files = rule("path_regex: ^pay/") | {"pay/a.yaml": encrypt(), "pay/map.yaml": MAP}
+    assert check(files) == []
+    assert places(check(files | {"pay/b.yaml": encrypt()})) == [("unencrypted-file", "pay/map.yaml", 5)]
+
+
 @pytest.mark.parametrize(
     ("name", "text", "line"),
     [
@@ -118,6 +151,8 @@ def test_unencrypted_file(check, regex, name, text, line):
         ("s.yaml", f"{HEAD}stringData:\n  url: postgres://me:{CANARY}@db/x\n", 6),
         ("s.yaml", f"{HEAD}stringData:\n  db-host: me:{CANARY}@db\n", 6),
         ("s.yaml", f"{HEAD}stringData:\n  hook: https://example.invalid{'/a' * 60}?{CANARY}\n", 6),
+        ("s.yaml", f"{HEAD}stringData:\n  url: postgres://me:{CANARY}@${{HOST}}/x\n", 6),
+        ("s.yaml", f"{HEAD}stringData:\n  ini: |\n    host=${{HOST}}\n    password = {CANARY}\n", 6),
         ("s.yaml", f"a: [\n---\n{SECRET}", 8),
         ("s.yaml", "kind: List\nitems:\n- {apiVersion: v1, kind: Secret, stringData: {pin: 1234}}\n", 3),
         ("s.json", '{"apiVersion": "v1", "kind": "Secret",\n"stringData": {\n"pw": "hunter2"}}', 3),
@@ -133,6 +168,7 @@ def test_clear_secret(check, name, text, line):
     [
         "stringData: {a: '${PASSWORD}', b: '{{ .Values.b }}', c: '', d: changeme, e: <token>, f: null}",
         "stringData:\n  a: {{ .Values.a }}",
+        "stringData: {a: 'postgres://me:${PW}@db/x', b: 'user=me;password=${PW}', c: 'Bearer ${T}'}",
         f"data: {{a: {b64('CHANGE_ME')}, b: '${{B}}', .dockerconfigjson: e30=}}",
         "stringData: {type: git, url: 'https://a.invalid/b/c.git', token: 'op://vault/an item/field'}",
         "stringData:\n  ca.crt: |\n    -----BEGIN CERTIFICATE-----\n    MIIB\n    -----END CERTIFICATE-----",

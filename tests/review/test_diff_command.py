@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from markdown_it import MarkdownIt
 
 from keyhaul.cli.root import root
+from keyhaul.printable import plain
 from keyhaul.review.diff import commits, formats
 from keyhaul.review.diff.formats_markdown import as_markdown
 from keyhaul.review.diff.result import CiphertextChange, Difference, FieldChange, ObjectChange
@@ -121,7 +122,7 @@ def test_names_and_values_stay_text():
     ours = f"keyhaul diff {formats.summary(difference)} Errors Warnings"
     ours += " Cut to fit a comment. Run to see all of it."
     assert page.prose.split() == ours.split()
-    assert formats.printable(AWKWARD) in page.code
+    assert plain(AWKWARD) in page.code
     assert all(each.isprintable() for each in (*markdown.split("\n"), *map(str, formats.body(difference))))
 
 

@@ -92,6 +92,7 @@ def check(
             namespace=namespace,
             ignore_mac=given.sops_ignore_mac,
             recipients=recipients,
+            delegates_releases=given.delegates_releases,
             base=None if base is None else open_base(given.source, base, git_seconds=given.git_timeout),
         )
         found = run.check(snapshot, keyring, request)

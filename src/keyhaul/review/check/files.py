@@ -13,7 +13,8 @@ from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.integrity import Earlier, damage_finding, integrity_findings
 from keyhaul.review.check.lines import line_at
 from keyhaul.review.check.private_keys import key_findings
-from keyhaul.review.check.sops_rules import config_findings, governing, unencrypted_finding
+from keyhaul.review.check.sops_rules import config_findings, governing
+from keyhaul.review.check.unencrypted import unencrypted_findings
 from keyhaul.secrets import git_crypt
 from keyhaul.secrets.files import FILES_AT_ONCE, Files
 from keyhaul.secrets.git_secret import HiddenFiles, is_pgp_message
@@ -60,10 +61,11 @@ class _Survey:
         self._fetch_slow_keys()
         for path, sops in self._sops.items():
             yield from self._sops_findings(path, sops)
+        in_clear = {each.file: each for each in unencrypted_findings(self._configs, self._clear, self._sops)}
         for path, data in list(self._clear.items()):
             yield from key_findings(path, data)
             secrets = list(secret_findings(path, data))
-            if unencrypted := unencrypted_finding(self._configs, path, data):
+            if unencrypted := in_clear.get(path):
                 secrets = [unencrypted, *(each for each in secrets if each.code != Code.CLEAR_SECRET)]
                 del self._clear[path]  # one finding says it
             yield from secrets

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from keyhaul.printable import plain
 from keyhaul.review.check.findings import Finding
 
 
@@ -31,8 +32,7 @@ def verdict_on(findings: Sequence[Finding], silenced: int, *, strict: bool) -> V
 
 def inert(text: str) -> str:
     """One line that moves no cursor, and in which a CI runner reads no command."""
-    shown = text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    shown = shown.replace("##[", r"##\x5b").replace("##vso[", r"##vso\x5b")
+    shown = plain(text).replace("##[", r"##\x5b").replace("##vso[", r"##vso\x5b")
     return shown.replace("::", r"\x3a:", 1) if shown.lstrip().startswith("::") else shown
 
 

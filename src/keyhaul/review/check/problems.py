@@ -32,9 +32,9 @@ from keyhaul.secrets.stand_in import holds_stand_in
 
 _WITH_KEY = "run check with a key that opens the repository's files, with --keys"
 _FIXES = {
-    Code.RENDER_FAILED: "mend it, and try with `keyhaul render`",
+    Code.RENDER_FAILED: "correct it; `keyhaul render` shows the same error",
     Code.UNDEFINED_VARIABLE: "define it under postBuild, or write $$ for a literal $",
-    Code.BAD_DEPENDENCY: "mend dependsOn",
+    Code.BAD_DEPENDENCY: "take that entry out of dependsOn, or name a unit that can go first",
     Code.NOT_HONOURED: "remove it, or silence this finding if you can do without its effect",
 }
 _CODES = {

@@ -31,11 +31,29 @@ _SETTING_VALUE = re.compile(r"[\w.@/+ -]{1,100}(?::\d+)?")
 _PLAIN_ADDRESS = re.compile(
     r"(?:\w+://(?:git@)?|git@[\w.-]+:)[\w.-]+(?::\d+)?(?:/(?>[a-z._-]+(?![^/])|[\w.-]{0,15}))*"
 )
+_SECRET_WORD = (
+    r"(?:pass(?:w(?:or)?d|phrase)?|pwd|token|(?:api|access|private|secret.?access).?key|client.?secret)"
+)
+_SECRET_NAME = re.compile(rf"(?:.*[-_.]|.*[a-z](?=[A-Z]))?(?i:{_SECRET_WORD})|(?i:.*password)")
+# The password of a URL, and a setting of a file or a connection string.
+_CREDENTIAL = re.compile(
+    r"://[^\s:/@]{0,200}:([^\s/@]{1,500})@"
+    rf"""|(?<!proxy_){_SECRET_WORD}["']?[ \t]{{0,40}}[:=][ \t]{{0,40}}["']?([^\s"',;&]+)""",
+    re.IGNORECASE,
+)
+
+
+def is_secret_name(key: str) -> bool:
+    return len(key) < 200 and _SECRET_NAME.fullmatch(key) is not None
 
 
 def is_reference(value: str) -> bool:
-    """Something else fills it in."""
-    return _REFERENCE.search(value.strip()) is not None
+    """Something else fills it in, and no credential is written out beside that."""
+    rest, references = _REFERENCE.subn("\0", value.strip())
+    written = (in_url or in_setting for in_url, in_setting in _CREDENTIAL.findall(rest))
+    return references > 0 and all(
+        "\0" in each or each.startswith(("$", "/", "!")) or _DUMMY.fullmatch(each) for each in written
+    )
 
 
 def is_real(key: str, value: str) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from keyhaul.printable import plain
 from keyhaul.review.diff.result import CiphertextChange, Difference, FieldChange, ObjectChange
 from keyhaul.yamlio.objects import dump_yaml
 
@@ -25,16 +26,11 @@ class Line:
     is_heading: bool = False
 
     def __str__(self) -> str:
-        return f"{self.sign} {printable(self.text)}" if self.sign else ""
+        return f"{self.sign} {plain(self.text)}" if self.sign else ""
 
     @property
     def colour(self) -> str | None:
         return _COLOURS.get(self.sign)
-
-
-def printable(text: str) -> str:
-    """Names and values come from the repository. They must not move the cursor or forge a line."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def has_changes(difference: Difference) -> bool:

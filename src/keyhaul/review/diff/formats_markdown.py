@@ -7,7 +7,8 @@ import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from keyhaul.review.diff.formats import printable, sections, summary
+from keyhaul.printable import plain
+from keyhaul.review.diff.formats import sections, summary
 from keyhaul.review.diff.result import Difference
 from keyhaul.sync.report import Problem
 
@@ -32,7 +33,7 @@ def as_markdown(difference: Difference) -> str:
         comment.add(_details("Warnings", block))
     for heading, *lines in parts:
         if lines:
-            title = f"<code>{html.escape(comment.shortened(printable(heading.text)))}</code>"
+            title = f"<code>{html.escape(comment.shortened(plain(heading.text)))}</code>"
             comment.add(_details(title, comment.fenced(map(str, lines), "diff", _SECTION_BYTES)))
     return "".join(comment.blocks) + _NOTICE * comment.is_cut
 
@@ -75,6 +76,6 @@ def _details(title: str, block: str) -> str:
 
 def _problem_lines(problems: Sequence[Problem]) -> Iterator[str]:
     for problem in problems:
-        yield printable(problem.headline)
+        yield plain(problem.headline)
         more = [*problem.details, *(f"hint: {line}" for line in (problem.hint or "").splitlines())]
-        yield from ("  " + printable(line.replace("\t", "  ")) for line in more)
+        yield from ("  " + plain(line.replace("\t", "  ")) for line in more)
