@@ -40,7 +40,7 @@ def change(repo, key, value):
 
 
 def changes(diff):
-    return [line for line in diff.splitlines() if line[:1] in "+-" and line[:3] not in ("+++", "---")]
+    return [line for line in diff.splitlines() if line[:1] in ("+", "-") and line[:3] not in ("+++", "---")]
 
 
 def diverge(repo, ours, theirs):

@@ -62,17 +62,26 @@ def run(
 
 def run_on_terminal(command: Sequence[str]) -> int:
     """For the user's editor: the one program that has keyhaul's terminal, and no deadline."""
+    # An interruption in the middle of starting it would leave it running, so that waits.
+    interruptions: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: interruptions.append(number))
+    process = None
     try:
-        process = subprocess.Popen([find(command[0]), *command[1:]])
-    except OSError as error:
-        raise SetupError(f"cannot start {command[0]}: {error.strerror}") from None
-    try:
+        try:
+            process = subprocess.Popen([find(command[0]), *command[1:]])
+        except OSError as error:
+            raise SetupError(f"cannot start {command[0]}: {error.strerror}") from None
+        finally:
+            signal.signal(signal.SIGINT, handler)
+        if interruptions:
+            raise KeyboardInterrupt
         return process.wait()
     finally:
-        process.terminate()  # lets it restore the terminal
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(2)
-        process.kill()
+        if process:
+            process.terminate()  # lets it restore the terminal
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(2)
+            process.kill()
 
 
 @contextmanager
