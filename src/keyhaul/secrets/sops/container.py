@@ -146,6 +146,8 @@ def format_sops(file: SopsFile) -> bytes:
     elif file.format is Format.INI:
         added = [Entry("sops", _tree_of(dict(flatten(block))))]
     documents = [Mapping([*document.items, *added]) for document in file.documents]
+    if file.format is Format.YAML:
+        return to_bytes(format_yaml(documents, file.indent, every_comment=True))
     return format_plaintext(
         Format.JSON if file.format is Format.BINARY else file.format, documents, file.indent
     )

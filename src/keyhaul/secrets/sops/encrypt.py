@@ -87,15 +87,23 @@ class _Walk:
 
     def _sequence(self, items: list[Node | Comment], path: KeyPath, marked: bool) -> list[Node | Comment]:
         result: list[Node | Comment] = []
-        governed, index = marked, 0
+        marker: Comment | None = None
+        index = 0
         for item in items:
+            if isinstance(item, Comment) and self._rule.marks_comment(item.text):
+                marker = item
+                result.append(item)
+                continue
+            # An encrypted comment becomes an item, and for sops an item ends a marker's reach.
+            if marker and not marked and isinstance(result[-1], str):
+                result.append(Comment(marker.text))
+            governed = marked or marker is not None
             if isinstance(item, Comment):
-                governed = governed or self._rule.marks_comment(item.text)
-                # An encrypted one becomes an item. sops would turn a bare # into an empty item.
+                # sops would turn a bare # into an empty item.
                 result.append(self._comment(Comment(item.text or " ", item.inline), path, governed) or item)
             else:
                 result.append(self._node(item, (*path, index), governed))
-                governed, index = marked, index + 1
+                marker, index = None, index + 1
         return result
 
     def _node(self, node: Node, path: KeyPath, marked: bool) -> Node:

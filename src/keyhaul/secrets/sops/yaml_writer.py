@@ -31,8 +31,11 @@ class _Collection:
     foot: list[str] = field(default_factory=list)
 
 
-def format_yaml(documents: list[Mapping], indent: int | None = None) -> str:
-    return "---\n".join(_Writer(indent or _INDENT).document(document) for document in documents)
+def format_yaml(documents: list[Mapping], indent: int | None = None, *, every_comment: bool = False) -> str:
+    """`every_comment` also writes those that sops drops."""
+    return "---\n".join(
+        _Writer(indent or _INDENT, every_comment).document(document) for document in documents
+    )
 
 
 def _group(node: Mapping | list[Node | Comment]) -> _Collection:
@@ -53,8 +56,8 @@ def _group(node: Mapping | list[Node | Comment]) -> _Collection:
 
 
 class _Writer:
-    def __init__(self, step: int) -> None:
-        self._step = step
+    def __init__(self, step: int, every_comment: bool) -> None:
+        self._step, self._every_comment = step, every_comment
         self._lines: list[str] = []
         self._open = ""  # dashes that wait for the first line of their item
         self._blank_line_at: int | None = None
@@ -96,7 +99,7 @@ class _Writer:
             if member.key is None:
                 self._item(member, indent)
             else:
-                self._comments(member.above or held, indent)
+                self._comments(held + member.above if self._every_comment else member.above or held, indent)
                 self._entry(member.key, member, indent)
                 held = [] if _is_collection(member.value) else _comments_in(member.value)
         if collection.foot and collection.brackets == "[]" and _is_collection(collection.members[-1].value):
@@ -115,7 +118,8 @@ class _Writer:
             self._scalar(lead, member, indent, inner)
         elif (child := _group(member.value)).members:
             self._start_collection(lead, indent, same_line=lead == ":")
-            self._comments([] if _first_item_has_head(child) else child.head, inner)
+            if self._every_comment or not _first_item_has_head(child):
+                self._comments(child.head, inner)
             self._members(child, inner)
         else:
             self._line(f"{lead} {child.brackets}", indent)
@@ -132,6 +136,8 @@ class _Writer:
             self._line(" ".join(["-", child.brackets, *member.beside]), indent)
             self._flush_late(indent)
             return
+        if self._every_comment:
+            self._comments(member.beside, indent)
         self._start_collection("-", indent, same_line=True)
         self._members(child, indent + 2)
 
