@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from keyhaul.errors import IntegrityError, KeyPath
 from keyhaul.model import ANNOTATION_VALUES
 from keyhaul.secrets.sops.container import Format, SopsFile
-from keyhaul.secrets.sops.decrypt import _Walk
+from keyhaul.secrets.sops.decrypt import Decrypting
 from keyhaul.yamlio.tree import Comment, Mapping, Scalar, Timestamp
 
 # The base64 of each of these triples is lower-case letters and digits. So one text is at once
@@ -101,7 +101,7 @@ def _guess_type(document: Mapping, path: KeyPath) -> dict[str, str]:
     return {}
 
 
-class _StandInWalk(_Walk):
+class _StandInWalk(Decrypting):
     def __init__(self, file: SopsFile, document: Mapping) -> None:
         super().__init__(file.metadata, AESGCM(bytes(32)), keeps_places=False)
         self._document = document if file.format in (Format.YAML, Format.JSON) else Mapping()

@@ -11,6 +11,7 @@ from pysequoia.packet import PacketPile, Tag
 from keyhaul.secrets.keys.gpg import Gpg, throwaway_gpg, users_home
 from keyhaul.secrets.keys.keyfiles import KeyFile, KeyKind, read_key_file
 from keyhaul.secrets.keys.pgp_repair import repaired
+from keyhaul.secrets.keys.pgp_rsa import RsaKeys
 from keyhaul.secrets.keys.provider import Ask, DamagedMessageError, KeyMissError, Unwrapped, WrappedKey
 
 _HIDDEN_RECIPIENT = "0" * 16
@@ -27,12 +28,15 @@ class _SecretKey:
             packet.key_id for packet in PacketPile.from_bytes(self.data) if packet.key_id
         )
         self.gpg: Gpg | None = None
+        self._rsa = RsaKeys(self.data)
         self._decryptor: Any = None
         with suppress(RuntimeError):
             self._decryptor = key.decryptor()
 
     def decrypt_in_process(self, message: bytes) -> bytes | None:
         """None where pysequoia will not: expired or locked keys, older subkeys, GnuPG's OCB mode."""
+        if (plaintext := self._rsa.decrypt(message)) is not None:
+            return plaintext
         if self._decryptor is not None:
             with suppress(RuntimeError, OSError):
                 return pysequoia.decrypt(message, self._decryptor).bytes

@@ -20,14 +20,14 @@ def decrypt_documents(
 
     sops moves a decrypted comment from beside its value to above it. `to_write_back` leaves it in place.
     """
-    walk = _Walk(file.metadata, AESGCM(data_key), to_write_back)
+    walk = Decrypting(file.metadata, AESGCM(data_key), to_write_back)
     documents = [walk.mapping(document, (), False) for document in file.documents]
     if not ignore_mac:
         walk.check_mac(len(documents))
     return documents
 
 
-class _Walk:
+class Decrypting:
     def __init__(self, metadata: Metadata, cipher: AESGCM, keeps_places: bool = False) -> None:
         self._keeps_places = keeps_places
         self._metadata = metadata
