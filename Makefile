@@ -3,13 +3,19 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint bench bytecode format lock
+.PHONY: demo test fuzz lint bench bytecode format lock
 
 demo: $(READY)
 	$(BIN)/keyhaul demo
 
 test: lint bytecode
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# SCALE times as many inputs as `make test` tries. A failure names its SEED.
+SCALE ?= 20
+SEED ?= $(shell date +%s)
+fuzz: bytecode
+	FUZZ_SCALE=$(SCALE) FUZZ_SEED=$(SEED) $(BIN)/pytest -n 2 -rP tests/robustness -k test_fuzz $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
