@@ -41,7 +41,7 @@ def _check_identity(body: Object, name: str) -> None:
             refuse_envelopes(body)
             raise InputError(
                 "a manifest needs this field"
-                if not value or isinstance(value, str)
+                if value is None or isinstance(value, str)
                 else _not_a_string(value),
                 key_path=path,
                 hint="if the file is not meant for the cluster, list it in .sourceignore",
@@ -65,7 +65,7 @@ def _check_values(manifest: Manifest) -> None:
     is_secret = manifest.id.type == SECRET
     for key, value in (body.get("stringData") or {}).items() if is_secret else ():
         if not isinstance(value, str):
-            hint = "quote it; in an encrypted file use `sops edit`, and check that sops kept its digits"
+            hint = "quote it; in an encrypted file use `keyhaul edit`, and check that it kept its digits"
             raise NotAStringError(_not_a_string(value), key_path=("stringData", key), hint=hint)
     for name, allowed in ANNOTATION_VALUES.items():
         where = ("metadata", "annotations", name)

@@ -31,9 +31,11 @@ from keyhaul.sync.prune import Pruner
 from keyhaul.sync.releases.entries import read_departed
 from keyhaul.sync.releases.reconcile import Releases
 from keyhaul.sync.report import Action, Problem, Report, SkippedFile, UnitState, storable
+from keyhaul.sync.rollout import Rollouts
 from keyhaul.sync.scope import why_entry_is_outside, withhold_outsiders
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.store import Store
+from keyhaul.sync.suspensions import Suspended
 from keyhaul.sync.targets import Target, make_targets
 from keyhaul.sync.tenancy import account_of
 from keyhaul.sync.tree_run import TreeRun
@@ -65,7 +67,7 @@ class Pass:
         self._was_replanned = False
         self._stage_started = time.monotonic()
 
-    async def converge(self) -> None:
+    async def converge(self, suspended: Suspended) -> None:
         client, settings, ledger, board = self._client, self._settings, self._ledger, self._board
         targets, graph = self._prepare()
         if self._stored is None and not targets:  # a mistyped path should not take the name
@@ -89,7 +91,8 @@ class Pass:
         await releases.observe(ledger)
         await self._save_intent()
         self._end_stage("plan")
-        tree = TreeRun(client, graph, board, ledger, self._lineage, releases, settings)
+        rollouts = Rollouts(board, ledger, settings, self._inventory.digest_key)
+        tree = TreeRun(client, graph, board, ledger, self._lineage, releases, rollouts, suspended, settings)
         await tree.run(targets, plan.changes, self._withheld(targets), self._replan)
         # A release may have taken over an object that was about to be pruned, or corrected a guess.
         if not settings.dry_run and (self._was_replanned or (plan.removals and board.has_changed_release)):

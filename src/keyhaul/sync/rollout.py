@@ -1,6 +1,5 @@
 """Rolls an annotated workload when the data that its pods use has changed."""
 
-import asyncio
 import hmac
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,7 +20,6 @@ from keyhaul.sync.pod_inputs import inputs_of, used_data
 from keyhaul.sync.pool import for_each
 from keyhaul.sync.report import Action
 from keyhaul.sync.settings import SyncSettings
-from keyhaul.sync.store import Store
 from keyhaul.sync.targets import Target
 
 ROLL = "keyhaul.dev/roll"
@@ -43,9 +41,8 @@ class Seen(Struct, frozen=True):
 def seen_now(key: bytes, workload: Object, sources: Live) -> tuple[Seen, list[str]]:
     """With the sources that have changed. One that is missing keeps its digest: no pod could start anyway."""
 
-    def digest(
-        value: object,
-    ) -> str:  # with the uid, so that nobody can try guesses on a workload of their own
+    def digest(value: object) -> str:
+        # With the uid, so that nobody can try guesses on a workload of their own.
         message = msgspec.json.encode([workload["metadata"]["uid"], value], order="sorted")
         return hmac.digest(key, message, "sha256")[:16].hex()
 
@@ -72,15 +69,14 @@ def wants_rolling(target: Target) -> bool:
 class Rollouts:
     """For one pass."""
 
-    def __init__(self, board: Board, ledger: Ledger, settings: SyncSettings) -> None:
+    def __init__(self, board: Board, ledger: Ledger, settings: SyncSettings, digest_key: bytes) -> None:
         self._board, self._ledger, self._settings = board, ledger, settings
-        self._key = b""
-        self._loading = asyncio.Lock()
+        self._key = digest_key
 
     async def roll(self, client: Client, applied: Sequence[Target]) -> list[Target]:
         """Returns those that were rolled. Failures go into the ledger."""
         workloads, rolled = list(filter(wants_rolling, applied)), []
-        if not workloads or not await self._load_key():
+        if not workloads:
             return []
         live = await self._read(client, [each.id for each in workloads])
         used = {source for each in live.values() if isinstance(each, dict) for source in inputs_of(each)}
@@ -100,13 +96,6 @@ class Rollouts:
 
         await for_each("rolling workloads", workloads, roll_one)
         return rolled
-
-    async def _load_key(self) -> bytes:
-        """The inventory is stored before the first apply, so only a first dry run finds none."""
-        async with self._loading:
-            if not self._key and (stored := await Store(self._board.client, self._settings.name).load()):
-                self._key = stored.digest_key
-        return self._key
 
     async def _read(self, client: Client, ids: list[ObjectId]) -> Live:
         return await read_live(client, self._board.discovery, ids, metadata_only=False)

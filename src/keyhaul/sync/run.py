@@ -17,7 +17,7 @@ from keyhaul.sync.lease import sole_writer
 from keyhaul.sync.report import DecryptedFile, KeyResult, Problem, Report, SkippedFile, storable
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.store import Store
-from keyhaul.sync.suspensions import honouring
+from keyhaul.sync.suspensions import honour
 
 
 async def sync(
@@ -70,9 +70,9 @@ async def _run(client: Client, rendered: Rendered, settings: SyncSettings, repor
             )
         names, units = {each.unit for each in suspensions}, rendered.units
         namespace = settings.namespace or client.transport.config.namespace
-        with honouring(names, units, stored, settings, namespace, report) as allowed:
-            if not all(unit.errors for unit in units):
-                await Pass(client, discovery, store, stored, rendered, allowed, report).converge()
+        suspended, allowed = honour(names, units, stored, settings, namespace, report)
+        if not all(unit.errors for unit in units):
+            await Pass(client, discovery, store, stored, rendered, allowed, report).converge(suspended)
     report.warnings += [Problem(code="server-warning", message=text) for text in client.transport.warnings]
 
 

@@ -1,9 +1,7 @@
 """How a pass honours what was suspended by command. control.py keeps the list."""
 
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -34,26 +32,17 @@ class Suspended:
                 entries[stored_id] = msgspec.structs.replace(entry, release=release)
 
 
-_in_force: ContextVar[Suspended | None] = ContextVar("suspended", default=None)
-
-
-def in_force() -> Suspended:
-    return _in_force.get() or Suspended()
-
-
-@contextmanager
-def honouring(
+def honour(
     names: Collection[str],
     units: Sequence[Unit],
     stored: Inventory | None,
     settings: SyncSettings,
     namespace: str,
     report: Report,
-) -> Iterator[SyncSettings]:
-    """Pauses the units, and yields the settings for the pass."""
+) -> tuple[Suspended, SyncSettings]:
+    """Pauses the units, and gives the settings for the pass."""
     if not names:
-        yield settings
-        return
+        return Suspended(), settings
     graph, reasons = Graph(units, namespace, with_releases=not settings.delegate_releases), {}
     for node in graph.nodes.values():
         if cause := next((each for each in map(storable, graph.chain(node)) if each in names), None):
@@ -70,11 +59,7 @@ def honouring(
     marks = {
         each.id: each.release.prune for each in releases if each.release and str(each.declared_id) in reasons
     }
-    token = _in_force.set(Suspended(reasons, marks, records))
-    try:
-        yield settings
-    finally:
-        _in_force.reset(token)
+    return Suspended(reasons, marks, records), settings
 
 
 def _pause(unit: Unit, reason: str, report: Report) -> None:

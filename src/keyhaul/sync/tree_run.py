@@ -12,7 +12,6 @@ from keyhaul.errors import RejectedError
 from keyhaul.helm.release import is_release
 from keyhaul.kube.client import Client
 from keyhaul.model import NAMESPACE, Object, ObjectId, Unit
-from keyhaul.sync import suspensions
 from keyhaul.sync.board import Board
 from keyhaul.sync.health import wait_until_ready
 from keyhaul.sync.ledger import Ledger
@@ -26,6 +25,7 @@ from keyhaul.sync.report import Action, UnitState, storable
 from keyhaul.sync.rollout import Rollouts, wants_rolling
 from keyhaul.sync.schedule import Schedule, Verdict
 from keyhaul.sync.settings import SyncSettings
+from keyhaul.sync.suspensions import Suspended
 from keyhaul.sync.targets import Target
 from keyhaul.sync.tenancy import account_of, check_may_declare, tenant_above, tenant_of
 from keyhaul.sync.unit_run import Shared, UnitRun, sequence_digest
@@ -40,6 +40,8 @@ class TreeRun:
         ledger: Ledger,
         lineage: Lineage,
         releases: Releases,
+        rollouts: Rollouts,
+        suspended: Suspended,
         settings: SyncSettings,
     ) -> None:
         self._client, self._graph, self._board, self._ledger = client, graph, board, ledger
@@ -49,7 +51,7 @@ class TreeRun:
         self._targets: dict[str, list[Target]] = defaultdict(list)
         self._changes: dict[str, list[Change]] = defaultdict(list)
         self._runs: dict[str, UnitRun] = {}
-        self._suspended, self._rollouts = suspensions.in_force(), Rollouts(board, ledger, settings)
+        self._suspended, self._rollouts = suspended, rollouts
 
     async def run(
         self,

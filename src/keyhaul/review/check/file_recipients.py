@@ -24,9 +24,7 @@ def wrong_recipients(
     if not rule.groups or not (details := differences(metadata, rule)):
         return None
     _, extra = missing_and_extra(metadata, rule)
-    fix = "run `sops updatekeys FILE`" + (
-        ", then `sops rotate -i FILE` to shut out the old keys" if extra else ""
-    )
+    fix = "run `keyhaul rekey`" + (", which also shuts out the old keys" if extra else "")
     message = f"the file's recipients differ from those of the rule at {place}"
     return finding(Code.WRONG_RECIPIENTS, path, _metadata_line(data), message, fix, details=tuple(details))
 
@@ -59,7 +57,7 @@ def _closed_to(keys: list[Recipient], path: str, data: bytes, metadata: Metadata
             f"the cluster's keys open {opened} of the {metadata.threshold} key groups that the file needs"
         )
     details = tuple(f"encrypted to: {Recipient.of(key)}" for key in _keys(metadata))
-    fix = "add the cluster's key to the file's rule in .sops.yaml, and run `sops updatekeys FILE`"
+    fix = "add the cluster's key to the file's rule in .sops.yaml, and run `keyhaul rekey`"
     return finding(Code.MISSING_RECIPIENT, path, _metadata_line(data), message, fix, details=details)
 
 

@@ -18,7 +18,7 @@ from keyhaul.source.snapshot import Snapshot
 
 _ENVELOPE = re.compile(r"ENC\[AES256_GCM,data:[\w+/=]+,iv:[\w+/=]+,tag:[\w+/=]+,type:\w+\]\s*")
 _MAC = re.compile(rb"""mac["']? ?[:=] ?["']?(ENC\[[^\]\n]*\])""")
-_MEND = "restore it from Git and make the change with `sops edit`, or keep it with `sops edit --ignore-mac`"
+_MEND = "restore it from Git and use `keyhaul edit`, or keep the change with `keyhaul edit --sops-ignore-mac`"
 
 
 class Earlier:
@@ -49,7 +49,7 @@ def damage_finding(path: str, data: bytes, error: KeyhaulError) -> Finding:
     line = error.line or (json_line(data, error.key_path) if error.key_path else _mac_line(data))
     if "has no sops metadata, but" in error.message:
         return finding(
-            Code.VALUE_ADDED_BY_HAND, path, line, error.message, "take it out and add it with `sops edit`"
+            Code.VALUE_ADDED_BY_HAND, path, line, error.message, "take it out and add it with `keyhaul edit`"
         )
     fix = _MEND if "MAC" in error.message or not error.hint else error.hint
     return finding(
@@ -87,7 +87,7 @@ def _unsound(path: str, data: bytes, leaf: Leaf, rule: str) -> Finding:
         message = "the encrypted value is cut short or malformed"
         return finding(Code.BAD_MAC, path, line, message, "restore the file from Git", key_path=leaf.path)
     message = f"the value is in clear, but the file's {rule} says that it is encrypted"
-    fix = "take it out and add it with `sops edit`; if it was ever pushed, change it too"
+    fix = "take it out and add it with `keyhaul edit`; if it was ever pushed, change it too"
     return finding(Code.VALUE_ADDED_BY_HAND, path, line, message, fix, key_path=leaf.path)
 
 

@@ -57,7 +57,7 @@ class Objects:
             elif path[0] == encoded or must_be_string(*manifest.id.type, path):
                 read_as = "a boolean" if isinstance(value, bool) else "a number"
                 message = f"the value must be a string, but YAML reads it as {read_as}"
-                fix = "put it in quotes; in an encrypted file, with `sops edit`"
+                fix = "put it in quotes; in an encrypted file, with `keyhaul edit`"
                 yield self._finding(Code.NOT_A_STRING, unit, manifest, path, message, fix)
 
     def _exposure(

@@ -92,7 +92,7 @@ class Decrypting:
             raise IntegrityError(
                 f"the value is in clear, but the file's {self._rule.name} says that it is encrypted",
                 key_path=path,
-                hint="it was added by hand; take it out and add it with `sops edit`",
+                hint="it was added by hand; take it out and add it with `keyhaul edit`",
             )
         try:
             return open_envelope(leaf, self._cipher, context_of(path))

@@ -47,7 +47,7 @@ def open_envelope(envelope: str, cipher: AESGCM, context: str) -> Scalar | Comme
     except (InvalidTag, ValueError, KeyError):
         raise IntegrityError(
             "the value does not decrypt: it was altered, renamed, or copied from another file",
-            hint="restore the file from Git, and make changes with `sops edit`",
+            hint="restore the file from Git, and make changes with `keyhaul edit`",
         ) from None
 
 
