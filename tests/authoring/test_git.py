@@ -7,7 +7,9 @@ from contextlib import chdir
 import pytest
 from click.testing import CliRunner
 
+from keyhaul.authoring.git_listing import listing
 from keyhaul.cli.root import root
+from keyhaul.secrets.keys.keyring import Keyring
 from tests.support.sops import CANARY
 from tests.support.tools import call
 
@@ -146,3 +148,14 @@ def test_a_conflict_is_named_and_leaves_only_ciphertext(clone):
     ] == []
     merged = call("sops", "decrypt", NAME, cwd=clone.path).decode()
     assert merged.endswith(f"user: new\n    password: {CANARY}-ours\n")
+
+
+def test_a_listing_masks_comments_and_items_and_tells_of_a_hand_edit(age_key):
+    text = f"n_unencrypted: 1\nl:\n  # {CANARY}\n  - {CANARY}\n---\npem: |\n  {CANARY}\n  x\n"
+    data = age_key.encrypt(text).replace(b"n_unencrypted: 1", b"n_unencrypted: 2")
+    shown = listing(data, "a.yaml", Keyring([age_key.file]), b"key", False).decode()
+    lines = [line.split(" <secret")[0] for line in shown.splitlines()]
+    assert lines[:6] == ["---", "n_unencrypted: 2", "l #", "l[0]:", "---", "pem:"]
+    assert "MAC does not match" in lines[-1]
+    assert CANARY not in shown
+    assert listing(b"\0\1", "a.json", Keyring.empty(), b"key", False).startswith(b"binary file of 2 bytes")

@@ -86,8 +86,8 @@ def keys(age_key, tmp_path_factory):
 @pytest.fixture
 def version(keys):
     def make(text, to="a", data_key=OLD, name="a.yaml", **settings):
-        group = [Recipient.parse("age", keys[each].recipient) for each in to]
-        block = Wrapper(Keyring()).key_block([group], 1, data_key) | settings
+        groups = [[Recipient.parse("age", keys[each].recipient) for each in group] for group in to.split()]
+        block = Wrapper(Keyring()).key_block(groups, len(groups), data_key) | settings
         return seal(format_of(name), trees(text, name), block, data_key)
 
     return make
@@ -109,6 +109,7 @@ def merge(age_key, tmp_path):
     ("name", "text"),
     [
         ("a.json", '{\n\t"a": "%s",\n\t"b": "%s"\n}\n'),
+        ("a.yaml", "# top\nl:\n    # note\n    - %s\n---\nb: %s\n"),
         ("a.env", "#note\nA=%s\nB=%s\nB=again\n"),
         ("a.ini", "; head\n[s]\n; one\na = %s\n; two\nb = %s\n"),
     ],
@@ -183,3 +184,20 @@ def test_a_narrowed_rule_does_not_bare_the_other_sides_secret(version, merge):
 def test_of_a_clear_and_an_encrypted_side_the_encrypted_one_stays(version, merge):
     merged, data = merge(b"a: 1\n", b"a: 2\n", theirs := version("a: 1"))
     assert (merged.is_clean, data) == (False, theirs)
+
+
+def test_key_groups_may_change_on_one_side_only(version, merge, keys):
+    keyring = Keyring([keys[name].file for name in "ab"])
+    base, theirs = version("{a: 1}", "a bc"), version("{a: 2}", "a b")
+    merged, data = merge(base, version("{a: 1, b: 1}", "a bc"), theirs, keyring=keyring)
+    file = parse_sops(data, "a.yaml")
+    assert merged.is_clean
+    assert [len(group) for group in file.metadata.groups] == [1, 1]
+    assert data_key_of(file, keyring) != OLD
+    merged, _ = merge(base, version("{a: 1}", "ac bc"), theirs, keyring=keyring)
+    assert "both sides changed the recipients" in told(merged.conflict)
+
+
+def test_a_binary_file_is_one_value(version, merge):
+    merged, _ = merge(*(version(f"{CANARY} {each}", name="a.bin") for each in range(3)), name="a.bin")
+    assert "data\tchanged on both sides" in told(merged.conflict)

@@ -106,7 +106,7 @@ def _open_all(files: list[SopsFile | None], name: str, keyring: Keyring) -> list
     for index, file in enumerate(files):
         try:
             with located(name, subject=_SIDES[index]):
-                opened[index] = file and open_file(file, data_key_of(file, keyring))
+                opened[index] = open_file(file, data_key_of(file, keyring)) if file else None
         except NoKeyError as error:
             missed[index] = error
         except IntegrityError as error:
@@ -116,7 +116,7 @@ def _open_all(files: list[SopsFile | None], name: str, keyring: Keyring) -> list
     for index, miss in missed.items():
         for data_key in {each.data_key for each in opened if each}:
             with suppress(IntegrityError):
-                opened[index] = (file := files[index]) and open_file(file, data_key)
+                opened[index] = open_file(file, data_key) if (file := files[index]) else None
         if not opened[index]:
             raise miss
     return opened

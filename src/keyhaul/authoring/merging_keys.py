@@ -53,9 +53,12 @@ def merge_keys(
 def _merge_settings(base: OpenedFile | None, ours: OpenedFile, theirs: OpenedFile) -> dict[str, Any]:
     old = base.file.metadata if base else None
     own, other = ours.file.metadata, theirs.file.metadata
-    rule = _pick(old and old.rule, own.rule, other.rule, "the rule that selects what is encrypted")
+    rule = _pick(old.rule if old else None, own.rule, other.rule, "the rule that selects what is encrypted")
     mac_only = _pick(
-        old and old.mac_only_encrypted, own.mac_only_encrypted, other.mac_only_encrypted, "mac_only_encrypted"
+        old.mac_only_encrypted if old else None,
+        own.mac_only_encrypted,
+        other.mac_only_encrypted,
+        "mac_only_encrypted",
     )
     return {rule.name: rule.pattern} | ({"mac_only_encrypted": True} if mac_only else {})
 

@@ -25,8 +25,8 @@ class Conflict:
 
     def __str__(self) -> str:
         path, document = self.path, ""
-        if path and isinstance(path[0], int):
-            path, document = path[1:], f"document {path[0] + 1}"
+        if path and isinstance(index := path[0], int):
+            path, document = path[1:], f"document {index + 1}"
         place = ": ".join(filter(None, (document, format_key_path(path))))
         return f"{place or 'the top level'}\t{self.reason}"
 
