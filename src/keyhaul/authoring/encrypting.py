@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from keyhaul import limits
 from keyhaul.authoring.encrypting_settings import Flags, Settings, settings_for
 from keyhaul.authoring.plaintext import format_of, parse_plaintext
 from keyhaul.authoring.wrapping import Wrapper
@@ -18,7 +17,6 @@ from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.sops.container import Format
 from keyhaul.secrets.sops.encrypt import seal
 from keyhaul.secrets.sops.selection import Rule, leaves_of
-from keyhaul.secrets.standalone import STDIN
 from keyhaul.source.snapshot import check_size
 from keyhaul.yamlio.tree import MERGE_KEY, Mapping
 
@@ -36,17 +34,6 @@ _USUAL_RULE = "the usual rule is encrypted_regex: ^(data|stringData)$"
 class Encrypted:
     data: bytes
     warnings: list[KeyhaulError]
-
-
-def read_clear(path: Path) -> bytes:
-    name, source = ("standard input", 0) if path == STDIN else (str(path), path)
-    try:
-        with open(source, "rb", closefd=path != STDIN) as stream:
-            data = stream.read(limits.FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the file: {error.strerror}", file=name) from None
-    check_size(name, len(data))
-    return data
 
 
 def encrypt_content(data: bytes, path: Path, flags: Flags, keyring: Keyring) -> Encrypted:

@@ -4,9 +4,9 @@ import click
 from click.core import ParameterSource
 
 from keyhaul.cli import terminal
-from keyhaul.cli.options import dns_label, key_options, key_seconds, option, source_options
+from keyhaul.cli.options import key_options, key_seconds, option, source_options
 from keyhaul.cli.output import print_json
-from keyhaul.cli.rendering import RenderRequest, build_options
+from keyhaul.cli.rendering import RenderRequest, build_options, namespace_option, no_keys_option
 from keyhaul.errors import InputError
 from keyhaul.review.check import formats, run
 from keyhaul.review.check.formats_sarif import as_sarif
@@ -34,16 +34,9 @@ def silent_keyring(given: RenderRequest, no_keys: bool) -> Keyring:
 @click.command()
 @source_options
 @key_options
-@option("--no-keys", is_flag=True, help="Try no key, not even those of the environment.")
+@no_keys_option
 @build_options
-@option(
-    "-n",
-    "--namespace",
-    default="default",
-    type=dns_label,
-    metavar="NAME",
-    help="For releases and units that name none.",
-)
+@namespace_option
 @option(
     "--recipient",
     "recipients",

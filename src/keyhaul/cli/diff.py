@@ -9,7 +9,7 @@ import click
 from keyhaul.cli import terminal
 from keyhaul.cli.options import cluster_options, dns_label, key_options, opener_for, option, source_options
 from keyhaul.cli.output import print_json, show_problems
-from keyhaul.cli.rendering import RenderRequest, build_options
+from keyhaul.cli.rendering import RenderRequest, build_options, no_keys_option
 from keyhaul.cli.sync import possible_fluxd, take_request
 from keyhaul.dialects.whole import render_whole
 from keyhaul.errors import NoKeyError, as_reportable
@@ -45,7 +45,7 @@ class _Diff(click.Command):
 @source_options
 @option("--base", metavar="REF", help="Compare with this commit, and not with the cluster.")
 @key_options
-@option("--no-keys", is_flag=True, help="Look for no key and decrypt nothing.")
+@no_keys_option
 @build_options
 @option("--prune", is_flag=True, help="Show what sync --prune would delete.")
 @option("--allow-mass-prune", is_flag=True, help="With --prune, also what is held back as risky.")

@@ -80,9 +80,10 @@ def encrypt(file: Path, in_place: bool, filename_override: Path | None, **given:
     Keys and the choice of values come from .sops.yaml, unless options give them. FILE may be - for
     standard input, with --filename-override.
     """
-    from keyhaul.authoring.encrypting import encrypt_content, read_clear
+    from keyhaul.authoring.encrypting import encrypt_content
     from keyhaul.authoring.encrypting_settings import Flags
     from keyhaul.authoring.plaintext import format_of
+    from keyhaul.secrets.standalone import read_named
 
     if file == STDIN and in_place:
         raise click.UsageError("standard input cannot be encrypted in place")
@@ -101,7 +102,7 @@ def encrypt(file: Path, in_place: bool, filename_override: Path | None, **given:
     )
     if given["output_type"] not in (None, (flags.format or format_of(str(name))).value):
         raise click.UsageError("--output-type must be the format of the input: keyhaul does not convert")
-    data = read_clear(file)
+    data = read_named(file)
     with terminal.progress(), opener_for(given["keys"], ignore_mac=False) as opener:
         encrypted = encrypt_content(data, name, flags, opener.keyring)
     for warning in (*encrypted.warnings, *opener.keyring.warnings):

@@ -7,14 +7,13 @@ from keyhaul.cli import terminal
 from keyhaul.cli.check import silent_keyring
 from keyhaul.cli.options import (
     cluster_options,
-    dns_label,
     duration,
     key_options,
     option,
     output_option,
 )
 from keyhaul.cli.output import print_json
-from keyhaul.cli.rendering import RenderRequest, build_options
+from keyhaul.cli.rendering import RenderRequest, build_options, namespace_option, no_keys_option
 from keyhaul.dialects.whole import render_whole
 from keyhaul.memo import Memo
 from keyhaul.review.explain import run
@@ -50,16 +49,9 @@ def _work_tree() -> str:
 )
 @option("--git-timeout", default="2m", type=duration, metavar="DURATION", help="The deadline of a fetch.")
 @key_options
-@option("--no-keys", is_flag=True, help="Try no key, not even those of the environment.")
+@no_keys_option
 @build_options
-@option(
-    "-n",
-    "--namespace",
-    default="default",
-    type=dns_label,
-    metavar="NAME",
-    help="For releases and units that name none.",
-)
+@namespace_option
 @cluster_options
 @option("--no-cluster", is_flag=True, help="Do not ask the cluster for the last results.")
 @output_option("text")

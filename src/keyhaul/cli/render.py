@@ -4,9 +4,9 @@ from typing import Any
 import click
 
 from keyhaul.cli import terminal
-from keyhaul.cli.options import dns_label, key_options, option, source_options
+from keyhaul.cli.options import key_options, option, source_options
 from keyhaul.cli.output import show_problems
-from keyhaul.cli.rendering import RenderRequest, build_options
+from keyhaul.cli.rendering import RenderRequest, build_options, namespace_option
 from keyhaul.render.masking import masked
 from keyhaul.sync.report import Problem
 from keyhaul.yamlio.objects import dump_yaml
@@ -17,14 +17,7 @@ from keyhaul.yamlio.objects import dump_yaml
 @key_options
 @build_options
 @option("--expand-charts", is_flag=True, help="Print what each HelmRelease would install, in its place.")
-@option(
-    "-n",
-    "--namespace",
-    default="default",
-    type=dns_label,
-    metavar="NAME",
-    help="For releases and units that name none.",
-)
+@namespace_option
 @option("--show-secrets", is_flag=True, help="Do not mask. An API server rejects masked objects.")
 @option("-o", "--output", default="yaml", type=click.Choice(["yaml", "json", "text"]), help="text is yaml.")
 def render(show_secrets: bool, expand_charts: bool, namespace: str, output: str, **options: Any) -> None:

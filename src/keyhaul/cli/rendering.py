@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from keyhaul.cli.options import duration, opener_for, option, together
+from keyhaul.cli.options import dns_label, duration, opener_for, option, together
 from keyhaul.dialects.whole import render_whole
 from keyhaul.render.context import RenderSettings
 from keyhaul.render.lookup import FromCluster
@@ -64,6 +64,18 @@ build_options: Callable[[Any], Any] = together(
     option(
         "--build-timeout", default="5m", type=duration, metavar="DURATION", help="For each build or command."
     ),
+)
+
+namespace_option: Callable[[Any], Any] = option(
+    "-n",
+    "--namespace",
+    default="default",
+    type=dns_label,
+    metavar="NAME",
+    help="For releases and units that name none.",
+)
+no_keys_option: Callable[[Any], Any] = option(
+    "--no-keys", is_flag=True, help="Try no key, not even those of the environment."
 )
 
 

@@ -19,15 +19,23 @@ from keyhaul.yamlio.tree import decode
 STDIN = Path("-")
 
 
-def decrypt_file(path: Path, opener: Opener) -> bytes:
-    # Opening /dev/stdin would fail where standard input is a socket.
-    name, source = ("standard input", 0) if path == STDIN else (str(path), path)
+def _name_of(path: Path) -> str:
+    return "standard input" if path == STDIN else str(path)
+
+
+def read_named(path: Path) -> bytes:
     try:
-        with open(source, "rb", closefd=path != STDIN) as stream:
+        # Opening /dev/stdin would fail where standard input is a socket.
+        with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as stream:
             data = stream.read(limits.FILE_BYTES + 1)
     except OSError as error:
-        raise InputError(f"cannot read the file: {error.strerror}", file=name) from None
-    check_size(name, len(data))
+        raise InputError(f"cannot read the file: {error.strerror}", file=_name_of(path)) from None
+    check_size(_name_of(path), len(data))
+    return data
+
+
+def decrypt_file(path: Path, opener: Opener) -> bytes:
+    name, data = _name_of(path), read_named(path)
     stored = opener.peel(
         name, data, is_pgp=is_pgp_message(data), repository_keys=lambda: _keys_above(path, opener)
     )
