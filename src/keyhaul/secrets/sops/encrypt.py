@@ -14,6 +14,7 @@ from keyhaul.secrets.sops.container import Format, SopsFile, format_sops, parse_
 from keyhaul.secrets.sops.decrypt import context_of, decrypt_documents, new_digest
 from keyhaul.secrets.sops.envelope import MARKER, open_envelope, seal_envelope, to_bytes, type_name
 from keyhaul.secrets.sops.metadata import Metadata, parse_metadata
+from keyhaul.secrets.sops.selection import Rule
 from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, Revealed, Scalar
 
 VERSION = "3.10.0"
@@ -47,12 +48,13 @@ def seal(
     block = {**block, "lastmodified": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
     block.setdefault("version", VERSION)
     cipher = AESGCM(data_key)
-    walk = _Walk(parse_metadata(block), cipher, earlier)
+    metadata = parse_metadata(block)
+    walk = _Walk(metadata, cipher, earlier)
     sealed = [walk.mapping(document, (), False) for document in documents]
     block["mac"] = seal_envelope(walk.digest.hexdigest().upper(), cipher, block["lastmodified"])
     indent = earlier[0].indent if earlier and indent is None else indent
     data = format_sops(SopsFile(format, sealed, block, indent))
-    _check_round_trip(format, documents, data, data_key)
+    _check_round_trip(format, documents, data, data_key, metadata.rule)
     return data
 
 
@@ -146,8 +148,12 @@ def _leaves(
         yield path, node.value if isinstance(node, Revealed) else node
 
 
-def _check_round_trip(format: Format, documents: list[Mapping], data: bytes, data_key: bytes) -> None:
+def _check_round_trip(
+    format: Format, documents: list[Mapping], data: bytes, data_key: bytes, rule: Rule
+) -> None:
     hint = "quote it, or let the rule encrypt it"
+    if rule.reads_comments:
+        hint = f"put each marker comment on its own line, right above a key; or else {hint}"
     try:
         file = parse_sops(data, _NAMES[format])
         read_back = decrypt_documents(file, data_key, ignore_mac=True) if file else []
