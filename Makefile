@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test fuzz lint bench bytecode format lock
+.PHONY: demo test fuzz lint faults bench bytecode format lock
 
 demo: $(READY)
 	$(BIN)/keyhaul demo
@@ -22,6 +22,11 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+TRIALS ?= 200
+SEED ?= 1
+faults: bytecode
+	FAULT_TRIALS=$(TRIALS) FAULT_SEED=$(SEED) $(BIN)/pytest -n 2 tests/faults $(ARGS)
 
 bench: bytecode
 	$(BIN)/python -m bench $(ARGS)

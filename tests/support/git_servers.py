@@ -12,7 +12,7 @@ import ssl
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -23,6 +23,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.support.stand_in import RESET, reset
 from tests.support.tools import call
 
 _UNPRIVILEGED = 65534
@@ -37,6 +38,8 @@ class GitServer:
     authorizations: list[str] = field(default_factory=list)
     """The Authorization headers that arrived."""
     bytes_sent: int = 0
+    fault: Callable[[str], object] = lambda _: None
+    """Over HTTPS it sees the path of each request that has logged in, and may give a status or RESET."""
 
     def url(self, name: str, *, login: bool = True) -> str:
         address = self.address.replace("://", f"://{self.login}@") if login and self.login else self.address
@@ -72,6 +75,9 @@ def https_server(
             request = self.rfile.read(int(self.headers["Content-Length"] or 0))
             if expected and given != expected:
                 self._answer(401, {"WWW-Authenticate": 'Basic realm="git"'}, b"")
+                return
+            if fault := served.fault(self.path):
+                reset(self) if fault is RESET else self._answer(fault, {}, b"")
                 return
             path, _, query = self.path.partition("?")
             env = {

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.cluster import connection_to
+from tests.support.stand_in import RESET, reset
 
 
 @dataclass
@@ -30,7 +31,7 @@ def refusal(code, reason, message="injected", headers=None, **fields):
 
 
 class Relay(ThreadingHTTPServer):
-    """`intercept` sees each request first, and may answer it with (status, headers, body)."""
+    """`intercept` sees each request first, and may answer it with (status, headers, body) or RESET."""
 
     request_queue_size = 128
 
@@ -70,7 +71,11 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = Request(self.command, self.path, dict(self.headers), body)
         self.server.requests.append(request)
-        status, headers, payload = self.server.intercept(request) or self.server.forward(request)
+        answer = self.server.intercept(request) or self.server.forward(request)
+        if answer is RESET:
+            reset(self)
+            return
+        status, headers, payload = answer
         with suppress(OSError):  # the client may have been killed meanwhile
             self.send_response(status)
             for name, value in (headers | {"Content-Length": len(payload)}).items():

@@ -1,7 +1,9 @@
 """The base of the loopback servers that stand in for cloud services."""
 
 import json
+import socket
 import ssl
+import struct
 import threading
 import time
 from collections.abc import Callable
@@ -19,6 +21,15 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 SILENCE = object()
 """The answer that never comes."""
+RESET = object()
+"""The connection is reset in place of an answer."""
+
+
+def reset(handler: BaseHTTPRequestHandler) -> None:
+    """The socket is closed here, since the server's own shutdown would send an orderly FIN first."""
+    handler.close_connection = True
+    with socket.socket(fileno=handler.connection.detach()) as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
 @dataclass
@@ -105,6 +116,9 @@ class _Handler(BaseHTTPRequestHandler):
         time.sleep(server.delay)
         answer = server.fault(request) or server.answer(request)
         server.busy.pop()
+        if answer is RESET:
+            reset(self)
+            return
         if answer is SILENCE:
             server.closing.wait()
             self.close_connection = True

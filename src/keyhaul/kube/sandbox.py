@@ -7,8 +7,8 @@ import secrets
 import socket
 import ssl
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,6 +33,8 @@ class Sandbox:
     folder: Path
     port: int
     token: str = field(repr=False)
+    stopped: Callable[[], AbstractContextManager[None]] = field(repr=False)
+    """The API server is down for as long as the block lasts. etcd keeps the data."""
 
     @property
     def server(self) -> str:
@@ -52,19 +54,27 @@ def sandbox(server_options: Sequence[str] = ()) -> Iterator[Sandbox]:
     """Its data is memory-backed, because it will hold decrypted Secrets."""
     etcd, apiserver = (find(name, install_missing=True) for name in ("etcd", "kube-apiserver"))
     remove_leftovers()
-    with ExitStack() as stack:
-        box = Sandbox(stack.enter_context(private_folder()), _free_port(), secrets.token_urlsafe())
+    servers: dict[str, Process] = {}
+
+    def start_api_server() -> None:
+        command = [apiserver, *_server_options(box), *server_options]
+        servers["kube-apiserver"] = api.enter_context(serving(command, box.folder / "kube-apiserver.log"))
+        _wait_until_ready(box, servers)
+
+    @contextmanager
+    def stopped() -> Iterator[None]:
+        api.close()
+        try:
+            yield
+        finally:
+            start_api_server()
+
+    with private_folder() as folder, ExitStack() as storage, ExitStack() as api:
+        box = Sandbox(folder, _free_port(), secrets.token_urlsafe(), stopped)
         with doing("starting etcd and kube-apiserver"):
             _write_credentials(box)
-            commands = {
-                "etcd": [etcd, *_etcd_options()],
-                "kube-apiserver": [apiserver, *_server_options(box), *server_options],
-            }
-            servers = {
-                name: stack.enter_context(serving(command, box.folder / f"{name}.log"))
-                for name, command in commands.items()
-            }
-            _wait_until_ready(box, servers)
+            servers["etcd"] = storage.enter_context(serving([etcd, *_etcd_options()], folder / "etcd.log"))
+            start_api_server()
             _write_kubeconfig(box)
         yield box
 

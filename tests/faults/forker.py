@@ -1,0 +1,113 @@
+"""Runs the command in processes forked from one that has imported it: imports are most of a small sync."""
+
+import gc
+import importlib
+import json
+import os
+import pkgutil
+import resource
+import runpy
+import signal
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from keyhaul.programs.process import tethered
+from tests.support.command import Result
+
+_PRELOADED = tuple(
+    f"keyhaul.{name}"
+    for name in ("cli.root", "cli.sync", "sync", "render", "dialects", "helm", "source", "secrets.sops")
+)
+
+
+class Running:
+    def __init__(self, control, arguments, env, file_bytes=None):
+        ours, theirs = zip(*(socket.socketpair() for _ in range(3)), strict=True)
+        socket.send_fds(control, [b"!"], [each.fileno() for each in theirs])
+        for each in theirs:
+            each.close()
+        self._link, out, err = (each.makefile("rwb") for each in ours)
+        for each in ours:
+            each.close()
+        self._link.write(json.dumps([arguments, env, file_bytes]).encode() + b"\n")
+        self._link.flush()
+        self._pid = int(self._link.readline())
+        pool = ThreadPoolExecutor(3)
+        self._ends = [pool.submit(_read_all, each) for each in (self._link, out, err)]
+        pool.shutdown(wait=False)
+
+    def kill(self):
+        if not self._ends[0].done():
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
+
+    def wait(self) -> Result:
+        try:
+            status, out, err = (each.result(180) for each in self._ends)
+        finally:
+            self.kill()
+        return Result(int(status), out, err.decode())
+
+
+def _read_all(stream):
+    with stream:
+        return stream.read()
+
+
+@contextmanager
+def forker():
+    """Yields the `control` that Running takes."""
+    ours, theirs = socket.socketpair()
+    root = {"PYTHONPATH": str(Path(__file__).parents[2])}
+    with ours, theirs, tethered([sys.executable, "-P", __file__], root, stdin=theirs):
+        theirs.close()
+        yield ours
+
+
+def _serve():
+    """Returns only in a process that is to be keyhaul."""
+    import botocore.session  # noqa: F401
+
+    import keyhaul
+
+    for module in pkgutil.walk_packages(keyhaul.__path__, "keyhaul."):
+        if module.name.startswith(_PRELOADED):
+            importlib.import_module(module.name)
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    control = socket.socket(fileno=os.dup(0))
+    while descriptors := socket.recv_fds(control, 1, 3)[1]:
+        if os.fork() == 0:
+            control.close()
+            return _supervise(*descriptors)
+        for each in descriptors:
+            os.close(each)
+    sys.exit()
+
+
+def _supervise(link, out, err):
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    with os.fdopen(link, "rb") as stream:
+        arguments, env, file_bytes = json.loads(stream.readline())
+        if pid := os.fork():
+            os.write(link, b"%d\n" % pid)
+            os.write(link, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+            os._exit(0)
+    os.setsid()
+    for number, descriptor in enumerate((os.open(os.devnull, os.O_RDONLY), out, err)):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    if file_bytes is not None:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file_bytes, file_bytes))
+    os.environ.clear()
+    os.environ.update(env)
+    os.chdir(env["HOME"])
+    sys.argv[1:] = arguments
+
+
+if __name__ == "__main__":
+    _serve()
+    runpy.run_module("keyhaul", run_name="__main__")
