@@ -64,7 +64,7 @@ def unencrypted_findings(
                 path,
                 line,
                 f"the rule at {place} says to encrypt this file, but it is in clear",
-                "encrypt it: sops encrypt -i FILE; if it was ever pushed, change the values too",
+                "encrypt it: keyhaul encrypt -i FILE; if it was ever pushed, change the values too",
             )
 
 
