@@ -400,7 +400,7 @@ def archive_of(*names, kind=tarfile.REGTYPE):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_archive_is_refused(monkeypatch, archive, error, words):
-    monkeypatch.setattr(limits, "CHART_BYTES", 2**20)
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", 2**20)
     monkeypatch.setattr(limits, "FILES", 5)
     with pytest.raises(KeyhaulError, match=words) as caught:
         ArchiveSnapshot(archive, Origin("artifact", "", ""))

@@ -102,7 +102,12 @@ class Helm:
         # helm's --timeout is for each wait: hooks before, the objects, and hooks after.
         deadline = 3 * seconds + _GRACE_SECONDS
         finished = run(
-            ["helm", *arguments], seconds=deadline, stdin=stdin, env={**self._env, **(env or {})}, tether=True
+            ["helm", *arguments],
+            seconds=deadline,
+            stdin=stdin,
+            env={**self._env, **(env or {})},
+            tether=True,
+            bounded=True,
         )
         if finished.status == 0:
             return finished.stdout

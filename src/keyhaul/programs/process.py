@@ -2,9 +2,11 @@
 
 import atexit
 import os
+import selectors
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,7 +14,8 @@ from pathlib import Path
 from typing import IO, Any
 from weakref import WeakSet
 
-from keyhaul.errors import SetupError, UnavailableError
+from keyhaul import limits
+from keyhaul.errors import LimitError, SetupError, UnavailableError
 from keyhaul.programs.catalog import find
 
 Environment = Mapping[str, str | None]
@@ -48,16 +51,73 @@ def run(
     cwd: Path | None = None,
     pass_fds: Sequence[int] = (),
     tether: bool = False,
+    bounded: bool = False,
 ) -> Finished:
-    """`tether` is for a program that must not go on writing after keyhaul has been killed."""
+    """`tether` is for a program that must not go on writing after keyhaul has been killed.
+
+    `bounded` is for one that prints as much as a repository tells it to.
+    """
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     begin = tethered if tether else started
     with begin(command, env, cwd=cwd, pass_fds=pass_fds, **streams) as process:
         try:
-            stdout, stderr = process.communicate(stdin, timeout=seconds)
+            if bounded:
+                stdout, stderr = _communicate_bounded(process, stdin, seconds, Path(command[0]).name)
+            else:
+                stdout, stderr = process.communicate(stdin, timeout=seconds)
         except subprocess.TimeoutExpired:
             raise _overdue(command, seconds) from None
         return Finished(process.returncode, stdout, stderr)
+
+
+def _communicate_bounded(process: Process, stdin: bytes, seconds: float, name: str) -> tuple[bytes, bytes]:
+    assert process.stdin is not None
+    deadline, unsent = time.monotonic() + seconds, memoryview(stdin)
+    stdout, stderr = bytearray(), bytearray()
+    os.set_blocking(process.stdin.fileno(), False)
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdin, selectors.EVENT_WRITE)
+        for stream, printed in ((process.stdout, stdout), (process.stderr, stderr)):
+            assert stream is not None
+            selector.register(stream, selectors.EVENT_READ, printed)
+        while selector.get_map():
+            if (left := deadline - time.monotonic()) <= 0:
+                raise subprocess.TimeoutExpired(name, seconds)
+            for ready, _ in selector.select(left):
+                if ready.fileobj is process.stdin:
+                    if not (unsent := _send(ready.fd, unsent)):
+                        selector.unregister(process.stdin)
+                        process.stdin.close()
+                elif piece := os.read(ready.fd, 2**16):
+                    ready.data.extend(piece)
+                else:
+                    selector.unregister(ready.fileobj)
+            if len(stdout) + len(stderr) > limits.OUTPUT_BYTES:
+                raise LimitError(f"{name} printed more than {limits.OUTPUT_BYTES // 2**20} MiB")
+    process.wait(max(deadline - time.monotonic(), 0))
+    return bytes(stdout), bytes(stderr)
+
+
+def _send(descriptor: int, data: memoryview) -> memoryview:
+    """What is left to send."""
+    try:
+        return data[os.write(descriptor, data) :]
+    except BrokenPipeError:
+        return data[:0]
+
+
+@contextmanager
+def first_bytes(count: int, target: IO[bytes]) -> Iterator[int]:
+    """A descriptor to write to. It breaks once `count` bytes have gone to `target`."""
+    with started(["head", "-c", str(count)], None, stdin=subprocess.PIPE, stdout=target) as process:
+        assert process.stdin is not None
+        try:
+            yield process.stdin.fileno()
+        finally:
+            process.stdin.close()
+            process.wait()
+        if process.returncode:
+            raise OSError("head failed")
 
 
 def run_on_terminal(command: Sequence[str]) -> int:

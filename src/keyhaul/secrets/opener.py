@@ -13,7 +13,6 @@ from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.keys.provider import KeyUse
 from keyhaul.secrets.sops.container import Format, SopsFile, format_plaintext, parse_sops
 from keyhaul.secrets.sops.decrypt import decrypt_documents
-from keyhaul.source.snapshot import check_size
 
 GitCryptKeys = Callable[[], Iterator[tuple[GitCryptKey, KeyUse]]]
 
@@ -76,7 +75,6 @@ class Opener:
                 decryptions.append(Decryption("git-crypt", (key,)))
             if is_pgp:
                 data, key = self.keyring.open_pgp_message(data)
-                check_size(path, len(data))  # it was compressed
                 decryptions.append(Decryption("git-secret", (key,)))
             return Stored(path, data, tuple(decryptions), parse_sops(data, path))
 

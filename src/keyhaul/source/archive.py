@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from keyhaul import limits
 from keyhaul.errors import InputError, LimitError
+from keyhaul.source.compressed import inflated
 from keyhaul.source.snapshot import Kind, Origin, Snapshot, check_count, check_size, join
 
 
@@ -19,7 +20,8 @@ class ArchiveSnapshot(Snapshot):
         self._listings: dict[str, dict[str, Kind]] = {"": {}}
         self._contents: dict[str, bytes] = {}
         try:
-            with tarfile.open(fileobj=io.BytesIO(_inflated(archive)), mode="r:") as tar:
+            # Inflated before tarfile sees it, which would read a header of any length.
+            with tarfile.open(fileobj=io.BytesIO(inflated(archive, "the archive")), mode="r:") as tar:
                 self._unpack(tar)
         except (tarfile.TarError, OSError, EOFError, ValueError, RecursionError, zlib.error):
             raise InputError(f"{origin.location} is not a whole .tar.gz archive") from None
@@ -59,13 +61,3 @@ class ArchiveSnapshot(Snapshot):
             raise InputError("the archive holds this path as both a file and a folder", file=path)
         if kind is Kind.FOLDER:
             self._listings.setdefault(join(folder, name), {})
-
-
-def _inflated(archive: bytes) -> bytes:
-    """Before tarfile sees it, which would read a header of any length."""
-    import gzip
-
-    data = gzip.GzipFile(fileobj=io.BytesIO(archive)).read(limits.CHART_BYTES + 1)
-    if len(data) > limits.CHART_BYTES:
-        raise LimitError(f"the archive unpacks to more than {limits.CHART_BYTES // 2**20} MiB")
-    return data

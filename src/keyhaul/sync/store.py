@@ -16,6 +16,7 @@ from keyhaul.kube.client import Client
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import SECRETS
 from keyhaul.model import Object
+from keyhaul.source.compressed import inflated
 from keyhaul.sync.inventory import Inventory
 from keyhaul.sync.settings import SyncName
 
@@ -111,7 +112,7 @@ class Store:
 
     def _decode(self, packed: bytes) -> Inventory:
         try:
-            return msgspec.json.decode(gzip.decompress(packed), type=Inventory)
+            return msgspec.json.decode(inflated(packed, f"the inventory {self._name}"), type=Inventory)
         except (OSError, EOFError, zlib.error, msgspec.DecodeError):
             raise self._damaged("its content does not decode") from None
 

@@ -16,6 +16,8 @@ from keyhaul import limits
 from keyhaul.errors import InputError, LimitError, located
 from keyhaul.model import Object, dig
 from keyhaul.programs.staging import write_file
+from keyhaul.source.compressed import check_unpacked, inflated
+from keyhaul.source.snapshot import check_count
 from keyhaul.yamlio.objects import load_yaml
 
 Members = dict[str, bytes]
@@ -46,17 +48,17 @@ class Chart:
 def unpack(archive: bytes) -> Members:
     members, total = {}, 0
     try:
-        with tarfile.open(fileobj=io.BytesIO(archive), mode="r:gz") as tar:
-            for count, member in enumerate(tar):
-                total += member.size
-                if total > limits.CHART_BYTES or count > limits.FILES:
-                    raise LimitError(f"the chart unpacks to more than {limits.CHART_BYTES // 2**20} MiB")
+        with tarfile.open(fileobj=io.BytesIO(inflated(archive, "the chart")), mode="r:") as tar:
+            for count, member in enumerate(tar, 1):
+                total += member.size  # a sparse file is larger than its part of the archive
+                check_unpacked(total, "the chart")
+                check_count(count)
                 steps = posixpath.normpath(member.name).split("/")
                 if ".." in steps or member.name.startswith("/"):
                     raise InputError("the chart's archive holds a path that leads outside it")
                 if member.isfile() and steps[1:] and (content := tar.extractfile(member)):
                     members["/".join(steps[1:])] = content.read()
-    except (tarfile.TarError, OSError, EOFError, zlib.error):
+    except (tarfile.TarError, OSError, EOFError, ValueError, RecursionError, zlib.error):
         raise InputError("the chart is not a whole .tgz archive") from None
     return members
 
@@ -76,6 +78,7 @@ def dependencies(members: Members, *names: str) -> list[Object]:
 def subcharts(members: Members) -> dict[str, Members]:
     """By the name in their Chart.yaml."""
     found: dict[str, Members] = {}
+    unpacked = 0
     for name, data in members.items():
         top, _, rest = name.partition("/")
         folder, _, inner = rest.partition("/")
@@ -83,6 +86,8 @@ def subcharts(members: Members) -> dict[str, Members]:
             found.setdefault(folder, {})[inner] = data
         elif top == "charts" and folder.endswith(".tgz"):
             found[folder] = unpack(data)
+            unpacked += sum(map(len, found[folder].values()))
+            check_unpacked(unpacked, "the chart, with its subcharts,")
     return {str(document(each, "Chart.yaml").get("name")): each for each in found.values()}
 
 

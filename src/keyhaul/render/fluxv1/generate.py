@@ -52,7 +52,9 @@ def _run(context: Context, space: Workspace, config: FluxConfig, number: int, co
     try:
         with doing(f"running command {number} of {config.file}"):
             shell = ["/bin/sh", "-c", command.command]
-            finished = run(shell, seconds=seconds, env=space.environment, cwd=space.tree / config.folder)
+            finished = run(
+                shell, seconds=seconds, env=space.environment, cwd=space.tree / config.folder, bounded=True
+            )
     except UnavailableError:
         raise UnavailableError(
             f"command {number} did not finish within {seconds:g} s and was stopped",

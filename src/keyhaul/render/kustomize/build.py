@@ -13,6 +13,7 @@ from keyhaul.programs.staging import private_folder, write_file
 from keyhaul.render.context import Context
 from keyhaul.render.documents import manifests_in_output
 from keyhaul.render.kustomize.batch import Contents, Job, build_with_others
+from keyhaul.render.kustomize.nesting import Nesting
 from keyhaul.render.kustomize.origins import with_origins
 from keyhaul.render.kustomize.references import kustomization_in
 from keyhaul.render.kustomize.stager import Overlay, Stager, read_kustomization
@@ -49,7 +50,7 @@ def build_kustomization(
     file = kustomization_in(context.files, folder) or folder or "."
     trace, used = trace or Trace(), set() if used is None else used
     with doing(f"building {file}"):
-        output, resources = _build(context, (Place(context.files, folder),), trace, used, overlay)
+        output, resources = _build(context, (Place(context.files, folder),), trace, used, Nesting(), overlay)
     found = with_origins(manifests_in_output(context, file, output, trace.is_secret), resources)
     return [*found, *_unused(context, folder, {place.path for place in used if not place.remote}, file)]
 
@@ -59,14 +60,19 @@ def is_component(context: Context, file: str) -> bool:
 
 
 def _build(
-    context: Context, chain: tuple[Place, ...], trace: Trace, used: set[Place], overlay: Overlay | None = None
+    context: Context,
+    chain: tuple[Place, ...],
+    trace: Trace,
+    used: set[Place],
+    nesting: Nesting,
+    overlay: Overlay | None = None,
 ) -> tuple[bytes, set[Place]]:
     """Its output, and the files that it lists as resources."""
     folder = chain[-1]
     if folder in chain[:-1]:
         raise InputError(f"{folder} is needed to configure its own plugins")
     staging = Staging(context, trace, used)
-    stager = Stager(staging, lambda other: _build(context, (*chain, other), trace, used)[0])
+    stager = Stager(staging, nesting, lambda other: _build(context, (*chain, other), trace, used, nesting)[0])
     stager.kustomization(folder, overlay)
     contents, top = staging.contents(), staging.path_of(folder)
 
@@ -98,7 +104,9 @@ def _run(staging: Staging, root: Path, command: Sequence[str]) -> bytes:
     env |= {"GOGC": "400", "GOMAXPROCS": "1"}  # a build is brief, and several run at once
     env |= {"HTTP_PROXY": _NOWHERE, "HTTPS_PROXY": _NOWHERE, "GIT_ALLOW_PROTOCOL": "none"}
     try:
-        finished = run(command, seconds=staging.context.settings.build_seconds, env=env, cwd=root)
+        finished = run(
+            command, seconds=staging.context.settings.build_seconds, env=env, cwd=root, bounded=True
+        )
     except UnavailableError as error:
         raise UnavailableError(error.message, hint="split the build, or raise --build-timeout") from None
     if finished.status == 0:

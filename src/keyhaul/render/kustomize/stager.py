@@ -10,14 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from keyhaul import limits
-from keyhaul.errors import InputError, LimitError, SourceError
+from keyhaul.errors import InputError, SourceError
 from keyhaul.model import Object, dig, policy
 from keyhaul.render import ksops
 from keyhaul.render.documents import stays_encrypted
 from keyhaul.render.kustomize.batch import is_self_contained
 from keyhaul.render.kustomize.charts import stage_charts
 from keyhaul.render.kustomize.merge_schema import EMPTY_SCHEMA, may_need_schema
+from keyhaul.render.kustomize.nesting import Nesting
 from keyhaul.render.kustomize.references import (
     BUILT_IN_FIELDS,
     CHART_PLUGIN,
@@ -51,30 +51,29 @@ class Overlay:
 
 
 class Stager:
-    def __init__(self, staging: Staging, build: Callable[[Place], bytes]) -> None:
+    def __init__(self, staging: Staging, nesting: Nesting, build: Callable[[Place], bytes]) -> None:
         """`build` renders a kustomization apart, for plugin configurations that come from one."""
         self._staging = staging
         self._context = staging.context
         self._build = build
         self._staged: set[Place] = set()
-        self._depth = 0
+        self._nesting = nesting
         self.needs_schema = self._has_patches = False
         self.is_self_contained = True
 
     def kustomization(self, folder: Place, overlay: Overlay | None = None) -> None:
         if folder in self._staged:
+            self._nesting.again(folder)
             return
+        is_top = not self._staged
         self._staged.add(folder)
         path, generated = kustomization_in(folder.files, folder.path), overlay and overlay.resources
         if path is None and generated is None:
             raise InputError(f"{folder} has no kustomization.yaml")
         if sum(name in folder.files.listing(folder.path) for name in KUSTOMIZATION_NAMES) > 1:
             raise InputError(f"{folder} has more than one kustomization file")
-        if self._depth > limits.KUSTOMIZATION_DEPTH:
-            raise LimitError(f"kustomizations are nested more than {limits.KUSTOMIZATION_DEPTH} deep")
-        self._depth += 1
         named = Place(folder.files, path or folder.path, folder.remote)
-        with named.blamed():
+        with self._nesting.inside(folder), named.blamed():
             document: Object = {"resources": generated}
             if path:
                 self._staging.used.add(named)
@@ -90,11 +89,10 @@ class Stager:
             self.needs_schema = self.needs_schema or may_need_schema(folder, document)
             self._rewrite(folder, document, KUSTOMIZATION_FIELDS)
             self._inflated_charts(folder, document)
-        if self._depth == 1 and self._has_patches and not self.needs_schema:
+        if is_top and self._has_patches and not self.needs_schema:
             document["openapi"] = {"path": self._staging.alias(folder, "an empty schema")}
             self._staging.put(folder, document["openapi"]["path"], lambda: EMPTY_SCHEMA)
         self._staging.put(folder, KUSTOMIZATION_NAMES[0], dump_yaml([document]).encode)
-        self._depth -= 1
 
     def _rewrite(self, folder: Place, document: Object, fields: dict[str, Role]) -> None:
         for reference in references(document, fields):

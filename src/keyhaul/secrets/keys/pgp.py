@@ -8,8 +8,10 @@ from typing import Any
 import pysequoia
 from pysequoia.packet import PacketPile, Tag
 
+from keyhaul.errors import SetupError
 from keyhaul.secrets.keys.gpg import Gpg, throwaway_gpg, users_home
 from keyhaul.secrets.keys.keyfiles import KeyFile, KeyKind, read_key_file
+from keyhaul.secrets.keys.pgp_bounded import decrypt_bounded
 from keyhaul.secrets.keys.pgp_repair import repaired
 from keyhaul.secrets.keys.pgp_rsa import RsaKeys
 from keyhaul.secrets.keys.provider import Ask, DamagedMessageError, KeyMissError, Unwrapped, WrappedKey
@@ -33,12 +35,14 @@ class _SecretKey:
         with suppress(RuntimeError):
             self._decryptor = key.decryptor()
 
-    def decrypt_in_process(self, message: bytes) -> bytes | None:
+    def decrypt_in_process(self, message: bytes, is_file: bool) -> bytes | None:
         """None where pysequoia will not: expired or locked keys, older subkeys, GnuPG's OCB mode."""
         if (plaintext := self._rsa.decrypt(message)) is not None:
             return plaintext
         if self._decryptor is not None:
-            with suppress(RuntimeError, OSError):
+            with suppress(RuntimeError, OSError, SetupError):
+                if is_file:
+                    return decrypt_bounded(message, self._decryptor)
                 return pysequoia.decrypt(message, self._decryptor).bytes
         return None
 
@@ -80,15 +84,15 @@ class PgpProvider:
             return [*self._homes, self._keyring]
 
     def unwrap(self, key: WrappedKey, ask: Ask | None) -> Unwrapped:
-        return self.decrypt(repaired(key.text("enc").encode(errors="replace")), ask)
+        return self.decrypt(repaired(key.text("enc").encode(errors="replace")), ask, is_file=False)
 
-    def decrypt(self, message: bytes, ask: Ask | None) -> Unwrapped:
+    def decrypt(self, message: bytes, ask: Ask | None, *, is_file: bool = True) -> Unwrapped:
         recipients = recipients_of(message)
         miss = None
         for key in self._keys:
             if _addressed(recipients, key.key_ids):
                 try:
-                    return Unwrapped(self._decrypt_with(key, message, recipients, ask), key.origin)
+                    return Unwrapped(self._decrypt_with(key, message, recipients, ask, is_file), key.origin)
                 except KeyMissError as error:
                     miss = miss or error
         homes = self._gpg_homes()
@@ -108,9 +112,9 @@ class PgpProvider:
         )
 
     def _decrypt_with(
-        self, key: _SecretKey, message: bytes, recipients: frozenset[str], ask: Ask | None
+        self, key: _SecretKey, message: bytes, recipients: frozenset[str], ask: Ask | None, is_file: bool
     ) -> bytes:
-        if (plaintext := key.decrypt_in_process(message)) is not None:
+        if (plaintext := key.decrypt_in_process(message, is_file)) is not None:
             return plaintext
         with self._lock:
             if key.gpg is None:

@@ -14,6 +14,7 @@ from keyhaul.kube.client import Client
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import SECRETS
 from keyhaul.model import Object, ObjectId, dig
+from keyhaul.source.compressed import inflated
 from keyhaul.sync.pool import for_each
 from keyhaul.sync.settings import SyncName
 from keyhaul.yamlio.objects import load_yaml
@@ -138,8 +139,7 @@ async def _secret(client: Client, revision: Revision) -> Object:
 
 def _decode(secret: Object) -> Object:
     try:
-        return dict(
-            json.loads(gzip.decompress(base64.b64decode(base64.b64decode(secret["data"]["release"]))))
-        )
-    except (KeyError, ValueError, OSError, EOFError, zlib.error):
+        packed = base64.b64decode(base64.b64decode(secret["data"]["release"]))
+        return dict(json.loads(inflated(packed, "Helm's record of the release")))
+    except (KeyError, TypeError, ValueError, RecursionError, OSError, EOFError, zlib.error):
         raise StateError("Helm's record of the release is missing or damaged") from None
