@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from keyhaul.errors import InputError
+from keyhaul import limits
+from keyhaul.errors import InputError, LimitError
 from keyhaul.helm.release import ValuesSource
 from keyhaul.model import Object
 from keyhaul.yamlio.objects import to_object
@@ -33,7 +34,7 @@ def merge_values(inline: Object, sources: Sequence[tuple[ValuesSource, str]]) ->
                 result = merge_maps(result, parse_values(text))
         except InputError as error:
             name = f"{source.kind} {source.name}" + f", key {source.key}" * bool(source.namespace)
-            raise InputError(
+            raise (LimitError if isinstance(error, LimitError) else InputError)(
                 f"the values from {name} cannot be used: {error.message}", hint=error.hint
             ) from None
     return merge_maps(result, inline)
@@ -58,8 +59,18 @@ def parse_values(text: str) -> Object:
 
 def _assign(values: Object, source: ValuesSource, text: str) -> None:
     """As `helm --set PATH=TEXT`, in which a comma starts another assignment."""
+    indexes = 0
+
+    def assign(path: str, value: Any) -> None:
+        nonlocal indexes
+        steps = _steps(path)
+        indexes += sum(step for step in steps if isinstance(step, int))  # a list is filled up to its index
+        if indexes > limits.LIST_INDEXES:
+            raise LimitError(f"the list indexes add up to more than {limits.LIST_INDEXES:,}")
+        _set(values, steps, value)
+
     if source.literal:
-        _set(values, source.target_path, text)
+        assign(source.target_path, text)
         return
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
     line, position = f"{source.target_path}={text.strip(chr(34) + chr(39)) if is_quoted else text}", 0
@@ -72,7 +83,7 @@ def _assign(values: Object, source: ValuesSource, text: str) -> None:
             raise InputError("a comma in the value starts another assignment", hint="set literal: true")
         items = _ITEM.findall(match[2] or "")
         listed = items[:-1] if len(items) > 1 and not match[2].endswith(",") else items
-        _set(values, match[1], value(match[3]) if match[2] is None else list(map(value, listed)))
+        assign(match[1], value(match[3]) if match[2] is None else list(map(value, listed)))
         position = match.end()
 
 
@@ -87,10 +98,16 @@ def _typed(text: str) -> Any:
     return int(text) if is_integer else text
 
 
-def _set(values: Object, path: str, value: Any) -> None:
+def _steps(path: str) -> list[Any]:
     steps: list[Any] = [_unescaped(name) if name else int(index) for name, index in _STEP.findall(path)]
     if not steps:
         raise InputError("the targetPath names no key")
+    if len(steps) > limits.NESTING:
+        raise LimitError(f"values are nested more than {limits.NESTING} levels deep")
+    return steps
+
+
+def _set(values: Object, steps: list[Any], value: Any) -> None:
     parent: Any = values
     for step, following in zip(steps, [*steps[1:], None], strict=True):
         _make_room(parent, step)

@@ -18,7 +18,7 @@ _GIT_SECONDS = 60
 _TOOL_FOLDERS = frozenset(
     (".venv", "venv", "node_modules", "__pycache__", ".terraform", ".direnv", ".tox", ".cache", ".hg", ".jj")
 )
-_SUBMODULE = re.compile(r"^\s*path\s*=\s*(.*\S)", re.MULTILINE)
+_SUBMODULE = re.compile(r"^[ \t]*path[ \t]*=[ \t]*+(.*\S)", re.MULTILINE)
 
 
 class Committed:

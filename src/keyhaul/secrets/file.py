@@ -15,7 +15,7 @@ from keyhaul.yamlio.parse import parse_json, parse_yaml
 from keyhaul.yamlio.scalars import kubectl_dialect
 from keyhaul.yamlio.tree import Mapping, Node, decode
 
-_ASSIGNMENT = re.compile(r"""^[^=\n]*=[ \t]*["']?(.*?)["']?[ \t\r]*$""", re.MULTILINE)
+_ASSIGNMENT = re.compile(r"""^[^=\n]*=[ \t]*["']?(.*)""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -83,4 +83,5 @@ class File:
         if self.wholly_secret and not is_manifest:
             text = self.data.decode(errors="surrogateescape")
             yield text
-            yield from _ASSIGNMENT.findall(text)
+            for value in _ASSIGNMENT.findall(text):
+                yield re.sub(r"""["']\Z""", "", value.rstrip(" \t\r"))

@@ -9,7 +9,7 @@ from keyhaul.errors import InputError, LimitError
 from keyhaul.render.place import Place
 from keyhaul.source.snapshot import Kind, join
 
-_TOKEN = re.compile(r"\\.|\[[^\]]+\]|\*\*/|\*+|.", re.DOTALL)
+_TOKEN = re.compile(r"\\.|\[[^\]]{1,256}+\]|\*\*/|\*+|.", re.DOTALL)
 
 
 def glob(

@@ -54,7 +54,7 @@ class Values:
         try:
             return merge_values({}, [(_at("", False), dump_values(values)), *assignments])
         except InputError as error:
-            raise InputError(
+            raise type(error)(
                 error.message.replace("ChartFile", "the parameter").replace("targetPath", "name")
             ) from None
 

@@ -49,7 +49,7 @@ def _version(groups: tuple[str | None, ...]) -> _Version:
 
 
 def _comparisons(text: str, whole: str) -> list[tuple[str, _Version]]:
-    text = re.sub(r"(\S+)\s+-\s+(\S+)", r">=\1 <=\2", text)
+    text = re.sub(r"(?<!\S)(\S+)\s+-\s+(\S+)", r">=\1 <=\2", text)
     if not text.strip() or _COMPARISON.sub("", text):
         raise InputError(f"{whole!r} is not a version or a range of versions")
     return [(match[1] or "=", _version(match.groups()[1:])) for match in _COMPARISON.finditer(text)]

@@ -17,7 +17,7 @@ from keyhaul.render.documents import (
 
 _DOCUMENT_START = re.compile(rb"^(?=---(?:\s|$))", re.MULTILINE)
 _MAC = re.compile(rb"^sops:\r?\n(?:[ \t].*\n|\r?\n)*?[ \t]+mac: *(\S+)", re.MULTILINE)
-_MANIFEST_KEY = re.compile(rb'^kind:|^\s*\{.*"kind"', re.MULTILINE | re.DOTALL)
+_MANIFEST_KEY = re.compile(rb'^kind:|\A(?>.*?^[ \t]*\{).*"kind"', re.MULTILINE | re.DOTALL)
 
 
 def read_output(

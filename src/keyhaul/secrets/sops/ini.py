@@ -9,7 +9,7 @@ from keyhaul.yamlio.tree import Comment, Entry, Mapping
 
 _DEFAULT_SECTION = "DEFAULT"
 _HEADER = re.compile(r"\[(.+)\][^#;]*(.*)")
-_KEY = re.compile(r'"""(.*?)"""[^=:]*[=:]|"([^"]*)"[^=:]*[=:]|`([^`]*)`[^=:]*[=:]|([^=:"`][^=:]*)[=:]')
+_KEY = re.compile(r'(?>"""(.*?)""")[^=:]*[=:]|"([^"]*)"[^=:]*[=:]|`([^`]*)`[^=:]*[=:]|([^=:"`][^=:]*)[=:]')
 _SURROUNDED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 
 _Lines = Iterator[tuple[int, str]]
@@ -55,9 +55,10 @@ def _value(text: str, lines: _Lines, number: int) -> tuple[str, str]:
             return _quoted(text.removeprefix(quote), quote, lines, number), ""
     text = text.strip()
     if text.endswith("\\"):
-        while text.endswith("\\"):
-            text = text[:-1] + next(lines, (0, ""))[1].strip()
-        return text, ""
+        joined = list(text)
+        while joined[-1:] == ["\\"]:
+            joined[-1:] = next(lines, (0, ""))[1].strip()
+        return "".join(joined), ""
     value = re.split("[#;]", text, maxsplit=1)[0]
     comment = text[len(value) :]
     surrounded = _SURROUNDED.fullmatch(value.strip())
