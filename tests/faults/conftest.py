@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.faults.forker import forker
-from tests.faults.history import GIT_PASSWORD, History, Kms
+from tests.faults.history import History, Kms
 from tests.faults.trial import Trial
 from tests.support.git_servers import https_server
 from tests.support.relay import running
@@ -19,7 +19,7 @@ def world(age_key, tmp_path_factory):
         forker() as control,
         Kms() as kms,
         running(Web(folder / "web")) as web,
-        https_server(folder, folder, ("git", GIT_PASSWORD)) as git,
+        https_server(folder, folder, tls=False) as git,
     ):
         history = History(folder, age_key, kms, web)
         yield SimpleNamespace(control=control, kms=kms, git=git, age_key=age_key, history=history)

@@ -19,7 +19,10 @@ from tests.support.command import Result
 
 _PRELOADED = tuple(
     f"keyhaul.{name}"
-    for name in ("cli.root", "cli.sync", "sync", "render", "dialects", "helm", "source", "secrets.sops")
+    for name in (
+        *("cli.root", "cli.sync", "sync", "render", "dialects", "helm", "source", "secrets.sops"),
+        *("secrets.keys.age", "secrets.keys.remote", "secrets.keys.services.aws"),
+    )
 )
 
 
@@ -69,13 +72,19 @@ def forker():
 
 def _serve():
     """Returns only in a process that is to be keyhaul."""
-    import botocore.session  # noqa: F401
+    import botocore.loaders
+    import botocore.session
 
     import keyhaul
 
     for module in pkgutil.walk_packages(keyhaul.__path__, "keyhaul."):
         if module.name.startswith(_PRELOADED):
             importlib.import_module(module.name)
+    # Each client would read the same megabytes of service descriptions again.
+    descriptions = botocore.loaders.create_loader()
+    botocore.session.create_loader = lambda _: descriptions
+    login = {"aws_access_key_id": "unused", "aws_secret_access_key": "unused"}
+    botocore.session.Session().create_client("kms", "eu-west-1", **login).close()
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     control = socket.socket(fileno=os.dup(0))
@@ -110,4 +119,9 @@ def _supervise(link, out, err):
 
 if __name__ == "__main__":
     _serve()
-    runpy.run_module("keyhaul", run_name="__main__")
+    try:
+        runpy.run_module("keyhaul", run_name="__main__")
+    except SystemExit as ending:  # taking the interpreter apart would copy every shared page
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(ending.code or 0)

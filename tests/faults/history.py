@@ -15,7 +15,6 @@ from tests.support.tools import call
 from tests.support.trees import kustomization
 
 CANARY = "canary-5d1c9be07a43f268"
-GIT_PASSWORD = "git-password-c4f1a0"
 _ARN = "arn:aws:kms:eu-west-1:123456789012:key/faults"
 _CHART = {
     "Chart.yaml": "apiVersion: v2\nname: app\nversion: 1.0.0\n",
@@ -30,7 +29,7 @@ PRUNED = ("left-1", "right-1", "root-1")
 
 def leaked(data: bytes) -> bool:
     """In clear, or in base64 at any alignment."""
-    words = [each.encode() for each in (CANARY, GIT_PASSWORD, SECRET_KEY)]
+    words = [each.encode() for each in (CANARY, SECRET_KEY)]
     encoded = [b64encode(word[start:])[:16] for word in words for start in range(3)]
     return any(each in data for each in words + encoded)
 

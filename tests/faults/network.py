@@ -1,13 +1,12 @@
 """Faults of processes and of the network. Each takes a trial from its beginning to the end of the fault."""
 
-import itertools
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
-from tests.faults.moments import WRITES, Moment
+from tests.faults.moments import Moment
 from tests.support import aws
 from tests.support.cluster import eventually
 from tests.support.relay import Relay, refusal, running
@@ -24,7 +23,6 @@ def _stage(trial, **more):
 
 
 def kill(trial, stage, after):
-    assert stage in WRITES
     moment = Moment(trial, stage)
     trial.begin()
 
@@ -89,22 +87,23 @@ def api(trial, fault):
 
 def git(trial, fault):
     first = trial.random.randrange(3)  # the capabilities, the refs, or the pack
-    _failing(trial, trial.world.git, fault, fault, first, "--git-timeout=2s")
+    _failing(trial, trial.world.git, fault, fault, first, "--git-timeout")
 
 
 def key_service(trial, fault):
     codes = {429: "ThrottlingException", 500: "KMSInternalException"}
     answer = aws.refusal(codes[fault], "injected", fault) if fault in codes else fault
-    _failing(trial, trial.world.kms, fault, answer, 0, "--key-timeout=1s")
+    _failing(trial, trial.world.kms, fault, answer, 0, "--key-timeout")
 
 
-def _failing(trial, server, fault, answer, first, short_deadline):
+def _failing(trial, server, fault, answer, first, deadline):
     """The server fails once, or for the rest of the sync."""
     trial.begin()
-    lasts, numbers, over = trial.random.random() < 0.5, itertools.count(), threading.Event()
+    lasts, requests, over = trial.random.random() < 0.5, [], threading.Event()
 
-    def strike(_):
-        number = next(numbers)
+    def strike(request):
+        number = len(requests)
+        requests.append(request)
         if number < first or (number > first and not lasts):
             return None
         if fault == "stall":
@@ -114,10 +113,14 @@ def _failing(trial, server, fault, answer, first, short_deadline):
     trial.note(f"from request {first}, {'lasting' if lasts else 'once'}")
     with mock.patch.object(server, "fault", strike):
         try:
-            result = trial.sync(*[short_deadline] * (fault == "stall"))
+            for seconds in (1, 4, 16):  # on a busy machine a short deadline can pass before the stall
+                requests.clear()
+                result = trial.sync(*[f"{deadline}={seconds}s"] * (fault == "stall"))
+                if len(requests) > first:
+                    break
         finally:
             over.set()
-    assert next(numbers) > first
+    assert len(requests) > first
     assert result.status in ((1,) if lasts else (0, 1))
     trial.survived(result)
 

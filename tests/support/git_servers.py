@@ -39,7 +39,7 @@ class GitServer:
     """The Authorization headers that arrived."""
     bytes_sent: int = 0
     fault: Callable[[str], object] = lambda _: None
-    """Over HTTPS it sees the path of each request that has logged in, and may give a status or RESET."""
+    """Over HTTP it sees the path of each request that has logged in, and may give a status or RESET."""
 
     def url(self, name: str, *, login: bool = True) -> str:
         address = self.address.replace("://", f"://{self.login}@") if login and self.login else self.address
@@ -59,7 +59,12 @@ def _serving(server: socketserver.BaseServer) -> Iterator[None]:
 
 @contextmanager
 def https_server(
-    root: Path, state: Path, login: tuple[str, str] | None = None, *, token: str | None = None
+    root: Path,
+    state: Path,
+    login: tuple[str, str] | None = None,
+    *,
+    token: str | None = None,
+    tls: bool = True,
 ) -> Iterator[GitServer]:
     """git http-backend behind TLS, with Basic authentication if `login` is given, or a bearer `token`.
 
@@ -116,9 +121,10 @@ def https_server(
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, certificate.with_suffix(".key"))
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.socket = context.wrap_socket(server.socket, server_side=True)
+    if tls:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
     served = GitServer(
-        f"https://127.0.0.1:{server.server_port}",
+        f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}",
         {"GIT_SSL_CAINFO": str(certificate)},
         ":".join(quote(part, safe="") for part in login or ()),
     )
