@@ -15,6 +15,8 @@ class Web(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.login = None
         self.asked = []
+        self.refusals = []
+        """The status and Retry-After of the next answers."""
         self.authorizations = set()
 
 
@@ -22,6 +24,11 @@ class _Handler(SimpleHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
         self.server.authorizations.add(self.headers["Authorization"])
+        if self.server.refusals:
+            status, pause = self.server.refusals.pop(0)
+            self.send_response(status)
+            self.send_header("Retry-After", pause)
+            return self.end_headers()
         if self.server.login not in (None, self.headers["Authorization"]):
             return self.send_error(401)
         if not self.path.startswith("/to/"):

@@ -4,7 +4,8 @@ import base64
 import ipaddress
 import socket
 import threading
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from ssl import SSLContext
 
 _REDIRECTS = 10
+_PAUSES = (0.25, 0.5, 1.0)
 _OTHER_METADATA_NETWORKS = ("fd00:ec2::/64", "fd20:ce::/64", "100.100.100.200/32", "168.63.129.16/32")
 
 
@@ -38,9 +40,13 @@ class Answer:
     headers: Mapping[str, str]
     body: bytes
 
+    @property
+    def is_passing_failure(self) -> bool:
+        return self.status >= 500 or self.status in (408, 429)
+
     def content(self) -> bytes:
         if self.status != 200:
-            failure = UnavailableError if self.status >= 500 or self.status == 429 else SourceError
+            failure = UnavailableError if self.is_passing_failure else SourceError
             hint = "check the credentials" if self.status in (401, 403) else None
             raise failure(f"cannot fetch {self.url}: the server answered {self.status}", hint=hint)
         return self.body
@@ -60,7 +66,7 @@ def download(url: str, seconds: float, access: Access | None = None, accept: str
 
     def fetch() -> None:
         try:
-            outcome.set_result(_follow(url, shown, seconds, access, accept))
+            outcome.set_result(_persist(lambda: _follow(url, shown, seconds, access, accept), seconds))
         except Exception as error:
             outcome.set_exception(error)
 
@@ -74,6 +80,19 @@ def download(url: str, seconds: float, access: Access | None = None, accept: str
                 f"cannot fetch {shown}: no answer within {seconds:g} s",
                 hint="check the network, or raise --git-timeout",
             ) from None
+
+
+def _persist(ask: Callable[[], Answer], seconds: float) -> Answer:
+    """Asks a busy server again, unless the wait that it wants would pass the deadline."""
+    deadline, answer = time.monotonic() + seconds, ask()
+    for usual in _PAUSES:
+        wanted = answer.headers.get("retry-after", "")
+        pause = float(wanted) if wanted.isdecimal() else usual
+        if not answer.is_passing_failure or time.monotonic() + pause >= deadline:
+            break
+        time.sleep(pause)
+        answer = ask()
+    return answer
 
 
 def is_metadata_address(text: str) -> bool:

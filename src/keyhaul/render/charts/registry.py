@@ -15,12 +15,15 @@ from keyhaul.source.download import Access, Answer, download
 from keyhaul.source.url import GitUrl
 
 CHART_LAYER = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
+_OLD_CHART_LAYER = "application/tar+gzip"  # as Helm before 3.7 pushed it
 _MANIFESTS = (
     "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json"
 )
 _ADDRESS = re.compile(r"oci://([\w.-]+(?::\d+)?)/([a-z0-9._/-]+?)/?")
 _REFERENCE = re.compile(r"\w[\w.-]{0,127}|sha256:[0-9a-f]{64}")
+_NEXT_PAGE = re.compile(r'<[^>]*/(tags/list[^>]*)>;\s*rel="?next')
 _PAGES = 1000
+PAGE_SIZE = 1000
 
 
 class Registry:
@@ -47,22 +50,26 @@ class Registry:
     def _versions(self, pattern: str) -> list[str]:
         import re2
 
-        tags: list[str] = []
-        path = "tags/list?n=1000"
-        for _ in range(_PAGES):
-            answer = self._get(path)
-            tags += map(str, dig(_json(answer), "tags") or ())
-            if not (
-                following := re.search(
-                    r'<[^>]*/(tags/list[^>]*)>;\s*rel="?next', answer.headers.get("link", "")
-                )
-            ):
-                break
-            path = following[1]
+        tags = self._tags()
         try:
             return [tag.replace("_", "+") for tag in tags if re2.search(pattern, tag)]
         except re2.error:
             raise InputError("semverFilter is not a valid regular expression") from None
+
+    def _tags(self) -> list[str]:
+        tags: dict[str, None] = {}
+        path = f"tags/list?n={PAGE_SIZE}"
+        for _ in range(_PAGES):
+            answer, before = self._get(path), len(tags)
+            page = list(map(str, dig(_json(answer), "tags") or ()))
+            tags |= dict.fromkeys(page)
+            if following := _NEXT_PAGE.search(answer.headers.get("link", "")):
+                path = following[1]
+            elif len(page) == PAGE_SIZE and len(tags) > before:  # a registry need not send a link
+                path = f"tags/list?{urlencode({'n': PAGE_SIZE, 'last': page[-1]})}"
+            else:
+                break
+        return list(tags)
 
     def _best(self, versions: Iterable[str], wanted: str) -> str:
         if (best := best_match(versions, wanted)) is None:
@@ -78,7 +85,8 @@ class Registry:
         layers = layers if isinstance(layers, list) else []
         if ":" in reference and reference != f"sha256:{hashlib.sha256(answer.body).hexdigest()}":
             raise SourceError(f"{self._address} answered with another manifest than {reference}")
-        fitting = (each for each in layers if not media_type or dig(each, "mediaType") == media_type)
+        types = (media_type, _OLD_CHART_LAYER) if media_type == CHART_LAYER else (media_type,)
+        fitting = (each for kind in types for each in layers if not kind or dig(each, "mediaType") == kind)
         digest = str(dig(next(fitting, None), "digest"))
         if ":" not in digest or not _REFERENCE.fullmatch(digest):
             wanted = f" of the type {media_type}" if media_type else ""

@@ -4,7 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 from functools import partial
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 from keyhaul.errors import InputError, SourceError, located
 from keyhaul.model import Object, dig
@@ -30,7 +30,7 @@ class Server:
     key: bytes | None = None
 
     def __str__(self) -> str:
-        return re.sub(r"//[^/]*@", "//", self.url)
+        return re.sub(r"//[^/]*@", "//", self.url).partition("?")[0]
 
     def access(self) -> Access:
         has_tls = self.authority or self.certificate
@@ -69,13 +69,13 @@ def fetch_archive(context: Context, server: Server, name: str, version: str) -> 
 
 
 def _from_index(context: Context, server: Server, name: str, version: str) -> bytes:
-    base, access = server.url.rstrip("/") + "/", server.access()
+    access = server.access()
 
     def get(url: str) -> bytes:
-        return download(url, context.settings.fetch_seconds, access).content()
+        return download(_resolved(server.url, url), context.settings.fetch_seconds, access).content()
 
     with located(f"{server}/index.yaml"):
-        entries = _entries(context.fetched.get(server, lambda: get(base + "index.yaml")), name)
+        entries = _entries(context.fetched.get(server, lambda: get("index.yaml")), name)
     by_version = {scalar_text(each.get("version")): each for each in entries}
     best = best_match(by_version, version)
     if best is None or not isinstance(urls := by_version[best].get("urls"), list) or not urls:
@@ -85,7 +85,21 @@ def _from_index(context: Context, server: Server, name: str, version: str) -> by
             else "check the chart's name"
         )
         raise SourceError(f"{server} has no chart {name} that matches {version or '*'}", hint=known)
-    return cached_archive(str(by_version[best].get("digest")), lambda: get(urljoin(base, str(urls[0]))))
+    if (url := str(urls[0])).startswith("oci://"):
+        # The repository's login is not the registry's.
+        folder, _, last = url.rpartition("/")
+        chart, _, tag = last.partition(":")
+        return registry_at(context, Server(folder), chart).archive((tag or best).replace("+", "_"))
+    return cached_archive(str(by_version[best].get("digest")), lambda: get(url))
+
+
+def _resolved(repository: str, reference: str) -> str:
+    """As in Helm, a relative address gets the repository's query, which may be its token."""
+    base = urlsplit(repository)
+    joined = urljoin(base._replace(path=base.path.rstrip("/") + "/").geturl(), reference)
+    if not base.query or urlsplit(reference).netloc:
+        return joined
+    return urlsplit(joined)._replace(query=base.query).geturl()
 
 
 def _entries(index: bytes, name: str) -> list[Object]:
