@@ -16,6 +16,7 @@ SENDERS = {
     "github": {"X-GitHub-Event": "push", "X-Hub-Signature-256": f"sha256={SIGNATURE}"},
     "gitlab": {"X-Gitlab-Event": "Push Hook", **TOKEN},
     "gitlab tag": {"X-Gitlab-Event": "Tag Push Hook", **TOKEN},
+    "gitlab system": {"X-Gitlab-Event": "System Hook", **TOKEN},
     "gitea": {"X-Gitea-Event": "push", "X-GitHub-Event": "push", "X-Gitea-Signature": SIGNATURE},
     "bearer": {"authorization": f"bearer {SECRET}"},
     "hmac": {"X-Signature": f"SHA256={SIGNATURE.upper()}"},
@@ -167,3 +168,18 @@ def test_pushes_past_the_burst_start_no_fetch_of_their_own(agent, monkeypatch):
     monkeypatch.setattr(webhooks, "PER_SECOND", 1e-6)
     assert {post(agent, TOKEN).status for _ in range(webhooks.BURST + 5)} == {202}
     assert len(agent.pushes) == webhooks.BURST
+
+
+def test_gitlabs_signing_token(agent, secret_file):
+    """The example of the Standard Webhooks specification."""
+    body, signature = b'{"test": 2432232314}', "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="
+    headers = {
+        "webhook-id": "msg_p5jXN8AQM9LWM0D4loKWxJek",
+        "webhook-timestamp": "1614265330",
+        "webhook-signature": f"v1,older {signature}",
+    }
+    assert post(agent, headers, body).status == 401
+    secret_file.write_text("whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw")
+    assert post(agent, headers | {"webhook-timestamp": "1"}, body).status == 401
+    assert post(agent, headers, body + b" ").status == 401
+    assert post(agent, headers, body).status == 202

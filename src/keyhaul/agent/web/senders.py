@@ -1,5 +1,7 @@
 """How each Git host proves that it knows the webhook's secret, and names its event."""
 
+import base64
+import binascii
 import hmac
 from collections.abc import Callable, Mapping
 
@@ -24,24 +26,40 @@ def _is_bearer(given: bytes, secret: bytes, body: bytes) -> bool:
     return scheme.lower() == b"bearer" and _is_token(token.strip(), secret, body)
 
 
+def _is_standard_signature(given: bytes, secret: bytes, signed: bytes) -> bool:
+    """GitLab's signing token, by the Standard Webhooks specification."""
+    try:
+        key = base64.b64decode(secret.removeprefix(b"whsec_"), validate=True)
+    except binascii.Error:
+        return False
+    expected = b"v1," + base64.b64encode(hmac.digest(key, signed, "sha256"))
+    return bool(key) and any(hmac.compare_digest(each, expected) for each in given.split())
+
+
+_STANDARD = "Webhook-Signature"
 PROOFS: dict[str, Callable[[bytes, bytes, bytes], bool]] = {
     "X-Hub-Signature-256": _is_signature,
     "X-Gitea-Signature": _is_signature,
     "X-Signature": _is_signature,
     "X-Gitlab-Token": _is_token,
+    _STANDARD: _is_standard_signature,
     "Authorization": _is_bearer,
 }
 _EVENT_HEADERS = ("X-Gitea-Event", "X-GitHub-Event", "X-Gitlab-Event")
-_PUSHES = ("push", "push hook", "tag push hook")
+# GitLab's system hooks have one name for all their events.
+_PUSHES = ("push", "push hook", "tag push hook", "system hook")
 
 
 def is_proven(headers: Headers, secret: bytes, body: bytes) -> bool:
     """One proof is enough: Gitea sends several, and a proxy may add an Authorization of its own."""
-    return any(
-        holds(headers[name].encode(errors="surrogateescape"), secret, body)
-        for name, holds in PROOFS.items()
-        if name in headers
-    )
+
+    def sent(name: str) -> bytes:
+        return headers.get(name, "").encode(errors="surrogateescape")
+
+    def signed(name: str) -> bytes:
+        return b".".join((sent("Webhook-Id"), sent("Webhook-Timestamp"), body)) if name == _STANDARD else body
+
+    return any(holds(sent(name), secret, signed(name)) for name, holds in PROOFS.items() if name in headers)
 
 
 def is_push(headers: Headers) -> bool:
