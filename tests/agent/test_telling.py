@@ -214,3 +214,16 @@ def test_the_proxy_variables_hold(hook, monkeypatch):
     hook.file.write_text("http://hooks.invalid/T0KEN")
     teller(webhook=hook.file)(failed("a"))
     assert hook.posts[0][0] == "http://hooks.invalid/T0KEN"
+
+
+def test_an_event_whose_answer_was_lost_is_no_error(cluster, relay):
+    answers = iter([refusal(503, "ServiceUnavailable")])
+
+    def lose_answer(request):
+        if request.method == "POST" and "/events" in request.path and (answer := next(answers, None)):
+            relay.forward(request)
+            return answer
+        return None
+
+    relay.intercept = lose_answer
+    assert [each["reason"] for each in record(cluster, failed("a"))] == ["Failed"]

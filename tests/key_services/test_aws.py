@@ -178,6 +178,7 @@ def test_refusals_are_explained_without_quoting_the_service(aws, with_kms, seten
     for call, answer, cause, words in [
         ("AssumeRole", sts_refusal("AccessDenied", said), "role-denied", f"{user} may not assume {ROLE}"),
         ("AssumeRole", sts_refusal("ExpiredToken", said), "expired", "AWS_ACCESS_KEY_ID has expired"),
+        ("AssumeRole", sts_refusal("IDPCommunicationError", said), "unreachable", "IDPCommunicationError"),
         ("Decrypt", refusal("AccessDeniedException", said), "denied", "no identity-based policy allows it"),
         ("Decrypt", refusal("InvalidSignatureException", said), "bad-credentials", "signature"),
         ("Decrypt", refusal("DisabledException", said), "disabled", "disabled"),

@@ -218,3 +218,11 @@ def test_many_files_at_once_ask_for_a_passphrase_once(sops, repo, typed):
             outcomes = open_all(keyring, repo)
     assert len(asked) == 1
     assert outcomes.count(PLAIN) == (6 if typed == "sesame" else 0)
+
+
+def test_a_locked_pgp_key_does_not_hold_up_a_working_kms_key(aws, with_kms, monkeypatch):
+    with gnupg_home() as home:
+        monkeypatch.setenv("GNUPGHOME", str(home.path))
+        locked = home.generate("locked", passphrase="unknown")
+        file = decrypt(with_kms({"pgp": [locked.fingerprint], "kms": [{"arn": aws.new_key()}]}))
+    assert (file.data, [use.provider for use in file.decryptions[0].keys]) == (PLAIN, ["kms"])

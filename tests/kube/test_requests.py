@@ -13,7 +13,7 @@ from keyhaul.kube.config import load_config
 from keyhaul.kube.discovery import discover
 from keyhaul.kube.resources import Resource
 from tests.support.cluster import actions, codes, write_kubeconfig
-from tests.support.manifests import config_map, config_maps, crd, widget
+from tests.support.manifests import config_map, config_maps, crd, widget, workload
 from tests.support.relay import refusal
 
 CONFIG_MAPS = Resource("", "v1", "ConfigMap", "configmaps", namespaced=True)
@@ -126,3 +126,11 @@ def test_an_object_is_not_forgotten_while_its_api_group_is_down(cluster, relay, 
     assert actions(cluster.sync(repo, "--prune", status=1))["widget"] == "held"
     relay.intercept = lambda request: None
     assert actions(cluster.sync(repo, "--prune"))["widget"] == "pruned"
+
+
+@pytest.mark.parametrize("kibibytes", [1700, 2500, 3500])
+def test_an_object_too_large_for_the_server_is_sent_once(cluster, relay, repo, kibibytes):
+    text = workload("large", env={"A": "x" * kibibytes * 1024})
+    result = cluster.sync(repo.write({"a.yaml": text}), status=1)
+    assert "larger than the API server accepts" in result.err
+    assert sum(each.method == "PATCH" and "/large" in each.path for each in relay.requests) == 1

@@ -117,5 +117,9 @@ async def _create(client: Client, name: SyncName, level: str, reason: str, messa
         "lastTimestamp": now,
         "source": {"component": "keyhaul"},
     }
-    await client.create(EVENTS, event)
+    try:
+        await client.create(EVENTS, event)
+    except ApiError as error:
+        if error.status != 409:  # the name is random, so a retry has met its own first attempt
+            raise
     return event_name

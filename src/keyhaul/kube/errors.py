@@ -13,6 +13,7 @@ _IMMUTABLE = re.compile(
     r"(?:is|are) immutable|cannot change roleRef|may not change once set|updates to .* are forbidden"
     r"|pod updates may not change|(?:may not|cannot|can not) be changed"
 )
+_TOO_LARGE = re.compile(r"etcdserver: request is too large|trying to send message larger than max")
 _QUOTED = re.compile(r'"(?:\\.|[^"\\])*"')
 _HINTS = {
     401: "the credentials in the kubeconfig are wrong or have expired",
@@ -69,8 +70,12 @@ def api_error(status: int, payload: bytes, scrub: Callable[[str], str]) -> ApiEr
     error.status, error.reason, error.causes = status, reason, causes or (Cause("", message),)
     error.missing_kind = str(dig(body, "details", "kind") or "") if status == 404 else ""
     error.continue_token = str(dig(body, "metadata", "continue") or "")
-    # A body that does not fit the schema comes back as a 500 too.
-    error.temporary = status == 429 or (status >= 500 and "failed to create typed patch" not in message)
+    is_too_large = status == 500 and bool(_TOO_LARGE.search(message))
+    # A body that does not fit the schema, or etcd, comes back as a 500 too.
+    is_bodys_fault = is_too_large or "failed to create typed patch" in message
+    error.temporary = status == 429 or (status >= 500 and not is_bodys_fault)
+    if is_too_large:
+        error.hint = _HINTS[413]
     if status == 403 and " cannot " in message:
         error.hint = "grant this permission to the user or service account that keyhaul runs as"
     return error

@@ -64,7 +64,7 @@ def other_failure(service: str, status: int, headers: Mapping[str, str]) -> KeyM
             f"{service} keeps throttling", "raise the request quota", Cause.THROTTLED, retry_after
         )
     if status >= 500 or status in (408, 412):
-        return KeyMissError(f"{service} failed with HTTP {status}", cause=Cause.UNREACHABLE)
+        return KeyMissError(f"{service} failed with HTTP {status}", None, Cause.UNREACHABLE, retry_after)
     if 300 <= status < 400:
         return KeyMissError(f"{service} redirects, and no credential follows that", cause=Cause.NOT_ALLOWED)
     return KeyMissError(f"{service} answered HTTP {status}", cause=Cause.OTHER)

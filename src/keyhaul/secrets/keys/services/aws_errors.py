@@ -12,6 +12,7 @@ from keyhaul.secrets.keys.services import code_word
 _RENEW = "log in again (`aws sso login`), or replace the temporary credentials"
 _REACH = "check the network, a proxy or VPC endpoint, and AWS_ENDPOINT_URL"
 _THROTTLED = ("Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException")
+_PASSING = ("IDPCommunicationError", "RequestTimeout", "RequestTimeoutException")  # all come as HTTP 400
 _PRINCIPAL = re.compile(r"User: (arn:aws[\w-]*:(?:iam|sts)::\d+:[\w+=,.@/-]+)")
 _POLICY = re.compile(r"(?:with an explicit deny in an?|because no) [a-zA-Z -]{1,30} policy(?: allows)?")
 
@@ -90,6 +91,8 @@ def _refusal(error: boto.ClientError, service: str, who: str, region: str, role:
         return KeyMissError(f"{service} keeps throttling", "raise the request quota", Cause.THROTTLED)
     if status >= 500:
         return KeyMissError(f"{service} failed with HTTP {status}", cause=Cause.UNREACHABLE)
+    if code in _PASSING:
+        return KeyMissError(f"{service} failed with {code}", cause=Cause.UNREACHABLE)
     for codes, (cause, reason, hint) in _ANSWERS.items():
         if code in codes:
             return KeyMissError(reason.format(service=service, who=who), hint.format(region=region), cause)
