@@ -144,10 +144,11 @@ class HealthRule(NamedTuple):
 
 
 class IgnoredFields(NamedTuple):
-    """Fields that keep their live value once the object exists. An empty selector matches everything."""
+    """Fields that keep their live value once the object exists. An empty namespace or name matches all."""
 
-    group: str = ""
-    kind: str = ""
+    group: str = "*"
+    """A glob, like `kind`. Empty for the core group."""
+    kind: str = "*"
     namespace: str = ""
     name: str = ""
     json_pointers: tuple[str, ...] = ()

@@ -210,7 +210,8 @@ def test_unsupported_expressions_are_recognised(expression):
     ("selector", "matches"),
     [
         (("*.example.com", "W*"), True),
-        (("", "Widget", "ns", "x"), True),
+        (("*", "Widget", "ns", "x"), True),
+        (("", "Widget"), False),
         (("apps", "*"), False),
         (("*", "Gadget"), False),
         (("*", "*", "other"), False),

@@ -18,8 +18,8 @@ def rules_for(target: Target) -> list[IgnoredFields]:
     return [
         rule
         for rule in target.policy.ignored_fields
-        if fnmatchcase(target.id.group, rule.group or "*")
-        and fnmatchcase(target.id.kind, rule.kind or "*")
+        if fnmatchcase(target.id.group, rule.group)
+        and fnmatchcase(target.id.kind, rule.kind)
         and rule.namespace in ("", target.id.namespace)
         and rule.name in ("", target.id.name)
     ]

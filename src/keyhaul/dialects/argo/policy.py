@@ -39,8 +39,8 @@ def unit_policy(body: Object, spec: ApplicationSpec) -> UnitPolicy:
         namespace_to_create=_namespace(namespace, sync) if creates else None,
         ignored_fields=tuple(
             IgnoredFields(
-                "" if each.group == "*" else each.group,
-                "" if each.kind == "*" else each.kind,
+                each.group,
+                each.kind,
                 each.namespace,
                 each.name,
                 each.json_pointers,
