@@ -4,6 +4,10 @@ from keyhaul import limits
 from keyhaul.errors import LimitError, SourceError
 from keyhaul.source.open import open_source
 from keyhaul.source.snapshot import Kind
+from keyhaul.source.url import GitUrl
+from tests.support.command import keyhaul
+from tests.support.flux import kustomization
+from tests.support.manifests import config_map
 from tests.support.repository import Repository
 from tests.support.sops import CANARY, failure
 from tests.support.tools import call
@@ -64,7 +68,7 @@ def test_a_remote_repository_cannot_name_a_local_path(repo, tmp_path, serve, pin
     assert "local path" in failure(SourceError, snapshot.listing, "vendor/lib")
 
 
-@pytest.mark.parametrize("holder", ["url", "helper", "askpass", "header"])
+@pytest.mark.parametrize("holder", ["url", "helper", "askpass", "header", "netrc"])
 def test_another_server_gets_none_of_our_credentials(repo, serve, pinned, home, monkeypatch, holder):
     ours, other = serve("https", (CANARY, CANARY)), serve("https", ("someone", "else"))
     add_submodule(repo, other.url("lib", login=False), pinned)
@@ -75,6 +79,8 @@ def test_another_server_gets_none_of_our_credentials(repo, serve, pinned, home, 
         (home / "askpass").write_text(f"#!/bin/sh\necho {CANARY}\n")
         (home / "askpass").chmod(0o700)
         monkeypatch.setenv("GIT_ASKPASS", str(home / "askpass"))
+    elif holder == "netrc":
+        (home / ".netrc").write_text(f"default login {CANARY} password {CANARY}\n")
     elif holder == "header":
         open_source(ours.url("repo"))
         call("git", "config", "--global", "http.extraHeader", f"Authorization: {ours.authorizations[0]}")
@@ -89,3 +95,24 @@ def test_another_server_gets_the_credentials_that_are_bound_to_it(repo, serve, p
     helper = "!printf 'username=someone\\npassword=else\\n'; :"
     call("git", "config", "--global", f"credential.{other.address}.helper", helper)
     assert open_source(ours.url("repo")).listing("vendor/lib") == {"file": Kind.FILE}
+
+
+def test_a_named_machine_in_netrc_counts_beside_a_default(repo, serve, pinned, home):
+    other = serve("https", ("someone", "else"))
+    add_submodule(repo, other.url("lib", login=False), pinned)
+    named = f"machine {GitUrl(other.url('lib')).host} login someone password else"
+    (home / ".netrc").write_text(f"# the default comes last\n{named}\ndefault login a password b\n")
+    snapshot = open_source(repo.url)
+    assert snapshot.content(snapshot.resolve("vendor/lib/file")) == b"pinned"
+    assert (home / ".netrc").exists()
+
+
+def test_an_overlay_in_a_submodule_renders_at_each_commit_and_changes_no_file(repo, tmp_path):
+    lib = Repository(tmp_path / "lib").write({"kustomization.yaml": "resources: [a.yaml]\n"})
+    repo.write({"root/a.yaml": kustomization("app", "./vendor/lib", targetNamespace="moved")})
+    for version in ("one", "two"):
+        add_submodule(repo, "../lib", lib.write({"a.yaml": config_map("a", version=version)}).commit())
+        shown = keyhaul("render", repo.url, "--path", "root").out
+        assert f"version: {version}" in shown
+        assert "namespace: moved" in shown
+    assert lib.git("status", "--porcelain") == ""

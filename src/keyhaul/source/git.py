@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from keyhaul.activity import doing
@@ -13,6 +14,7 @@ from keyhaul.errors import KeyhaulError, SourceError, UnavailableError
 from keyhaul.programs.catalog import cache_folder, exclusive
 from keyhaul.programs.process import Environment, Finished, run
 from keyhaul.source.login import Login, Settings, Variables, for_known_hosts_only
+from keyhaul.source.netrc import without_default_login
 from keyhaul.source.url import GitUrl
 
 # Inside a Git hook these name the user's repository, not ours.
@@ -166,8 +168,12 @@ class Mirror:
 
     def _online(self, *arguments: str) -> Finished:
         try:
-            with self._login.given_to_git(self.url) as given:
-                return self.git(*arguments, env=self._credentials(*given))
+            is_stranger = self._chosen_by_repository and self.url.scheme in ("http", "https")
+            with (
+                self._login.given_to_git(self.url) as given,
+                without_default_login() if is_stranger else nullcontext[Variables]({}) as home,
+            ):
+                return self.git(*arguments, env={**self._credentials(*given), **home})
         except UnavailableError as error:
             verb = "push to" if arguments[0] == "push" else "fetch"
             raise UnavailableError(
