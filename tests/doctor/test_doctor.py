@@ -1,6 +1,8 @@
 import shutil
 from pathlib import Path
 
+from tests.support import flux
+from tests.support.argo import application
 from tests.support.aws import ROLE, STATIC, InstanceMetadata, refusal, sts_refusal
 from tests.support.cluster import write_kubeconfig
 from tests.support.command import keyhaul
@@ -154,3 +156,14 @@ def test_checks_the_cluster(cluster, repo, tmp_path):
 def test_a_helm_release_needs_helm(repo):
     repo.write({"app.yaml": "apiVersion: helm.toolkit.fluxcd.io/v2\nkind: HelmRelease\n"})
     assert statuses(doctor(repo.path, "--no-cluster")) == {"source": "ok", "helm": "ok"}
+
+
+def test_the_folders_that_units_name_count(age_key, repo):
+    reached = ["argo/s.yaml", "deep/s.yaml", "part/s.yaml", "values/s.yaml"]
+    sources = [{"path": "argo"}, {"chart": "c", "helm": {"valueFiles": ["$ref/values/s.yaml"]}}]
+    units = flux.kustomization("a", "./apps") + flux.kustomization("elsewhere", "./")
+    repo.write(dict.fromkeys([*reached, "other/s.yaml"], age_key.encrypt(PLAIN)))
+    repo.write({"root/all.yaml": units + application(sources=sources) + flux.kustomization("b", "absent")})
+    repo.write({"apps/all.yaml": flux.kustomization("deep", "/deep", components=["../part"])})
+    report = doctor(repo.path, "--path", "root", status=1)
+    assert (report["unopenedFiles"], report["errors"]) == (reached, [])

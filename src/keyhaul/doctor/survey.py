@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from keyhaul.dialects.kinds import APPLICATION, KUSTOMIZATION
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import dig
 from keyhaul.render.ignore import IgnoreRules
@@ -15,11 +16,12 @@ from keyhaul.yamlio.objects import leaves, load_yaml
 
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _HELM_RELEASE = re.compile(rb"""^kind: *["']?HelmRelease\b""", re.MULTILINE)
+_UNIT = re.compile(rb"""^kind: *["']?(?:Kustomization|Application)\b""", re.MULTILINE)
 _CHART_FIELDS = ("helmCharts", "helmChartInflationGenerator")
 
 
 class Survey:
-    """Every file below the paths, and whatever a kustomization or a KSOPS generator there refers to."""
+    """Every file below the paths, and whatever a kustomization, a generator or a unit there refers to."""
 
     def __init__(self, files: Files, paths: Sequence[str]) -> None:
         self.paths: list[str] = []
@@ -70,11 +72,13 @@ class Survey:
             data = self._files.snapshot.content(path)
             if _HELM_RELEASE.search(data):
                 self.programs.setdefault("helm", path)
-            if b"ksops" not in data:
+            if b"ksops" not in data and not _UNIT.search(data):
                 return
         else:
             return
         for document in load_yaml(data):
+            for named in _named_by_unit(document):
+                self._follow(named)
             if name in _KUSTOMIZATIONS or dig(document, "kind") == "ksops":
                 if any(dig(document, field) for field in _CHART_FIELDS):
                     self.programs.setdefault("helm", path)
@@ -86,3 +90,25 @@ class Survey:
     def _follow(self, path: str) -> None:
         with suppress(InputError):
             self._waiting.append(self._files.resolve(path))
+
+
+def _named_by_unit(body: object) -> Iterator[str]:
+    """Only a render can tell which repository is meant, so any folder but the root counts if it is here."""
+
+    def listed(value: object) -> list[object]:
+        return value if isinstance(value, list) else []
+
+    kind, spec = (str(dig(body, "apiVersion")).partition("/")[0], dig(body, "kind")), dig(body, "spec")
+    if kind == KUSTOMIZATION and dig(spec, "sourceRef", "kind") == "GitRepository":
+        sources = [] if dig(spec, "kubeConfig") else [spec]
+    elif kind == APPLICATION:
+        sources = listed(dig(spec, "sources")) or [dig(spec, "source")]
+    else:
+        return
+    for source in sources:
+        if folder := posixpath.normpath(f"/{dig(source, 'path') or ''}").lstrip("/"):
+            yield folder
+        for each in (*listed(dig(source, "components")), *listed(dig(source, "helm", "valueFiles"))):
+            from_root = re.fullmatch(r"(?:\$[^/]+)?/(.+)", str(each))
+            if from_root or folder:
+                yield from_root[1] if from_root else join(folder, str(each))
