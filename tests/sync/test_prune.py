@@ -245,3 +245,13 @@ def test_an_object_that_flux_has_taken_back_is_not_pruned(repo, cluster):
     repo.remove("b.yaml")
     assert actions(cluster.sync(repo, "--prune"))["b"] == "released"
     assert cluster.names() == ["a", "b"]
+
+
+def test_a_released_object_is_free_for_another_sync(cluster, repo, synced):
+    synced(config_map("going", annotated("keyhaul.dev/prune", "disabled")))
+    cluster.sync(repo, "--dry-run")
+    assert "keyhaul.dev/sync" in cluster.get("configmaps", "going")["metadata"]["annotations"]
+    assert actions(cluster.sync(repo))["going"] == "released"
+    repo.write({"other/a.yaml": config_map("going", a="1")})
+    other = cluster.sync(repo, "--path", "other", "--name", f"{cluster.name}-other")
+    assert actions(other) == {"going": "configured"}

@@ -12,6 +12,7 @@ from keyhaul.sync.holds import Holds
 from keyhaul.sync.inventory import Entry
 from keyhaul.sync.ledger import Ledger
 from keyhaul.sync.lineage import Lineage
+from keyhaul.sync.ownership import OWNER_ANNOTATION
 from keyhaul.sync.pool import for_each
 from keyhaul.sync.prune_rules import Fate, Removal
 from keyhaul.sync.releases.reconcile import HELM_AT_ONCE
@@ -42,6 +43,9 @@ class Pruner:
     async def prune(self, removals: Sequence[Removal], holds: Holds) -> None:
         doomed: dict[tuple[bool, Stage], list[Removal]] = defaultdict(list)
         held: dict[tuple[Fate, str | None], list[Removal]] = defaultdict(list)
+        marked = [each for each in removals if each.fate is Fate.RELEASE and each.uid]
+        if marked and not self._settings.dry_run:
+            await for_each("releasing", marked, self._unmark)
         for removal in removals:
             if self._leave_in_place(removal, holds):
                 continue
@@ -61,6 +65,18 @@ class Pruner:
         return (
             Account(*record.service_account.split("/", 1)) if record and record.service_account else Account()
         )
+
+    async def _unmark(self, removal: Removal) -> None:
+        entry, client = removal.entry, self._client
+        # The server refuses a patch with another object's UID.
+        patch = {"metadata": {"uid": removal.uid, "annotations": {OWNER_ANNOTATION: None}}}
+        try:
+            resource = self._discovery.versions(*entry.id.type)[0]
+            async with acting_as(client, client.transport.redactor, *self._account(entry)) as acting:
+                await acting.merge(resource, entry.namespace, entry.name, patch)
+        except KeyhaulError as error:
+            error.hint = f"it keeps the annotation {OWNER_ANNOTATION}, so another sync needs --adopt for it"
+            self._ledger.warn(error.at(None, subject=str(entry.declared_id)))
 
     async def _delete(self, removal: Removal) -> None:
         entry, client, dry_run = removal.entry, self._client, self._settings.dry_run

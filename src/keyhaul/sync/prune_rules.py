@@ -49,6 +49,7 @@ class Removal:
     fate: Fate
     reason: str | None = None
     uid: str = ""
+    """Of the live object, if it is to be deleted or to lose this sync's mark."""
 
 
 def plan_removals(
@@ -77,7 +78,8 @@ def plan_removals(
     doomed = [removal.entry for removal in removals if removal.fate is Fate.DELETE]
     mass_loss = _mass_loss(doomed, len(entries))
     return [
-        rules.guarded(removal, mass_loss) if removal.fate is Fate.DELETE else removal for removal in removals
+        rules.guarded(removal, mass_loss) if removal.fate is Fate.DELETE else rules.unmarked(removal)
+        for removal in removals
     ]
 
 
@@ -163,6 +165,16 @@ class _Rules:
         ):
             return Removal(entry, Fate.RELEASE, "keyhaul never deletes its own or a system Namespace")
         return None
+
+    def unmarked(self, removal: Removal) -> Removal:
+        """With our mark on it, a released object would be refused to every other sync."""
+        entry, live = removal.entry, self._live.get(removal.entry.id)
+        if removal.fate is not Fate.RELEASE or entry.release or not isinstance(live, dict):
+            return removal
+        is_ours = sync_of(live) == str(self._settings.name) and entry.uid in ("", self.uid(entry))
+        if not is_ours or is_left_alone(live):
+            return removal
+        return Removal(entry, Fate.RELEASE, removal.reason, self.uid(entry))
 
     def _disowned(self, entry: Entry, live: Object) -> str | None:
         is_leftover = is_marked_by(self._settings.fluxd, entry.id, live)
