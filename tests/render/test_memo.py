@@ -75,3 +75,15 @@ def test_what_a_pass_did_not_use_is_forgotten():
         memo.new_pass()
         memo.within("scope").get(used, lambda used=used: made.append(used))
     assert made == ["a", "b", "a"]
+
+
+def test_the_partial_output_of_a_killed_build_is_neither_used_nor_kept(repo, one_pass, monkeypatch, tmp_path):
+    repo.write({"kustomization.yaml": kustomization(resources=["a.yaml"], namePrefix="k-")})
+    repo.write({"a.yaml": config_map("a") + config_map("b")})
+    (tmp_path / "kustomize").write_text(f"#!/bin/sh\necho '{config_map('k-a')}'; kill -KILL $$\n")
+    (tmp_path / "kustomize").chmod(0o700)
+    with monkeypatch.context() as during:
+        during.setenv("PATH", str(tmp_path), prepend=":")
+        broken = one_pass()[0]
+    assert (broken.manifests, len(broken.errors)) == ([], 1)
+    assert len(bodies(one_pass()[0])) == 2

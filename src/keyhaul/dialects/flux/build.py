@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -12,19 +12,21 @@ from msgspec import structs
 
 from keyhaul.dialects.flux.spec import KustomizationSpec
 from keyhaul.errors import InputError, KeyhaulError
-from keyhaul.model import Manifest, Object, Skipped, Unit
+from keyhaul.model import NAMESPACE, Manifest, Object, Skipped, Unit
 from keyhaul.render.context import Context
 from keyhaul.render.ignore import IgnoreRules
 from keyhaul.render.kustomize.build import build_kustomization, is_component
+from keyhaul.render.kustomize.origins import objects_in
 from keyhaul.render.kustomize.references import kustomization_in, spellings
 from keyhaul.render.kustomize.stager import Overlay
 from keyhaul.render.place import Place
 from keyhaul.render.plain import read_files
 from keyhaul.render.scan import Kustomization, Scan
 from keyhaul.render.tracing import Trace
+from keyhaul.source.snapshot import Kind
 
 # kubectl reads these words as booleans, and kustomize as text.
-_OLD_BOOLEAN = re.compile(rb"(?im)(?:^|[:\[{,-])\s*(?:y|n|yes|no|on|off)\s*(?:$|[#:,\]}])")
+_OLD_BOOLEAN = re.compile(rb"(?im)(?:^|[:\[{,-])[ \t\r]*(?:y|n|yes|no|on|off)[ \t\r]*(?:$|[#:,\]}])")
 # kustomize writes a bare date as a full timestamp.
 _DATE = re.compile(rb"(?m)(?:^|[:\[{,-])[ \t]*(?:&\S+ +)?\d{4}-\d\d?-\d\d?")
 
@@ -47,7 +49,22 @@ def build(
     except KeyhaulError as error:
         built.unit.errors.append(error)
     folder.qualify(built.unit)
+    if spec.target_namespace and any(each.id.type == NAMESPACE for each in built.unit.manifests):
+        context.warnings.extend(_renamed_namespaces(built.used, spec.target_namespace))
     return built
+
+
+def _renamed_namespaces(used: set[Place], target: str) -> Iterator[InputError]:
+    """A name that no cluster would take is a placeholder, and meant to be replaced."""
+    for place in sorted((each for each in used if each.kind is Kind.FILE), key=str):
+        for kind, name, line in objects_in(place.files.peek(place.path).data):
+            if kind == "Namespace" and name != target and re.fullmatch(r"[a-z0-9-]+", name):
+                yield InputError(
+                    "targetNamespace renames this Namespace, so its unit owns the target namespace",
+                    file=str(place),
+                    line=line,
+                    hint="give it the target's name, or move it to a unit with no targetNamespace",
+                )
 
 
 def changes_the_build(spec: KustomizationSpec) -> bool:

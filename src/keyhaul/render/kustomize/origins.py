@@ -19,7 +19,7 @@ def with_origins(manifests: Iterable[Manifest], resources: Iterable[Place]) -> I
     """An object that was generated, or that several files could be, keeps the kustomization as its file."""
     written: dict[str, dict[str, list[tuple[str, int | None]]]] = defaultdict(lambda: defaultdict(list))
     for place in resources:
-        for kind, name, line in _objects_in(place.files.peek(place.path).data):
+        for kind, name, line in objects_in(place.files.peek(place.path).data):
             written[kind][name].append((str(place), line))
     for manifest in manifests:
         names, name = written[manifest.id.kind], manifest.id.name
@@ -34,7 +34,8 @@ def _is_affixed(name: str, written: str) -> bool:
     return f"-{written}-" in f"-{name}-"
 
 
-def _objects_in(data: bytes) -> Iterator[tuple[str, str, int]]:
+def objects_in(data: bytes) -> Iterator[tuple[str, str, int]]:
+    """The kind, name and line of each."""
     starts = [0, *(match.end() for match in _DOCUMENT.finditer(data))]
     line, counted = 1, 0
     for start, end in zip(starts, [*starts[1:], len(data)], strict=True):
