@@ -26,7 +26,7 @@ class Moment:
         self._struck = None
         self._lock = threading.Lock()
         self._under_way = []
-        trial.with_release |= stage == "helm"
+        trial.with_release |= stage.startswith("helm")
 
     def _is_of_stage(self, request):
         method, path = _target(request)
@@ -35,6 +35,7 @@ class Moment:
             "apply": method == "PATCH" and request.is_write and path.endswith(f"/{self._name}"),
             "prune": method == "DELETE" and path.endswith(f"/{self._name}"),
             "helm": is_helms and request.is_write,
+            "helm-deletion": is_helms and method == "DELETE",
             "inventory": request.is_write and "/namespaces/keyhaul/secrets" in path,
             "lease": request.is_write and "/leases" in path,
             "read": method == "GET",

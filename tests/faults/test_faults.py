@@ -42,4 +42,14 @@ def kind_of(seed):
 def test_the_next_sync_converges(trial, seed):
     trial.note(f"to repeat this trial: make faults TRIALS=1 SEED={seed}")
     FAULTS[kind_of(seed)](trial)
+    trial.maybe_move_on()
+    trial.recover()
+
+
+@pytest.mark.parametrize("seed", [0])
+@pytest.mark.parametrize("with_release", [True, False], ids=["upgraded", "uninstalled"])
+def test_what_a_killed_upgrade_made_or_had_yet_to_delete_goes_too(trial, with_release):
+    network.kill(trial, "helm-deletion", after=False)
+    assert {"app-v1", "app-v2"} <= set(trial.cluster.names())
+    trial.publish(3, with_release)
     trial.recover()

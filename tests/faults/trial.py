@@ -19,7 +19,7 @@ class Trial:
         self.seed, self.world, self.cluster, self.relay = seed, world, cluster, relay
         self.folder, self.cleanup = folder, cleanup
         self.random = random.Random(seed)
-        self.with_release = self.random.random() < 0.15
+        self.with_release = self.random.random() < 0.08
         self.folders = {
             name: folder / name for name in ("HOME", "TMPDIR", "KEYHAUL_CACHE_DIR", "KEYHAUL_STAGING_DIR")
         }
@@ -38,11 +38,11 @@ class Trial:
         metadata = {"name": "bystander", "labels": {"app.kubernetes.io/managed-by": "someone"}}
         body = {"metadata": metadata, "data": {"value": "untouched"}}
         self._bystander = self.cluster.request("POST", self.cluster.path("configmaps"), body)
-        self._publish(1, self.with_release)
+        self.publish(1, self.with_release)
         self.must_converge(self.sync())
-        self._publish(2, self.with_release)
+        self.publish(2, self.with_release)
 
-    def _publish(self, step, with_release):
+    def publish(self, step, with_release):
         self.note(f"commit {step}, {'with' if with_release else 'without'} the release")
         self.commit = self.world.history.commits[step, with_release]
         self.world.history.publish(self.commit)
@@ -86,9 +86,12 @@ class Trial:
         path = self.cluster.path("leases", f"keyhaul-{self.cluster.name}", "keyhaul")
         self.cluster.request("PATCH", path, {"spec": {"renewTime": "2000-01-01T00:00:00.000000Z"}})
 
-    def recover(self):
+    def maybe_move_on(self):
+        """The third commit drops whatever the faulty sync may have half made."""
         if self.random.random() < 0.6:
-            self._publish(3, self.with_release and self.random.random() < 0.7)
+            self.publish(3, self.with_release and self.random.random() < 0.7)
+
+    def recover(self):
         self.must_converge(self.sync())
         self._must_not_leak(*self.folders)
         assert list(self.folders["KEYHAUL_STAGING_DIR"].iterdir()) == []

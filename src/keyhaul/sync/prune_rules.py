@@ -234,6 +234,11 @@ class _Rules:
         return entry.id.type == NAMESPACE and entry.name in self._needed_namespaces
 
 
+def is_expendable(object_id: ObjectId, live: Object) -> bool:
+    """Whether it may go with no confirmation."""
+    return object_id.type not in _PRECIOUS and not _opts_out(live)
+
+
 def _defined_type(crd: Entry) -> tuple[str, str]:
     return crd.name.partition(".")[2], crd.defines
 

@@ -54,7 +54,7 @@ class ReleaseChanges:
         history = await read_history(self._client, entry.id)
         if not history:
             return []
-        held = await holdings(self._client, self._discovery, history[-1], self._preview.declared)
+        held = await holdings(self._client, self._discovery, history, self._preview.declared)
         return [
             self._change("pruned", self._id_of(body, held.namespace), body)
             for body in held.own

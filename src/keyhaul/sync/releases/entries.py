@@ -11,7 +11,7 @@ from keyhaul.sync.inventory import Entry, ReleaseRecord
 from keyhaul.sync.live import CONTENTS, Live
 from keyhaul.sync.ownership import OWNER_ANNOTATION
 from keyhaul.sync.releases.history import read_histories
-from keyhaul.sync.releases.uninstall import holdings
+from keyhaul.sync.releases.uninstall import holdings, is_kept
 from keyhaul.sync.report import storable
 from keyhaul.sync.targets import defined_type
 
@@ -61,8 +61,8 @@ async def read_departed(
             latest = history[-1]
             annotations = {OWNER_ANNOTATION: latest.owner, "keyhaul.dev/prune": entry.release.prune}
             try:
-                held = await holdings(client, discovery, latest, wanted)
-                contents = [_content(entry, each) for each in held.own if not _is_kept(each)]
+                held = await holdings(client, discovery, history, wanted)
+                contents = [_content(entry, each) for each in held.own if not is_kept(each)]
             except KeyhaulError as error:
                 live[entry.id] = error
             else:
@@ -71,10 +71,6 @@ async def read_departed(
                     CONTENTS: contents,
                 }
     return live
-
-
-def _is_kept(body: Object) -> bool:
-    return bool(dig(body, "metadata", "annotations", "helm.sh/resource-policy") == "keep")
 
 
 def _content(release: Entry, body: Object) -> Entry:

@@ -38,6 +38,10 @@ class Revision:
         return self.label("status")
 
     @property
+    def is_unfinished(self) -> bool:
+        return self.status == "failed" or self.status.startswith("pending")
+
+    @property
     def owner(self) -> str | None:
         name = self.label(_LABEL + "sync")
         return f"{self.label(_LABEL + 'state-namespace')}/{name}" if name else None

@@ -26,6 +26,7 @@ from keyhaul.sync.releases.history import History, objects_of, read_histories, r
 from keyhaul.sync.releases.lookups import lookup_for
 from keyhaul.sync.releases.session import acting_as, session
 from keyhaul.sync.releases.setbacks import remembered
+from keyhaul.sync.releases.strays import delete_strays
 from keyhaul.sync.report import Action, UnitState
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.tenancy import Account
@@ -145,6 +146,13 @@ class Releases:
                 16
             )
             action, number, reason = await self._act(client, release, lookup, history, uid, ledger)
+            if self._settings.prune and not self._settings.dry_run:
+                earlier = [each for each in history if each.number < number]
+                if strays := await delete_strays(
+                    client, self._board.discovery, earlier, uid, self.declared, ledger.entries
+                ):
+                    action = Action.CONFIGURED if action is Action.UNCHANGED else action
+                    reason = f"deleted what an unfinished upgrade left: {', '.join(map(str, strays))}"
         ledger.entries[release.stored_id] = entry = entry_of(unit, release, uid, number)
         ledger.note(entry, action, reason or f"release {release.name}, revision {number}")
         return action

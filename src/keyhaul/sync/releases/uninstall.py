@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from keyhaul.errors import KeyhaulError, OwnershipError
 from keyhaul.helm.program import Helm, operation_flags
@@ -13,7 +14,7 @@ from keyhaul.programs.threads import in_thread
 from keyhaul.sync.inventory import Entry, ReleaseRecord
 from keyhaul.sync.live import read_live
 from keyhaul.sync.ownership import sync_of
-from keyhaul.sync.releases.history import Revision, objects_of, read_history, read_record, rewrite_record
+from keyhaul.sync.releases.history import History, objects_of, read_history, read_record, rewrite_record
 from keyhaul.sync.releases.session import acting_as, session
 from keyhaul.yamlio.objects import dump_yaml
 
@@ -23,23 +24,31 @@ class Holdings:
     namespace: str
     """Where the release really is, by Helm's record."""
     own: list[Object]
+    live: dict[ObjectId, Object]
+    """The metadata of the same objects."""
     has_lost_some: bool
+    has_unlisted: bool
+    """Some are missing from the latest record, since an upgrade ended before it had deleted them."""
 
 
 async def holdings(
-    client: Client, discovery: Discovery, latest: Revision, wanted: Sequence[Release]
+    client: Client, discovery: Discovery, history: History, wanted: Sequence[Release]
 ) -> Holdings:
     """An object may have passed to a renamed release, to one with another history, or to a plain manifest."""
-    record = await read_record(client, latest)
+    record = await read_record(client, history[-1])
     name, namespace = str(record.get("name")), str(record.get("namespace"))
-    listed = _by_id(discovery, record)
+    latest = listed = _by_id(discovery, record)
+    for revision, following in reversed(list(pairwise(history))):
+        if not following.is_unfinished or revision.status == "uninstalled":
+            break
+        listed = _by_id(discovery, await read_record(client, revision)) | listed
     inherited: set[ObjectId] = set()
     for twin in wanted:
         if (twin.name, twin.target_namespace) == (name, namespace):  # the marks on their objects are alike
             for revision in (await read_history(client, twin.stored_id))[-1:]:
                 inherited |= _by_id(discovery, await read_record(client, revision)).keys()
     live = await read_live(client, discovery, listed, metadata_only=True)
-    own = []
+    own = {}
     for object_id, found in live.items():
         if isinstance(found, KeyhaulError):
             raise found
@@ -48,8 +57,19 @@ async def holdings(
             for each in ("name", "namespace")
         ]
         if marks == [name, namespace] and not sync_of(found) and object_id not in inherited:
-            own.append(listed[object_id])
-    return Holdings(namespace, own, len(own) < len(live))
+            own[object_id] = found
+    own = {each: found for each, found in own.items() if each in latest or not is_kept(found)}
+    return Holdings(
+        namespace,
+        [listed[each] for each in own],
+        own,
+        has_lost_some=any(each in latest and each not in own for each in live),
+        has_unlisted=not own.keys() <= latest.keys(),
+    )
+
+
+def is_kept(body: Object) -> bool:
+    return bool(dig(body, "metadata", "annotations", "helm.sh/resource-policy") == "keep")
 
 
 def _by_id(discovery: Discovery, record: Object) -> dict[ObjectId, Object]:
@@ -81,9 +101,10 @@ async def uninstall_entry(
             return
         if history[-1].uid != uid:
             raise OwnershipError("the release was installed anew meanwhile, so it stays")
-        held, flags = await holdings(acting, discovery, history[-1], wanted), record.uninstall_flags
-        if held.has_lost_some:
+        held, flags = await holdings(acting, discovery, history, wanted), record.uninstall_flags
+        if held.has_lost_some or held.has_unlisted:
             await rewrite_record(acting, history[-1], manifest=dump_yaml(held.own))
+        if held.has_lost_some:
             flags += ("--no-hooks",)  # the application lives on
         async with session(acting, redactor, entry.id, held.namespace) as opened:
             await uninstall(
