@@ -93,6 +93,8 @@ class Trial:
 
     def recover(self):
         self.must_converge(self.sync())
+        states = [each["metadata"]["labels"]["status"] for each in self._records]
+        assert states.count("deployed") == bool(self.commit.in_release)
         self._must_not_leak(*self.folders)
         assert list(self.folders["KEYHAUL_STAGING_DIR"].iterdir()) == []
         assert not self.cluster.lease_holder()
@@ -115,7 +117,7 @@ class Trial:
         assert inventory["outcome"]["errors"] == []
         states = Counter(each["metadata"]["labels"]["status"] for each in self._records)
         assert states.keys() <= ({"deployed", "superseded", "failed"} if releases else set())
-        assert states["deployed"] == len(releases)
+        assert bool(states["deployed"]) == bool(releases)
 
     def _must_keep(self, live):
         """An object that was ever seen, and is declared now, is still that very object."""

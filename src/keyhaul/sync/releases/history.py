@@ -129,6 +129,13 @@ async def mark_failed(client: Client, revision: Revision) -> None:
     await rewrite_record(client, revision, info=info)
 
 
+async def mark_superseded(client: Client, history: History) -> None:
+    """helm carries on if it cannot mark the previous revision, and never comes back to it."""
+    for revision in [each for each in history if each.status == "deployed"][:-1]:
+        info = (await read_record(client, revision))["info"]
+        await rewrite_record(client, revision, info=info | {"status": "superseded"})
+
+
 async def rewrite_record(client: Client, revision: Revision, **fields: Any) -> None:
     secret = await _secret(client, revision)
     record = _decode(secret) | fields

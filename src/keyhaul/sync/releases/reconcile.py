@@ -22,7 +22,7 @@ from keyhaul.sync.ledger import Ledger
 from keyhaul.sync.reader import check_may_read
 from keyhaul.sync.releases.deploy import Deployment, last_good
 from keyhaul.sync.releases.entries import entry_of
-from keyhaul.sync.releases.history import History, objects_of, read_histories, read_record
+from keyhaul.sync.releases.history import History, mark_superseded, objects_of, read_histories, read_record
 from keyhaul.sync.releases.lookups import lookup_for
 from keyhaul.sync.releases.session import acting_as, session
 from keyhaul.sync.releases.setbacks import remembered
@@ -145,6 +145,8 @@ class Releases:
             uid = (latest and latest.owner == str(self._settings.name) and latest.uid) or secrets.token_hex(
                 16
             )
+            if not self._settings.dry_run:
+                await mark_superseded(client, history)
             action, number, reason = await self._act(client, release, lookup, history, uid, ledger)
             if self._settings.prune and not self._settings.dry_run:
                 earlier = [each for each in history if each.number < number]
