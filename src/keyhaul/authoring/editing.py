@@ -4,7 +4,7 @@ import os
 import shlex
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,9 @@ from keyhaul.authoring.plaintext import format_of
 from keyhaul.errors import InputError, IntegrityError, KeyhaulError, located
 from keyhaul.programs.catalog import cache_folder
 from keyhaul.secrets.keys.keyring import Keyring
-from keyhaul.secrets.sops.container import Format, parse_sops
+from keyhaul.secrets.sops.alignment import missing_and_extra
+from keyhaul.secrets.sops.container import Format, SopsFile, parse_sops
+from keyhaul.secrets.sops.creation_rules import config_on_disk, read_config
 from keyhaul.secrets.sops.encrypt import seal
 from keyhaul.secrets.sops.envelope import MARKER
 from keyhaul.secrets.sops.selection import RULE_NAMES
@@ -27,7 +29,13 @@ _MEND = "restore it from Git, or mend it with `keyhaul edit --sops-ignore-mac` i
 
 
 def edit_file(
-    path: Path, session: Session, keyring: Keyring, *, ignore_mac: bool, allow_clear: bool
+    path: Path,
+    session: Session,
+    keyring: Keyring,
+    *,
+    ignore_mac: bool,
+    allow_clear: bool,
+    config: Path | None = None,
 ) -> Edited:
     name = str(path)
     before = read_bounded(path, name)
@@ -51,7 +59,21 @@ def edit_file(
         message = f"mended: {opened.damage.message}"
         where = opened.damage.key_path
         edited.warnings.append(KeyhaulError(message, file=name, key_path=where, hint=hint if where else None))
+    if edited.data:
+        edited.warnings += _retired_keys(path, file, config)
     return edited
+
+
+def _retired_keys(path: Path, file: SopsFile, named: Path | None) -> list[KeyhaulError]:
+    """A password changed because someone left must not be committed under their key."""
+    with suppress(KeyhaulError):  # an edit needs no rule
+        config = read_config(named) if named else config_on_disk(path.parent)
+        rule = config.rule_for(os.path.normpath(path.absolute())) if config else None
+        if rule and rule.groups and (extra := missing_and_extra(file.metadata, rule)[1]):
+            message = "the new text is encrypted to keys that the file's rule does not name"
+            hint = f"if they were removed, run `keyhaul rekey {shlex.quote(str(path))}` before you commit"
+            return [KeyhaulError(message, file=str(path), details=list(map(str, extra)), hint=hint)]
+    return []
 
 
 def create_file(path: Path, session: Session, keyring: Keyring, config: Path | None) -> Edited:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from keyhaul.authoring.encrypting_settings import Flags, Settings, settings_for
+from keyhaul.authoring.encrypting_settings import Flags, Settings, overlooked_rule, settings_for
+from keyhaul.authoring.opened_file import read_bounded
 from keyhaul.authoring.plaintext import format_of, parse_plaintext
 from keyhaul.authoring.wrapping import Wrapper
 from keyhaul.errors import InputError, KeyhaulError, located
@@ -17,6 +18,7 @@ from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.sops.container import Format
 from keyhaul.secrets.sops.encrypt import seal
 from keyhaul.secrets.sops.selection import Rule, leaves_of
+from keyhaul.secrets.standalone import replace_file
 from keyhaul.source.snapshot import check_size
 from keyhaul.yamlio.tree import MERGE_KEY, Mapping
 
@@ -47,11 +49,31 @@ def encrypt_content(data: bytes, path: Path, flags: Flags, keyring: Keyring) -> 
         _refuse_idle_rule(plaintext.documents, settings.rule)
         sealed = _seal(format, plaintext.documents, settings, keyring)
     check_size(f"{name}, once encrypted", len(sealed))
-    warnings = list(_kubernetes_warnings(plaintext.documents, settings.rule))
+    warnings = [
+        *_kubernetes_warnings(plaintext.documents, settings.rule),
+        *overlooked_rule(path, flags, settings),
+    ]
+    if not data:
+        hint = "a command that feeds it may have failed, or `>` may have emptied the file"
+        warnings.append(InputError("the input is empty", hint=hint))
     if not flags.format and format is not format_of(name.lower()):
         message = "sops knows suffixes only in lower case, so the file is encrypted whole"
         warnings.append(InputError(message, hint="rename it"))
     return Encrypted(sealed, [*plaintext.warnings, *(warning.at(name) for warning in warnings)])
+
+
+def encrypt_in_place(file: Path, path: Path, flags: Flags, keyring: Keyring) -> Encrypted:
+    """A key service may take long, and what is saved meanwhile must not be overwritten."""
+    name = str(file)
+    data = read_bounded(file, name)
+    encrypted = encrypt_content(data, path, flags, keyring)
+    if read_bounded(file, name) != data:
+        raise InputError("the file changed on disk meanwhile, and was left as it is", file=name)
+    if file.stat().st_nlink > 1:
+        message = "the file has other hard links, which stay in clear"
+        encrypted.warnings.append(InputError(message, file=name, hint="remove them"))
+    replace_file(file, encrypted.data, keep_mode=True)
+    return encrypted
 
 
 def _seal(format: Format, documents: list[Mapping], settings: Settings, keyring: Keyring) -> bytes:

@@ -1,6 +1,7 @@
 """Joins flags and .sops.yaml into the keys and the rule of a new file, with sops's precedence."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -48,6 +49,23 @@ def settings_for(path: Path, format: Format, flags: Flags) -> Settings:
         not is_whole and (flags.mac_only_encrypted or creation.mac_only_encrypted),
         _indent(config, format),
     )
+
+
+def overlooked_rule(path: Path, flags: Flags, settings: Settings) -> list[InputError]:
+    """sops looks from the working folder, but `rekey` and `check` from the file's."""
+    if flags.config or any(flags.keys.values()):
+        return []
+    with suppress(InputError):
+        nearest = config_on_disk(path.parent)
+        rule = nearest.rule_for(os.path.normpath(path.absolute())) if nearest else None
+        if nearest and rule and rule.groups and _names(rule.groups) != _names(settings.groups):
+            message = f"the working folder's .sops.yaml chose the keys, but {nearest.file} names others"
+            return [InputError(message, hint="`keyhaul rekey` gives it those; --config chooses the rules")]
+    return []
+
+
+def _names(groups: tuple[Group, ...]) -> list[set[str]]:
+    return [{key.name for key in group} for group in groups]
 
 
 def _config(path: Path, named: Path | None) -> Config | None:

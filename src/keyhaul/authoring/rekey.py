@@ -1,6 +1,7 @@
 """Brings the keys of every SOPS file under a folder into line with its rule: all of them, or none."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -63,7 +64,22 @@ class Rekey:
         self._made: dict[Path, tuple[Change, Replacement]] = {}
         self._errors = list(self._survey.errors)
         self._make_all([each for each in self._survey.files if rotate or not _is_in_line(each)])
-        self._warnings = opener.keyring.warnings
+        self._warnings = [*opener.keyring.warnings, *self._still_open()]
+
+    def _still_open(self) -> list[KeyhaulError]:
+        """Files that were passed over, and that have a key which this run takes from others."""
+        changed = (each for each in self._survey.files if each.path in self._made)
+        removed = {key for each in changed for key in missing_and_extra(each.sops.metadata, each.rule)[1]}
+        names = []
+        for path, sops in self._survey.left_alone:
+            with suppress(KeyhaulError):
+                if any(
+                    old.is_key_of(key) for group in sops.metadata.groups for key in group for old in removed
+                ):
+                    names.append(_name(path))
+        message = "a removed key is still in these files, which were passed over"
+        hint = "give each a rule in .sops.yaml, and name those that Git ignores: keyhaul rekey FILE"
+        return [KeyhaulError(message, details=names, hint=hint)] if names else []
 
     def _make_all(self, due: Sequence[Found]) -> None:
         with doing("re-keying", len(due)) as progress:

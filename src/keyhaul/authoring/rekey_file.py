@@ -69,7 +69,8 @@ class Rekeyer:
         extended = None if rotate else self._extended(metadata, rule, data_key)
         keys = extended or self._wrapper.key_block(_recipients(metadata, rule), rule.threshold, data_key)
         block = _without_keys(file) | keys
-        data = seal(file.format, documents, block, data_key, *(() if rotate else (file,)))
+        earlier = () if rotate else (file,)
+        data = seal(file.format, documents, block, data_key, *earlier, indent=file.indent)
         return Rekeyed(data, rotate, locks_out=not extended and not self._opens(block, data_key))
 
     def _extended(self, metadata: Metadata, rule: CreationRule, data_key: bytes) -> dict[str, Any] | None:

@@ -2,11 +2,14 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from itertools import islice
 from pathlib import Path
 
 from keyhaul.activity import doing
+from keyhaul.authoring.rekey_unlisted import MOST_IGNORED, count_not_checked_out, ignored_files, may_be_sops
 from keyhaul.authoring.rekey_writing import is_leftover
 from keyhaul.errors import InputError, KeyhaulError, LimitError, located
 from keyhaul.render.committed import Committed
@@ -22,6 +25,7 @@ _CIPHERTEXT = re.compile(rb"ENC\[AES256_GCM,data:[\w+/=]+,iv:")
 _PROSE_OR_PROGRAM = re.compile(
     r"\.(?:md|rst|adoc|html|py|go|rs|[jt]s|sh|patch|diff|orig|rej)$", re.IGNORECASE
 )
+_IGNORED = "Git ignores it, or it is in a tool's folder; name it to re-key it"
 _GIT_CRYPT = "git-crypt encrypts it, and has no way to change its key"
 _GIT_SECRET = "an OpenPGP message; for git-secret, run `git secret removeperson`, then `git secret hide`"
 
@@ -39,6 +43,8 @@ class Survey:
     folder: Path
     files: list[Found] = field(default_factory=list)
     skipped: list[tuple[Path, str]] = field(default_factory=list)
+    left_alone: list[tuple[Path, SopsFile]] = field(default_factory=list)
+    """Those of the skipped that are SOPS files."""
     errors: list[KeyhaulError] = field(default_factory=list)
 
 
@@ -74,6 +80,25 @@ class _Surveyor:
                     if committed.is_unlocked_git_crypt(name):
                         self.result.skipped.append((path, _GIT_CRYPT))
                     self.visit(path)
+        self._list_ignored(set(committed.paths))
+        is_whole = all(os.path.lexists(folder / name) for name in committed.paths)
+        if not is_whole and (absent := count_not_checked_out(folder)):
+            reason = f"the sparse checkout leaves out {absent} of its files; run rekey in a full one"
+            self.result.skipped.append((folder, reason))
+
+    def _list_ignored(self, listed: set[str]) -> None:
+        paths = list(islice(ignored_files(self.result.folder, listed), MOST_IGNORED + 1))
+        with doing("reading ignored files", len(paths)) as progress:
+            for path in sorted(paths[:MOST_IGNORED]):
+                progress.done += 1
+                with suppress(KeyhaulError):
+                    is_candidate = not is_leftover(path.name) and may_be_sops(path)
+                    if is_candidate and (sops := parse_sops(_read(path), path.name)):
+                        self.result.skipped.append((path, _IGNORED))
+                        self.result.left_alone.append((path, sops))
+        if len(paths) > MOST_IGNORED:
+            reason = f"only {MOST_IGNORED:,} of the files that Git ignores in it were searched"
+            self.result.skipped.append((self.result.folder, reason))
 
     def _is_own_file(self, path: Path) -> bool:
         real = Path(os.path.realpath(path))
@@ -124,6 +149,7 @@ class _Surveyor:
             holds_ciphertext = _CIPHERTEXT.search(data)
             return "it holds SOPS ciphertext, but no sops metadata of its own" if holds_ciphertext else None
         if isinstance(rule := self._rule(path), str):
+            self.result.left_alone.append((path, sops))
             return rule
         _ = sops.metadata  # raises if it is broken
         self.result.files.append(Found(path, data, sops, rule))

@@ -24,7 +24,7 @@ def _wants_retry(error: KeyhaulError) -> bool:
     "--config",
     envvar=["KEYHAUL_CONFIG", "SOPS_CONFIG"],
     type=click.Path(path_type=Path, readable=False),
-    help="The .sops.yaml for a new file. Also SOPS_CONFIG.",
+    help="The .sops.yaml to go by. Also SOPS_CONFIG.",
 )
 @key_options
 def edit(
@@ -42,7 +42,9 @@ def edit(
     with opener_for(keys, sops_ignore_mac) as opener:
         keyring = opener.keyring
         if os.path.lexists(file):
-            edited = edit_file(file, session, keyring, ignore_mac=sops_ignore_mac, allow_clear=allow_clear)
+            edited = edit_file(
+                file, session, keyring, ignore_mac=sops_ignore_mac, allow_clear=allow_clear, config=config
+            )
         else:
             edited = create_file(file, session, keyring, config)
     for warning in (*edited.warnings, *keyring.warnings):

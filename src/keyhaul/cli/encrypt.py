@@ -8,7 +8,7 @@ from keyhaul.cli import terminal
 from keyhaul.cli.options import key_options, opener_for, option, together
 from keyhaul.secrets.sops.container import Format
 from keyhaul.secrets.sops.selection import RULE_NAMES
-from keyhaul.secrets.standalone import STDIN, replace_file
+from keyhaul.secrets.standalone import STDIN
 
 _KEY_FLAGS = {
     "age": (("-a", "--age"), "SOPS_AGE_RECIPIENTS", "age or SSH public keys"),
@@ -80,7 +80,7 @@ def encrypt(file: Path, in_place: bool, filename_override: Path | None, **given:
     Keys and the choice of values come from .sops.yaml, unless options give them. FILE may be - for
     standard input, with --filename-override.
     """
-    from keyhaul.authoring.encrypting import encrypt_content
+    from keyhaul.authoring.encrypting import encrypt_content, encrypt_in_place
     from keyhaul.authoring.encrypting_settings import Flags
     from keyhaul.authoring.plaintext import format_of
     from keyhaul.secrets.standalone import read_named
@@ -102,14 +102,17 @@ def encrypt(file: Path, in_place: bool, filename_override: Path | None, **given:
     )
     if given["output_type"] not in (None, (flags.format or format_of(str(name))).value):
         raise click.UsageError("--output-type must be the format of the input: keyhaul does not convert")
-    data = read_named(file)
+    data = b"" if in_place else read_named(file)
     with terminal.progress(), opener_for(given["keys"], ignore_mac=False) as opener:
-        encrypted = encrypt_content(data, name, flags, opener.keyring)
+        if in_place:
+            encrypted = encrypt_in_place(file, name, flags, opener.keyring)
+        else:
+            encrypted = encrypt_content(data, name, flags, opener.keyring)
     for warning in (*encrypted.warnings, *opener.keyring.warnings):
         terminal.show_problem("warning", str(warning), warning.details, warning.hint)
-    if in_place:
-        replace_file(file, encrypted.data, keep_mode=True)
-    else:
+    if in_place and encrypted.warnings:
+        terminal.say("The file was encrypted all the same. Change its text with `keyhaul edit`.")
+    elif not in_place:
         sys.stdout.buffer.write(encrypted.data)
         sys.stdout.buffer.flush()
 

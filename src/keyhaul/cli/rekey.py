@@ -15,7 +15,12 @@ _FILES_OF_A_KIND = 15
 
 @click.command()
 @click.argument("target", metavar="[DIR]", default=".", type=click.Path(path_type=Path, readable=False))
-@option("--config", type=click.Path(path_type=Path), help="Use this file, not the nearest .sops.yaml.")
+@click.option(
+    "--config",
+    envvar=["KEYHAUL_CONFIG", "SOPS_CONFIG"],
+    type=click.Path(path_type=Path, readable=False),
+    help="Use this file, not the nearest .sops.yaml. Also SOPS_CONFIG.",
+)
 @option("--rotate", is_flag=True, help="Give every file a new data key.")
 @option("--dry-run", is_flag=True, help="Open and wrap everything, but write nothing.")
 @click.option("-y", "--yes", is_flag=True, help="Go on even if none of your keys would open the new files.")
