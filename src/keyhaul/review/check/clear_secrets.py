@@ -37,7 +37,7 @@ def documents_of(path: str, data: bytes) -> list[Node]:
 def secret_findings(path: str, data: bytes) -> Iterator[Finding]:
     if not path.lower().endswith((".yaml", ".yml", ".json")) or not _SECRET_KIND.search(data):
         return
-    fix = f"encrypt the file: sops encrypt -i --encrypted-regex '^(data|stringData)$' FILE; {_ROTATE}"
+    fix = f"encrypt the file: keyhaul encrypt -i --encrypted-regex '^(data|stringData)$' FILE; {_ROTATE}"
     for document in _readable_documents(path, data):
         for secret in _secrets_in(document):
             yield from _secret(path, data, secret, list(leaves_of(secret, DEFAULT_RULE)), "in clear", fix)
@@ -122,7 +122,7 @@ def _literals(path: str, data: bytes, generator: Mapping) -> Iterator[Finding]:
         if is_real(key, value)
     ]
     if real:
-        fix = f"move them to an env file that sops encrypts, and list it under envs; {_ROTATE}"
+        fix = f"move them to an env file, run keyhaul encrypt -i on it, and list it under envs; {_ROTATE}"
         yield _finding(path, real, "the secretGenerator has literals in clear", fix, _subject(generator))
 
 
@@ -142,7 +142,11 @@ def _inputs(path: str, generator: Mapping, clear_content: ClearContent) -> Itera
         if real:
             message = f"the secretGenerator of {path} reads this file, which is in clear"
             yield _finding(
-                found[0], real, message, f"encrypt it: sops encrypt -i FILE; {_ROTATE}", _subject(generator)
+                found[0],
+                real,
+                message,
+                f"encrypt it: keyhaul encrypt -i FILE; {_ROTATE}",
+                _subject(generator),
             )
 
 
