@@ -100,6 +100,8 @@ def _failing(trial, server, fault, answer, first, deadline):
     """The server fails once, or for the rest of the sync."""
     trial.begin()
     lasts, requests, over = trial.random.random() < 0.5, [], threading.Event()
+    if server is trial.world.kms and fault == 429:
+        lasts = False  # keyhaul would wait for a minute
 
     def strike(request):
         number = len(requests)
