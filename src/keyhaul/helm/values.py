@@ -15,7 +15,7 @@ from keyhaul.yamlio.scalars import kubectl_dialect
 
 _STEP = re.compile(r"((?:\\.|[^.\[\\])+)|\[([0-9]{1,5})\]")
 _ASSIGNMENT = re.compile(
-    r"((?:\\.|[^=,\\])+)=(?:\{((?:\\.|[^}\\])*)\}|((?:\\.|[^,\\])*\\?))(?:,|\Z)", re.DOTALL
+    r"((?:\\.|[^=,\\])+)=(?:\{((?:\\.|[^}\\])*)\}|(?!\{)((?:\\.|[^,\\])*\\?))(?:,|\Z)", re.DOTALL
 )
 _ITEM = re.compile(r"((?:\\.|[^,\\])*)(?:,|\Z)", re.DOTALL)
 
@@ -80,7 +80,9 @@ def _assign(values: Object, source: ValuesSource, text: str) -> None:
 
     while position < len(line):
         if not (match := _ASSIGNMENT.match(line, position)):
-            raise InputError("a comma in the value starts another assignment", hint="set literal: true")
+            raise InputError(
+                "a comma in the value starts another assignment, or a { a list", hint="set literal: true"
+            )
         items = _ITEM.findall(match[2] or "")
         listed = items[:-1] if len(items) > 1 and not match[2].endswith(",") else items
         assign(match[1], value(match[3]) if match[2] is None else list(map(value, listed)))

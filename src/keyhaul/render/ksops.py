@@ -11,6 +11,7 @@ from keyhaul.model import Object, dig
 from keyhaul.render.godotenv import parse_godotenv
 from keyhaul.secrets.file import File
 from keyhaul.yamlio.objects import dump_yaml, scalar_text
+from keyhaul.yamlio.tree import decode
 
 _GENERATOR_FIELDS = {"apiVersion", "kind", "metadata", "files", "secretFrom"}
 _SECRET_FIELDS = {"files", "binaryFiles", "envs", "metadata", "type"}
@@ -58,6 +59,8 @@ class Generator:
         def decrypt(path: str) -> File:
             file = read(path)
             if not file.decryptions:
+                with located(file.path):
+                    decode(file.data)  # saved as UTF-16, an encrypted file is not recognised
                 hint = "encrypt it, or list it under the kustomization's resources"
                 raise InputError(
                     "a KSOPS generator lists this file, but it is not encrypted", file=file.path, hint=hint

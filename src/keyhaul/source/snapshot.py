@@ -91,7 +91,9 @@ class Snapshot(ABC):
             elif self.kind(candidate := join(resolved, step)) is Kind.SYMLINK:
                 hops += 1
                 if hops > limits.SYMLINK_HOPS:
-                    raise InputError("symlinks form a loop", file=path)
+                    raise LimitError(
+                        f"symlinks form a loop, or a chain of more than {limits.SYMLINK_HOPS}", file=path
+                    )
                 waiting += _steps(self.content(candidate).decode(errors="surrogateescape"), path)
             else:
                 resolved = candidate

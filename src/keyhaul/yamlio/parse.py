@@ -34,6 +34,8 @@ def parse_yaml(text: str, dialect: Dialect, *, keep_comments: bool = False) -> l
         # libyaml's wording is fixed text, so it cannot quote a secret.
         context = f" {error.context}" if error.context else ""
         line = error.problem_mark.line + 1 if error.problem_mark else None
+        if "maximum nesting depth" in str(error.problem):  # libyaml reads ahead, and has a limit of its own
+            raise _too_deep(line) from None
         raise InputError(f"not valid YAML: {error.problem}{context}", line=line) from None
     except yaml.YAMLError:
         raise InputError(

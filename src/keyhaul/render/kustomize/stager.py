@@ -31,6 +31,7 @@ from keyhaul.render.kustomize.references import (
 )
 from keyhaul.render.kustomize.remote import is_plainly_git, is_web_address, is_web_file, parse_remote_base
 from keyhaul.render.kustomize.staging import Staging
+from keyhaul.render.kustomize.vetting import INLINE_PATCHES, check_aliases, vetted
 from keyhaul.render.place import Place
 from keyhaul.render.problems import NotHonouredError
 from keyhaul.render.sources.local import local_by_url
@@ -84,6 +85,8 @@ class Stager:
                 overlay.amend(document)
             literals = references(document, {"secretGenerator.*.literals.*": Role.FILE})
             folder.files.redactor.learn(lambda: (each.text.split("=", 1)[-1] for each in literals))
+            for patch in references(document, INLINE_PATCHES):
+                check_aliases(patch.text)
             self.is_self_contained &= is_self_contained(document)
             self._has_patches |= bool(document.get("patches"))
             self.needs_schema = self.needs_schema or may_need_schema(folder, document)
@@ -103,7 +106,9 @@ class Stager:
             elif reference.role is Role.GENERATOR_FILE:
                 key, path = ksops.split_key(reference.text)
                 reference.point_at(f"{key}={self._file(folder, reference, path)}")
-            elif not reference.is_inline:
+            elif reference.is_inline:
+                check_aliases(reference.text)
+            else:
                 reference.point_at(self._file(folder, reference, reference.text))
 
     def _inflated_charts(self, folder: Place, document: Object) -> None:
@@ -179,7 +184,7 @@ class Stager:
 
     def _content(self, stored: Stored, reference: Reference, decrypt: Callable[[Stored], File]) -> bytes:
         file = stored.as_it_is() if _keeps_ciphertext(stored, reference) else decrypt(stored)
-        return self._staging.trace.add(file).data
+        return vetted(self._staging.trace.add(file).data, reference.role)
 
     def _download(self, url: str) -> Stored:
         return self._context.files.opener.peel(str(GitUrl(url)), self._context.download(url), is_pgp=False)
