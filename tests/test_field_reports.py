@@ -19,7 +19,7 @@ from tests.support.manifests import annotated, config_map, manifest, pod_templat
 from tests.support.relay import refusal, running
 from tests.support.rendering import followed
 from tests.support.sops import decrypt, failure
-from tests.support.trees import folders, kustomization, sync_tree
+from tests.support.trees import folders, kustomization, sync_tree, uids
 
 
 def test_two_units_share_a_secret_and_only_one_asks_for_decryption(cluster, relay, repo, age_key):
@@ -178,3 +178,12 @@ def test_a_hashed_secret_rolls_its_user_for_new_data_but_not_for_new_ciphertext(
     assert sync("new")["web"] == "configured"
     (container,) = cluster.get("deployments", "web")["spec"]["template"]["spec"]["containers"]
     assert cluster.secret(container["envFrom"][0]["secretRef"]["name"]) == {"password": "new"}
+
+
+def test_an_object_that_moves_from_a_parent_into_its_child_keeps_its_uid(cluster, repo):
+    parent = folders(root=kustomization("parent"), parent=config_map("moves") + config_map("stays"))
+    sync_tree(cluster, repo.write(parent))
+    before = uids(cluster)
+    repo.write(folders(parent=kustomization("child") + config_map("stays"), child=config_map("moves")))
+    sync_tree(cluster, repo, "--prune")
+    assert uids(cluster) == before
