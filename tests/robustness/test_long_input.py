@@ -1,0 +1,38 @@
+"""Input that once took quadratic time. At this length that is many minutes, so the time-out tells."""
+
+import pytest
+
+from keyhaul.errors import InputError
+from keyhaul.helm.release import ValuesSource
+from keyhaul.helm.values import merge_values
+from keyhaul.render.charts.versions import best_match
+from keyhaul.render.godotenv import parse_godotenv
+from keyhaul.secrets.file import File
+from keyhaul.secrets.sops.ini import parse_ini
+
+pytestmark = pytest.mark.timeout(60)
+
+LONG = 300_000
+
+
+def test_dotenv():
+    assert parse_godotenv("a=" + "b" * LONG) == {"a": "b" * LONG}
+
+
+def test_the_secret_values_of_a_hidden_file():
+    value = "b" + " " * LONG + "c"
+    assert value in list(File("a.env", f'a="{value}" \r\n'.encode(), wholly_secret=True).secret_values())
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda: parse_ini('"' * LONG),
+        lambda: merge_values({}, [(ValuesSource("Secret", "s", target_path="a"), "{,a=" * LONG)]),
+        lambda: best_match(["1.0.0"], "(" * LONG),
+    ],
+    ids=["ini", "set", "versions"],
+)
+def test_a_refusal(read):
+    with pytest.raises(InputError):
+        read()
