@@ -3,6 +3,7 @@
 import atexit
 import os
 import selectors
+import shutil
 import signal
 import subprocess
 import threading
@@ -109,7 +110,8 @@ def _send(descriptor: int, data: memoryview) -> memoryview:
 @contextmanager
 def first_bytes(count: int, target: IO[bytes]) -> Iterator[int]:
     """A descriptor to write to. It breaks once `count` bytes have gone to `target`."""
-    with started(["head", "-c", str(count)], None, stdin=subprocess.PIPE, stdout=target) as process:
+    head = shutil.which("head", path=os.defpath) or "head"  # a key file must work whatever PATH is
+    with started([head, "-c", str(count)], None, stdin=subprocess.PIPE, stdout=target) as process:
         assert process.stdin is not None
         try:
             yield process.stdin.fileno()
