@@ -237,7 +237,7 @@ FAULTS = {
             "kustomization.yaml": kustomization(secretGenerator=[{"name": "s", "envs": ["vars"]}]),
             "vars": Hidden(f"A={CANARY}\xe9x".encode("latin-1")),
         },
-        "invalid utf8",
+        "app/vars:1: the file is not UTF-8 text",
     ),
     "an encrypted inline patch": (
         {
