@@ -24,7 +24,6 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-cache
 
 TRIALS ?= 200
-SEED ?= 1
 faults: bytecode
 	FAULT_TRIALS=$(TRIALS) FAULT_SEED=$(SEED) $(BIN)/pytest -n 2 tests/faults $(ARGS)
 

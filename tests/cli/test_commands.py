@@ -75,10 +75,10 @@ def test_a_file_name_stays_text(cluster, repo):
 
 
 def test_a_crash_shows_where_but_not_the_message(repo, monkeypatch):
-    def crash(*_):
+    def crash(*_, **__):
         raise ValueError("canary")
 
-    monkeypatch.setattr(rendering, "render", crash)
+    monkeypatch.setattr(rendering, "render_whole", crash)
     result = CliRunner().invoke(root, ["render", str(repo.path)])
     assert result.exit_code == 1
     assert "unexpected ValueError" in result.stderr
