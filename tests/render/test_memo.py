@@ -55,11 +55,11 @@ def test_an_unchanged_pass_does_no_work_and_still_knows_its_secrets(repo, age_ke
 
 
 def test_a_change_to_any_input_is_seen(repo, age_key, one_pass):
-    generator = [{"name": "made", "envs": ["../shared/.env"]}]
-    repo.write({"k/kustomization.yaml": kustomization(configMapGenerator=generator), "shared/.env": "a=1\n"})
+    generator = [{"name": "made", "envs": ["../common/.env"]}]
+    repo.write({"k/kustomization.yaml": kustomization(configMapGenerator=generator), "common/.env": "a=1\n"})
     repo.write({name: age_key.encrypt(secret(name[0], a="old")) for name in ("a.yaml", "b.yaml")})
     one_pass()
-    repo.write({"shared/.env": "a=2\n", "b.yaml": age_key.encrypt(secret("b", a="new"))})
+    repo.write({"common/.env": "a=2\n", "b.yaml": age_key.encrypt(secret("b", a="new"))})
     result, *work = one_pass()
     assert work == [1, 1]
     assert [each.get("stringData") or each["data"] for each in bodies(result)] == [

@@ -1,4 +1,4 @@
-"""The shapes of `diff -o json`, so fields may be added but never changed. Nothing here holds a secret value."""
+"""The shapes of `diff -o json`, so fields may be added but never changed. None holds a secret value."""
 
 from typing import Any, Literal
 
