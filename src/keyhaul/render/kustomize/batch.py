@@ -7,6 +7,8 @@ So only builds with nothing to mend go together. If the joint build fails, each 
 import json
 import re
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -20,6 +22,7 @@ Contents = tuple[tuple[str, bytes], ...]
 """Files by their absolute paths in a staged copy."""
 
 _AT_ONCE = 12
+_CROWD, _GATHERING_SECONDS = 3, 0.04
 _MOST_BYTES = 64 * 1024  # kustomize's time grows with the square of its objects
 _MARK = "keyhaul.dev/build"
 _LOCAL_FIELDS = {
@@ -45,6 +48,7 @@ class Job:
 
 
 _waiting: list[Job] = []
+_arrivals: deque[float] = deque(maxlen=_CROWD)
 _lock = threading.Lock()
 
 
@@ -53,14 +57,18 @@ def is_self_contained(kustomization: Object) -> bool:
 
 
 def build_with_others(job: Job, run: Callable[[Contents, str], bytes]) -> bytes | None:
-    """None if it has to be built alone. Builds gather only while every core is taken, so none is delayed."""
+    """None if it has to be built alone. It waits a moment for company only if builds come in a crowd."""
     if sum(len(data) for _, data in job.contents) > _MOST_BYTES or any(
         _REACHES_OUT.search(data) for _, data in job.contents
     ):
         return None
     with _lock:
         _waiting.append(job)
+        _arrivals.append(time.monotonic())
+        is_crowded = len(_arrivals) == _CROWD and _arrivals[-1] - _arrivals[0] < 2 * _GATHERING_SECONDS
     with program_slots:
+        if is_crowded and job in _waiting and len(_waiting) < _AT_ONCE:
+            time.sleep(_GATHERING_SECONDS)
         with _lock:
             alike = [each for each in _waiting if each is not job and each.needs_schema == job.needs_schema]
             batch = [job, *alike][:_AT_ONCE] if job in _waiting else []
