@@ -5,8 +5,7 @@ hold one, so it passes through a Redactor before it becomes part of an error.
 """
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Self
 
 KeyPath = tuple[str | int, ...]
@@ -57,13 +56,18 @@ class KeyhaulError(Exception):
         return ": ".join(part for part in parts if part)
 
 
-@contextmanager
-def located(file: str, line: int | None = None, subject: str | None = None) -> Iterator[None]:
-    """Gives a place to errors from code that sees only content."""
-    try:
-        yield
-    except KeyhaulError as error:
-        raise error.at(file, line, subject) from None
+class located:  # noqa: N801
+    """Gives a place to errors from code that sees only content. A class, as it is entered so often."""
+
+    def __init__(self, file: str, line: int | None = None, subject: str | None = None) -> None:
+        self._place = file, line, subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, KeyhaulError):
+            raise error.at(*self._place) from None
 
 
 class InputError(KeyhaulError):
@@ -160,10 +164,13 @@ class BugError(KeyhaulError):
 
 def as_reportable(error: Exception) -> KeyhaulError:
     """The message of an unexpected exception is left out: it may quote a secret."""
+    import errno
     import traceback
 
     if isinstance(error, KeyhaulError):
         return error
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return SetupError("cannot write: the disk or the quota is full")
     frames = traceback.extract_tb(error.__traceback__)
     return BugError(
         f"unexpected {type(error).__name__}",

@@ -1,5 +1,7 @@
 """Bounds on input, well above real use. docs/limits.md lists them for users."""
 
+from keyhaul.errors import LimitError
+
 FILE_BYTES = 64 * 2**20
 FILES = 200_000
 NESTING = 200
@@ -18,3 +20,13 @@ LIST_INDEXES = 500_000
 PLACEHOLDER_DEPTH = 32
 PLACEHOLDER_PATTERN = 256
 SUBSTITUTED_CHARACTERS = 16 * 2**20
+
+
+def check_size(path: str, size: int) -> None:
+    if size > FILE_BYTES:
+        raise LimitError(f"the file is larger than {FILE_BYTES // 2**20} MiB", file=path)
+
+
+def check_count(count: int) -> None:
+    if count > FILES:
+        raise LimitError(f"the source holds more than {FILES:,} files")

@@ -10,7 +10,7 @@ from keyhaul.errors import KeyhaulError, KeyPath
 Object = dict[str, Any]
 
 _IDENTITY_PATHS = {("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace")}
-_ANNOTATION_PREFIXES = ("keyhaul.dev/", "kustomize.toolkit.fluxcd.io/")
+_FLUX_PREFIX = "kustomize.toolkit.fluxcd.io/"
 ANNOTATION_VALUES = {
     "keyhaul.dev/prune": ("enabled", "disabled"),
     "keyhaul.dev/force": ("enabled", "disabled"),
@@ -50,10 +50,11 @@ def dig(value: Any, *path: str) -> Any:
 
 def policy(body: Object, name: str) -> str:
     """The value of keyhaul's annotation of this name, or else of Flux's annotation or label."""
-    places = [("annotations", prefix + name) for prefix in _ANNOTATION_PREFIXES]
-    if name != "decrypt":
-        places.append(("labels", _ANNOTATION_PREFIXES[1] + name))
-    return str(next(filter(None, (dig(body, "metadata", *place) for place in places)), "")).lower()
+    annotations, flux_name = dig(body, "metadata", "annotations"), _FLUX_PREFIX + name
+    value = annotations and (dig(annotations, "keyhaul.dev/" + name) or dig(annotations, flux_name))
+    if not value and name != "decrypt":
+        value = dig(body, "metadata", "labels", flux_name)
+    return str(value or "").lower()
 
 
 def flux_v1_ignore(body: Object) -> str:

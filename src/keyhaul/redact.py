@@ -13,7 +13,7 @@ MASK = "<masked>"
 # A shorter value counts only as a whole word, or a secret "1" would eat every number.
 _DISTINCTIVE_LENGTH = 6
 _FRAGMENT_LENGTH = 4
-_QUOTED = re.compile(r"""(["'`])((?:\\.|(?!\1)[^\\\n])+?)(?:\.\.\.)?\1""")
+_QUOTE = re.compile("[\"'`]")
 # Go prints these in forms of its own, and they never hold anything but a value.
 _GO_VALUES = re.compile(
     r"\[\](?:byte|uint8)\{[^}]*\}?|\[(?:\d{1,3} ){3,}\d{1,3}\]|&value\.valueUnstructured\{.*"
@@ -54,7 +54,8 @@ class Redactor:
         `public` names are shown anyway, so they stay; so do `keys` where they are steps of a key path.
         """
         text = _GO_VALUES.sub(MASK, text)
-        steps = [step.span() for step in re.finditer(r"(?<=\.)\w+", text) if step[0] in keys]
+        steps = (step for step in re.finditer(r"(?<=\.)\w+", text) if step[0] in keys)
+        end_of_step = {inside: step.end() for step in steps for inside in range(*step.span())}
         spans = [
             *self._spans(text, public),
             *self._quoted_fragments(text, public),
@@ -62,7 +63,7 @@ class Redactor:
         ]
         pieces, position = [], 0
         for start, end in sorted(spans):
-            if any(first <= start and end <= last for first, last in steps):
+            if end <= end_of_step.get(start, -1):
                 continue
             if start >= position:
                 pieces += [text[position:start], MASK]
@@ -100,12 +101,28 @@ class Redactor:
 
     def _quoted_fragments(self, text: str, public: Collection[str]) -> Iterator[tuple[int, int]]:
         # Go programs cut a long value short before they quote it.
-        for match in _QUOTED.finditer(text):
-            fragment = match[2]
+        for start, quoted in _quoted(text):
+            fragment = quoted.removesuffix("...")
             if len(fragment) < _FRAGMENT_LENGTH or fragment in public:
                 continue
             if any(fragment in secret for secret in self._known()):
-                yield match.span(2)
+                yield start, start + len(fragment)
+
+
+def _quoted(text: str) -> Iterator[tuple[int, str]]:
+    """What stands in quotes, and where. One pattern would scan a line again for each quote left open."""
+    position, open_until = 0, dict.fromkeys("\"'`", 0)
+    while opening := _QUOTE.search(text, position):
+        mark, position = opening[0], opening.end()
+        if position <= open_until[mark]:
+            continue
+        inside = re.compile(rf"(?:\\.|[^{mark}\\\n])*+").match(text, position)
+        assert inside
+        if text.startswith(mark, inside.end()):
+            yield position, inside[0]
+            position = inside.end() + 1
+        else:
+            open_until[mark] = inside.end()
 
 
 def _spellings(value: str) -> set[str]:

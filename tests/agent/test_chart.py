@@ -295,7 +295,7 @@ def test_syncs_listed_namespaces_over_ssh(agents_home, cluster, encrypted, tmp_p
         assert first[:7] in pod.exec("status")
         # The notes find the leader's pod this way.
         assert (
-            home.get("leases", "keyhaul-keyhaul")["spec"]["holderIdentity"].split("_")[1]
+            home.get("leases", "keyhaul-default")["spec"]["holderIdentity"].split("_")[1]
             == socket.gethostname()
         )
 

@@ -11,12 +11,12 @@ from keyhaul.cli.root import root
 from keyhaul.errors import InputError, UnavailableError
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
-from keyhaul.sync.control import resolve
-from keyhaul.sync.lease import sole_writer
 from keyhaul.sync.report import Problem, Report
-from keyhaul.sync.requests import answer, await_answer, pending_request, request_sync
 from keyhaul.sync.settings import SyncName
-from tests.support.agent import running_agent
+from keyhaul.sync.state.control import resolve
+from keyhaul.sync.state.lease import sole_writer
+from keyhaul.sync.state.requests import answer, await_answer, pending_request, request_sync
+from tests.support.agent import brisk_agent
 from tests.support.cluster import actions, codes
 from tests.support.helm import chart_files, installed, release
 from tests.support.kustomize import under
@@ -104,14 +104,14 @@ def test_the_stored_answer_still_opens(cluster):
 def test_steering_a_running_agent(cluster, repo):
     assert "no agent holds" in steer(cluster, "trigger", status=1).stderr
     first = repo.write({"a.yaml": config_map("a", colour="red")}).commit()
-    with running_agent(cluster, repo, "--git-poll-interval=1h") as agent:
+    with brisk_agent(cluster, repo, "--git-poll-interval=1h") as agent:
         agent.synced(first)
         second = repo.write({"a.yaml": config_map("a", colour="blue")}).commit()
         assert f"Synced at {second[:12]}: 1 configured" in steer(cluster, "trigger").stdout
         repo.write({"a.yaml": "a: ["}).commit()
         failed = json.loads(steer(cluster, "trigger", "-o", "json", status=1).stdout)
         assert failed["errors"][0]["file"] == "a.yaml"
-        assert "the agent was asked" in steer(cluster, "suspend", ".").stdout
+        assert "The agent was asked" in steer(cluster, "suspend", ".").stdout
         status = agent.reaches(state="synced")
         assert (status["units"][0]["state"], status["warnings"][0]["file"]) == ("paused", "a.yaml")
         third = repo.write({"a.yaml": config_map("a", colour="green")}).commit()
@@ -184,7 +184,15 @@ def test_suspend_and_resume_as_json(cluster, repo):
         return json.loads(steer(cluster, *words, "-o", "json", status=status).stdout)
 
     cluster.sync(repo.write({"a.yaml": config_map("a")}))
-    empty = {"ok": True, "units": [], "suspended": [], "request": None, "warnings": [], "errors": []}
+    empty = {
+        "ok": True,
+        "name": cluster.name,
+        "units": [],
+        "suspended": [],
+        "request": None,
+        "warnings": [],
+        "errors": [],
+    }
     suspended = as_json("suspend", "./")
     listed = [{"unit": ".", "since": suspended["suspended"][0]["since"]}]
     assert suspended == empty | {"units": ["."], "suspended": listed}

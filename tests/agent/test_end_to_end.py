@@ -1,7 +1,9 @@
 """The agent against the real API server and real Git servers."""
 
+import json
 import signal
 from contextlib import contextmanager
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -37,6 +39,7 @@ def served(transport, root, state, cluster):
         assert "keyhaul identity" in agent.reaches(state="failed")["errors"][0]["hint"]
         key = keyhaul("identity", "--kubeconfig", cluster.kubeconfig, "--name", cluster.name).out
         (state / "client.pub").write_text(key)
+        assert json.loads(agent.get("/api/flux/v6/identity.pub")[1]) == {"key": key.strip()}
 
     with ssh_server(root, state) as server:
         yield server.url("repo"), ("--known-hosts", state / "known_hosts"), {}, authorise
@@ -65,7 +68,7 @@ def test_a_life_of_the_agent(transport, cluster, age_key, hooked, tmp_path, tmp_
         return repo.write({f"{name}.yaml": text for name, text in files.items()}).commit()
 
     options = [*signing(repo, tmp_path), *hooked, "--keys", keys, "--prune", "--ref=main"]
-    options += ["--git-poll-interval=1h", "--sync-interval=2s"]
+    options += ["--git-poll-interval=1h", "--sync-interval=400ms"]
     first = commit(age_key, CANARY, a=config_map("a", v="1"))
     with (
         served(transport, tmp_path, tmp_path_factory.mktemp("server"), cluster) as (
@@ -204,8 +207,12 @@ def test_a_standby_takes_over_from_a_killed_leader_and_never_writes_before(repo,
             holder = cluster.lease_holder()
             leader.stop(signal.SIGKILL)
             assert relay.writes() == []
-            last_renewal = cluster.get("leases", f"keyhaul-{cluster.name}", "keyhaul")["spec"]
             third = repo.write({"a.yaml": config_map("a", v="3")}).commit()
+            last_renewal = cluster.get("leases", f"keyhaul-{cluster.name}", "keyhaul")["spec"]
+            # Most of the wait is skipped. The next test sits through all of it.
+            earlier = datetime.fromisoformat(last_renewal["renewTime"]) - timedelta(seconds=13)
+            path = cluster.path("leases", f"keyhaul-{cluster.name}", "keyhaul")
+            cluster.request("PATCH", path, {"spec": {"renewTime": f"{earlier:%Y-%m-%dT%H:%M:%S.%fZ}"}})
             standby.synced(third)
             assert cluster.lease_holder() not in (holder, None)
     # With this duration, `make bench` measures the time that a handover takes.

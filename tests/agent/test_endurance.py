@@ -8,16 +8,18 @@ from dataclasses import replace
 import pytest
 
 from keyhaul.agent import run as agent_run
+from keyhaul.agent.fetcher import Fetched
 from keyhaul.agent.passes import Passes
-from keyhaul.agent.watcher import Fetched, Watcher
+from keyhaul.agent.watcher import Watcher
 from keyhaul.cli.run import run
 from keyhaul.kube.client import Client
+from keyhaul.render.kustomize import build
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.source.open import open_source
 from tests.agent.test_control import lease, steer
 from tests.agent.test_end_to_end import HOOK_SECRET, NEVER, signing
 from tests.agent.test_telling import hook as hook
-from tests.support.agent import running_agent
+from tests.support.agent import brisk_agent
 from tests.support.helm import chart_files, history, release
 from tests.support.kustomize import under
 from tests.support.manifests import config_map, workload
@@ -54,7 +56,7 @@ def hand_lease_to(cluster, holder):
 def test_a_returning_leader_that_cannot_fetch_does_not_undo_its_successor(repo, cluster):
     first = repo.write({"a.yaml": config_map("a", v="1")}).commit()
     repo.git("branch", "live")
-    with running_agent(cluster, repo, "--ref=live", "--prune", *NEVER) as agent:
+    with brisk_agent(cluster, repo, "--ref=live", "--prune", *NEVER) as agent:
         agent.synced(first)
         hand_lease_to(cluster, "another")
         agent.reaches(role="standby")
@@ -69,7 +71,7 @@ def test_a_returning_leader_that_cannot_fetch_does_not_undo_its_successor(repo, 
 def test_a_fetch_that_fails_and_recovers_does_not_end_a_health_wait(repo, cluster, hooked):
     repo.write({"a.yaml": workload("slow")}).commit()
     repo.git("branch", "live")
-    with running_agent(cluster, repo, "--ref=live", *WAITING, *NEVER, *hooked) as agent:
+    with brisk_agent(cluster, repo, "--ref=live", *WAITING, *NEVER, *hooked) as agent:
         agent.until(lambda: cluster.names("deployments"))
         for change, ready in ((("--delete", "live"), 0), (("live",), 1)):
             repo.git("branch", *change)
@@ -85,7 +87,7 @@ def test_a_request_ends_a_health_wait_whose_writes_and_failures_are_still_told(r
     root = kustomization("slow") + kustomization("other")
     other = "a: [" if is_broken else config_map("a")
     repo.write(folders(root=root, slow=workload("slow"), other=other)).commit()
-    with running_agent(cluster, repo, "--path=root", *WAITING, *NEVER) as agent:
+    with brisk_agent(cluster, repo, "--path=root", *WAITING, *NEVER) as agent:
         agent.until(lambda: cluster.names("deployments"))
         mended = repo.write(folders(slow=config_map("b"), other=config_map("a"))).commit()
         assert mended[:12] in steer(cluster, "trigger", "--timeout=30s").stdout
@@ -109,7 +111,7 @@ def test_an_answer_that_could_not_be_written_is_sent_again(repo, cluster, relay)
         return None
 
     revision = repo.write({"a.yaml": config_map("a")}).commit()
-    with running_agent(cluster, repo, *NEVER) as agent:
+    with brisk_agent(cluster, repo, *NEVER) as agent:
         agent.synced(revision)
         relay.intercept = refuse_once
         steer(cluster, "trigger", "--timeout=15s")
@@ -192,7 +194,7 @@ def test_an_abandoned_render_does_not_hold_up_the_exit(repo, cluster, tmp_path):
     repo.write({f"{name}/.flux.yaml": json.dumps(generator) for name in names}).commit()
     options = [f"--git-url={repo.url}", "--git-branch=main", f"--git-path={','.join(names)}"]
     options += ["--state-namespace=keyhaul"]
-    with running_agent(cluster, None, *options, "--manifest-generation", "--sync-timeout=1h") as agent:
+    with brisk_agent(cluster, None, *options, "--manifest-generation", "--sync-timeout=1h") as agent:
         agent.until(began.exists)
         hand_lease_to(cluster, "another")
         agent.reaches(role="standby")
@@ -205,7 +207,7 @@ def test_a_failing_release_rests_until_it_changes_or_is_asked_for(repo, cluster)
         return repo.write(under("chart", chart_files()) | folders(root=text)).commit()
 
     commit("red")
-    with running_agent(cluster, repo, "--path=root", "--sync-interval=200ms") as agent:
+    with brisk_agent(cluster, repo, "--path=root", "--sync-interval=200ms") as agent:
         agent.until(lambda: events(agent).count("sync failed") >= 3)
         assert history(cluster) == ["failed"]
         assert "keyhaul trigger" in agent.status()["errors"][0]["hint"]
@@ -228,7 +230,7 @@ def test_a_commit_rolls_an_unchanged_workload_and_can_be_reverted(repo, cluster,
         },
     }
     first = repo.write({"a.yaml": config_map("a", v="1"), "w.yaml": json.dumps(deployment)}).commit()
-    with running_agent(cluster, repo, *NEVER, *hooked) as agent:
+    with brisk_agent(cluster, repo, *NEVER, *hooked) as agent:
         agent.synced(first)
         for value in "21":
             revision = repo.write({"a.yaml": config_map("a", v=value)}).commit()
@@ -258,7 +260,7 @@ def test_a_revoked_commit_is_let_go_although_the_branch_has_moved_on(repo, clust
     (revoked := tmp_path / "revoked").write_text("")
     options = (*signing(repo, tmp_path), "--revoked-keys", revoked, *NEVER)
     revision = repo.write({"a.yaml": config_map("a")}).commit()
-    with running_agent(cluster, repo, *options) as agent:
+    with brisk_agent(cluster, repo, *options) as agent:
         agent.synced(revision)
         repo.write({"b.yaml": config_map("b")}).commit()
         revoked.write_text((tmp_path / "signer.pub").read_text())
@@ -268,10 +270,37 @@ def test_a_revoked_commit_is_let_go_although_the_branch_has_moved_on(repo, clust
 
 def test_a_recovery_is_told_although_the_lease_was_lost_meanwhile(repo, cluster, hook):
     repo.write({"a.yaml": "a: ["}).commit()
-    with running_agent(cluster, repo, "--notify-url-file", hook.file, *NEVER) as agent:
+    with brisk_agent(cluster, repo, "--notify-url-file", hook.file, *NEVER) as agent:
         agent.until(lambda: hook.posts)
         hand_lease_to(cluster, None)
         agent.reaches(role="starting")
         agent.synced(repo.write({"a.yaml": config_map("a")}).commit())
         agent.until(lambda: len(hook.posts) > 1)
     assert [body["event"] for _, body in hook.posts] == ["failed", "recovered"]
+
+
+def test_a_build_that_once_lost_objects_deletes_nothing_and_is_made_again(
+    settings, repo, cluster, monkeypatch
+):
+    objects = "".join(config_map(f"map-{number}") for number in range(12))
+    repo.write({"all.yaml": objects, "kustomization.yaml": "resources: [all.yaml]"}).commit()
+    real = build.run
+
+    def partial_output(*arguments, **options):
+        monkeypatch.setattr(build, "run", real)
+        finished = real(*arguments, **options)
+        return replace(finished, stdout=finished.stdout.partition(b"---")[0])
+
+    def codes():
+        report = asyncio.run(
+            passes.make(Fetched(open_source(repo.url), 0), asyncio.Event(), only_changes=False)
+        )
+        return {each.code for each in report.errors}
+
+    with Keyring(()) as keyring:
+        passes = Passes(replace(settings, sync=replace(settings.sync, prune=True)), keyring)
+        assert codes() == set()
+        repo.write({"all.yaml": objects + "# a change\n"}).commit()
+        monkeypatch.setattr(build, "run", partial_output)
+        assert [codes(), codes()] == [{"prune-held"}, set()]
+    assert len(cluster.names()) == 12

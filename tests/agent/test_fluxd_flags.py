@@ -6,11 +6,12 @@ import pytest
 from click.testing import CliRunner
 
 from keyhaul.agent.settings import Address, MarkerSettings
-from keyhaul.cli.fluxd_flags import IGNORED
+from keyhaul.cli.fluxd import IGNORED
 from keyhaul.cli.run import run
 from keyhaul.durations import parse_go_duration
 from keyhaul.sync.fluxd_marks import safe_url, sync_set
 from tests.support.cluster import write_kubeconfig
+from tests.support.command import keyhaul
 
 URL = "--git-url=git@example.test:org/repo"
 
@@ -20,7 +21,6 @@ def parse(monkeypatch, tmp_path):
     """The settings that the agent would start with."""
     started = []
     monkeypatch.setattr("keyhaul.agent.run.run_agent", started.append)
-    monkeypatch.setattr("keyhaul.agent.log.configure", lambda _: None)
     config = write_kubeconfig(tmp_path / "config", {"server": "https://127.0.0.1:1"}, {}, namespace="flux")
     monkeypatch.setenv("KUBECONFIG", str(config))
 
@@ -118,11 +118,14 @@ def test_wrong_calls(parse, words, cause):
     assert cause in raised.value.format_message()
 
 
-def test_idle_flags_earn_one_warning_without_their_values(parse, monkeypatch):
-    warnings = []
-    monkeypatch.setattr("keyhaul.agent.log.warning", lambda _, flags: warnings.append(flags))
-    parse(URL, "--sops", "--git-secret", *(f"--{name}=true" for name in IGNORED))
-    assert warnings == [" ".join(f"--{name}" for name in IGNORED)]
+def test_idle_flags_are_listed_without_their_values(parse):
+    settings = parse(URL, "--sops", "--git-secret", *(f"--{name}=true" for name in IGNORED))
+    assert settings.ignored_flags == tuple(f"--{name}" for name in IGNORED)
+
+
+@pytest.mark.parametrize("option", ["--allowed-signers", "--revoked-keys", "--git-gpg-key-import"])
+def test_signing_keys_that_would_check_nothing_are_refused(option):
+    assert "no commit would be checked" in keyhaul("run", option, "keys", status=1).err
 
 
 def test_help_leaves_out_fluxds_flags():
@@ -134,9 +137,10 @@ def test_help_leaves_out_fluxds_flags():
 def test_only_private_imported_keys_decrypt(parse, tmp_path):
     for kind in ("PUBLIC", "PRIVATE"):
         (tmp_path / kind).write_text(f"-----BEGIN PGP {kind} KEY BLOCK-----\n")
-    settings = parse(URL, f"--git-gpg-key-import={tmp_path}/PUBLIC,{tmp_path}/PRIVATE")
-    assert settings.keys == (tmp_path / "PRIVATE",)
-    assert len(settings.signatures.pgp_keys) == 2
+    imported = f"--git-gpg-key-import={tmp_path}/PUBLIC,{tmp_path}/PRIVATE"
+    for verifying, signers in (("true", 2), ("false", 0)):
+        settings = parse(URL, imported, f"--git-verify-signatures={verifying}")
+        assert (settings.keys, len(settings.signatures.pgp_keys)) == ((tmp_path / "PRIVATE",), signers)
 
 
 def test_the_name_follows_the_installation_and_not_the_source(parse):

@@ -8,7 +8,9 @@ from dataclasses import replace
 
 import pytest
 
+from keyhaul.agent.fetcher import Fetched
 from keyhaul.agent.marker import Marker
+from keyhaul.agent.passes import Passes
 from keyhaul.cli.run import run
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
@@ -60,9 +62,6 @@ def settings_for(cluster, repo, monkeypatch):
 
 @pytest.fixture
 def one_pass(settings_for):
-    from keyhaul.agent.passes import Passes
-    from keyhaul.agent.watcher import Fetched
-
     def one_pass(*flags):
         settings = settings_for(*flags)
         fetched = Fetched(open_source(settings.source, settings.ref), 0)
@@ -85,7 +84,7 @@ def test_the_agent_takes_fluxds_place(cluster, repo):
     more = (f"--k8s-default-namespace={cluster.name}", "--sync-garbage-collection=true", "--git-user=A B")
     with running_agent(cluster, None, *flags, *more) as agent:
         agent.synced(revision)
-        assert sum("--memcached-service" in line for line in agent.output) == 1
+        assert [each["flags"] for each in agent.lines if "flags" in each] == ["--memcached-service"]
     kept = cluster.get("configmaps", "kept")
     assert (kept["metadata"]["uid"], kept["data"], cluster.names()) == (uid, {"a": "new"}, ["kept"])
     assert "fluxcd.io" not in json.dumps(kept)
@@ -186,8 +185,9 @@ def test_the_marker_moves_only_when_it_must(cluster, repo, settings_for, state):
     async def move(revision, ok=True, user="Weave Flux"):
         async with connect(load_config(cluster.kubeconfig)) as client:
             marker = Marker(replace(settings, marker=replace(settings.marker, user=user)), client)
-            await marker.move(open_source(repo.url, "main"), Report(name="a", revision=revision, ok=ok))
-            return await marker.last()
+            snapshot = open_source(repo.url, "main")
+            await marker.move(snapshot, Report(name="a", revision=revision, ok=ok))
+            return await marker.last(snapshot.mirror)
 
     assert asyncio.run(move(first, ok=False)) is None
     assert asyncio.run(move(first)) == first

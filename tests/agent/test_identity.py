@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from keyhaul.agent import identity
+from keyhaul.agent import log
+from keyhaul.agent.login import Logins
 from keyhaul.agent.settings import AgentSettings, IdentitySettings
 from keyhaul.errors import RejectedError, SetupError, SourceError
 from keyhaul.kube.client import connect
@@ -33,9 +34,7 @@ STORED_PUBLIC = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIDbUCNLNq7oReu3LJSTdb0q23KE
 def logged(monkeypatch):
     lines = []
     for level in ("info", "warning"):
-        monkeypatch.setattr(identity.log, level, lambda event, **fields: lines.append((event, fields)))
-    monkeypatch.setattr(identity, "_public_key", None)
-    monkeypatch.setattr(identity, "_warned", set())
+        monkeypatch.setattr(log, level, lambda event, **fields: lines.append((event, fields)))
     return lines
 
 
@@ -51,7 +50,8 @@ def logins(cluster, source=SSH, *, count=1, dry_run=False, **where):
 
     async def work():
         async with connect(load_config(cluster.kubeconfig, None)) as client:
-            return await asyncio.gather(*(identity.git_login(client, settings) for _ in range(count)))
+            agent = Logins(settings)
+            return await asyncio.gather(*(agent.current(client) for _ in range(count)))
 
     return asyncio.run(work())
 
@@ -82,9 +82,9 @@ def test_a_key_is_made_once_in_the_documented_form(cluster, logged, tmp_path):
     file.chmod(0o600)
     assert call("ssh-keygen", "-y", "-f", file).decode() == stored["identity.pub"]
     assert stored["identity.pub"].startswith("ssh-ed25519 ")
-    assert login(cluster).public_key() == identity.public_key() == stored["identity.pub"].strip()
-    assert cluster.secret("key") == stored
     [(_, fields)] = logged
+    assert login(cluster).public_key() == fields["public_key"] == stored["identity.pub"].strip()
+    assert cluster.secret("key") == stored
     assert fields["fingerprint"] == call("ssh-keygen", "-l", "-f", file).decode().split()[1]
     assert stored["identity"].splitlines()[3] not in str(logged)
 
@@ -142,7 +142,9 @@ def test_a_dry_run_makes_no_key_and_an_ssh_command_stays_in_charge(cluster, monk
     assert login(cluster) is None
 
 
-def test_over_ssh_both_keys_are_checked_and_can_be_rotated(cluster, repo, tmp_path, home, monkeypatch):
+def test_over_ssh_both_keys_are_checked_and_can_be_rotated(
+    cluster, repo, tmp_path, home, monkeypatch, logged
+):
     revision = repo.commit()
     (state := tmp_path / "sshd").mkdir()
     (hosts := tmp_path / "hosts").write_text("")
@@ -163,12 +165,12 @@ def test_over_ssh_both_keys_are_checked_and_can_be_rotated(cluster, repo, tmp_pa
         hosts.write_text(f"{(state / 'known_hosts').read_text().split()[0]} {public}")
         assert "its host key changed" in hint()
         hosts.write_text((state / "known_hosts").read_text())
-        assert f"keyhaul identity -n {cluster.name} --k8s-secret-name key" in hint()
-        (state / "client.pub").write_text(identity.public_key())
+        assert f"keyhaul identity --state-namespace {cluster.name} --k8s-secret-name key" in hint()
+        (state / "client.pub").write_text(logged[-1][1]["public_key"])
         assert fetch() == revision
         (state / "client.pub").write_text(public)
         cluster.patch("secrets", "key", {"data": {"identity": base64.b64encode(private).decode()}})
-        assert (fetch(), identity.public_key()) == (revision, public)
+        assert (fetch(), logged[-1][1]["public_key"]) == (revision, public)
 
         (mount := tmp_path / "mount").mkdir()
         (mount / "identity").write_bytes(private)
@@ -201,16 +203,20 @@ def test_mounted_credentials_are_read_at_each_fetch(cluster, repo, tmp_path, ent
 
 def test_the_command_prints_the_public_half_and_makes_no_key(cluster, tmp_path):
     where = ("--state-namespace", cluster.name)
-    assert "there is no deploy key" in command(cluster, *where, status=1).err
+    missing = command(cluster, *where, "-o", "json", status=1)
+    assert "there is no deploy key" in missing.err
+    assert (missing.json["ok"], missing.json["errors"][0]["code"]) == (False, "setup")
     assert cluster.names("secrets") == []
     private, public = generate(tmp_path / "key")
     digest = call("ssh-keygen", "-l", "-f", tmp_path / "key").decode().split()[1]
     store(cluster, "keyhaul-default.identity", identity=private)
     assert command(cluster, *where).out == public + "\n"
-    named = ("-n", cluster.name, "--k8s-secret-name", "keyhaul-default.identity")
+    named = (*where, "--name", "other", "--k8s-secret-name", "keyhaul-default.identity")
     assert command(cluster, *named, "--fingerprint").out == digest + "\n"
     secret = f"{cluster.name}/keyhaul-default.identity"
     assert command(cluster, *named, "-o", "json").json == {
+        "ok": True,
+        "errors": [],
         "publicKey": public,
         "fingerprint": digest,
         "secret": secret,

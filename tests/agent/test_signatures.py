@@ -12,11 +12,11 @@ from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
 from keyhaul.render.context import RenderSettings
 from keyhaul.source.open import open_source
-from keyhaul.source.signatures import SignatureError
-from keyhaul.sync.inventory import Inventory, Outcome
+from keyhaul.source.signatures.commits import SignatureError
 from keyhaul.sync.report import Problem
 from keyhaul.sync.settings import SyncName, SyncSettings
-from keyhaul.sync.store import Store
+from keyhaul.sync.state.inventory import Inventory, Outcome
+from keyhaul.sync.state.store import Store
 from tests.support.agent import running_agent
 from tests.support.pgp import gnupg_home
 from tests.support.tools import call
@@ -303,11 +303,14 @@ def test_the_sync_tag_is_the_start_only_once(scene):
     assert scene.refusal(settings=settings).commit == bad
 
 
-def test_a_damaged_record_is_not_taken_for_none(scene):
-    scene.signed()
+@pytest.mark.parametrize(("entry", "damage"), [("commits", b"--all"), ("version", b"2")])
+def test_the_record_has_its_stored_form_and_a_damaged_one_is_not_taken_for_none(scene, entry, damage):
+    first, tip = scene.repo.git("rev-parse", "HEAD"), scene.signed()
     scene.check("all")
-    damage = {"data": {"commits": base64.b64encode(b"--all").decode()}}
-    scene.cluster.patch("secrets", f"keyhaul-{scene.cluster.name}.verified", damage)
+    name = f"keyhaul-{scene.cluster.name}.verified"
+    assert scene.cluster.get("secrets", name)["type"] == "keyhaul.dev/verified"
+    assert scene.cluster.secret(name) == {"version": "1", "commits": f"{tip}\n{first}"}
+    scene.cluster.patch("secrets", name, {"data": {entry: base64.b64encode(damage).decode()}})
     with pytest.raises(StateError, match="damaged"):
         scene.check("all")
     scene.check("head")

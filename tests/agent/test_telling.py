@@ -2,24 +2,24 @@
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
 
 import pytest
 
 from keyhaul.agent import log, notify
-from keyhaul.agent.events import record_events
+from keyhaul.agent.events import Events
 from keyhaul.agent.settings import NotifySettings
 from keyhaul.agent.status import PassResult, PassSummary
 from keyhaul.errors import InputError
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
-from keyhaul.sync.lease import sole_writer
 from keyhaul.sync.report import Action, ObjectResult, Problem, Report
-from keyhaul.sync.settings import SyncName, SyncSettings
+from keyhaul.sync.settings import SyncName
+from keyhaul.sync.state.lease import sole_writer
 from tests.support.relay import refusal, running
 
 ODD = 'a\nlevel=info "b" \x1b[2J\u2028<!channel> <https://example.invalid|c> &.yaml'
@@ -75,16 +75,16 @@ def hook(tmp_path):
 
 
 def teller(**files):
-    notifier = notify.Notifier(SimpleNamespace(sync=SyncSettings(SyncName()), notify=NotifySettings(**files)))
+    notifier = notify.Notifier(SyncName(), NotifySettings(**files))
     return lambda *reports: [asyncio.run(notifier.tell(result)) for result in passes(*reports)]
 
 
 def record(cluster, *reports, between=lambda: None):
     async def run():
-        name = SyncName(cluster.name, cluster.name)
+        events = Events(name := SyncName(cluster.name, cluster.name))
         async with connect(load_config(cluster.kubeconfig)) as client, sole_writer(client, name, 10):
             for result in passes(*reports):
-                await record_events(client, name, result)
+                await events.passed(client, result)
                 between()
 
     asyncio.run(run())
@@ -189,11 +189,17 @@ def test_slack_gets_text_within_its_limits(hook):
     assert all(each["type"] == "plain_text" and len(each["text"]) <= 3000 for each in texts)
 
 
-@pytest.mark.parametrize("trouble", [500, 307, None, "ftp://127.0.0.1/T0KEN", "http://[T0KEN", "gone"])
+@pytest.mark.parametrize(
+    "trouble", [500, 307, None, "ftp://127.0.0.1/T0KEN", "http://[T0KEN", "gone", "pipe"]
+)
 def test_what_was_not_delivered_is_tried_again(hook, logged, monkeypatch, trouble):
     tell = teller(webhook=hook.file)
     if isinstance(trouble, str):
-        hook.file.unlink() if trouble == "gone" else hook.file.write_text(trouble)
+        hook.file.unlink()
+        if trouble == "pipe":
+            os.mkfifo(hook.file)
+        elif trouble != "gone":
+            hook.file.write_text(trouble)
     else:
         hook.status = trouble
     with monkeypatch.context() as patch:
@@ -203,6 +209,7 @@ def test_what_was_not_delivered_is_tried_again(hook, logged, monkeypatch, troubl
     assert "T0KEN" not in json.dumps(line)
     assert "/elsewhere" not in dict(hook.posts)
     hook.status = 200
+    hook.file.unlink(missing_ok=True)
     hook.file.write_text(f"{hook.url}/rotated")
     tell(synced(), synced())
     assert [body["event"] for path, body in hook.posts if path == "/rotated"] == ["failed", "recovered"]

@@ -77,18 +77,18 @@ def test_it_is_ready_once_it_has_a_role_even_if_the_commit_is_bad(agent):
     assert agent.get("/readyz").status == 200
 
 
-@pytest.mark.parametrize("key", [None, "ssh-ed25519 AAAA"])
-def test_fluxds_probe_answers_with_or_without_a_key(agent, monkeypatch, key):
-    monkeypatch.setattr(server, "public_key", lambda: key)
+@pytest.mark.parametrize("key", ["", "ssh-ed25519 AAAA"])
+def test_fluxds_probe_answers_with_or_without_a_key(agent, key):
+    agent.key = key
     answer = agent.get("/api/flux/v6/identity.pub")
-    assert (answer.status, json.loads(answer.text)) == (200, {"key": key or ""})
+    assert (answer.status, json.loads(answer.text)) == (200, {"key": key})
 
 
 def test_the_json_follows_the_status(agent):
     agent.record(revision="abc", units=[unit("apps")])
     answer = agent.get("/api/status")
     status = json.loads(answer.text)
-    assert (status["syncedRevision"], status["units"][0]["name"]) == ("abc", "apps")
+    assert (status["syncedRevision"], status["units"][0]["name"], status["syncing"]) == ("abc", "apps", False)
     assert answer.headers["Content-Type"] == "application/json"
     assert answer.headers["X-Content-Type-Options"] == "nosniff"
 

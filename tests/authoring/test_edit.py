@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from keyhaul.authoring.editing import edit_file
-from keyhaul.authoring.editing_session import Session
+from keyhaul.authoring.edit.run import edit_file
+from keyhaul.authoring.edit.session import Session
 from keyhaul.cli.root import root
 from keyhaul.errors import InputError
 from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.secrets.opener import Opener
 from tests.support.command import KEYHAUL
 from tests.support.keys import SECRET_DATA
 from tests.support.sops import CANARY, failure
@@ -153,6 +154,19 @@ def test_a_file_that_changed_meanwhile_is_not_overwritten(secret, sealed):
     assert "user: new" in rescued(output)
 
 
+def test_unsaved_text_is_removed_only_once_it_has_been_saved(secret, sealed):
+    def fail(file, word):
+        output = edit(file, script(f'sed -i s/old/{word}/ "$1"; exit 3'), status=1)
+        return Path(shlex.split(output.rpartition("keyhaul decrypt ")[2])[0])
+
+    Path("other").mkdir()
+    Path("other/a.yaml").write_bytes(sealed)
+    redone, forgotten, of_other = fail(secret, "new"), fail(secret, "lost"), fail("other/a.yaml", "new")
+    told = edit(secret, script('sed -i s/old/new/ "$1"; echo "more: x" >> "$1"'))
+    assert [each.exists() for each in (redone, forgotten, of_other)] == [False, True, True]
+    assert [str(each) in told for each in (redone, forgotten, of_other)] == [False, True, False]
+
+
 def test_only_changed_values_earn_a_warning(secret):
     assert "stringData.user" in edit(secret, "sed -i s/old/0123/")
     assert "stringData.user" not in edit(secret, "sed -i s/7f3a/0/")
@@ -161,7 +175,7 @@ def test_only_changed_values_earn_a_warning(secret):
 def test_an_editor_that_changes_nothing_ends_the_retries(secret):
     asked = []
     session = Session(["sed", "-i", "s/old/[/"], lambda error: not asked.append(error))
-    failure(InputError, edit_file, secret, session, Keyring(), ignore_mac=False, allow_clear=False)
+    failure(InputError, edit_file, secret, session, Opener(Keyring()))
     assert len(asked) == 1
 
 

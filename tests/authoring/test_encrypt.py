@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from keyhaul.authoring.encrypting_settings import Flags, settings_for
+from keyhaul.authoring.encrypt.settings import Flags, settings_for
 from keyhaul.secrets.sops.container import Format, parse_sops
 from tests.support.command import keyhaul
 from tests.support.encrypting import encrypt, run, secret
@@ -63,7 +63,7 @@ def test_standard_input_takes_format_and_rule_from_the_override(age_key, other):
 
 @pytest.mark.parametrize(
     "arguments",
-    [["-"], ["-", "-i", "--filename-override", "a.yaml"], ["a.yaml", "--output-type", "json"]],
+    [["-"], ["-", "-i", "--filename-override", "a.yaml"]],
 )
 def test_wrong_calls(arguments):
     assert "Usage" in run("encrypt", *arguments, status=2).stderr

@@ -39,21 +39,23 @@ def rule_of(arguments):
     return rule
 
 
+@pytest.fixture(scope="module")
+def releases(programs, tmp_path_factory):
+    return [Sops(tmp_path_factory.mktemp("sops"), programs[each] / "sops") for each in (SOPS, *OLDER_SOPS)]
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["file"])
-def test_every_release_decrypts_the_corpus_as_its_own_work(programs, age_key, tmp_path_factory, case):
+def test_every_release_decrypts_the_corpus_as_its_own_work(releases, age_key, case):
     name, content = case["file"], (CORPUS / case["file"]).read_bytes()
     ours = encrypt(content, name, "--age", age_key.recipient, *case["args"]).stdout_bytes
-
-    def both(sops):
-        theirs = sops.encrypt(content, name, age=age_key.recipient, **rule_of(case["args"]))
-        return [sops.decrypt(each, name, age_key.file) for each in (ours, theirs)]
-
-    releases = [
-        Sops(tmp_path_factory.mktemp("sops"), programs[each] / "sops") for each in (SOPS, *OLDER_SOPS)
-    ]
     with ThreadPoolExecutor() as pool:
-        for from_ours, from_theirs in pool.map(both, releases):
-            assert from_ours == from_theirs
+        texts = list(pool.map(lambda sops: sops.decrypt(ours, name, age_key.file), releases))
+    right = {content}  # a release's own work is needed only for a text that is not yet known to be right
+    for sops, text in zip(releases, texts, strict=True):
+        if text not in right:
+            theirs = sops.encrypt(content, name, age=age_key.recipient, **rule_of(case["args"]))
+            assert text == sops.decrypt(theirs, name, age_key.file)
+            right.add(text)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from contextlib import chdir
 import pytest
 from click.testing import CliRunner
 
-from keyhaul.authoring.git_listing import listing
+from keyhaul.authoring.git.listing import listing
 from keyhaul.cli.root import root
 from keyhaul.secrets.keys.keyring import Keyring
 from tests.support.sops import CANARY

@@ -2,10 +2,10 @@
 
 import pytest
 
-from keyhaul.authoring.merging import merge_files
-from keyhaul.authoring.merging_trees import merge_documents
+from keyhaul.authoring.merge.run import merge_files
+from keyhaul.authoring.merge.trees import merge_documents
 from keyhaul.authoring.opened_file import data_key_of
-from keyhaul.authoring.plaintext import format_of, parse_plaintext
+from keyhaul.authoring.plaintext.parse import format_of, parse_plaintext
 from keyhaul.authoring.wrapping import Wrapper
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.sops.container import Format, format_plaintext, parse_sops

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from keyhaul.authoring.rekey import Rekey
+from keyhaul.authoring.rekey.run import Rekey
 from keyhaul.authoring.wrapping import Wrapper
 from keyhaul.cli.root import root
 from keyhaul.errors import NoKeyError
@@ -214,7 +214,7 @@ def test_the_nearest_rules_count_unless_others_are_named(team):
     assert files_of(report["changes"]) == ["sub/deep/d.ini"]
     assert report["unchanged"] == ["sub/b.json", "sub/c.env"]
     team.wants("AD", at="other.yaml", path_regex="^sub/")
-    assert len(team.rekey("A", "--config", "other.yaml")["changes"]) == 3
+    assert len(team.rekey("A", "sub", "--config", "other.yaml")["changes"]) == 3
     assert team.opens("D", "sub/deep/d.ini")
 
 
@@ -233,7 +233,8 @@ def test_what_is_passed_over_is_listed(team, originals, tmp_path, in_git):
     team.wants("A", path_regex=r"\.(yaml|env|ini|json)$")
     if in_git:
         team.repo.commit()
-    report = team.rekey("A")
+    report = team.rekey("A", status=1)
+    assert files_of(report["errors"]) == ["e.bin"]
     reasons = {each["file"]: each["reason"] for each in report["skipped"]}
     expected = {
         "crypt": "git-crypt",
@@ -247,7 +248,7 @@ def test_what_is_passed_over_is_listed(team, originals, tmp_path, in_git):
     assert len(report["changes"]) == 4
     assert (outside / "x.yaml").read_bytes() == originals["a.yaml"]
     assert (team.path / "in.yaml").is_symlink()
-    assert "e.bin" in team.run("A").stdout
+    assert "e.bin" in team.run("A", status=1).stdout
 
 
 @pytest.mark.parametrize(
@@ -279,7 +280,9 @@ def test_unlocked_git_crypt_files_and_inner_repositories_are_listed(team, origin
     team.repo.remove("gone.yaml")
     team.repo.write({".gitattributes": "token filter=git-crypt\n", ".git/git-crypt/keys/default": ""})
     Repository(team.path / "inner").write({"a.yaml": originals["a.yaml"]}).commit()
-    inner, token = team.rekey("A")["skipped"]
+    report = team.rekey("A", status=1)
+    inner, _, token = report["skipped"]
+    assert files_of(report["errors"]) == ["inner/a.yaml"]
     assert (inner["file"], "another Git repository" in inner["reason"]) == ("inner", True)
     assert (token["file"], "git-crypt" in token["reason"]) == ("token", True)
 

@@ -4,12 +4,13 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
-from keyhaul.authoring import rekey_survey
+from keyhaul.authoring.rekey import survey
 from keyhaul.authoring.wrapping import Wrapper
 from keyhaul.cli.root import root
 from tests.support.keys import AgeKey
@@ -75,16 +76,55 @@ def test_files_that_keep_a_removed_key_are_named(repo, age_key, in_git):
     encrypted("local/later.yaml")
     if in_git:
         repo.commit()
-    report = rekey()
+    report = rekey(status=1)
     reasons = {each["file"]: each["reason"] for each in report["skipped"]}
     assert reasons.keys() == {"local/deep/b.yaml", "local/later.yaml", "no-rule.env"}
     assert "Git ignores it" in reasons["local/deep/b.yaml"]
-    assert [each["details"] for each in report["warnings"]] == [["no-rule.env", "local/deep/b.yaml"]]
+    assert failures(report) == failures(rekey(status=1)) == ["local/deep/b.yaml", "no-rule.env"]
+    assert [(each["file"], each["written"]) for each in report["changes"]] == [("a.yaml", True)]
     assert rekey("local/deep/b.yaml")["changes"][0]["newDataKey"]
+    rules(age_key)
+    assert rekey()["ok"]
+
+
+def failures(report):
+    assert {each["code"] for each in report["errors"]} == {"not-rekeyed"}
+    return [each["file"] for each in report["errors"]]
+
+
+def test_a_sops_file_inside_another_fails_while_it_has_a_key_of_no_rule(repo, age_key, leaver):
+    inner = encrypted("a.yaml").read_text()
+    repo.write(
+        {"map.yaml": "data:\n  a.yaml: |\n" + textwrap.indent(inner, "    "), "a.md": f"    {inner!r}"}
+    )
+    assert [each["file"] for each in rekey()["skipped"]] == ["a.md", "map.yaml"]
+    rules(age_key)
+    assert failures(rekey("--dry-run", status=1)) == failures(rekey(status=1)) == ["map.yaml"]
+    assert failures(rekey(status=1)) == ["map.yaml"]
+
+
+def test_an_ignored_file_of_strangers_fails_nothing(repo, age_key, leaver):
+    repo.write({".gitignore": "vendor/\n", "vendor/a.yaml": leaver.encrypt(PLAIN)})
+    rules(age_key)
+    assert [each["file"] for each in rekey()["skipped"]] == ["vendor/a.yaml"]
+
+
+def test_openpgp_messages_fail_a_run_that_removes_an_openpgp_key(repo, age_key):
+    entry = f"sops:\n    pgp:\n        - fp: {'AB' * 20}\n          enc: x\n".encode()
+    rules(age_key)
+    file = encrypted("a.yaml")
+    file.write_bytes(file.read_bytes().replace(b"sops:\n", entry))
+    repo.write({"x.secret": "-----BEGIN PGP MESSAGE-----\n\nhQ==\n-----END PGP MESSAGE-----\n"})
+    assert failures(rekey(status=1)) == ["x.secret"]
+
+
+def test_a_rekey_that_cannot_start_still_prints_json():
+    report = rekey("nowhere", status=1)
+    assert (report["ok"], [each["file"] for each in report["errors"]]) == (False, ["nowhere"])
 
 
 def test_a_search_of_ignored_files_that_is_cut_short_says_so(repo, monkeypatch):
-    monkeypatch.setattr(rekey_survey, "MOST_IGNORED", 2)
+    monkeypatch.setattr(survey, "MOST_UNLISTED", 2)
     repo.write({".gitignore": "*.log\n", "a.log": "", "b.log": ""})
     assert rekey()["skipped"] == []
     repo.write({"c.log": ""})
@@ -95,7 +135,7 @@ def test_a_sparse_checkout_is_reported(repo):
     encrypted("here/a.yaml"), encrypted("away/a.yaml")
     repo.commit()
     repo.git("sparse-checkout", "set", "here")
-    (skipped,) = rekey()["skipped"]
+    (skipped,) = rekey(status=1)["skipped"]
     assert "sparse checkout leaves out 1 " in skipped["reason"]
 
 

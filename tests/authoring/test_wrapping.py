@@ -10,10 +10,10 @@ import pytest
 
 from keyhaul.authoring.wrapping import Wrapper
 from keyhaul.errors import InputError, NoKeyError, SetupError
-from keyhaul.secrets.keys import age_plugin
-from keyhaul.secrets.keys.gpg import Gpg
+from keyhaul.secrets.keys.age import plugin as age_plugin
 from keyhaul.secrets.keys.keyring import Keyring
-from keyhaul.secrets.keys.pgp import recipients_of
+from keyhaul.secrets.keys.pgp.gpg import Gpg
+from keyhaul.secrets.keys.pgp.packets import recipients_of
 from keyhaul.secrets.sops.recipients import Recipient
 from tests.support.key_services import only_loopback, setenv, sops  # noqa: F401
 from tests.support.keys import AgeKey

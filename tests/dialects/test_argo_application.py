@@ -5,8 +5,15 @@ import shutil
 import pytest
 import yaml
 
+from keyhaul.dialects.argo.repositories import Repositories
+from keyhaul.dialects.whole import render_whole
 from keyhaul.model import Hook, IgnoredFields
+from keyhaul.render.context import RenderSettings
+from keyhaul.render.lookup import Lookup
 from keyhaul.render.masking import masked
+from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.secrets.opener import Opener
+from keyhaul.source.open import open_source
 from tests.support.argo import URL, application, follow_root, names_of, objects_of, unit_of, warnings_of
 from tests.support.git_servers import ssh_server
 from tests.support.helm import package, registry
@@ -161,10 +168,24 @@ def test_helm_options_equal_helm_template(repo):
     assert objects_of(follow_root(repo, application(source={"helm": helm}))) == list(expected)
 
 
-def test_a_glob_of_values_files_leaves_a_listed_file_its_place(repo):
-    repo.write(CHART | {"env/a.yaml": "x1: a\n", "env/deep/b.yaml": "x1: b\nx2: b\n"})
-    helm = {"valueFiles": ["../env/a.yaml", "../env/**/*.yaml"]}
-    assert values_of(follow_root(repo, application(source={"helm": helm})))["x1"] == "b"
+@pytest.mark.parametrize(
+    ("entries", "winner"),
+    [
+        (["../env/**/*.yaml"], "deep/b"),
+        (["/env/z.yaml", "../env/*.yaml"], "a"),
+        (["../env/z*", "../env/*.yaml"], "a"),
+        (["../env/a.yaml", "../env/z.yaml", "../env/a*"], "z"),
+    ],
+    ids=[
+        "folders come last",
+        "a named file keeps its place",
+        "a file counts once",
+        "nothing is left to match",
+    ],
+)
+def test_the_order_of_globbed_values_files(repo, entries, winner):
+    repo.write(CHART | {f"env/{name}.yaml": f"by: {name}\n" for name in ("a", "deep/b", "z")})
+    assert values_of(follow_root(repo, application(source={"helm": {"valueFiles": entries}})))["by"] == winner
 
 
 @pytest.mark.parametrize(
@@ -218,6 +239,24 @@ def test_credentials_go_only_to_their_own_host(repo, web):
     login = secret("login", labels, url="http://127.0.0", username="user", password="word")
     follow_root(repo, login + application(sources=[{"repoURL": web.url, "chart": "app"}]))
     assert web.authorizations == {None}
+
+
+@pytest.mark.parametrize(
+    ("url", "is_sent"),
+    [
+        ("https://a.invalid/charts", True),
+        ("https://a.invalid:8443", True),
+        ("https://a.invalid.b.invalid", False),
+        ("https://a.invalid@b.invalid", False),
+        ("https://a.invalid.b.invalid#@a.invalid", False),
+        ("https://a.invalid.b.invalid?@a.invalid/charts", False),
+    ],
+)
+def test_no_spelling_of_an_address_takes_credentials_to_another_host(repo, url, is_sent):
+    labels = {"labels": {"argocd.argoproj.io/secret-type": "repo-creds"}}
+    result = follow_root(repo, secret("login", labels, url="https://a.invalid", password="word"))
+    repositories = Repositories(result.context, Lookup(result.manifests, "default", result.redactor))
+    assert bool(repositories.charts(url).login) is is_sent
 
 
 def test_charts_in_a_registry(repo, tmp_path):
@@ -323,12 +362,20 @@ def test_waves_and_hooks(repo):
             {},
             "app/Chart.yaml: the repository of the chart a",
         ),
+        (CHART, {"path": ""}, "needs a path"),
+        (CHART, {"path": "", "ref": "values"}, "needs a path"),
+        (CHART, {"chart": "app", "kustomize": {"namePrefix": "a-"}}, "both chart and kustomize"),
         (KUSTOMIZATION, {"kustomize": {"images": ["bare"]}}, "kustomize.images"),
         (KUSTOMIZATION, {"directory": {"include": "{a"}}, "not a valid glob"),
     ],
 )
 def test_bad_input(repo, files, source, expected):
-    assert expected in error_of(follow_root(repo.write(files), application(source=source)))
+    assert expected in error_of(follow_root(repo.write(files), application(source=source), offline=True))
+
+
+def test_two_sources_cannot_have_one_ref(repo):
+    root = application(sources=[{"repoURL": URL, "ref": "a"}, {"repoURL": ELSEWHERE, "ref": "a"}])
+    assert "the same ref" in error_of(follow_root(repo, root))
 
 
 @pytest.mark.parametrize(
@@ -363,6 +410,42 @@ def test_plugins_that_keyhaul_stands_in_for(repo):
     assert names_of(follow_root(repo, application(source={"plugin": {"name": "ksops"}}))) == ["web"]
 
 
+def test_keyhauls_own_plugin_refuses_here_what_it_refuses_in_argo_cd(repo, age_key):
+    repo.write(CHART | {"app/secrets.yaml": age_key.encrypt("password: x\n"), "code/a.jsonnet": "{}"})
+    for path, expected in (("app", "has encrypted files"), ("code", "does not render Jsonnet")):
+        root = application(source={"path": path, "plugin": {"name": "keyhaul"}})
+        assert expected in error_of(follow_root(repo, root, key=age_key))
+
+
+def test_an_application_that_argo_cd_would_skip_is_not_followed(repo):
+    child = application("child", {"path": "child"}, {"annotations": {"argocd.argoproj.io/hook": "Skip"}})
+    result = follow_root(repo.write({"app/a.yaml": child, "child/a.yaml": config_map("a")}), application())
+    assert (objects_of(result, "child"), "Skip" in unit_of(result, "child").policy.paused) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ({"source": {"targetRevision": "v1.2.0"}}, "spec.source.targetRevision"),
+        ({"sources": [{"repoURL": URL, "ref": "a", "targetRevision": "prod"}]}, "sources[0].targetRevision"),
+        ({"syncPolicy": {"automated": {"enabled": False}}}, "spec.syncPolicy.automated.enabled"),
+        ({"syncPolicy": {"automated": {"selfHeal": False}}}, "spec.syncPolicy.automated.selfHeal"),
+        ({"source": {"targetRevision": "main"}, "syncPolicy": {"automated": {"selfHeal": True}}}, ""),
+    ],
+)
+def test_a_field_that_would_hold_a_change_back_is_named(repo, spec, expected):
+    warnings = warnings_of(follow_root(repo.write({"app/a.yaml": config_map("a")}), application(**spec)))
+    assert (expected in warnings, bool(warnings)) == (True, bool(expected))
+
+
+def test_a_secret_address_is_in_no_file_name(repo, tmp_path, age_key):
+    url, other = f"https://git.invalid/{CANARY}", Repository(tmp_path / "other")
+    other.write({"app/a.yaml": config_map("a")})
+    root = age_key.encrypt(application(source={"repoURL": url}), "a.yaml", "--encrypted-regex", "^repoURL$")
+    (found,) = unit_of(follow_root(repo, root, key=age_key, local_sources={url: other.path})).manifests
+    assert found.file == "<masked>//app/a.yaml"
+
+
 def test_what_is_not_honoured_is_named(repo):
     repo.write({"app/a.yaml": config_map("a", {"annotations": {"argocd.argoproj.io/sync-options": "Odd=1"}})})
     sync = {"retry": {"limit": 2}, "syncOptions": ["Validate=false", "ServerSideApply=true"]}
@@ -393,3 +476,15 @@ def test_an_encrypted_values_file_at_a_url(repo, web, age_key):
     result = follow_root(repo.write(CHART), root, key=age_key)
     assert values_of(result)["password"] == CANARY
     assert CANARY not in str(list(map(masked, result.manifests)))
+
+
+@pytest.mark.parametrize(
+    ("written", "warns"), [("develop", False), ("refs/heads/develop", False), ("prod", True)]
+)
+def test_the_branch_that_is_synced_is_no_other_revision(repo, written, warns):
+    follow_root(repo.write({"app/a.yaml": config_map("a")}), application(source={"targetRevision": written}))
+    repo.commit()
+    repo.git("branch", "develop")
+    snapshot = open_source(str(repo.path), "develop")
+    result = render_whole(snapshot, Opener(Keyring.empty()), ["root"], RenderSettings())
+    assert (names_of(result), "targetRevision" in warnings_of(result)) == (["a"], warns)

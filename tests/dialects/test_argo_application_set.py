@@ -112,6 +112,7 @@ def test_secrets_stay_masked_through_generated_applications(repo, age_key, in_fi
     [
         ([*ONE, {"clusters": {}}], "{{.name}}", "spec.generators[1].clusters"),
         ([ONE[0] | {"selector": {"matchLabels": {"a": "b"}}}], "{{.name}}", "spec.generators[0].selector"),
+        ([{"": ""}], "a", "only the list and Git generators"),
         (ONE, "{{ slugify .name }}", "slugify"),
     ],
 )
@@ -137,3 +138,31 @@ def test_bad_input(repo, generators, name, expected):
     root = application_set(generators, name, goTemplate=True, goTemplateOptions=["missingkey=error"])
     (error,) = follow_root(repo, root).errors
     assert expected in str(error)
+
+
+def test_a_files_pattern_may_name_a_folder_as_for_git(repo):
+    repo.write({f"{path}.json": "{}" for path in ("env/a", "env/deep/b", "env-c", "other/env/d")})
+    result = follow_root(repo, application_set(git(files=[{"path": "env"}]), "{{path.filename}}"))
+    listed = repo.git("ls-files", "--others", "--", "env").split()
+    assert names_of(result, "set", "ApplicationSet") == [each.rpartition("/")[2] for each in listed] != []
+
+
+def test_a_generators_values_take_the_place_of_the_templates(repo):
+    own = {"spec": {"source": {"helm": {"valuesObject": {"on": False}}}}}
+    generators = [{"list": {"elements": [{"name": "app"}], "template": own}}]
+    root = application_set(generators, "app", {"helm": {"valuesObject": {"on": True, "more": 1}}})
+    (application,) = unit_of(follow_root(repo, root), "set", "ApplicationSet").manifests
+    assert application.body["spec"]["source"]["helm"] == {"valuesObject": {"on": False}}
+
+
+def test_a_patch_can_take_the_finalizer_away(repo):
+    root = application_set(ONE, "{{name}}", templatePatch="metadata: {finalizers: null}")
+    assert unit_of(follow_root(repo, root)).policy.prunes_when_removed is False
+
+
+def test_a_failed_template_quotes_no_part_of_an_encrypted_list(repo, age_key):
+    generators = [{"list": {"elementsYaml": f"- name: a\n  password: {CANARY}\n"}}]
+    root = application_set(generators, "{{ fail .password }}", goTemplate=True)
+    root = age_key.encrypt(root, "a.yaml", "--encrypted-regex", "^elementsYaml$")
+    (error,) = follow_root(repo, root, key=age_key).errors
+    assert ("Go template failed" in str(error), CANARY in str(error.details)) == (True, False)

@@ -6,7 +6,7 @@ from keyhaul.render.masking import masked
 from tests.support.command import keyhaul
 from tests.support.flux import FLUX_SYSTEM, kustomization
 from tests.support.keys import SECRET_DATA
-from tests.support.manifests import config_map, secret, workload
+from tests.support.manifests import config_map, manifest, secret, workload
 from tests.support.rendering import bodies, followed
 from tests.support.sops import CANARY, told
 
@@ -39,6 +39,12 @@ def test_later_sources_win_and_inline_values_beat_all(repo):
     unit = kustomization("app", "./app", **taking("one", "two", c="c3"))
     repo.write({"cluster/a.yaml": sources + unit, "app/a.yaml": config_map("user", a="${a} ${b} ${c}")})
     assert data(followed(repo, "cluster")) == {"a": "a1 b2 c3"}
+
+
+def test_binary_data_gives_no_variables_as_in_flux(repo):
+    holder = manifest("v1", "ConfigMap", "one", FLUX_SYSTEM, data={"v": "x"}, binaryData={"a.png": "AAAA"})
+    repo.write({"cluster/a.yaml": holder + kustomization("app", "./app", **taking("one")), **USER})
+    assert data(followed(repo, "cluster")) == {"a": "x"}
 
 
 @pytest.mark.parametrize("sources", [["hidden"], ["absent?", "hidden"], ["hidden", "absent?"]])

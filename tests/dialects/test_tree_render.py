@@ -5,8 +5,11 @@ import pytest
 from keyhaul import limits
 from keyhaul.dialects.graph import Graph
 from tests.support.flux import FLUX_SYSTEM, flux_build, kustomization
+from tests.support.helm import source
 from tests.support.manifests import config_map, manifest
 from tests.support.rendering import bodies, followed, names
+from tests.support.repository import Repository
+from tests.support.sops import CANARY
 
 
 def needs(*wanted):
@@ -37,10 +40,10 @@ def test_depth_is_limited(repo):
     assert "nested more than 50 deep" in str(*nested(repo, limits.UNIT_DEPTH + 1).errors)
 
 
-def test_count_is_limited(repo):
-    unit = kustomization("NAME", "./empty")
-    result = tree(repo, *(unit.replace("NAME", f"k{number}") for number in range(limits.UNITS + 1)))
-    assert "more than 10,000 units" in str(*result.errors)
+def test_count_is_limited(repo, monkeypatch):
+    monkeypatch.setattr(limits, "UNITS", 20)
+    result = tree(repo, *(kustomization(f"k{number}", "./empty") for number in range(limits.UNITS + 1)))
+    assert "more than 20 units" in str(*result.errors)
     assert len(result.units) == 1
 
 
@@ -170,3 +173,15 @@ def test_an_application_stops_waiting_for_a_cluster_that_nothing_declares(repo):
     spec = {"project": "default", "source": source, "destination": {"name": "elsewhere"}}
     result = tree(repo, manifest("argoproj.io/v1alpha1", "Application", "a", spec=spec))
     assert "another cluster" in str(*result.warnings)
+
+
+def test_the_secret_address_of_a_source_is_in_no_error_or_file_name(repo, tmp_path, age_key):
+    url, other = f"https://git.invalid/{CANARY}", Repository(tmp_path / "other")
+    hidden = age_key.encrypt(source("GitRepository", url, "far"), "a.yaml", "--encrypted-regex", "^url$")
+    far = {"kind": "GitRepository", "name": "far", "namespace": "default"}
+    repo.write({"root/a.yaml": hidden, "root/b.yaml": kustomization("app", ".", sourceRef=far)})
+    (error,) = followed(repo, "root", key=age_key, offline=True).errors
+    assert ("--offline" in str(error), CANARY in str(error)) == (True, False)
+    other.write({"a.yaml": config_map("a")})
+    result = followed(repo, "root", key=age_key, local_sources={url: other.path})
+    assert result.manifests[-1].file == "GitRepository/default/far//a.yaml"

@@ -101,6 +101,11 @@ def test_a_locked_pgp_key(sops, repo):
     assert statuses(found)["gpg"] == "ok"
 
 
+def test_a_key_that_cannot_be_read_is_in_the_json_too(tmp_path):
+    [error] = doctor(tmp_path, "--keys", tmp_path / "absent", status=1)["errors"]
+    assert (error["code"], error["file"]) == ("setup", str(tmp_path / "absent"))
+
+
 def test_git_crypt_keys():
     found = doctor(FIXTURES / "git-crypt", "--keys", FIXTURES / "keys")
     assert {(key["provider"], key["status"]) for key in found["keys"]} == {("git-crypt", "ok")}

@@ -3,7 +3,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.faults.forker import forker
 from tests.faults.history import History, Kms
 from tests.faults.trial import Trial
 from tests.support.git_servers import https_server
@@ -16,13 +15,12 @@ def world(age_key, tmp_path_factory):
     """All that trials share."""
     folder = tmp_path_factory.mktemp("world")
     with (
-        forker() as control,
         Kms() as kms,
         running(Web(folder / "web")) as web,
         https_server(folder, folder, tls=False) as git,
     ):
         history = History(folder, age_key, kms, web)
-        yield SimpleNamespace(control=control, kms=kms, git=git, age_key=age_key, history=history)
+        yield SimpleNamespace(kms=kms, git=git, age_key=age_key, history=history)
 
 
 @pytest.fixture

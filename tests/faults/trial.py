@@ -7,9 +7,9 @@ import random
 from base64 import b64decode
 from collections import Counter
 
-from tests.faults.forker import Running
 from tests.faults.history import leaked
 from tests.support.cluster import write_kubeconfig
+from tests.support.forker import Running
 
 _RECORD = "sh.helm.release.v1."
 
@@ -54,7 +54,7 @@ class Trial:
         options = ("--path", "root", "--prune", "--keys", world.age_key.file, *options)
         env = os.environ | world.git.env | world.kms.env | {k: str(v) for k, v in self.folders.items()}
         arguments = self.cluster.sync_arguments(world.git.url("repo"), *options)
-        self.running = Running(world.control, arguments, env, file_bytes)
+        self.running = Running(arguments, env, env["HOME"], file_bytes)
         self.cleanup.callback(self.running.kill)
         return self.running
 

@@ -11,7 +11,7 @@ from keyhaul.helm.values import merge_values
 from keyhaul.kube.sandbox import sandbox
 from keyhaul.model import Manifest
 from tests.support.cluster import Cluster, actions, codes
-from tests.support.command import keyhaul
+from tests.support.forker import forked
 from tests.support.helm import VALUES_ONLY, installed, release, source
 from tests.support.kustomize import CANARY
 from tests.support.manifests import secret
@@ -117,7 +117,7 @@ def test_the_merged_values_are_the_same(declare):
         {"s.yaml": secret("s", **{"values.yaml": "shared: {b: 1}\ngone: 1"}, **{key: key for key in paths})}
     )
     before, after = (
-        keyhaul("render", repo.path, "--show-secrets", "-o", "json", *options).json["items"]
+        forked("render", repo.path, "--show-secrets", "-o", "json", *options).json["items"]
         for options in ((), DELEGATE)
     )
     assert merged(after) == merged(before)
@@ -133,7 +133,7 @@ def test_the_merged_values_are_the_same(declare):
 
 def test_render_delegates_too_and_stays_masked(declare):
     def rendered(password):
-        result = keyhaul("render", declare(password).path, *DELEGATE, "-o", "json")
+        result = forked("render", declare(password).path, *DELEGATE, "-o", "json")
         assert password not in result.out
         return result.json["items"]
 

@@ -7,7 +7,7 @@ import json
 import pytest
 
 from tests.support.cluster import actions, codes
-from tests.support.command import keyhaul
+from tests.support.forker import forked
 from tests.support.helm import helm, history, installed, release
 from tests.support.kustomize import CANARY
 from tests.support.manifests import annotated, config_map, crd, secret
@@ -71,6 +71,8 @@ def test_an_opt_out_counts_even_if_its_sync_failed(cluster, fixed):
     cluster.sync(fixed.write({"app.yaml": protected, "chart/templates/bad.yaml": "{{ broken"}), status=1)
     fixed.remove("app.yaml")
     assert (actions(cluster.sync(fixed, "--prune"))["app"], installed(cluster)) == ("released", ["app"])
+    fixed.write({"app.yaml": release()}).remove("stays.yaml", "chart/templates/bad.yaml")
+    assert actions(cluster.sync(fixed, "--name", f"{cluster.name}-next")) == {"app": "configured"}
 
 
 def test_ciphertext_does_not_get_in_through_a_chart(cluster, fixed, age_key):
@@ -109,7 +111,7 @@ def test_crds_in_a_list_are_installed(cluster, fixed):
 def test_a_target_path_that_goes_wrong_shows_no_secret(fixed, path, message):
     references = [{"kind": "Secret", "name": "s", "valuesKey": "p", "targetPath": path}]
     fixed.write({"app.yaml": release(valuesFrom=references) + secret("s", p=f"{CANARY},tail=1")})
-    result = keyhaul(
+    result = forked(
         "render",
         fixed.write({"chart/templates/a.yaml": "{{ fail .Values.password }}"}).path,
         "--expand-charts",
@@ -126,8 +128,25 @@ def test_a_target_path_that_goes_wrong_shows_no_secret(fixed, path, message):
 def test_an_encrypted_patch_is_not_delegated(repo, age_key, kustomize):
     text = release(api="v2beta1", postRenderers=[{"kustomize": kustomize}])
     repo.write({"app.yaml": age_key.encrypt(text, "app.yaml", "--encrypted-regex", "^postRenderers$")})
-    result = keyhaul("render", repo.path, "--keys", age_key.file, "--helm-releases", "delegate", status=1)
+    result = forked("render", repo.path, "--keys", age_key.file, "--helm-releases", "delegate", status=1)
     assert "outside a Secret" in result.err
+
+
+def test_a_post_renderers_patch_cannot_expand_without_limit(fixed):
+    lines = [f"k{level + 1}: &k{level + 1} [{', '.join([f'*k{level}'] * 9)}]" for level in range(9)]
+    patch = {"patch": "\n".join([config_map("fixed"), "k0: &k0 x", *lines])}
+    fixed.write({"app.yaml": release(postRenderers=[{"kustomize": {"patches": [patch]}}])})
+    assert "aliases expand to more than" in forked("render", fixed.path, "--expand-charts", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("references", "status"), [(5, 1), ([{"kind": "Secret", "name": "s", "targetPath": "a"}], 0)]
+)
+def test_odd_values_do_not_break_delegation(repo, age_key, references, status):
+    text = release(values={"password": CANARY, "odd": "\0x"}, valuesFrom=references)
+    repo.write({"app.yaml": age_key.encrypt(text, "app.yaml", "--encrypted-regex", "^password$")})
+    result = forked("render", repo.path, "--keys", age_key.file, "--helm-releases", "delegate", status=status)
+    assert "valuesFrom: it must be a list" in result.err if status else "app-keyhaul-values" in result.out
 
 
 def test_a_release_in_format_1_of_the_inventory_can_be_uninstalled(cluster, fixed):
@@ -149,9 +168,13 @@ def test_a_release_in_format_1_of_the_inventory_can_be_uninstalled(cluster, fixe
         "targetNamespace": cluster.name,
         "serviceAccount": "",
         "prune": "",
-        "uninstallFlags": ["--cascade=background"],
-        "uninstallSeconds": 300.0,
-        "uninstallWaits": True,
+        "uninstall": {
+            "seconds": 300.0,
+            "waits": True,
+            "runsHooks": True,
+            "keepsHistory": True,
+            "cascade": "background",
+        },
     }
     entry = {
         "apiVersion": "helm.toolkit.fluxcd.io/v2",
@@ -169,4 +192,5 @@ def test_a_release_in_format_1_of_the_inventory_can_be_uninstalled(cluster, fixe
         cluster.path("secrets", f"keyhaul-{cluster.name}", "keyhaul"),
         {"data": {"inventory": packed}},
     )
-    assert (actions(cluster.sync(fixed, "--prune"))["app"], installed(cluster)) == ("pruned", [])
+    assert (actions(cluster.sync(fixed, "--prune"))["app"], cluster.names()) == ("pruned", [])
+    assert history(cluster) == ["uninstalled"]

@@ -18,7 +18,7 @@ from keyhaul.model import Manifest
 from keyhaul.render.charts.chart import crd_files, unpack
 from keyhaul.render.charts.versions import best_match
 from keyhaul.source.download import basic
-from tests.support.command import keyhaul
+from tests.support.forker import forked
 from tests.support.git_servers import https_server
 from tests.support.helm import (
     BOOTSTRAP,
@@ -41,7 +41,7 @@ LOGIN = secret("login", username="user", password=CANARY)
 
 
 def expand(repo, *options, **how):
-    return keyhaul("render", repo.path, "--expand-charts", "-o", "json", *options, **how)
+    return forked("render", repo.path, "--expand-charts", "-o", "json", *options, **how)
 
 
 def data_of(result, name="app"):
@@ -172,7 +172,7 @@ def test_version_ranges_are_read_as_helm_reads_them(web, tmp_path):
 def test_render_prints_a_release_as_it_is_or_what_it_installs(charted, age_key):
     text = release(values={"password": CANARY, "colour": CANARY})
     charted.write({"app.yaml": age_key.encrypt(text, "app.yaml", "--encrypted-regex", "^values$")})
-    (printed,) = keyhaul("render", charted.path, "--keys", age_key.file, "-o", "json").json["items"]
+    (printed,) = forked("render", charted.path, "--keys", age_key.file, "-o", "json").json["items"]
     assert (printed["kind"], printed["spec"]["values"]["password"]) == ("HelmRelease", "<masked>")
     masked = expand(charted, "--keys", age_key.file)
     assert data_of(masked) == {"version": "1.0.0", "colour": "<masked>"}
@@ -425,3 +425,13 @@ def test_a_password_in_a_repositorys_address_is_not_shown(repo, scheme, options)
     result = expand(repo.write({"all.yaml": text + release(chart=from_repository())}), *options, status=1)
     assert "HelmRelease/default/app" in result.err
     assert CANARY not in result.err
+
+
+def test_an_error_does_not_quote_an_encrypted_chart_name(repo, age_key):
+    text = release(chart={"spec": {"chart": f"./{CANARY}", "sourceRef": BOOTSTRAP}})
+    repo.write({"release.yaml": age_key.encrypt(text)})
+    said = expand(repo, "--keys", age_key.file, status=1).err
+    assert "release.yaml" in said
+    assert "HelmRelease/default/app" in said
+    assert "<masked>" in said
+    assert CANARY not in said

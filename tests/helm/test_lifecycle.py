@@ -52,11 +52,12 @@ def chart(request, repo, web, tmp_path):
         yield {"chartRef": {"kind": "OCIRepository", "name": "charts"}}
 
 
-def test_the_life_of_a_release(cluster, repo, chart, age_key, helm_calls, tmp_path, monkeypatch):
+@pytest.fixture
+def declare(repo, chart, age_key, monkeypatch):
     monkeypatch.setenv("KEYHAUL_KEYS", str(age_key.file))
     repo.write({"stays.yaml": config_map("stays")})
 
-    def declare(password, **values):
+    def write(password, **values):
         text = release(
             values={"password": password, **values},
             timeout="2s" if values.get("stuck") is True else "5m",
@@ -65,11 +66,20 @@ def test_the_life_of_a_release(cluster, repo, chart, age_key, helm_calls, tmp_pa
         )
         return repo.write({"app.yaml": age_key.encrypt(text, "app.yaml", *VALUES_ONLY)})
 
-    def sync(*options, status=0):
+    return write
+
+
+@pytest.fixture
+def sync(cluster, repo):
+    def run(*options, status=0):
         result = cluster.sync(repo, *options, status=status)
         assert CANARY not in result.out + result.err
         return result
 
+    return run
+
+
+def test_a_release_is_installed_left_alone_and_upgraded(cluster, declare, sync, helm_calls):
     declare(CANARY)
     assert (actions(sync("--dry-run"))["app"], installed(cluster)) == ("created", [])
     assert (actions(sync())["app"], installed(cluster)) == ("created", ["app"])
@@ -89,9 +99,13 @@ def test_the_life_of_a_release(cluster, repo, chart, age_key, helm_calls, tmp_pa
         first["generated"],
     )
 
+
+def test_a_release_fails_is_killed_goes_and_is_adopted(cluster, repo, declare, sync, tmp_path):
+    declare("second")
+    sync()
     declare(CANARY, stuck=True)
     failed = sync(status=1)
-    assert "helm upgrade failed; rolled back to revision 2" in failed.err
+    assert "helm upgrade failed; rolled back to revision 1" in failed.err
     assert f"Deployment/{cluster.name}/stuck" in failed.err
     assert (history(cluster)[-2:], cluster.secret("app")["password"]) == (["failed", "deployed"], "second")
 

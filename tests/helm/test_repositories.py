@@ -8,7 +8,7 @@ import pytest
 from keyhaul.errors import UnavailableError
 from keyhaul.render.charts import registry as client
 from keyhaul.source.download import Access, download
-from tests.support.command import keyhaul
+from tests.support.forker import forked
 from tests.support.helm import from_repository, package, registry, release, source
 from tests.support.tools import call
 
@@ -27,7 +27,7 @@ def at(host):
 
 def expand(repo, url, **how):
     repo.write({"all.yaml": source("HelmRepository", url) + release(chart=from_repository("1.x"))})
-    return keyhaul("render", repo.path, "--expand-charts", **how)
+    return forked("render", repo.path, "--expand-charts", **how)
 
 
 def test_tags_are_paged_without_a_link(host, monkeypatch):
@@ -54,6 +54,21 @@ def test_an_index_may_point_into_a_registry(repo, web, host):
     entry = {"version": "1.0.0", "urls": [f"oci://{host}/team/app:1.0.0"]}
     web.files.write({"index.yaml": json.dumps({"entries": {"app": [entry]}})})
     assert "colour: red" in expand(repo, web.url).out
+
+
+def test_a_registrys_api_may_be_on_another_host(repo, web, host):
+    name = web.url.removeprefix("http://")
+    for pages in ({}, {"v2/team/app/tags/list": "<html>Welcome</html>"}):
+        web.files.write(pages)
+        assert "set KEYHAUL_REGISTRY_HOSTS=NAME=HOST" in expand(repo, f"oci://{name}/team", status=1).err
+
+    web.asked.clear()
+    hosts = {"KEYHAUL_REGISTRY_HOSTS": f"other.test=mirror.test, {name}={host}"}
+    assert "colour: red" in expand(repo, f"oci://{name}/team", env=hosts).out
+    for wrong in (f"http://{host}", "127.0.0.1:99999"):
+        hosts = {"KEYHAUL_REGISTRY_HOSTS": f"{name}={wrong}"}
+        assert "must be a list of NAME=HOST" in expand(repo, f"oci://{name}/team", env=hosts, status=1).err
+    assert web.asked == []
 
 
 def test_a_repositorys_query_goes_with_each_request_and_into_no_error(repo, web):

@@ -178,7 +178,7 @@ def test_a_credential_is_renewed_early_and_kept_if_that_fails(monkeypatch):
 
 
 def _decrypt_in_python(prelude, *arguments, stdin):
-    script = f"import sys, atexit; {prelude}; from keyhaul.cli import main; main()"
+    script = f"import sys, os; {prelude}; from keyhaul.cli import main; main()"
     return call(
         "sh",
         "-c",
@@ -195,7 +195,7 @@ def _decrypt_in_python(prelude, *arguments, stdin):
 
 
 def test_an_age_file_imports_no_key_service(age_key):
-    listing = "atexit.register(lambda: print(*sys.modules))"
+    listing = "os._exit = lambda _: print(*sys.modules)"
     modules = (
         _decrypt_in_python(listing, "--keys", age_key.file, stdin=age_key.encrypt(PLAIN)).decode().split()
     )

@@ -2,11 +2,14 @@
 
 import pytest
 
-from keyhaul.render.kustomize import build
+from keyhaul.programs.staging import write_file
+from keyhaul.render.kustomize import batch, build
+from keyhaul.yamlio.objects import dump_yaml
 from tests.support.flux import kustomization as flux_kustomization
 from tests.support.kustomize import kustomization, kustomize_build, under
 from tests.support.manifests import annotated, config_map, crd, manifest, widget, workload
 from tests.support.rendering import followed
+from tests.support.tools import call
 
 APPS = 24
 FROM_MAP = {"containers": [{"name": "a", "envFrom": [{"configMapRef": {"name": "settings"}}]}]}
@@ -73,3 +76,38 @@ def test_a_broken_build_fails_alone(repo, runs):
     assert units["app-9"].errors[0].file == "app-9/kustomization.yaml"
     assert [each.id.name for each in units["app-10"].manifests] == ["app-10"]
     assert any(command[-1].endswith("/all") for command in runs)
+
+
+def with_company(kustomization_text, objects, monkeypatch, tmp_path):
+    """What a build gives when another is waiting. None if it is sent back to be built alone."""
+
+    def job(text, data):
+        files = (("/tree/kustomization.yaml", text.encode()), ("/tree/all.yaml", data.encode()))
+        return batch.Job(files, "/tree", needs_schema=False)
+
+    def run(files, top):
+        for path, data in files:
+            write_file(tmp_path / path[1:], data)
+        return call("kustomize", "build", tmp_path / top[1:])
+
+    monkeypatch.setattr(batch, "_waiting", [job("resources: [all.yaml]\n", config_map("other"))])
+    return batch.build_with_others(job(kustomization_text, objects), run)
+
+
+def test_a_kustomization_that_is_refused_as_empty_does_not_pass_in_company(monkeypatch, tmp_path):
+    assert b"name: a\n" in with_company("resources: [all.yaml]\n", config_map("a"), monkeypatch, tmp_path)
+    assert with_company("kind: Kustomization\nresources:\n", "", monkeypatch, tmp_path) is None
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        r'"path": "\/metadata\/name", "value": "b"',
+        r'"path": "\u002fmetadata\u002Fname", "value": "b"',
+        '"path": "", "value": {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "b"}}',
+    ],
+)
+def test_a_patch_that_renames_is_built_alone_however_it_is_spelled(operation, monkeypatch, tmp_path):
+    patch = {"target": {"kind": "ConfigMap"}, "patch": f'[{{"op": "replace", {operation}}}]'}
+    text = dump_yaml([{"resources": ["all.yaml"], "patches": [patch]}])
+    assert with_company(text, config_map("a"), monkeypatch, tmp_path) is None

@@ -6,6 +6,8 @@ import pytest
 import yaml
 
 from keyhaul.demo import KEYS, example
+from keyhaul.model import ObjectId
+from keyhaul.render.fluxv1.patch import patched
 from keyhaul.render.masking import masked
 from keyhaul.yamlio.objects import dump_yaml
 from tests.support.cluster import eventually
@@ -233,3 +235,8 @@ def test_the_patch_file_may_be_missing_or_encrypted_but_must_match(repo, age_key
     assert "patch.yaml: ConfigMap/other: no generated object matches" in failure(
         generated(repo.write({"patch.yaml": config_map("other")}))
     )
+
+
+def test_a_patch_replaces_what_should_have_been_a_list():
+    patch = {"spec": {"volumes": [{"name": "a"}]}}
+    assert patched(ObjectId("", "Pod", "", "p"), {"spec": {"volumes": 5}}, patch) == patch

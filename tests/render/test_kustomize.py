@@ -342,3 +342,17 @@ def test_files_as_people_save_them(repo, name, save):
         {name: save(kustomization(resources=["a.yaml"], namePrefix="x-")), "a.yaml": save(config_map("a"))}
     )
     assert names(rendered(repo)) == ["x-a"]
+
+
+def test_a_base_beside_its_overlay_is_named_and_the_hint_helps(repo):
+    repo.write(
+        under(
+            "base",
+            {"web.yaml": config_map("web"), "kustomization.yaml": kustomization(resources=["web.yaml"])},
+        )
+        | {"shop/kustomization.yaml": kustomization(resources=["../base"])}
+    )
+    said = failure(rendered(repo))
+    assert "defined twice: both base/kustomization.yaml and shop/kustomization.yaml include it" in said
+    assert "--path" in said
+    assert names(rendered(repo, "shop")) == names(rendered(repo.write({".sourceignore": "base/"}))) == ["web"]

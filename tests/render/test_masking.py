@@ -74,3 +74,12 @@ def test_foreign_text_is_scrubbed_and_stays_readable(value, text, scrubbed):
     redactor = Redactor()
     redactor.learn(lambda: [value])
     assert redactor.scrub(text, public=["web"], keys=["containers"]) == scrubbed
+
+
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("piece", ['\\"', ".data "])
+def test_long_foreign_text_does_not_take_quadratic_time(piece):
+    redactor = Redactor()
+    redactor.learn(lambda: ["data", "a-long-password"])
+    scrubbed = redactor.scrub(piece * 200_000 + "`a-long...`", keys=["data"])
+    assert scrubbed == piece * 200_000 + f"`{MASK}...`"

@@ -15,11 +15,12 @@ from keyhaul.model import Manifest, ObjectId
 from keyhaul.render.context import Context, RenderSettings
 from keyhaul.render.lookup import AwaitedError, Lookup
 from keyhaul.render.sources.flux import open_source
-from keyhaul.render.sources.git import git_root
+from keyhaul.render.sources.git import fetched_root, root_at_hand
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.archive import ArchiveSnapshot
+from keyhaul.source.login import Login
 from keyhaul.source.open import open_source as open_snapshot
 from keyhaul.source.snapshot import Kind, Origin
 from tests.support.git_servers import https_server, ssh_server, tls_in_front_of
@@ -62,6 +63,10 @@ def lookup_of(context, *bodies):
 
 def opened(context, source, *bodies):
     return open_source(context, lookup_of(context, *bodies), source)
+
+
+def git_root(context, url, ref, entries=None):
+    return root_at_hand(context, url) or fetched_root(context, url, ref, Login.from_secret(entries or {}))
 
 
 def text_of(root, path="version"):
@@ -148,6 +153,21 @@ def test_the_synced_repository_needs_no_credential_and_is_not_verified(clone):
         assert found.not_honoured == ["spec.verify of its GitRepository"]
     with pytest.raises(InputError, match="does not verify signatures"):
         opened(context, GIT, described(GIT, ELSEWHERE, **spec))
+
+
+@pytest.mark.parametrize(
+    ("ref", "is_named"),
+    [
+        ({"tag": "v1"}, True),
+        ({"branch": "prod"}, True),
+        ({"branch": "main"}, False),
+        ({"branch": "own"}, False),
+    ],
+)
+def test_another_ref_of_the_synced_repository_is_named(clone, ref, is_named):
+    url = "https://github.com/team/fleet"
+    bodies = described(GIT, url, ref=ref), described(BOOTSTRAP, url, ref={"branch": "own"})
+    assert ("spec.ref" in str(opened(context_of(clone.path), GIT, *bodies).not_honoured)) is is_named
 
 
 def test_only_the_bootstrap_source_is_never_awaited(repo, https):

@@ -6,7 +6,7 @@ import pytest
 
 from keyhaul.errors import NoKeyError
 from keyhaul.model import ObjectId
-from keyhaul.render.sources.git import git_root
+from keyhaul.render.sources.git import root_at_hand
 from keyhaul.render.sources.keys import with_keys_of
 from keyhaul.secrets.keys.untrusted import harmless_keys
 from tests.render.test_sources import ELSEWHERE, context_of
@@ -34,14 +34,14 @@ def test_the_secrets_keys_join_the_operators_for_that_secret_alone(repo, tmp_pat
     joined = with_keys_of(context, SECRET, entries)
     for path in ("own.yaml", "tenant.yaml"):
         assert joined.files.read(path).data.decode() == PLAIN
-    assert git_root(joined, ELSEWHERE, None).files.read("base.yaml").data.decode() == PLAIN
+    assert root_at_hand(joined, ELSEWHERE).files.read("base.yaml").data.decode() == PLAIN
     assert with_keys_of(context, SECRET, entries).files is joined.files
     assert sorted(file.path for file in context.decrypted()) == ["base.yaml", "own.yaml", "tenant.yaml"]
     for other in (context, with_keys_of(joined, SECRET._replace(name="other"), {})):
         with pytest.raises(NoKeyError):
             other.files.read("tenant.yaml")
         with pytest.raises(NoKeyError):
-            git_root(other, ELSEWHERE, None).files.read("base.yaml")
+            root_at_hand(other, ELSEWHERE).files.read("base.yaml")
 
 
 def test_render_opens_a_tenants_source_with_a_key_that_the_operators_key_opens(repo, tmp_path, age_key):
@@ -70,7 +70,7 @@ def test_an_openpgp_key_and_its_gpg_home_end_with_the_operators_keyring(repo, tm
         repo.write({"s.yaml": call("sops", "encrypt", *arguments, stdin=PLAIN.encode(), env=gnupg.env)})
         entries = {"sops.asc": key.file.read_bytes()}
     # As for an expired key, which only gpg will use.
-    monkeypatch.setattr("keyhaul.secrets.keys.pgp._SecretKey.decrypt_in_process", lambda *_: None)
+    monkeypatch.setattr("keyhaul.secrets.keys.pgp.provider._SecretKey.decrypt_without_gpg", lambda *_: None)
     context = context_of(repo.path)
     with context.files.opener.keyring:
         files = with_keys_of(context, SECRET, entries).files

@@ -72,6 +72,7 @@ def test_objects_come_out_as_from_flux(context, tmp_path):
         for number, form in enumerate(forms[:3] if text in unquoted else forms)
         if "\r" not in text or number == 0
     }
+    spec["args"] = ['${none:="a\\t\\"b\\""}', "${none:='it''s'}"]  # these must be strings
     spec |= {"${v0}": "key", "pair": ["${pair}"], "escaped": "$${v0} $$ $v0", "long": "word " * 30 + "${v0}"}
     spec |= {"default": '${none:="1"}', "mark": "it's: ${none:=it's}", "emoji": "🙂 ${v20}"}
     values |= {"quote": '"', "pair": "a: b"}
@@ -253,3 +254,7 @@ def test_an_error_holds_no_piece_of_a_secret(context, spec):
 def test_a_name_kept_inside_a_secret_is_not_reported(context):
     manifest = thing({"a": "x${hunter}"}, secret=[("spec", "a")])
     assert substitute(context, manifest, Variables({}, undefined="keep"))[1] == {MASK}
+
+
+def test_a_backslash_in_a_value_is_no_escape_in_a_string_field(context):
+    assert spec_of(context, thing({"url": "${q}${v}${q}"}), q='"', v="a\\tb") == {"url": "a\\tb"}

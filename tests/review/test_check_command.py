@@ -240,7 +240,7 @@ def test_the_workflow_runs_and_gives_a_fork_nothing(repo, monkeypatch):
 
 
 def test_the_manual_lists_every_code():
-    manual = (PROJECT / "docs/check.md").read_text()
+    manual = (PROJECT / "docs/reviewing.md").read_text()
     assert [code for code in Code if f"| `{code}` | {code.level} |" not in manual] == []
 
 
@@ -250,3 +250,15 @@ def test_a_delegated_release_rests_in_the_cluster(repo, age_key):
     options = "--path", "root", "--no-keys"
     assert codes(check(repo.path, *options)) == []
     assert codes(check(repo.path, *options, "--helm-releases", "delegate")) == ["secret-outside-secret"]
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [(["check"], 1), (["explain", "a.yaml", "--in"], 1), (["diff", "--base", "HEAD"], 2)],
+)
+def test_the_three_commands_fail_alike(tmp_path, age_key, command, status):
+    told = json.loads(run(*command, tmp_path / "nowhere", "-o", "json", status=status).stdout)
+    assert (told["ok"], len(told["errors"])) == (False, 1)
+    assert (
+        "exclude each other" in run(*command, tmp_path, "--no-keys", "--keys", age_key.file, status=2).stderr
+    )

@@ -2,10 +2,13 @@
 
 import base64
 import re
+from pathlib import Path
 
 import pytest
 
-from keyhaul.review.check.files import file_findings, recipient_findings
+from keyhaul.review.check.files.private_keys import key_findings
+from keyhaul.review.check.files.recipients import recipient_findings
+from keyhaul.review.check.files.run import file_findings
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
@@ -18,6 +21,7 @@ from tests.support.repository import Repository
 from tests.support.sops import CANARY, Sops
 from tests.support.tools import call
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 HEAD = "apiVersion: v1\nkind: Secret\nmetadata:\n  name: db\n"
 SECRET = f"{HEAD}stringData:\n  password: {CANARY}\n"
 DATA = {"encrypted_regex": "^(data|stringData)$"}
@@ -219,8 +223,8 @@ def test_gitignore_counts_outside_git_too(check):
 def test_git_crypt_covers_a_file_only_where_it_is_set_up(repo):
     repo.write({".gitattributes": "a/** filter=git-crypt\n", "a/b/s.yaml": SECRET, "s.yaml": SECRET}).commit()
     assert len(findings_in(FolderSnapshot(repo.path))) == 2
-    repo.git("crypt", "init")
-    repo.git("crypt", "export-key", "exported")
+    key = (FIXTURES / "keys/git-crypt.key").read_bytes()
+    repo.write({".git/git-crypt/keys/default": key, "exported": key})  # as `init` and `export-key` leave it
     assert places(findings_in(FolderSnapshot(repo.path))) == [
         ("private-key", "exported", 1),
         ("clear-secret", "s.yaml", 6),
@@ -339,7 +343,9 @@ def test_bad_rule(check, text, line):
 def test_a_mac_is_checked_where_there_is_a_key(check, sealed, age_key, other):
     edited = {"s.yaml": sealed.replace("name: db", "name: other")}
     line = sealed[: sealed.index(" mac:")].count("\n") + 1
-    assert places(check(edited, key=age_key)) == [("bad-mac", "s.yaml", line)]
+    found = check(edited, key=age_key)
+    assert places(found) == [("bad-mac", "s.yaml", line)]
+    assert "keyhaul edit --sops-ignore-mac" in found[0].fix
     assert check(edited, key=other) == check({"s.yaml": sealed}, key=age_key) == []
 
 
@@ -378,3 +384,8 @@ def test_edits_that_sops_accepts(check, encrypt, sealed, age_key):
     assert (
         check({"s.yaml": sealed}, base={"s.yaml": sealed.replace("name: db", "name: x")}, key=age_key) == []
     )
+
+
+def test_a_key_body_full_of_backslashes_is_read_at_once():
+    text = b"-----BEGIN PRIVATE KEY-----\n" + b"\\" * 2_000_000 + b"\n-----END PRIVATE KEY-----\n"
+    assert key_findings("a.pem", text) == []

@@ -1,8 +1,14 @@
 import pytest
 
+from keyhaul.review.explain.run import explain
+from keyhaul.review.layout import Layout
+from keyhaul.review.rendering import Review
+from keyhaul.secrets.files import Files
+from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.source.folder import FolderSnapshot
 from tests.support import flux
 from tests.support.check import findings, places
-from tests.support.keys import SECRET_DATA
+from tests.support.keys import SECRET_DATA, AgeKey
 from tests.support.kustomize import kustomization
 from tests.support.manifests import config_map, manifest, secret, workload
 
@@ -335,3 +341,35 @@ def test_argo_clusters_are_checked_apart(repo):
     (found,) = findings(repo)
     assert (found.code, found.file) == ("not-included", "apps/web/more/b.yaml")
     assert "recurse: true" in found.fix
+
+
+def test_a_units_own_key_opens_its_files(repo, age_key, tmp_path):
+    own = AgeKey.generate(tmp_path / "own.key")
+    key = secret("key", flux.FLUX_SYSTEM, **{"own.agekey": own.file.read_text()})
+    inner = flux.kustomization("inner", "./${FOLDER}")
+    decryption = {"provider": "sops", "secretRef": {"name": "key"}}
+    files = {
+        "root/key.yaml": age_key.encrypt(key, "a.yaml", *SECRET_DATA),
+        "root/ks.yaml": flux.kustomization("keyed", "./keyed", decryption=decryption),
+        "root/app.yaml": flux.kustomization("app", "./app", postBuild=FROM_SECRET),
+        "keyed/kustomization.yaml": kustomization(resources=["vars.yaml", "z.yaml"]),
+        "keyed/vars.yaml": own.encrypt(
+            secret("vars", flux.FLUX_SYSTEM, FOLDER="inner"), "a.yaml", *SECRET_DATA
+        ),
+        "keyed/z.yaml": B,
+        "app/a.yaml": inner,
+        "inner/a.yaml": A,
+    }
+    assert findings(repo.write(files), "root", keys=[age_key.file]) == []
+    with Keyring([age_key.file]) as keyring:
+        told = explain(FolderSnapshot(repo.path), Review(keyring, ["root"]), "keyed/vars.yaml", None)
+    assert "Secret/flux-system/key" in told.encryption.recipients[0].opened_with
+
+    repo.write({"keyed/vars.yaml": files["keyed/vars.yaml"].replace(b"name: vars", b"name: other")})
+    (found,) = [each for each in findings(repo, "root", keys=[age_key.file]) if each.level == "error"]
+    assert (found.file, "MAC" in found.message) == ("keyed/vars.yaml", True)
+
+
+def test_a_path_full_of_braces_is_read_at_once(repo):
+    repo.write({"ks.yaml": flux.kustomization("app", "{{${" * 200_000)})
+    assert Layout(Files(FolderSnapshot(repo.path), Review(None).opener())).targets == []

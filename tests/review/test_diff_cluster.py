@@ -14,7 +14,7 @@ from keyhaul.dialects.whole import render_whole
 from keyhaul.errors import BugError
 from keyhaul.kube.config import load_config
 from keyhaul.render.context import RenderSettings
-from keyhaul.review.diff.cluster import against_cluster
+from keyhaul.review.diff.cluster.run import against_cluster
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.secrets.stand_in import holds_stand_in
@@ -106,7 +106,7 @@ class Site:
         for each in fields:
             was, now = really[each["path"]]
             assert each["change"] == ("added" if was is None else "removed" if now is None else "changed")
-            assert (each["before"], each["after"]) == ((None, None) if each["isSecret"] else (was, now))
+            assert (each["before"], each["after"]) == ((None, None) if each["secret"] else (was, now))
 
 
 def scalars(body):
@@ -127,9 +127,7 @@ def scalars(body):
 
 
 def shown(change):
-    return {
-        each["path"]: (each["before"], each["after"]) for each in change["fields"] if not each["isSecret"]
-    }
+    return {each["path"]: (each["before"], each["after"]) for each in change["fields"] if not each["secret"]}
 
 
 def actions(changes):
@@ -320,7 +318,7 @@ def test_a_secret_that_a_rollback_brings_back_stays_hidden(site, cluster):
     site.write(root_a=config_map("a", key="plain"))
     site.sync()
     cluster.patch("configmaps", "a", {"data": {"key": "canary-1"}})
-    assert [each["isSecret"] for each in site.predict_and_sync()["ConfigMap", "a"]["fields"]] == [True]
+    assert [each["secret"] for each in site.predict_and_sync()["ConfigMap", "a"]["fields"]] == [True]
 
 
 def test_a_key_in_helm_values_can_be_secret(site):

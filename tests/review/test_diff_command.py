@@ -10,8 +10,9 @@ from markdown_it import MarkdownIt
 
 from keyhaul.cli.root import root
 from keyhaul.printable import plain
-from keyhaul.review.diff import commits, formats
-from keyhaul.review.diff.formats_markdown import as_markdown
+from keyhaul.review.diff import text as formats
+from keyhaul.review.diff.commits import run as commits
+from keyhaul.review.diff.markdown import as_markdown
 from keyhaul.review.diff.result import CiphertextChange, Difference, FieldChange, ObjectChange
 from keyhaul.sync.report import Problem
 from tests.support.command import keyhaul
@@ -79,6 +80,15 @@ def test_a_long_text_gets_a_line_diff():
     lines = list(map(str, formats.body(Difference(against="commit", objects=[changed("a", [field])]))))
     assert [each for each in lines if each.startswith(("+", "-"))] == ["-     line 2000", "+     line two"]
     assert (lines[2].strip(), len(lines)) == ("@@ line 1997 @@", 12)
+
+
+def test_a_ci_runner_reads_no_command_in_a_value():
+    field = FieldChange(path="a", change="changed", before="::error::x\none", after="::error::x\n##[error]")
+    lines = [
+        str(each) for each in formats.body(Difference(against="commit", objects=[changed("a", [field])]))
+    ]
+    assert sum("error" in each for each in lines) == 2
+    assert not any(each.lstrip().startswith("::") or "##[" in each for each in lines)
 
 
 class Page(HTMLParser):
@@ -191,18 +201,10 @@ def test_no_secret_of_either_commit_is_shown(repo, age_key):
 def test_no_secret_of_the_cluster_or_the_source_is_shown(repo, age_key, cluster):
     options = ("--path", "top", "--keys", age_key.file)
     cluster.sync(repo.write(with_canaries(age_key, "old", cluster.name)), *options)
-    arguments = (
-        repo.path,
-        *options,
-        "--kubeconfig",
-        cluster.kubeconfig,
-        "--name",
-        cluster.name,
-        "-n",
-        cluster.name,
-    )
+    target = ("--kubeconfig", cluster.kubeconfig, "--name", cluster.name, "-n", cluster.name)
+    arguments = (repo.path, *options, *target)
     diff(*arguments, status=0)
-    assert "top/secret.yaml" in diff(*arguments, "--no-keys", status=2).stderr
+    assert "top/secret.yaml" in diff(repo.path, "--path", "top", *target, "--no-keys", status=2).stderr
     cluster.kubectl("apply", "-f", "-", stdin=config_map("map", text="canary-by-hand"))
     assert "canary" in str(cluster.get("configmaps", "map")["metadata"]["annotations"])
     repo.write(with_canaries(age_key, "new", cluster.name))

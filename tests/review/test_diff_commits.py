@@ -1,6 +1,7 @@
 """Two commits, compared in process with the real sops, kustomize and helm."""
 
 import os
+from contextlib import nullcontext
 
 import pytest
 import yaml
@@ -8,8 +9,9 @@ import yaml
 from keyhaul.errors import SourceError
 from keyhaul.render.context import RenderSettings
 from keyhaul.render.kustomize import build
-from keyhaul.review.diff.commits import against_commit
-from keyhaul.review.diff.commits_sides import DiffRequest
+from keyhaul.review.diff.commits.run import against_commit
+from keyhaul.review.diff.text import body, summary
+from keyhaul.review.rendering import Review
 from keyhaul.secrets import git_crypt
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
@@ -48,8 +50,8 @@ def compare(repo, age_key):
         repo.remove(*(name for name, content in changes.items() if content is None))
         repo.write({name: content for name, content in changes.items() if content is not None})
         sides = open_base(str(repo.path), "HEAD"), open_source(str(repo.path))
-        with Keyring([age_key.file], None) if keys else Keyring.empty() as keyring:
-            return against_commit(*sides, keyring, DiffRequest(paths, RenderSettings(**settings)))
+        with Keyring([age_key.file], None) if keys else nullcontext() as keyring:
+            return against_commit(*sides, Review(keyring, paths, RenderSettings(**settings)))
 
     return run
 
@@ -344,6 +346,56 @@ def test_a_file_that_opens_in_one_commit_only_is_compared_as_ciphertext(compare,
     text, other = secret("db", password="one"), AgeKey.generate(tmp_path / "key")
     difference = compare({"s.yaml": sealed(text)}, {"s.yaml": other.encrypt(text, "s.yaml", *SECRET_DATA)})
     assert (told(difference), ciphertexts(difference)) == ([], [("s.yaml", "changed", (), ())])
+
+
+@pytest.mark.parametrize("keys", [False, True])
+def test_a_file_that_is_no_longer_encrypted_is_named_and_not_shown(compare, sealed, age_key, keys):
+    clear = {"s.yaml": secret("db", password="canary-1"), "app/s.env": "TOKEN=canary-2\n"}
+    base = {
+        "s.yaml": sealed(clear["s.yaml"]),
+        "app/s.env": age_key.encrypt(clear["app/s.env"], "s.env"),
+        "app/kustomization.yaml": kustomize(configMapGenerator=[{"name": "env", "envs": ["s.env"]}]),
+        "crypt.yaml": git_crypt.MAGIC + b"1" * 40,
+    }
+    difference = compare(base, clear | {"crypt.yaml": config_map("c", key="canary-3")}, keys=keys)
+    assert ciphertexts(difference) == [
+        (file, "unencrypted", (), ()) for file in ("app/s.env", "crypt.yaml", "s.yaml")
+    ]
+    assert "canary" not in repr(difference)
+    assert "3 files no longer encrypted" in summary(difference)
+    assert str(next(body(difference))).startswith("- app/s.env: no longer encrypted")
+
+
+@pytest.mark.parametrize("keys", [False, True])
+def test_a_file_that_is_renamed_and_decrypted_at_once_is_named_and_not_shown(compare, sealed, age_key, keys):
+    settings, variables = config_map("settings", token="canary-1"), "TOKEN=canary-2\n"
+    base = {
+        "c.sops.yaml": sealed(settings),
+        "gone.sops.yaml": sealed(config_map("gone", colour="red")),
+        "moved.sops.yaml": (moved := sealed(config_map("unrelated", {"namespace": "a"}, colour="red"))),
+        "app/s.sops.env": age_key.encrypt(variables, "s.env"),
+        "app/kustomization.yaml": kustomize(configMapGenerator=[{"name": "env", "envs": ["s.sops.env"]}]),
+    }
+    changes = dict.fromkeys(base) | {
+        "c.yaml": settings,
+        "here.sops.yaml": moved,
+        "unrelated.yaml": config_map("unrelated", colour="visible"),
+        "app/s.env": variables,
+        "app/kustomization.yaml": kustomize(configMapGenerator=[{"name": "env", "envs": ["s.env"]}]),
+    }
+    difference = compare(base, changes, keys=keys)
+    assert "canary" not in repr(difference)
+    assert "visible" in repr(difference)
+    bare = [each.file for each in difference.ciphertexts if each.change == "unencrypted"]
+    assert bare == ["app/s.env", "c.yaml"]
+
+
+def test_an_unlocked_git_crypt_file_is_still_encrypted(compare, repo):
+    base = {".gitattributes": "c.yaml filter=git-crypt\n", "c.yaml": git_crypt.MAGIC + b"1" * 40}
+    changes = {"c.yaml": config_map("c", key="canary"), ".git/git-crypt/keys/default": ""}
+    difference = compare(base, changes, keys=False)
+    assert ciphertexts(difference) == [("c.yaml", "changed", (), ())]
+    assert "canary" not in repr(difference)
 
 
 def test_files_encrypted_as_one_piece_are_told_by_name(compare):

@@ -19,7 +19,7 @@ from keyhaul.secrets.sops.dotenv import format_dotenv, parse_dotenv
 from keyhaul.secrets.sops.envelope import open_envelope, seal_envelope
 from keyhaul.secrets.sops.ini import format_ini, parse_ini
 from keyhaul.secrets.sops.yaml_writer import format_yaml
-from keyhaul.sync.field_paths import jq_paths, pointer_path, unsupported_jq
+from keyhaul.sync.apply.field_paths import jq_paths, pointer_path, unsupported_jq
 from keyhaul.yamlio.objects import dump_yaml, load_yaml, to_object
 from keyhaul.yamlio.parse import parse_json, parse_yaml
 from keyhaul.yamlio.scalars import sops_dialect

@@ -30,8 +30,9 @@ def test_the_secret_values_of_a_hidden_file():
         lambda: parse_ini('"' * LONG),
         lambda: merge_values({}, [(ValuesSource("Secret", "s", target_path="a"), "{,a=" * LONG)]),
         lambda: best_match(["1.0.0"], "(" * LONG),
+        lambda: best_match(["1.0.0"], " " * LONG + "!"),
     ],
-    ids=["ini", "set", "versions"],
+    ids=["ini", "set", "versions", "spaces in versions"],
 )
 def test_a_refusal(read):
     with pytest.raises(InputError):

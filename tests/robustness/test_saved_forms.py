@@ -13,7 +13,7 @@ from tests.robustness.memory import render_files
 from tests.support import argo, flux
 from tests.support.keys import SECRET_DATA
 from tests.support.manifests import config_map, manifest
-from tests.support.rendering import bodies, names
+from tests.support.rendering import bodies, names, rendered
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 SAME = {
@@ -141,3 +141,9 @@ def test_a_key_file(age_key, tmp_path, kind, form):
         with pytest.raises(KeyhaulError) as caught:
             opened_with(saved)
         assert_names_the_encoding([caught.value], str(saved))
+
+
+def test_an_encrypted_file_with_bare_carriage_returns(repo, age_key):
+    encrypted = age_key.encrypt(SECRET)
+    clean = bodies(rendered(repo.write({"a.yaml": encrypted}), key=age_key))
+    assert bodies(rendered(repo.write({"a.yaml": encrypted.replace(b"\n", b"\r")}), key=age_key)) == clean

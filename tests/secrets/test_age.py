@@ -7,7 +7,8 @@ import pyrage
 import pytest
 
 from keyhaul.errors import NoKeyError, SetupError
-from keyhaul.secrets.keys import age, age_plugin
+from keyhaul.secrets.keys.age import plugin as age_plugin
+from keyhaul.secrets.keys.age import provider as age
 from keyhaul.secrets.keys.keyring import Keyring
 from tests.support.keys import AgeKey
 from tests.support.sops import CANARY, PLAIN, decrypt, failure, open_with

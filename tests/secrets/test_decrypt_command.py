@@ -110,3 +110,9 @@ def test_a_passphrase_is_asked_for_on_a_terminal_and_nowhere_else(tmp_path):
     assert b"sesame" not in shown + os.read(screen, 2**16)
     os.close(screen)
     os.close(terminal)
+
+
+def test_a_full_disk_under_the_output_is_named(age_key):
+    command = ("sh", "-c", '"$@" 2>&1 > /dev/full; echo "status $?"', "sh", *KEYHAUL, "decrypt", "-")
+    said = call(*command, "--keys", age_key.file, stdin=age_key.encrypt("a: b\n")).decode()
+    assert said == "error: cannot write: the disk or the quota is full\nstatus 1\n"

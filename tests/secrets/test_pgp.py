@@ -1,22 +1,33 @@
 import base64
 import json
+import random
+import zlib
 from pathlib import Path
 
+import pysequoia
 import pytest
 
 from keyhaul import limits
 from keyhaul.errors import IntegrityError, LimitError, NoKeyError
 from keyhaul.programs.staging import STAGING_VARIABLE
-from keyhaul.secrets.keys import gpg
 from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.secrets.keys.pgp import gpg
+from keyhaul.secrets.keys.pgp.packets import key_blocks, recipients_of
+from keyhaul.secrets.keys.provider import KeyMissError, WrappedKey
 from keyhaul.secrets.opener import Opener
 from tests.support.pgp import PgpKey, gnupg_home
 from tests.support.processes import eventually, running
 from tests.support.sops import CANARY, PLAIN, decrypt, failure, open_with
 
 LONG_AGO = "--faked-system-time=20200101T000000!"
-# GnuPG 2.5 writes OCB messages to its own keys, and those are never opened in process.
+# GnuPG 2.5 writes OCB messages to its own keys.
 WITHOUT_OCB = "--default-preference-list=AES256 SHA256 ZLIB BZIP2"
+WAYS = {
+    "in process": ("--compress-algo=bzip2",),
+    "in process, OCB": ("--force-ocb",),
+    "pysequoia": ("--cipher-algo=CAMELLIA256",),
+    "gpg": ("--cipher-algo=CAMELLIA256", "--force-ocb"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -77,9 +88,12 @@ def test_a_key_file_may_take_any_usual_form_and_needs_no_gpg(gnupg, key, locked,
         assert keyring.open_pgp_message(message)[0] == PLAIN
 
 
-@pytest.mark.parametrize("option", ["--force-ocb", "--throw-keyids", "--armor", "--compress-algo=bzip2"])
+@pytest.mark.parametrize(
+    "option", [*WAYS.values(), ("--armor", "--comment=a: b"), ("--throw-keyids", "--compress-algo=zip")]
+)
 def test_opens_every_kind_of_message_that_gpg_writes(gnupg, key, option):
-    assert reveal(gnupg.encrypt(PLAIN, key, option), key) == PLAIN
+    content = PLAIN + random.Random(0).randbytes(30_000)  # enough to be written in pieces
+    assert reveal(gnupg.encrypt(content, key, *option), key) == content
 
 
 def test_opens_the_inexact_rsa_messages_of_early_sops_releases(sops, gnupg):
@@ -167,11 +181,44 @@ def test_a_damaged_message_is_not_blamed_on_the_key(gnupg, key, option):
         assert "damaged or cut short" in failure(IntegrityError, reveal, damaged, key)
 
 
-@pytest.mark.parametrize("option", ["--no-armor", "--force-ocb"])
-def test_the_size_limit_holds_for_a_compressed_message(gnupg, key, monkeypatch, option):
+@pytest.mark.parametrize("options", WAYS.values(), ids=WAYS)
+def test_the_size_limit_holds_for_a_compressed_message(gnupg, key, monkeypatch, options):
     monkeypatch.setattr(limits, "FILE_BYTES", 2**20)
-    message = gnupg.encrypt(bytes(2**21), key, option)
+    message = gnupg.encrypt(bytes(2**21), key, *options)
     assert "larger than 1 MiB" in failure(LimitError, reveal, message, key)
+
+
+@pytest.mark.parametrize("options", [*WAYS.values(), ("-z0",)], ids=[*WAYS, "not compressed"])
+def test_an_entry_that_holds_more_than_a_data_key_is_refused(gnupg, key, options):
+    entry = WrappedKey("pgp", {"enc": gnupg.encrypt(bytes(2**20), key, "--armor", *options).decode()})
+    with Keyring([key.file]) as keyring, pytest.raises(KeyMissError, match="too large for a data key"):
+        keyring.unwrap(entry)
+
+
+def test_packets_compressed_twice_or_outside_the_encryption_are_never_unpacked(gnupg, key):
+    def compressed(packets):
+        return b"\xa3\x02" + zlib.compress(packets)
+
+    bomb = compressed(compressed(b"\xafb" + bytes(2**20)))
+    inside = gnupg.encrypt(bomb, key, "--no-literal", "-z0")
+    assert "compressed more than once" in failure(LimitError, reveal, inside, key)
+    # Unpacking this one would show a second recipient, and needs no key.
+    hidden = b"\xa3\x02" + zlib.compress(b"\xc1\x0a\x03" + b"somebody" + b"\x01")
+    assert recipients_of(inside + hidden) == recipients_of(inside)
+
+
+def test_a_key_file_of_many_unfinished_blocks_is_read_in_one_go():
+    data = b"-----BEGIN PGP PRIVATE KEY BLOCK-----\n" * 100_000  # an hour's work for a search from each
+    assert key_blocks(data) == [data]
+
+
+def test_a_message_that_gpg_cannot_read_opens_and_nothing_in_the_folder_runs(tmp_path, monkeypatch):
+    secret = pysequoia.Tsk.generate("modern", profile=pysequoia.Profile.RFC9580)
+    (tmp_path / "key").write_text(str(secret))
+    (tmp_path / "pysequoia.py").write_text("raise SystemExit(1)")
+    monkeypatch.chdir(tmp_path)
+    message = pysequoia.encrypt(PLAIN, [secret.extract_certificate()])
+    assert reveal(message, PgpKey(tmp_path / "key", "")) == PLAIN
 
 
 def test_a_damaged_key_file_is_named(gnupg, key, tmp_path):
@@ -196,7 +243,7 @@ def test_a_hung_gpg_is_waited_for_once(gnupg, key, tmp_path, monkeypatch):
 
 
 def test_says_when_a_message_needs_gpg_and_there_is_none(gnupg, key, monkeypatch):
-    message = gnupg.encrypt(PLAIN, key, "--force-ocb")
+    message = gnupg.encrypt(PLAIN, key, *WAYS["gpg"])
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "")
         assert "gpg is not on PATH" in failure(NoKeyError, reveal, message, key)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from keyhaul.errors import SourceError, UnavailableError
-from keyhaul.programs.catalog import cache_folder
+from keyhaul.programs.cache import cache_folder
 from keyhaul.source.open import open_source
 from keyhaul.source.url import GitUrl
 from tests.support.git_servers import stalled_server
@@ -65,6 +65,14 @@ def test_reads_a_commit_of_a_shallow_or_bare_clone(repo, tmp_path, options):
     repo.write({"file": "2"}).commit()
     call("git", "clone", *options, repo.url, tmp_path / "clone")
     assert read(str(tmp_path / "clone"), "HEAD") == "2"
+
+
+def test_a_local_url_may_be_rewritten_to_a_server(repo, tmp_path, monkeypatch):
+    repo.write({"file": "1"}).commit()
+    (ssh := tmp_path / "ssh.sh").write_text('for last; do :; done; exec git shell -c "$last"')
+    monkeypatch.setenv("GIT_SSH_COMMAND", f"sh {ssh}")
+    call("git", "config", "--global", f"url.ssh://git@127.0.0.1{repo.path}.insteadOf", "file:///moved")
+    assert read("file:///moved") == "1"
 
 
 def test_the_variables_of_a_git_hook_are_ignored(repo, tmp_path, monkeypatch):
@@ -197,6 +205,13 @@ def test_the_spellings_of_one_repository_are_one_identity():
     assert {GitUrl(text).identity for text in spellings} == {"host.test/a/b"}
 
 
-@pytest.mark.parametrize("url", ["ftp://127.0.0.1/repo", "ssh://-oOption=x/repo", "-oOption=x:repo"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        *("ftp://127.0.0.1/repo", "ssh://-oOption=x/repo", "-oOption=x:repo", "a\0b"),
+        # In these, git finds another host or another protocol than a URL parser does.
+        *("http::127.0.0.1/repo", "a.test:x@b.test:repo", "ssh://a.test%2f@b.test/repo"),
+    ],
+)
 def test_a_url_that_git_should_not_see_is_refused(url):
     assert "URL" in failure(SourceError, GitUrl, url)

@@ -7,17 +7,27 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import threading
 from contextlib import contextmanager
+from functools import partial
 
 from tests.support.cluster import eventually
 from tests.support.command import KEYHAUL
 
+# The agent notices a request or a lost Lease when it renews the Lease, which is otherwise every 2 s.
+_BRISK = """
+from keyhaul import cli
+from keyhaul.sync.state import lease
+lease.RENEW_SECONDS /= 4
+cli.main()
+"""
+
 
 class Agent:
-    def __init__(self, arguments, env=None):
+    def __init__(self, arguments, env=None, *, brisk=False):
         self.process = subprocess.Popen(
-            [*KEYHAUL, *map(str, arguments)],
+            [*((sys.executable, "-c", _BRISK) if brisk else KEYHAUL), *map(str, arguments)],
             env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -102,7 +112,7 @@ class Agent:
 
 
 @contextmanager
-def running_agent(cluster, source, *options, env=None):
+def running_agent(cluster, source, *options, env=None, brisk=False):
     """With no `source`, the options must name one."""
     where = [] if source is None else [getattr(source, "url", source), "-n", cluster.name]
     common = (
@@ -113,7 +123,7 @@ def running_agent(cluster, source, *options, env=None):
         "--listen=127.0.0.1:0",
         "--log-format=json",
     )
-    agent = Agent(["run", *where, *common, *options], env)
+    agent = Agent(["run", *where, *common, *options], env, brisk=brisk)
     try:
         yield agent
     finally:
@@ -121,3 +131,6 @@ def running_agent(cluster, source, *options, env=None):
     assert not any("Traceback" in line or "unexpected " in line for line in agent.output), "".join(
         agent.output
     )
+
+
+brisk_agent = partial(running_agent, brisk=True)

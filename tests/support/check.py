@@ -1,16 +1,19 @@
 """Runs `check` in process."""
 
+from contextlib import nullcontext
+
 from keyhaul.render.context import RenderSettings
-from keyhaul.review.check.run import CheckRequest, check
+from keyhaul.review.check.run import check
+from keyhaul.review.rendering import Review
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.source.folder import FolderSnapshot
 
 
-def findings(repo, *paths, keys=(), settings=None, **request):
-    """With no `keys`, none at all is tried. `request` has the other fields of a CheckRequest."""
-    with Keyring(keys) if keys else Keyring.empty() as keyring:
-        asked = CheckRequest(paths, settings or RenderSettings(offline=True), **request)
-        return check(FolderSnapshot(repo.path), keyring, asked)
+def findings(repo, *paths, keys=(), settings=None, recipients=(), base=None, **review):
+    """With no `keys`, none at all is tried. `review` has the other fields of a Review."""
+    with Keyring(keys) if keys else nullcontext() as keyring:
+        asked = Review(keyring, paths, settings or RenderSettings(offline=True), **review)
+        return check(FolderSnapshot(repo.path), asked, recipients, base)
 
 
 def places(found):

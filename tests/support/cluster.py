@@ -9,7 +9,8 @@ import time
 from pathlib import Path
 
 from keyhaul.kube.sandbox import Sandbox
-from tests.support.command import Result, keyhaul
+from tests.support.command import Result
+from tests.support.forker import forked
 from tests.support.tools import call
 
 _ROOTS = {
@@ -103,10 +104,10 @@ class Cluster:
         return [str(word) for word in ("sync", getattr(source, "path", source), *common, *options)]
 
     def sync(self, source, *options, **how) -> Result:
-        return keyhaul(*self.sync_arguments(source, *options), **how)
+        return forked(*self.sync_arguments(source, *options), **how)
 
     def status(self, *options, **how) -> Result:
-        return keyhaul("status", "--kubeconfig", self.kubeconfig, "--name", self.name, *options, **how)
+        return forked("status", "--kubeconfig", self.kubeconfig, "--name", self.name, *options, **how)
 
 
 def actions(result: Result) -> dict[str, str]:

@@ -7,11 +7,11 @@ from tests.support.tools import call
 FLUX_SYSTEM = {"namespace": "flux-system"}
 
 
-def kustomization(name, path, metadata=None, **spec):
-    """In flux-system, and of the synced repository."""
+def kustomization(name, path, metadata=None, namespace="flux-system", **spec):
+    """Of the synced repository."""
     source = {"kind": "GitRepository", "name": "flux-system"}
     spec = {"interval": "10m", "path": path, "prune": True, "sourceRef": source, **spec}
-    metadata = FLUX_SYSTEM | (metadata or {})
+    metadata = ({"namespace": namespace} if namespace else {}) | (metadata or {})
     return manifest("kustomize.toolkit.fluxcd.io/v1", "Kustomization", name, metadata, spec=spec)
 
 

@@ -5,7 +5,7 @@ import socket
 from contextlib import contextmanager, suppress
 
 from keyhaul.programs.catalog import find
-from keyhaul.programs.server import serving
+from keyhaul.programs.process import serving
 from tests.support.cluster import eventually
 from tests.support.manifests import manifest, workload
 from tests.support.repository import Repository

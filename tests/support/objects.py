@@ -9,12 +9,12 @@ from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
 from keyhaul.kube.discovery import discover
 from keyhaul.model import Manifest, Unit, UnitPolicy
-from keyhaul.sync.lineage import Lineage
+from keyhaul.sync.apply.writer import Writer
 from keyhaul.sync.live import read_live
 from keyhaul.sync.plan import Step, make_plan
+from keyhaul.sync.prune.lineage import Lineage
 from keyhaul.sync.settings import SyncName, SyncSettings
 from keyhaul.sync.targets import make_targets
-from keyhaul.sync.writer import Writer
 
 
 class Objects:

@@ -37,7 +37,7 @@ class Served:
         self.status = AgentStatus(
             name="default", version="1", source="https://git.example/fleet", ref="main", paths=()
         )
-        self.metrics, self.pushes, self.addresses = Metrics(), [], {}
+        self.metrics, self.pushes, self.addresses, self.key = Metrics(), [], {}, ""
 
     def record(self, seconds=1.0, **fields):
         report = Report(name="default", ok=not fields.get("errors"), **fields)
@@ -81,8 +81,13 @@ class Served:
 @contextmanager
 def served(listen=ANY_PORT, **web):
     agent, loop = Served(), asyncio.new_event_loop()
-    settings = SimpleNamespace(web=WebSettings(listen, **web))
-    listeners = serving(settings, agent.status, agent.metrics, lambda: agent.pushes.append(True))
+    listeners = serving(
+        WebSettings(listen, **web),
+        agent.status,
+        agent.metrics,
+        lambda: agent.pushes.append(True),
+        lambda: agent.key,
+    )
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
     try:

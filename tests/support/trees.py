@@ -2,17 +2,16 @@
 
 import yaml
 
+from tests.support import flux
 from tests.support.helm import BOOTSTRAP
-from tests.support.manifests import crd, manifest
+from tests.support.manifests import crd
 
 
 def kustomization(name, metadata=None, after=(), **spec):
-    """Its folder has its name. `after` is short for dependsOn."""
-    defaults = {"interval": "10m", "path": f"./{name}", "prune": True, "sourceRef": BOOTSTRAP}
+    """In the sync's own namespace, and its folder has its name. `after` is short for dependsOn."""
     needs = {"dependsOn": [{"name": each} for each in after]} if after else {}
-    return manifest(
-        "kustomize.toolkit.fluxcd.io/v1", "Kustomization", name, metadata, spec=defaults | needs | spec
-    )
+    spec = {"path": f"./{name}", "sourceRef": BOOTSTRAP, **needs, **spec}
+    return flux.kustomization(name, metadata=metadata, namespace=None, **spec)
 
 
 def flux_crd(group, kind, plural, version):

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from urllib.request import Request, urlopen
 
-from keyhaul.programs.server import serving
+from keyhaul.programs.process import serving
 from tests.support.cluster import eventually
 
 ROOT_TOKEN = "vault-root-canary"

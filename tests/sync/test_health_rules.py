@@ -2,8 +2,8 @@ import pytest
 
 from keyhaul.errors import InputError
 from keyhaul.model import CRD, HealthRule, ObjectId
-from keyhaul.sync.health import wait_for_checks, wait_until_ready
-from keyhaul.sync.health_rules import rule_for, unready_by_rule
+from keyhaul.sync.health.expressions import rule_for, unready_by_rule
+from keyhaul.sync.health.wait import wait_for_checks, wait_until_ready
 from tests.support.cluster import actions, eventually
 from tests.support.manifests import config_map, crd, manifest, widget, workload
 from tests.support.objects import Objects
@@ -106,7 +106,7 @@ def test_waiting_follows_the_units_rules(cluster, text, rule, expected):
     objects = Objects(cluster)
     objects.write(text)
     errors = objects.call(
-        lambda c, d: wait_until_ready(c, d, [objects.target(d, text, health_rules=(rule,))], 0)
+        lambda c, d: wait_until_ready(c, d, [objects.target(d, text, health_rules=(rule,))], 0, None)
     )
     assert [(each.file, each.message) for each in errors] == [("x.yaml", message) for message in expected]
 
@@ -121,7 +121,7 @@ def test_a_check_waits_for_a_kind_and_an_object_that_do_not_exist_yet(cluster):
         cluster.kubectl("apply", "-f", "-", stdin=widget(group))
 
     rules = [HealthRule(group, "Widget", "spec.size == 1")]
-    assert Objects(cluster).call(lambda c, d: wait_for_checks(c, d, ids, rules, 60), install) == []
+    assert Objects(cluster).call(lambda c, d: wait_for_checks(c, d, ids, rules, 60, None), install) == []
 
 
 def test_checks_say_what_is_missing_and_scrub_it(cluster):
@@ -146,7 +146,7 @@ def test_checks_say_what_is_missing_and_scrub_it(cluster):
     def check(client, discovery):
         client.transport.redactor.learn(lambda: ["hunter2"])
         return wait_for_checks(
-            client, discovery, [ObjectId(*each, cluster.name, "x") for each in kinds], [], 0
+            client, discovery, [ObjectId(*each, cluster.name, "x") for each in kinds], [], 0, None
         )
 
     assert list(map(str, Objects(cluster).call(check))) == [

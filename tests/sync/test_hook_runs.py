@@ -4,7 +4,8 @@ import pytest
 
 from keyhaul.errors import NotReadyError, OwnershipError, RejectedError
 from keyhaul.model import Hook
-from keyhaul.sync.hooks import HookFailedError, clean_up_hooks, run_hook
+from keyhaul.sync.apply.hooks import HookFailedError, clean_up_hooks, run_hook
+from keyhaul.sync.settings import SyncSettings
 from tests.support.cluster import eventually
 from tests.support.manifests import annotated, config_map, job, manifest, pod_template
 from tests.support.objects import Objects
@@ -14,10 +15,8 @@ TIME = "2026-01-01T00:00:00Z"
 
 def run(cluster, text, *delete_when, seconds=60, meanwhile=lambda: None, dry_run=False, adopt=False):
     objects, hook = Objects(cluster), Hook(("PreSync",), delete_when)
-    return objects.call(
-        lambda c, d: run_hook(c, d, objects.target(d, text, hook), seconds, dry_run=dry_run, adopt=adopt),
-        meanwhile,
-    )
+    settings = SyncSettings(objects.name, timeout=seconds, dry_run=dry_run, adopt=adopt)
+    return objects.call(lambda c, d: run_hook(c, d, objects.target(d, text, hook), settings), meanwhile)
 
 
 def clean_up(cluster, hook_run, succeeded):

@@ -2,8 +2,8 @@ import pytest
 import yaml
 
 from keyhaul.model import IgnoredFields, Manifest, ObjectId, UnitPolicy
-from keyhaul.sync.field_paths import unsupported_jq
-from keyhaul.sync.ignored_fields import rules_for, with_live_values
+from keyhaul.sync.apply.field_paths import unsupported_jq
+from keyhaul.sync.apply.ignored_fields import rules_for, with_live_values
 from keyhaul.sync.targets import Target
 from tests.support.manifests import annotated, config_map, manifest, secret, workload
 from tests.support.objects import Objects
@@ -220,3 +220,7 @@ def test_unsupported_expressions_are_recognised(expression):
 )
 def test_selectors(selector, matches):
     assert bool(rules_for(target({}, IgnoredFields(*selector)))) == matches
+
+
+def test_a_long_expression_with_an_open_quote_is_read_in_one_pass():
+    assert unsupported_jq('."' + '\\"' * 1_000_000)

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from keyhaul.model import ObjectId
-from keyhaul.sync.pod_inputs import inputs_of
-from keyhaul.sync.rollout import seen_now
+from keyhaul.sync.apply.pod_inputs import inputs_of
+from keyhaul.sync.apply.rollout import seen_now
 from tests.support.cluster import actions
 from tests.support.keys import SECRET_DATA
 from tests.support.manifests import annotated, config_map, secret, workload

@@ -69,18 +69,19 @@ def test_hooks_run_on_a_change_and_a_failed_one_is_tried_again(cluster, relay, r
 def test_an_app_of_apps_orders_and_prunes_as_each_one_says(cluster, relay, repo, app):
     children = app("second", wave(1)) + app("first", CASCADES, **PRUNES) + app("third", wave(2), **PRUNES)
     pinned = config_map("pinned", annotated("argocd.argoproj.io/sync-options", "Prune=false"))
+    pinned += config_map("policy", annotated("helm.sh/resource-policy", "keep"))
     names = ("first", "second", "third")
     repo.write(folders(**{name: config_map(name) + config_map(f"{name}-old") for name in names}))
     repo.write(folders(root=app("apps", **PRUNES), apps=children + config_map("apps")))
     sync_tree(cluster, repo.write({"first/pinned.yaml": pinned}))
-    order = [name.removesuffix("-old") for name in written(relay) if name not in ("apps", "pinned")]
+    order = [name.removesuffix("-old") for name in written(relay) if name not in ("apps", "pinned", "policy")]
     assert order == [name for name in names for _ in range(2)]
 
     repo.write(folders(**{name: config_map(name) for name in names})).remove("first/pinned.yaml")
     done = actions(sync_tree(cluster, repo, "--prune"))
     assert {name for name in done if done[name] == "pruned"} == {"first-old", "third-old"}
     sync_tree(cluster, repo.write(folders(apps=config_map("apps"))), "--prune")
-    assert cluster.names() == ["apps", "pinned", "second", "second-old", "third"]
+    assert cluster.names() == ["apps", "pinned", "policy", "second", "second-old", "third"]
 
 
 def test_a_release_finds_its_values_in_the_destination_namespace(cluster, repo, app):

@@ -5,7 +5,7 @@
 {{- end }}
 
 {{- define "keyhaul.syncName" -}}
-{{- .Values.name | default (.Release.Name | replace "." "-") -}}
+{{- .Values.name | default (eq .Release.Name "keyhaul" | ternary "default" (.Release.Name | replace "." "-")) -}}
 {{- end }}
 
 {{- /* Unique in the cluster, for what lies outside the release's namespace. */ -}}

@@ -1,3 +1,5 @@
+"""How long the agent waits after a failure."""
+
 import random
 
 _FIRST_SECONDS = 2.0

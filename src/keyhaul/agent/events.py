@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 from keyhaul.agent import log
 from keyhaul.agent.status import PassResult, timestamp
@@ -23,76 +22,72 @@ _MESSAGE_BYTES = 1024
 
 
 @dataclass
-class _Memory:
-    """Spares the role the right to read Events."""
+class _Failure:
+    """Remembering it spares the role the right to read Events."""
 
-    failure: object = None
-    event_name: str = ""
-    count: int = 0
-    has_warned: bool = False
-
-
-_memories: WeakKeyDictionary[Client, _Memory] = WeakKeyDictionary()
+    errors: object
+    event_name: str
+    count: int = 1
 
 
-async def record_events(client: Client, name: SyncName, result: PassResult) -> None:
-    with _warning_if_forbidden(client, name) as memory:
-        await _record(client, name, result, memory)
+class Events:
+    def __init__(self, name: SyncName) -> None:
+        self._name, self._has_warned = name, False
+        self._failure: _Failure | None = None
 
+    def forget(self) -> None:
+        self._failure = None
 
-async def record_changes(client: Client, name: SyncName, report: Report) -> None:
-    """For a pass that was interrupted, and so has no result."""
-    with _warning_if_forbidden(client, name):
-        await _record_changes(client, name, report)
+    async def passed(self, client: Client, result: PassResult) -> None:
+        report = result.report
+        if report.ok:
+            self.forget()
+        await self.changed(client, report)
+        with self._warning_if_forbidden():
+            if not report.ok:
+                await self._failed(client, report)
+            elif result.previous and not result.previous.ok:
+                await _create(client, self._name, "Normal", "Recovered", f"Recovered{at_revision(report)}")
 
+    async def changed(self, client: Client, report: Report) -> None:
+        if lines := [f"{each.action} {each.label}" for each in written(report)]:
+            message = _message(f"Changed{at_revision(report)}:", lines)
+            with self._warning_if_forbidden():
+                await _create(client, self._name, "Normal", "Changed", message)
 
-@contextmanager
-def _warning_if_forbidden(client: Client, name: SyncName) -> Iterator[_Memory]:
-    memory = _memories.setdefault(client, _Memory())
-    try:
-        yield memory
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        if not memory.has_warned:
-            hint = f"grant create and patch on events in the namespace {name.state_namespace}"
-            log.warning("Events are not recorded", hint=hint)
-        memory.has_warned = True
+    async def _failed(self, client: Client, report: Report) -> None:
+        message = _message(f"Failed{at_revision(report)}:", [each.headline for each in report.errors])
+        last, errors = self._failure, failure_of(report)
+        if not (last and last.errors == errors and await _count_up(client, self._name, last, message)):
+            self._failure = _Failure(errors, await _create(client, self._name, "Warning", "Failed", message))
 
-
-async def _record(client: Client, name: SyncName, result: PassResult, memory: _Memory) -> None:
-    report, where = result.report, at_revision(result.report)
-    if report.ok:
-        memory.failure = None
-    await _record_changes(client, name, report)
-    if not report.ok:
-        message = _message(f"Failed{where}:", [each.headline for each in report.errors])
-        if memory.failure != failure_of(report) or not await _count_up(client, name, memory, message):
-            memory.event_name = await _create(client, name, "Warning", "Failed", message)
-            memory.failure, memory.count = failure_of(report), 1
-    elif result.previous and not result.previous.ok:
-        await _create(client, name, "Normal", "Recovered", f"Recovered{where}")
-
-
-async def _record_changes(client: Client, name: SyncName, report: Report) -> None:
-    if lines := [f"{each.action} {each.label}" for each in written(report)]:
-        await _create(client, name, "Normal", "Changed", _message(f"Changed{at_revision(report)}:", lines))
+    @contextmanager
+    def _warning_if_forbidden(self) -> Iterator[None]:
+        try:
+            yield
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            if not self._has_warned:
+                hint = f"grant create and patch on events in the namespace {self._name.state_namespace}"
+                log.warning("Events are not recorded", hint=hint)
+            self._has_warned = True
 
 
 def _message(heading: str, lines: list[str]) -> str:
     return listing([heading, *(shortened(plain(line)) for line in lines)], _MESSAGE_BYTES)
 
 
-async def _count_up(client: Client, name: SyncName, memory: _Memory, message: str) -> bool:
+async def _count_up(client: Client, name: SyncName, failure: _Failure, message: str) -> bool:
     """False if the Event has expired."""
-    patch = {"count": memory.count + 1, "lastTimestamp": timestamp(), "message": message}
+    patch = {"count": failure.count + 1, "lastTimestamp": timestamp(), "message": message}
     try:
-        await client.merge(EVENTS, name.state_namespace, memory.event_name, patch)
+        await client.merge(EVENTS, name.state_namespace, failure.event_name, patch)
     except ApiError as error:
         if error.status != 404:
             raise
         return False
-    memory.count += 1
+    failure.count += 1
     return True
 
 

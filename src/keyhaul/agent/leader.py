@@ -1,31 +1,24 @@
-"""What the agent does while it holds the Lease: decides when a pass is due, makes it, and tells of it."""
+"""The agent while it holds the Lease: decides when a pass is due, makes it, and answers requests."""
 
 import asyncio
 import gc
 import time
-from collections.abc import Awaitable
 
 from keyhaul.agent import log
 from keyhaul.agent.backoff import backoff
-from keyhaul.agent.events import record_changes, record_events
-from keyhaul.agent.identity import git_login
+from keyhaul.agent.fetcher import Fetched, Fetcher
+from keyhaul.agent.login import Logins
 from keyhaul.agent.marker import Marker
-from keyhaul.agent.metrics import Metrics
-from keyhaul.agent.notify import Notifier
 from keyhaul.agent.passes import Passes
 from keyhaul.agent.settings import AgentSettings
-from keyhaul.agent.signatures import Verifier
-from keyhaul.agent.status import AgentStatus, PassResult, PassSummary, Trigger, timestamp
-from keyhaul.agent.watcher import Fetched, Watcher
-from keyhaul.errors import InterruptedWaitError, KeyhaulError, PruneHeldError, as_reportable
+from keyhaul.agent.status import PassResult, PassSummary, Trigger, timestamp
+from keyhaul.agent.telling import Teller
+from keyhaul.agent.watcher import Watcher
+from keyhaul.errors import InterruptedWaitError, PruneHeldError
 from keyhaul.kube.client import Client
-from keyhaul.programs.threads import in_thread
-from keyhaul.source.open import open_source
-from keyhaul.source.signatures import SignatureError
-from keyhaul.source.snapshot import Snapshot
-from keyhaul.sync.outcome import record_failure
 from keyhaul.sync.report import Report
-from keyhaul.sync.requests import answer
+from keyhaul.sync.state.outcome import record_failure
+from keyhaul.sync.state.requests import answer
 from keyhaul.sync.waiting import is_set_within
 
 _FROM_INTERRUPTION = (InterruptedWaitError.code, PruneHeldError.code)
@@ -33,26 +26,18 @@ _FROM_INTERRUPTION = (InterruptedWaitError.code, PruneHeldError.code)
 
 class Leader:
     def __init__(
-        self,
-        settings: AgentSettings,
-        client: Client,
-        passes: Passes,
-        status: AgentStatus,
-        metrics: Metrics,
-        notifier: Notifier,
+        self, settings: AgentSettings, client: Client, logins: Logins, passes: Passes, teller: Teller
     ) -> None:
         self._settings, self._client, self._passes = settings, client, passes
-        self._status, self._metrics = status, metrics
-        self._verifier, self._marker = Verifier(settings, client), Marker(settings, client)
-        self._notifier = notifier
-        self.watcher = Watcher(self._fetch_or_recheck, settings.poll_seconds, self._on_news)
+        self._teller, self._status, self._marker = teller, teller.status, Marker(settings, client)
+        fetcher = Fetcher(settings, client, logins, teller.metrics.fetched)
+        self.watcher = Watcher(fetcher.fetch, settings.poll_seconds, self._on_news)
         self._wake, self._interruption = asyncio.Event(), asyncio.Event()
-        self._snapshot: Snapshot | None = None
         self._previous: Report | None = None
         self._requested = self._answered = self._failures = 0
         self._unsent_answer: Report | None = None
         self._syncing: str | None = None
-        self._is_whole = self._is_stopping = False
+        self._is_in_sync = self._is_stopping = False
 
     def on_request(self, number: int) -> None:
         """Called at each renewal of the Lease, with 0 if no request is pending."""
@@ -92,12 +77,12 @@ class Leader:
         self._status.next_pass_at = timestamp(time.time() + due - now)
         while not self._is_stopping:
             self._wake.clear()
-            await self._attempt("answering a request", self._send_answer())
+            await self._send_answer()
             if self._requested != self._answered:
                 return "request"
             if time.monotonic() >= due:
                 return "retry" if self._failures else "interval"
-            if done is None or (self.watcher.latest and self.watcher.latest.mark != done.mark):
+            if done is None or (self.watcher.latest and self.watcher.latest.finding != done.finding):
                 return "commit"
             await is_set_within(self._wake, due - time.monotonic())
         return None
@@ -107,7 +92,7 @@ class Leader:
         status, request = self._status, self._requested
         started, started_at = time.monotonic(), timestamp()
         status.is_syncing, status.next_pass_at = True, None
-        if trigger == "request":
+        if trigger in ("start", "request"):
             self._passes.retry_releases()
         try:
             fetched = (trigger == "commit" and self.watcher.latest) or await self.watcher.look()
@@ -115,100 +100,43 @@ class Leader:
             if not self._is_stopping:
                 self._interruption.clear()
             # Drift is left to the interval, so that a commit need not wait for every object to be read.
-            only_changes = trigger == "commit" and self._is_whole
+            only_changes = trigger == "commit" and self._is_in_sync
             report = await self._passes.make(fetched, self._interruption, only_changes=only_changes)
         finally:
             status.is_syncing = False
-        self._is_whole = report.ok
+        self._is_in_sync = report.ok
         is_interrupted = any(error.code == InterruptedWaitError.code for error in report.errors)
         if is_interrupted:
             # Other failures are told, or a stream of commits would hide them for ever.
             report.errors = [each for each in report.errors if each.code not in _FROM_INTERRUPTION]
             if all(each.temporary for each in report.errors):
-                await self._tell_of_writes(report)
+                await self._teller.interrupted(self._client, report)
                 return None
         self._failures = 0 if report.ok else self._failures + 1
         seconds = time.monotonic() - started + fetched.seconds * (trigger == "commit")
-        await self._tell(
-            PassResult(PassSummary.of(report, trigger, started_at, seconds), report, self._previous)
-        )
+        await self._record_in_cluster(fetched, report)
+        summary = PassSummary.of(report, trigger, started_at, seconds)
+        await self._teller.passed(self._client, PassResult(summary, report, self._previous))
         self._previous = report
         if is_interrupted:
             return None
         if request != self._answered:
             self._answered, self._unsent_answer = request, report
-            await self._attempt("answering a request", self._send_answer())
+            await self._send_answer()
         return fetched
+
+    async def _record_in_cluster(self, fetched: Fetched, report: Report) -> None:
+        if not (report.units or report.ok or report.dry_run):  # it did not get as far as the inventory
+            with log.if_it_fails("recording the failure"):
+                await record_failure(self._client, self._settings.sync.name, report)
+        with log.if_it_fails("marking the revision"):
+            await self._marker.move(fetched.snapshot, report)
 
     async def _send_answer(self) -> None:
         if self._unsent_answer:
-            await answer(self._client, self._settings.sync.name, self._answered, self._unsent_answer)
-            self._unsent_answer = None
-
-    async def _tell_of_writes(self, report: Report) -> None:
-        self._metrics.count_writes(report)
-        log.interrupted(report)
-        if not report.dry_run:
-            await self._attempt(
-                "recording Events", record_changes(self._client, self._settings.sync.name, report)
-            )
-
-    async def _tell(self, result: PassResult) -> None:
-        settings, report = self._settings, result.report
-        if not settings.sync.dry_run:
-            if not report.units and not report.ok:  # it did not get as far as the inventory
-                await self._attempt(
-                    "recording the failure", record_failure(self._client, settings.sync.name, report)
-                )
-            if report.ok and self._snapshot:
-                await self._attempt("marking the revision", self._marker.move(self._snapshot, report))
-        self._status.record(result)
-        self._metrics.observe(result)
-        log.passed(result)
-        if not settings.sync.dry_run:
-            await self._attempt("recording Events", record_events(self._client, settings.sync.name, result))
-        await self._attempt("notifying", self._notifier.tell(result))
-
-    async def _attempt(self, what: str, work: Awaitable[object]) -> None:
-        try:
-            await work
-        except Exception as error:
-            log.problem(f"{what} failed", as_reportable(error))
-
-    async def _fetch_or_recheck(self) -> Snapshot:
-        """The cluster is held to the last good revision only while its signature is still trusted."""
-        try:
-            return await self._fetch()
-        except KeyhaulError:
-            try:
-                if self._snapshot:
-                    await self._verifier.check(self._snapshot)
-            except SignatureError:
-                self._snapshot = None
-                self._passes.forget_revision()
-            except KeyhaulError as error:
-                log.problem("checking the last good revision failed", error)
-            raise
-
-    async def _fetch(self) -> Snapshot:
-        settings, is_ready = self._settings, False
-        try:
-            login = await git_login(self._client, settings)
-            snapshot = await in_thread(
-                lambda: open_source(
-                    settings.source,
-                    settings.ref,
-                    git_seconds=settings.render.fetch_seconds,
-                    login=login,
-                    previous=self._snapshot,
-                )
-            )
-            is_ready = True
-        finally:
-            self._metrics.fetched(ok=is_ready)
-        await self._verifier.check(snapshot)
-        self._snapshot = snapshot
-        return snapshot
+            with log.if_it_fails("answering a request"):
+                await answer(self._client, self._settings.sync.name, self._answered, self._unsent_answer)
+                self._unsent_answer = None
 
     def _on_news(self, fetched: Fetched) -> None:
         if fetched.revision not in (None, self._syncing):  # the end of an outage is no new commit

@@ -5,7 +5,8 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import structlog
@@ -129,6 +130,15 @@ def problem(event: str, error: KeyhaulError) -> None:
     found = Problem.of(error)
     if _log.is_news(event, gist(found)):
         _log.lines.error(event, **_fields(found))
+
+
+@contextmanager
+def if_it_fails(work: str) -> Iterator[None]:
+    """Logs the failure and goes on, for work that a pass does not depend on."""
+    try:
+        yield
+    except Exception as error:
+        problem(f"{work} failed", as_reportable(error))
 
 
 def interrupted(report: Report) -> None:

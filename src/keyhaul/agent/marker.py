@@ -1,6 +1,5 @@
 """Shows the synced revision where fluxd did: in a tag, or on the deploy key's Secret."""
 
-from keyhaul.agent.identity import git_login
 from keyhaul.agent.settings import AgentSettings, MarkerSettings
 from keyhaul.kube.client import Client
 from keyhaul.kube.resources import SECRETS
@@ -9,7 +8,6 @@ from keyhaul.programs.threads import in_thread
 from keyhaul.source.commit import CommitSnapshot
 from keyhaul.source.git import Mirror
 from keyhaul.source.snapshot import Snapshot
-from keyhaul.source.url import GitUrl
 from keyhaul.sync.report import Report
 
 ANNOTATION = "flux.weave.works/sync-hwm"
@@ -17,11 +15,11 @@ ANNOTATION = "flux.weave.works/sync-hwm"
 
 class Marker:
     def __init__(self, settings: AgentSettings, client: Client) -> None:
-        self._settings, self._client = settings, client
+        self._marker, self._client = settings.marker, client
         self._secret = SECRETS, settings.identity.secret_namespace, settings.identity.secret_name
 
-    async def move(self, snapshot: Snapshot, report: Report) -> None:
-        marker, revision = self._settings.marker, report.revision
+    async def move(self, snapshot: Snapshot | None, report: Report) -> None:
+        marker, revision = self._marker, report.revision
         if not (marker and revision and report.ok) or report.dry_run:
             return
         if marker.state == "secret":
@@ -30,16 +28,13 @@ class Marker:
             # The snapshot may be newer than what was synced, so the revision is the report's.
             await in_thread(lambda: _move_tag(snapshot.mirror, marker, revision))
 
-    async def last(self) -> str | None:
+    async def last(self, mirror: Mirror) -> str | None:
         """The revision that the tag or annotation names. Whoever can push can move the tag."""
-        settings, marker = self._settings, self._settings.marker
-        if marker is None:
+        if not (marker := self._marker):
             return None
         if marker.state == "secret":
             secret = await self._client.get(*self._secret, metadata_only=True)
             return dig(secret, "metadata", "annotations", ANNOTATION) or None
-        login = await git_login(self._client, settings)
-        mirror = Mirror(GitUrl(settings.source), seconds=settings.render.fetch_seconds, login=login)
         return await in_thread(lambda: mirror.tagged(marker.tag))
 
     async def _annotate(self, revision: str) -> None:

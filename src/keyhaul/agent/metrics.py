@@ -83,7 +83,7 @@ class Metrics:
         for each in () if report.dry_run else written(report):
             self._writes.labels(each.action.value).inc()
 
-    def fetched(self, *, ok: bool) -> None:
+    def fetched(self, ok: bool) -> None:
         self._show(self._git_ready).set(ok)
 
     def text(self, *, is_leader: bool) -> bytes:

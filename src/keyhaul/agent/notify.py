@@ -3,6 +3,7 @@
 import asyncio
 import html
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from yarl import URL
 
 from keyhaul import __version__
 from keyhaul.agent import log
-from keyhaul.agent.settings import AgentSettings
+from keyhaul.agent.settings import NotifySettings
 from keyhaul.agent.status import PassResult
 from keyhaul.agent.summary import at_revision, failure_of, listing
 from keyhaul.errors import KeyhaulError, SetupError, UnavailableError
@@ -20,12 +21,12 @@ from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.proxy import proxy_for
 from keyhaul.model import Object
 from keyhaul.printable import plain
+from keyhaul.source.mounted import read_mounted
 from keyhaul.sync.brevity import brief, shortened
 from keyhaul.sync.settings import SyncName
 
 DEADLINE_SECONDS = 10.0
 _ERRORS = 20
-_URL_BYTES = 8192
 _SLACK_BYTES = 3000  # of a section's text
 
 
@@ -35,10 +36,9 @@ def _headline(name: SyncName, result: PassResult) -> str:
     return f"keyhaul: the {'dry run' if report.dry_run else 'sync'} {name} {verdict}{at_revision(report)}"
 
 
-def generic_body(name: SyncName, result: PassResult) -> Object:
+def _generic_body(name: SyncName, result: PassResult) -> Object:
     report = result.report
     return {
-        "version": 1,
         "event": "recovered" if report.ok else "failed",
         "summary": _headline(name, result),
         "name": name.name,
@@ -52,7 +52,7 @@ def generic_body(name: SyncName, result: PassResult) -> Object:
     }
 
 
-def slack_body(name: SyncName, result: PassResult) -> Object:
+def _slack_body(name: SyncName, result: PassResult) -> Object:
     """The repository's words go only into plain_text, where Slack makes no mention, link or formatting."""
     headline = _for_slack(_headline(name, result))
     errors = [
@@ -83,12 +83,9 @@ class _Channel:
 
 
 class Notifier:
-    def __init__(self, settings: AgentSettings) -> None:
-        self._name, self._failure = settings.sync.name, failure_of(None)
-        wanted = (
-            ("the webhook", settings.notify.webhook, generic_body),
-            ("Slack", settings.notify.slack, slack_body),
-        )
+    def __init__(self, name: SyncName, files: NotifySettings) -> None:
+        self._name, self._failure = name, failure_of(None)
+        wanted = (("the webhook", files.webhook, _generic_body), ("Slack", files.slack, _slack_body))
         self._channels = [_Channel(title, file, body_of) for title, file, body_of in wanted if file]
 
     def forget(self) -> None:
@@ -117,16 +114,10 @@ async def _deliver(channel: _Channel) -> None:
 
 
 def _read_url(file: Path) -> URL:
-    try:
-        with file.open("rb") as stream:
-            text = stream.read(_URL_BYTES + 1).decode("utf-8-sig").strip()
-        url = URL(text)
-        if url.scheme in ("http", "https") and url.host and len(text.split()) == 1 and len(text) < _URL_BYTES:
+    with suppress(ValueError):
+        url = URL(text := read_mounted(file).decode("utf-8-sig").strip())
+        if url.scheme in ("http", "https") and url.host and len(text.split()) == 1:
             return url
-    except OSError as error:
-        raise SetupError(f"cannot be read: {error.strerror}", file=str(file)) from None
-    except ValueError:
-        pass
     raise SetupError("does not hold one http or https URL", file=str(file))
 
 

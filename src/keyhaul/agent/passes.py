@@ -5,10 +5,10 @@ import threading
 import time
 from dataclasses import replace
 
+from keyhaul.agent.fetcher import Fetched
 from keyhaul.agent.settings import AgentSettings
-from keyhaul.agent.watcher import Fetched
 from keyhaul.dialects.whole import render_whole
-from keyhaul.errors import KeyhaulError, as_reportable
+from keyhaul.errors import PruneHeldError, as_reportable
 from keyhaul.kube.config import ClusterConfig, load_config
 from keyhaul.memo import Memo
 from keyhaul.programs.threads import in_thread
@@ -16,9 +16,8 @@ from keyhaul.render.tree import Rendered
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.snapshot import Snapshot
-from keyhaul.sync.health import interrupted_by
 from keyhaul.sync.reader import ClusterReader
-from keyhaul.sync.releases.setbacks import Setbacks, remembering
+from keyhaul.sync.releases.setbacks import Setbacks
 from keyhaul.sync.report import Problem, Report
 from keyhaul.sync.run import sync
 
@@ -27,7 +26,8 @@ class Passes:
     def __init__(self, settings: AgentSettings, keyring: Keyring) -> None:
         self._settings, self._keyring = settings, keyring
         self._memo = Memo()
-        self._snapshot: Snapshot | None = None
+        self._doubted: str | None = None
+        """The revision that was last rendered anew because its pruning was held."""
         self._setbacks = Setbacks()
         self._rendering = threading.Lock()
 
@@ -36,40 +36,39 @@ class Passes:
         """A thread cannot be cancelled, so a render may outlive its pass."""
         return self._rendering.locked()
 
-    def new_turn(self) -> None:
-        """Another leader may have applied a newer commit, which the last good revision would undo."""
-        self.forget_revision()
-        self.retry_releases()
-
-    def forget_revision(self) -> None:
-        self._snapshot = None
-
     def retry_releases(self) -> None:
         self._setbacks = Setbacks()
 
     async def make(self, fetched: Fetched, interruption: asyncio.Event, *, only_changes: bool) -> Report:
-        """While the source cannot be fetched or trusted, the last good revision still holds."""
-        settings, errors = self._settings, []
-        if isinstance(fetched.outcome, KeyhaulError):
-            errors.append(fetched.outcome)
-        else:
-            self._snapshot = fetched.outcome
+        settings, errors = self._settings, [fetched.error] if fetched.error else []
         stages = {"fetch": round(fetched.seconds, 3)}
         report = Report(name=settings.sync.name.name, dry_run=settings.sync.dry_run)
         try:
-            if snapshot := self._snapshot:
+            if snapshot := fetched.snapshot:
                 started, config = time.monotonic(), load_config(settings.kubeconfig, settings.context)
                 report.revision = snapshot.origin.revision
                 rendered = await self._render_alone(snapshot, config)
                 stages["render"] = round(time.monotonic() - started, 3)
-                wanted = replace(settings.sync, has_lease=True, only_changes=only_changes and not errors)
-                with interrupted_by(interruption), remembering(self._setbacks):
-                    report, errors = await sync(rendered, config, wanted, errors), []
+                wanted = replace(
+                    settings.sync,
+                    has_lease=True,
+                    only_changes=only_changes and not errors,
+                    interruption=interruption,
+                    setbacks=self._setbacks,
+                )
+                report, errors = await sync(rendered, config, wanted, errors), []
         except Exception as error:  # a bug must not end the agent
             errors.append(as_reportable(error))
         report.errors += map(Problem.of, errors)
         report.ok, report.stages = not report.errors, stages | report.stages
+        self._doubt_held_render(report)
         return report
+
+    def _doubt_held_render(self, report: Report) -> None:
+        """Objects may be missing only because a remembered build was wrong, so each is made once more."""
+        is_held = any(each.code == PruneHeldError.code for each in report.errors)
+        if is_held and self._doubted != (revision := report.revision or ""):
+            self._memo, self._doubted = Memo(), revision
 
     async def _render_alone(self, snapshot: Snapshot, config: ClusterConfig) -> Rendered:
         """The keyring and the memo serve one pass at a time."""

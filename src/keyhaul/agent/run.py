@@ -8,15 +8,14 @@ import time
 from contextlib import AsyncExitStack, suppress
 from typing import Literal
 
-from keyhaul import __version__
 from keyhaul.agent import log
 from keyhaul.agent.backoff import backoff
 from keyhaul.agent.leader import Leader
-from keyhaul.agent.metrics import Metrics
-from keyhaul.agent.notify import Notifier
+from keyhaul.agent.login import Logins
 from keyhaul.agent.passes import Passes
 from keyhaul.agent.settings import AgentSettings
-from keyhaul.agent.status import AgentStatus
+from keyhaul.agent.signatures import refuse_unused_keys
+from keyhaul.agent.telling import Teller
 from keyhaul.agent.web.server import serving
 from keyhaul.errors import as_reportable
 from keyhaul.kube.client import Client, connect
@@ -24,10 +23,9 @@ from keyhaul.kube.config import load_config
 from keyhaul.model import Object
 from keyhaul.programs.process import kill_all
 from keyhaul.secrets.keys.keyring import Keyring
-from keyhaul.source.url import GitUrl, looks_like_url
-from keyhaul.sync.lease import sole_writer
-from keyhaul.sync.report import Problem, storable
-from keyhaul.sync.requests import pending_request, request_sync
+from keyhaul.sync.report import Problem
+from keyhaul.sync.state.lease import sole_writer
+from keyhaul.sync.state.requests import pending_request, request_sync
 
 # Kubernetes waits 30 s for a pod to stop.
 GRACE_SECONDS = 15.0
@@ -38,6 +36,9 @@ _LONGEST_PAUSE = 10.0
 def run_agent(settings: AgentSettings) -> None:
     """Returns after SIGTERM or Ctrl-C. Only a wrong setting raises."""
     log.configure(settings)
+    if settings.ignored_flags:
+        log.warning("these flags of fluxd have no effect", flags=" ".join(settings.ignored_flags))
+    refuse_unused_keys(settings.signatures)
     load_config(settings.kubeconfig, settings.context)
     with Keyring(settings.keys, attempt_seconds=settings.key_seconds) as keyring:
         agent = _Agent(settings, keyring)
@@ -60,18 +61,9 @@ def _end_render(passes: Passes) -> None:
 
 class _Agent:
     def __init__(self, settings: AgentSettings, keyring: Keyring) -> None:
-        self._settings, self.passes, self._metrics = settings, Passes(settings, keyring), Metrics()
-        self._notifier = Notifier(settings)
-        self._status = AgentStatus(
-            name=settings.sync.name.name,
-            version=__version__,
-            source=storable(
-                str(GitUrl(settings.source)) if looks_like_url(settings.source) else settings.source
-            ),
-            ref=settings.ref and storable(settings.ref),
-            paths=tuple(map(storable, settings.paths)),
-            dry_run=settings.sync.dry_run,
-        )
+        self._settings, self.passes, self._logins = settings, Passes(settings, keyring), Logins(settings)
+        self._teller = Teller(settings)
+        self._status = self._teller.status
         self._leader: Leader | None = None
         self._has_push = False
         self._request = self._failures = 0
@@ -80,7 +72,13 @@ class _Agent:
     async def run(self) -> None:
         for ending in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(ending, self._stopping.set)
-        async with serving(self._settings, self._status, self._metrics, self._on_push):
+        async with serving(
+            self._settings.web,
+            self._status,
+            self._teller.metrics,
+            self._on_push,
+            lambda: self._logins.public_key,
+        ):
             working = asyncio.create_task(self._work())
             working.add_done_callback(lambda _: self._stopping.set())
             await self._stopping.wait()
@@ -115,8 +113,7 @@ class _Agent:
             if not is_taken:
                 return
             self._set_role("standby")
-            self._status.errors = []
-            self._notifier.forget()  # the other leader tells of what follows
+            self._teller.another_leads()
             if self._has_push:  # a Service may send a webhook to either replica
                 self._has_push = False  # first, so that one which arrives meanwhile is passed on too
                 try:
@@ -130,8 +127,7 @@ class _Agent:
                 await stack.enter_async_context(
                     sole_writer(client, settings.sync.name, math.inf, agent=on_lease)
                 )
-            self.passes.new_turn()
-            self._leader = Leader(settings, client, self.passes, self._status, self._metrics, self._notifier)
+            self._leader = Leader(settings, client, self._logins, self.passes, self._teller)
             self._has_push = False
             self._leader.on_request(self._request)
             self._set_role("leader")

@@ -1,10 +1,12 @@
+"""All that the agent is started with."""
+
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from keyhaul.render.context import RenderSettings
 from keyhaul.secrets.keys.keyring import ATTEMPT_SECONDS
-from keyhaul.sync.settings import SyncSettings
+from keyhaul.sync.settings import SyncName, SyncSettings
 
 
 class Address(NamedTuple):
@@ -37,6 +39,15 @@ class IdentitySettings:
     known_hosts: Path | None = None
     credentials: Path | None = None
     """A mounted Secret with Flux's entries. Its `identity` takes the place of the deploy key."""
+
+    @property
+    def secret(self) -> str:
+        return f"{self.secret_namespace}/{self.secret_name}"
+
+
+def deploy_key_secret(name: SyncName) -> str:
+    """Unless another is named."""
+    return f"{name.object_name}.identity"
 
 
 @dataclass(frozen=True)
@@ -87,3 +98,5 @@ class AgentSettings:
     notify: NotifySettings = NotifySettings()
     log_format: Literal["fmt", "json"] = "fmt"
     verbose: bool = False
+    ignored_flags: tuple[str, ...] = ()
+    """Those of fluxd that were given and have no effect."""

@@ -4,7 +4,7 @@ import base64
 import time
 
 from keyhaul.agent.marker import Marker
-from keyhaul.agent.settings import AgentSettings
+from keyhaul.agent.settings import AgentSettings, SignatureSettings
 from keyhaul.errors import SetupError, StateError
 from keyhaul.kube.client import Client
 from keyhaul.kube.resources import SECRETS
@@ -12,15 +12,25 @@ from keyhaul.model import dig
 from keyhaul.programs.threads import in_thread
 from keyhaul.source.commit import CommitSnapshot
 from keyhaul.source.git import Mirror
-from keyhaul.source.signatures import COMMIT_ID, lineage, present, verify
-from keyhaul.source.signatures_keys import TrustedKeys
+from keyhaul.source.signatures.commits import COMMIT_ID, lineage, present, verify
+from keyhaul.source.signatures.keys import TrustedKeys
 from keyhaul.source.snapshot import Snapshot
-from keyhaul.sync.store import Store
+from keyhaul.sync.state.store import Store
 
 # A key expires with no change to any file.
 RECHECK_SECONDS = 600.0
 # With these the merge base is known even when a force-push has taken the accepted commit away.
 _KEPT_ANCESTORS = 100
+_FORMAT_VERSION = b"1"
+
+
+def refuse_unused_keys(wanted: SignatureSettings) -> None:
+    """Whoever gives them believes that commits are checked."""
+    if wanted.mode == "none" and (wanted.pgp_keys or wanted.allowed_signers or wanted.revoked_keys):
+        raise SetupError(
+            "keys for commit signatures are given, but no commit would be checked",
+            hint="set --git-verify-signatures-mode to head, first-parent or all",
+        )
 
 
 class Verifier:
@@ -58,7 +68,7 @@ class Verifier:
         applied = outcome.revision if outcome else None
         if recorded and (not outcome or outcome.errors or applied in (None, recorded[0])):
             return recorded
-        start = applied or await Marker(self._settings, self._client).last()
+        start = applied or await Marker(self._settings, self._client).last(mirror)
         if not start:
             return []
         if not COMMIT_ID.fullmatch(start):
@@ -71,10 +81,11 @@ class Verifier:
         namespace = self._settings.sync.name.state_namespace
         if not (secret := await self._client.get(SECRETS, namespace, self._record)):
             return []
-        commits = base64.b64decode(dig(secret, "data", "commits") or "").decode(errors="replace").split()
-        if not commits or not all(map(COMMIT_ID.fullmatch, commits)):
+        version, listed = (base64.b64decode(dig(secret, "data", key) or "") for key in ("version", "commits"))
+        commits = listed.decode(errors="replace").split()
+        if version != _FORMAT_VERSION or not commits or not all(map(COMMIT_ID.fullmatch, commits)):
             raise StateError(
-                f"the Secret {namespace}/{self._record} is damaged",
+                f"the Secret {namespace}/{self._record} is damaged, or is of a later release",
                 hint="sync once with --git-verify-signatures-mode=head, which writes it again",
             )
         return commits
@@ -82,11 +93,13 @@ class Verifier:
     async def _remember(self, mirror: Mirror, commit: str) -> list[str]:
         commits = await in_thread(lambda: lineage(mirror, commit, _KEPT_ANCESTORS))
         if not self._settings.sync.dry_run:
+            data = {"version": _FORMAT_VERSION, "commits": "\n".join(commits).encode()}
             secret = {
                 "apiVersion": "v1",
                 "kind": "Secret",
+                "type": "keyhaul.dev/verified",
                 "metadata": {"name": self._record, "namespace": self._settings.sync.name.state_namespace},
-                "data": {"commits": base64.b64encode("\n".join(commits).encode()).decode()},
+                "data": {key: base64.b64encode(value).decode() for key, value in data.items()},
             }
             await self._client.apply(SECRETS, secret)
         return commits

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from keyhaul.sync.report import Action, DecryptedFile, ObjectResult, Problem, Report, UnitResult
+from keyhaul import __version__
+from keyhaul.agent.settings import AgentSettings
+from keyhaul.source.url import GitUrl, looks_like_url
+from keyhaul.sync.report import Action, DecryptedFile, ObjectResult, Problem, Report, UnitResult, storable
 
 Trigger = Literal["start", "commit", "interval", "retry", "request"]
 
@@ -66,7 +69,7 @@ class AgentStatus(Struct, rename="camel", kw_only=True):
     role: Literal["starting", "standby", "leader"] = "starting"
     """`starting` until it has seen the Lease, and again while it cannot."""
     state: Literal["pending", "synced", "failed"] = "pending"
-    is_syncing: bool = False
+    is_syncing: bool = field(default=False, name="syncing")
     revision: str | None = None
     """Of the last pass."""
     synced_revision: str | None = None
@@ -79,6 +82,18 @@ class AgentStatus(Struct, rename="camel", kw_only=True):
     decrypted: list[DecryptedFile] = []
     warnings: list[Problem] = []
     errors: list[Problem] = []
+
+    @classmethod
+    def at_start(cls, settings: AgentSettings) -> "AgentStatus":
+        source = settings.source
+        return cls(
+            name=settings.sync.name.name,
+            version=__version__,
+            source=storable(str(GitUrl(source)) if looks_like_url(source) else source),  # with no password
+            ref=settings.ref and storable(settings.ref),
+            paths=tuple(map(storable, settings.paths)),
+            dry_run=settings.sync.dry_run,
+        )
 
     def record(self, result: PassResult) -> None:
         summary, report, last = result.summary, result.report, self.last_pass

@@ -11,8 +11,8 @@ from pathlib import Path
 import pyrage
 
 from keyhaul.errors import InputError, KeyhaulError, SetupError
-from keyhaul.secrets.keys.age import standard_key_file
-from keyhaul.secrets.keys.age_identities import parse_identities
+from keyhaul.secrets.keys.age.identities import parse_identities
+from keyhaul.secrets.keys.age.provider import standard_key_file
 from keyhaul.secrets.keys.keyfiles import KeyKind, read_key_file
 from keyhaul.secrets.keys.provider import KeyMissError
 from keyhaul.secrets.sops.creation_rules import CONFIG_NAME, read_config
@@ -49,7 +49,9 @@ class Initialised:
             source = f"--from-file=cluster.agekey=/dev/stdin < {shlex.quote(path)}"
         else:
             source = shlex.quote(f"--from-file=cluster.agekey={path}")
-        return [f"kubectl create namespace {shlex.quote(namespace)}", f"{create} {source}"]
+        # `keyhaul sync` may have made the namespace, and then a plain `create` fails.
+        ensure = f"kubectl create namespace {shlex.quote(namespace)} --dry-run=client -o yaml"
+        return [f"{ensure} | kubectl apply --server-side -f -", f"{create} {source}"]
 
 
 def initialise(folder: Path) -> Initialised:

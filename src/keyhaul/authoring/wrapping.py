@@ -1,5 +1,6 @@
 """Encrypts a data key to master keys, and gives the entries that sops stores for them."""
 
+import os
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -13,6 +14,10 @@ from keyhaul.secrets.sops.recipients import Recipient
 
 _MOST_GROUPS = 255  # a share's number is one byte
 _PRIVATE = re.compile(r"SECRET-KEY|AGE-PLUGIN-|PRIVATE ?KEY|://[^/]*@")
+
+
+def new_data_key() -> bytes:
+    return os.urandom(32)
 
 
 class Wrapper:
@@ -33,12 +38,8 @@ class Wrapper:
         _check_sharing(groups, threshold)
         shares = shamir.split(data_key, len(groups), threshold)
         lists = [self._lists(group, share) for group, share in zip(groups, shares, strict=True)]
-        return {
-            "key_groups": [
-                _sorted({"age": [], "hc_vault": [], **each}) for each in lists
-            ],  # as sops pads them
-            "shamir_threshold": threshold,
-        }
+        padded = [_sorted({"age": [], "hc_vault": [], **each}) for each in lists]  # as sops writes them
+        return {"key_groups": padded, "shamir_threshold": threshold}
 
     def wrap(self, recipient: Recipient, secret: bytes) -> dict[str, Any]:
         try:

@@ -1,5 +1,31 @@
 """The command line: options in, text out. No safety rule lives here."""
 
-from keyhaul.cli.root import main
+import atexit
+import gc
+import os
+import sys
 
-__all__ = ["main"]
+
+def main() -> None:
+    # Imports and renders make many objects and almost no cycles, so frequent collections only cost time.
+    gc.set_threshold(500_000)
+    statuses: list[int] = []
+    atexit.register(_leave, statuses)  # registered first, so it runs after every other handler
+    from keyhaul.cli import root
+
+    try:
+        root.main()
+    except SystemExit as ending:
+        statuses += [ending.code] if isinstance(ending.code, int) else []
+        raise
+
+
+def _leave(statuses: list[int]) -> None:
+    """Spares Python taking its modules apart, which is a twentieth of a short command."""
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except (AttributeError, OSError, ValueError):
+        return  # a stream is closed or full: the usual ending reports that
+    for status in statuses:
+        os._exit(status)

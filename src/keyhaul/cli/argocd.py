@@ -5,16 +5,15 @@ import click
 from keyhaul.cli import terminal
 from keyhaul.cli.options import key_options, opener_for, option
 from keyhaul.cli.output import show_problems
-from keyhaul.plugins.argocd import Application, in_destination
+from keyhaul.plugins.argocd import Application, output_for
 from keyhaul.plugins.discovery import find_encrypted
 from keyhaul.secrets.files import Files
 from keyhaul.sync.report import Problem
-from keyhaul.yamlio.objects import dump_yaml
 
 
 @click.group()
 def argocd() -> None:
-    """Act as an Argo CD config management plugin, in the application's folder."""
+    """Act as an Argo CD plugin. Run it in the application's folder."""
 
 
 @argocd.command()
@@ -30,7 +29,7 @@ def discover() -> None:
 @key_options
 @option("--manifest-generation", is_flag=True, help="Allow the commands in .flux.yaml to run.")
 def generate(keys: tuple[Path, ...], sops_ignore_mac: bool, manifest_generation: bool) -> None:
-    """Print the application's objects in plaintext, or nothing if any part fails."""
+    """Print the application's objects in plaintext. If any part fails, print nothing."""
     application = Application.from_environment()
     with (
         terminal.progress(),
@@ -39,6 +38,6 @@ def generate(keys: tuple[Path, ...], sops_ignore_mac: bool, manifest_generation:
         rendered = application.render(opener, manifest_generation)
     show_problems("warning", [Problem.of(warning) for warning in rendered.warnings], verbose=False)
     show_problems("error", [Problem.of(error) for error in rendered.errors], verbose=False)
+    click.echo(output_for(rendered), nl=False)
     if rendered.errors:
         raise click.exceptions.Exit(1)
-    click.echo(dump_yaml(map(in_destination, rendered.manifests)).encode(), nl=False)

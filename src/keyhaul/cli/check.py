@@ -1,17 +1,16 @@
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from keyhaul.cli import terminal
-from keyhaul.cli.options import key_options, key_seconds, option, source_options
-from keyhaul.cli.output import print_json
+from keyhaul.cli.options import key_options, option, source_options, without
+from keyhaul.cli.output import failure_as_json, print_json
 from keyhaul.cli.rendering import RenderRequest, build_options, namespace_option, no_keys_option
+from keyhaul.cli.reviewing import review_of
 from keyhaul.errors import InputError
 from keyhaul.review.check import formats, run
-from keyhaul.review.check.formats_sarif import as_sarif
+from keyhaul.review.check.sarif import as_sarif
 from keyhaul.review.check.silence import Ignore, unsilenced
-from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.source.open import open_base, open_source
 
 
@@ -22,15 +21,7 @@ def _ignore(text: str) -> Ignore:
         raise click.BadParameter(error.message) from None
 
 
-def silent_keyring(given: RenderRequest, no_keys: bool) -> Keyring:
-    """It never prompts. --no-keys overrides KEYHAUL_KEYS, which a hook may inherit."""
-    if not no_keys:
-        return Keyring(given.keys, attempt_seconds=key_seconds())
-    if click.get_current_context().get_parameter_source("keys") is ParameterSource.COMMANDLINE:
-        raise click.UsageError("--no-keys and --keys exclude each other")
-    return Keyring.empty()
-
-
+@without("verbose")
 @click.command()
 @source_options
 @key_options
@@ -75,20 +66,15 @@ def check(
 
     SOURCE is a folder (default .) or a Git URL. Exits 1 if there is an error.
     """
-    given = RenderRequest(**options)
-    with terminal.progress(), silent_keyring(given, no_keys) as keyring:
+    given = RenderRequest(verbose=False, **options)
+    with (
+        failure_as_json(output),
+        terminal.progress(),
+        review_of(given, no_keys, namespace, may_prompt=False) as review,
+    ):
         snapshot = open_source(given.source, given.ref, git_seconds=given.git_timeout)
-        request = run.CheckRequest(
-            paths=given.paths,
-            settings=given.settings,
-            follows=not given.no_follow,
-            namespace=namespace,
-            ignore_mac=given.sops_ignore_mac,
-            recipients=recipients,
-            delegates_releases=given.delegates_releases,
-            base=None if base is None else open_base(given.source, base, git_seconds=given.git_timeout),
-        )
-        found = run.check(snapshot, keyring, request)
+        earlier = None if base is None else open_base(given.source, base, git_seconds=given.git_timeout)
+        found = run.check(snapshot, review, recipients, earlier)
         kept = unsilenced(found, snapshot, ignores)
     verdict = formats.verdict_on(kept, len(found) - len(kept), strict=strict)
     if output == "json":

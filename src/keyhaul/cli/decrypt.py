@@ -5,7 +5,8 @@ import click
 
 from keyhaul.cli import terminal
 from keyhaul.cli.options import key_options, opener_for
-from keyhaul.secrets.standalone import STDIN, decrypt_file, replace_file
+from keyhaul.secrets.replacing import replace_file
+from keyhaul.secrets.standalone import STDIN, decrypt_file
 
 
 @click.command()
@@ -23,8 +24,7 @@ def decrypt(file: Path, in_place: bool, keys: tuple[Path, ...], sops_ignore_mac:
         try:
             plaintext = decrypt_file(file, opener)
         finally:
-            for warning in opener.keyring.warnings:
-                terminal.show_problem("warning", str(warning), warning.details, warning.hint)
+            terminal.show_warnings(opener.keyring.warnings)
     if in_place:
         replace_file(file, plaintext)
     else:

@@ -21,7 +21,7 @@ from keyhaul.sync.settings import SyncName, SyncSettings
 
 @click.command()
 def demo() -> None:
-    """Sync a bundled encrypted example into a throwaway local API server.
+    """Sync an encrypted example into a throwaway local API server.
 
     It touches no cluster of yours. Programs that are missing are fetched from conda-forge.
     """

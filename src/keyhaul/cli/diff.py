@@ -1,23 +1,21 @@
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
 from keyhaul.cli import terminal
-from keyhaul.cli.options import cluster_options, dns_label, key_options, opener_for, option, source_options
+from keyhaul.cli.options import cluster_options, dns_label, key_options, option, source_options
 from keyhaul.cli.output import print_json, show_problems
-from keyhaul.cli.rendering import RenderRequest, build_options, no_keys_option
-from keyhaul.cli.sync import possible_fluxd, take_request
-from keyhaul.dialects.whole import render_whole
-from keyhaul.errors import NoKeyError, as_reportable
+from keyhaul.cli.rendering import RenderRequest, build_options, no_keys_option, take_request
+from keyhaul.cli.reviewing import review_of
+from keyhaul.errors import as_reportable
 from keyhaul.kube.config import load_config
+from keyhaul.review.diff import text
+from keyhaul.review.diff.markdown import as_markdown
 from keyhaul.review.diff.result import Difference
-from keyhaul.secrets.keys.keyring import Keyring
-from keyhaul.secrets.opener import Opener
 from keyhaul.source.open import open_base, open_source
+from keyhaul.sync.fluxd_marks import possible_fluxd
 from keyhaul.sync.reader import ClusterReader
 from keyhaul.sync.report import Problem
 from keyhaul.sync.settings import SyncName, SyncSettings
@@ -58,8 +56,6 @@ def diff(base: str | None, no_keys: bool, output: str, **options: Any) -> None:
 
     SOURCE is a folder (default .) or a Git URL. Exits with 0 for no change, 1 for changes and 2 for an error.
     """
-    from keyhaul.review.diff import formats
-
     request = take_request(options)
     try:
         with terminal.progress():
@@ -67,23 +63,23 @@ def diff(base: str | None, no_keys: bool, output: str, **options: Any) -> None:
                 difference = _with_cluster(request, no_keys, **options)
             else:
                 difference = _with_commit(request, base, no_keys, options["namespace"] or "default")
+    except click.UsageError:
+        raise
     except Exception as error:
         problem = Problem.of(as_reportable(error))
         difference = Difference(against="cluster" if base is None else "commit", errors=[problem])
     if output == "json":
         print_json(difference)
     elif output == "markdown":
-        from keyhaul.review.diff.formats_markdown import as_markdown
-
         click.echo(as_markdown(difference).encode(), nl=False)
     else:
-        for line in formats.body(difference):
+        for line in text.body(difference):
             click.secho(str(line), fg=line.colour, bold=line.is_heading or None)
     show_problems("warning", difference.warnings, request.verbose)
     show_problems("error", difference.errors, request.verbose)
     if output == "text":
-        click.secho(formats.summary(difference), bold=True)
-    if difference.errors or formats.has_changes(difference):
+        click.secho(text.summary(difference), bold=True)
+    if difference.errors or text.has_changes(difference):
         raise click.exceptions.Exit(_ERROR if difference.errors else _CHANGES)
 
 
@@ -96,52 +92,26 @@ def _with_cluster(
     context: str | None,
     **options: Any,
 ) -> Difference:
-    from keyhaul.review.diff.cluster import against_cluster
+    from keyhaul.review.diff.cluster.run import against_cluster
 
     settings = SyncSettings(
         SyncName(name, state_namespace),
         dry_run=True,
         delegate_releases=request.delegates_releases,
-        fluxd=possible_fluxd(request),
+        fluxd=possible_fluxd(request.source, request.ref, request.paths),
         **options,
     )
     config = load_config(kubeconfig, context)
-    snapshot = open_source(request.source, request.ref, git_seconds=request.git_timeout)
-    with _keyring(request, no_keys) as keyring:
-        # First as sync does, since a unit turns to its decryption.secretRef only when a file fails to open.
-        for stands_in in (True,) if no_keys else (False, True):
-            rendered = render_whole(
-                snapshot,
-                Opener(keyring, request.sops_ignore_mac, stands_in=stands_in),
-                request.paths,
-                request.settings,
-                follows=not request.no_follow,
-                namespace=settings.namespace or config.namespace,
-                cluster=ClusterReader(config, settings.name),
-            )
-            if not any(isinstance(error, NoKeyError) for error in rendered.errors):
-                break
+    with review_of(request, no_keys, settings.namespace or config.namespace, may_prompt=True) as review:
+        snapshot = open_source(request.source, request.ref, git_seconds=request.git_timeout)
+        rendered = review.render_as_sync(snapshot, ClusterReader(config, settings.name))
         return asyncio.run(against_cluster(rendered, config, settings))
 
 
 def _with_commit(request: RenderRequest, ref: str, no_keys: bool, namespace: str) -> Difference:
-    from keyhaul.review.diff.commits import against_commit
-    from keyhaul.review.diff.commits_sides import DiffRequest
+    from keyhaul.review.diff.commits.run import against_commit
 
-    head = open_source(request.source, request.ref, git_seconds=request.git_timeout)
-    base = open_base(request.source, ref, git_seconds=request.git_timeout)
-    wanted = DiffRequest(
-        request.paths, request.settings, not request.no_follow, namespace, request.sops_ignore_mac
-    )
-    with _keyring(request, no_keys) as keyring:
-        return against_commit(base, head, keyring, wanted)
-
-
-@contextmanager
-def _keyring(request: RenderRequest, no_keys: bool) -> Iterator[Keyring]:
-    if no_keys:
-        with Keyring.empty() as keyring:
-            yield keyring
-    else:
-        with opener_for(request.keys, request.sops_ignore_mac) as opener:
-            yield opener.keyring
+    with review_of(request, no_keys, namespace, may_prompt=True) as review:
+        head = open_source(request.source, request.ref, git_seconds=request.git_timeout)
+        base = open_base(request.source, ref, git_seconds=request.git_timeout)
+        return against_commit(base, head, review)

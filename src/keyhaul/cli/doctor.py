@@ -15,6 +15,8 @@ from keyhaul.cli.output import print_json, show_problems
 from keyhaul.doctor.cluster import ClusterChoice
 from keyhaul.doctor.findings import Check, Diagnosis, KeyFinding, Status
 from keyhaul.doctor.run import SourceChoice, diagnose
+from keyhaul.errors import KeyhaulError
+from keyhaul.sync.report import Problem
 
 _FILES_SHOWN = 3
 _COLOURS = {Status.OK: "green", Status.FAILED: "red", Status.NOT_NEEDED: "yellow"}
@@ -40,13 +42,16 @@ def doctor(
     output: str,
     **_: object,  # accepted, so that the options of a sync can be pasted here
 ) -> None:
-    """Try each key, credential and program that SOURCE needs, and the cluster.
+    """Try the cluster, and each key and program that SOURCE needs.
 
     SOURCE is a folder (default .) or a Git URL. Exits 1 only if something that is needed fails.
     """
     cluster = None if no_cluster else ClusterChoice(kubeconfig, context, state_namespace)
-    with terminal.progress(), opener_for(keys, ignore_mac=False, may_prompt=False) as opener:
-        found = diagnose(SourceChoice(source, ref, paths, git_timeout), opener, cluster)
+    try:
+        with terminal.progress(), opener_for(keys, ignore_mac=False, may_prompt=False) as opener:
+            found = diagnose(SourceChoice(source, ref, paths, git_timeout), opener, cluster)
+    except KeyhaulError as error:  # of --keys
+        found = Diagnosis(errors=[Problem.of(error)])
     if output == "json":
         print_json(found)
     else:

@@ -1,11 +1,11 @@
-import os
 import sys
 from pathlib import Path
 
 import click
 
 from keyhaul.cli import terminal
-from keyhaul.cli.options import key_options, opener_for, option
+from keyhaul.cli.options import config_option, key_options, opener_for, option
+from keyhaul.cli.terminal import show_warnings
 from keyhaul.errors import KeyhaulError
 
 
@@ -20,33 +20,22 @@ def _wants_retry(error: KeyhaulError) -> bool:
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path, readable=False))
 @option("--allow-clear", is_flag=True, help="Accept an edit that leaves an encrypted value in clear.")
-@click.option(
-    "--config",
-    envvar=["KEYHAUL_CONFIG", "SOPS_CONFIG"],
-    type=click.Path(path_type=Path, readable=False),
-    help="The .sops.yaml to go by. Also SOPS_CONFIG.",
-)
+@config_option
 @key_options
 def edit(
     file: Path, allow_clear: bool, config: Path | None, keys: tuple[Path, ...], sops_ignore_mac: bool
 ) -> None:
-    """Change a SOPS file, or create one, in $SOPS_EDITOR, $VISUAL or $EDITOR.
+    """Change a SOPS file, or create one, in your editor.
 
-    The plaintext stays in memory. Values that you do not change keep their ciphertext.
+    That is $SOPS_EDITOR, $VISUAL or $EDITOR. The plaintext stays in memory. Values that you do not change
+    keep their ciphertext.
     """
-    from keyhaul.authoring.editing import create_file, edit_file
-    from keyhaul.authoring.editing_session import Session, editor_command
+    from keyhaul.authoring.edit.run import edit_file
+    from keyhaul.authoring.edit.session import Session, editor_command
 
     is_attended = terminal.has_terminal()
     session = Session(editor_command(is_attended), _wants_retry if is_attended else None)
     with opener_for(keys, sops_ignore_mac) as opener:
-        keyring = opener.keyring
-        if os.path.lexists(file):
-            edited = edit_file(
-                file, session, keyring, ignore_mac=sops_ignore_mac, allow_clear=allow_clear, config=config
-            )
-        else:
-            edited = create_file(file, session, keyring, config)
-    for warning in (*edited.warnings, *keyring.warnings):
-        terminal.show_problem("warning", str(warning), warning.details, warning.hint)
+        edited = edit_file(file, session, opener, allow_clear=allow_clear, config=config)
+    show_warnings((*edited.warnings, *opener.keyring.warnings))
     terminal.say(f"{'Saved' if edited.data else 'No change to'} {terminal.plain(str(file))}")

@@ -5,10 +5,11 @@ from typing import Any
 import click
 
 from keyhaul.cli import terminal
-from keyhaul.cli.options import key_options, opener_for, option, together
+from keyhaul.cli.options import config_option, key_options, opener_for, option, together, without
+from keyhaul.cli.terminal import show_warnings
 from keyhaul.secrets.sops.container import Format
 from keyhaul.secrets.sops.selection import RULE_NAMES
-from keyhaul.secrets.standalone import STDIN
+from keyhaul.secrets.standalone import STDIN, read_named
 
 _KEY_FLAGS = {
     "age": (("-a", "--age"), "SOPS_AGE_RECIPIENTS", "age or SSH public keys"),
@@ -23,7 +24,6 @@ _SELECTED = {
     "regex": "keys that match",
     "comment_regex": "comments that match",
 }
-_FORMATS = click.Choice([format.value for format in Format])
 
 
 def _key_flag(provider: str) -> Any:
@@ -46,6 +46,7 @@ def _selection_flag(name: str) -> Any:
     return option(f"--{name.replace('_', '-')}", help=f"{verb} what is below {_SELECTED[by]}.")
 
 
+@without("sops_ignore_mac")
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path, allow_dash=True, readable=False))
 @click.option("-i", "--in-place", is_flag=True, help="Replace the file instead of printing.")
@@ -54,14 +55,12 @@ def _selection_flag(name: str) -> Any:
     type=click.Path(path_type=Path, readable=False),
     help="The name that chooses format and rule.",
 )
-@option("--input-type", type=_FORMATS, help="The format, if the name does not give it.")
-@option("--output-type", type=_FORMATS, help="Accepted if it is the format of the input.")
-@click.option(
-    "--config",
-    envvar=["KEYHAUL_CONFIG", "SOPS_CONFIG"],
-    type=click.Path(path_type=Path, readable=False),
-    help="The .sops.yaml to use. Also SOPS_CONFIG.",
+@option(
+    "--input-type",
+    type=click.Choice([each.value for each in Format]),
+    help="The format, if the name does not give it.",
 )
+@config_option
 @together(*map(_key_flag, _KEY_FLAGS))
 @option("--encryption-context", metavar="KEY:VALUE,…", help="For AWS KMS keys.")
 @option("--aws-profile", metavar="NAME", help="For AWS KMS keys. It is recorded in the file.")
@@ -75,15 +74,13 @@ def _selection_flag(name: str) -> Any:
 @option("--mac-only-encrypted", is_flag=True, help="Let clear values change without breaking the MAC.")
 @key_options
 def encrypt(file: Path, in_place: bool, filename_override: Path | None, **given: Any) -> None:
-    """Encrypt a YAML, JSON, dotenv, INI or any other file as sops does.
+    """Encrypt a YAML, JSON, dotenv, INI or other file as sops does.
 
     Keys and the choice of values come from .sops.yaml, unless options give them. FILE may be - for
     standard input, with --filename-override.
     """
-    from keyhaul.authoring.encrypting import encrypt_content, encrypt_in_place
-    from keyhaul.authoring.encrypting_settings import Flags
-    from keyhaul.authoring.plaintext import format_of
-    from keyhaul.secrets.standalone import read_named
+    from keyhaul.authoring.encrypt.run import encrypt_content, encrypt_in_place
+    from keyhaul.authoring.encrypt.settings import Flags
 
     if file == STDIN and in_place:
         raise click.UsageError("standard input cannot be encrypted in place")
@@ -100,22 +97,15 @@ def encrypt(file: Path, in_place: bool, filename_override: Path | None, **given:
         config=given["config"],
         format=Format(given["input_type"]) if given["input_type"] else None,
     )
-    if given["output_type"] not in (None, (flags.format or format_of(str(name))).value):
-        raise click.UsageError("--output-type must be the format of the input: keyhaul does not convert")
     data = b"" if in_place else read_named(file)
     with terminal.progress(), opener_for(given["keys"], ignore_mac=False) as opener:
         if in_place:
             encrypted = encrypt_in_place(file, name, flags, opener.keyring)
         else:
             encrypted = encrypt_content(data, name, flags, opener.keyring)
-    for warning in (*encrypted.warnings, *opener.keyring.warnings):
-        terminal.show_problem("warning", str(warning), warning.details, warning.hint)
+    show_warnings((*encrypted.warnings, *opener.keyring.warnings))
     if in_place and encrypted.warnings:
         terminal.say("The file was encrypted all the same. Change its text with `keyhaul edit`.")
     elif not in_place:
         sys.stdout.buffer.write(encrypted.data)
         sys.stdout.buffer.flush()
-
-
-# Of the key options, this one has a meaning only for reading.
-encrypt.params = [each for each in encrypt.params if each.name != "sops_ignore_mac"]

@@ -4,7 +4,6 @@ from typing import Any
 import click
 
 from keyhaul.cli import terminal
-from keyhaul.cli.check import silent_keyring
 from keyhaul.cli.options import (
     cluster_options,
     duration,
@@ -12,23 +11,14 @@ from keyhaul.cli.options import (
     option,
     output_option,
 )
-from keyhaul.cli.output import print_json
+from keyhaul.cli.output import failure_as_json, print_json
 from keyhaul.cli.rendering import RenderRequest, build_options, namespace_option, no_keys_option
-from keyhaul.dialects.whole import render_whole
-from keyhaul.memo import Memo
+from keyhaul.cli.reviewing import review_of
 from keyhaul.review.explain import run
-from keyhaul.review.explain.result import Explanation
 from keyhaul.review.explain.text import as_text
-from keyhaul.review.explain.trees import in_each_tree
-from keyhaul.secrets.files import Files
-from keyhaul.secrets.opener import Opener
+from keyhaul.source.git import clone_around
 from keyhaul.source.open import open_source
 from keyhaul.sync.settings import SyncName
-
-
-def _work_tree() -> str:
-    here = Path.cwd()
-    return str(next((each for each in (here, *here.parents) if (each / ".git").exists()), here))
 
 
 @click.command()
@@ -72,19 +62,17 @@ def explain(
 
     FILE is relative to the current folder or to the root of the source. Needs no key, and shows no value.
     """
-    given = RenderRequest(source=source or _work_tree(), verbose=False, **options)
-    with terminal.progress(), silent_keyring(given, no_keys) as keyring:
+    given = RenderRequest(
+        source=source or str(clone_around(Path.cwd()) or Path.cwd()), verbose=False, **options
+    )
+    with (
+        failure_as_json(output),
+        terminal.progress(),
+        review_of(given, no_keys, namespace, may_prompt=False) as review,
+    ):
         snapshot = open_source(given.source, given.ref, git_seconds=given.git_timeout)
-        opener, folder = Opener(keyring, given.sops_ignore_mac, Memo(), stands_in=True), Path(given.source)
-        path = run.locate(Files(snapshot, opener), file, folder.resolve() if folder.is_dir() else None)
-
-        def explain_in(paths: tuple[str, ...]) -> Explanation:
-            rendered = render_whole(
-                snapshot, opener, paths, given.settings, follows=not given.no_follow, namespace=namespace
-            )
-            return run.explain(rendered, path, namespace)
-
-        found = explain_in(given.paths) if given.paths else in_each_tree(Files(snapshot, opener), explain_in)
+        folder = Path(given.source)
+        found = run.explain(snapshot, review, file, folder.resolve() if folder.is_dir() else None)
         if not no_cluster:
             from keyhaul.review.explain.cluster import with_last_results
 

@@ -1,154 +1,153 @@
-"""Turns fluxd's flags into the options of `run`."""
+"""fluxd's flags, and the options of `run` that they stand for."""
 
-import hashlib
 import os
-import re
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from keyhaul.agent.settings import AgentSettings, MarkerSettings
-from keyhaul.cli.fluxd_flags import IGNORED, NAMES
-from keyhaul.cli.options import dns_label
-from keyhaul.errors import located
-from keyhaul.kube import config as kube
-from keyhaul.model import dig
-from keyhaul.secrets.keys.keyfiles import KeyKind, read_key_file
-from keyhaul.sync.fluxd_marks import sync_set
-from keyhaul.sync.settings import Fluxd
-from keyhaul.yamlio.objects import load_yaml
+from keyhaul import __version__
+from keyhaul.agent.fluxd import FluxdFlags, find_installation, in_fluxds_place
+from keyhaul.agent.settings import AgentSettings
+from keyhaul.cli.options import dns_label, duration, option, together
+from keyhaul.cli.pflag import PflagCommand, Word, comma_separated
+from keyhaul.durations import parse_go_duration
 
-KNOWN_HOSTS = Path("/root/.ssh/known_hosts")
-# Kubernetes draws the two suffixes of a Deployment's pod from these letters.
-_POD_NAME = re.compile(
-    r"([a-z0-9](?:[-a-z0-9]*[a-z0-9])?)-[bcdf-hj-np-tv-xz2-9]{6,10}-[bcdf-hj-np-tv-xz2-9]{5}"
+_IGNORED_SWITCHES = (
+    *("git-ci-skip", "git-set-author", "k8s-in-cluster"),
+    *("registry-disable-scanning", "registry-trace"),
 )
+# They serve image automation, its commits and Weave Cloud, or tune programs that keyhaul does not run.
+_IGNORED_VALUES = (
+    *("automation-interval", "connect", "docker-config", "rpc-timeout", "token"),
+    *("git-ci-skip-message", "git-notes-ref", "git-signing-key", "k8s-verbosity", "kubernetes-kubectl"),
+    *(f"memcached-{each}" for each in ("hostname", "port", "service", "timeout")),
+    *(f"registry-{each}" for each in ("burst", "cache-expiry", "poll-interval", "require", "rps")),
+    *(f"registry-{each}" for each in ("exclude-image", "include-image", "insecure-host", "use-labels")),
+    *(f"registry-ecr-{each}" for each in ("exclude-id", "include-id", "region")),
+    *(f"ssh-keygen-{each}" for each in ("bits", "dir", "format", "type")),
+)
+IGNORED = tuple(sorted((*_IGNORED_SWITCHES, *_IGNORED_VALUES)))
+_SWITCHES = (
+    *("git-readonly", "git-secret", "git-verify-signatures", "sops"),
+    *("sync-garbage-collection", "sync-garbage-collection-dry"),
+)
+_VALUES = {
+    "git-branch": "master",
+    "git-email": "support@weave.works",
+    "git-label": None,
+    "git-sync-tag": "flux-sync",
+    "git-user": "Weave Flux",
+    "k8s-default-namespace": None,
+    "k8s-secret-data-key": "identity",
+    "k8s-secret-volume-mount-path": "/etc/fluxd/ssh",
+    "kube-config": None,
+}
+_LISTS = {
+    "git-path": (),
+    "k8s-namespace-whitelist": (),
+    "k8s-unsafe-exclude-resource": ("*metrics.k8s.io/*", "webhook.certmanager.k8s.io/*", "v1/Event"),
+}
+_NAMES = (*IGNORED, *_SWITCHES, *_VALUES, *_LISTS, "sync-state", "sync-timeout")
+
+_SHARED_DEFAULTS = {"git_poll_interval": "5m", "git_timeout": "20s", "k8s_secret_name": "flux-git-deploy"}
+# fluxd's chart passes these empty, for "not set".
+_MAY_BE_EMPTY = ("--git-verify-signatures-mode", "--listen-metrics", "--k8s-default-namespace", "--git-label")
+_IN_PLACE_OF_ZERO = {
+    "--git-poll-interval": "1s",
+    "--sync-interval": "1s",
+    "--git-timeout": "20s",
+    "--sync-timeout": "1m",
+}
 _SAME_THING = {
     "source": ("SOURCE", "--git-url"),
     "ref": ("--ref", "--git-branch"),
     "paths": ("--path", "--git-path"),
 }
 
+fluxd_options: Callable[[Any], Any] = together(
+    option("--git-url", metavar="URL", help="In place of SOURCE: take fluxd's flags, with its defaults."),
+    *(option(f"--{name}", is_flag=True, hidden=True) for name in _SWITCHES),
+    *(option(f"--{name}", default=default, hidden=True) for name, default in _VALUES.items()),
+    *(
+        option(f"--{name}", default=default, multiple=True, callback=comma_separated, hidden=True)
+        for name, default in _LISTS.items()
+    ),
+    option("--sync-state", default="git", type=click.Choice(["git", "secret"]), hidden=True),
+    option("--sync-timeout", default="1m", type=duration, hidden=True),
+    *(click.option(f"--{name}", is_flag=True, hidden=True) for name in _IGNORED_SWITCHES),
+    *(click.option(f"--{name}", hidden=True) for name in _IGNORED_VALUES),
+    click.version_option(__version__, message="%(version)s", hidden=True),
+)
 
-def is_given(name: str) -> bool:
+
+class FluxdCommand(PflagCommand):
+    def adjusted(self, ctx: click.Context, words: list[Word]) -> list[Word]:
+        words = [(word, value) for word, value in words if value != "" or word not in _MAY_BE_EMPTY]
+        if "--git-url" not in dict(words) and not os.environ.get("KEYHAUL_GIT_URL"):
+            return words
+        ctx.default_map = dict(_SHARED_DEFAULTS)
+        return [
+            (word, _IN_PLACE_OF_ZERO.get(word, value) if value and parse_go_duration(value) == 0 else value)
+            for word, value in words
+        ]
+
+
+def refuse_fluxd_flags() -> None:
+    if given := next(filter(_is_given, _NAMES), None):
+        raise click.UsageError(f"--{given} is a flag of fluxd, and needs --git-url in place of SOURCE")
+
+
+def fluxd_settings(
+    options: dict[str, Any], settings_of: Callable[[dict[str, Any]], AgentSettings]
+) -> AgentSettings:
+    """One of keyhaul's own options, if it is given, wins over a default of fluxd's."""
+    _check(options)
+    flags = FluxdFlags(**{field.name: options[field.name] for field in fields(FluxdFlags)})
+    kubeconfig = options["kubeconfig"] or (Path(options["kube_config"]) if options["kube_config"] else None)
+    installation = find_installation(flags, kubeconfig, options["context"])
+    defaults = {
+        "name": installation.name,
+        "state_namespace": installation.namespace,
+        "namespace": options["k8s_default_namespace"] or installation.default_namespace,
+        "timeout": options["sync_timeout"],
+        "build_timeout": max(options["sync_timeout"], options["build_timeout"]),
+        "prune": options["sync_garbage_collection"],
+        # fluxd left HelmReleases and the like to their controllers, which are still running.
+        "no_follow": not _is_given("helm_releases"),
+        "git_verify_signatures_mode": "all" if options["git_verify_signatures"] else "none",
+    }
+    renamed = {
+        "source": flags.git_url,
+        "ref": flags.git_branch or None,
+        "paths": tuple(path or "." for path in flags.git_path),
+        "kubeconfig": kubeconfig,
+        "k8s_allow_namespace": (*options["k8s_allow_namespace"], *options["k8s_namespace_whitelist"]),
+    }
+    settings = settings_of(
+        options | {name: defaults[name] for name in defaults if not _is_given(name)} | renamed
+    )
+    ignored = tuple(f"--{name}" for name in IGNORED if _is_given(name))
+    return in_fluxds_place(replace(settings, ignored_flags=ignored), flags, installation)
+
+
+def _is_given(name: str) -> bool:
     source = click.get_current_context().get_parameter_source(name.replace("-", "_"))
     return source in (ParameterSource.COMMANDLINE, ParameterSource.ENVIRONMENT)
 
 
-def ignored_flags() -> list[str]:
-    return [f"--{name}" for name in IGNORED if is_given(name)]
-
-
-def refuse_fluxd_flags() -> None:
-    if given := next(filter(is_given, NAMES), None):
-        raise click.UsageError(f"--{given} is a flag of fluxd, and needs --git-url in place of SOURCE")
-
-
-def translated(flags: dict[str, Any]) -> dict[str, Any]:
-    """One of keyhaul's own options, if it is given, wins over a default of fluxd's."""
-    _check(flags)
-    kubeconfig = flags["kubeconfig"] or (Path(flags["kube_config"]) if flags["kube_config"] else None)
-    home, default_namespace = _namespaces(kubeconfig, flags["context"])
-    defaults = {
-        "name": _installation(flags),
-        "state_namespace": home,
-        "namespace": flags["k8s_default_namespace"] or default_namespace,
-        "timeout": flags["sync_timeout"],
-        "build_timeout": max(flags["sync_timeout"], flags["build_timeout"]),
-        "prune": flags["sync_garbage_collection"],
-        # fluxd left HelmReleases and the like to their controllers, which are still running.
-        "no_follow": not is_given("helm_releases"),
-        "git_verify_signatures_mode": "all" if flags["git_verify_signatures"] else "none",
-        "known_hosts": KNOWN_HOSTS if os.access(KNOWN_HOSTS, os.R_OK) else None,
-    }
-    options = flags | {name: value for name, value in defaults.items() if not is_given(name)}
-    return options | {
-        "source": flags["git_url"],
-        "ref": flags["git_branch"] or None,
-        "paths": tuple(path or "." for path in flags["git_path"]),
-        "kubeconfig": kubeconfig,
-        "secret_namespace": home,
-        "prune": options["prune"] and not flags["sync_garbage_collection_dry"],
-        # fluxd had one keyring, for signatures and for decryption.
-        "keys": (*flags["keys"], *filter(_may_decrypt, map(Path, flags["git_gpg_key_import"]))),
-        "k8s_allow_namespace": (*flags["k8s_allow_namespace"], *flags["k8s_namespace_whitelist"]),
-    }
-
-
-def in_fluxds_place(settings: AgentSettings, flags: dict[str, Any]) -> AgentSettings:
-    fluxd = Fluxd(
-        sync_set(flags["git_url"], flags["git_branch"], flags["git_path"]),
-        flags["k8s_unsafe_exclude_resource"],
-        is_certain=True,
-    )
-    identity = replace(
-        settings.identity,
-        secret_namespace=flags["secret_namespace"],
-        data_key=flags["k8s_secret_data_key"],
-        mount=Path(flags["k8s_secret_volume_mount_path"]),
-    )
-    state: Literal["git", "secret"] = "secret" if flags["git_readonly"] else flags["sync_state"]
-    marker = MarkerSettings(state, _tag(flags), flags["git_user"], flags["git_email"])
-    return replace(settings, sync=replace(settings.sync, fluxd=fluxd), identity=identity, marker=marker)
-
-
-def _check(flags: dict[str, Any]) -> None:
-    if not flags["git_url"]:
+def _check(options: dict[str, Any]) -> None:
+    if not options["git_url"]:
         raise click.UsageError("--git-url is empty")
     for name, (ours, theirs) in _SAME_THING.items():
-        if is_given(name):
+        if _is_given(name):
             raise click.UsageError(f"{ours} does not go with --git-url; use {theirs} alone")
-    if any(path.startswith("/") for path in flags["git_path"]):
+    if any(path.startswith("/") for path in options["git_path"]):
         raise click.UsageError("--git-path is relative to the repository, so it cannot start with /")
-    if flags["k8s_default_namespace"]:
-        dns_label(flags["k8s_default_namespace"])
-        if flags["namespace"] not in (None, flags["k8s_default_namespace"]):
+    if options["k8s_default_namespace"]:
+        dns_label(options["k8s_default_namespace"])
+        if options["namespace"] not in (None, options["k8s_default_namespace"]):
             raise click.UsageError("--namespace and --k8s-default-namespace disagree")
-
-
-def _namespaces(kubeconfig: Path | None, context: str | None) -> tuple[str, str]:
-    """fluxd's own, and the one for objects that name none, which is never simply the pod's."""
-    from_stub = None if kubeconfig else _take_stub_namespace()
-    config = kube.load_config(kubeconfig, context)
-    if config.user.get("tokenFile") == str(kube.SERVICE_ACCOUNT / "token"):
-        home = kube.read_file(kube.SERVICE_ACCOUNT / "namespace").decode().strip()
-        return home, from_stub or ("default" if config.namespace == home else config.namespace)
-    return config.namespace, config.namespace
-
-
-def _take_stub_namespace() -> str | None:
-    """fluxd's chart sets KUBECONFIG to a file with no cluster, only to name a namespace."""
-    stub = Path(os.environ.get("KUBECONFIG", ""))
-    if not (os.environ.get("KUBERNETES_SERVICE_HOST") and os.access(stub, os.R_OK) and stub.is_file()):
-        return None
-    with located(str(stub)):
-        document = next(iter(load_yaml(kube.read_file(stub))), None)
-    if dig(document, "clusters"):
-        return None
-    del os.environ["KUBECONFIG"]
-    contexts = dig(document, "contexts")
-    for each in contexts if isinstance(contexts, list) else ():
-        if dig(each, "name") == dig(document, "current-context") and dig(each, "context", "namespace"):
-            return str(each["context"]["namespace"])
-    return None
-
-
-def _may_decrypt(path: Path) -> bool:
-    """A public key is there for signatures alone."""
-    return os.access(path, os.R_OK) and (path.is_dir() or read_key_file(path).kind is KeyKind.PGP)
-
-
-def _tag(flags: dict[str, Any]) -> str:
-    return str(flags["git_label"] or flags["git_sync_tag"])
-
-
-def _installation(flags: dict[str, Any]) -> str:
-    """Tells apart the fluxds of one namespace by what stays the same when the source changes."""
-    pod = os.environ.get("HOSTNAME", "") if os.environ.get("KUBERNETES_SERVICE_HOST") else ""
-    if deployment := _POD_NAME.fullmatch(pod):
-        return deployment[1]
-    traits = os.fsencode(f"{flags['k8s_secret_name']} {_tag(flags)}")
-    return f"fluxd-{hashlib.sha256(traits).hexdigest()[:8]}"

@@ -4,6 +4,7 @@ import click
 
 from keyhaul.cli import terminal
 from keyhaul.cli.options import dns_label, option
+from keyhaul.cli.terminal import show_warnings
 
 
 @click.command()
@@ -17,8 +18,7 @@ def init(folder: Path, state_namespace: str) -> None:
     from keyhaul.authoring.init import initialise
 
     done = initialise(folder)
-    for warning in done.warnings:
-        terminal.show_problem("warning", str(warning), warning.details, warning.hint)
+    show_warnings(done.warnings)
     lines = [
         f"{'Made the age key' if done.made_key else 'Using the age key'} {done.key_file}",
         f"Its public key is {done.recipient}",

@@ -6,6 +6,7 @@ import click
 
 from keyhaul.cli import terminal
 from keyhaul.cli.options import key_options, opener_for
+from keyhaul.cli.terminal import show_warnings
 from keyhaul.plugins.ksops import run_function, run_legacy
 
 
@@ -26,6 +27,5 @@ def ksops(generator: BinaryIO | None, keys: tuple[Path, ...], sops_ignore_mac: b
             if generator
             else run_function(sys.stdin.buffer.read(), opener)
         )
-        for warning in opener.keyring.warnings:
-            terminal.show_problem("warning", str(warning), warning.details, warning.hint)
+        show_warnings(opener.keyring.warnings)
     click.echo(output, nl=False)

@@ -126,3 +126,21 @@ def _terminal_restored() -> Iterator[None]:
         with suppress(termios.error):
             termios.tcsetattr(sys.stdin, termios.TCSANOW, modes)
         raise
+
+
+config_option: Callable[[Any], Any] = click.option(
+    "--config",
+    envvar=["KEYHAUL_CONFIG", "SOPS_CONFIG"],
+    type=click.Path(path_type=Path, readable=False),
+    help="Use these rules, and not the nearest .sops.yaml. Also SOPS_CONFIG.",
+)
+
+
+def without(name: str) -> Callable[[click.Command], click.Command]:
+    """Takes from a command one option of a shared set."""
+
+    def remove(command: click.Command) -> click.Command:
+        command.params = [each for each in command.params if each.name != name]
+        return command
+
+    return remove

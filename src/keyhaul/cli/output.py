@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import click
 import msgspec
 
 from keyhaul.cli import terminal
+from keyhaul.errors import KeyhaulError
 from keyhaul.secrets.keys.provider import abbreviate
 from keyhaul.sync.report import Action, DecryptedFile, Problem, Report, UnitResult, UnitState
 
@@ -58,7 +60,7 @@ def print_tree(units: Sequence[UnitResult]) -> None:
             yield unit.state, indent + branch + unit.name, unit.reason or after
             yield from rows(unit.name, indent + trunk)
 
-    if any(unit.parent for unit in units):
+    if any(unit.parent or unit.state is UnitState.PAUSED for unit in units):
         print_table(("STATE", "UNIT", ""), rows(None, ""))
 
 
@@ -129,3 +131,14 @@ def _object_rows(report: Report, verbose: bool) -> list[tuple[str, ...]]:
         if len(shown) < len(results):
             rows.append((action, f"and {len(results) - len(shown)} more", ""))
     return rows
+
+
+@contextmanager
+def failure_as_json(output: str) -> Iterator[None]:
+    """A program that reads `-o json` gets JSON also when the command cannot go on."""
+    try:
+        yield
+    except KeyhaulError as error:
+        if output == "json":
+            print_json({"ok": False, "errors": [Problem.of(error)]})
+        raise

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from keyhaul.authoring.rekey import Change, Rekey, RekeyReport
+from keyhaul.authoring.rekey.run import Change, Rekey, RekeyReport
 from keyhaul.cli import terminal
-from keyhaul.cli.options import key_options, opener_for, option, output_option
-from keyhaul.cli.output import print_json, print_table, show_problems
+from keyhaul.cli.options import config_option, key_options, opener_for, option, output_option
+from keyhaul.cli.output import failure_as_json, print_json, print_table, show_problems
 from keyhaul.secrets.keys.provider import abbreviate
 
 _FILES_OF_A_KIND = 15
@@ -15,12 +15,7 @@ _FILES_OF_A_KIND = 15
 
 @click.command()
 @click.argument("target", metavar="[DIR]", default=".", type=click.Path(path_type=Path, readable=False))
-@click.option(
-    "--config",
-    envvar=["KEYHAUL_CONFIG", "SOPS_CONFIG"],
-    type=click.Path(path_type=Path, readable=False),
-    help="Use this file, not the nearest .sops.yaml. Also SOPS_CONFIG.",
-)
+@config_option
 @option("--rotate", is_flag=True, help="Give every file a new data key.")
 @option("--dry-run", is_flag=True, help="Open and wrap everything, but write nothing.")
 @click.option("-y", "--yes", is_flag=True, help="Go on even if none of your keys would open the new files.")
@@ -40,9 +35,10 @@ def rekey(
 ) -> None:
     """Give every SOPS file the keys that .sops.yaml names.
 
-    A file that loses a recipient gets a new data key. DIR may also be one file.
+    A file that loses a recipient gets a new data key. DIR may also be one file. Exits 1 if a file
+    that should be re-keyed was not.
     """
-    with terminal.progress(), opener_for(keys, sops_ignore_mac) as opener:
+    with failure_as_json(output), terminal.progress(), opener_for(keys, sops_ignore_mac) as opener:
         plan = Rekey(target, opener, config=config, rotate=rotate)
     if dry_run:
         report = plan.preview()
@@ -53,6 +49,7 @@ def rekey(
             report = plan.write(may_lock_out=agreed)
     if output == "json":
         print_json(report)
+        _show_problems(report, verbose)
     else:
         _print(report, verbose)
     if not report.ok:
@@ -81,8 +78,7 @@ def _print(report: RekeyReport, verbose: bool) -> None:
     rows = [(file, story) for story, files in by_story.items() for file in _some(files, verbose)]
     print_table(("FILE", "CHANGE"), rows)
     print_table(("PASSED OVER", "BECAUSE"), [(each.file, each.reason) for each in report.skipped])
-    show_problems("warning", report.warnings, verbose)
-    show_problems("error", report.errors, verbose=True)
+    _show_problems(report, verbose)
     verdict = ("Dry run" if report.dry_run else "Done") if report.ok else "Failed"
     counts = [f"{len(shown)} {'to re-key' if report.dry_run else 're-keyed'}"]
     if not report.ok and not report.dry_run and not shown:
@@ -91,6 +87,11 @@ def _print(report: RekeyReport, verbose: bool) -> None:
     click.echo(f"{click.style(verdict, fg='green' if report.ok else 'red', bold=True)}: {', '.join(counts)}")
     if report.reminder:
         click.echo(report.reminder)
+
+
+def _show_problems(report: RekeyReport, verbose: bool) -> None:
+    show_problems("warning", report.warnings, verbose)
+    show_problems("error", report.errors, verbose=True)
 
 
 def _story(change: Change) -> Iterator[str]:

@@ -9,10 +9,16 @@ from typing import Any
 
 import click
 
-from keyhaul.cli.options import dns_label, duration, opener_for, option, together
+from keyhaul.cli.options import (
+    dns_label,
+    duration,
+    opener_for,
+    option,
+    together,
+)
+from keyhaul.dialects.tenants import Cluster
 from keyhaul.dialects.whole import render_whole
 from keyhaul.render.context import RenderSettings
-from keyhaul.render.lookup import FromCluster
 from keyhaul.render.tree import Rendered
 from keyhaul.source.open import open_source
 
@@ -116,7 +122,7 @@ class RenderRequest:
         )
 
     @contextmanager
-    def render(self, namespace: str, cluster: FromCluster | None = None) -> Iterator[Rendered]:
+    def render(self, namespace: str, cluster: Cluster | None = None) -> Iterator[Rendered]:
         """The keys stay at hand during the block, for charts and values files."""
         with opener_for(self.keys, self.sops_ignore_mac) as opener:
             snapshot = open_source(self.source, self.ref, git_seconds=self.git_timeout)
@@ -129,3 +135,7 @@ class RenderRequest:
                 namespace=namespace,
                 cluster=cluster,
             )
+
+
+def take_request(options: dict[str, Any]) -> RenderRequest:
+    return RenderRequest(**{field: options.pop(field) for field in RenderRequest.__dataclass_fields__})

@@ -1,10 +1,9 @@
 """The `keyhaul` command. Each subcommand is imported only when it is called, to keep start-up short."""
 
-import atexit
-import gc
 import importlib
 import signal
 import sys
+from collections import UserDict
 from pathlib import Path
 from typing import Any
 
@@ -40,15 +39,16 @@ _COMMANDS = (
 )
 
 
+class _ImportedOnUse(UserDict[str, Any]):
+    """Commands by name, from their modules by name."""
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(importlib.import_module(self.data[name]), name)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        command: click.Command = getattr(importlib.import_module(f"keyhaul.cli.{cmd_name}"), cmd_name)
-        return command
+        return list(self.commands)  # in our order, not the alphabet's
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -61,13 +61,15 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    cls=_Commands,
+    commands=_ImportedOnUse({name: f"keyhaul.cli.{name}" for name in _COMMANDS}),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="keyhaul", message="%(prog)s %(version)s")
 def root() -> None:
     """Keep a Kubernetes cluster equal to a Git repository whose secrets are encrypted.
 
-    Every option can also be set by a variable: --state-namespace by KEYHAUL_STATE_NAMESPACE.
+    Options can also be set by variables: --state-namespace by KEYHAUL_STATE_NAMESPACE.
     """
 
 
@@ -79,9 +81,6 @@ def _interrupt(*_: object) -> None:
 
 
 def main() -> None:
-    # A render makes many objects and almost no cycles, so frequent collections only cost time.
-    gc.set_threshold(500_000)
-    atexit.register(gc.freeze)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) is not signal.SIG_IGN:

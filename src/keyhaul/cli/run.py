@@ -12,11 +12,15 @@ from keyhaul.agent.settings import (
     NotifySettings,
     SignatureSettings,
     WebSettings,
+    deploy_key_secret,
 )
-from keyhaul.cli import fluxd
-from keyhaul.cli.fluxd_flags import PflagCommand, comma_separated, fluxd_options
+from keyhaul.cli.fluxd import FluxdCommand, fluxd_options, fluxd_settings, refuse_fluxd_flags
+from keyhaul.cli.identity import secret_name_option
 from keyhaul.cli.options import dns_label, duration, key_seconds, option
-from keyhaul.cli.sync import possible_fluxd, sync_options, take_request
+from keyhaul.cli.pflag import comma_separated
+from keyhaul.cli.rendering import take_request
+from keyhaul.cli.sync import sync_options
+from keyhaul.sync.fluxd_marks import possible_fluxd
 from keyhaul.sync.settings import SyncName, SyncSettings
 
 _SYNC_FIELDS = ("namespace", "dry_run", "prune", "allow_mass_prune", "adopt", "wait", "timeout")
@@ -31,12 +35,6 @@ def _address(text: str | Address) -> Address:
     return Address(match[1] or match[2], int(match[3]))
 
 
-def _secret_name(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", text):
-        raise click.BadParameter(f"{text!r} is not lower-case letters, digits, and inner dashes and dots")
-    return text
-
-
 def _listener(*names: str, **settings: Any) -> Callable[[Any], Any]:
     return option(*names, type=_address, metavar="HOST:PORT", **settings)
 
@@ -49,7 +47,7 @@ def _list(name: str, metavar: str, help: str) -> Callable[[Any], Any]:
     return option(name, multiple=True, callback=comma_separated, metavar=metavar, help=f"{help} Repeatable.")
 
 
-@click.command(cls=PflagCommand)
+@click.command(cls=FluxdCommand)
 @sync_options
 @option("--git-poll-interval", default="1m", type=duration, metavar="DURATION", help="Between fetches.")
 @option("--sync-interval", default="5m", type=duration, metavar="DURATION", help="Between checks for drift.")
@@ -61,7 +59,7 @@ def _list(name: str, metavar: str, help: str) -> Callable[[Any], Any]:
 @_file("--notify-url-file", "A URL to tell of failure and recovery.")
 @_file("--slack-url-file", "The same, for Slack.")
 @option("--log-format", default="fmt", type=click.Choice(["fmt", "json"]), help="The format of the log.")
-@option("--k8s-secret-name", type=_secret_name, metavar="NAME", help="The Secret with the SSH deploy key.")
+@secret_name_option
 @_file("--known-hosts", "The SSH host keys to trust.")
 @option("--git-credentials", type=click.Path(path_type=Path), metavar="DIR", help="A mounted Git Secret.")
 @option(
@@ -78,21 +76,16 @@ def run(**options: Any) -> None:
     """Keep the cluster equal to SOURCE, until stopped.
 
     SOURCE is a folder (default .) or a Git URL. With --git-url in its place, the flags of Flux v1's fluxd
-    are accepted too; docs/flux-v1.md lists them.
+    are accepted too; docs/moving.md lists them.
     """
     if options["git_url"] is None:
-        fluxd.refuse_fluxd_flags()
+        refuse_fluxd_flags()
         settings = _settings(options)
     else:
-        options = fluxd.translated(options)
-        settings = fluxd.in_fluxds_place(_settings(options), options)
+        settings = fluxd_settings(options, _settings)
 
-    from keyhaul.agent import log
     from keyhaul.agent.run import run_agent
 
-    if ignored := fluxd.ignored_flags():
-        log.configure(settings)
-        log.warning("these flags of fluxd have no effect", flags=" ".join(ignored))
     run_agent(settings)
 
 
@@ -110,7 +103,7 @@ def _settings(options: dict[str, Any]) -> AgentSettings:
         sync=SyncSettings(
             name,
             delegate_releases=request.delegates_releases,
-            fluxd=possible_fluxd(request),
+            fluxd=possible_fluxd(request.source, request.ref, request.paths),
             allowed_namespaces=frozenset(map(dns_label, options["k8s_allow_namespace"])),
             **{field: options[field] for field in _SYNC_FIELDS},
         ),
@@ -119,7 +112,7 @@ def _settings(options: dict[str, Any]) -> AgentSettings:
         poll_seconds=options["git_poll_interval"],
         interval_seconds=options["sync_interval"],
         identity=IdentitySettings(
-            options["k8s_secret_name"] or f"{name.object_name}.identity",
+            options["k8s_secret_name"] or deploy_key_secret(name),
             name.state_namespace,
             known_hosts=options["known_hosts"],
             credentials=options["git_credentials"],

@@ -10,7 +10,7 @@ from keyhaul.kube import sandbox as local
 
 @click.command()
 def sandbox() -> None:
-    """Start a throwaway API server, and print the path of its kubeconfig.
+    """Start a throwaway API server, and print its kubeconfig's path.
 
     It stops on Ctrl-C and keeps nothing. It has no nodes, so no pod ever starts.
     """

@@ -11,7 +11,7 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import load_config
 from keyhaul.sync.report import Problem
 from keyhaul.sync.settings import SyncName
-from keyhaul.sync.status import Status, read_status
+from keyhaul.sync.state.status import Status, read_status
 
 
 @click.command()
@@ -35,13 +35,13 @@ def status(
     if output == "json":
         print_json(found)
     elif found.repository:
-        print_status(found, verbose)
+        _print_status(found, verbose)
     show_problems("error", found.errors, verbose)
     if not found.ok:
         raise click.exceptions.Exit(1)
 
 
-def print_status(found: Status, verbose: bool) -> None:
+def _print_status(found: Status, verbose: bool) -> None:
     kinds = Counter(each.kind for each in found.objects)
     facts = {
         "Sync": f"{found.name}: {found.state}",

@@ -12,10 +12,10 @@ from keyhaul.cli.output import print_json, print_table, show_problems
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import load_config
-from keyhaul.sync.control import Suspension, read_suspensions
 from keyhaul.sync.report import Problem
-from keyhaul.sync.requests import request_of_agent
 from keyhaul.sync.settings import SyncName
+from keyhaul.sync.state.control import Suspension, read_suspensions
+from keyhaul.sync.state.requests import request_of_agent
 
 Change = Callable[[Client, SyncName, Sequence[str]], Awaitable[list[str]]]
 
@@ -24,6 +24,7 @@ class _Steered(Struct, kw_only=True):
     """The shape of `-o json`."""
 
     ok: bool = True
+    name: str
     units: list[str] = []
     suspended: list[Suspension] = []
     request: int | None = None
@@ -42,7 +43,7 @@ def steer(
     context: str | None,
     output: str,
 ) -> None:
-    sync, result = SyncName(name, state_namespace), _Steered()
+    sync, result = SyncName(name, state_namespace), _Steered(name=name)
 
     async def run() -> None:
         async with connect(load_config(kubeconfig, context)) as client:
@@ -73,7 +74,8 @@ def steer(
 def _print(verb: str, result: _Steered) -> None:
     print_table(("SUSPENDED", "SINCE"), [(each.unit, each.since) for each in result.suspended])
     if result.units:
-        when = "which the agent was asked to make" if result.request else "whenever it is made"
-        click.echo(terminal.plain(f"{verb} {', '.join(result.units)} from the next pass, {when}"))
+        when = "The agent was asked for a pass." if result.request else "It counts from the next pass."
+        click.echo(terminal.plain(f"{verb}: {', '.join(result.units)}"))
+        click.echo(when)
     elif not result.suspended:
         click.echo("Nothing is suspended by command")

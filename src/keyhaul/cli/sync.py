@@ -19,14 +19,13 @@ from keyhaul.cli.options import (
     together,
 )
 from keyhaul.cli.output import print_json, print_report, show_problems_of
-from keyhaul.cli.rendering import RenderRequest, build_options
+from keyhaul.cli.rendering import build_options, take_request
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import load_config
-from keyhaul.source.url import looks_like_url
-from keyhaul.sync.fluxd_marks import sync_set
+from keyhaul.sync.fluxd_marks import possible_fluxd
 from keyhaul.sync.reader import ClusterReader
 from keyhaul.sync.report import Problem, Report
-from keyhaul.sync.settings import Fluxd, SyncName, SyncSettings
+from keyhaul.sync.settings import SyncName, SyncSettings
 
 sync_options: Callable[[Any], Any] = together(
     source_options,
@@ -47,17 +46,6 @@ sync_options: Callable[[Any], Any] = together(
 )
 
 
-def take_request(options: dict[str, Any]) -> RenderRequest:
-    return RenderRequest(**{field: options.pop(field) for field in RenderRequest.__dataclass_fields__})
-
-
-def possible_fluxd(request: RenderRequest) -> Fluxd | None:
-    """One that had this very URL, branch and paths."""
-    if not looks_like_url(request.source):
-        return None
-    return Fluxd(sync_set(request.source, request.ref or "master", request.paths))
-
-
 @click.command()
 @sync_options
 @output_option("text")
@@ -72,14 +60,14 @@ def sync(
     settings = SyncSettings(
         SyncName(name, state_namespace),
         delegate_releases=request.delegates_releases,
-        fluxd=possible_fluxd(request),
+        fluxd=possible_fluxd(request.source, request.ref, request.paths),
         **options,
     )
     try:
         with terminal.progress():
             config = load_config(kubeconfig, context)
-            # The HTTP client takes as long to load as Git takes to fetch, so the two overlap.
-            loading = threading.Thread(target=importlib.import_module, args=("aiohttp",))
+            # What a sync needs takes as long to load as Git takes to fetch, so the two overlap.
+            loading = threading.Thread(target=importlib.import_module, args=("keyhaul.sync.run",))
             loading.start()
             with request.render(
                 settings.namespace or config.namespace, ClusterReader(config, settings.name)

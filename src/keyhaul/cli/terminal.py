@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import click
@@ -93,4 +93,9 @@ def _report_slow(finished: threading.Event) -> None:
         slow = [step for step in activity.current() if step.seconds > _SLOW_SECONDS]
         if slow and (step := slow[-1]).seconds > due.get(step.description, 0):
             due[step.description] = step.seconds + _REMINDER_SECONDS
-            say(f"still {plain(str(step))} after {step.seconds:.0f} s")
+            say(f"still {plain(str(step))}, {step.seconds:.0f} s so far")
+
+
+def show_warnings(warnings: Iterable[KeyhaulError]) -> None:
+    for warning in warnings:
+        show_problem("warning", str(warning), warning.details, warning.hint)

@@ -10,8 +10,8 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import ClusterConfig, load_config
 from keyhaul.sync.report import Problem
-from keyhaul.sync.requests import Answer, await_answer, no_agent, request_of_agent
 from keyhaul.sync.settings import SyncName
+from keyhaul.sync.state.requests import Answer, await_answer, no_agent, request_of_agent
 
 
 @click.command()

@@ -1,15 +1,11 @@
 """What the tree needs to know of an object that stands for more objects."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
-from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit
-from keyhaul.redact import Redactor
 from keyhaul.render.context import Context
 from keyhaul.render.lookup import Lookup
-from keyhaul.yamlio.objects import leaves
 
 
 class Declaration(ABC):
@@ -35,20 +31,3 @@ class Declaration(ABC):
     def provisional(self) -> list[Manifest]:
         """While it waits: what it has built so far."""
         return []
-
-
-def discreet(error: KeyhaulError, declared_by: Manifest, redactor: Redactor) -> KeyhaulError:
-    """Errors quote the paths and names of a spec, into which a secret may have been substituted."""
-    fields = leaves(declared_by.body.get("spec"))
-    if not declared_by.secret_keys and not any(
-        declared_by.is_secret(("spec", *path), value) for path, value in fields
-    ):
-        return error
-    error = copy.copy(error)
-    error.message = redactor.scrub(error.message)
-    error.args, error.details = (error.message,), tuple(map(redactor.scrub, error.details))
-    error.key_path = tuple(redactor.scrub(each) if isinstance(each, str) else each for each in error.key_path)
-    error.file, error.subject, error.hint = (
-        text and redactor.scrub(text) for text in (error.file, error.subject, error.hint)
-    )
-    return error

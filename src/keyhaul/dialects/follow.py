@@ -3,22 +3,22 @@
 from dataclasses import replace
 
 from keyhaul import limits
-from keyhaul.dialects.declaration import Declaration, discreet
+from keyhaul.dialects.declaration import Declaration
 from keyhaul.dialects.graph import Graph
-from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION, declaration_of, is_followed, marked
+from keyhaul.dialects.kinds import KUSTOMIZATION, declaration_of, is_followed, marked
+from keyhaul.dialects.tenants import Cluster, Tenants
 from keyhaul.errors import KeyhaulError, LimitError, NotFollowedError
-from keyhaul.model import Manifest, ObjectId, Unit
+from keyhaul.model import ObjectId, Unit
+from keyhaul.render.discretion import discreet
 from keyhaul.render.duplicates import as_written, fail_duplicates
-from keyhaul.render.lookup import AwaitedError, FromCluster, Lookup
+from keyhaul.render.lookup import AwaitedError, Lookup
 from keyhaul.render.parallel import in_parallel
 from keyhaul.render.tree import Rendered
 
 
-def follow(
-    rendered: Rendered, default_namespace: str = "default", cluster: FromCluster | None = None
-) -> None:
+def follow(rendered: Rendered, default_namespace: str = "default", cluster: Cluster | None = None) -> None:
     """Adds a unit for each. `cluster` has the variables, keys and sources that the repository lacks."""
-    _Walk(rendered, Lookup((), default_namespace, rendered.redactor, cluster)).run()
+    _Walk(rendered, default_namespace, cluster).run()
     rendered.context.warnings.extend(fail_duplicates(rendered.units, as_written))
     if not cluster:  # otherwise the sync reports these, and can look for a dependency in the cluster
         graph = Graph(rendered.units, default_namespace)
@@ -40,16 +40,15 @@ def _substitute_given(rendered: Rendered, root: Unit) -> None:
 
 
 class _Walk:
-    def __init__(self, rendered: Rendered, lookup: Lookup) -> None:
-        self._rendered, self._context, self._lookup = rendered, rendered.context, lookup
+    def __init__(self, rendered: Rendered, default_namespace: str, cluster: Cluster | None) -> None:
+        self._rendered, self._context = rendered, rendered.context
+        self._lookup = Lookup((), default_namespace, rendered.redactor, cluster)
         self._seen: set[ObjectId] = set()
         self._depths: dict[str | None, int] = {None: -1}
         self._due: list[Declaration] = []
         self._waiting: dict[Declaration, ObjectId] = {}
         self._given_up: dict[Declaration, set[ObjectId]] = {}
-        self._tenants: dict[str | None, tuple[str, str]] = {}
-        self._claims: dict[tuple[str, str] | None, list[Manifest]] = {}
-        """What a tenant declares outside its namespace. The cluster may refuse it, so no other reads it."""
+        self._tenants = Tenants(self._lookup, cluster)
 
     def run(self) -> None:
         """In rounds, since a unit may need a Secret or a source that any other declares."""
@@ -105,8 +104,7 @@ class _Walk:
         ] or hopeless
 
     def _lookup_for(self, declaration: Declaration) -> Lookup:
-        claims = self._claims.get(self._tenants.get(declaration.unit.parent), ())
-        return self._lookup.with_more([*declaration.path_manifests, *claims])
+        return self._tenants.lookup_for(declaration.unit, declaration.path_manifests)
 
     def _render(self, declaration: Declaration) -> ObjectId | None:
         """Returns what it has to wait for."""
@@ -141,31 +139,17 @@ class _Walk:
             each.placed(self._namespace_of(unit)): each for each in unit.manifests if is_followed(each)
         }
         new = {object_id: each for object_id, each in declared.items() if object_id not in self._seen}
-        if new and self._depths[unit.name] >= limits.UNIT_DEPTH:
-            unit.fail(unit.blame(LimitError(f"units are nested more than {limits.UNIT_DEPTH} deep")))
-        elif len(self._seen) + len(new) > limits.UNITS:
-            unit.fail(unit.blame(LimitError(f"the source declares more than {limits.UNITS:,} units")))
-        else:
-            self._publish(unit)
-            for object_id, manifest in new.items():
-                self._enqueue(declaration_of(manifest, object_id), unit)
-
-    def _publish(self, unit: Unit) -> None:
-        own, namespace = (
-            (unit.id.namespace if unit.id else "", unit.policy.service_account),
-            self._namespace_of(unit),
-        )
-        tenant = self._tenants.get(unit.parent, own if own[1] and own not in CONTROLLER_ACCOUNTS else None)
-        if tenant is None:
-            self._lookup.add(unit.manifests, namespace)
+        try:
+            if new and self._depths[unit.name] >= limits.UNIT_DEPTH:
+                raise LimitError(f"units are nested more than {limits.UNIT_DEPTH} deep")
+            if len(self._seen) + len(new) > limits.UNITS:
+                raise LimitError(f"the source declares more than {limits.UNITS:,} units")
+            self._tenants.publish(unit, self._namespace_of(unit))
+        except KeyhaulError as error:
+            unit.fail(error if error.file else unit.blame(error))
             return
-        self._tenants[unit.name] = tenant
-        self._claims.setdefault(tenant, []).extend(
-            each for each in unit.manifests if each.placed(namespace).namespace != tenant[0]
-        )
-        self._lookup.add(
-            (each for each in unit.manifests if each.placed(namespace).namespace == tenant[0]), namespace
-        )
+        for object_id, manifest in new.items():
+            self._enqueue(declaration_of(manifest, object_id), unit)
 
     def _namespace_of(self, unit: Unit) -> str:
         return unit.policy.namespace or self._lookup.default_namespace

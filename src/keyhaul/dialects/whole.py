@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from keyhaul.dialects.follow import follow, substitute_in_roots
+from keyhaul.dialects.tenants import Cluster
 from keyhaul.render.context import RenderSettings
-from keyhaul.render.lookup import FromCluster
 from keyhaul.render.tree import Rendered, render
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.snapshot import Snapshot
@@ -18,7 +18,7 @@ def render_whole(
     *,
     follows: bool = True,
     namespace: str = "default",
-    cluster: FromCluster | None = None,
+    cluster: Cluster | None = None,
 ) -> Rendered:
     rendered = render(snapshot, opener, paths, settings)
     if follows:

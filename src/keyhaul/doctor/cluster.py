@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from keyhaul.activity import doing
-from keyhaul.doctor.findings import Check, Status, failed
+from keyhaul.doctor.findings import Check, Status, failed, passed
 from keyhaul.errors import KeyhaulError, RejectedError, UnavailableError
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import ClusterConfig, load_config
@@ -41,9 +41,7 @@ def check_cluster(choice: ClusterChoice) -> Check:
             detail = asyncio.run(_probe(config, choice.state_namespace))
     except KeyhaulError as error:
         return failed("cluster", error, time.monotonic() - started)
-    return Check(
-        name="cluster", status=Status.OK, seconds=round(time.monotonic() - started, 3), detail=detail
-    )
+    return passed("cluster", detail, time.monotonic() - started)
 
 
 async def _probe(config: ClusterConfig, namespace: str) -> str:

@@ -48,12 +48,16 @@ class Check(Struct, kw_only=True):
 
 
 class Diagnosis(Struct, rename="camel", kw_only=True):
-    ok: bool
-    keys: list[KeyFinding]
-    unopened_files: list[str]
-    checks: list[Check]
-    warnings: list[Problem]
-    errors: list[Problem]
+    ok: bool = False
+    keys: list[KeyFinding] = []
+    unopened_files: list[str] = []
+    checks: list[Check] = []
+    warnings: list[Problem] = []
+    errors: list[Problem] = []
+
+
+def passed(name: str, detail: str, seconds: float) -> Check:
+    return Check(name=name, status=Status.OK, seconds=round(seconds, 3), detail=storable(detail))
 
 
 def failed(name: str, error: KeyhaulError, seconds: float = 0.0, status: Status = Status.FAILED) -> Check:

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from keyhaul.activity import doing
 from keyhaul.doctor.findings import KeyFinding, Status, Step
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NoKeyError
+from keyhaul.programs.threads import for_each
 from keyhaul.render.documents import stays_encrypted
 from keyhaul.secrets.files import FILES_AT_ONCE, Files
 from keyhaul.secrets.keys.keyring import NoPgpKeyError
 from keyhaul.secrets.keys.provider import Cause, KeyMissError, WrappedKey
-from keyhaul.secrets.keys.threads import for_each
 from keyhaul.secrets.keys.trace import Trace, tracing
 from keyhaul.secrets.sops.metadata import Metadata
 from keyhaul.sync.report import storable

@@ -3,7 +3,7 @@
 import re
 import time
 
-from keyhaul.doctor.findings import Check, Status, failed
+from keyhaul.doctor.findings import Check, Status, failed, passed
 from keyhaul.errors import KeyhaulError, SetupError
 from keyhaul.programs.catalog import find
 from keyhaul.programs.process import run
@@ -24,9 +24,6 @@ def check_program(name: str, needed_for: str, if_broken: Status = Status.FAILED)
         check = failed(name, error, time.monotonic() - started, if_broken)
     else:
         version = re.search(r"\d+\.\d+[\w.]*", (finished.stdout + finished.stderr).decode(errors="replace"))
-        detail = f"{version[0]} at {path}" if version else path
-        check = Check(
-            name=name, status=Status.OK, seconds=round(time.monotonic() - started, 3), detail=detail
-        )
+        check = passed(name, f"{version[0]} at {path}" if version else path, time.monotonic() - started)
     check.detail = storable(f"{check.detail}, for {needed_for}")
     return check

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from keyhaul.activity import doing
 from keyhaul.doctor.cluster import ClusterChoice, check_cluster
-from keyhaul.doctor.findings import Check, Diagnosis, KeyFinding, Status, failed
+from keyhaul.doctor.findings import Check, Diagnosis, KeyFinding, Status, failed, passed
 from keyhaul.doctor.keys import KeyTrials
 from keyhaul.doctor.programs import check_program
 from keyhaul.doctor.survey import Survey
 from keyhaul.errors import KeyhaulError, SourceError
 from keyhaul.secrets.files import Files
-from keyhaul.secrets.keys.gpg import gpg_program
+from keyhaul.secrets.keys.pgp.gpg import gpg_program
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.open import open_source
 from keyhaul.source.url import GitUrl, looks_like_url
@@ -31,8 +31,7 @@ class SourceChoice:
 
 
 def diagnose(source: SourceChoice, opener: Opener, cluster: ClusterChoice | None) -> Diagnosis:
-    found = Diagnosis(ok=False, keys=[], unopened_files=[], checks=[], warnings=[], errors=[])
-    found.checks += _git_programs(source)
+    found = Diagnosis(checks=list(_git_programs(source)))
     started = time.monotonic()
     try:
         files = Files(open_source(source.source, source.ref, git_seconds=source.git_seconds), opener)
@@ -42,9 +41,8 @@ def diagnose(source: SourceChoice, opener: Opener, cluster: ClusterChoice | None
         found.checks.append(failed("source", error, time.monotonic() - started))
     else:
         origin = files.snapshot.origin
-        detail = storable(origin.location + (f" at {origin.revision[:12]}" if origin.revision else ""))
-        seconds = round(time.monotonic() - started, 3)
-        found.checks.append(Check(name="source", status=Status.OK, seconds=seconds, detail=detail))
+        detail = origin.location + (f" at {origin.revision[:12]}" if origin.revision else "")
+        found.checks.append(passed("source", detail, time.monotonic() - started))
         trials = KeyTrials(files, survey.paths)
         found.keys, found.unopened_files = trials.findings(), sorted(map(storable, trials.unopened))
         found.warnings = [Problem.of(each) for each in (*opener.keyring.warnings, *trials.warnings)]

@@ -10,11 +10,11 @@ from keyhaul.dialects.kinds import APPLICATION, KUSTOMIZATION
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import dig
 from keyhaul.render.ignore import IgnoreRules
+from keyhaul.render.kustomize.references import KUSTOMIZATION_NAMES
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind, join
 from keyhaul.yamlio.objects import leaves, load_yaml
 
-_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _HELM_RELEASE = re.compile(rb"""^kind: *["']?HelmRelease\b""", re.MULTILINE)
 _UNIT = re.compile(rb"""^kind: *["']?(?:Kustomization|Application)\b""", re.MULTILINE)
 _CHART_FIELDS = ("helmCharts", "helmChartInflationGenerator")
@@ -65,7 +65,7 @@ class Survey:
 
     def _read_references(self, path: str) -> None:
         folder, name = posixpath.split(path)
-        if name in _KUSTOMIZATIONS:
+        if name in KUSTOMIZATION_NAMES:
             self.programs.setdefault("kustomize", path)
             data = self._files.peek(path).data
         elif name.endswith((".yaml", ".yml")):
@@ -79,7 +79,7 @@ class Survey:
         for document in load_yaml(data):
             for named in _named_by_unit(document):
                 self._follow(named)
-            if name in _KUSTOMIZATIONS or dig(document, "kind") == "ksops":
+            if name in KUSTOMIZATION_NAMES or dig(document, "kind") == "ksops":
                 if any(dig(document, field) for field in _CHART_FIELDS):
                     self.programs.setdefault("helm", path)
                 for _, value in leaves(document):

@@ -76,6 +76,8 @@ def _delegated(manifest: Manifest, lookup: Lookup, default_namespace: str, stamp
     # The key changes with the values, so the controller sees a new generation.
     name, key = f"{metadata['name']}-keyhaul-values", f"values-{stamp(manifest, values)}.yaml"
     references = spec.get("valuesFrom") or []
+    if not isinstance(references, list):
+        raise InputError("it must be a list", key_path=("spec", "valuesFrom"))
     if manifest.id.group == V2_GROUP:
         late = _beating_inline_values(manifest, lookup, default_namespace)
         ours: Object = {"kind": "Secret", "name": name, "valuesKey": key}
@@ -119,6 +121,5 @@ def _beating_inline_values(manifest: Manifest, lookup: Lookup, default_namespace
         merged = merge_values(
             release.values, [(each, text(index, each)) for index, each in enumerate(release.values_from)]
         )
-    return sorted(
-        int(value[1:]) for _, value in leaves(merged) if isinstance(value, str) and value.startswith("\0")
-    )
+    texts = {value for _, value in leaves(merged) if isinstance(value, str)}
+    return [index for index in range(len(release.values_from)) if f"\0{index}" in texts]

@@ -2,7 +2,6 @@
 
 import hmac
 import posixpath
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 
@@ -16,6 +15,7 @@ from keyhaul.model import Object, ObjectId
 from keyhaul.render.charts.chart import Chart
 from keyhaul.render.ciphertext import is_ciphertext
 from keyhaul.render.context import Context
+from keyhaul.render.discretion import discreetly
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.problems import NotHonouredError
 from keyhaul.render.tracing import Trace
@@ -39,16 +39,17 @@ class Inputs:
 
     def holds_ciphertext(self) -> bool:
         texts = (data.decode("latin-1") for data in self.chart.members.values())
-        return any(
-            map(
-                is_ciphertext,
-                chain(texts, (value for _, value in leaves(self.values) if isinstance(value, str))),
-            )
-        )
+        values = (value for _, value in leaves(self.values) if isinstance(value, str))
+        return any(map(is_ciphertext, chain(texts, values)))
 
 
 def gather_inputs(context: Context, lookup: Lookup, release: Release) -> Inputs:
     """Starts no helm process."""
+    with discreetly(release.manifest, context.files.redactor):
+        return _gather(context, lookup, release)
+
+
+def _gather(context: Context, lookup: Lookup, release: Release) -> Inputs:
     trace = Trace()
     trace.add_manifest(release.manifest)
     sources = Sources(context, lookup, trace)
@@ -73,17 +74,15 @@ def _read(
     context: Context, lookup: Lookup, located: Located, source: ValuesSource, trace: Trace
 ) -> bytes | None:
     if source.kind == "URL":
-        with suppress(*[KeyhaulError] * source.optional):
-            stored = context.files.opener.peel(
-                str(GitUrl(source.name)), context.download(source.name), is_pgp=False
-            )
-            return trace.add(context.open_loose(stored)).data
-        return None
+        try:
+            return context.plaintext_of(str(GitUrl(source.name)), context.download(source.name), trace)
+        except KeyhaulError:
+            if source.optional:
+                return None
+            raise
     if source.kind == "ChartFile":
-        data, missing = (
-            located.read(posixpath.join(located.folder, source.name)),
-            InputError(f"the chart has no file {source.name}"),
-        )
+        data = located.read(posixpath.join(located.folder, source.name))
+        missing = InputError(f"the chart has no file {source.name}")
     else:
         holder = ObjectId("", source.kind, source.namespace, source.name)
         entries = lookup.data(holder, trace)

@@ -11,7 +11,7 @@ import msgspec
 
 from keyhaul.errors import InputError, KeyhaulError, SetupError
 from keyhaul.helm.inputs import Inputs
-from keyhaul.helm.release import Operation
+from keyhaul.helm.release import Operation, Uninstall, flags
 from keyhaul.model import Object
 from keyhaul.programs.catalog import find
 from keyhaul.programs.process import Environment, run
@@ -44,18 +44,15 @@ def _major_version(program: str) -> int:
     return version[0]
 
 
-def operation_flags(operation: Operation, *, server_side: bool | None = None) -> list[str]:
-    """`server_side` is None for an operation that applies nothing."""
-    flags = [*operation.flags, f"--timeout={operation.seconds:g}s", *["--wait"] * operation.wait]
-    if server_side is None:
-        return flags
-    flags += ["--wait-for-jobs"] * (operation.wait and operation.wait_for_jobs)
+def operation_flags(operation: Operation, *, server_side: bool) -> list[str]:
+    given = [*operation.flags, f"--timeout={operation.seconds:g}s"]
+    given += flags(wait=operation.wait, wait_for_jobs=operation.wait and operation.wait_for_jobs)
     if major_version() == 3:
-        return flags + ["--force"] * operation.force
+        return [*given, *flags(force=operation.force)]
     if operation.force:
-        return [*flags, "--force-replace", "--server-side=false"]
+        return [*given, "--force-replace", "--server-side=false"]
     chosen = server_side if operation.server_side is None else operation.server_side
-    return flags + (["--server-side=true", "--force-conflicts"] if chosen else ["--server-side=false"])
+    return given + (["--server-side=true", "--force-conflicts"] if chosen else ["--server-side=false"])
 
 
 class Helm:
@@ -77,7 +74,7 @@ class Helm:
             self._env["KUBECONFIG"] = str(folder / "kubeconfig")
 
     def with_chart(
-        self, verb: Sequence[str], name: str, inputs: Inputs, flags: Sequence[str], seconds: float
+        self, verb: Sequence[str], name: str, inputs: Inputs, options: Sequence[str], seconds: float
     ) -> bytes:
         inputs.chart.write(self._folder / "chart")
         env = self._stage_post_renderers(inputs.post_renderers)
@@ -87,7 +84,7 @@ class Helm:
             name,
             str(self._folder / "chart"),
             "--values=-",
-            *flags,
+            *options,
             *[f"--post-renderer={renderer}"] * bool(env),
         ]
         try:
@@ -95,6 +92,11 @@ class Helm:
         except UnicodeError:
             raise InputError("a value is not UTF-8 text") from None
         return self.call(arguments, seconds, stdin=values, env=env)
+
+    def uninstall(self, name: str, how: Uninstall) -> None:
+        switches = flags(wait=how.waits, no_hooks=not how.runs_hooks, keep_history=how.keeps_history)
+        options = [f"--cascade={how.cascade}", f"--timeout={how.seconds:g}s", *switches]
+        self.call(["uninstall", name, *options], how.seconds)
 
     def call(
         self, arguments: Sequence[str], seconds: float, stdin: bytes = b"", env: Environment | None = None

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, Object, ObjectId, is_left_alone
 
@@ -55,6 +57,16 @@ class Operation:
     remediate_last_failure: bool = False
 
 
+class Uninstall(Struct, rename="camel", kw_only=True, frozen=True):
+    """The inventory stores this, so it says what is meant and not how helm spells it."""
+
+    seconds: float
+    waits: bool
+    runs_hooks: bool = True
+    keeps_history: bool = False
+    cascade: Literal["background", "foreground", "orphan"] = "background"
+
+
 @dataclass(frozen=True, repr=False)
 class Release:
     manifest: Manifest
@@ -69,7 +81,7 @@ class Release:
     install: Operation
     upgrade: Operation
     rollback: Operation
-    uninstall: Operation
+    uninstall: Uninstall
     max_history: int
     remediation: Literal["rollback", "uninstall"] = "rollback"
     create_namespace: bool = False

@@ -102,8 +102,7 @@ class Sources:
     def _from_archive(self, chart: Chart, path: str) -> bytes | None:
         if (data := chart.members.get(posixpath.normpath(path))) is None:
             return None
-        stored = self._context.files.opener.peel(path, data, is_pgp=False)
-        return self._trace.add(self._context.open_loose(stored)).data
+        return self._context.plaintext_of(path, data, self._trace)
 
     def _in_folder(self, root: Place, path: str) -> Located:
         def read(file: str) -> bytes | None:

@@ -40,10 +40,8 @@ def expand_charts(rendered: Rendered, default_namespace: str) -> None:
     lookup = Lookup(rendered.manifests, default_namespace, rendered.redactor)
 
     def expand(release: Release) -> Unit:
-        unit, flags = (
-            Unit(str(release.id)),
-            ["--skip-tests", *["--include-crds"] * (release.install.crds != "Skip")],
-        )
+        unit = Unit(str(release.id))
+        flags = ["--skip-tests", *["--include-crds"] * (release.install.crds != "Skip")]
         flags += [
             flag for flag in release.install.flags if flag in ("--no-hooks", "--skip-schema-validation")
         ]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import field
 
 from keyhaul.errors import InputError
-from keyhaul.helm.release import ChartSource, Operation, Release, ValuesSource, flags
+from keyhaul.helm.release import ChartSource, Operation, Release, Uninstall, ValuesSource, flags
 from keyhaul.model import Manifest, Object, ObjectId
 from keyhaul.render.schema import NamedObject, Spec, read_spec
 
@@ -108,7 +108,7 @@ def read_v1(manifest: Manifest, object_id: ObjectId) -> Release:
             flags(no_hooks=rollback.disable_hooks),
             force=rollback.force,
         ),
-        uninstall=Operation(spec.timeout, wait=False),
+        uninstall=Uninstall(seconds=spec.timeout, waits=False),
         max_history=spec.max_history,
         not_honoured=unknown,
     )

@@ -7,8 +7,18 @@ from typing import Any, Literal
 from msgspec import field
 
 from keyhaul.errors import InputError
-from keyhaul.helm.release import SOURCE_GROUP, ChartSource, CrdPolicy, Operation, Release, ValuesSource, flags
+from keyhaul.helm.release import (
+    SOURCE_GROUP,
+    ChartSource,
+    CrdPolicy,
+    Operation,
+    Release,
+    Uninstall,
+    ValuesSource,
+    flags,
+)
 from keyhaul.model import Manifest, Object, ObjectId
+from keyhaul.render.kustomize.vetting import check_aliases
 from keyhaul.render.schema import NamedObject, Spec, read_spec, seconds
 
 _LONGEST_NAME = 53
@@ -164,7 +174,6 @@ def read_v2(manifest: Manifest, object_id: ObjectId) -> Release:
         )
     install, upgrade, rollback, uninstall = spec.install, spec.upgrade, spec.rollback, spec.uninstall
     keeps = flags(cleanup_on_fail=upgrade.cleanup_on_fail, reuse_values=upgrade.preserve_values)
-    leaves = (*flags(keep_history=uninstall.keep_history), f"--cascade={uninstall.deletion_propagation}")
     return Release(
         manifest=manifest,
         id=object_id,
@@ -190,7 +199,13 @@ def read_v2(manifest: Manifest, object_id: ObjectId) -> Release:
         rollback=_operation(
             rollback, timeout, flags(cleanup_on_fail=rollback.cleanup_on_fail), force=rollback.force
         ),
-        uninstall=_operation(uninstall, timeout, leaves),
+        uninstall=Uninstall(
+            seconds=seconds(uninstall.timeout, timeout),
+            waits=not uninstall.disable_wait,
+            runs_hooks=not uninstall.disable_hooks,
+            keeps_history=uninstall.keep_history,
+            cascade=uninstall.deletion_propagation,
+        ),
         max_history=spec.max_history,
         remediation=upgrade.remediation.strategy,
         create_namespace=install.create_namespace,
@@ -268,13 +283,11 @@ def _write(
 
 def _kustomization(kustomize: _Kustomize) -> Object:
     merges = [_Patch(patch=json.dumps(each)) for each in kustomize.patches_strategic_merge]
-    patches = [
-        {
-            "patch": each.patch if isinstance(each.patch, str) else json.dumps(each.patch),
-            "target": each.target,
-        }
-        for each in (*kustomize.patches, *merges, *kustomize.patches_json6902)
-    ]
+    patches = []
+    for each in (*kustomize.patches, *merges, *kustomize.patches_json6902):
+        text = each.patch if isinstance(each.patch, str) else json.dumps(each.patch)
+        check_aliases(text)
+        patches.append({"patch": text, "target": each.target})
     return {"patches": patches, "images": list(kustomize.images)}
 
 

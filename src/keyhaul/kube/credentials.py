@@ -89,10 +89,9 @@ class Credentials:
             )
         try:
             status: Object = json.loads(finished.stdout)["status"]
-            expiry = status.get("expirationTimestamp")
-            return status, datetime.fromisoformat(
-                expiry
-            ).timestamp() - _RENEW_EARLY_SECONDS if expiry else math.inf
+            if expiry := status.get("expirationTimestamp"):
+                return status, datetime.fromisoformat(expiry).timestamp() - _RENEW_EARLY_SECONDS
+            return status, math.inf
         except (ValueError, KeyError, TypeError, AttributeError):
             raise SetupError(f"the credential plugin {command[0]} printed no ExecCredential") from None
 
@@ -119,15 +118,11 @@ def _headers(user: Object, token: object) -> list[tuple[str, str]]:
     elif user.get("username"):
         pair = f"{user['username']}:{user.get('password', '')}"
         headers.append(("Authorization", f"Basic {base64.b64encode(pair.encode()).decode()}"))
-    extras = {
-        f"Impersonate-Extra-{name}": values for name, values in (user.get("as-user-extra") or {}).items()
-    }
-    for header, values in (
-        {header: user.get(name) for name, header in _IMPERSONATION.items()} | extras
-    ).items():
-        headers += [
-            (header, str(value)) for value in (values if isinstance(values, list) else [values]) if value
-        ]
+    given = {header: user.get(name) for name, header in _IMPERSONATION.items()}
+    given |= {f"Impersonate-Extra-{name}": each for name, each in (user.get("as-user-extra") or {}).items()}
+    for header, values in given.items():
+        listed = values if isinstance(values, list) else [values]
+        headers += [(header, str(value)) for value in listed if value]
     if not all(value.isprintable() for _, value in headers):
         raise SetupError("a token or a user name for the cluster holds a line break or a control character")
     return headers

@@ -9,7 +9,7 @@ from keyhaul.kube.client import Client
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import Resource
 from keyhaul.kube.transport import JSON
-from keyhaul.model import Object, dig
+from keyhaul.model import Object, ObjectId, dig
 
 _AGGREGATED = ",".join(
     [
@@ -35,6 +35,13 @@ class Discovery:
 
     def versions(self, group: str, kind: str) -> list[Resource]:
         return self.served.get((group, kind), [])
+
+    def place(self, object_id: ObjectId, default_namespace: str) -> ObjectId:
+        """With the namespace that the server would give it. An unknown kind is taken to have one."""
+        is_namespaced = all(each.namespaced for each in self.versions(*object_id.type))
+        return object_id._replace(
+            namespace=(object_id.namespace or default_namespace) if is_namespaced else ""
+        )
 
     def find(self, api_version: str, kind: str) -> Resource | None:
         group, _, version = api_version.rpartition("/")

@@ -10,11 +10,11 @@ from keyhaul.model import dig
 
 _LONGEST_MESSAGE = 2000
 _IMMUTABLE = re.compile(
-    r"(?:is|are) immutable|cannot change roleRef|may not change once set|updates to .* are forbidden"
+    r"(?:is|are) immutable|cannot change roleRef|may not change once set|updates to .{0,400} are forbidden"
     r"|pod updates may not change|(?:may not|cannot|can not) be changed"
 )
 _TOO_LARGE = re.compile(r"etcdserver: request is too large|trying to send message larger than max")
-_QUOTED = re.compile(r'"(?:\\.|[^"\\])*"')
+_QUOTED = re.compile(r'"(?:\\.|[^"\\])*+"?')  # an open quote matches too, or each would be a new scan
 _HINTS = {
     401: "the credentials in the kubeconfig are wrong or have expired",
     413: "the object is larger than the API server accepts",

@@ -19,8 +19,7 @@ from keyhaul.activity import doing
 from keyhaul.errors import UnavailableError
 from keyhaul.kube.config import ClusterConfig
 from keyhaul.programs.catalog import find
-from keyhaul.programs.process import Process
-from keyhaul.programs.server import serving
+from keyhaul.programs.process import Process, serving
 from keyhaul.programs.staging import private_folder, remove_leftovers
 
 _START_SECONDS = 120

@@ -9,14 +9,15 @@ from pathlib import Path
 
 import msgspec
 
+from keyhaul.dialects.argo.own_plugin import refuse_jsonnet, template_chart
 from keyhaul.errors import InputError
 from keyhaul.model import Manifest, Object
-from keyhaul.plugins.argocd_chart import template_application
 from keyhaul.render.context import RenderSettings
-from keyhaul.render.scan import OTHER_SUFFIX
 from keyhaul.render.tree import Rendered, render
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.folder import FolderSnapshot
+from keyhaul.source.git import clone_around
+from keyhaul.yamlio.objects import dump_yaml
 
 # Whoever can edit an Application sets these, so none may choose keys or allow commands.
 _PARAMETERS = ("path", "values-files", "sops-ignore-mac", "offline")
@@ -56,19 +57,22 @@ class Application:
             api_versions=tuple(filter(None, os.environ.get("KUBE_API_VERSIONS", "").split(","))),
             for_argocd=True,
             template_chart=partial(
-                template_application, name, _namespace() or "default", self.parameters.get("values-files", ())
+                template_chart, name, _namespace() or "default", self.parameters.get("values-files", ())
             ),
         )
         paths = [posixpath.join(self.folder, path) for path in self.parameters.get("path") or ["."]]
         rendered = render(self.snapshot, opener, paths, settings)
-        for unit in rendered.units:  # without their objects, Argo CD would prune them
-            for each in unit.skipped:
-                if each.file.endswith(".jsonnet") and each.reason == OTHER_SUFFIX:
-                    unit.fail(InputError("the plugin does not render Jsonnet", file=each.file))
+        for unit in rendered.units:
+            refuse_jsonnet(unit)
         return rendered
 
 
-def in_destination(manifest: Manifest) -> Object:
+def output_for(rendered: Rendered) -> bytes:
+    """Nothing if any part failed: Argo CD would prune what a partial list lacks."""
+    return b"" if rendered.errors else dump_yaml(map(_in_destination, rendered.manifests)).encode()
+
+
+def _in_destination(manifest: Manifest) -> Object:
     """Argo CD takes the namespace off again if a custom kind turns out to be cluster-scoped."""
     kind = manifest.id.kind
     is_global = (
@@ -89,7 +93,7 @@ def _repository_root(here: Path) -> Path:
         steps = Path(posixpath.normpath(written.strip("/"))).parts
         if here.parts[len(here.parts) - len(steps) :] == steps:
             return Path(*here.parts[: len(here.parts) - len(steps)])
-    return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+    return clone_around(here) or here
 
 
 def _parameters() -> dict[str, list[str]]:

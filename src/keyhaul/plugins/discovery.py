@@ -4,8 +4,8 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
 
+from keyhaul.dialects.argo.own_plugin import looks_encrypted
 from keyhaul.errors import KeyhaulError
-from keyhaul.render.ciphertext import holds_encoded_envelope
 from keyhaul.render.ksops import Generator, is_ksops
 from keyhaul.render.kustomize.references import (
     BUILT_IN_FIELDS,
@@ -15,9 +15,7 @@ from keyhaul.render.kustomize.references import (
     references,
 )
 from keyhaul.render.place import Place
-from keyhaul.secrets import git_crypt
 from keyhaul.secrets.files import Files
-from keyhaul.secrets.sops.envelope import MARKER
 from keyhaul.source.snapshot import Kind
 from keyhaul.yamlio.objects import load_yaml
 
@@ -31,7 +29,7 @@ def find_encrypted(files: Files, folder: str) -> str | None:
             continue
         seen.add(place)
         with suppress(KeyhaulError):  # whichever tool renders the application will report it
-            if place.kind is Kind.FILE and _is_encrypted(place):
+            if place.kind is Kind.FILE and looks_encrypted(place):
                 return place.path
             if place.kind is Kind.FOLDER:
                 names = [
@@ -42,19 +40,6 @@ def find_encrypted(files: Files, folder: str) -> str | None:
                 waiting += _followed(place, names)
                 waiting += _followed(place, list(_referenced(place)))
     return None
-
-
-def _is_encrypted(file: Place) -> bool:
-    """A damaged file counts too: left to Argo CD, its ciphertext would be applied."""
-    if file.files.stored_path(file.path) != file.path:
-        return True
-    data = file.files.snapshot.content(file.path)
-    is_prose = posixpath.splitext(file.path)[1].lower() in (".md", ".rst", ".adoc") and not data.startswith(
-        b"{"
-    )
-    return data.startswith(git_crypt.MAGIC) or (
-        not is_prose and (MARKER.encode() in data or holds_encoded_envelope(data.decode("latin-1")))
-    )
 
 
 def _followed(folder: Place, paths: list[str]) -> list[Place]:

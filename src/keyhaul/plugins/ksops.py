@@ -9,6 +9,7 @@ from keyhaul.render.place import Place
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.folder import FolderSnapshot
+from keyhaul.source.git import clone_around
 from keyhaul.yamlio.objects import dump_yaml, load_yaml
 
 
@@ -51,5 +52,5 @@ def _first_document(data: bytes) -> Object:
 def _working_folder(opener: Opener) -> Place:
     """Reads stay inside the Git checkout. Outside one, nothing marks where the repository ends."""
     here = Path.cwd()
-    root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), Path(here.anchor))
+    root = clone_around(here) or Path(here.anchor)
     return Place(Files(FolderSnapshot(root), opener), "").follow(here.relative_to(root).as_posix())

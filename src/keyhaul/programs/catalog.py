@@ -1,15 +1,12 @@
 """Finds a program on PATH, or installs a pinned conda-forge build of it into the user's cache."""
 
-import fcntl
 import os
 import shutil
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from keyhaul.activity import doing
 from keyhaul.errors import SetupError, UnavailableError
+from keyhaul.programs.cache import cache_folder, exclusive
 
 INSTALL_VARIABLE = "KEYHAUL_INSTALL_PROGRAMS"
 _INSTALL_SECONDS = 900
@@ -22,12 +19,6 @@ PACKAGES = {
     "kustomize": "kustomize=5.8.1",
     "kube-apiserver": "kubernetes-server=1.34.3",
 }
-
-
-def cache_folder() -> Path:
-    """Holds Git objects, charts and programs. Nothing decrypted is ever written here."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "keyhaul"
-    return Path(os.environ.get("KEYHAUL_CACHE_DIR") or default).absolute()
 
 
 def find(name: str, *, install_missing: bool = False) -> str:
@@ -94,33 +85,3 @@ def _download(package: str, prefix: Path) -> None:
             details=str(error).splitlines() or [f"no answer within {_INSTALL_SECONDS} s"],
             hint="check the network, or install the program yourself and put it on PATH",
         ) from None
-
-
-@contextmanager
-def exclusive(folder: Path, seconds: float) -> Iterator[None]:
-    """Keeps other threads and other keyhaul processes out of a cache folder."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        descriptor = os.open(folder, os.O_RDONLY)
-    except OSError as error:
-        raise SetupError(
-            f"cannot use the cache folder {folder}: {error.strerror}",
-            hint="set KEYHAUL_CACHE_DIR to a folder that you can write to",
-        ) from None
-    try:
-        deadline = time.monotonic() + seconds
-        while not try_lock(descriptor):
-            if time.monotonic() > deadline:
-                raise UnavailableError(f"another process has held {folder} for {seconds:g} s")
-            time.sleep(0.05)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -3,9 +3,9 @@
 import atexit
 import os
 import selectors
-import shutil
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -71,6 +71,12 @@ def run(
         return Finished(process.returncode, stdout, stderr)
 
 
+def python_command(program: str) -> list[str]:
+    """It imports only from where keyhaul would, and never from the working folder: the repository."""
+    options = {"-P": True, "-E": sys.flags.ignore_environment, "-s": sys.flags.no_user_site}
+    return [sys.executable, *(option for option, is_set in options.items() if is_set), "-c", program]
+
+
 def _communicate_bounded(process: Process, stdin: bytes, seconds: float, name: str) -> tuple[bytes, bytes]:
     assert process.stdin is not None
     deadline, unsent = time.monotonic() + seconds, memoryview(stdin)
@@ -105,21 +111,6 @@ def _send(descriptor: int, data: memoryview) -> memoryview:
         return data[os.write(descriptor, data) :]
     except BrokenPipeError:
         return data[:0]
-
-
-@contextmanager
-def first_bytes(count: int, target: IO[bytes]) -> Iterator[int]:
-    """A descriptor to write to. It breaks once `count` bytes have gone to `target`."""
-    head = shutil.which("head", path=os.defpath) or "head"  # a key file must work whatever PATH is
-    with started([head, "-c", str(count)], None, stdin=subprocess.PIPE, stdout=target) as process:
-        assert process.stdin is not None
-        try:
-            yield process.stdin.fileno()
-        finally:
-            process.stdin.close()
-            process.wait()
-        if process.returncode:
-            raise OSError("head failed")
 
 
 def run_on_terminal(command: Sequence[str]) -> int:
@@ -246,3 +237,12 @@ def _kill_group(process: Process) -> None:
 
 def _overdue(command: Sequence[str], seconds: float) -> UnavailableError:
     return UnavailableError(f"{Path(command[0]).name} did not finish within {seconds:g} s and was stopped")
+
+
+@contextmanager
+def serving(command: Sequence[str], log: Path) -> Iterator[Process]:
+    """The server works in the log's folder. Not even SIGKILL leaves it behind."""
+    with log.open("wb") as output:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        with tethered(command, None, cwd=log.parent, **streams) as process:
+            yield process

@@ -9,10 +9,11 @@ from functools import cache
 from pathlib import Path
 
 from keyhaul.errors import SetupError
-from keyhaul.programs.catalog import try_lock
+from keyhaul.programs.cache import try_lock
 
 STAGING_VARIABLE = "KEYHAUL_STAGING_DIR"
 _PREFIX = "keyhaul-stage-"
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 
 
 @contextmanager
@@ -35,9 +36,13 @@ def private_folder() -> Iterator[Path]:
 
 def write_file(path: Path, data: bytes, mode: int = 0o600) -> None:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
-        path.chmod(mode)
+        try:
+            descriptor = os.open(path, _NEW_FILE, mode)
+        except FileNotFoundError:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(path, _NEW_FILE, mode)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
     except OSError as error:
         hint = f"give the memory-backed folder more room, or name another in {STAGING_VARIABLE}"
         raise SetupError(f"cannot stage {path.name}: {error.strerror}", hint=hint) from None

@@ -9,9 +9,9 @@ from keyhaul.render.ciphertext import refuse_ciphertext, refuse_envelopes
 from keyhaul.render.context import Context
 from keyhaul.render.embedded import decrypt_embedded
 from keyhaul.render.problems import NotAStringError
-from keyhaul.yamlio.objects import leaves
+from keyhaul.yamlio.objects import find_leaf, leaves
 
-_NOT_UTF8 = re.compile("[\ud800-\udfff]")
+_NOT_UTF8 = "[\ud800-\udfff]"
 _NOT_A_PATH_STEP = re.compile(r"[/%\ud800-\udfff]|\A\.\.?\Z")
 _PLACEHOLDER = re.compile(r"\$\{[^{}]*\}")  # an object is checked again once it is substituted
 _TYPE_NAMES = {bool: "a boolean", int: "a number", float: "a number", dict: "a map", list: "a list"}
@@ -67,19 +67,24 @@ def _check_values(manifest: Manifest) -> None:
         if not isinstance(value, str):
             hint = "quote it; in an encrypted file use `keyhaul edit`, and check that it kept its digits"
             raise NotAStringError(_not_a_string(value), key_path=("stringData", key), hint=hint)
-    for name, allowed in ANNOTATION_VALUES.items():
-        where = ("metadata", "annotations", name)
-        if (
-            (value := dig(body, *where)) is not None
-            and str(value).lower() not in allowed
-            and not _PLACEHOLDER.search(str(value))
-        ):
+    for name, value in (body["metadata"].get("annotations") or {}).items():
+        allowed, text = ANNOTATION_VALUES.get(name), str(value)
+        if allowed and value is not None and text.lower() not in allowed and not _PLACEHOLDER.search(text):
+            where = ("metadata", "annotations", name)
             raise InputError(f"the value must be {' or '.join(allowed)}", key_path=where)
-    for path, value in leaves(body):
-        if isinstance(value, float) and not math.isfinite(value):
-            raise InputError("Kubernetes has no infinity or NaN", key_path=path, hint="put it in quotes")
-        if isinstance(value, str) and _NOT_UTF8.search(value) and not (is_secret and path[0] == "stringData"):
-            raise InputError("the value is not UTF-8 text", key_path=path, hint="give it as base64")
+    # A Secret's stringData may hold any bytes, since it is sent as base64.
+    sent_as_json = {**body, "stringData": None} if is_secret else body
+    if (path := find_leaf(sent_as_json, _is_unfit_for_json)) is None:
+        return
+    if isinstance(dict(leaves(body))[path], float):
+        raise InputError("Kubernetes has no infinity or NaN", key_path=path, hint="put it in quotes")
+    raise InputError("the value is not UTF-8 text", key_path=path, hint="give it as base64")
+
+
+def _is_unfit_for_json(value: object) -> object:
+    if isinstance(value, str):
+        return not value.isascii() and re.search(_NOT_UTF8, value)
+    return isinstance(value, float) and not math.isfinite(value)
 
 
 def _not_a_string(value: object) -> str:

@@ -5,13 +5,11 @@ import re
 from contextlib import suppress
 from typing import Any
 
-import msgspec
-
 from keyhaul.errors import CiphertextError, KeyPath
-from keyhaul.model import SECRET, Manifest, Object, policy
+from keyhaul.model import SECRET, Manifest, policy
 from keyhaul.secrets.git_crypt import MAGIC
 from keyhaul.secrets.sops.envelope import MARKER
-from keyhaul.yamlio.objects import leaves
+from keyhaul.yamlio.objects import find_leaf
 
 _ENVELOPE_START = re.compile(re.escape(MARKER) + r"(?:data:|d?a?t?a?\s*$)")
 # One for each place in a group of three bytes where the envelope can start.
@@ -34,28 +32,27 @@ def refuse_ciphertext(manifest: Manifest) -> None:
     if may_stay_encrypted(body):
         return
     base64_field = "data" if manifest.id.type == SECRET else "binaryData"
-    suspects = body if _may_hold_ciphertext(body) else {base64_field: body.get(base64_field)}
-    for path, value in leaves(suspects):
-        if isinstance(value, str) and is_ciphertext(_decoded(value) if path[0] == base64_field else value):
-            raise _leftover(path)
+    for field, value in body.items():
+        path = find_leaf(value, _is_encoded_ciphertext if field == base64_field else _is_ciphertext_value)
+        if path is not None:
+            raise _leftover((field, *path))
     if "sops" in body:
         raise CiphertextError("the object still has sops metadata", key_path=("sops",), hint=_HINT)
 
 
-def _may_hold_ciphertext(body: Object) -> bool:
-    """One look at the whole object is much quicker than one at each value."""
-    try:
-        text = msgspec.json.encode(body).decode()
-    except UnicodeError:
-        return True
-    return MARKER in text or "GITCRYPT" in text or holds_encoded_envelope(text)
+def _is_ciphertext_value(value: object) -> bool:
+    return isinstance(value, str) and len(value) >= len(MAGIC) and is_ciphertext(value)
+
+
+def _is_encoded_ciphertext(value: object) -> bool:
+    return isinstance(value, str) and is_ciphertext(_decoded(value))
 
 
 def refuse_envelopes(document: Any) -> None:
     """For a document that is no manifest: it may be what remains of one that was cut short."""
-    for path, value in leaves(document):
-        if isinstance(value, str) and _ENVELOPE_START.match(value):
-            raise _leftover(path)
+    path = find_leaf(document, lambda value: isinstance(value, str) and _ENVELOPE_START.match(value))
+    if path is not None:
+        raise _leftover(path)
 
 
 def _decoded(value: str) -> str:

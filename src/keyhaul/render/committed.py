@@ -11,7 +11,7 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.programs.process import run
 from keyhaul.render.ignore import IgnoreRules
 from keyhaul.source.folder import FolderSnapshot
-from keyhaul.source.git import NO_AMBIENT_REPOSITORY
+from keyhaul.source.git import NO_AMBIENT_REPOSITORY, clone_around
 from keyhaul.source.snapshot import Kind, Snapshot, join
 
 _GIT_SECONDS = 60
@@ -28,8 +28,7 @@ class Committed:
         self.snapshot = snapshot
         self._filters: dict[str, list[tuple[str, bool]]] = {}
         self._root = snapshot.root if isinstance(snapshot, FolderSnapshot) else None
-        above = (self._root, *self._root.parents) if self._root else ()
-        self._top = next((folder for folder in above if (folder / ".git").exists()), None)
+        self._top = clone_around(self._root) if self._root else None
 
     @cached_property
     def paths(self) -> list[str]:

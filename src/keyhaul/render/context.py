@@ -8,13 +8,13 @@ from typing import TypeVar
 
 from keyhaul.errors import KeyhaulError, SourceError
 from keyhaul.model import Manifest
+from keyhaul.once import Once
 from keyhaul.render.problems import OfflineError
+from keyhaul.render.tracing import Trace
 from keyhaul.secrets.file import File
 from keyhaul.secrets.files import Files
-from keyhaul.secrets.once import Once
 from keyhaul.secrets.opener import Opener, Stored
 from keyhaul.source.commit import CommitSnapshot
-from keyhaul.source.download import download
 from keyhaul.source.git import Mirror
 from keyhaul.source.login import Login
 from keyhaul.source.open import GIT_SECONDS
@@ -101,6 +101,10 @@ class Context:
             self._loose.append(file)
         return file
 
+    def plaintext_of(self, name: str, data: bytes, trace: Trace) -> bytes:
+        """For a values file that was downloaded, or lies in a chart's archive."""
+        return trace.add(self.open_loose(self.files.opener.peel(name, data, is_pgp=False))).data
+
     def require_network(self, what: str) -> None:
         if self.settings.offline:
             raise OfflineError(
@@ -134,5 +138,7 @@ class Context:
         return self._tags.get((str(url), login), mirror.tags)
 
     def download(self, url: str) -> bytes:
+        from keyhaul.source.download import download
+
         self.require_network(f"the remote file {GitUrl(url)}")
         return self.fetched.get(url, lambda: download(url, self.settings.fetch_seconds).content())

@@ -55,13 +55,13 @@ def _clash(
     object_id: ObjectId, here: Manifest, there: Manifest, unit: Unit | None, how: str = ""
 ) -> KeyhaulError:
     under = f", under {'' if unit.id else 'the path '}{unit.name}" if unit else ""
-    return DuplicateError(
-        f"defined twice{how}: also in {there.place}{under}",
-        file=here.file,
-        line=here.line,
-        subject=str(object_id),
-        hint="remove or rename one of them",
-    )
+    where, hint = f"also in {there.place}{under}", "remove or rename one of them"
+    if here.place == there.place and here.built_by != there.built_by:
+        builds = " and ".join(sorted(each.built_by or "its folder" for each in (here, there)))
+        where = f"both {builds} include it{under}"
+        hint = "choose the overlay with --path, or list its base in .sourceignore"
+    message = f"defined twice{how}: {where}"
+    return DuplicateError(message, file=here.file, line=here.line, subject=str(object_id), hint=hint)
 
 
 def as_written(unit: Unit, manifest: Manifest) -> ObjectId:

@@ -1,7 +1,6 @@
 """Values of a Secret that are themselves SOPS files. Flux decrypts these too."""
 
 import base64
-from contextlib import suppress
 from dataclasses import replace
 
 from keyhaul.errors import KeyhaulError
@@ -19,9 +18,7 @@ def decrypt_embedded(context: Context, manifest: Manifest) -> None:
         values = manifest.body.get(field) or {}
         for key, value in values.items():
             try:
-                plaintext = _plaintext(
-                    context, f"{manifest.file} ({manifest.id}, {key})", key, _content(field, value)
-                )
+                plaintext = _plaintext(context, manifest, key, _content(field, value))
             except KeyhaulError as error:
                 error.file, error.line, error.key_path = None, None, (field, key, *error.key_path)
                 raise
@@ -32,19 +29,18 @@ def decrypt_embedded(context: Context, manifest: Manifest) -> None:
 
 
 def _content(field: str, value: object) -> bytes:
-    with suppress(ValueError):
-        return (
-            base64.b64decode(str(value)) if field == "data" else str(value).encode(errors="surrogateescape")
-        )
-    return b""
+    text = str(value)
+    try:
+        return base64.b64decode(text) if field == "data" else text.encode(errors="surrogateescape")
+    except ValueError:
+        return b""
 
 
-def _plaintext(context: Context, name: str, key: str, content: bytes) -> bytes | None:
+def _plaintext(context: Context, manifest: Manifest, key: str, content: bytes) -> bytes | None:
     """The key's suffix chooses between YAML and JSON."""
-    wants_json = key.endswith((".json", ".dockerconfigjson"))
-    sops = parse_sops(content, key)
-    if sops is None:
+    if (sops := parse_sops(content, key)) is None:
         return None
+    wants_json = key.endswith((".json", ".dockerconfigjson"))
     if wants_json and sops.format is Format.YAML and len(sops.documents) == 1:
         sops = replace(sops, format=Format.JSON)
-    return context.open_loose(Stored(name, content, (), sops)).data
+    return context.open_loose(Stored(f"{manifest.file} ({manifest.id}, {key})", content, (), sops)).data

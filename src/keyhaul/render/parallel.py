@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from keyhaul.programs.process import kill_all
@@ -12,7 +11,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # Threads mostly wait for a slot, and those that wait together can share one program.
-_THREADS = 32
+_THREADS = 64
 
 program_slots = threading.Semaphore(min(8, max(2, os.cpu_count() or 1)))
 
@@ -21,6 +20,8 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Results are in the order of the items."""
     if len(items) <= 1:
         return [work(item) for item in items]
+    from concurrent.futures import ThreadPoolExecutor
+
     with ThreadPoolExecutor(_THREADS) as pool:
         try:
             return list(pool.map(work, items))

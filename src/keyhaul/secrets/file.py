@@ -1,13 +1,12 @@
-"""A file after decryption."""
+"""A file after decryption, and the secrets in it."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from keyhaul.errors import InputError, KeyPath, NoKeyError, located
-from keyhaul.model import is_identity
 from keyhaul.secrets.keys.provider import KeyUse
 from keyhaul.secrets.sops.container import Format, format_plaintext
 from keyhaul.yamlio.objects import leaves, scalar_text, to_object
@@ -15,17 +14,18 @@ from keyhaul.yamlio.parse import parse_json, parse_yaml
 from keyhaul.yamlio.scalars import kubectl_dialect
 from keyhaul.yamlio.tree import Mapping, Node, decode
 
-_ASSIGNMENT = re.compile(r"""^[^=\n]*=[ \t]*["']?(.*)""", re.MULTILINE)
+_ASSIGNMENT = r"""(?m)^[^=\n]*=[ \t]*["']?(.*)"""
 
 
-@dataclass(frozen=True)
-class Decryption:
+class Decryption(NamedTuple):
     scheme: str
     keys: tuple[KeyUse, ...]
 
 
-@dataclass(repr=False)
+@dataclass(repr=False, eq=False)
 class File:
+    """Its content in clear, and what was taken off it."""
+
     path: str
     raw: bytes = b""
     """The content, unless it is held as `sops_trees`."""
@@ -69,6 +69,8 @@ class File:
 
     def secret_values(self) -> Iterator[str]:
         """What must not appear in any output. An object's kind and name are not among them."""
+        from keyhaul.model import is_identity
+
         try:
             documents = [self.convert(tree) for tree in self.sops_trees or self.trees()]
         except InputError:
@@ -83,5 +85,5 @@ class File:
         if self.wholly_secret and not is_manifest:
             text = self.data.decode(errors="surrogateescape")
             yield text
-            for value in _ASSIGNMENT.findall(text):
+            for value in re.findall(_ASSIGNMENT, text):
                 yield re.sub(r"""["']\Z""", "", value.rstrip(" \t\r"))

@@ -1,23 +1,25 @@
 """A Snapshot that decrypts as it is read. Every renderer reads through it."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
 from keyhaul.activity import doing
 from keyhaul.errors import InputError, NoKeyError, located
+from keyhaul.memo import NoMemo
+from keyhaul.once import Once
 from keyhaul.redact import Redactor
 from keyhaul.secrets import git_crypt
 from keyhaul.secrets.file import File
 from keyhaul.secrets.git_crypt import GitCryptKey
 from keyhaul.secrets.git_secret import HiddenFiles
-from keyhaul.secrets.keys.provider import KeyUse
-from keyhaul.secrets.keys.threads import for_each
-from keyhaul.secrets.once import Once
+from keyhaul.secrets.keys.provider import KeyUse, WrappedKey
 from keyhaul.secrets.opener import Opener, Stored
 from keyhaul.source.snapshot import Kind, Snapshot, join
 
 FILES_AT_ONCE = 32
+FILES_WORTH_A_PROCESS = 250
 
 
 class Files:
@@ -61,10 +63,19 @@ class Files:
         return self._opened.get(path, lambda: self._open(path))
 
     def prefetch(self, paths: Iterable[str], is_wanted: Callable[[str], bool] = lambda _: True) -> None:
-        """Opens, side by side, the files whose keys may take a while. `read` reports any error."""
-        slow = [path for path in dict.fromkeys(paths) if self._may_be_slow(path) and is_wanted(path)]
+        """Opens, side by side, the files whose keys may take a while. `read` reports any error.
+
+        The age keys of many files are opened on another core, while this one parses.
+        """
+        paths = list(dict.fromkeys(paths))
+        may_be_remembered = not isinstance(self.opener.memo, NoMemo)
+        if len(paths) >= FILES_WORTH_A_PROCESS and not may_be_remembered and os.cpu_count() != 1:
+            self.opener.keyring.unwrap_ahead(self._age_keys(paths, is_wanted))
+        slow = [path for path in paths if self._may_be_slow(path) and is_wanted(path)]
         if len(slow) < 2:
             return
+        from keyhaul.programs.threads import for_each
+
         with doing("decrypting", len(slow)) as progress:
 
             def fetch(path: str) -> None:
@@ -76,14 +87,24 @@ class Files:
 
     def _may_be_slow(self, path: str) -> bool:
         """age alone is so quick that threads would only cost time."""
+        keys = self._keys_of(path)
+        return keys is None or any(key.provider != "age" for key in keys)
+
+    def _age_keys(self, paths: list[str], is_wanted: Callable[[str], bool]) -> Iterator[WrappedKey]:
+        for path in paths:
+            keys = [key for key in self._keys_of(path) or () if key.provider == "age"]
+            if keys and is_wanted(path):
+                yield from keys
+
+    def _keys_of(self, path: str) -> list[WrappedKey] | None:
+        """None for a git-secret file, which shows its SOPS keys only once it is opened."""
         try:
             if self.stored_path(path) != path:
-                return True
+                return None
             sops = self.peek(path).sops
-            groups = sops.metadata.groups if sops else ()
+            return [key for group in sops.metadata.groups for key in group] if sops else []
         except Exception:  # `read` raises it again
-            return False
-        return any(key.provider != "age" for group in groups for key in group)
+            return []
 
     def decrypted(self) -> list[File]:
         return sorted(

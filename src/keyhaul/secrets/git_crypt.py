@@ -3,7 +3,7 @@
 import hmac
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from keyhaul.errors import IntegrityError
 
@@ -14,10 +14,12 @@ _NONCE_BYTES = 12
 _AES_FIELD, _HMAC_FIELD = 3, 5
 
 
-@dataclass(frozen=True)
-class GitCryptKey:
-    aes: bytes = field(repr=False)
-    hmac: bytes = field(repr=False)
+class GitCryptKey(NamedTuple):
+    aes: bytes
+    hmac: bytes
+
+    def __repr__(self) -> str:
+        return "<a git-crypt key>"
 
     def decrypt(self, blob: bytes) -> bytes | None:
         """None when the key is wrong or the blob is damaged; the format cannot tell which."""

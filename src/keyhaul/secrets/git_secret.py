@@ -6,19 +6,11 @@ import re
 import struct
 from collections.abc import Mapping
 
+from keyhaul.secrets.keys.pgp.recognising import is_pgp_message
 from keyhaul.source.snapshot import Kind, Snapshot, join
 
-# A first packet that holds an encrypted session key, in the old or the new framing, or armor.
-_PGP_MESSAGE = re.compile(
-    rb"\x84.[\x03\x06]|\x85..[\x03\x06]|\xc1..?[\x03\x06]|(?:\xef\xbb\xbf)?\s*-----BEGIN PGP MESSAGE-----",
-    re.DOTALL,
-)
 # The head of a GnuPG keybox record. A table of fingerprints follows it.
 _BLOB = struct.Struct(">IBB10xHH")
-
-
-def is_pgp_message(data: bytes) -> bool:
-    return _PGP_MESSAGE.match(data) is not None
 
 
 class HiddenFiles:

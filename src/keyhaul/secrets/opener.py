@@ -17,7 +17,7 @@ from keyhaul.secrets.sops.decrypt import decrypt_documents
 GitCryptKeys = Callable[[], Iterator[tuple[GitCryptKey, KeyUse]]]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Stored:
     """A file with git-crypt and git-secret taken off. SOPS is parsed, but still encrypted."""
 
@@ -36,8 +36,10 @@ class Stored:
         return File(self.path, self.data, self.decryptions, bool(self.decryptions), unopened=self.unopened)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Opener:
+    """The keys and settings with which files are opened."""
+
     keyring: Keyring
     ignore_mac: bool = False
     memo: Memo = field(default_factory=NoMemo)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from keyhaul import limits
 from keyhaul.errors import InputError, LimitError, SourceError, located
+from keyhaul.limits import check_count, check_size
 from keyhaul.source.git import Mirror, TreeEntry
 from keyhaul.source.login import Login
-from keyhaul.source.snapshot import Kind, Origin, Snapshot, check_count, check_size, join
+from keyhaul.source.snapshot import Kind, Origin, Snapshot, join
 from keyhaul.source.url import GitUrl
 
 _SYMLINK_MODE, _SUBMODULE_MODE = "120000", "160000"
@@ -72,6 +73,7 @@ class CommitSnapshot(Snapshot):
             self._url.identity,
             self._url.server,
             revision=commit,
+            ref=ref,
             aliases=aliases | {self._url.comparable},
         )
         self._add_tree("", _Checkout(mirror, commit, self._url))

@@ -15,7 +15,7 @@ from urllib.parse import urljoin, urlsplit
 from keyhaul import limits
 from keyhaul.activity import doing
 from keyhaul.errors import SourceError, UnavailableError
-from keyhaul.source.snapshot import check_size
+from keyhaul.limits import check_size
 from keyhaul.source.url import GitUrl
 
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ class Access:
 @dataclass(frozen=True, repr=False)
 class Answer:
     url: str
+    server: str
+    """The one that answered, which after a redirect is not that of `url`."""
     status: int
     headers: Mapping[str, str]
     body: bytes
@@ -116,7 +118,8 @@ def _follow(url: str, shown: str, seconds: float, access: Access, accept: str) -
     try:
         for _ in range(_REDIRECTS):
             address = _permitted(url, shown)
-            authorization = access.authorizations.get(GitUrl(address).server)
+            server = GitUrl(address).server
+            authorization = access.authorizations.get(server)
             headers = {"Accept": accept, "User-Agent": "keyhaul"}
             headers |= {"Authorization": authorization} if authorization else {}
             with opener.open(request.Request(address, headers=headers), timeout=seconds + 1) as response:
@@ -127,9 +130,8 @@ def _follow(url: str, shown: str, seconds: float, access: Access, accept: str) -
                 check_size(shown, len(data))
                 if response.length:
                     raise http.client.IncompleteRead(b"")
-                return Answer(
-                    shown, response.status, {k.lower(): v for k, v in response.headers.items()}, data
-                )
+                answered = {name.lower(): value for name, value in response.headers.items()}
+                return Answer(shown, server, response.status, answered, data)
     except (OSError, ValueError, http.client.HTTPException) as error:
         reason = getattr(error, "reason", None) or type(error).__name__
         raise UnavailableError(f"cannot fetch {shown}: {reason}") from None

@@ -1,5 +1,6 @@
 """A folder on disk. What has been read once is remembered, so one pass sees one state."""
 
+import io
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -7,9 +8,10 @@ from functools import cached_property
 from pathlib import Path
 
 from keyhaul.errors import InputError, KeyhaulError
+from keyhaul.limits import check_count, check_size
 from keyhaul.programs.process import run
-from keyhaul.source.git import NO_AMBIENT_REPOSITORY
-from keyhaul.source.snapshot import Kind, Origin, Snapshot, check_count, check_size
+from keyhaul.source.git import NO_AMBIENT_REPOSITORY, clone_around
+from keyhaul.source.snapshot import Kind, Origin, Snapshot
 from keyhaul.source.url import GitUrl
 
 _GIT_SECONDS = 10
@@ -41,7 +43,7 @@ class FolderSnapshot(Snapshot):
 
     @cached_property
     def _top(self) -> Path:
-        return next((path for path in (self.root, *self.root.parents) if (path / ".git").exists()), self.root)
+        return clone_around(self.root) or self.root
 
     def listing(self, folder: str) -> Mapping[str, Kind]:
         if folder not in self._listings:
@@ -65,14 +67,14 @@ class FolderSnapshot(Snapshot):
         return self._contents[path]
 
     def _read(self, path: str) -> bytes:
-        file = self.root / path
         kind = self.kind(path)
         if kind is Kind.SYMLINK:
-            return os.fsencode(file.readlink())
+            return os.fsencode((self.root / path).readlink())
         if kind is not Kind.FILE:  # a pipe would block, and an unresolved path could lead outside
             raise InputError("there is no such file", file=path)
-        check_size(path, file.stat().st_size)
-        return file.read_bytes()
+        with io.FileIO(f"{self.root}/{path}") as file:
+            check_size(path, os.fstat(file.fileno()).st_size)
+            return file.readall()
 
 
 def _kind(entry: os.DirEntry[str]) -> Kind:

@@ -5,14 +5,16 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 from keyhaul.activity import doing
 from keyhaul.errors import KeyhaulError, SourceError, UnavailableError
-from keyhaul.programs.catalog import cache_folder, exclusive
+from keyhaul.programs.cache import cache_folder, exclusive
 from keyhaul.programs.process import Environment, Finished, run
+from keyhaul.source.cache import mark_used
 from keyhaul.source.login import Login, Settings, Variables, for_known_hosts_only
 from keyhaul.source.netrc import without_default_login
 from keyhaul.source.url import GitUrl
@@ -32,6 +34,8 @@ _NEVER_PROMPT: Environment = {
     "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
     "LC_ALL": "C",
 }
+# Within one machine, packing loose objects tightly takes longer than copying them. Packed ones stay so.
+_UNPACKED = "--upload-pack=git -c pack.window=0 -c pack.compression=0 upload-pack"
 _REF = re.compile(r"[^\s:*?\[\\^~+-][^\s:*?\[\\^~]*")
 _COMMIT = re.compile(r"[0-9a-fA-F]{7,64}")
 _REFUSED = r"Host key|Permission denied \(|read Username|Authentication failed|error: 40[13]|certificate"
@@ -76,8 +80,7 @@ class Mirror:
         """Brings in what is new and returns the commit that `ref` names."""
         if ref is not None and not _REF.fullmatch(ref):
             raise SourceError(f"{ref!r} is not the name of a branch, tag or commit")
-        with doing(f"fetching {self.url}"), exclusive(self._folder, self._seconds):
-            self._prepare()
+        with doing(f"fetching {self.url}"), self._in_use():
             try:
                 return self._cached(ref) or self._fetch(ref or "HEAD")
             except KeyhaulError:
@@ -88,8 +91,7 @@ class Mirror:
             return self._fetch(ref or "HEAD")
 
     def tags(self) -> list[str]:
-        with doing(f"fetching {self.url}"), exclusive(self._folder, self._seconds):
-            self._prepare()
+        with doing(f"fetching {self.url}"), self._in_use():
             listed = self._online("ls-remote", "--tags", "--refs", "--", str(self.url))
         if listed.status != 0:
             raise self._fetch_error("the tags", listed)
@@ -98,8 +100,7 @@ class Mirror:
     def tagged(self, tag: str) -> str | None:
         """The commit that a tag names on the server now."""
         ref = _tag_ref(tag)
-        with exclusive(self._folder, self._seconds):
-            self._prepare()
+        with self._in_use():
             listed = self._online("ls-remote", "--tags", "--", str(self.url), ref, ref + "^{}")
         if listed.status != 0:
             raise self._fetch_error(f"the tag {tag}", listed)
@@ -109,7 +110,7 @@ class Mirror:
     def push_tag(self, tag: str, commit: str, message: str, user: str, email: str) -> None:
         """Moves an annotated tag on the server, wherever it was."""
         ref, tagger = _tag_ref(tag), {"GIT_COMMITTER_NAME": user, "GIT_COMMITTER_EMAIL": email}
-        with exclusive(self._folder, self._seconds):
+        with self._in_use():
             known = self.git("var", "GIT_COMMITTER_IDENT", env=tagger)
             text = os.fsencode(f"object {commit}\ntype commit\ntag {tag}\ntagger ") + known.stdout
             made = known if known.status else self.git("mktag", stdin=text + f"\n{message}\n".encode())
@@ -131,13 +132,18 @@ class Mirror:
             return self._commit(_local_ref(ref))
         return None
 
-    def _prepare(self) -> None:
-        if self.git("rev-parse", "--git-dir").status != 0:
-            self._start_empty()
-        # We hold the folder's lock, so any of git's own is left from a killed run.
-        for pattern in ("*.lock", "refs/**/*.lock"):
-            for lock in (self._folder / "repository").glob(pattern):
-                lock.unlink()
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        """Holds the mirror's lock, with a repository in it that git can open."""
+        with exclusive(self._folder, self._seconds):
+            mark_used(self._folder)
+            if self.git("rev-parse", "--git-dir").status != 0:
+                self._start_empty()
+            # We hold the folder's lock, so any of git's own is left from a killed run.
+            for pattern in ("*.lock", "refs/**/*.lock"):
+                for lock in (self._folder / "repository").glob(pattern):
+                    lock.unlink()
+            yield
 
     def _start_empty(self) -> None:
         shutil.rmtree(self._folder / "repository", ignore_errors=True)
@@ -164,7 +170,10 @@ class Mirror:
             "--update-shallow",  # CI systems make shallow clones
             "--prune" if prune else "--no-prune",  # git would prune the ref of a short name as it updates it
         )
-        return self._online("fetch", *options, "--", str(self.url), *refspecs)
+        # If there is no such folder, it is a bundle, or `insteadOf` leads to a server.
+        is_folder = self.url.scheme == "file" and os.path.isdir(self.url.path)  # noqa: PTH112, it never raises
+        local = [_UNPACKED] if is_folder else []
+        return self._online("fetch", *options, *local, "--", str(self.url), *refspecs)
 
     def _online(self, *arguments: str) -> Finished:
         try:
@@ -275,6 +284,11 @@ class Mirror:
             stdin=stdin,
             env={**NO_AMBIENT_REPOSITORY, **_NEVER_PROMPT, **(env or {})},
         )
+
+
+def clone_around(folder: Path) -> Path | None:
+    """The top of the Git clone that the folder lies in."""
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
 def _tag_ref(tag: str) -> str:

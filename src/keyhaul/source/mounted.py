@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from keyhaul.errors import SetupError
-from keyhaul.source.snapshot import check_size
+from keyhaul.limits import check_size
 
 
 def read_mounted(file: Path, *, optional: bool = False) -> bytes:

@@ -8,7 +8,7 @@ from keyhaul.errors import SourceError
 from keyhaul.programs.process import run
 from keyhaul.source.commit import CommitSnapshot
 from keyhaul.source.folder import FolderSnapshot
-from keyhaul.source.git import NO_AMBIENT_REPOSITORY
+from keyhaul.source.git import NO_AMBIENT_REPOSITORY, clone_around
 from keyhaul.source.login import Login
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.source.subfolder import SubfolderSnapshot
@@ -69,7 +69,7 @@ def open_base(source: str, ref: str, *, git_seconds: float = GIT_SECONDS) -> Sna
             raise SourceError(f"{ref!r} names no commit in {tip.origin.location}")
         return open_source(source, found.stdout.decode().strip(), git_seconds=git_seconds)
     root = Path(source).resolve()
-    top = next((each for each in (root, *root.parents) if (each / ".git").exists()), None)
+    top = clone_around(root)
     if _is_bare(root):
         top, git_folder = root, root
     elif top and root.is_dir():

@@ -30,6 +30,8 @@ class Origin:
     """Where the snapshot's root lies in that repository."""
     revision: str | None = None
     """The commit. A folder is read as it is on disk, so it has none."""
+    ref: str | None = field(default=None, compare=False)
+    """By which the commit was asked for."""
     aliases: frozenset[str] = field(default=frozenset(), compare=False)
     """`GitUrl.comparable` of the repository and, for a clone, of each of its remotes."""
 
@@ -98,16 +100,6 @@ class Snapshot(ABC):
             else:
                 resolved = candidate
         return resolved
-
-
-def check_size(path: str, size: int) -> None:
-    if size > limits.FILE_BYTES:
-        raise LimitError(f"the file is larger than {limits.FILE_BYTES // 2**20} MiB", file=path)
-
-
-def check_count(count: int) -> None:
-    if count > limits.FILES:
-        raise LimitError(f"the source holds more than {limits.FILES:,} files")
 
 
 def _steps(target: str, asked: str) -> list[str]:

@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 from keyhaul.errors import SourceError
 
 _SCP_STYLE = re.compile(r"(?:([^@/]+)@)?([^@:/]+|\[[^/]+\]):(?!//)(.*)")
+_REMOTE_HELPER = re.compile(r"[\w+.-]+::")
 _SCHEMES = {"file": None, "git": 9418, "http": 80, "https": 443, "ssh": 22}
 _OTHER_NAMES = {
     **dict.fromkeys(("ssh.github.com", "www.github.com"), "github.com"),
@@ -28,11 +29,16 @@ class GitUrl:
     def __init__(self, text: str, base: Path | None = None) -> None:
         self.username = self.password = self.host = ""
         self.port: int | None = None
+        if "\0" in text:
+            raise SourceError("a Git URL cannot hold a NUL character")
+        if _REMOTE_HELPER.match(text):
+            raise SourceError("a Git URL cannot name a remote helper with ::", hint="use https, ssh or file")
         if "://" in text:
             self._parse_standard(text)
         elif scp := _SCP_STYLE.fullmatch(text):
             self.scheme, self.host, self.path = "ssh", scp[2].lower(), scp[3]
             self._prefix = text.removesuffix(self.path)
+            _check_ssh_user(scp[1] or "")
         else:
             self.scheme, self._prefix = "file", ""
             self.path = str(((base or Path()) / text).resolve())
@@ -56,6 +62,7 @@ class GitUrl:
                 f"Git URLs that start with {self.scheme}:// are not supported", hint="use https, ssh or file"
             )
         user = f"{parts.username}@" if parts.username and self.scheme == "ssh" else ""
+        _check_ssh_user(unquote(user))
         if self.scheme in ("http", "https"):
             self.username, self.password = unquote(parts.username or ""), unquote(parts.password or "")
         self._prefix = f"{self.scheme}://{user}{parts.netloc.rpartition('@')[2]}"
@@ -98,3 +105,9 @@ class GitUrl:
         if url.server == self.server and not url.username:
             url.username, url.password = self.username, self.password
         return url
+
+
+def _check_ssh_user(user: str) -> None:
+    """git would end the host at such a character, and so reach another server than the one we judged."""
+    if re.search(r"[/:\[\]]", user):
+        raise SourceError("the user name in an SSH URL cannot hold a slash, a colon or a bracket")

@@ -15,30 +15,30 @@ from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.model import ObjectId, Unit
 from keyhaul.render.tree import Rendered
+from keyhaul.sync.apply.rollout import Rollouts
 from keyhaul.sync.board import Board
-from keyhaul.sync.claim import claim_namespace, claim_source
-from keyhaul.sync.fluxd_leftovers import record_leftovers
 from keyhaul.sync.fluxd_marks import is_marked_by
-from keyhaul.sync.health import wait_until_ready
-from keyhaul.sync.holds import Holds
-from keyhaul.sync.inventory import Inventory, Outcome
+from keyhaul.sync.health.wait import wait_until_ready
 from keyhaul.sync.ledger import Ledger
-from keyhaul.sync.lineage import Lineage
 from keyhaul.sync.live import read_live, unserved_but_stored
-from keyhaul.sync.outcome import concluded
 from keyhaul.sync.plan import Change, Plan, Step, as_recorded, make_plan
-from keyhaul.sync.prune import Pruner
+from keyhaul.sync.prune.fluxd_leftovers import record_leftovers
+from keyhaul.sync.prune.holds import Holds
+from keyhaul.sync.prune.lineage import Lineage
+from keyhaul.sync.prune.pruner import Pruner
 from keyhaul.sync.releases.entries import read_departed
 from keyhaul.sync.releases.reconcile import Releases
 from keyhaul.sync.report import Action, Problem, Report, SkippedFile, UnitState, storable
-from keyhaul.sync.rollout import Rollouts
 from keyhaul.sync.scope import why_entry_is_outside, withhold_outsiders
 from keyhaul.sync.settings import SyncSettings
-from keyhaul.sync.store import Store
+from keyhaul.sync.state.claim import claim_namespace, claim_source
+from keyhaul.sync.state.inventory import Inventory, Outcome
+from keyhaul.sync.state.outcome import concluded
+from keyhaul.sync.state.store import Store
 from keyhaul.sync.suspensions import Suspended
 from keyhaul.sync.targets import Target, make_targets
 from keyhaul.sync.tenancy import account_of
-from keyhaul.sync.tree_run import TreeRun
+from keyhaul.sync.tree.run import TreeRun
 
 _WRITES = (Action.CREATED, Action.CONFIGURED, Action.RECREATED, Action.PRUNED)
 _NEW_CONTENT = (Step.CREATE, Step.UPDATE)
@@ -100,10 +100,7 @@ class Pass:
         if settings.wait and not settings.dry_run:
             await self._wait_for_the_rest()
         self._end_stage("apply")
-        failed = {
-            name for name, each in ledger.units.items() if each.state in (UnitState.FAILED, UnitState.BLOCKED)
-        }
-        holds = Holds(graph, self._lineage, releases.declared, failed)
+        holds = Holds(graph, self._lineage, releases.declared, ledger.units)
         await Pruner(client, board.discovery, releases.declared, self._lineage, ledger, settings).prune(
             plan.removals, holds
         )
@@ -215,7 +212,7 @@ class Pass:
         for target in rest:
             units[str(target.id)].append(target.unit)
         for error in await wait_until_ready(
-            self._client, self._board.discovery, rest, self._settings.timeout
+            self._client, self._board.discovery, rest, self._settings.timeout, self._settings.interruption
         ):
             self._ledger.error(error)
             for name in units[error.subject or ""]:

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from urllib.parse import quote, unquote
 
 from keyhaul.model import Object, ObjectId, dig
+from keyhaul.source.url import looks_like_url
 from keyhaul.sync.settings import Fluxd
 
 MARK = "fluxcd.io/sync-gc-mark"
@@ -17,6 +18,11 @@ CHECKSUM = "fluxcd.io/sync-checksum"
 _STANDARD = re.compile(r"([A-Za-z+]+)://(?:([^/?#]*)@)?([^/?#]*)([^?#]*)(.*)", re.DOTALL)
 _SCP_STYLE = re.compile(r"(?:([-\w.~]+)@)?([-\w.]+):([-\w./]+)\??(.*)", re.ASCII)
 _WELL_ENCODED = re.compile(r"[-\w.~!$&'()*+,;=:@\[\]%/]*", re.ASCII)
+
+
+def possible_fluxd(source: str, ref: str | None, paths: Sequence[str]) -> Fluxd | None:
+    """One that had this very URL, branch and paths."""
+    return Fluxd(sync_set(source, ref or "master", paths)) if looks_like_url(source) else None
 
 
 def sync_set(url: str, branch: str, paths: Sequence[str]) -> str:

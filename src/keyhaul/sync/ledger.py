@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Object, ObjectId
-from keyhaul.sync.inventory import Entry
 from keyhaul.sync.report import Action, ObjectResult, Problem, Report, UnitResult, storable
 from keyhaul.sync.secret_paths import SecretPaths
+from keyhaul.sync.state.inventory import Entry
 from keyhaul.sync.targets import Target
 
 
@@ -25,8 +25,9 @@ class Ledger:
     def move(self, targets: Iterable[Target]) -> None:
         """An object passes to the unit that declares it now, even if that unit does not get to run."""
         for target in targets:
-            if (entry := self.entries.get(target.id)) and entry.unit != (unit := storable(target.unit)):
-                self.entries[target.id] = replace(entry, unit=unit)
+            entry, unit = self.entries.get(target.id), storable(target.unit)
+            if entry and (entry.unit != unit or entry.lost_from):
+                self.entries[target.id] = replace(entry, unit=unit, lost_from=0)
 
     def note(self, entry: Entry, action: Action, reason: str | None = None) -> None:
         if entry.release:
@@ -51,6 +52,12 @@ class Ledger:
         self.secret_paths.applied(target, action)
         self.applied.append(target)
         self.note(entry, action, reason)
+
+    def advance(self, object_id: ObjectId, before: Object, after: Object) -> None:
+        """After a write that is no drift. If the object had moved on before it, it may have drifted."""
+        entry = self.entries.get(object_id)
+        if entry and entry.resource_version == before["metadata"]["resourceVersion"]:
+            self.entries[object_id] = replace(entry, resource_version=after["metadata"]["resourceVersion"])
 
     def failed(self, target: Target, error: KeyhaulError) -> None:
         self.note(target.entry(), Action.FAILED)

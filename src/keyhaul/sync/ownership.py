@@ -11,6 +11,7 @@ from keyhaul.sync.fluxd_marks import CHECKSUM, MARK
 from keyhaul.sync.settings import SyncName
 
 OWNER_ANNOTATION = "keyhaul.dev/sync"
+HELM_MARKS = ("meta.helm.sh/release-name", "meta.helm.sh/release-namespace")
 _LAST_APPLIED = ("f:metadata", "f:annotations", "f:kubectl.kubernetes.io/last-applied-configuration")
 
 _Place = tuple[str, str]
@@ -57,11 +58,18 @@ def sync_of(live: Object) -> str | None:
     return owner
 
 
+def release_of(live: Object) -> tuple[str | None, str | None]:
+    """The name and namespace of the Helm release whose marks it bears."""
+    marks = dig(live, "metadata", "annotations")
+    return dig(marks, HELM_MARKS[0]), dig(marks, HELM_MARKS[1])
+
+
 def claims(live: Object, desired: Object) -> dict[Controller, str]:
     """The controllers whose mark the object bears, each with the name in its mark."""
     found = {}
+    others = [each for each in _managers(live) if each.get("manager") != FIELD_MANAGER]
     for controller in (FLUX, ARGO, FLUXD):
-        has_written = any(_is_written_by(each, controller) for each in _managers(live))
+        has_written = bool(others) and any(_is_written_by(each, controller) for each in others)
         for place in (controller.mark, *(controller.common_marks if has_written else ())):
             mark = dig(live, "metadata", *place)
             if mark and (has_written or not _is_from_git(place, live, desired)):
@@ -86,8 +94,7 @@ def refusal(
             f"{owner} has taken it back" if sync else f"it belongs to {owner}",
             hint=f"{controller.how_to_stop}, then take the object over with --adopt",
         )
-    place = ("metadata", "annotations", "meta.helm.sh/release-name")
-    if not sync and (release := dig(live, *place)) and release != dig(desired, *place):
+    if not sync and (release := release_of(live)[0]) and release != release_of(desired)[0]:
         return OwnershipError(f"it belongs to the Helm release {release}", hint=hint)
     return None
 

@@ -9,16 +9,16 @@ from keyhaul.errors import KeyhaulError, NotFollowedError
 from keyhaul.helm.found import Found
 from keyhaul.model import Object, ObjectId, Unit
 from keyhaul.sync.annotations import FLUX_PREFIX, is_create_only, reason_to_ignore
-from keyhaul.sync.field_paths import jq_paths, unsupported_jq
+from keyhaul.sync.apply.field_paths import jq_paths, unsupported_jq
+from keyhaul.sync.apply.ignored_fields import ignored_managers, rules_for
+from keyhaul.sync.apply.immutable import opts_in_to_recreation
 from keyhaul.sync.fluxd_marks import is_marked_by
-from keyhaul.sync.ignored_fields import ignored_managers, rules_for
-from keyhaul.sync.immutable import opts_in_to_recreation
-from keyhaul.sync.inventory import Entry
-from keyhaul.sync.lineage import Lineage
 from keyhaul.sync.live import Live
 from keyhaul.sync.ownership import OWNER_ANNOTATION, claims, managers_to_absorb, refusal, sync_of
-from keyhaul.sync.prune_rules import Removal, plan_removals
+from keyhaul.sync.prune.lineage import Lineage
+from keyhaul.sync.prune.rules import Removal, plan_removals
 from keyhaul.sync.settings import SyncName, SyncSettings
+from keyhaul.sync.state.inventory import Entry
 from keyhaul.sync.targets import Target
 
 _AS_RECORDED = "asRecorded"

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from keyhaul.helm.inputs import Inputs
     from keyhaul.helm.release import Release
     from keyhaul.kube.discovery import Discovery
-    from keyhaul.sync.inventory import Entry
+    from keyhaul.sync.state.inventory import Entry
     from keyhaul.sync.targets import Target
 
 

@@ -2,10 +2,11 @@
 
 import asyncio
 
+from keyhaul.dialects.tenants import Account
 from keyhaul.errors import InputError
 from keyhaul.kube.config import ClusterConfig
 from keyhaul.model import SECRET, Object, ObjectId
-from keyhaul.secrets.once import Once
+from keyhaul.once import Once
 from keyhaul.sync.settings import SyncName, SyncSettings
 
 
@@ -27,10 +28,21 @@ class ClusterReader:
     ) -> None:
         self._config, self._settings = config, SyncSettings(name, allowed_namespaces=allowed_namespaces)
         self._objects: Once[ObjectId, Object | None] = Once()
+        self._rights: Once[tuple[Account, ObjectId], bool] = Once()
 
     def __call__(self, object_id: ObjectId) -> Object | None:
         check_may_read(object_id, self._settings)
         return self._objects.get(object_id, lambda: asyncio.run(self._get(object_id)))
+
+    def may_create(self, account: Account, object_id: ObjectId) -> bool:
+        from keyhaul.kube.client import connect
+        from keyhaul.sync.tenancy import may_create
+
+        async def ask() -> bool:
+            async with connect(self._config) as client:
+                return await may_create(client, account, object_id)
+
+        return self._rights.get((account, object_id._replace(name="")), lambda: asyncio.run(ask()))
 
     async def _get(self, object_id: ObjectId) -> Object | None:
         from keyhaul.kube.client import connect

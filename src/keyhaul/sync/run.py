@@ -11,12 +11,12 @@ from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.discovery import discover
 from keyhaul.render.tree import Rendered
 from keyhaul.secrets.file import Decryption
-from keyhaul.sync.control import read_suspensions
 from keyhaul.sync.converge import Pass
-from keyhaul.sync.lease import sole_writer
 from keyhaul.sync.report import DecryptedFile, KeyResult, Problem, Report, SkippedFile, storable
 from keyhaul.sync.settings import SyncSettings
-from keyhaul.sync.store import Store
+from keyhaul.sync.state.control import read_suspensions
+from keyhaul.sync.state.lease import sole_writer
+from keyhaul.sync.state.store import Store
 from keyhaul.sync.suspensions import honour
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from keyhaul.helm.found import find_releases
 from keyhaul.model import NAMESPACE, ObjectId, Unit, dig
-from keyhaul.sync.inventory import Entry
 from keyhaul.sync.settings import SyncSettings
+from keyhaul.sync.state.inventory import Entry
 from keyhaul.sync.targets import Target
 
 

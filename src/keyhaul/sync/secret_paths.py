@@ -9,8 +9,8 @@ from keyhaul.errors import KeyPath
 from keyhaul.helm.inputs import Inputs
 from keyhaul.helm.release import Release
 from keyhaul.model import SECRET, Manifest, ObjectId, is_identity
-from keyhaul.sync.inventory import Entry
 from keyhaul.sync.report import Action
+from keyhaul.sync.state.inventory import Entry
 from keyhaul.sync.targets import Target
 from keyhaul.yamlio.objects import leaves
 

@@ -1,6 +1,14 @@
+"""What the caller chooses for a pass."""
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from keyhaul.sync.preview import Preview
+
+if TYPE_CHECKING:
+    from asyncio import Event
+
+    from keyhaul.sync.releases.setbacks import Setbacks
 
 
 @dataclass(frozen=True)
@@ -52,3 +60,7 @@ class SyncSettings:
     fluxd: Fluxd | None = None
     preview: Preview | None = None
     """For a dry run to fill in."""
+    interruption: "Event | None" = None
+    """Once it is set, waits for readiness give up."""
+    setbacks: "Setbacks | None" = None
+    """The failed releases that an agent remembers from one pass to the next."""

@@ -10,9 +10,9 @@ from keyhaul.dialects.graph import Graph
 from keyhaul.errors import PruneHeldError
 from keyhaul.helm.found import find_releases
 from keyhaul.model import ObjectId, Unit
-from keyhaul.sync.inventory import Entry, Inventory, UnitRecord
 from keyhaul.sync.report import Problem, Report, storable
 from keyhaul.sync.settings import SyncName, SyncSettings
+from keyhaul.sync.state.inventory import Entry, Inventory, UnitRecord
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.kube.discovery import Discovery
 from keyhaul.model import CRD, SECRET, Manifest, Object, ObjectId, Unit, UnitPolicy, dig
 from keyhaul.render.duplicates import fail_duplicates
-from keyhaul.sync.inventory import Entry
 from keyhaul.sync.ownership import OWNER_ANNOTATION
 from keyhaul.sync.report import storable
 from keyhaul.sync.settings import SyncName
+from keyhaul.sync.state.inventory import Entry
 
 # Left in files that were exported from a cluster. The first three would make an apply fail.
 _REFUSED_METADATA = ("uid", "resourceVersion", "managedFields")

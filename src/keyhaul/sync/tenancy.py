@@ -3,25 +3,36 @@
 Flux keeps a tenant in by the right to create its objects. keyhaul sends none, so it checks that here.
 """
 
-from typing import NamedTuple
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from keyhaul.dialects.graph import Graph, Node
 from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS
+from keyhaul.dialects.tenants import Account, Chain, audience
 from keyhaul.errors import RejectedError
-from keyhaul.kube.client import Client
+from keyhaul.kube.client import Client, connect
 from keyhaul.kube.resources import Resource
-from keyhaul.model import Object, dig
-from keyhaul.sync.releases.session import acting_as
+from keyhaul.model import Object, ObjectId, dig
+from keyhaul.redact import Redactor
+from keyhaul.render.lookup import FromCluster, Lookup
 
 _REVIEWS = Resource(
     "authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False
 )
 
 
-class Account(NamedTuple):
-    namespace: str = ""
-    name: str = ""
-    """Empty for keyhaul's own rights."""
+@asynccontextmanager
+async def acting_as(client: Client, account: Account) -> AsyncIterator[Client]:
+    if not account.name:
+        yield client
+        return
+    config = client.transport.config
+    user = {name: value for name, value in config.user.items() if not name.startswith("as-")}
+    user["as"] = f"system:serviceaccount:{account.namespace}:{account.name}"
+    async with connect(replace(config, user=user), client.transport.redactor) as impersonating:
+        yield impersonating
 
 
 def account_of(graph: Graph, node: Node) -> Account:
@@ -40,16 +51,26 @@ def account_of(graph: Graph, node: Node) -> Account:
     return own if own.name else inherited if inherited.namespace == own.namespace else Account()
 
 
-def tenant_above(graph: Graph, node: Node) -> Account:
-    """The outermost, since a tenant chooses the accounts below it."""
-    accounts = (account_of(graph, graph.nodes[name]) for name in graph.chain(node)[:-1])
-    return next((each for each in accounts if each.name), Account())
+def tenants_of(graph: Graph, name: str | None) -> Chain:
+    """Who has a say over what the unit declares."""
+    names = graph.chain(graph.nodes[name]) if name else ()
+    accounts = (account_of(graph, graph.nodes[each]) for each in names)
+    return tuple(dict.fromkeys(each for each in accounts if each.name))
 
 
-def tenant_of(graph: Graph, node: Node) -> Account:
-    """Who has the say over what it declares."""
-    above = tenant_above(graph, node)
-    return above if above.name else account_of(graph, node)
+def lookup_for(
+    tenants: Chain, graph: Graph, namespace: str, redactor: Redactor, cluster: FromCluster
+) -> Lookup:
+    """What another tenant declares outside its namespace counts only once the cluster has accepted it."""
+    lookup = Lookup((), namespace, redactor, cluster)
+    for node in graph.nodes.values():
+        if node.unit:
+            owners, default = tenants_of(graph, node.name), node.unit.policy.namespace or namespace
+            for manifest in node.unit.manifests:
+                below = audience(owners, manifest.placed(default).namespace)
+                if tenants[: len(below)] == below:
+                    lookup.add([manifest], default)
+    return lookup
 
 
 async def check_may_declare(client: Client, graph: Graph, node: Node) -> None:
@@ -62,13 +83,16 @@ async def check_may_declare(client: Client, graph: Graph, node: Node) -> None:
     stays_inside = tenant.namespace == namespace and node.id.group.endswith(".toolkit.fluxcd.io")
     if stays_inside and own == tenant:
         return
-    rights = [{"verb": "create", "group": node.id.group, "resource": f"{node.id.kind.lower()}s"}]
-    if stays_inside:
-        rights.append({"verb": "impersonate", "resource": "serviceaccounts", "name": own.name})
-    async with acting_as(client, client.transport.redactor, *tenant) as acting:
-        for right in rights:
-            if await _is_allowed(acting, {**right, "namespace": namespace}):
-                return
+    as_other = {
+        "verb": "impersonate",
+        "resource": "serviceaccounts",
+        "name": own.name,
+        "namespace": namespace,
+    }
+    if await may_create(client, tenant, node.id) or (
+        stays_inside and await _is_allowed(client, tenant, as_other)
+    ):
+        return
     raise RejectedError(
         f"{node.parent} acts as the ServiceAccount {tenant.namespace}/{tenant.name}, "
         f"which may not create a {node.id.kind} in {namespace}"
@@ -76,6 +100,16 @@ async def check_may_declare(client: Client, graph: Graph, node: Node) -> None:
     )
 
 
-async def _is_allowed(client: Client, right: Object) -> bool:
-    review = await client.create(_REVIEWS, {"metadata": {"name": ""}, "spec": {"resourceAttributes": right}})
+async def may_create(client: Client, account: Account, object_id: ObjectId) -> bool:
+    """For Flux's and Argo CD's kinds, which the cluster need not serve."""
+    plural = re.sub("y$", "ie", object_id.kind.lower()) + "s"
+    right = {"verb": "create", "group": object_id.group, "resource": plural, "namespace": object_id.namespace}
+    return await _is_allowed(client, account, right)
+
+
+async def _is_allowed(client: Client, account: Account, right: Object) -> bool:
+    async with acting_as(client, account) as acting:
+        review = await acting.create(
+            _REVIEWS, {"metadata": {"name": ""}, "spec": {"resourceAttributes": right}}
+        )
     return bool(dig(review, "status", "allowed"))

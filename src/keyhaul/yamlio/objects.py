@@ -1,6 +1,6 @@
 """Turns trees into the JSON-like objects that Kubernetes sees, and such objects into YAML."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import yaml
@@ -33,8 +33,8 @@ def to_object(node: Node, revealed: set[KeyPath] | None = None, path: KeyPath = 
     if isinstance(node, Mapping):
         result: dict[str, Any] = {}
         for entry in _merged(node):
-            key = entry.key if type(entry.key) is str else _key_text(entry)
-            result[key] = to_object(entry.value, revealed, (*path, key))
+            key, value = entry.key if type(entry.key) is str else _key_text(entry), entry.value
+            result[key] = value if type(value) is str else to_object(value, revealed, (*path, key))
         return result
     if isinstance(node, list):
         items = [item for item in node if not isinstance(item, Comment)]
@@ -92,6 +92,20 @@ def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
             waiting += [((*path, index), value[index]) for index in reversed(range(len(value)))]
         else:
             yield path, value
+
+
+def find_leaf(value: Any, is_wanted: Callable[[Any], object]) -> KeyPath | None:
+    """The path of the first such scalar. Quicker than `leaves`, since it builds no other path."""
+    if isinstance(value, dict):
+        children: Iterable[tuple[str | int, Any]] = value.items()
+    elif isinstance(value, list):
+        children = enumerate(value)
+    else:
+        return () if is_wanted(value) else None
+    for step, child in children:
+        if (below := find_leaf(child, is_wanted)) is not None:
+            return (step, *below)
+    return None
 
 
 _RESOLVER = yaml.resolver.Resolver()

@@ -1,10 +1,9 @@
 """Builds trees from libyaml's events, so that scalars are typed by a dialect of our choosing."""
 
 import base64
-import json
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent
@@ -12,13 +11,15 @@ from yaml._yaml import CParser
 
 from keyhaul import limits
 from keyhaul.errors import InputError, LimitError
-from keyhaul.yamlio.comments import Comments
 from keyhaul.yamlio.scalars import Dialect
 from keyhaul.yamlio.tree import MERGE_KEY, Comment, Entry, Mapping, Node, QuotedKey, Scalar
 
+if TYPE_CHECKING:
+    from keyhaul.yamlio.comments import Comments
+
 _TAG = "tag:yaml.org,2002:"
 _TYPED_TAGS = {_TAG + name for name in ("bool", "int", "float", "null", "timestamp")}
-_JSON_SURROGATES = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
+_JSON_SURROGATES = r"(?i)(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f][0-9a-f]{2}"
 # A long string counts as several values, or aliases of one could fill the memory.
 _CHARACTERS_PER_VALUE = 128
 
@@ -27,7 +28,9 @@ def parse_yaml(text: str, dialect: Dialect, *, keep_comments: bool = False) -> l
     """One tree for each document. Aliases share their anchor's tree."""
     try:
         if keep_comments and "#" in text:
-            text = text.replace("\r\n", "\n")
+            from keyhaul.yamlio.comments import Comments
+
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
             return _Builder(text, dialect, Comments(text, _events(text))).documents()
         return _Builder(text, dialect, None).documents()
     except yaml.MarkedYAMLError as error:
@@ -44,6 +47,8 @@ def parse_yaml(text: str, dialect: Dialect, *, keep_comments: bool = False) -> l
 
 
 def parse_json(text: str) -> Node:
+    import json
+
     def mapping(pairs: list[tuple[str, Node]]) -> Mapping:
         return Mapping([Entry(QuotedKey(key) if key == MERGE_KEY else key, value) for key, value in pairs])
 
@@ -55,7 +60,7 @@ def parse_json(text: str) -> Node:
         raise InputError("not valid JSON: it has no NaN or Infinity")
 
     # Half a surrogate pair cannot be encoded; Go reads it as the replacement character.
-    text = _JSON_SURROGATES.sub(lambda match: match[1] or "\ufffd", text)
+    text = re.sub(_JSON_SURROGATES, lambda match: match[1] or "\ufffd", text)
     try:
         tree: Node = json.loads(text, object_pairs_hook=mapping, parse_int=integer, parse_constant=constant)
     except json.JSONDecodeError as error:
@@ -90,7 +95,7 @@ def _events(text: str) -> Iterator[Any]:
 
 
 class _Builder:
-    def __init__(self, text: str, dialect: Dialect, comments: Comments | None) -> None:
+    def __init__(self, text: str, dialect: Dialect, comments: "Comments | None") -> None:
         self._next: Callable[[], Any] = CParser(text).get_event
         self._dialect = dialect
         self._comments = comments
@@ -115,16 +120,15 @@ class _Builder:
 
     def _node(self, event: Any, depth: int) -> Node:
         kind = type(event)
-        if kind is AliasEvent:
-            return self._alias(event, depth)
         if event.anchor is not None:
-            return self._anchored(event, depth)
-        self._values += 1
+            return self._alias(event, depth) if kind is AliasEvent else self._anchored(event, depth)
         if kind is ScalarEvent:
-            self._values += len(event.value) // _CHARACTERS_PER_VALUE
+            text: str = event.value
+            self._values += 1 + len(text) // _CHARACTERS_PER_VALUE
             if event.tag is not None:
                 return self._tagged(event)
-            return event.value if event.style else self._dialect(event.value)
+            return text if event.style else self._dialect(text)
+        self._values += 1
         self._reach(depth, event)
         return self._mapping(event, depth) if kind is MappingStartEvent else self._sequence(event, depth)
 
@@ -202,14 +206,14 @@ class _Builder:
             items += self._closing_comments(comments, start, event)
         return items
 
-    def _closing_comments(self, comments: Comments, start: Any, end: Any) -> list[Comment]:
+    def _closing_comments(self, comments: "Comments", start: Any, end: Any) -> list[Comment]:
         if not start.flow_style:
             return comments.closing(end.start_mark.index, start.end_mark.column)
         self._flow_end = end.end_mark.index
         return comments.before(end.start_mark.index)
 
 
-def _comments_of_item(comments: Comments, event: Any) -> list[Comment]:
+def _comments_of_item(comments: "Comments", event: Any) -> list[Comment]:
     start, end = event.start_mark.index, event.end_mark.index
     if isinstance(event, yaml.CollectionStartEvent):
         return comments.above_item(start)

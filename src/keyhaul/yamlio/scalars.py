@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable
 from datetime import datetime
-from decimal import Decimal
 
 from keyhaul.yamlio.tree import Scalar, Timestamp
 
@@ -85,6 +84,8 @@ def format_float(number: float, positional: range | None = None) -> str:
     """
     if not math.isfinite(number):
         return "NaN" if math.isnan(number) else "+Inf" if number > 0 else "-Inf"
+    from decimal import Decimal
+
     decimal = Decimal(repr(number)).normalize()
     exponent = decimal.adjusted()
     if positional is None or exponent in positional:

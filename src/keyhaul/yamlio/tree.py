@@ -8,7 +8,7 @@ from keyhaul.errors import InputError
 MERGE_KEY = "<<"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Timestamp:
     """An unquoted date or time, in the RFC 3339 spelling that sops gives it."""
 
@@ -22,8 +22,10 @@ class QuotedKey(str):
 Scalar: TypeAlias = str | int | float | bool | Timestamp | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Comment:
+    """Without its #. An inline one stands beside a value."""
+
     text: str
     inline: bool = False
 
@@ -37,6 +39,8 @@ class Revealed:
 
 @dataclass(slots=True)
 class Entry:
+    """One key of a map, with its value."""
+
     key: "Node"
     value: "Node"
     line: int | None = None
@@ -44,6 +48,8 @@ class Entry:
 
 @dataclass(slots=True)
 class Mapping:
+    """A map, in the order in which it was written."""
+
     items: list[Entry | Comment] = field(default_factory=list)
     line: int | None = None
 
@@ -51,10 +57,13 @@ class Mapping:
         return [item for item in self.items if isinstance(item, Entry)]
 
     def get(self, key: str) -> "Node":
-        return next((entry.value for entry in self.entries() if entry.key == key), None)
+        for item in self.items:
+            if isinstance(item, Entry) and item.key == key:
+                return item.value
+        return None
 
     def __contains__(self, key: str) -> bool:
-        return any(entry.key == key for entry in self.entries())
+        return key in [item.key for item in self.items if isinstance(item, Entry)]
 
 
 Node: TypeAlias = Scalar | Revealed | Mapping | list["Node | Comment"]

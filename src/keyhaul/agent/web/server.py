@@ -11,9 +11,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from keyhaul.agent import log
-from keyhaul.agent.identity import public_key
 from keyhaul.agent.metrics import CONTENT_TYPE, Metrics
-from keyhaul.agent.settings import Address, AgentSettings
+from keyhaul.agent.settings import Address, WebSettings
 from keyhaul.agent.status import AgentStatus
 from keyhaul.agent.web.page import POLICY, render_page
 from keyhaul.agent.web.webhooks import Webhooks
@@ -34,13 +33,16 @@ _IDLE_SECONDS = 75
 
 @asynccontextmanager
 async def serving(
-    settings: AgentSettings, status: AgentStatus, metrics: Metrics, on_push: Callable[[], None]
+    wanted: WebSettings,
+    status: AgentStatus,
+    metrics: Metrics,
+    on_push: Callable[[], None],
+    public_key: Callable[[], str],
 ) -> AsyncIterator[dict[str, str]]:
     """Gives the HOST:PORT of `page`, `metrics` and `webhooks`."""
-    wanted = settings.web
     webhooks = Webhooks(wanted.webhook_secret, metrics, on_push)
     routes = {
-        "page": _page_routes(status, is_local=_is_loopback(wanted.listen.host)),
+        "page": _page_routes(status, public_key, is_local=_is_loopback(wanted.listen.host)),
         "metrics": [_get("/metrics", CONTENT_TYPE, lambda: metrics.text(is_leader=status.role == "leader"))],
         "webhooks": [web.post("/webhook", webhooks.handle)],
     }
@@ -118,9 +120,9 @@ def _get(path: str, content_type: str, content: Callable[[], bytes], is_local: b
     return web.get(path, handle)
 
 
-def _page_routes(status: AgentStatus, *, is_local: bool) -> list[web.RouteDef]:
+def _page_routes(status: AgentStatus, public_key: Callable[[], str], *, is_local: bool) -> list[web.RouteDef]:
     def identity() -> bytes:
-        return msgspec.json.encode({"key": public_key() or ""})
+        return msgspec.json.encode({"key": public_key()})
 
     return [
         _get("/", "text/html; charset=utf-8", lambda: render_page(status), is_local),

@@ -12,6 +12,8 @@ from aiohttp.http import HttpProcessingError
 from keyhaul.agent import log
 from keyhaul.agent.metrics import Metrics
 from keyhaul.agent.web.senders import PROOFS, is_proven, is_push
+from keyhaul.errors import KeyhaulError
+from keyhaul.source.mounted import read_mounted
 
 BODY_BYTES = 5 * 2**20
 READ_SECONDS = 10.0
@@ -92,11 +94,8 @@ class Webhooks:
         if not self._secret_file:
             raise _RefusedError(403, "disabled", "webhooks are off; give the agent --webhook-secret-file")
         try:
-            if not self._secret_file.is_file():  # a pipe would hang
-                raise FileNotFoundError
-            with self._secret_file.open("rb") as file:
-                content = file.read(_SECRET_BYTES + 1)
-        except OSError:
+            content = read_mounted(self._secret_file)
+        except KeyhaulError:
             raise _RefusedError(503, "disabled", "--webhook-secret-file cannot be read") from None
         if len(content) > _SECRET_BYTES:
             raise _RefusedError(503, "disabled", f"--webhook-secret-file is over {_SECRET_BYTES} bytes")
@@ -105,7 +104,7 @@ class Webhooks:
         return secret
 
     async def _body(self, request: web.Request) -> bytes:
-        too_large = _RefusedError(413, "too_large", f"the body is over {BODY_BYTES // 2**20} MiB")
+        too_large = _RefusedError(413, "too-large", f"the body is over {BODY_BYTES // 2**20} MiB")
         if (request.content_length or 0) > BODY_BYTES:
             raise too_large
         deadline = asyncio.timeout(READ_SECONDS)

@@ -8,7 +8,7 @@ from keyhaul.dialects.argo.hooks import listed, scheduled
 from keyhaul.dialects.argo.policy import not_honoured, options_not_honoured, paused, unit_policy
 from keyhaul.dialects.argo.repositories import Repositories
 from keyhaul.dialects.argo.source import read_source, render_source
-from keyhaul.dialects.argo.spec import ApplicationSpec
+from keyhaul.dialects.argo.spec import ApplicationSpec, Source
 from keyhaul.dialects.declaration import Declaration
 from keyhaul.errors import InputError, KeyhaulError, NotFollowedError
 from keyhaul.model import Manifest, Object, ObjectId, Skipped, Unit, UnitPolicy
@@ -31,7 +31,7 @@ class Application(Declaration):
             return not any(each.plugin for each in sources) and any(
                 root and root.files is context.synced and root.follow(each.path).path == path
                 for each in sources
-                if not each.chart and (each.path or not each.ref) and not each.repo_url.startswith("oci://")
+                if each.path and not each.is_archive
                 for root in [root_at_hand(context, each.repo_url)]
             )
         return False
@@ -45,15 +45,14 @@ class Application(Declaration):
         repositories = Repositories(context, lookup)
         repositories.require_this_cluster(spec.destination)
         sources = _sources(body["spec"])
-        refs = [read_source(written, where)[0] for where, written in sources.items()]
         build = Build(
             self.manifest,
             spec.destination.namespace,
             spec.project,
-            {each.ref: each for each in refs if each.ref},
+            _refs(sources),
             repositories,
             trace_of(context, self.manifest),
-            unknown + not_honoured(spec, lookup.rendered),
+            [*unknown, *not_honoured(spec, lookup.rendered)],
         )
         own = context.reading(context.files)
         own.settings = replace(context.settings, for_argocd=True)
@@ -72,9 +71,18 @@ def _sources(spec: Object) -> dict[str, Object]:
         return {f"spec.sources[{index}]": each for index, each in enumerate(spec["sources"])}
     if spec.get("sourceHydrator"):
         raise NotFollowedError("keyhaul has no source hydrator", key_path=("spec", "sourceHydrator"))
-    if not spec.get("source"):
+    if not isinstance(spec.get("source"), dict):
         raise InputError("an Application needs a source", key_path=("spec",))
-    return {"spec.source": spec["source"]}
+    return {"spec.source": spec["source"] | {"ref": ""}}  # a ref counts only among `sources`
+
+
+def _refs(sources: dict[str, Object]) -> dict[str, Source]:
+    refs: dict[str, Source] = {}
+    for where, written in sources.items():
+        source, _ = read_source(written, where)
+        if source.ref and refs.setdefault(source.ref, source) is not source:
+            raise InputError("two sources have the same ref", key_path=(where, "ref"))
+    return refs
 
 
 def _render(context: Context, build: Build, written: Object, where: str) -> Unit:

@@ -52,7 +52,7 @@ class ApplicationSet(Declaration):
                 sets, override = generators.run(generator, f"spec.generators[{index}]")
             template = _overridden(written["template"], override)
             for filled, patch in templates.fill([template, spec.template_patch], sets):
-                body = self._application(spec, _patched(filled, patch))
+                body = self._application(spec, filled, patch)
                 manifest = checked(
                     context, replace(self.manifest, body=body, is_secret=trace.is_secret, unsent=None)
                 )
@@ -62,7 +62,11 @@ class ApplicationSet(Declaration):
         if ignored:
             context.warnings.append(self.unit.blame(NotHonouredError(f"not honoured: {', '.join(ignored)}")))
 
-    def _application(self, spec: _Spec, filled: Object) -> Object:
+    def _application(self, spec: _Spec, filled: Object, patch: str) -> Object:
+        deletes = not spec.sync_policy.preserve_resources_on_deletion
+        if deletes and not dig(filled, "metadata", "finalizers"):
+            filled = merge_patch(filled, {"metadata": {"finalizers": [FINALIZER]}})
+        filled = _patched(filled, patch)
         if not dig(filled, "metadata", "name"):
             raise InputError("it gives an Application no name", key_path=("spec", "template"))
         metadata = dict(filled["metadata"])
@@ -72,8 +76,6 @@ class ApplicationSet(Declaration):
             metadata.pop("namespace", None)
         if spec.sync_policy.applications_sync in ("create-only", "create-update"):
             metadata.pop("finalizers", None)  # Argo CD would never delete these Applications
-        elif not spec.sync_policy.preserve_resources_on_deletion and not metadata.get("finalizers"):
-            metadata["finalizers"] = [FINALIZER]
         api_version = self.manifest.body["apiVersion"]
         return {
             "apiVersion": api_version,
@@ -84,9 +86,15 @@ class ApplicationSet(Declaration):
 
 
 def _overridden(template: Any, override: Any) -> Any:
-    """A generator's template must repeat the required fields, so an empty one overrides nothing."""
+    """A generator's template must repeat the required fields, so an empty one overrides nothing.
+
+    Helm values are one field, and are not merged.
+    """
     if isinstance(template, dict) and isinstance(override, dict):
-        return template | {key: _overridden(template.get(key), value) for key, value in override.items()}
+        return template | {
+            key: value if key == "valuesObject" else _overridden(template.get(key), value)
+            for key, value in override.items()
+        }
     return override or template
 
 

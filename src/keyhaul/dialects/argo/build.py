@@ -15,13 +15,13 @@ _VARIABLE = re.compile(r"\$(?:\{([^}]*)\}|([-*#$@!?0-9]|\w+))", re.ASCII)
 
 
 def trace_of(context: Context, manifest: Manifest) -> Trace:
-    """`helm.values` is a whole file in one string, and helm's errors may quote any part of it."""
+    """Values, patches and lists of elements are whole files in one string. An error may quote any part."""
     trace = Trace()
     trace.add_manifest(manifest)
     texts = [
         scalar_text(value)
         for path, value in leaves(manifest.body.get("spec"), ("spec",))
-        if path[-1] == "values" and manifest.is_secret(path, value)
+        if manifest.is_secret(path, value)
     ]
     trace.add_texts(texts, context.files.redactor)
     return trace
@@ -40,8 +40,9 @@ class Build:
 
     def expand(self, context: Context, source: Source, text: str) -> str:
         """Argo CD's build environment. An unknown variable is empty, and `$$` is `$`."""
-        is_chart = source.chart or source.repo_url.startswith("oci://")
-        revision = source.target_revision if is_chart else context.files.snapshot.origin.revision or ""
+        revision = (
+            source.target_revision if source.is_archive else context.files.snapshot.origin.revision or ""
+        )
         if not revision and "ARGOCD_APP_REVISION" in text:
             self.remarks.append("$ARGOCD_APP_REVISION is empty, because a folder is read and not a commit")
         variables = {

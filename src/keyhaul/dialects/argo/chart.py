@@ -6,7 +6,7 @@ from dataclasses import replace
 from keyhaul.dialects.argo.build import Build
 from keyhaul.dialects.argo.spec import Source
 from keyhaul.dialects.argo.values import Values
-from keyhaul.errors import InputError, NotFollowedError, located
+from keyhaul.errors import InputError, located
 from keyhaul.helm.inputs import Inputs
 from keyhaul.helm.release import flags
 from keyhaul.helm.template import template
@@ -30,8 +30,6 @@ def template_folder(context: Context, build: Build, source: Source, root: Place)
 def template_archive(context: Context, build: Build, source: Source) -> list[Manifest]:
     name = source.chart
     if source.repo_url.startswith("oci://"):  # this form of address names the artifact itself
-        if source.path not in ("", ".", "./"):
-            raise NotFollowedError("an OCI source is followed only where it is a chart")
         is_whole = not name or source.repo_url.rstrip("/").endswith(f"/{name}")
         name = "" if is_whole else name
     server = build.repositories.charts(source.repo_url)

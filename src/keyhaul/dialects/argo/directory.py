@@ -1,16 +1,17 @@
 """A source that is a folder of manifests."""
 
+from contextlib import suppress
+
 from keyhaul.dialects.argo.paths import glob, walk
 from keyhaul.dialects.argo.spec import Directory
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError
-from keyhaul.model import Manifest, Skipped, Unit
+from keyhaul.model import Skipped, Unit
 from keyhaul.render.context import Context
-from keyhaul.render.documents import read_manifests
 from keyhaul.render.place import Place
+from keyhaul.render.plain import read_files
 from keyhaul.render.scan import OTHER_SUFFIX
 from keyhaul.source.snapshot import Kind, join
 
-_MARKER = "+argocd:skip-file-rendering"
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonnet")
 
 
@@ -19,6 +20,7 @@ def render_directory(context: Context, folder: Place, options: Directory, unit: 
     includes, excludes = (
         glob(each, "any", braces=True) for each in (options.include or "*", options.exclude)
     )
+    paths = []
     for name, kind in walk(folder, lambda _: options.recurse):
         path = join(folder.path, name)
         if kind is Kind.FOLDER:
@@ -34,20 +36,24 @@ def render_directory(context: Context, folder: Place, options: Directory, unit: 
             raise NotFollowedError(f"{path} is Jsonnet")
         else:
             try:
-                unit.add(_read(context, folder.existing_file(name).path))
+                paths.append(folder.existing_file(name).path)
             except KeyhaulError as error:
                 unit.errors.append(error.at(path))
+    read = Unit(unit.name)
+    read_files(context, paths, read)
+    unit.add([*read.manifests, *read.skipped])
+    for failure in read.errors:
+        if failure.file and _is_no_manifest(context, failure.file, failure):
+            unit.add([Skipped(failure.file, f"not a manifest, and {failure.message}", doubtful=True)])
+            continue
+        if failure.hint and ".sourceignore" in failure.hint:
+            failure.hint = "mend the file, or list it in directory.exclude if it is not a manifest"
+        unit.errors.append(failure)
 
 
-def _read(context: Context, path: str) -> list[Manifest | Skipped]:
-    data = context.files.peek(path).data
-    if _MARKER.encode() in data:
-        return [Skipped(path, f"marked {_MARKER}")]
-    try:
-        return list(read_manifests(context, path))
-    except InputError as error:
-        if not isinstance(error, LimitError) and not any(each in data for each in (b"kind", b"ENC[", b"\0")):
-            return [Skipped(path, f"not a manifest, and {error.message}", doubtful=True)]
-        if not error.hint or ".sourceignore" in error.hint:
-            error.hint = "mend the file, or list it in directory.exclude if it is not a manifest"
-        raise
+def _is_no_manifest(context: Context, path: str, error: KeyhaulError) -> bool:
+    """Argo CD passes over a file that does not parse, unless it looks like a manifest."""
+    if isinstance(error, InputError) and not isinstance(error, LimitError):
+        with suppress(KeyhaulError):
+            return not any(each in context.files.peek(path).data for each in (b"kind", b"ENC[", b"\0"))
+    return False

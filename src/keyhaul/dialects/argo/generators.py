@@ -2,13 +2,13 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from keyhaul.dialects.argo.paths import glob, walk
+from keyhaul.dialects.argo.paths import Matcher, glob, walk
 from keyhaul.dialects.argo.repositories import Repositories
 from keyhaul.dialects.argo.spec import Name, read_part
 from keyhaul.dialects.argo.templating import Templates
@@ -54,8 +54,10 @@ class Generators:
     def run(self, generator: Object, where: str) -> tuple[list[Object], Object]:
         """The parameters, and the generator's own part of the template."""
         kinds = [kind for kind, value in generator.items() if value is not None]
-        if other := next((kind for kind in kinds if kind not in ("list", "git")), None):
-            raise NotFollowedError("keyhaul has only the list and Git generators", key_path=(where, other))
+        if others := [kind for kind in kinds if kind not in ("list", "git")]:
+            raise NotFollowedError(
+                "keyhaul has only the list and Git generators", key_path=(where, others[0])
+            )
         if len(kinds) != 1:
             raise InputError("it needs either list or git", key_path=(where,))
         if kinds == ["list"]:
@@ -75,11 +77,12 @@ class Generators:
     def _folders(self, git: _Git, root: Place) -> Iterator[Object]:
         entries = walk(root, lambda path: not _is_hidden(path))
         folders = [path for path, kind in entries if kind is Kind.FOLDER and not _is_hidden(path)]
-        return (self._path(git, path, {}) for path in _chosen(folders, git.directories, "none"))
+        chosen = _chosen(folders, git.directories, lambda pattern: glob(pattern, "none"))
+        return (self._path(git, path, {}) for path in chosen)
 
     def _files(self, git: _Git, root: Place) -> Iterator[Object]:
         paths = sorted(path for path, kind in walk(root, lambda _: True) if kind is not Kind.FOLDER)
-        for path in _chosen(paths, git.files, "any"):  # as `git ls-files` matches
+        for path in _chosen(paths, git.files, _as_git_matches):
             folder, name = posixpath.split(path)
             about = self._path(
                 git, folder or ".", {"filename": name, "filenameNormalized": _normalized(name)}
@@ -109,9 +112,15 @@ class Generators:
         }
 
 
-def _chosen(paths: list[str], patterns: tuple[_Pattern, ...], slashes: Any) -> list[str]:
-    rules = [(glob(each.path.removeprefix("./"), slashes), each.exclude) for each in patterns]
+def _chosen(paths: list[str], patterns: tuple[_Pattern, ...], read: Callable[[str], Matcher]) -> list[str]:
+    rules = [(read(each.path.removeprefix("./")), each.exclude) for each in patterns]
     return [path for path in paths if {exclude for matches, exclude in rules if matches(path)} == {False}]
+
+
+def _as_git_matches(pattern: str) -> Matcher:
+    """As in `git ls-files`, `*` matches a slash, and a folder's name matches all that it holds."""
+    matches, folder = glob(pattern, "any"), pattern.rstrip("/") + "/"
+    return lambda path: matches(path) or path.startswith(folder)
 
 
 def _maps(text: str) -> list[Object]:

@@ -11,10 +11,10 @@ from keyhaul.source.snapshot import Kind, join
 
 _TOKEN = re.compile(r"\\.|\[[^\]]{1,256}+\]|\*\*/|\*+|.", re.DOTALL)
 
+Matcher = Callable[[str], bool]
 
-def glob(
-    pattern: str, slashes: Literal["any", "**", "none"], *, braces: bool = False
-) -> Callable[[str], bool]:
+
+def glob(pattern: str, slashes: Literal["any", "**", "none"], *, braces: bool = False) -> Matcher:
     """`slashes` says which wildcard matches a slash. RE2, because a repository chooses the pattern."""
     import re2
 

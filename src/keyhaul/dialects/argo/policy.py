@@ -1,6 +1,6 @@
 """How an Application's objects are applied."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from keyhaul.dialects.argo.spec import ApplicationSpec, SyncPolicy
 from keyhaul.model import IgnoredFields, Object, ObjectId, UnitPolicy, dig
@@ -52,14 +52,19 @@ def unit_policy(body: Object, spec: ApplicationSpec) -> UnitPolicy:
     )
 
 
-def not_honoured(spec: ApplicationSpec, rendered: Iterable[ObjectId]) -> list[str]:
+def not_honoured(spec: ApplicationSpec, rendered: Iterable[ObjectId]) -> Iterator[str]:
     """An AppProject in the render is reported once, and not again for each of its Applications."""
-    projects = ["", "default", *(each.name for each in rendered if each.kind == "AppProject")]
-    options = [each for each in spec.sync_policy.sync_options if each not in _HONOURED]
-    return [
-        *["spec.project"] * (spec.project not in projects),
-        *(f"the sync option {each.partition('=')[0]}" for each in options),
-    ]
+    projects = (each.name for each in rendered if each.kind == "AppProject")
+    if spec.project not in ("", "default") and spec.project not in projects:
+        yield "spec.project"
+    if automated := spec.sync_policy.automated:
+        if not automated.enabled:
+            yield "spec.syncPolicy.automated.enabled"
+        if automated.self_heal is False:
+            yield "spec.syncPolicy.automated.selfHeal"
+    for option in spec.sync_policy.sync_options:
+        if option not in _HONOURED:
+            yield f"the sync option {option.partition('=')[0]}"
 
 
 def options_not_honoured(options: list[str]) -> list[str]:

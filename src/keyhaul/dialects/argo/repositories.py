@@ -1,22 +1,24 @@
 """Reaches what an Application names, with the credentials in Argo CD's own Secrets."""
 
-import base64
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from keyhaul.dialects.argo.spec import Destination
+from keyhaul.dialects.kinds import THIS_CLUSTER, is_this_cluster
 from keyhaul.errors import InputError, NotFollowedError, SourceError
 from keyhaul.model import SECRET, ObjectId, dig
 from keyhaul.render.charts.remote import Server
 from keyhaul.render.context import Context
 from keyhaul.render.lookup import AwaitedError, Lookup
 from keyhaul.render.place import Place
-from keyhaul.render.sources.git import git_root
+from keyhaul.render.sources.git import fetched_root, root_at_hand
+from keyhaul.source.download import basic
+from keyhaul.source.login import Login
 
 _TYPE_LABEL = "argocd.argoproj.io/secret-type"
 _ANY_SECRET = ObjectId(*SECRET, "", "")
 _KNOWN_HOSTS = "argocd-ssh-known-hosts-cm"
-_THIS_CLUSTER = ("kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local")
 
 
 class Repositories:
@@ -25,19 +27,21 @@ class Repositories:
         self._lookup = lookup
 
     def git(self, url: str, revision: str) -> Place:
+        if root := root_at_hand(self._context, url):
+            return root
         credentials = self._secret_for(url)
         for object_id in list(self._lookup.rendered) if "sshPrivateKey" in credentials else ():
             if (object_id.kind, object_id.name) == ("ConfigMap", _KNOWN_HOSTS):
                 credentials["known_hosts"] = (self._lookup.data(object_id) or {}).get("ssh_known_hosts", b"")
-        return git_root(self._context, url, None if revision in ("", "HEAD") else revision, credentials)
+        ref = None if revision in ("", "HEAD") else revision
+        return fetched_root(self._context, url, ref, Login.from_secret(credentials))
 
     def charts(self, url: str) -> Server:
         """To Argo CD, an address with no scheme is a registry."""
         secret = self._secret_for(url)
-        pair = b":".join(secret.get(key, b"") for key in ("username", "password"))
         return Server(
             url if "://" in url else f"oci://{url}",
-            f"Basic {base64.b64encode(pair).decode()}" if secret.get("password") else None,
+            basic(_text(secret, "username"), _text(secret, "password")) if secret.get("password") else None,
             insecure=secret.get("insecureOCIForceHttp") == b"true",
             certificate=secret.get("tlsClientCertData"),
             key=secret.get("tlsClientCertKey"),
@@ -63,11 +67,11 @@ class Repositories:
         server = destination.server
         if destination.name:
             named = (each for each in self._secrets("cluster") if _text(each, "name") == destination.name)
-            default = _THIS_CLUSTER[0] if destination.name == "in-cluster" else ""
+            default = THIS_CLUSTER[0] if destination.name == "in-cluster" else ""
             server = next((_text(each, "server") for each in named), default)
             if not server:
                 self._await_the_rest()
-        if server.rpartition("://")[2].rstrip("/").removesuffix(":443") not in _THIS_CLUSTER:
+        if not is_this_cluster(server):
             raise NotFollowedError("it is for another cluster", key_path=("spec", "destination"))
 
     def _secret_for(self, url: str) -> dict[str, bytes]:
@@ -104,4 +108,6 @@ def _covers(prefix: str, url: str) -> bool:
 
 
 def _host(url: str) -> str:
-    return url.split("://", 1)[-1].partition("/")[0].rpartition("@")[2].partition(":")[0]
+    """With any user name: parsers differ on where that ends."""
+    _, scheme_end, rest = url.partition("://")
+    return re.sub(r":[0-9]+\Z", "", rest.partition("/")[0]) if scheme_end else re.split("[:/]", url)[0]

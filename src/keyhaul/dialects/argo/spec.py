@@ -92,6 +92,11 @@ class Source(Spec, frozen=True):
     helm: Helm = Helm()
     plugin: Plugin | None = None
 
+    @property
+    def is_archive(self) -> bool:
+        """A chart in a chart repository or a registry. Any other source is in Git."""
+        return bool(self.chart) or self.repo_url.startswith("oci://")
+
 
 class Destination(Spec, frozen=True):
     server: str = ""
@@ -102,7 +107,7 @@ class Destination(Spec, frozen=True):
 class Automated(Spec, frozen=True):
     enabled: bool = True
     prune: bool = False
-    self_heal: bool = False
+    self_heal: bool | None = None
 
 
 class Metadata(Spec, frozen=True):

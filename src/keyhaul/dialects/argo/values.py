@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from keyhaul.dialects.argo.build import Build
@@ -28,6 +28,18 @@ _WILDCARD = re.compile(r"[*?\[]")
 
 
 @dataclass(frozen=True, repr=False)
+class _Download:
+    url: str
+
+    def __str__(self) -> str:
+        return str(GitUrl(self.url))
+
+
+_File = Place | _Download | str
+"""A string is the name of a member of the chart's archive."""
+
+
+@dataclass(frozen=True, repr=False)
 class Values:
     context: Context
     build: Build
@@ -38,17 +50,17 @@ class Values:
 
     def merged(self) -> Object:
         helm, values = self.source.helm, Object()
-        for entry in helm.value_files:
-            for name, data in self._read(entry, helm.ignore_missing_value_files):
-                with located(name):
-                    values = merge_maps(values, parse_values(decode(data)))
+        for file in self._values_files():
+            with located(str(file)):
+                values = merge_maps(values, parse_values(decode(self._read(file))))
         inline = parse_values(helm.values) if helm.values_object is None else helm.values_object
         values = merge_maps(values, inline)
         assignments = [
             self._assignment(each) for each in sorted(helm.parameters, key=lambda p: p.force_string)
         ]
         for each in helm.file_parameters:
-            assignments += [(_at(each.name, True), decode(data)) for _, data in self._read(each.path, False)]
+            files, _ = self._find(each.path, is_optional=False)
+            assignments += [(_at(each.name, True), decode(self._read(file))) for file in files]
         if not assignments:
             return values
         try:
@@ -70,54 +82,66 @@ class Values:
             self.build.trace.add_texts([unescaped], self.context.files.redactor)
         return _at(parameter.name, True), unescaped
 
-    def _read(self, entry: str, is_optional: bool) -> list[tuple[str, bytes]]:
+    def _values_files(self) -> Iterable[_File]:
+        """Each counts once. One that is listed by name keeps that place, whatever glob matches it too."""
+        helm = self.source.helm
+        found = [self._find(entry, helm.ignore_missing_value_files) for entry in helm.value_files]
+        named = {file for files, is_glob in found if not is_glob for file in files}
+        return dict.fromkeys(
+            file for files, is_glob in found for file in files if not (is_glob and file in named)
+        )
+
+    def _find(self, entry: str, is_optional: bool) -> tuple[Sequence[_File], bool]:
+        """The files, and whether the entry is a glob."""
         if scheme := _HELM_SECRETS.match(entry):
             entry = entry[scheme.end() :]
             entry, is_optional = entry.removeprefix("?"), is_optional or entry.startswith("?")
         if entry.startswith(("https://", "http://")):
-            url = self._expand(entry)
-            return [self._loose(str(GitUrl(url)), self.context.download(url))]
+            return [_Download(self._expand(entry))], False
         if "://" in entry:
             raise NotFollowedError(f"a values file is read through {entry.partition('://')[0]}://")
-        found = list(self._find(entry))
-        if not found and not is_optional:
+        folder, path = self._start(entry)
+        files = _in_folder(folder, path) if folder else _matching(self.chart.members, path)
+        if not files and not is_optional:
             raise InputError(f"the values file {entry} does not exist")
-        return found
+        return files, bool(_WILDCARD.search(path))
 
-    def _find(self, entry: str) -> Iterator[tuple[str, bytes]]:
+    def _start(self, entry: str) -> tuple[Place | None, str]:
+        """The folder that it starts in, or None for the chart's archive; and the path from there."""
         first, _, rest = entry.partition("/")
         if first.startswith("$") and (named := self.build.refs.get(first[1:])):
             root = self.build.repositories.git(named.repo_url, named.target_revision)
-            yield from self._in_folder(root, self._expand(rest).lstrip("/"))
-        elif first.startswith("$") and not first.lstrip("${").startswith(("ARGOCD_", "$")):
+            return root, self._expand(rest).lstrip("/")
+        if first.startswith("$") and not first.lstrip("${").startswith(("ARGOCD_", "$")):
             raise InputError(f"no source has the ref that the values file {entry} starts with")
-        elif self.root:
-            path = self._expand(entry)
-            folder = self.root if path.startswith("/") else self.root.follow(self.source.path)
-            yield from self._in_folder(folder, path.lstrip("/"))
-        else:
-            matches = glob(posixpath.normpath(self._expand(entry)).lstrip("/"), "**")
-            yield from (self._loose(*each) for each in sorted(self.chart.members.items()) if matches(each[0]))
+        path = self._expand(entry)
+        folder = self.root if path.startswith("/") else self.root and self.root.follow(self.source.path)
+        return folder, path.lstrip("/")
 
-    def _in_folder(self, folder: Place, path: str) -> Iterator[tuple[str, bytes]]:
-        names = [path]
-        if wildcard := _WILDCARD.search(path):
-            fixed = path[: path.rfind("/", 0, wildcard.start()) + 1]
-            folder, matches = folder.follow(fixed), glob(path.removeprefix(fixed), "**", braces=True)
-            entries = walk(folder, lambda _: True) if folder.kind is Kind.FOLDER else ()
-            # A file that is also listed by name keeps that place in the order.
-            listed = self.source.helm.value_files
-            names = [name for name, _ in entries if matches(name) and fixed + name not in listed]
-        for place in map(folder.follow, names):
-            if place.kind is Kind.FILE:
-                yield str(place), place.read(self.build.trace)
-
-    def _loose(self, name: str, data: bytes) -> tuple[str, bytes]:
-        stored = self.context.files.opener.peel(name, data, is_pgp=False)
-        return name, self.build.trace.add(self.context.open_loose(stored)).data
+    def _read(self, file: _File) -> bytes:
+        if isinstance(file, Place):
+            return file.read(self.build.trace)
+        data = self.context.download(file.url) if isinstance(file, _Download) else self.chart.members[file]
+        return self.context.plaintext_of(str(file), data, self.build.trace)
 
     def _expand(self, text: str) -> str:
         return self.build.expand(self.context, self.source, text)
+
+
+def _in_folder(folder: Place, path: str) -> list[Place]:
+    names = [path]
+    if wildcard := _WILDCARD.search(path):
+        fixed = path[: path.rfind("/", 0, wildcard.start()) + 1]
+        folder = folder.follow(fixed)
+        entries = walk(folder, lambda _: True) if folder.kind is Kind.FOLDER else ()
+        names = _matching((name for name, _ in entries), path.removeprefix(fixed))
+    return [place for place in map(folder.follow, names) if place.kind is Kind.FILE]
+
+
+def _matching(paths: Iterable[str], pattern: str) -> list[str]:
+    """In Argo CD's order, which decides what wins: a folder's own files, then those of its folders."""
+    matches = glob(posixpath.normpath(pattern), "**", braces=True)
+    return sorted(filter(matches, paths), key=lambda path: (path.split("/")[:-1], path))
 
 
 def _at(path: str, is_literal: bool) -> ValuesSource:

@@ -5,13 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from keyhaul.dialects.declaration import Declaration, discreet
+from keyhaul.dialects.declaration import Declaration
 from keyhaul.dialects.flux.build import Built, build
 from keyhaul.dialects.flux.spec import CommonMetadata, KustomizationSpec
 from keyhaul.dialects.flux.variables import gather, substitute_in
 from keyhaul.errors import InputError, KeyhaulError, KeyPath, NoKeyError, NotFollowedError
 from keyhaul.model import Manifest, ObjectId, is_left_alone, policy
 from keyhaul.render.context import Context
+from keyhaul.render.discretion import discreet
 from keyhaul.render.lookup import AwaitedError, Lookup
 from keyhaul.render.place import Place
 from keyhaul.render.problems import NotHonouredError

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-from keyhaul.dialects.declaration import discreet
 from keyhaul.dialects.flux.spec import PostBuild
 from keyhaul.errors import InputError, KeyhaulError
-from keyhaul.model import Manifest, ObjectId, Unit
+from keyhaul.model import Manifest, ObjectId, Unit, dig
 from keyhaul.render.context import Context
+from keyhaul.render.discretion import discreet
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.place import Place
 from keyhaul.render.problems import UnreadVariablesError
@@ -45,7 +45,12 @@ def gather(post_build: PostBuild, declaration: Manifest, namespace: str, lookup:
             gathered.unread[holder] = source.optional
         elif entries is None and not source.optional:
             raise lookup.missing(holder)
+        binary = (
+            dig(manifest.body, "binaryData") if manifest and source.kind == "ConfigMap" else None
+        )  # Flux does not read it
         for name, data in (entries or {}).items():
+            if name in (binary or ()):
+                continue
             value = data.decode(errors="surrogateescape")
             is_secret = source.kind == "Secret" or bool(
                 manifest and manifest.is_secret(("data", name), value)

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from keyhaul.errors import SourceError
-from keyhaul.programs.catalog import cache_folder
+from keyhaul.programs.cache import cache_folder
+from keyhaul.source.cache import mark_used
 
 
 def cached_archive(digest: str, fetch: Callable[[], bytes]) -> bytes:
@@ -18,6 +19,7 @@ def cached_archive(digest: str, fetch: Callable[[], bytes]) -> bytes:
     file = cache_folder() / "charts" / f"{digest}.tgz"
     with suppress(OSError):
         if hashlib.sha256(archive := file.read_bytes()).hexdigest() == digest:
+            mark_used(file)
             return archive
     archive = fetch()
     if hashlib.sha256(archive).hexdigest() != digest:
@@ -28,6 +30,7 @@ def cached_archive(digest: str, fetch: Callable[[], bytes]) -> bytes:
         try:
             partial.write_bytes(archive)
             partial.replace(file)
+            mark_used(file)
         finally:
             partial.unlink(missing_ok=True)
     return archive

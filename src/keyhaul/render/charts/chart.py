@@ -1,11 +1,7 @@
 """A chart in memory."""
 
 import hashlib
-import io
 import os
-import posixpath
-import tarfile
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from keyhaul import limits
-from keyhaul.errors import InputError, LimitError, located
+from keyhaul.errors import LimitError, located
 from keyhaul.model import Object, dig
 from keyhaul.programs.staging import write_file
-from keyhaul.source.compressed import check_unpacked, inflated
-from keyhaul.source.snapshot import check_count
+from keyhaul.source.archive import unpacked
+from keyhaul.source.compressed import check_unpacked
 from keyhaul.yamlio.objects import load_yaml
 
 Members = dict[str, bytes]
@@ -46,21 +42,9 @@ class Chart:
 
 
 def unpack(archive: bytes) -> Members:
-    members, total = {}, 0
-    try:
-        with tarfile.open(fileobj=io.BytesIO(inflated(archive, "the chart")), mode="r:") as tar:
-            for count, member in enumerate(tar, 1):
-                total += member.size  # a sparse file is larger than its part of the archive
-                check_unpacked(total, "the chart")
-                check_count(count)
-                steps = posixpath.normpath(member.name).split("/")
-                if ".." in steps or member.name.startswith("/"):
-                    raise InputError("the chart's archive holds a path that leads outside it")
-                if member.isfile() and steps[1:] and (content := tar.extractfile(member)):
-                    members["/".join(steps[1:])] = content.read()
-    except (tarfile.TarError, OSError, EOFError, ValueError, RecursionError, zlib.error):
-        raise InputError("the chart is not a whole .tgz archive") from None
-    return members
+    """Without the one folder that holds it all."""
+    files = ((path.partition("/")[2], data) for path, data in unpacked(archive, "the chart"))
+    return {name: data for name, data in files if name and data is not None}
 
 
 def document(members: Members, name: str) -> Object:
@@ -78,7 +62,7 @@ def dependencies(members: Members, *names: str) -> list[Object]:
 def subcharts(members: Members) -> dict[str, Members]:
     """By the name in their Chart.yaml."""
     found: dict[str, Members] = {}
-    unpacked = 0
+    size = 0
     for name, data in members.items():
         top, _, rest = name.partition("/")
         folder, _, inner = rest.partition("/")
@@ -86,8 +70,8 @@ def subcharts(members: Members) -> dict[str, Members]:
             found.setdefault(folder, {})[inner] = data
         elif top == "charts" and folder.endswith(".tgz"):
             found[folder] = unpack(data)
-            unpacked += sum(map(len, found[folder].values()))
-            check_unpacked(unpacked, "the chart, with its subcharts,")
+            size += sum(map(len, found[folder].values()))
+            check_unpacked(size, "the chart, with its subcharts,")
     return {str(document(each, "Chart.yaml").get("name")): each for each in found.values()}
 
 

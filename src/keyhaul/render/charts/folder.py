@@ -3,11 +3,15 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 
 from keyhaul import limits
 from keyhaul.errors import InputError, LimitError, NoKeyError
+from keyhaul.limits import check_count
+from keyhaul.model import Object
 from keyhaul.render.charts.chart import Chart, Members, dependencies, subcharts
 from keyhaul.render.charts.remote import Server, fetch_archive
+from keyhaul.render.charts.versions import best_match
 from keyhaul.render.context import Context
 from keyhaul.render.place import Place
 from keyhaul.render.tracing import Trace
@@ -21,14 +25,35 @@ _READ_BY_HELM = re.compile(r"(?:^|/)(?:templates/|crds/|values\.yaml$|Chart\.yam
 
 def read_chart(context: Context, folder: Place, trace: Trace) -> Chart:
     """With the dependencies that are not under charts/ yet, in the versions of its lock file."""
-    return Chart.of(_with_dependencies(context, folder, trace, 0))
+
+    @cache  # many may depend on one folder
+    def with_dependencies(folder: Place, depth: int) -> Members:
+        if depth > limits.SUBCHART_DEPTH:
+            raise LimitError(f"subcharts are nested more than {limits.SUBCHART_DEPTH} deep", file=str(folder))
+        members = read_members(folder, trace)
+        for number, dependency in enumerate(_missing_dependencies(members)):
+            repository, at = str(dependency["repository"]), f"charts/dependency-{number}"
+            if repository.startswith("file://"):
+                local = with_dependencies(folder.follow(repository.removeprefix("file://")), depth + 1)
+                members |= {f"{at}/{path}": data for path, data in local.items()}
+                check_count(len(members))
+            else:
+                name, version = str(dependency.get("name")), _version_of(context, folder, members, dependency)
+                members[f"{at}.tgz"] = fetch_archive(context, Server(repository), name, version)
+        return members
+
+    return Chart.of(with_dependencies(folder, 0))
 
 
 def read_members(folder: Place, trace: Trace) -> Members:
     """A chart may hold values for other clusters, so only what its templates can reach is decrypted."""
     if folder.kind is not Kind.FOLDER or folder.follow("Chart.yaml").kind is not Kind.FILE:
         raise InputError(f"{folder} is not a chart: it has no Chart.yaml")
-    places = dict(_walk(folder, "", (), _ignored_by_helm(folder)))
+    places = {}
+    for count, (name, place) in enumerate(_walk(folder, "", (), _ignored_by_helm(folder)), 1):
+        check_count(count)  # symlinks can show one folder many times over
+        if place.kind is Kind.FILE:
+            places[name] = place
     templates = b"\n".join(place.read(trace) for name, place in places.items() if "templates/" in name)
     picks_at_run_time = bool(_PICKS_FILES.search(templates))
     members = {}
@@ -45,28 +70,33 @@ def read_members(folder: Place, trace: Trace) -> Members:
     return members
 
 
-def _with_dependencies(context: Context, folder: Place, trace: Trace, depth: int) -> Members:
-    if depth > limits.SUBCHART_DEPTH:
-        raise LimitError(f"subcharts are nested more than {limits.SUBCHART_DEPTH} deep", file=str(folder))
-    members = read_members(folder, trace)
+def _missing_dependencies(members: Members) -> list[Object]:
     declared = dependencies(members, "Chart.yaml", "requirements.yaml")
-    locked = {each.get("name"): each for each in dependencies(members, "Chart.lock", "requirements.lock")}
     present = subcharts(members) if declared else {}
-    for number, dependency in enumerate(declared):
-        name, repository = str(dependency.get("name")), str(dependency.get("repository") or "")
-        if name in present or not repository:
-            continue
-        if repository.startswith("file://"):
-            local = _with_dependencies(
-                context, folder.follow(repository.removeprefix("file://")), trace, depth + 1
-            )
-            members |= {f"charts/dependency-{number}/{path}": data for path, data in local.items()}
-        else:
-            version = scalar_text(locked.get(name, dependency).get("version") or "")
-            members[f"charts/dependency-{number}.tgz"] = fetch_archive(
-                context, Server(repository), name, version
-            )
-    return members
+    return [each for each in declared if each.get("repository") and str(each.get("name")) not in present]
+
+
+def _version_of(context: Context, folder: Place, members: Members, dependency: Object) -> str:
+    """One chart can be locked in several versions, under aliases."""
+    name, wanted = dependency.get("name"), scalar_text(dependency.get("version") or "")
+    locked = [
+        scalar_text(each.get("version") or "")
+        for each in dependencies(members, "Chart.lock", "requirements.lock")
+        if each.get("name") == name
+    ]
+    if not locked:
+        return wanted
+    if fitting := best_match(locked, wanted):
+        return fitting
+    # Flux goes by the lock file, and helm would stop.
+    context.warnings.append(
+        InputError(
+            f"the chart asks for {name} {wanted}, but gets {locked[-1]} from its lock file",
+            file=str(folder),
+            hint="run `helm dependency update`, and commit the lock file",
+        )
+    )
+    return locked[-1]
 
 
 def _ignored_by_helm(chart: Place) -> Callable[[str], bool]:
@@ -90,7 +120,6 @@ def _walk(
         if is_ignored(prefix + name + "/" * (folder.files.kind(join(folder.path, name)) is Kind.FOLDER)):
             continue
         member = folder.follow(name)
+        yield prefix + name, member
         if member.kind is Kind.FOLDER:
             yield from _walk(member, f"{prefix}{name}/", (*above, folder), is_ignored)
-        elif member.kind is Kind.FILE:
-            yield prefix + name, member

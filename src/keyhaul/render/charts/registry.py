@@ -2,12 +2,12 @@
 
 import hashlib
 import json
+import os
 import re
-from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlencode, urljoin
 
-from keyhaul.errors import InputError, SourceError, UnavailableError
+from keyhaul.errors import InputError, SetupError, SourceError, UnavailableError
 from keyhaul.model import dig
 from keyhaul.render.charts.cache import cached_archive
 from keyhaul.render.charts.versions import best_match, is_exact
@@ -19,9 +19,13 @@ _OLD_CHART_LAYER = "application/tar+gzip"  # as Helm before 3.7 pushed it
 _MANIFESTS = (
     "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json"
 )
-_ADDRESS = re.compile(r"oci://([\w.-]+(?::\d+)?)/([a-z0-9._/-]+?)/?")
+_HOST = r"[\w.-]+(?::\d+)?"
+_ADDRESS = re.compile(rf"oci://({_HOST})/([a-z0-9._/-]+?)/?")
+_ALIAS = re.compile(rf"({_HOST})=([\w.-]+(?::(\d{{1,5}}))?)")
+_ALIASES_VARIABLE = "KEYHAUL_REGISTRY_HOSTS"
 _REFERENCE = re.compile(r"\w[\w.-]{0,127}|sha256:[0-9a-f]{64}")
-_NEXT_PAGE = re.compile(r'<[^>]*/(tags/list[^>]*)>;\s*rel="?next')
+_NEXT_PAGE = re.compile(r'<([^<>]*+)>;\s*+rel="?next')
+_CHALLENGE_FIELD = re.compile(r'\b(\w++)="([^"]*+)"')
 _PAGES = 1000
 PAGE_SIZE = 1000
 
@@ -34,47 +38,44 @@ class Registry:
         if not (match := _ADDRESS.fullmatch(address)):
             raise InputError("the registry's address is not of the form oci://HOST/PATH")
         self._address, self._name = address, match[2]
-        self._host = "registry-1.docker.io" if match[1] == "docker.io" else match[1]
+        self._host = _api_host(match[1])
         self._scheme = "http" if insecure else "https"
         self._login, self._tls, self._seconds = login, access.tls, seconds
         self._authorization: str | None = None
 
     def resolve(self, wanted: str) -> str:
         """The tag of a chart's best version. A tag has _ where a version has +."""
-        return wanted.replace("+", "_") if is_exact(wanted) else self._best(self._versions(""), wanted)
+        return wanted.replace("+", "_") if is_exact(wanted) else self.newest(wanted)
 
-    def newest(self, wanted: str, pattern: str) -> str:
-        """As an OCIRepository chooses: only a tag with three numbers is a version."""
-        return self._best(filter(is_exact, self._versions(pattern)), wanted)
-
-    def _versions(self, pattern: str) -> list[str]:
+    def newest(self, wanted: str, pattern: str = "") -> str:
+        """As in Helm and Flux, a range sees only tags with three numbers. A date would outrank them all."""
         import re2
 
         tags = self._tags()
         try:
-            return [tag.replace("_", "+") for tag in tags if re2.search(pattern, tag)]
+            versions = [tag.replace("_", "+") for tag in tags if re2.search(pattern, tag)]
         except re2.error:
             raise InputError("semverFilter is not a valid regular expression") from None
+        best = best_match((each for each in versions if is_exact(each) or each == wanted), wanted)
+        if best is None:
+            raise SourceError(f"no tag of {self._address} matches {wanted or '*'}")
+        return best.replace("+", "_")
 
     def _tags(self) -> list[str]:
         tags: dict[str, None] = {}
-        path = f"tags/list?n={PAGE_SIZE}"
+        query = f"n={PAGE_SIZE}"
         for _ in range(_PAGES):
-            answer, before = self._get(path), len(tags)
-            page = list(map(str, dig(_json(answer), "tags") or ()))
+            answer, before = self._get(f"tags/list?{query}"), len(tags)
+            listed = dig(_json(answer), "tags")
+            page = list(map(str, listed)) if isinstance(listed, list) else []
             tags |= dict.fromkeys(page)
             if following := _NEXT_PAGE.search(answer.headers.get("link", "")):
-                path = following[1]
+                query = following[1].partition("?")[2]
             elif len(page) == PAGE_SIZE and len(tags) > before:  # a registry need not send a link
-                path = f"tags/list?{urlencode({'n': PAGE_SIZE, 'last': page[-1]})}"
+                query = urlencode({"n": PAGE_SIZE, "last": page[-1]})
             else:
-                break
-        return list(tags)
-
-    def _best(self, versions: Iterable[str], wanted: str) -> str:
-        if (best := best_match(versions, wanted)) is None:
-            raise SourceError(f"no tag of {self._address} matches {wanted or '*'}")
-        return best.replace("+", "_")
+                return list(tags)
+        raise SourceError(f"{self._address} lists its tags on more than {_PAGES:,} pages")
 
     def archive(self, reference: str, media_type: str = CHART_LAYER) -> bytes:
         """The first layer of this type, or of any if it is empty."""
@@ -95,7 +96,8 @@ class Registry:
 
     def _get(self, path: str, accept: str = "*/*") -> Answer:
         answer = self._ask(path, accept)
-        if answer.status == 401:
+        # A server that it redirects to, such as its storage, must not say where the login goes.
+        if answer.status == 401 and answer.server == GitUrl(answer.url).server:
             self._authorization = self._authorize(answer)
             answer = self._ask(path, accept)
         return answer
@@ -119,7 +121,7 @@ class Registry:
     def _authorize(self, refusal: Answer) -> str | None:
         """The login goes to the registry, or to the token service that the registry itself names."""
         challenge = refusal.headers.get("www-authenticate", "")
-        fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+        fields = dict(_CHALLENGE_FIELD.findall(challenge))
         if not challenge.lower().startswith("bearer"):
             return self._login
         realm = urljoin(refusal.url, fields.get("realm", ""))
@@ -133,8 +135,25 @@ class Registry:
         return f"Bearer {dig(grant, 'token') or dig(grant, 'access_token')}"
 
 
+def _api_host(named: str) -> str:
+    """A registry's API may be on another host than the one in its addresses."""
+    hosts = {}
+    for entry in os.environ.get(_ALIASES_VARIABLE, "").lower().replace(",", " ").split():
+        if not (alias := _ALIAS.fullmatch(entry)) or int(alias[3] or 0) >= 2**16:
+            raise SetupError(
+                f"{_ALIASES_VARIABLE} must be a list of NAME=HOST[:PORT], with no scheme or path"
+            )
+        hosts[alias[1]] = alias[2]
+    return hosts.get(named.lower(), named)
+
+
 def _json(answer: Answer) -> Any:
     try:
+        if answer.status == 404 and answer.body.lstrip().startswith(b"<"):
+            raise ValueError  # a web site; a registry words its errors in JSON
         return json.loads(answer.content())
-    except ValueError:
-        raise SourceError(f"{answer.url} does not answer as an OCI registry does") from None
+    except (ValueError, RecursionError):
+        raise SourceError(
+            f"{answer.url} does not answer as an OCI registry does",
+            hint=f"if its API is on another host, as Docker Hub's is, set {_ALIASES_VARIABLE}=NAME=HOST",
+        ) from None

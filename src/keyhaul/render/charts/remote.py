@@ -2,18 +2,19 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from urllib.parse import urljoin, urlsplit
 
 from keyhaul.errors import InputError, SourceError, located
-from keyhaul.model import Object, dig
+from keyhaul.model import Manifest, Object, dig
 from keyhaul.programs.tls import tls_context
 from keyhaul.render.charts.cache import cached_archive
 from keyhaul.render.charts.chart import Chart, unpack
 from keyhaul.render.charts.registry import Registry
 from keyhaul.render.charts.versions import best_match
 from keyhaul.render.context import Context
+from keyhaul.render.discretion import discreetly
 from keyhaul.source.download import Access, download
 from keyhaul.source.url import GitUrl
 from keyhaul.yamlio.objects import load_yaml, scalar_text
@@ -28,6 +29,8 @@ class Server:
     authority: bytes | None = None
     certificate: bytes | None = None
     key: bytes | None = None
+    declared_by: Manifest | None = field(default=None, compare=False)
+    """The source object, whose URL may be a secret."""
 
     def __str__(self) -> str:
         return re.sub(r"//[^/]*@", "//", self.url).partition("?")[0]
@@ -65,7 +68,8 @@ def fetch_archive(context: Context, server: Server, name: str, version: str) -> 
         context.require_network(f"the chart {name} from {server}")
         return _from_index(context, server, name, version)
 
-    return context.fetched.get((server, name, version), fetch)
+    with discreetly(server.declared_by, context.files.redactor):
+        return context.fetched.get((server, name, version), fetch)
 
 
 def _from_index(context: Context, server: Server, name: str, version: str) -> bytes:
@@ -104,6 +108,6 @@ def _resolved(repository: str, reference: str) -> str:
 
 def _entries(index: bytes, name: str) -> list[Object]:
     # An index can run to tens of megabytes; helm lays it out so that one chart's part is easy to cut out.
-    part = re.search(rb"^  %b:\n(?:(?:  - |   ).*\n|\n)+" % re.escape(name.encode()), index, re.MULTILINE)
+    part = re.search(rb"^  %b:\n(?:(?:  - |   ).*\n?|\n)++" % re.escape(name.encode()), index, re.MULTILINE)
     entries = dig(next(iter(load_yaml(b"entries:\n" + part[0] if part else index)), None), "entries", name)
     return [each for each in entries if isinstance(each, dict)] if isinstance(entries, list) else []

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from keyhaul.errors import InputError
+from keyhaul.errors import InputError, LimitError
 
 _NUMBER = r"([0-9]{1,18}|[xX*])"
 _VERSION = rf"v?{_NUMBER}(?:\.{_NUMBER})?(?:\.{_NUMBER})?(?:-([0-9A-Za-z.-]+))?(?:\+[0-9A-Za-z.-]+)?"
-_COMPARISON = re.compile(rf"[\s,]*(!=|>=|=>|<=|=<|~>|[=<>~^])?\s*{_VERSION}[\s,]*")
+_COMPARISON = re.compile(rf"[\s,]*+(!=|>=|=>|<=|=<|~>|[=<>~^])?\s*+{_VERSION}[\s,]*")
+_LONGEST_RANGE = 512
 _RELEASE = ((2, 0, ""),)  # sorts after any pre-release
 
 
@@ -26,6 +27,8 @@ def best_match(versions: Iterable[str], wanted: str) -> str | None:
     versions = list(versions)
     if wanted in versions:
         return wanted
+    if len(wanted) > _LONGEST_RANGE:
+        raise LimitError(f"a range of versions is longer than {_LONGEST_RANGE} characters")
     alternatives = [_comparisons(part, wanted) for part in (wanted or "*").split("||")]
     parsed = {text: _version(match.groups()) for text in versions if (match := re.fullmatch(_VERSION, text))}
     fitting = [text for text, version in parsed.items() if any(_fits(version, each) for each in alternatives)]

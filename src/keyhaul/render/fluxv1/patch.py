@@ -40,7 +40,8 @@ def _merge(base: Any, patch: Any, strategic: bool) -> Any:
         if value is None:
             result.pop(key, None)
         elif strategic and key in _MERGE_KEYS and isinstance(value, list):
-            result[key] = _merge_list(key, result.get(key) or [], value, patch.get(_ORDER + key))
+            old = result[key] if isinstance(result.get(key), list) else []
+            result[key] = _merge_list(key, old, value, patch.get(_ORDER + key))
         else:
             result[key] = _merge(result.get(key), value, strategic)
     if strategic and isinstance(kept := patch.get("$retainKeys"), list):

@@ -81,7 +81,7 @@ class Workspace:
         if age := [file.data.decode("utf-8-sig", "replace") for file in keys if file.kind is KeyKind.AGE]:
             env["SOPS_AGE_KEY"] = "\n".join([os.environ.get("SOPS_AGE_KEY", ""), *age])
         if pgp := [file.data for file in keys if file.kind is KeyKind.PGP]:
-            from keyhaul.secrets.keys.gpg import Gpg
+            from keyhaul.secrets.keys.pgp.gpg import Gpg
 
             (home := self._root / "gnupg").mkdir(0o700)  # its agent ends when the folder goes
             with suppress(KeyMissError):  # without gpg, a command that needs it says so itself

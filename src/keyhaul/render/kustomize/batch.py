@@ -21,7 +21,7 @@ from keyhaul.render.parallel import program_slots
 Contents = tuple[tuple[str, bytes], ...]
 """Files by their absolute paths in a staged copy."""
 
-_AT_ONCE = 12
+_AT_ONCE = 16
 _CROWD, _GATHERING_SECONDS = 3, 0.04
 _MOST_BYTES = 64 * 1024  # kustomize's time grows with the square of its objects
 _MARK = "keyhaul.dev/build"
@@ -29,9 +29,11 @@ _LOCAL_FIELDS = {
     *("apiVersion", "kind", "metadata", "resources", "components", "patches", "namespace"),
     *("labels", "commonLabels", "commonAnnotations", "images", "replicas"),
 }
-# A patch that renames; a reference that holds a namespace; kustomize's own marks; our own.
+# A patch that renames, also with an escaped slash or by replacing the whole object;
+# a reference that holds a namespace; kustomize's own marks; our own.
 _REACHES_OUT = re.compile(
     rb"/metadata/name\b|path\W+/metadata[\s\"',}]|(?i:allow(?:name|kind)change)|/kind\b"
+    rb"|\\(?:/|(?:x|u00|U000000)2[fF])|path\\?[\"']*: *(?:\\?[\"']){2}"
     rb"|subjects|clientConfig|APIService|config\.k8s\.io/(?!v1)|config\.kubernetes\.io/"
     rb"|keyhaul\.dev/build|\0"
 )
@@ -87,37 +89,36 @@ def build_with_others(job: Job, run: Callable[[Contents, str], bytes]) -> bytes 
 
 
 def _joined(batch: list[Job]) -> Contents:
-    top: Object = {"resources": [f"../{number}/marked" for number in range(len(batch))]}
+    top: Object = {"resources": [f"../{number}{job.top}" for number, job in enumerate(batch)]}
     top |= {} if batch[0].needs_schema else {"openapi": {"path": "schema.json"}}
-    files = [("/all/kustomization.yaml", json.dumps(top).encode()), ("/all/schema.json", EMPTY_SCHEMA)]
+    text = json.dumps(top, ensure_ascii=False).encode(errors="replace")
+    files = [("/all/kustomization.yaml", text), ("/all/schema.json", EMPTY_SCHEMA)]
     for number, job in enumerate(batch):
-        marker = {
-            "apiVersion": "builtin",
-            "kind": "AnnotationsTransformer",
-            "metadata": {"name": "mark"},
-            "annotations": {_MARK: f"b{number}"},
-            "fieldSpecs": [{"path": "metadata/annotations", "create": True}],
-        }
-        # Two builds may have an object of the same name, above all before substitution.
-        setting_apart = {
-            "apiVersion": "builtin",
-            "kind": "PrefixTransformer",
-            "metadata": {"name": "apart"},
-            "prefix": f"keyhaul-{number}--",
-            "fieldSpecs": [{"path": "apiVersion"}],
-        }
-        marked = {
-            "resources": [f"..{job.top}"],
-            "transformers": [json.dumps(marker), json.dumps(setting_apart)],
-        }
-        files.append(
-            (
-                f"/{number}/marked/kustomization.yaml",
-                json.dumps(marked, ensure_ascii=False).encode(errors="replace"),
-            )
-        )
-        files += [(f"/{number}{path}", data) for path, data in job.contents]
+        own = f"{job.top}/kustomization.yaml"
+        files += [
+            (f"/{number}{path}", _marking(number, data) if path == own else data)
+            for path, data in job.contents
+        ]
     return tuple(files)
+
+
+def _marking(number: int, kustomization: bytes) -> bytes:
+    """Adds transformers, which run last, to a kustomization as `dump_yaml` wrote it."""
+    mark = {
+        "kind": "AnnotationsTransformer",
+        "annotations": {_MARK: f"b{number}"},
+        "fieldSpecs": [{"path": "metadata/annotations", "create": True}],
+    }
+    # Two builds may have an object of the same name, above all before substitution.
+    apart = {
+        "kind": "PrefixTransformer",
+        "prefix": f"keyhaul-{number}--",
+        "fieldSpecs": [{"path": "apiVersion"}],
+    }
+    configs = [
+        json.dumps({"apiVersion": "builtin", "metadata": {"name": "a"}, **each}) for each in (mark, apart)
+    ]
+    return f"transformers: {json.dumps(configs)}\n".encode() + kustomization.removeprefix(b"---\n")
 
 
 def _split(output: bytes, count: int) -> list[bytes | None]:
@@ -130,4 +131,5 @@ def _split(output: bytes, count: int) -> list[bytes | None]:
         documents[int(mark[2])].append(
             _SET_APART.sub(rb"\1", document[: mark.start()] + kept + document[mark.end() :])
         )
-    return [b"---\n".join(each) for each in documents]
+    # kustomize refuses an empty kustomization, but no longer sees one once it is marked.
+    return [b"---\n".join(each) or None for each in documents]

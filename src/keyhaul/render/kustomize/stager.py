@@ -15,7 +15,6 @@ from keyhaul.model import Object, dig, policy
 from keyhaul.render import ksops
 from keyhaul.render.documents import stays_encrypted
 from keyhaul.render.kustomize.batch import is_self_contained
-from keyhaul.render.kustomize.charts import stage_charts
 from keyhaul.render.kustomize.merge_schema import EMPTY_SCHEMA, may_need_schema
 from keyhaul.render.kustomize.nesting import Nesting
 from keyhaul.render.kustomize.references import (
@@ -122,7 +121,12 @@ class Stager:
         if charts := [chart for listed in lists for chart in listed if isinstance(chart, dict)]:
             settings = [document.pop(key) for key in spellings(document, "helmGlobals")]
             document["helmGlobals"] = settings[-1] if settings and isinstance(settings[-1], dict) else {}
-            stage_charts(self._staging, folder, charts, document["helmGlobals"])
+            self._stage_charts(folder, charts, document["helmGlobals"])
+
+    def _stage_charts(self, folder: Place, charts: list[Object], settings: Object) -> None:
+        from keyhaul.render.kustomize.charts import stage_charts
+
+        stage_charts(self._staging, folder, charts, settings)
 
     def _resource(self, folder: Place, reference: Reference) -> str:
         base = self._base(folder, reference.text)
@@ -229,7 +233,7 @@ class Stager:
             )
         self._rewrite(folder, config, BUILT_IN_FIELDS[kind])
         if kind == CHART_PLUGIN:
-            stage_charts(self._staging, folder, [config], config)
+            self._stage_charts(folder, [config], config)
         return config
 
     def _ksops(self, folder: Place, source: Place, generator: ksops.Generator) -> Object:

@@ -3,15 +3,22 @@
 import itertools
 import posixpath
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from keyhaul import limits
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError
-from keyhaul.model import ObjectId
+from keyhaul.model import ObjectId, dig
 from keyhaul.render.context import Context
+from keyhaul.render.discretion import discreetly
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.place import Place
-from keyhaul.render.sources.git import fetched_root, newest_tag, root_at_hand, synced_root
+from keyhaul.render.sources.git import (
+    fetched_root,
+    may_be_other_revision,
+    newest_tag,
+    root_at_hand,
+    synced_root,
+)
 from keyhaul.render.sources.local import local_by_name, local_by_url
 from keyhaul.render.sources.oci import artifact_root
 from keyhaul.render.sources.spec import Include, SourceObject
@@ -19,6 +26,7 @@ from keyhaul.source.combined import CombinedSnapshot
 from keyhaul.source.login import Login
 from keyhaul.source.snapshot import Kind
 from keyhaul.source.url import GitUrl
+from keyhaul.yamlio.objects import leaves
 
 _BOOTSTRAP = ("GitRepository", "flux-system", "flux-system")
 
@@ -58,6 +66,8 @@ def _open(context: Context, lookup: Lookup, chain: tuple[ObjectId, ...], count: 
         raise error.at(None, subject=str(source_id)) from None
     root = root or source_root(context, lookup, source)
     not_honoured = source.not_honoured
+    if root.files is context.synced and _asks_for_other_revision(context, lookup, source):
+        not_honoured.append(f"spec.ref of its {source.kind} (the revision being synced is read)")
     for include in source.spec.include:
         included = _open(context, lookup, (*chain, source_id._replace(name=include.repository.name)), count)
         root = _combined(context, root, included.root, include)
@@ -67,12 +77,27 @@ def _open(context: Context, lookup: Lookup, chain: tuple[ObjectId, ...], count: 
     return FluxSource(root, source.spec.ignore, not_honoured)
 
 
+def _asks_for_other_revision(context: Context, lookup: Lookup, source: SourceObject) -> bool:
+    """The bootstrap's ref is taken to be what is synced."""
+    ref, bootstrap = source.spec.ref, lookup.rendered.get(ObjectId(source.id.group, *_BOOTSTRAP))
+    name = ref.commit or ref.name or ref.semver or ref.tag or ref.branch
+    return (
+        source.id[1:] != _BOOTSTRAP
+        and may_be_other_revision(context, name)
+        and not (bootstrap and any(name == each for _, each in leaves(dig(bootstrap.body, "spec", "ref"))))
+    )
+
+
 def source_root(context: Context, lookup: Lookup, source: SourceObject) -> Place:
     is_git = source.kind == "GitRepository"
-    if root := (root_at_hand if is_git else local_by_url)(context, source.spec.url):
-        return root
-    source.refuse_verify()
-    return (_repository_root if is_git else artifact_root)(context, lookup, source)
+    written = lookup.rendered.get(source.id)
+    with discreetly(written, context.files.redactor):
+        if not (root := (root_at_hand if is_git else local_by_url)(context, source.spec.url)):
+            source.refuse_verify()
+            root = (_repository_root if is_git else artifact_root)(context, lookup, source)
+    if root.remote and written and written.is_secret(("spec", "url"), source.spec.url):
+        return replace(root, remote=str(source.id))  # it goes into the names of files
+    return root
 
 
 def _repository_root(context: Context, lookup: Lookup, source: SourceObject) -> Place:

@@ -1,8 +1,5 @@
 """The root of a Git repository that a render names by URL."""
 
-from collections.abc import Mapping
-from types import MappingProxyType
-
 from keyhaul.errors import InputError, SourceError
 from keyhaul.render.charts.versions import best_match, is_exact
 from keyhaul.render.context import Context
@@ -10,13 +7,6 @@ from keyhaul.render.place import Place
 from keyhaul.render.sources.local import local_by_url
 from keyhaul.source.login import Login
 from keyhaul.source.url import GitUrl
-
-
-def git_root(
-    context: Context, url: str, ref: str | None, credentials: Mapping[str, bytes] = MappingProxyType({})
-) -> Place:
-    """`credentials` are the entries of a Secret, as Flux or Argo CD names them."""
-    return root_at_hand(context, url) or fetched_root(context, url, ref, Login.from_secret(credentials))
 
 
 def root_at_hand(context: Context, url: str) -> Place | None:
@@ -48,3 +38,14 @@ def newest_tag(context: Context, url: str, versions: str, login: Login) -> str:
     if (tag := best_match(filter(is_exact, context.tags(url, login)), versions)) is None:
         raise SourceError(f"no tag of {GitUrl(url)} matches {versions}")
     return f"refs/tags/{tag}"
+
+
+def may_be_other_revision(context: Context, ref: str) -> bool:
+    """Whether a ref that is given for the synced repository may mean something else than what is synced."""
+    origin = context.synced.snapshot.origin
+    same = ("", "HEAD", "main", "master", _short(origin.ref or ""))
+    return _short(ref) not in same and not (origin.revision or "").startswith(ref)
+
+
+def _short(ref: str) -> str:
+    return ref.removeprefix("refs/heads/").removeprefix("refs/tags/")

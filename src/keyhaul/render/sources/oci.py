@@ -8,6 +8,7 @@ from contextlib import suppress
 from keyhaul.errors import InputError
 from keyhaul.render.charts.remote import Server, registry_at
 from keyhaul.render.context import Context
+from keyhaul.render.discretion import discreetly
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.place import Place
 from keyhaul.render.sources.spec import SourceObject
@@ -25,17 +26,18 @@ def artifact_root(context: Context, lookup: Lookup, source: SourceObject) -> Pla
 def pull_layer(context: Context, lookup: Lookup, source: SourceObject, usual_type: str = "") -> bytes:
     """With no media type from the object or the caller, the first layer."""
     ref, media_type = source.spec.ref, source.spec.layer_selector.media_type or usual_type
-    context.require_network(f"the artifact {Server(source.spec.url)}")
-    server = server_of(lookup, source)
 
-    def pull() -> bytes:
+    def pull(server: Server) -> bytes:
         registry = registry_at(context, server)
         reference = ref.digest or (
             registry.newest(ref.semver, ref.semver_filter) if ref.semver else ref.tag or "latest"
         )
         return registry.archive(reference, media_type)
 
-    return context.fetched.get((server, ref, media_type), pull)
+    with discreetly(lookup.rendered.get(source.id), context.files.redactor):
+        context.require_network(f"the artifact {Server(source.spec.url)}")
+        server = server_of(lookup, source)
+        return context.fetched.get((server, ref, media_type), lambda: pull(server))
 
 
 def server_of(lookup: Lookup, source: SourceObject) -> Server:
@@ -47,7 +49,7 @@ def server_of(lookup: Lookup, source: SourceObject) -> Server:
         login = basic(*(secret.get(key, b"").decode(errors="replace") for key in ("username", "password")))
     pairs = (("ca.crt", "caFile"), ("tls.crt", "certFile"), ("tls.key", "keyFile"))
     authority, certificate, key = (tls.get(new) or tls.get(old) for new, old in pairs)
-    return Server(spec.url, login, spec.insecure, authority, certificate, key)
+    return Server(spec.url, login, spec.insecure, authority, certificate, key, lookup.rendered.get(source.id))
 
 
 def _docker_login(config: bytes, url: str) -> str | None:

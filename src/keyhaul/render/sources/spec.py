@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from keyhaul.errors import InputError
-from keyhaul.model import Object, ObjectId
+from keyhaul.model import Object, ObjectId, dig
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.schema import NamedObject, Spec, read_spec
 
@@ -46,14 +46,19 @@ class SourceSpec(Spec, frozen=True):
 
 @dataclass(frozen=True, repr=False)
 class SourceObject:
-    kind: str
-    namespace: str
+    id: ObjectId
     spec: SourceSpec
     unknown: list[str]
 
     @classmethod
     def read(cls, body: Object, namespace: str) -> "SourceObject":
-        return cls(str(body.get("kind")), namespace, *read_spec(body.get("spec"), SourceSpec))
+        group, name = str(body.get("apiVersion")).rpartition("/")[0], str(dig(body, "metadata", "name"))
+        source_id = ObjectId(group, str(body.get("kind")), namespace, name)
+        return cls(source_id, *read_spec(body.get("spec"), SourceSpec))
+
+    @property
+    def kind(self) -> str:
+        return self.id.kind
 
     @property
     def not_honoured(self) -> list[str]:
@@ -67,7 +72,7 @@ class SourceObject:
     def secret(self, lookup: Lookup, reference: NamedObject | None) -> dict[str, bytes]:
         if reference is None:
             return {}
-        secret = ObjectId("", "Secret", self.namespace, reference.name)
+        secret = ObjectId("", "Secret", self.id.namespace, reference.name)
         if (data := lookup.data(secret)) is None:
             raise lookup.missing(secret)
         return data

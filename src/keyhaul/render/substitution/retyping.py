@@ -35,7 +35,14 @@ def as_string(template: str, expansion: Expansion) -> str:
         for value in expansion.values
     )
     shields_a_type = kubectl_dialect(inner := text[1:-1]) is not inner
-    return text if belongs_to_a_value and not shields_a_type else inner
+    if belongs_to_a_value and not shields_a_type:
+        return text
+    # An escape that the author wrote counts. What only looks like one, in a variable's value, does not.
+    escape = "\\" if text[0] == '"' else "''"
+    if escape in inner and not any(escape in value for value in expansion.values):
+        read = _read_back(text, in_list=False, otherwise=inner)
+        return read if isinstance(read, str) else inner
+    return inner
 
 
 def as_flux_reads(template: str, expansion: Expansion, expander: Expander, *, in_list: bool) -> Any:
@@ -45,15 +52,24 @@ def as_flux_reads(template: str, expansion: Expansion, expander: Expander, *, in
         return _chomped(template, expansion.text)
     try:
         written = expander.expand(_quoted(template, quote)).text if quote else expansion.text
-        if _NOT_ONE_LINE.search(written):
-            return expansion.text
+    except LimitError:
+        raise
+    except InputError:
+        return expansion.text
+    return _read_back(written, in_list=in_list, otherwise=expansion.text)
+
+
+def _read_back(written: str, *, in_list: bool, otherwise: str) -> Any:
+    if _NOT_ONE_LINE.search(written):
+        return otherwise
+    try:
         (tree,) = parse_yaml(f"- {written}\n" if in_list else f"key: {written}\n", kubectl_dialect)
         return to_object(tree)[0 if in_list else "key"]
     except LimitError as error:
         error.line = None
         raise
     except InputError:
-        return expansion.text
+        return otherwise
 
 
 def _chomped(template: str, text: str) -> str:

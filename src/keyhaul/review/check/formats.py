@@ -1,39 +1,27 @@
 """The result of `check` for people, for programs and for GitHub Actions."""
 
 import posixpath
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import get_args
 
 from msgspec import Struct
 
-from keyhaul.printable import plain
-from keyhaul.review.check.findings import Finding
+from keyhaul.review.check.findings import Finding, Level
+from keyhaul.review.printing import inert
 
 
 class Verdict(Struct, rename="camel", kw_only=True, frozen=True):
     """The shape of `check -o json`."""
 
     ok: bool
-    errors: int
-    warnings: int
     silenced: int
     findings: tuple[Finding, ...]
 
 
 def verdict_on(findings: Sequence[Finding], silenced: int, *, strict: bool) -> Verdict:
-    errors = sum(each.level == "error" for each in findings)
-    return Verdict(
-        ok=not (findings if strict else errors),
-        errors=errors,
-        warnings=len(findings) - errors,
-        silenced=silenced,
-        findings=tuple(sorted(findings, key=lambda each: (each.file, each.line, each.code))),
-    )
-
-
-def inert(text: str) -> str:
-    """One line that moves no cursor, and in which a CI runner reads no command."""
-    shown = plain(text).replace("##[", r"##\x5b").replace("##vso[", r"##vso\x5b")
-    return shown.replace("::", r"\x3a:", 1) if shown.lstrip().startswith("::") else shown
+    ok = not any(strict or each.level == "error" for each in findings)
+    return Verdict(ok=ok, silenced=silenced, findings=tuple(findings))
 
 
 def headline(found: Finding) -> str:
@@ -47,8 +35,8 @@ def body(found: Finding) -> list[str]:
 
 
 def summary(verdict: Verdict) -> str:
-    counts = {"error": verdict.errors, "warning": verdict.warnings}
-    parts = [f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items()]
+    counts = Counter(each.level for each in verdict.findings)
+    parts = [f"{counts[level]} {level}{'s' * (counts[level] != 1)}" for level in get_args(Level)]
     parts += [f"{verdict.silenced} silenced"] if verdict.silenced else []
     return f"{'Passed' if verdict.ok else 'Failed'}: {', '.join(parts)}"
 

@@ -1,52 +1,36 @@
 """Checks a repository, with whatever keys are at hand and no cluster."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec import structs
 
-from keyhaul.dialects.whole import render_whole
 from keyhaul.errors import KeyhaulError
-from keyhaul.memo import Memo
-from keyhaul.render.context import RenderSettings
+from keyhaul.programs.threads import in_background
 from keyhaul.render.parallel import in_parallel
-from keyhaul.render.tree import Rendered
-from keyhaul.review.check.entries import Tree, archives, entry_trees, other_trees
-from keyhaul.review.check.files import file_findings
+from keyhaul.review.check.files.run import file_findings
 from keyhaul.review.check.findings import Code, Finding, finding
-from keyhaul.review.check.generators import generator_findings
-from keyhaul.review.check.inclusion import files_read, not_included
-from keyhaul.review.check.layout import Layout
-from keyhaul.review.check.objects import Objects
-from keyhaul.review.check.problems import Problems
+from keyhaul.review.check.renders.generators import generator_findings
+from keyhaul.review.check.renders.inclusion import files_read, not_included
+from keyhaul.review.check.renders.objects import Objects
+from keyhaul.review.check.renders.problems import Problems
+from keyhaul.review.layout import Layout
+from keyhaul.review.rendering import Review, ReviewOpener
+from keyhaul.review.trees import entry_trees, leave_out_archives, other_trees
 from keyhaul.secrets.files import Files
-from keyhaul.secrets.keys.keyring import Keyring
-from keyhaul.secrets.keys.threads import in_background
-from keyhaul.secrets.opener import Opener
 from keyhaul.source.snapshot import Snapshot
 
 _STOP_A_RENDER = (Code.VALUE_ADDED_BY_HAND, Code.EDITED_BY_HAND, Code.BAD_MAC, Code.MISSING_HIDDEN_FILE)
 
 
-@dataclass(frozen=True)
-class CheckRequest:
-    paths: tuple[str, ...] = ()
-    """With none, each cluster or overlay is checked as a tree of its own."""
-    settings: RenderSettings = field(default_factory=RenderSettings)
-    follows: bool = True
-    namespace: str = "default"
-    ignore_mac: bool = False
-    recipients: tuple[str, ...] = ()
-    base: Snapshot | None = None
-    delegates_releases: bool = False
-
-
-def check(snapshot: Snapshot, keyring: Keyring, request: CheckRequest) -> list[Finding]:
-    """In the order of their files and lines."""
-    files = Files(snapshot, Opener(keyring, request.ignore_mac, Memo(), stands_in=True))
-    of_files = in_background(lambda: file_findings(files, request.recipients, request.base))
-    of_renders = [_in_stored_file(files, each) for each in _render_findings(files, request)]
+def check(
+    snapshot: Snapshot, review: Review, recipients: Sequence[str] = (), base: Snapshot | None = None
+) -> list[Finding]:
+    """In the order of their files and lines. With no paths, each cluster or overlay is a tree of its own."""
+    files = Files(snapshot, opener := review.opener())
+    of_files = in_background(lambda: file_findings(files, recipients, base))
+    of_renders = [_in_stored_file(files, each) for each in _render_findings(files, opener, review)]
     damaged = {each.file for each in of_files.result() if each.code in _STOP_A_RENDER}
     others = [each for each in of_renders if each.code != Code.RENDER_FAILED or each.file not in damaged]
     return sorted(
@@ -54,34 +38,25 @@ def check(snapshot: Snapshot, keyring: Keyring, request: CheckRequest) -> list[F
     )
 
 
-def _render_findings(files: Files, request: CheckRequest) -> Iterator[Finding]:
-    def render(tree: Tree) -> Rendered:
-        return render_whole(
-            files.snapshot,
-            files.opener,
-            tree,
-            request.settings,
-            follows=request.follows,
-            namespace=request.namespace,
-        )
-
-    surveyed = in_background(lambda: Layout(files))
-    for folder, file in ({} if request.paths else archives(surveyed.result())).items():
-        surveyed.result().leave_out(folder)
-        message = f"{folder} is taken for an archive: most of its units name folders that do not exist"
-        fix = f"list {folder}/ in .sourceignore, or check it with --path"
-        yield finding(Code.NOT_CHECKED, file, 1, message, fix)
-    entries = None if request.paths else entry_trees(surveyed.result())
-    wholes = in_parallel(render, [request.paths] if entries is None else entries)
-    layout = surveyed.result()
-    fragments = [] if entries is None else in_parallel(render, other_trees(layout, files_read(wholes)))
-    sends_releases = request.delegates_releases or not request.follows
+def _render_findings(files: Files, opener: ReviewOpener, review: Review) -> Iterator[Finding]:
+    render = partial(review.render, files.snapshot, opener)
+    if review.paths:
+        surveyed = in_background(lambda: Layout(files))
+        wholes, fragments, layout = [render(review.paths)], [], surveyed.result()
+    else:
+        for folder, file in leave_out_archives(layout := Layout(files)).items():
+            message = f"{folder} is taken for an archive: most of its units name folders that do not exist"
+            fix = f"list {folder}/ in .sourceignore, or check it with --path"
+            yield finding(Code.NOT_CHECKED, file, 1, message, fix)
+        entries = entry_trees(layout)
+        wholes = in_parallel(render, [()] if entries is None else entries)
+        fragments = [] if entries is None else in_parallel(render, other_trees(layout, files_read(wholes)))
     for number, rendered in enumerate((*wholes, *fragments)):
         problems = Problems(rendered, layout, is_fragment=number >= len(wholes))
         yield from problems.of_render()
-        if not sends_releases:
-            yield from problems.of_releases(request.namespace)
-        yield from Objects(rendered, sends_releases=sends_releases).findings()
+        if not review.delegates_releases:
+            yield from problems.of_releases(review.namespace)
+        yield from Objects(rendered, sends_releases=review.delegates_releases).findings()
         yield from generator_findings(rendered, layout)
     yield from not_included(layout, wholes)
     yield from not_included(layout, fragments)

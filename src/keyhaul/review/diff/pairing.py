@@ -36,7 +36,7 @@ def differences(
         yield from differences(before, None, way)
         yield from differences(None, after, way)
     elif shapes == {"scalar"}:
-        if not (before and after and _is_same(before.value, after.value)):
+        if not (before and after and is_same(before.value, after.value)):
             yield (*way[:-1], way[-1]._replace(before=before, after=after))
     elif shapes:
         for step in (_entries if shapes == {"map"} else _items)(before, after):
@@ -47,7 +47,14 @@ def _shape(value: Any) -> str:
     return "map" if isinstance(value, dict) else "list" if isinstance(value, list) else "scalar"
 
 
-def _is_same(one: Any, other: Any) -> bool:
+def is_same(one: Any, other: Any) -> bool:
+    """Python takes true for 1, and an API server does not."""
+    if one is other:
+        return True
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(is_same(value, other[key]) for key, value in one.items())
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(is_same, one, other))
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 

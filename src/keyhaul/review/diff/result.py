@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from keyhaul.sync.report import Problem
 
@@ -12,7 +12,7 @@ Change = Literal["added", "removed", "changed"]
 class FieldChange(Struct, rename="camel", kw_only=True, frozen=True):
     path: str
     change: Change
-    is_secret: bool = False
+    is_secret: bool = field(default=False, name="secret")
     before: Any = None
     after: Any = None
     """Both are null for a secret, and on the side that lacks the field."""
@@ -34,16 +34,18 @@ class ObjectChange(Struct, rename="camel", kw_only=True, frozen=True):
 
 
 class CiphertextChange(Struct, rename="camel", kw_only=True, frozen=True):
-    """An encrypted file that changed, and that no key at hand opens."""
+    """An encrypted file that changed and that no key at hand opens, or one that is no longer encrypted."""
 
     file: str
-    change: Change
+    change: Change | Literal["unencrypted"]
     keys: tuple[str, ...] = ()
     added_keys: tuple[str, ...] = ()
     removed_keys: tuple[str, ...] = ()
 
 
 class Difference(Struct, rename="camel", kw_only=True):
+    ok: bool = False
+    """There is no error. There may be changes."""
     against: Literal["cluster", "commit"]
     base: str | None = None
     """The commit that is compared with."""

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import load_config
+from keyhaul.programs.threads import in_background
 from keyhaul.review.explain.result import UNKNOWN, Explanation, LastSync, Yielded
-from keyhaul.secrets.keys.threads import in_background
 from keyhaul.sync.settings import SyncName
-from keyhaul.sync.status import OwnedObject, Status, read_status
+from keyhaul.sync.state.status import OwnedObject, Status, read_status
 
 T = TypeVar("T")
 

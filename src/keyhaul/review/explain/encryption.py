@@ -1,15 +1,19 @@
 """How one file is encrypted, and what each of its keys did."""
 
+from typing import cast
+
 from keyhaul.errors import KeyhaulError, NoKeyError
 from keyhaul.review.explain.result import Encryption, Recipient
+from keyhaul.review.rendering import ReviewOpener
 from keyhaul.secrets.files import Files
+from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.keys.provider import KeyUse, abbreviate
 from keyhaul.secrets.sops.metadata import Metadata
 from keyhaul.sync.report import Problem
 
 
 def encryption_of(files: Files, path: str) -> Encryption | None:
-    """`files` must stand in for what it cannot open."""
+    """`files` are those of a review's render."""
     schemes: list[str] = []
     recipients: list[Recipient] = []
     metadata, failure = None, None
@@ -27,7 +31,8 @@ def encryption_of(files: Files, path: str) -> Encryption | None:
                 recipients.append(Recipient(schemes[-1], provider, key, reason=reason))
         if stored.sops:
             metadata = stored.sops.metadata
-            recipients += _sops_recipients(files, metadata)
+            opener = cast(ReviewOpener, files.opener).of_file(path, stored.data)
+            recipients += _sops_recipients(opener.keyring, metadata)
         failure = files.read(path).unopened
     except KeyhaulError as error:
         problem: Problem | None = Problem.of(error.at(path))
@@ -45,12 +50,12 @@ def encryption_of(files: Files, path: str) -> Encryption | None:
     )
 
 
-def _sops_recipients(files: Files, metadata: Metadata) -> list[Recipient]:
+def _sops_recipients(keyring: Keyring, metadata: Metadata) -> list[Recipient]:
     """As a sync would try them, so no key service is called for a file that a local key opens."""
     uses: list[KeyUse] = []
     reasons: dict[str, str] = {}
     try:
-        _, uses = files.opener.keyring.data_key(metadata.groups, metadata.threshold)
+        _, uses = keyring.data_key(metadata.groups, metadata.threshold)
     except NoKeyError as error:
         reasons = {label: reason for label, _, reason in (each.partition("\t") for each in error.details)}
     credentials = {(use.provider, use.key): use.credential for use in uses}

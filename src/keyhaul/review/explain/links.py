@@ -1,6 +1,5 @@
 """What a kustomization or a chart refers to. Read without building, so it also serves where a build fails."""
 
-import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,6 +9,8 @@ from keyhaul.model import Object, dig
 from keyhaul.render import ksops
 from keyhaul.render.charts.chart import dependencies
 from keyhaul.render.charts.folder import read_members
+from keyhaul.render.context import Context
+from keyhaul.render.kustomize import build
 from keyhaul.render.kustomize.references import (
     BUILT_IN_FIELDS,
     CHART_PLUGIN,
@@ -24,6 +25,7 @@ from keyhaul.render.kustomize.stager import read_kustomization
 from keyhaul.render.place import Place
 from keyhaul.render.tracing import Trace
 from keyhaul.review.explain.result import Use
+from keyhaul.review.layout import maps_in
 from keyhaul.source.snapshot import Kind
 from keyhaul.yamlio.objects import load_yaml
 
@@ -52,7 +54,7 @@ def kustomization_links(folder: Place) -> list[Link]:
     with suppress(KeyhaulError):  # the unit's own error names what is wrong
         if file := kustomization_in(folder.files, folder.path):
             document = read_kustomization(folder.files.read(folder.files.resolve(file)))
-            charts = [each for key in spellings(document, "helmCharts") for each in _listed(document[key])]
+            charts = [each for key in spellings(document, "helmCharts") for each in maps_in(document[key])]
             home = dig(document, "helmGlobals", "chartHome")
             return [
                 *_field_links(folder, document, KUSTOMIZATION_FIELDS),
@@ -79,10 +81,6 @@ def link_to(folder: Place, text: str, use: Use, generates: tuple[str, str] | Non
     return []
 
 
-def _listed(value: object) -> list[Object]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
-
-
 def _field_links(folder: Place, document: Object, fields: dict[str, Role]) -> Iterator[Link]:
     for field, role in fields.items():
         use = Use.COMPONENT if field == "components.*" else _USES[role]
@@ -103,8 +101,8 @@ def _plugin_links(folder: Place, reference: Reference) -> Iterator[Link]:
     with suppress(KeyhaulError):
         file = None if reference.is_inline else folder.existing_file(reference.text).path
         data = folder.files.read(file).data if file else reference.text.encode(errors="replace")
-        for document in _listed(load_yaml(data)):
-            for config in _listed(document.get("items")) if document.get("kind") == "List" else [document]:
+        for document in maps_in(load_yaml(data)):
+            for config in maps_in(document.get("items")) if document.get("kind") == "List" else [document]:
                 yield from (link._replace(through=file) for link in _config_links(folder, config))
 
 
@@ -116,7 +114,7 @@ def _config_links(folder: Place, config: Object) -> Iterator[Link]:
         return
     for path in ksops.Generator({"files": config.get("files") or []}).paths():
         yield from link_to(folder, path, Use.KSOPS_FILE)
-    for secret in _listed(config.get("secretFrom")):
+    for secret in maps_in(config.get("secretFrom")):
         for path in ksops.Generator({"secretFrom": [secret]}).paths():
             yield from link_to(folder, path, Use.KSOPS_FILE, ("Secret", str(dig(secret, "metadata", "name"))))
 
@@ -128,14 +126,10 @@ def _inflated(folder: Place, chart: Object, home: object) -> Iterator[Link]:
         yield from chart_links(folder.follow(f"{home or 'charts'}/{parent}{name}"))
 
 
-def is_below(path: str, folder: str) -> bool:
-    return folder in ("", ".", path) or path.startswith(f"{folder}/")
-
-
-def folders_above(path: str) -> Iterator[str]:
-    """The nearest first."""
-    while path:
-        yield (path := posixpath.dirname(path))
+def is_component(context: Context, file: str) -> bool:
+    with suppress(KeyhaulError):  # the unit's own error names what is wrong
+        return build.is_component(context, file)
+    return False
 
 
 def is_chart(folder: Place) -> bool:

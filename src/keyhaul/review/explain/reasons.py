@@ -12,14 +12,15 @@ from keyhaul.model import Manifest, Skipped, Unit
 from keyhaul.render.context import Context
 from keyhaul.render.documents import read_manifests
 from keyhaul.render.ignore import IGNORE_FILE, IgnoreRules
-from keyhaul.render.kustomize.build import is_component
 from keyhaul.render.kustomize.references import kustomization_in
 from keyhaul.render.place import Place
 from keyhaul.render.scan import OTHER_SUFFIX
-from keyhaul.review.explain.links import Link, folders_above, is_below, is_chart
+from keyhaul.review.explain.links import Link, is_chart, is_component
 from keyhaul.review.explain.result import Cause, Reason, Use
 from keyhaul.review.explain.routes import Route, Routes
 from keyhaul.review.explain.starts import Start
+from keyhaul.review.layout import MANIFEST_NAME
+from keyhaul.review.paths import folders_above, is_within
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind, join
 
@@ -101,13 +102,13 @@ def _leads_to(routes: Routes, folder: str, inner: str) -> bool:
 
 
 def _skips(start: Start, file: str) -> list[Skipped]:
-    return [each for each in start.skipped if is_below(file, each.file)]
+    return [each for each in start.skipped if is_within(file, each.file)]
 
 
 def _outside(
     context: Context, routes: Routes, file: str, inner: str, listing: str | None
 ) -> Iterator[Reason]:
-    covering = [each for each in routes.starts if is_below(file, each.folder)]
+    covering = [each for each in routes.starts if is_within(file, each.folder)]
     found = [_passed_over(routes.files, skip, each.unit) for each in covering for skip in _skips(each, file)]
     found += [
         Reason(Cause.GENERATED, f"the commands in {name} decide what is read", "see what they print", name)
@@ -118,7 +119,7 @@ def _outside(
     if found:
         yield from found
         return
-    if listing and _is_component(context, listing):
+    if listing and is_component(context, listing):
         fix = f"list {inner} under components: in a kustomization"
         yield Reason(Cause.UNLISTED_KUSTOMIZATION, f"{listing} is a component that nothing includes", fix)
         return
@@ -144,12 +145,6 @@ def _in_chart(routes: Routes, folder: str) -> Reason:
     return Reason(Cause.CHART, message, f"declare a HelmRelease or an Application for ./{folder}")
 
 
-def _is_component(context: Context, file: str) -> bool:
-    with suppress(KeyhaulError):
-        return is_component(context, file)
-    return False
-
-
 def _not_listed(context: Context, listing: str, inner: str, inner_listing: str | None) -> Reason:
     entry = posixpath.relpath(inner, posixpath.dirname(listing) or ".")
     entry = entry if re.fullmatch(r"[\w.][\w./-]*", entry, re.ASCII) else json.dumps(entry)
@@ -158,7 +153,7 @@ def _not_listed(context: Context, listing: str, inner: str, inner_listing: str |
     if not inner_listing and not _is_manifest(context, inner):
         fix = f"it holds no manifest, so name {entry} in a generator or a patch there"
         return Reason(code, message, fix, listing)
-    field = "components" if inner_listing and _is_component(context, inner_listing) else "resources"
+    field = "components" if inner_listing and is_component(context, inner_listing) else "resources"
     lines = _lines(context.synced, listing)
     number = next((n for n, line in enumerate(lines, 1) if line.startswith(f"{field}:")), None)
     if number is None:
@@ -177,7 +172,7 @@ def _is_manifest(context: Context, file: str) -> bool:
     with suppress(KeyhaulError):
         if not context.synced.read(file).is_opaque:
             return any(isinstance(each, Manifest) for each in read_manifests(context, file))
-    return file.lower().endswith((".yaml", ".yml", ".json"))
+    return bool(MANIFEST_NAME.search(file))
 
 
 def _lines(files: Files, file: str) -> list[str]:

@@ -99,6 +99,8 @@ class LastSync(Struct, rename="camel", frozen=True):
 
 
 class Explanation(Struct, rename="camel", kw_only=True, frozen=True):
+    ok: bool = True
+    """The question was answered. `included` is the answer."""
     file: str
     stored_as: str | None
     included: bool

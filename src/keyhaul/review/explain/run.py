@@ -1,28 +1,44 @@
-"""Explains one file of a render."""
+"""Explains one file of a source."""
 
 import os
 import posixpath
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from keyhaul.errors import InputError
+from keyhaul.render.parallel import in_parallel
 from keyhaul.render.tree import Rendered
 from keyhaul.review.explain.encryption import encryption_of
 from keyhaul.review.explain.objects import objects_of
 from keyhaul.review.explain.reasons import obstacles, why_unreached
-from keyhaul.review.explain.result import Explanation, Reason
+from keyhaul.review.explain.result import Cause, Explanation, Reason
 from keyhaul.review.explain.routes import Routes
 from keyhaul.review.explain.starts import Starts
+from keyhaul.review.layout import Layout
+from keyhaul.review.rendering import Review
+from keyhaul.review.trees import Tree, entry_trees, leave_out_archives, other_trees
 from keyhaul.secrets.files import Files
-from keyhaul.source.snapshot import Kind, join
+from keyhaul.source.snapshot import Kind, Snapshot, join
 from keyhaul.sync.report import storable
 
-MOST_CHAINS = 200
+_MOST_CHAINS = 200
 
 
-def locate(files: Files, given: str, root: Path | None) -> str:
+def explain(snapshot: Snapshot, review: Review, given: str, root: Path | None) -> Explanation:
+    """`root` is the source's folder, if it is one."""
+    files = Files(snapshot, opener := review.opener())
+    file = _locate(files, given, root)
+
+    def in_tree(paths: Sequence[str]) -> Explanation:
+        return _in_render(review.render(snapshot, opener, paths), file, review.namespace)
+
+    return _joined(in_parallel(in_tree, [review.paths] if review.paths else _trees(Layout(files)) or [()]))
+
+
+def _locate(files: Files, given: str, root: Path | None) -> str:
     """From the current folder if that leads into `root`, or else from the root of the source."""
     candidates = [] if posixpath.isabs(given) else [given]
     if root:
@@ -38,12 +54,33 @@ def locate(files: Files, given: str, root: Path | None) -> str:
     raise InputError("the source has no such file", file=given, hint="check the name, --in and --ref")
 
 
-def explain(rendered: Rendered, file: str, namespace: str = "default") -> Explanation:
-    """`rendered` must have been made with stand-ins, and its keyring must still be open."""
+def _trees(layout: Layout) -> list[Tree]:
+    """As one tree, clusters and overlays would define objects twice."""
+    leave_out_archives(layout)
+    entries = entry_trees(layout)
+    return [] if entries is None else entries or other_trees(layout, ())
+
+
+def _joined(found: Sequence[Explanation]) -> Explanation:
+    """The trees that lead to the file together, or else the one that comes closest."""
+    if not (reaching := [each for each in found if each.chains]):
+        return min(found, key=lambda each: all(reason.code is Cause.OUTSIDE_PATHS for reason in each.reasons))
+    chains = tuple(dict.fromkeys(chain for each in reaching for chain in each.chains))
+    return replace(
+        reaching[0],
+        included=any(each.included for each in reaching),
+        chains=chains[:_MOST_CHAINS],
+        more_chains=len(chains) > _MOST_CHAINS or any(each.more_chains for each in reaching),
+        reasons=tuple(dict.fromkeys(reason for each in reaching for reason in each.reasons)),
+        objects=tuple(dict.fromkeys(yielded for each in reaching for yielded in each.objects)),
+    )
+
+
+def _in_render(rendered: Rendered, file: str, namespace: str) -> Explanation:
     context, files = rendered.context, rendered.context.synced
     routes = Routes(files, Starts(rendered, namespace).all(), rendered.units)
-    found = list(islice(routes.to(file), MOST_CHAINS + 1))
-    found, more = found[:MOST_CHAINS], len(found) > MOST_CHAINS
+    found = list(islice(routes.to(file), _MOST_CHAINS + 1))
+    found, more = found[:_MOST_CHAINS], len(found) > _MOST_CHAINS
     stopped = [list(obstacles(context, routes, route, file)) for route in found]
     reasons = (
         [reason for each in stopped for reason in each] if found else why_unreached(context, routes, file)

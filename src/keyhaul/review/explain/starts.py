@@ -19,7 +19,6 @@ from keyhaul.helm.v2 import ChartSpec
 from keyhaul.model import Manifest, ObjectId, Skipped, Unit, dig
 from keyhaul.render.fluxv1.config import find_config
 from keyhaul.render.ignore import IgnoreRules
-from keyhaul.render.kustomize.build import is_component
 from keyhaul.render.kustomize.references import kustomization_in
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.place import Place
@@ -28,7 +27,7 @@ from keyhaul.render.schema import read_spec
 from keyhaul.render.sources.flux import open_source
 from keyhaul.render.sources.git import root_at_hand
 from keyhaul.render.tree import Rendered
-from keyhaul.review.explain.links import Link, chart_links, is_chart, link_to
+from keyhaul.review.explain.links import Link, chart_links, is_chart, is_component, link_to
 from keyhaul.review.explain.result import Use
 from keyhaul.source.snapshot import Kind, join
 
@@ -111,14 +110,9 @@ class Starts:
                     start.skipped.append(found)
                 elif isinstance(found, str):
                     start.links.append(Link(found, Use.RESOURCE))
-                elif not self._is_component(found.file):
+                elif not is_component(self._context, found.file):
                     start.links.append(Link(found.folder, Use.RESOURCE))
         return start
-
-    def _is_component(self, file: str) -> bool:
-        with suppress(KeyhaulError):
-            return is_component(self._context, file)
-        return False
 
     def _root(self, url: str) -> Place | None:
         root = None if url.startswith("oci://") else root_at_hand(self._context, url)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from keyhaul.review.check.formats import inert
 from keyhaul.review.explain.result import Encryption, Explanation, Reason, Step, Use
+from keyhaul.review.printing import inert
 from keyhaul.secrets.keys.provider import abbreviate
 
 

@@ -1,6 +1,6 @@
 """The operator's keys together with those of one Secret, for one pass."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from keyhaul.secrets.keys.keyfiles import KeyKind
 from keyhaul.secrets.keys.keyring import Keyring
@@ -33,6 +33,9 @@ class JoinedKeyring(Keyring):
             lambda: self._secrets.unwrap(key, wanted),
             lambda: self._operators.unwrap(key, wanted),
         )
+
+    def unwrap_ahead(self, keys: Iterable[WrappedKey]) -> None:
+        (self._secrets if "age" in self._providers else self._operators).unwrap_ahead(keys)
 
     def _unlock(self, key: WrappedKey) -> Unwrapped:
         return self._operators._unlock(key)

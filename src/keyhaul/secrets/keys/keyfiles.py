@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
+from typing import NamedTuple
 
 from keyhaul.errors import SetupError
 
@@ -19,18 +19,22 @@ _CREDENTIAL_NAMES = {
 
 
 class KeyKind(Enum):
-    GIT_CRYPT = re.compile(rb"\A\0GITCRYPTKEY")
-    AGE = re.compile(rb"AGE-(?:SECRET-KEY|PLUGIN)-")
-    LOCKED_AGE = re.compile(rb"\Aage-encryption\.org/|-----BEGIN AGE ENCRYPTED FILE")
-    SSH = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?[ \t]*-----BEGIN (?:OPENSSH |RSA )?PRIVATE KEY")
-    PGP = re.compile(rb"-----BEGIN PGP PRIVATE KEY|\A[\x94-\x96\xc5]")
-    PUBLIC_PGP = re.compile(rb"-----BEGIN PGP PUBLIC KEY|\A[\x98-\x9a\xc6]")
+    """Each with the pattern that gives it away. The first that matches counts."""
+
+    GIT_CRYPT = rb"\A\0GITCRYPTKEY"
+    AGE = rb"AGE-(?:SECRET-KEY|PLUGIN)-"
+    LOCKED_AGE = rb"\Aage-encryption\.org/|-----BEGIN AGE ENCRYPTED FILE"
+    SSH = rb"(?m)^(?:\xef\xbb\xbf)?[ \t]*-----BEGIN (?:OPENSSH |RSA )?PRIVATE KEY"
+    PGP = rb"-----BEGIN PGP PRIVATE KEY|\A[\x94-\x96\xc5]"
+    PUBLIC_PGP = rb"-----BEGIN PGP PUBLIC KEY|\A[\x98-\x9a\xc6]"
 
 
-@dataclass(frozen=True)
-class KeyFile:
+class KeyFile(NamedTuple):
     origin: str
-    data: bytes = field(repr=False)
+    data: bytes
+
+    def __repr__(self) -> str:
+        return f"<the keys in {self.origin}>"
 
     @property
     def credential_for(self) -> str | None:
@@ -40,7 +44,7 @@ class KeyFile:
     def kind(self) -> KeyKind | None:
         if self.credential_for:
             return None
-        return next((kind for kind in KeyKind if kind.value.search(self.data)), None)
+        return next((kind for kind in KeyKind if re.search(kind.value, self.data)), None)
 
 
 def read_key_files(paths: Iterable[Path]) -> list[KeyFile]:

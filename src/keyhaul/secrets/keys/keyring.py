@@ -24,9 +24,10 @@ from keyhaul.secrets.keys.provider import (
 )
 
 if TYPE_CHECKING:
-    from keyhaul.secrets.keys.age_recipients import AgeRecipients
-    from keyhaul.secrets.keys.pgp import PgpProvider
-    from keyhaul.secrets.keys.pgp_recipients import PgpRecipients
+    from keyhaul.secrets.keys.age.provider import AgeProvider
+    from keyhaul.secrets.keys.age.recipients import AgeRecipients
+    from keyhaul.secrets.keys.pgp.provider import PgpProvider
+    from keyhaul.secrets.keys.pgp.recipients import PgpRecipients
     from keyhaul.secrets.keys.remote import Remote
 
 ATTEMPT_SECONDS = 10.0
@@ -59,7 +60,7 @@ class Keyring:
         self._data_keys: ExpiringCache[tuple[bytes, list[KeyUse]]] = ExpiringCache(cache_seconds, CACHED_KEYS)
         self._laggards: set[str] = set()
         self._warnings: dict[str, KeyhaulError] = {}
-        self._age: Provider | None = None
+        self._age: AgeProvider | None = None
         self._pgp: PgpProvider | None = None
         self._remote: Remote | None = None
         self._age_recipients: AgeRecipients | None = None
@@ -78,6 +79,7 @@ class Keyring:
 
     def __exit__(self, *_: object) -> None:
         self._data_keys.clear()
+        self._age = None  # it may hold data keys that were opened ahead
         self._cleanup.close()
 
     @property
@@ -124,6 +126,10 @@ class Keyring:
             return local.unwrap(key, None)
         return self._remote_providers().unwrap(key, wanted)
 
+    def unwrap_ahead(self, keys: Iterable[WrappedKey]) -> None:
+        """Opens age keys in another process while `keys` looks for more, for a later `unwrap`."""
+        self._age_provider().unwrap_ahead(keys)
+
     def wrap(self, key: WrappedKey, secret: bytes) -> dict[str, str]:
         """Gives `enc`, and any other field that had to be looked up. Raises KeyMissError."""
         if key.provider == "age":
@@ -140,7 +146,7 @@ class Keyring:
 
     def open_pgp_message(self, message: bytes) -> tuple[bytes, KeyUse]:
         """For files that are one OpenPGP message."""
-        from keyhaul.secrets.keys.pgp import recipients_of
+        from keyhaul.secrets.keys.pgp.packets import recipients_of
 
         message = message.removeprefix(codecs.BOM_UTF8)
         try:
@@ -172,29 +178,30 @@ class Keyring:
             return self._age_provider()
         return self._pgp_provider() if key.provider == "pgp" else None
 
-    def _age_provider(self) -> Provider:
-        from keyhaul.secrets.keys.age import AgeProvider
-
+    def _age_provider(self) -> "AgeProvider":
         with self._lock:
-            self._age = self._age or AgeProvider(self.files)
+            if self._age is None:
+                from keyhaul.secrets.keys.age.provider import AgeProvider
+
+                self._age = AgeProvider(self.files)
             return self._age
 
     def _age_public_keys(self) -> "AgeRecipients":
-        from keyhaul.secrets.keys.age_recipients import AgeRecipients
+        from keyhaul.secrets.keys.age.recipients import AgeRecipients
 
         with self._lock:
             self._age_recipients = self._age_recipients or AgeRecipients()
             return self._age_recipients
 
     def _pgp_provider(self) -> "PgpProvider":
-        from keyhaul.secrets.keys.pgp import PgpProvider
+        from keyhaul.secrets.keys.pgp.provider import PgpProvider
 
         with self._lock:
             self._pgp = self._pgp or PgpProvider(self.files, self._cleanup)
             return self._pgp
 
     def _pgp_public_keys(self) -> "PgpRecipients":
-        from keyhaul.secrets.keys.pgp_recipients import PgpRecipients
+        from keyhaul.secrets.keys.pgp.recipients import PgpRecipients
 
         with self._lock:
             self._pgp_recipients = self._pgp_recipients or PgpRecipients(self.files, self._cleanup)
@@ -219,6 +226,9 @@ class _EmptyKeyring(Keyring):
 
     def unwrap(self, key: WrappedKey, wanted: Callable[[], bool] = lambda: True) -> Unwrapped:
         raise KeyMissError("not tried")
+
+    def unwrap_ahead(self, keys: Iterable[WrappedKey]) -> None:
+        pass
 
     def _decrypt_pgp(self, message: bytes) -> Unwrapped:
         raise KeyMissError("not tried")

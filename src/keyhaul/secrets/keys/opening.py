@@ -1,12 +1,10 @@
 """The progress of one file: which key groups have opened, and why the other keys did not."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from time import monotonic
 
 from keyhaul.errors import IntegrityError, NoKeyError
-from keyhaul.secrets.keys import shamir
 from keyhaul.secrets.keys.provider import (
     LOCAL_PROVIDERS,
     KeyMissError,
@@ -15,7 +13,6 @@ from keyhaul.secrets.keys.provider import (
     WrappedKey,
     abbreviate,
 )
-from keyhaul.secrets.keys.threads import in_background
 
 # How long a key has to itself before the file's next key is tried beside it.
 LOCAL_HEAD_START = 2.0
@@ -52,6 +49,10 @@ class Opening:
 
         Those join `laggards`, which later files try last.
         """
+        from concurrent.futures import FIRST_COMPLETED, Future, wait
+
+        from keyhaul.programs.threads import in_background
+
         waiting = sorted(range(len(self._keys)), key=lambda index: self._keys[index][1].master in laggards)
         running: dict[Future[Unwrapped], int] = {}
         due: dict[int, float] = {}
@@ -84,7 +85,11 @@ class Opening:
             raise self._failure()
         shares = [self._shares[group] for group in sorted(self._shares)]
         secrets = [unwrapped.secret for _, unwrapped in shares]
-        data_key = shamir.combine(secrets) if self._groups > 1 else secrets[0]
+        data_key = secrets[0]
+        if self._groups > 1:
+            from keyhaul.secrets.keys import shamir
+
+            data_key = shamir.combine(secrets)
         if len(data_key) != _DATA_KEY_BYTES:
             raise IntegrityError("the wrapped key is not a SOPS data key")
         return data_key, [KeyUse(key.provider, key.name, got.credential) for key, got in shares]

@@ -1,9 +1,8 @@
 """The seam between encrypted files and the things that hold keys."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 KEY_NAME_FIELDS = {
     "age": ("recipient",),
@@ -22,8 +21,7 @@ Ask = Callable[[str], str]
 """Asks the user for the passphrase of the thing named."""
 
 
-@dataclass(frozen=True)
-class WrappedKey:
+class WrappedKey(NamedTuple):
     """One entry of a provider list: the data key, or a share of it, encrypted to one master key."""
 
     provider: str
@@ -34,7 +32,7 @@ class WrappedKey:
 
     @property
     def name(self) -> str:
-        return "/".join(self.text(name) for name in KEY_NAME_FIELDS.get(self.provider, ("key_id",)))
+        return "/".join(map(self.text, KEY_NAME_FIELDS.get(self.provider, ("key_id",))))
 
     @property
     def master(self) -> str:
@@ -43,15 +41,16 @@ class WrappedKey:
         return repr((self.provider, self.name, *way))
 
 
-@dataclass(frozen=True)
-class Unwrapped:
-    secret: bytes = field(repr=False)
+class Unwrapped(NamedTuple):
+    secret: bytes
     credential: str
     """Where the key or the credential came from."""
 
+    def __repr__(self) -> str:
+        return f"<a secret from {self.credential}>"
 
-@dataclass(frozen=True)
-class KeyUse:
+
+class KeyUse(NamedTuple):
     provider: str
     key: str
     credential: str

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 from keyhaul.activity import doing
 from keyhaul.errors import KeyhaulError
+from keyhaul.programs.threads import in_background
 from keyhaul.secrets.keys.calls import count_call
 from keyhaul.secrets.keys.keyfiles import KeyFile
 from keyhaul.secrets.keys.provider import Cause, KeyMissError, Unwrapped, WrappedKey
 from keyhaul.secrets.keys.services import CALLS_AT_ONCE, Route, Service, Setting, load_service
-from keyhaul.secrets.keys.threads import in_background
 
 T = TypeVar("T")
 

@@ -9,10 +9,7 @@ from typing import Any
 from keyhaul.errors import InputError, IntegrityError
 from keyhaul.secrets.sops.dotenv import format_dotenv, parse_dotenv
 from keyhaul.secrets.sops.envelope import MARKER, to_bytes
-from keyhaul.secrets.sops.ini import format_ini, parse_ini
-from keyhaul.secrets.sops.json_writer import format_json
 from keyhaul.secrets.sops.metadata import Metadata, flatten, is_metadata, parse_metadata, unflatten
-from keyhaul.secrets.sops.yaml_writer import format_yaml
 from keyhaul.yamlio.objects import to_object
 from keyhaul.yamlio.parse import parse_json, parse_yaml
 from keyhaul.yamlio.scalars import sops_dialect
@@ -21,11 +18,13 @@ from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, decode
 _MARKER = MARKER.encode()
 _BOM = b"\xef\xbb\xbf"
 _JSON_START = re.compile(rb'\s*\{\s*"')
-_YAML_METADATA = re.compile(rb"""^["']?sops["']?:""", re.MULTILINE)
+_YAML_METADATA = re.compile(rb"""(?<![^\r\n])["']?sops["']?:""")
 _YAML_INDENT = re.compile(rb"^sops:\r?\n( {2,9})\w", re.MULTILINE)
-_JSON_INDENT = re.compile(rb'\A\{\r?\n( {0,9})"')
-_DOTENV_METADATA = re.compile(rb"^sops_(?:mac|lastmodified|\w+__map_enc)=.*", re.MULTILINE)
-_INI_METADATA = re.compile(rb"^\[sops\]", re.MULTILINE)
+_AS_A_WHOLE = "sops encrypts a file as a whole: split this one, or restore it if it was cut short"
+
+
+class ClearDocumentError(IntegrityError):
+    """A document that sops did not write stands among those that it did."""
 
 
 class Format(Enum):
@@ -36,11 +35,13 @@ class Format(Enum):
     BINARY = "binary"
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class SopsFile:
+    """Parsed, and still encrypted."""
+
     format: Format
     documents: list[Mapping]
-    """Still encrypted, without the metadata."""
+    """Without the metadata, which is `block`."""
     block: dict[str, Any]
     indent: int | None = None
     """In spaces. It is kept when the file is written again, so that a diff stays small."""
@@ -57,14 +58,14 @@ def parse_sops(data: bytes, name: str) -> SopsFile | None:
         return None
     data = data.removeprefix(_BOM)
     if _JSON_START.match(data) and b'"sops"' in data:
-        return _indented(_from_json(data, name), _JSON_INDENT.match(data))
+        return _indented(_from_json(data, name), re.match(rb'\{\r?\n( {0,9})"', data))
     if _YAML_METADATA.search(data):
         trees = parse_yaml(decode(data), sops_dialect, keep_comments=True)
         return _indented(_from_documents(Format.YAML, trees), _YAML_INDENT.search(data))
-    if line := _DOTENV_METADATA.search(data):
+    if line := re.search(rb"(?m)^sops_(?:mac|lastmodified|\w+__map_enc)=.*", data):
         # sops keeps a CR as data, but never ends its own lines with one: Git or an editor did.
         return _from_dotenv(data.replace(b"\r\n", b"\n") if line[0].endswith(b"\r") else data)
-    if _INI_METADATA.search(data):
+    if re.search(rb"(?m)^\[sops\]", data):
         return _from_ini(data)
     return None
 
@@ -96,25 +97,19 @@ def _from_documents(format: Format, trees: list[Node]) -> SopsFile | None:
         if tree is None or (isinstance(tree, Mapping) and not tree.entries()):
             documents.append(tree or Mapping())
         elif not isinstance(tree, Mapping):
-            raise _mixed(f"document {number} is not a map", None)
+            raise IntegrityError(f"document {number} is not a map", hint=_AS_A_WHOLE)
         elif isinstance(own, dict) and own.get("mac") not in (None, block.get("mac")):
-            raise _mixed(f"document {number} was encrypted separately from those above it", tree.line)
+            message = f"document {number} was encrypted separately from those above it"
+            raise IntegrityError(message, line=tree.line, hint=_AS_A_WHOLE)
         else:
             documents.append(Mapping([item for item in tree.items if _key(item) != "sops"], tree.line))
     clear = [
         number for number, own in enumerate(blocks, 1) if own is None and documents[number - 1].entries()
     ]
     if clear:
-        raise _mixed(f"document {clear[0]} has no sops metadata, but others do", documents[clear[0] - 1].line)
+        message = f"document {clear[0]} has no sops metadata, but others do"
+        raise ClearDocumentError(message, line=documents[clear[0] - 1].line, hint=_AS_A_WHOLE)
     return SopsFile(format, documents, block)
-
-
-def _mixed(what: str, line: int | None) -> IntegrityError:
-    return IntegrityError(
-        what,
-        line=line,
-        hint="sops encrypts a file as a whole: split this one, or restore it if it was cut short",
-    )
 
 
 def _from_dotenv(data: bytes) -> SopsFile:
@@ -125,6 +120,8 @@ def _from_dotenv(data: bytes) -> SopsFile:
 
 
 def _from_ini(data: bytes) -> SopsFile | None:
+    from keyhaul.secrets.sops.ini import parse_ini
+
     tree = parse_ini(data.decode(errors="surrogateescape"))
     flat = to_object(tree.get("sops")) or {}
     # Some releases escape the newlines of a wrapped key and others do not.
@@ -147,6 +144,8 @@ def format_sops(file: SopsFile) -> bytes:
         added = [Entry("sops", _tree_of(dict(flatten(block))))]
     documents = [Mapping([*document.items, *added]) for document in file.documents]
     if file.format is Format.YAML:
+        from keyhaul.secrets.sops.yaml_writer import format_yaml
+
         return to_bytes(format_yaml(documents, file.indent, every_comment=True))
     return format_plaintext(
         Format.JSON if file.format is Format.BINARY else file.format, documents, file.indent
@@ -160,14 +159,21 @@ def _tree_of(value: Any) -> Node:
 
 
 def format_plaintext(format: Format, documents: list[Mapping], indent: int | None = None) -> bytes:
+    """Each writer is imported on first use, and most syncs need none."""
     if format is Format.YAML:
+        from keyhaul.secrets.sops.yaml_writer import format_yaml
+
         return to_bytes(format_yaml(documents, indent))
     if format is Format.JSON:
+        from keyhaul.secrets.sops.json_writer import format_json
+
         return to_bytes(format_json(documents[0], indent))
-    if format is Format.BINARY:
-        content = to_object(documents[0].get("data"))
-        if not isinstance(content, str):
-            raise InputError("the data of a binary SOPS file is not text")
-        return to_bytes(content)
-    writer = {Format.DOTENV: format_dotenv, Format.INI: format_ini}[format]
-    return to_bytes(writer(documents[0]))
+    if format is Format.INI:
+        from keyhaul.secrets.sops.ini import format_ini
+
+        return to_bytes(format_ini(documents[0]))
+    if format is Format.DOTENV:
+        return to_bytes(format_dotenv(documents[0]))
+    if not isinstance(content := to_object(documents[0].get("data")), str):
+        raise InputError("the data of a binary SOPS file is not text")
+    return to_bytes(content)

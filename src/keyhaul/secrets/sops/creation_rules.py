@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from keyhaul.errors import InputError, located
+from keyhaul.limits import check_size
 from keyhaul.secrets.sops.config_fields import Fields
 from keyhaul.secrets.sops.recipients import Recipient
 from keyhaul.secrets.sops.selection import RULE_NAMES, Rule, matches, regex_problem
-from keyhaul.source.snapshot import Kind, Snapshot, check_size, join
+from keyhaul.source.snapshot import Kind, Snapshot, join
 
 CONFIG_NAME = ".sops.yaml"
 _PROVIDER_FIELDS = {

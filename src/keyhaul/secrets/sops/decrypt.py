@@ -13,6 +13,10 @@ from keyhaul.secrets.sops.metadata import Metadata
 from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, Revealed, Scalar
 
 
+class MacError(IntegrityError):
+    """Each value decrypts, but the MAC does not vouch for them."""
+
+
 def decrypt_documents(
     file: SopsFile, data_key: bytes, *, ignore_mac: bool = False, to_write_back: bool = False
 ) -> list[Mapping]:
@@ -121,13 +125,11 @@ class Decrypting:
         try:
             stored = open_envelope(self._metadata.mac, self._cipher, self._metadata.last_modified)
         except IntegrityError:
-            raise IntegrityError(
-                "the MAC does not decrypt: mac or lastmodified was altered", hint=hint
-            ) from None
+            raise MacError("the MAC does not decrypt: mac or lastmodified was altered", hint=hint) from None
         if not isinstance(stored, str) or not hmac.compare_digest(
             to_bytes(stored), self._digest.hexdigest().upper().encode()
         ):
-            raise IntegrityError(
+            raise MacError(
                 "MAC mismatch: the file was changed after it was encrypted",
                 details=["one MAC covers all of its documents, so none can be added or removed"][
                     : documents - 1
@@ -137,7 +139,7 @@ class Decrypting:
 
 
 def context_of(path: KeyPath) -> str:
-    return ":".join(step for step in path if isinstance(step, str)) + ":"
+    return ":".join([step for step in path if isinstance(step, str)]) + ":"
 
 
 def new_digest(metadata: Metadata) -> "hashlib._Hash":

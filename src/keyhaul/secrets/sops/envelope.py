@@ -40,10 +40,11 @@ def open_envelope(envelope: str, cipher: AESGCM, context: str) -> Scalar | Comme
         raise IntegrityError(
             "the encrypted value is cut short or malformed", hint="restore the file from Git"
         )
+    data, iv, tag, kind = match.groups()
     try:
-        data, iv, tag = (a2b_base64(part, strict_mode=True) for part in match.group(1, 2, 3))
-        plaintext = cipher.decrypt(iv, data + tag, to_bytes(context))
-        return _TYPES[match[4]](plaintext.decode(errors="surrogateescape"))
+        sealed = a2b_base64(data, strict_mode=True) + a2b_base64(tag, strict_mode=True)
+        plaintext = cipher.decrypt(a2b_base64(iv, strict_mode=True), sealed, to_bytes(context))
+        return _TYPES[kind](plaintext.decode(errors="surrogateescape"))
     except (InvalidTag, ValueError, KeyError):
         raise IntegrityError(
             "the value does not decrypt: it was altered, renamed, or copied from another file",

@@ -2,20 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from keyhaul import limits
 from keyhaul.errors import IntegrityError
 from keyhaul.secrets.keys.provider import KEY_NAME_FIELDS, WrappedKey
-from keyhaul.secrets.sops.selection import RULE_NAMES, Rule
+from keyhaul.secrets.sops.selection import DEFAULT_RULE, RULE_NAMES, Rule
 from keyhaul.yamlio.scalars import parse_timestamp
 
-_FLATTENED_STEP = re.compile(r"__(map|list)_")
 
-
-@dataclass(frozen=True)
-class Metadata:
+class Metadata(NamedTuple):
     groups: tuple[tuple[WrappedKey, ...], ...]
     threshold: int
     rule: Rule
@@ -44,7 +40,7 @@ def parse_metadata(block: dict[str, Any]) -> Metadata:
         rule=_rule(block),
         mac=str(block.get("mac") or ""),
         mac_only_encrypted=str(block.get("mac_only_encrypted")).lower() == "true",
-        last_modified=re.sub(r"\.\d+", "", modified.text),
+        last_modified=re.sub(r"\.\d+", "", modified.text) if "." in modified.text else modified.text,
     )
 
 
@@ -77,7 +73,7 @@ def _rule(block: dict[str, Any]) -> Rule:
     rules = [Rule(name, str(block[name])) for name in RULE_NAMES if block.get(name)]
     if len(rules) > 1:
         raise _broken(f"has both {rules[0].name} and {rules[1].name}")
-    return rules[0] if rules else Rule("unencrypted_suffix", "_unencrypted")
+    return rules[0] if rules else DEFAULT_RULE
 
 
 def flatten(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
@@ -95,7 +91,7 @@ def unflatten(pairs: dict[str, str]) -> dict[str, Any]:
     """dotenv and INI files spell `age[0].enc` as `age__list_0__map_enc`."""
     root: dict[Any, Any] = {}
     for name, value in pairs.items():
-        first, *rest = _FLATTENED_STEP.split(name)
+        first, *rest = re.split(r"__(map|list)_", name)
         steps = [first, *(_step(kind, step) for kind, step in zip(rest[::2], rest[1::2], strict=True))]
         if len(steps) > limits.NESTING:
             raise _broken("is nested too deep")

@@ -1,7 +1,6 @@
 """Which leaves a file's rule encrypts. The rule decides, never the look of a value."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -19,10 +18,10 @@ RULE_NAMES = (
     "unencrypted_comment_regex",
     "encrypted_comment_regex",
 )
+_LONG_KEY = 256
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """A key or a comment that matches marks its whole subtree."""
 
     name: str
@@ -35,7 +34,8 @@ class Rule:
     def marks_key(self, key: str) -> bool:
         if self.name.endswith("suffix"):
             return key.endswith(self.pattern)
-        return not self.reads_comments and matches(self.pattern, key)
+        search = _matches_again if len(key) < _LONG_KEY else matches
+        return not self.reads_comments and search(self.pattern, key)
 
     def marks_comment(self, text: str) -> bool:
         return self.reads_comments and matches(self.pattern, text)
@@ -89,6 +89,10 @@ def matches(pattern: str, text: str) -> bool:
     """As in sops, a regex that does not compile matches nothing."""
     search = _compiled(pattern)
     return not isinstance(search, str) and search(text.encode(errors="replace")) is not None
+
+
+# The same few keys stand in every file, and sops never encrypts a key.
+_matches_again = lru_cache(maxsize=4096)(matches)
 
 
 def regex_problem(pattern: str) -> str | None:

@@ -9,15 +9,13 @@ from keyhaul.yamlio.tree import Scalar, Timestamp
 
 # Listing the printable characters instead would take Python 20 ms to compile.
 _UNPRINTABLE = "\0-\x08\v-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe-\U0010ffff"
-_NEEDS_DOUBLE_QUOTES = re.compile(f"[\t\n{_UNPRINTABLE}]")
 # sops writes a block that starts with a tab as null; it is quoted here instead.
-_UNFIT_FOR_A_BLOCK = re.compile(f"[{_UNPRINTABLE}]| \n| \\Z|\\A\t")
+_UNFIT_FOR_A_BLOCK = f"[{_UNPRINTABLE}]| \n| \\Z|\\A\t"
 _NEEDS_QUOTES = re.compile(r"""\A(?:[ #,\[\]{}&*!|>'"%@`]|[-?](?: |\Z)|---|\.\.\.)|:(?: |\Z)| #| \Z""")
-_ESCAPED = re.compile(f'[\t\n{_UNPRINTABLE}]|["\\\\]')
-_ANY = re.compile(".", re.DOTALL)
+_NEEDS_ESCAPE = f"[\t\n{_UNPRINTABLE}]"
 _ESCAPES = dict(zip('\0\a\b\t\n\v\f\r\x1b"\\\x85\xa0\u2028\u2029', '0abtnvfre"\\N_LP', strict=True))
 _BASE_60 = re.compile(r"[-+]?[0-9][0-9_]*(?::[0-5]?[0-9])+(?:\.[0-9_]*)?")
-_NOT_UTF8 = re.compile("[\ud800-\udfff]")
+_NOT_UTF8 = "[\ud800-\udfff]"
 _BINARY_LINE = 70
 _FLOAT_WORDS = {"+Inf": ".inf", "-Inf": "-.inf", "NaN": ".nan"}
 
@@ -41,7 +39,8 @@ def spell(value: Scalar, *, allow_block: bool = True) -> str | Block:
 
 
 def _spell_text(text: str, allow_block: bool) -> str | Block:
-    if _NOT_UTF8.search(text):
+    is_simple = text.isascii() and text.isprintable()  # most text is, and needs no pattern compiled
+    if not is_simple and re.search(_NOT_UTF8, text):
         encoded = base64.b64encode(text.encode(errors="surrogateescape")).decode()
         if len(encoded) < _BINARY_LINE or not allow_block:
             return f"!!binary {encoded}"
@@ -49,13 +48,13 @@ def _spell_text(text: str, allow_block: bool) -> str | Block:
         return Block("".join(f"{line}\n" for line in lines), "!!binary ")
     if text == "<<":
         return "!!merge <<"
-    if "\n" in text and allow_block and not _UNFIT_FOR_A_BLOCK.search(text):
+    if "\n" in text and allow_block and not re.search(_UNFIT_FOR_A_BLOCK, text):
         return Block(text)
     looks_typed = sops_dialect(text) is not text or text in YAML_1_1_BOOLEANS or _BASE_60.fullmatch(text)
-    if looks_typed or _NEEDS_DOUBLE_QUOTES.search(text):
+    if looks_typed or (not is_simple and re.search(_NEEDS_ESCAPE, text)):
         # After a leading byte order mark, sops escapes every character.
-        escaped = _ANY if text.startswith("\ufeff") else _ESCAPED
-        return '"' + escaped.sub(_escape, text) + '"'
+        escaped = "(?s)." if text.startswith("\ufeff") else _NEEDS_ESCAPE + r'|["\\]'
+        return '"' + re.sub(escaped, _escape, text) + '"'
     return "'" + text.replace("'", "''") + "'" if _NEEDS_QUOTES.search(text) else text
 
 

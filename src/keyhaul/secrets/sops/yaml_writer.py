@@ -4,7 +4,7 @@ A decrypted file often becomes the value of a Secret, where one changed byte res
 keeps sops's oddities, except those that lose data.
 """
 
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from keyhaul.secrets.sops.yaml_scalars import Block, spell
 from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, Revealed
@@ -13,8 +13,7 @@ _INDENT = 4
 _LONGEST_SIMPLE_KEY = 128
 
 
-@dataclass
-class _Member:
+class _Member(NamedTuple):
     """An entry or an item, with the comments that precede it."""
 
     key: str | None
@@ -23,12 +22,11 @@ class _Member:
     beside: list[str]
 
 
-@dataclass
-class _Collection:
+class _Collection(NamedTuple):
     brackets: str
-    members: list[_Member] = field(default_factory=list)
-    head: list[str] = field(default_factory=list)
-    foot: list[str] = field(default_factory=list)
+    members: list[_Member]
+    head: list[str]
+    foot: list[str]
 
 
 def format_yaml(documents: list[Mapping], indent: int | None = None, *, every_comment: bool = False) -> str:
@@ -39,7 +37,7 @@ def format_yaml(documents: list[Mapping], indent: int | None = None, *, every_co
 
 
 def _group(node: Mapping | list[Node | Comment]) -> _Collection:
-    collection = _Collection("{}" if isinstance(node, Mapping) else "[]")
+    collection = _Collection("{}" if isinstance(node, Mapping) else "[]", [], [], [])
     above: list[str] = []
     beside: list[str] = []
     for item in node.items if isinstance(node, Mapping) else node:
@@ -47,7 +45,8 @@ def _group(node: Mapping | list[Node | Comment]) -> _Collection:
             (beside if item.inline else above).append(f"#{item.text}")
             continue
         if not collection.members:
-            collection.head, above = above, []
+            collection.head.extend(above)
+            above = []
         key, value = (str(item.key), item.value) if isinstance(item, Entry) else (None, item)
         collection.members.append(_Member(key, value, above, beside))
         above, beside = [], []

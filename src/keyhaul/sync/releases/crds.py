@@ -11,7 +11,7 @@ from keyhaul.kube.discovery import discover
 from keyhaul.kube.resources import CRDS
 from keyhaul.model import CRD, Object
 from keyhaul.render.charts.chart import crd_files
-from keyhaul.sync.apply import CRD_SECONDS
+from keyhaul.sync.apply.applier import CRD_SECONDS
 from keyhaul.sync.releases.history import objects_in
 from keyhaul.sync.targets import defined_type
 

@@ -11,28 +11,25 @@ from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, ObjectId, dig
+from keyhaul.sync.apply.writer import content_of
+from keyhaul.sync.ownership import HELM_MARKS
 from keyhaul.sync.preview import Versions
 from keyhaul.sync.targets import with_string_data_folded
-from keyhaul.sync.writer import content_of
 
 _OPT_OUT = "helm.toolkit.fluxcd.io/driftDetection"
 
 
 async def check_drift(
-    client: Client, discovery: Discovery, release: Release, objects: list[Object], *, correct: bool
+    client: Client, discovery: Discovery, release: Release, objects: dict[ObjectId, Object], *, correct: bool
 ) -> dict[ObjectId, Versions]:
     """Makes no new revision, and runs no hook."""
     drifted = {}
-    for body in objects:
+    for object_id, body in objects.items():
         resource = discovery.find(body["apiVersion"], body["kind"])
         if resource is None or "disabled" in (
             dig(body, "metadata", place, _OPT_OUT) for place in ("annotations", "labels")
         ):
             continue
-        namespace = (
-            (body["metadata"].get("namespace") or release.target_namespace) if resource.namespaced else ""
-        )
-        object_id = ObjectId(resource.group, resource.kind, namespace, body["metadata"]["name"])
         rules = [rule for rule in release.drift_ignore if _selects(rule["target"], resource, object_id, body)]
         ignored = [path for rule in rules for path in rule["paths"]]
         if "" not in ignored and (
@@ -69,10 +66,7 @@ def _as_helm_applies(release: Release, object_id: ObjectId, body: Object) -> Obj
     metadata = body["metadata"]
     metadata["namespace"] = object_id.namespace
     metadata["labels"] = {**(metadata.get("labels") or {}), "app.kubernetes.io/managed-by": "Helm"}
-    marks = {
-        "meta.helm.sh/release-name": release.name,
-        "meta.helm.sh/release-namespace": release.target_namespace,
-    }
+    marks = dict(zip(HELM_MARKS, (release.name, release.target_namespace), strict=True))
     metadata["annotations"] = {**(metadata.get("annotations") or {}), **marks}
     return body
 

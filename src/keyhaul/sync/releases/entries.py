@@ -7,17 +7,17 @@ from keyhaul.helm.release import Release
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.model import CRD, Object, dig, flux_v1_ignore, policy
-from keyhaul.sync.inventory import Entry, ReleaseRecord
 from keyhaul.sync.live import CONTENTS, Live
 from keyhaul.sync.ownership import OWNER_ANNOTATION
 from keyhaul.sync.releases.history import read_histories
 from keyhaul.sync.releases.uninstall import holdings, is_kept
 from keyhaul.sync.report import storable
+from keyhaul.sync.state.inventory import Entry, ReleaseRecord
 from keyhaul.sync.targets import defined_type
 
 
 def entry_of(unit: str, release: Release, uid: str = "", revision: int = 0) -> Entry:
-    body, leaving = release.manifest.body, release.uninstall
+    body = release.manifest.body
     is_spared = (
         release.is_paused
         or policy(body, "prune") == "disabled"
@@ -40,9 +40,7 @@ def entry_of(unit: str, release: Release, uid: str = "", revision: int = 0) -> E
             prune="disabled"
             if is_spared
             else dig(body, "metadata", "annotations", "keyhaul.dev/prune") or "",
-            uninstall_flags=leaving.flags,
-            uninstall_seconds=leaving.seconds,
-            uninstall_waits=leaving.wait,
+            uninstall=release.uninstall,
         ),
     )
 

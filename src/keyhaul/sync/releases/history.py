@@ -7,10 +7,13 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime
+from itertools import takewhile
 from typing import Any
 
 from keyhaul.errors import KeyhaulError, StateError
 from keyhaul.kube.client import Client
+from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import SECRETS
 from keyhaul.model import Object, ObjectId, dig
@@ -51,24 +54,65 @@ class Revision:
         """Helm carries labels over to each later revision, so this lasts until an uninstall."""
         return self.label(_LABEL + "uid")
 
+    @property
+    def tried_since(self) -> int:
+        """When the run of attempts began that this one belongs to. helm trims the earlier ones."""
+        since = self._own_label("since")
+        return int(since) if since.isdecimal() and int(since) else created_at(self.metadata)
+
     def was_made_from(self, digest: str) -> bool:
+        return self._own_label("inputs") == digest
+
+    def _own_label(self, name: str) -> str:
         """A `helm upgrade` by hand inherits our labels, but not under the number that they name."""
-        return (self.label(_LABEL + "inputs"), self.label(_LABEL + "revision")) == (digest, str(self.number))
+        return self.label(_LABEL + name) if self.label(_LABEL + "revision") == str(self.number) else ""
 
 
-def labels_option(owner: SyncName, uid: str, digest: str, number: int) -> str:
+History = list[Revision]
+"""Oldest first."""
+
+
+def created_at(metadata: Object) -> int:
+    return int(datetime.fromisoformat(metadata["creationTimestamp"]).timestamp())
+
+
+def next_number(history: History) -> int:
+    return history[-1].number + 1 if history else 1
+
+
+def last_good(history: History) -> Revision | None:
+    for revision in reversed(history):
+        if revision.status == "uninstalled":
+            break
+        if revision.status in ("deployed", "superseded"):
+            return revision
+    return None
+
+
+def unfinished_tail(history: History) -> History:
+    return list(takewhile(lambda each: each.is_unfinished, reversed(history)))[::-1]
+
+
+def labels_option(owner: SyncName, uid: str, digest: str, history: History) -> str:
+    """For the revision that follows the history."""
+    attempts = unfinished_tail(history)
     labels = {
         "sync": owner.name,
         "state-namespace": owner.state_namespace,
         "uid": uid,
         "inputs": digest,
-        "revision": number,
+        "revision": next_number(history),
+        "since": attempts[0].tried_since if attempts else 0,
     }
     return "--labels=" + ",".join(f"{_LABEL}{name}={value}" for name, value in labels.items())
 
 
-History = list[Revision]
-"""Oldest first."""
+async def disown(client: Client, stored_id: ObjectId, uid: str) -> None:
+    """Leaves the release as if it had been installed by hand."""
+    for revision in [each for each in await read_history(client, stored_id) if each.uid == uid]:
+        labels = {name: None for name in revision.metadata["labels"] if name.startswith(_LABEL)}
+        patch = {"metadata": {"uid": revision.metadata["uid"], "labels": labels}}
+        await client.merge(SECRETS, stored_id.namespace, revision.metadata["name"], patch)
 
 
 async def read_histories(client: Client, ids: Iterable[ObjectId]) -> dict[ObjectId, History | KeyhaulError]:
@@ -110,6 +154,17 @@ async def read_record(client: Client, revision: Revision) -> Object:
 
 def objects_of(record: Object) -> list[Object]:
     return objects_in(str(record.get("manifest") or "").encode(errors="replace"))
+
+
+def objects_by_id(record: Object, discovery: Discovery) -> dict[ObjectId, Object]:
+    objects = {}
+    for body in objects_of(record):
+        group, metadata = str(body["apiVersion"]).rpartition("/")[0], body["metadata"]
+        written = ObjectId(
+            group, str(body["kind"]), str(metadata.get("namespace") or ""), str(metadata["name"])
+        )
+        objects[discovery.place(written, str(record.get("namespace")))] = body
+    return objects
 
 
 def objects_in(stream: bytes) -> list[Object]:

@@ -4,9 +4,11 @@ import asyncio
 import os
 import secrets
 from functools import cache
+from typing import NamedTuple
 
 from keyhaul.activity import doing
 from keyhaul.dialects.graph import Graph
+from keyhaul.dialects.tenants import Account, Chain
 from keyhaul.errors import DriftError, KeyhaulError, OwnershipError
 from keyhaul.helm.found import Found
 from keyhaul.helm.inputs import gather_inputs
@@ -20,20 +22,37 @@ from keyhaul.render.tree import Rendered
 from keyhaul.sync.board import Board
 from keyhaul.sync.ledger import Ledger
 from keyhaul.sync.reader import check_may_read
-from keyhaul.sync.releases.deploy import Deployment, last_good
+from keyhaul.sync.releases.deploy import Deployment
 from keyhaul.sync.releases.entries import entry_of
-from keyhaul.sync.releases.history import History, mark_superseded, objects_of, read_histories, read_record
-from keyhaul.sync.releases.lookups import lookup_for
-from keyhaul.sync.releases.session import acting_as, session
-from keyhaul.sync.releases.setbacks import remembered
-from keyhaul.sync.releases.strays import delete_strays
+from keyhaul.sync.releases.history import (
+    History,
+    last_good,
+    mark_superseded,
+    next_number,
+    objects_by_id,
+    read_histories,
+    read_record,
+    unfinished_tail,
+)
+from keyhaul.sync.releases.session import helm_session
+from keyhaul.sync.releases.setbacks import Setbacks
+from keyhaul.sync.releases.strays import find_strays
 from keyhaul.sync.report import Action, UnitState
 from keyhaul.sync.settings import SyncSettings
-from keyhaul.sync.tenancy import Account
+from keyhaul.sync.tenancy import acting_as, lookup_for
 
 # helm mostly waits for pods, so more of them run than there are cores; each takes some 100 MB.
 HELM_AT_ONCE = min(8, 2 * (os.cpu_count() or 1))
 _NO_KIND = "no matches for kind"
+_NOT_VALIDATED = "not validated: it needs a CRD or a recovery first"
+
+
+class _Result(NamedTuple):
+    action: Action
+    revision: int
+    reason: str | None = None
+    planned: Object | None = None
+    """Helm's record of what a dry run would install, if helm could try it."""
 
 
 class Releases:
@@ -53,12 +72,12 @@ class Releases:
         self._loop = asyncio.get_running_loop()
         namespace = settings.namespace or client.transport.config.namespace
         self._lookup_for = cache(
-            lambda tenant: lookup_for(tenant, graph, namespace, rendered.redactor, self._from_cluster)
+            lambda tenants: lookup_for(tenants, graph, namespace, rendered.redactor, self._from_cluster)
         )
         self._histories: dict[ObjectId, History | KeyhaulError] = {}
         self.declared = [release for _, release in found.releases]
         self._by_id = {release.id: (unit, release) for unit, release in found.releases}
-        self._setbacks = remembered()
+        self._setbacks = settings.setbacks or Setbacks()
         self._setbacks.keep_only(self._by_id)
         self._new_namespaces: dict[str, list[Release]] = {}
         for unit, release in found.releases:
@@ -99,13 +118,13 @@ class Releases:
         return object_id in self._found.broken
 
     async def reconcile(
-        self, object_id: ObjectId, tenant: Account, ledger: Ledger
+        self, object_id: ObjectId, tenants: Chain, ledger: Ledger
     ) -> tuple[UnitState, str | None]:
         if self.is_broken(object_id):
             raise self._found.broken[object_id]
         unit, release = self._by_id[object_id]
         try:
-            action = await self._converge_patiently(unit, release, self._lookup_for(tenant), ledger)
+            action = await self._converge_patiently(unit, release, self._lookup_for(tenants), ledger)
         except KeyhaulError:
             ledger.note(entry_of(unit, release), Action.FAILED)
             raise
@@ -136,56 +155,72 @@ class Releases:
             ledger.note(entry_of(unit, release), Action.IGNORED, "it is suspended")
             return Action.IGNORED
         await self._check_ownership(release, history)
-        async with (
-            self._slots,
-            acting_as(
-                self._client, self._rendered.redactor, release.id.namespace, release.service_account
-            ) as client,
-        ):
-            uid = (latest and latest.owner == str(self._settings.name) and latest.uid) or secrets.token_hex(
-                16
-            )
+        is_ours = latest and latest.owner == str(self._settings.name)
+        uid = latest.uid if latest and is_ours and latest.uid else secrets.token_hex(16)
+        account = Account(release.id.namespace, release.service_account)
+        async with self._slots, acting_as(self._client, account) as client:
             if not self._settings.dry_run:
                 await mark_superseded(client, history)
-            action, number, reason = await self._act(client, release, lookup, history, uid, ledger)
-            if self._settings.prune and not self._settings.dry_run:
-                earlier = [each for each in history if each.number < number]
-                if strays := await delete_strays(
-                    client, self._board.discovery, earlier, uid, self.declared, ledger.entries
-                ):
-                    action = Action.CONFIGURED if action is Action.UNCHANGED else action
-                    reason = f"deleted what an unfinished upgrade left: {', '.join(map(str, strays))}"
-        ledger.entries[release.stored_id] = entry = entry_of(unit, release, uid, number)
-        ledger.note(entry, action, reason or f"release {release.name}, revision {number}")
-        return action
+            result = await self._act(client, release, lookup, history, uid, ledger)
+            attempts = unfinished_tail(
+                [each for each in history if each.number < result.revision and each.uid == uid]
+            )
+            if attempts and self._settings.prune:
+                result = await self._prune_strays(client, release, attempts, result, ledger)
+        ledger.entries[release.stored_id] = entry = entry_of(unit, release, uid, result.revision)
+        ledger.note(
+            entry, result.action, result.reason or f"release {release.name}, revision {result.revision}"
+        )
+        return result.action
+
+    async def _prune_strays(
+        self, client: Client, release: Release, attempts: History, result: _Result, ledger: Ledger
+    ) -> _Result:
+        discovery, dry_run = self._board.discovery, self._settings.dry_run
+        strays = await find_strays(
+            client, discovery, release, attempts, result.planned, self.declared, ledger.entries
+        )
+        if not strays:
+            return result
+        for each, uid in strays.items():
+            await client.delete(
+                discovery.versions(*each.type)[0], each.namespace, each.name, uid, dry_run=dry_run
+            )
+        verb = "would delete" if dry_run else "deleted"
+        if result.reason == _NOT_VALIDATED:
+            verb = f"unless the chart still has it, {verb}"
+        note = f"{verb} what an unfinished upgrade left: {', '.join(map(str, strays))}"
+        action = Action.CONFIGURED if result.action is Action.UNCHANGED else result.action
+        return result._replace(action=action, reason="; ".join(filter(None, (result.reason, note))))
 
     async def _act(
         self, client: Client, release: Release, lookup: Lookup, history: History, uid: str, ledger: Ledger
-    ) -> tuple[Action, int, str | None]:
-        redactor = self._rendered.redactor
+    ) -> _Result:
         inputs = await in_thread(lambda: gather_inputs(self._rendered.context, lookup, release))
         ledger.secret_paths.try_release(release, inputs)
         digest = inputs.digest(self._digest_key, release.target_namespace)
         if history and history[-1].status == "deployed" and history[-1].was_made_from(digest):
             corrected = await self._handle_drift(client, release, history, ledger)
-            return Action.CONFIGURED if corrected else Action.UNCHANGED, history[-1].number, corrected
+            return _Result(
+                Action.CONFIGURED if corrected else Action.UNCHANGED, history[-1].number, corrected
+            )
         action = Action.CONFIGURED if last_good(history) else Action.CREATED
         attempt = digest, release.manifest.body.get("spec")
         self._setbacks.check(release.id, attempt)
         with doing(f"running helm for {release.id}"):
-            async with session(client, redactor, release.stored_id, release.target_namespace) as opened:
-                deployment = Deployment(opened, release, inputs, digest, uid, self._settings)
+            async with helm_session(client, release.stored_id, release.target_namespace) as helm:
+                deployment = Deployment(client, helm, release, inputs, digest, uid, self._settings)
                 try:
-                    number = await deployment.deploy(history, redactor)
+                    number, planned = await deployment.deploy(history)
                 except HelmError as error:
                     words = " ".join(error.details)
                     if self._settings.dry_run and (_NO_KIND in words or "is in progress" in words):
-                        return action, 0, "not validated: it needs a CRD or a recovery first"
+                        return _Result(action, next_number(history), _NOT_VALIDATED)
                     if _NO_KIND not in words:  # that makes no revision, and its CRD may come any moment
                         self._setbacks.failed(release.id, attempt, error)
                     raise
         self._setbacks.succeeded(release.id)
-        return action, number, None
+        return _Result(action, number, planned=planned)
 
     async def _handle_drift(
         self, client: Client, release: Release, history: History, ledger: Ledger
@@ -194,7 +229,7 @@ class Releases:
             return None
         from keyhaul.sync.releases.drift import check_drift
 
-        objects = objects_of(await read_record(client, history[-1]))
+        objects = objects_by_id(await read_record(client, history[-1]), self._board.discovery)
         correct = release.drift == "enabled" and not self._settings.dry_run
         found = await check_drift(client, self._board.discovery, release, objects, correct=correct)
         if self._settings.preview and release.drift == "enabled":

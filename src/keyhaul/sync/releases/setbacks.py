@@ -2,9 +2,7 @@
 
 import copy
 import time
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from keyhaul.errors import KeyhaulError
@@ -48,20 +46,3 @@ class Setbacks:
 
     def keep_only(self, releases: Collection[ObjectId]) -> None:
         self._last = {each: last for each, last in self._last.items() if each in releases}
-
-
-_remembered: ContextVar[Setbacks | None] = ContextVar("setbacks", default=None)
-
-
-@contextmanager
-def remembering(setbacks: Setbacks) -> Iterator[None]:
-    token = _remembered.set(setbacks)
-    try:
-        yield
-    finally:
-        _remembered.reset(token)
-
-
-def remembered() -> Setbacks:
-    """Empty for a command that makes one pass."""
-    return _remembered.get() or Setbacks()

@@ -1,118 +1,117 @@
 """Uninstalls a release. helm deletes by name whatever its record lists, so the proof is checked here."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
-from keyhaul.errors import KeyhaulError, OwnershipError
-from keyhaul.helm.program import Helm, operation_flags
-from keyhaul.helm.release import Operation, Release
+import msgspec
+
+from keyhaul.errors import KeyhaulError
+from keyhaul.helm.program import Helm
+from keyhaul.helm.release import Release, Uninstall
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.programs.threads import in_thread
-from keyhaul.sync.inventory import Entry, ReleaseRecord
 from keyhaul.sync.live import read_live
-from keyhaul.sync.ownership import sync_of
-from keyhaul.sync.releases.history import History, objects_of, read_history, read_record, rewrite_record
-from keyhaul.sync.releases.session import acting_as, session
+from keyhaul.sync.ownership import release_of, sync_of
+from keyhaul.sync.prune.rules import is_expendable
+from keyhaul.sync.releases.history import (
+    History,
+    Revision,
+    created_at,
+    objects_by_id,
+    read_history,
+    read_record,
+    rewrite_record,
+    unfinished_tail,
+)
 from keyhaul.yamlio.objects import dump_yaml
 
 
 @dataclass(frozen=True, repr=False)
 class Holdings:
+    revision: Revision
+    """The latest."""
+    name: str
     namespace: str
     """Where the release really is, by Helm's record."""
-    own: list[Object]
+    recorded: dict[ObjectId, Object]
+    """What the latest revision lists."""
+    listed: dict[ObjectId, Object]
+    """Also what earlier ones list, if an upgrade ended before it had deleted that."""
+    settled: set[ObjectId]
+    """What the last finished revision lists."""
+    existing: set[ObjectId]
     live: dict[ObjectId, Object]
-    """The metadata of the same objects."""
-    has_lost_some: bool
-    has_unlisted: bool
-    """Some are missing from the latest record, since an upgrade ended before it had deleted them."""
+    """The metadata of those that are the release's to delete."""
+
+    @property
+    def own(self) -> list[Object]:
+        return [self.listed[each] for each in self.live]
+
+    @property
+    def spared(self) -> set[ObjectId]:
+        """What helm would delete, and must not."""
+        return (self.recorded.keys() & self.existing) - self.live.keys()
+
+    def only_expendable(self) -> Self:
+        """For a deletion that nobody can confirm."""
+        return replace(
+            self, live={each: live for each, live in self.live.items() if is_expendable(each, live)}
+        )
 
 
 async def holdings(
     client: Client, discovery: Discovery, history: History, wanted: Sequence[Release]
 ) -> Holdings:
-    """An object may have passed to a renamed release, to one with another history, or to a plain manifest."""
+    """An object may have passed to a renamed release, to one with another history, or to a plain manifest.
+
+    One that is older than the failed attempts which alone list it was taken over by them, not made.
+    """
     record = await read_record(client, history[-1])
     name, namespace = str(record.get("name")), str(record.get("namespace"))
-    latest = listed = _by_id(discovery, record)
-    for revision, following in reversed(list(pairwise(history))):
-        if not following.is_unfinished or revision.status == "uninstalled":
-            break
-        listed = _by_id(discovery, await read_record(client, revision)) | listed
+    recorded, attempts = objects_by_id(record, discovery), unfinished_tail(history)
+    settled = recorded
+    if attempts:
+        before = [each for each in history[: -len(attempts)][-1:] if each.status != "uninstalled"]
+        settled = await _listed_by(client, discovery, before)
+    listed = settled | await _listed_by(client, discovery, attempts[:-1]) | recorded
     inherited: set[ObjectId] = set()
     for twin in wanted:
         if (twin.name, twin.target_namespace) == (name, namespace):  # the marks on their objects are alike
-            for revision in (await read_history(client, twin.stored_id))[-1:]:
-                inherited |= _by_id(discovery, await read_record(client, revision)).keys()
+            latest = (await read_history(client, twin.stored_id))[-1:]
+            inherited.update(await _listed_by(client, discovery, latest))
     live = await read_live(client, discovery, listed, metadata_only=True)
     own = {}
     for object_id, found in live.items():
         if isinstance(found, KeyhaulError):
             raise found
-        marks = [
-            dig(found, "metadata", "annotations", f"meta.helm.sh/release-{each}")
-            for each in ("name", "namespace")
-        ]
-        if marks == [name, namespace] and not sync_of(found) and object_id not in inherited:
+        is_marked = (
+            release_of(found) == (name, namespace) and not sync_of(found) and object_id not in inherited
+        )
+        is_made = object_id in settled or created_at(found["metadata"]) >= attempts[0].tried_since
+        if is_marked and is_made and (object_id in recorded or not is_kept(found)):
             own[object_id] = found
-    own = {each: found for each, found in own.items() if each in latest or not is_kept(found)}
-    return Holdings(
-        namespace,
-        [listed[each] for each in own],
-        own,
-        has_lost_some=any(each in latest and each not in own for each in live),
-        has_unlisted=not own.keys() <= latest.keys(),
-    )
+    return Holdings(history[-1], name, namespace, recorded, listed, set(settled), set(live), own)
 
 
 def is_kept(body: Object) -> bool:
     return bool(dig(body, "metadata", "annotations", "helm.sh/resource-policy") == "keep")
 
 
-def _by_id(discovery: Discovery, record: Object) -> dict[ObjectId, Object]:
-    objects = {}
-    for body in objects_of(record):
-        group, kind, metadata = (
-            str(body["apiVersion"]).rpartition("/")[0],
-            str(body["kind"]),
-            body["metadata"],
-        )
-        is_namespaced = all(resource.namespaced for resource in discovery.versions(group, kind))
-        namespace = str(metadata.get("namespace") or record.get("namespace")) if is_namespaced else ""
-        objects[ObjectId(group, kind, namespace, str(metadata["name"]))] = body
-    return objects
+async def uninstall(client: Client, helm: Helm, held: Holdings, how: Uninstall) -> None:
+    if held.spared or not held.live.keys() <= held.recorded.keys():
+        await rewrite_record(client, held.revision, manifest=dump_yaml(held.own))
+    if held.spared:  # the application lives on
+        how = msgspec.structs.replace(how, runs_hooks=False)
+    await in_thread(lambda: helm.uninstall(held.name, how))
 
 
-async def uninstall_entry(
-    client: Client,
-    discovery: Discovery,
-    entry: Entry,
-    record: ReleaseRecord,
-    uid: str,
-    wanted: Sequence[Release],
-) -> None:
-    redactor = client.transport.redactor
-    async with acting_as(client, redactor, entry.namespace, record.service_account) as acting:
-        history = await read_history(acting, entry.id)
-        if not history:
-            return
-        if history[-1].uid != uid:
-            raise OwnershipError("the release was installed anew meanwhile, so it stays")
-        held, flags = await holdings(acting, discovery, history, wanted), record.uninstall_flags
-        if held.has_lost_some or held.has_unlisted:
-            await rewrite_record(acting, history[-1], manifest=dump_yaml(held.own))
-        if held.has_lost_some:
-            flags += ("--no-hooks",)  # the application lives on
-        async with session(acting, redactor, entry.id, held.namespace) as opened:
-            await uninstall(
-                opened.helm,
-                record.name,
-                Operation(record.uninstall_seconds, record.uninstall_waits, flags=flags),
-            )
-
-
-async def uninstall(helm: Helm, name: str, operation: Operation) -> None:
-    await in_thread(lambda: helm.call(["uninstall", name, *operation_flags(operation)], operation.seconds))
+async def _listed_by(
+    client: Client, discovery: Discovery, revisions: Iterable[Revision]
+) -> dict[ObjectId, Object]:
+    listed: dict[ObjectId, Object] = {}
+    for revision in revisions:
+        listed |= objects_by_id(await read_record(client, revision), discovery)
+    return listed

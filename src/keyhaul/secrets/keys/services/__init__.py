@@ -1,4 +1,4 @@
-"""Key services. Each has a module, which is imported with its library when a file first names it.
+"""Key services. Each has a package, which is imported with its library when a file first names it.
 
 Every field of an entry comes from the repository, and is checked before it shapes a request. What a
 service or a library says may quote a credential, so errors repeat only codes and names.
@@ -20,7 +20,7 @@ from keyhaul.yamlio.objects import load_yaml
 
 CALLS_AT_ONCE = 32
 _EXTRAS = {"kms": "aws", "gcp_kms": "gcp", "azure_kv": "azure", "hc_vault": "vault"}
-"""Each is also the name of the module."""
+"""Each is also the name of the package."""
 _LIBRARY_LOGGERS = ("azure", "botocore", "google.auth", "google.oauth2", "msal", "urllib3")
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Generic, TypeVar
 
+from keyhaul.programs.threads import in_background
 from keyhaul.secrets.keys.provider import KeyMissError
-from keyhaul.secrets.keys.threads import in_background
 
 V = TypeVar("V")
 

@@ -1,0 +1,78 @@
+"""Fetches the source and checks its signatures. When that fails, the last good revision still holds."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from keyhaul.agent import log
+from keyhaul.agent.login import Logins
+from keyhaul.agent.settings import AgentSettings
+from keyhaul.agent.signatures import Verifier
+from keyhaul.errors import KeyhaulError, as_reportable
+from keyhaul.kube.client import Client
+from keyhaul.programs.threads import in_thread
+from keyhaul.source.open import open_source
+from keyhaul.source.signatures.commits import SignatureError
+from keyhaul.source.snapshot import Snapshot
+
+
+@dataclass(frozen=True, repr=False)
+class Fetched:
+    snapshot: Snapshot | None
+    """What to sync. After an error it is the last good one, if there is any."""
+    seconds: float
+    error: KeyhaulError | None = None
+
+    @property
+    def revision(self) -> str | None:
+        """The one that this fetch found."""
+        return self.snapshot.origin.revision if self.snapshot and not self.error else None
+
+    @property
+    def finding(self) -> object:
+        """Equal for two fetches that found the same. A folder may always have changed."""
+        return str(self.error) if self.error else self.revision or self.snapshot
+
+
+class Fetcher:
+    """For one turn as the leader: an earlier turn's revision might undo what another has applied since."""
+
+    def __init__(
+        self, settings: AgentSettings, client: Client, logins: Logins, on_fetch: Callable[[bool], None]
+    ) -> None:
+        """`on_fetch` hears whether the source could be read, whatever its signatures."""
+        self._settings, self._client, self._logins, self._on_fetch = settings, client, logins, on_fetch
+        self._verifier = Verifier(settings, client)
+        self._good: Snapshot | None = None
+
+    async def fetch(self) -> Fetched:
+        started, error = time.monotonic(), None
+        try:
+            snapshot = await self._open()
+            await self._verifier.check(snapshot)
+            self._good = snapshot
+        except Exception as caught:
+            error = as_reportable(caught)
+            await self._drop_if_no_longer_trusted()
+        return Fetched(self._good, time.monotonic() - started, error)
+
+    async def _open(self) -> Snapshot:
+        settings, snapshot = self._settings, None
+        try:
+            login, seconds = await self._logins.current(self._client), settings.render.fetch_seconds
+            snapshot = await in_thread(
+                lambda: open_source(
+                    settings.source, settings.ref, git_seconds=seconds, login=login, previous=self._good
+                )
+            )
+        finally:
+            self._on_fetch(snapshot is not None)
+        return snapshot
+
+    async def _drop_if_no_longer_trusted(self) -> None:
+        with log.if_it_fails("checking the last good revision"):
+            try:
+                if self._good:
+                    await self._verifier.check(self._good)
+            except SignatureError:
+                self._good = None

@@ -1,0 +1,1 @@
+"""`edit`: an encrypted file in the user's editor."""

@@ -1,0 +1,1 @@
+"""`encrypt`: a clear file becomes a SOPS file."""

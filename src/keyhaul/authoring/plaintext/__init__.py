@@ -1,0 +1,1 @@
+"""Clear files on their way to being encrypted."""

@@ -1,0 +1,1 @@
+"""`rekey`: every SOPS file gets the keys of its rule."""

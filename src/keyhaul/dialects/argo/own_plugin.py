@@ -1,0 +1,69 @@
+"""The rules of keyhaul's Argo CD plugin. They hold too when keyhaul follows an Application that names it."""
+
+import posixpath
+from collections.abc import Sequence
+
+from keyhaul.dialects.argo.paths import walk
+from keyhaul.errors import InputError
+from keyhaul.helm.inputs import Inputs
+from keyhaul.helm.template import template
+from keyhaul.helm.values import merge_maps, parse_values
+from keyhaul.model import Manifest, Object, Unit
+from keyhaul.render.charts.folder import read_chart
+from keyhaul.render.ciphertext import holds_encoded_envelope
+from keyhaul.render.context import Context
+from keyhaul.render.place import Place
+from keyhaul.render.scan import OTHER_SUFFIX
+from keyhaul.render.tracing import Trace
+from keyhaul.secrets import git_crypt
+from keyhaul.secrets.sops.envelope import MARKER
+from keyhaul.source.snapshot import Kind, join
+from keyhaul.yamlio.tree import decode
+
+
+def template_chart(
+    name: str, namespace: str, values_files: Sequence[str], context: Context, path: str
+) -> list[Manifest]:
+    """As in Argo CD, it is templated and not installed."""
+    folder, file, trace = Place(context.files, path), join(path, "Chart.yaml"), Trace()
+    with Place(context.files, file).blamed():
+        chart = read_chart(context, folder, trace)
+        values: Object = {}
+        for place in map(folder.existing_file, values_files):
+            with place.blamed():
+                values = merge_maps(values, parse_values(decode(place.read(trace))))
+        if not trace.has_secrets:
+            _refuse_forgotten_values(context, folder, bool(values_files))
+        return template(context, file, name, namespace, Inputs(chart, values, (), trace), "--include-crds")
+
+
+def _refuse_forgotten_values(context: Context, chart: Place, some_were_named: bool) -> None:
+    """The chart would render without complaint, with blank passwords."""
+    entries = walk(chart, lambda path: not posixpath.basename(path).startswith("."))
+    places = (chart.follow(name) for name, _ in entries)
+    if found := next((each for each in places if each.kind is Kind.FILE and looks_encrypted(each)), None):
+        hint = "list the chart's encrypted values files in the plugin parameter values-files"
+        error = InputError(
+            "the chart has encrypted files such as this one, but uses none", file=found.path, hint=hint
+        )
+        if not some_were_named:
+            raise error
+        context.warnings.append(error)
+
+
+def looks_encrypted(file: Place) -> bool:
+    """A damaged file counts too: left to Argo CD, its ciphertext would be applied."""
+    if file.files.stored_path(file.path) != file.path:
+        return True
+    data = file.files.snapshot.content(file.path)
+    is_prose = file.path.lower().endswith((".md", ".rst", ".adoc")) and not data.startswith(b"{")
+    return data.startswith(git_crypt.MAGIC) or (
+        not is_prose and (MARKER.encode() in data or holds_encoded_envelope(data.decode("latin-1")))
+    )
+
+
+def refuse_jsonnet(unit: Unit) -> None:
+    """Passed over, its objects would be pruned."""
+    for each in unit.skipped:
+        if each.file.endswith(".jsonnet") and each.reason == OTHER_SUFFIX:
+            unit.fail(InputError("the plugin does not render Jsonnet", file=each.file))

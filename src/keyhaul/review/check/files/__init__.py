@@ -1,0 +1,1 @@
+"""The findings that come from files alone."""

@@ -1,0 +1,128 @@
+"""Manifests that nothing includes."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from msgspec import structs
+
+from keyhaul.errors import KeyhaulError
+from keyhaul.model import dig
+from keyhaul.render.fluxv1.config import find_config
+from keyhaul.render.ksops import is_ksops
+from keyhaul.render.kustomize.references import Role
+from keyhaul.render.tree import Rendered
+from keyhaul.review.check.findings import Code, Finding, finding
+from keyhaul.review.check.renders.places import Places
+from keyhaul.review.layout import Layout, Target
+from keyhaul.review.paths import folders_above, is_within
+from keyhaul.secrets.stand_in import holds_stand_in
+
+_MANY = 3
+_LISTS = ("resources", "generators", "patches", "files", "secretFrom")
+_OR_IGNORE = "; if it is not meant for the cluster, list it in .sourceignore"
+
+
+def files_read(renders: Sequence[Rendered]) -> set[str]:
+    return {stored.path for each in renders for stored in each.context.synced.looked_at()}
+
+
+def not_included(layout: Layout, renders: Sequence[Rendered]) -> Iterator[Finding]:
+    """Many in one folder, such as a vendored copy, are one finding."""
+    by_folder: dict[str, list[Finding]] = {}
+    for each in _left_out(layout, renders):
+        by_folder.setdefault(posixpath.dirname(each.file), []).append(each)
+    for first, *others in by_folder.values():
+        if len(others) < _MANY:
+            yield from (first, *others)
+        else:
+            message = f"nothing includes this manifest, nor {len(others)} more beside it"
+            yield structs.replace(first, message=message, details=tuple(each.file for each in others))
+
+
+def _left_out(layout: Layout, renders: Sequence[Rendered]) -> Iterator[Finding]:
+    read, units = files_read(renders), [unit for each in renders for unit in each.units]
+    roots = [Target(folder, "") for unit in units if not unit.id for folder in _resolved(layout, unit.name)]
+    own = [
+        target
+        for unit in units
+        if unit.declared_by and any("//" not in each.file for each in unit.manifests)
+        for target in layout.targets_of(unit.declared_by.body, unit.declared_by.file)
+    ]
+    built = {folder for folder, each in layout.kustomizations.items() if each.file in read}
+    inside = built | {each.folder for each in (*roots, *own)}
+    siblings = Counter(map(posixpath.dirname, {each.folder for each in (*own, *layout.targets)}))
+    among = {parent for each in own if (parent := posixpath.dirname(each.folder)) and siblings[parent] > 1}
+    targets, declaring = {*roots, *own, *layout.targets}, {each.file for each in layout.targets}
+    for path in (*layout.kustomizations, *layout.manifests):
+        file = layout.kustomizations[path].file if path in layout.kustomizations else path
+        if file in read or path in layout.used:
+            continue
+        above, enclosing = set(folders_above(path)), layout.enclosing(path)
+        is_other_cluster = any(is_within(each, path) for each in declaring) or enclosing is not None
+        if not (above & inside or (above & among and not is_other_cluster)):
+            continue
+        if enclosing not in (None, *built) or any(layout.is_scanned(path, each) for each in targets):
+            continue  # what leaves out the kustomization above it is the one cause
+        if enclosing is not None and not _is_known(layout, enclosing):
+            continue
+        if not _has_other_purpose(layout, path, built, read):
+            yield finding(
+                Code.NOT_INCLUDED,
+                file,
+                Places(layout.files).first_line(file),
+                f"nothing includes this {'manifest' if file == path else 'kustomization'}",
+                _fix(layout, path, own) + _OR_IGNORE,
+            )
+
+
+def _resolved(layout: Layout, path: str) -> list[str]:
+    with suppress(KeyhaulError):
+        return [layout.files.resolve(path)]
+    return []
+
+
+def _is_known(layout: Layout, folder: str) -> bool:
+    """What a kustomization lists is not, if it is broken, or if no key opens it or its generators."""
+    own = layout.kustomizations[folder]
+    configs = [own.file, *(use.path for use in own.uses if use.role is Role.PLUGINS)]
+    documents = [layout.documents(path) for path in configs if path not in layout.folders]
+    lists = [dig(each, name) for file in documents for each in file for name in _LISTS]
+    return all(documents) and not holds_stand_in(lists)
+
+
+def _has_other_purpose(layout: Layout, path: str, built: set[str], read: set[str]) -> bool:
+    with suppress(KeyhaulError):
+        config = find_config(layout.files, posixpath.dirname(path))
+        if config and config.commands is not None:
+            return True  # its commands may read anything
+    if own := layout.kustomizations.get(path):
+        bases = {use.path for use in own.uses if use.role is Role.RESOURCE} & built
+        adds_nothing = bool(own.uses) and all(use.path in read for use in own.uses)
+        return (
+            own.is_component
+            or adds_nothing
+            or any(not layout.kustomizations[each].is_component for each in bases)
+        )
+    objects = [each for each in layout.documents(path) if dig(each, "metadata", "name")]
+    is_local = (dig(each, "metadata", "annotations", "config.kubernetes.io/local-config") for each in objects)
+    return "patch" in posixpath.basename(path).lower().replace("dispatch", "") or all(is_local)
+
+
+def _fix(layout: Layout, path: str, own: Sequence[Target]) -> str:
+    folder = layout.enclosing(path)
+    if folder is None:
+        for target in own:
+            if not target.is_recursive and is_within(path, target.folder):
+                return f"add `directory: {{recurse: true}}` to the source in {target.file}"
+        named = path if path in layout.kustomizations else posixpath.dirname(path)
+        like = [each.file for each in own if is_within(path, posixpath.dirname(each.folder))]
+        return f"declare a unit with `path: ./{named}`" + (f", like the one in {like[0]}" if like else "")
+    overlay, line = layout.kustomizations[folder], f"`- {posixpath.relpath(path, folder or '.')}`"
+    if path not in layout.kustomizations:
+        if any(map(is_ksops, layout.documents(path))):
+            return f"add {line} under `generators:` in {overlay.file}"
+        if overlay.generators and layout.files.peek(path).sops:
+            return f"add {line} under `files:` in {overlay.generators[0][0]}"
+    return f"add {line} under `resources:` in {overlay.file}"

@@ -1,0 +1,233 @@
+"""The errors and warnings of a render, as findings."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from msgspec import structs
+
+from keyhaul.dialects.graph import DependencyError
+from keyhaul.errors import CiphertextError, IntegrityError, KeyhaulError, KeyPath, NotFollowedError
+from keyhaul.helm.found import find_releases
+from keyhaul.model import Manifest, Unit, dig
+from keyhaul.redact import MASK
+from keyhaul.render.duplicates import DuplicateError
+from keyhaul.render.kustomize.references import Role
+from keyhaul.render.problems import (
+    BuildError,
+    GenerationOffError,
+    MissingObjectError,
+    NotAStringError,
+    NotHonouredError,
+    OfflineError,
+    UnreadVariablesError,
+)
+from keyhaul.render.substitution.objects import UndefinedVariableError
+from keyhaul.render.tree import Rendered
+from keyhaul.review.check.findings import Code, Finding, finding
+from keyhaul.review.check.renders.places import Places
+from keyhaul.review.layout import MANIFEST_NAME, Layout, Use
+from keyhaul.review.paths import is_within
+from keyhaul.secrets.stand_in import holds_stand_in
+
+_WITH_KEY = "run check with a key that opens the repository's files, with --keys"
+_FIXES = {
+    Code.RENDER_FAILED: "correct it; `keyhaul render` shows the same error",
+    Code.UNDEFINED_VARIABLE: "define it under postBuild, or write $$ for a literal $",
+    Code.BAD_DEPENDENCY: "take that entry out of dependsOn, or name a unit that can go first",
+    Code.NOT_HONOURED: "remove it, or silence this finding if you can do without its effect",
+}
+_CODES = {
+    UndefinedVariableError: Code.UNDEFINED_VARIABLE,
+    DuplicateError: Code.DUPLICATE_OBJECT,
+    DependencyError: Code.BAD_DEPENDENCY,
+    NotAStringError: Code.NOT_A_STRING,
+}
+_STEERING = (Role.FILE, Role.PATCH, Role.PLUGINS, Role.VALUES)
+_FIELD = re.compile(r"spec(?:\.\w+|\[\d+\])+")
+
+
+class Problems:
+    def __init__(self, rendered: Rendered, layout: Layout, *, is_fragment: bool = False) -> None:
+        """A fragment is no whole tree, so what it names may well be elsewhere."""
+        self._rendered, self._layout, self._is_fragment = rendered, layout, is_fragment
+        self._places = Places(rendered.context.synced)
+        self._stood_in = {file.path: file for file in rendered.stood_in}
+        self._units = {unit.name: unit for unit in rendered.units}
+        self._causes: set[object] = set()
+
+    def of_render(self) -> Iterator[Finding]:
+        for unit in self._rendered.units:
+            for error in unit.errors:
+                yield from self._error(error, unit, unit.declared_by)
+            for skipped in (each for each in unit.skipped if each.surprising):
+                error = KeyhaulError(f"not applied: {skipped.reason}", file=skipped.file)
+                yield self._finding(Code.NOT_INCLUDED, error, unit, "mend it, or list it in .sourceignore")
+        for error in self._rendered.tree_errors:
+            yield from self._error(error, None, None)
+        for warning in self._rendered.context.warnings:
+            yield from self._warning(warning)
+        blamed = {error.file for error in self._rendered.errors}
+        for path, file in self._stood_in.items():
+            if (
+                file.is_opaque
+                and MANIFEST_NAME.search(path)
+                and path not in blamed
+                and self._places.own_file(path)
+            ):
+                yield finding(
+                    Code.NOT_CHECKED, path, 1, "no key opens it, so its content is unknown", _WITH_KEY
+                )
+
+    def of_releases(self, namespace: str) -> Iterator[Finding]:
+        """No chart is fetched."""
+        found = find_releases(self._rendered.units, namespace)
+        for name, release in found.releases:
+            if release.not_honoured:
+                error = release.blame(NotHonouredError(f"not honoured: {', '.join(release.not_honoured)}"))
+                yield self._finding(Code.NOT_HONOURED, error, self._units[name])
+        for unit in self._rendered.units if found.broken else ():
+            for manifest in unit.manifests:
+                if broken := found.broken.get(manifest.placed(unit.policy.namespace or namespace)):
+                    if "${" in str(_steering_part(manifest)) and self._has_unread_variables(unit):
+                        continue  # the unit has its own finding for that
+                    yield from self._error(broken, unit, manifest)
+
+    def _has_unread_variables(self, unit: Unit) -> bool:
+        warnings = self._rendered.context.warnings
+        return any(isinstance(each, UnreadVariablesError) and each.subject == unit.name for each in warnings)
+
+    def _error(self, error: KeyhaulError, unit: Unit | None, owner: Manifest | None) -> Iterator[Finding]:
+        if self._is_fragment and isinstance(error, DependencyError | MissingObjectError):
+            return
+        if isinstance(error, OfflineError | GenerationOffError):
+            if self._is_new(error.message):
+                yield self._finding(Code.NOT_CHECKED, error, unit)
+        elif self._stood_in and self._is_for_want_of_key(error, unit, owner):
+            unsure = KeyhaulError(
+                "it does not render with stand-ins for the encrypted values",
+                file=error.file,
+                line=error.line,
+                subject=error.subject,
+                key_path=error.key_path,
+                details=(error.message, *error.details),
+            )
+            yield self._finding(Code.NOT_CHECKED, unsure, unit, _WITH_KEY)
+        elif isinstance(error, DuplicateError) and not self._is_new(error.subject):
+            return
+        elif not isinstance(error, DependencyError) or error.details or self._is_new(error.message):
+            code = _CODES.get(type(error), Code.RENDER_FAILED)
+            yield structs.replace(self._finding(code, error, unit), level="error")
+
+    def _warning(self, warning: KeyhaulError) -> Iterator[Finding]:
+        unit = self._units.get(warning.subject or "")
+        if isinstance(warning, UnreadVariablesError):
+            if self._is_new(warning.sources):
+                fix = (
+                    "commit that object, encrypted if need be; until then only sync can check these variables"
+                )
+                yield self._finding(Code.NOT_CHECKED, warning, unit, fix)
+        elif isinstance(warning, DuplicateError):
+            yield self._finding(Code.REPEATED_OBJECT, warning, unit)
+        elif isinstance(warning, NotFollowedError) and warning.key_path == ("spec", "path"):
+            yield self._finding(Code.NOT_CHECKED, warning, unit, "define the variable in the repository")
+        elif isinstance(warning, NotHonouredError | NotFollowedError):
+            if (
+                self._stood_in
+                and unit
+                and unit.declared_by
+                and holds_stand_in(dig(unit.declared_by.body, *map(str, warning.key_path or ("none",))))
+            ):
+                yield self._finding(Code.NOT_CHECKED, warning, unit, _WITH_KEY)
+            else:
+                yield self._finding(Code.NOT_HONOURED, warning, unit)
+
+    def _is_new(self, cause: object) -> bool:
+        is_new = cause not in self._causes
+        self._causes.add(cause)
+        return is_new
+
+    def _is_for_want_of_key(self, error: KeyhaulError, unit: Unit | None, owner: Manifest | None) -> bool:
+        if isinstance(error, IntegrityError | CiphertextError | NotAStringError | DuplicateError):
+            return False
+        if isinstance(error, UndefinedVariableError):
+            reads_objects = owner and dig(owner.body, "spec", "postBuild", "substituteFrom")
+            return bool(reads_objects) and any(file.is_opaque for file in self._stood_in.values())
+        if error.file in self._stood_in and self._stood_in[error.file].is_opaque:
+            return True
+        words = [error.message, error.file or "", *error.details]
+        if holds_stand_in(words) or MASK in error.message:
+            return True
+        if isinstance(error, MissingObjectError) or (isinstance(error, DependencyError) and error.details):
+            return self._hides_objects
+        is_owners = owner and (error.file == owner.file or isinstance(error, BuildError))
+        if owner and is_owners and holds_stand_in(_steering_part(owner)):
+            return True
+        return isinstance(error, BuildError) and any(map(self._steers, self._inputs(error, owner)))
+
+    @cached_property
+    def _hides_objects(self) -> bool:
+        return any(
+            self._steers(Use(path, Role.RESOURCE)) for path in self._stood_in if MANIFEST_NAME.search(path)
+        )
+
+    def _inputs(self, error: KeyhaulError, owner: Manifest | None) -> set[Use]:
+        layout, named = self._layout, "" if error.file == "." else error.file or ""
+        folders = [each.folder for each in layout.targets_of(owner.body, owner.file)] if owner else []
+        if named not in layout.folders:
+            return layout.inputs([posixpath.dirname(named), *folders])
+        below = [each for each in layout.kustomizations if is_within(each, named)]
+        scanned = {Use(path, Role.RESOURCE) for path in self._stood_in if is_within(path, named)}
+        return scanned | layout.inputs([*below, *folders])
+
+    def _steers(self, use: Use) -> bool:
+        """Whether its stand-ins can decide more than the values of an object."""
+        if (file := self._stood_in.get(use.path)) is None:
+            return False
+        if file.is_opaque or use.role in _STEERING:
+            return use.role is not Role.GENERATOR_FILE
+        return any(
+            holds_stand_in(
+                [body.get("kind"), dig(body, "metadata", "name"), dig(body, "metadata", "namespace")]
+            )
+            for body in self._layout.documents(use.path)
+        )
+
+    def _finding(self, code: Code, error: KeyhaulError, unit: Unit | None, fix: str = "") -> Finding:
+        file, line, details = self._places.own_file(error.file), error.line, error.details
+        if file:
+            line = self._places.line_of(file, line, _written_path(error))
+        while file is None and unit:  # it is in another repository, so blame what brings it in
+            by = unit.declared_by
+            file, line = self._places.own_file(by.file if by else unit.name), by.line if by else None
+            details = (f"in {error.file}", *error.details) if file and error.file else details
+            unit = self._units.get(unit.parent or "")
+        return finding(
+            code,
+            file or error.file or ".",
+            line,
+            error.message,
+            fix or error.hint or _FIXES.get(code, _FIXES[Code.RENDER_FAILED]),
+            subject=error.subject,
+            key_path=error.key_path,
+            details=details,
+        )
+
+
+def _steering_part(manifest: Manifest) -> object:
+    spec = manifest.body.get("spec")
+    fields = spec if isinstance(spec, dict) else {}
+    return [
+        manifest.id.name,
+        manifest.id.namespace,
+        {name: each for name, each in fields.items() if name not in ("values", "postBuild")},
+    ]
+
+
+def _written_path(error: KeyhaulError) -> KeyPath:
+    """A spec's fields are named as dotted text."""
+    text = error.message if isinstance(error, NotHonouredError) else "".join(map(str, error.key_path[:1]))
+    if match := _FIELD.search(text):
+        return tuple(int(step) if step.isdecimal() else step for step in re.findall(r"\w+", match[0]))
+    return error.key_path

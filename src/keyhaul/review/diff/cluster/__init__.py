@@ -1,0 +1,1 @@
+"""`diff`: the source against the cluster."""

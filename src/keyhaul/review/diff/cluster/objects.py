@@ -1,0 +1,125 @@
+"""The fields that a sync would change in one of its own objects."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from keyhaul.errors import KeyPath
+from keyhaul.kube.client import FIELD_MANAGER, Client
+from keyhaul.kube.discovery import Discovery
+from keyhaul.kube.errors import ApiError
+from keyhaul.kube.resources import Resource
+from keyhaul.model import Manifest, Object
+from keyhaul.redact import Redactor
+from keyhaul.review.diff.cluster.field_sets import field_sets, managers_of, only_owned, without_dropped
+from keyhaul.review.diff.fields import field_changes
+from keyhaul.review.diff.result import FieldChange
+from keyhaul.sync.annotations import is_create_only
+from keyhaul.sync.apply.ignored_fields import ignored_managers
+from keyhaul.sync.ownership import claims, managers_after_takeover, managers_to_absorb, marks_to_remove
+from keyhaul.sync.preview import Versions
+from keyhaul.sync.secret_paths import SECRET_KEY, Patterns, covers, joined, pattern_of, secret_paths
+from keyhaul.sync.state.inventory import Entry
+from keyhaul.sync.targets import Target
+from keyhaul.yamlio.objects import leaves, scalar_text
+
+
+def created_fields(target: Target) -> tuple[FieldChange, ...]:
+    return field_changes(None, target.manifest)
+
+
+async def changed_fields(
+    client: Client, discovery: Discovery, target: Target, versions: Versions | None, entry: Entry | None
+) -> tuple[FieldChange, ...]:
+    served = discovery.versions(*target.id.type)
+    resource = discovery.find(target.body["apiVersion"], target.id.kind) or served[0]
+    live = versions.live if versions else await client.get(resource, target.id.namespace, target.id.name)
+    if live is None:
+        return created_fields(target)
+    is_recorded = entry is not None and entry.uid == live["metadata"]["uid"]
+    record = entry.secret_paths if entry and is_recorded else None
+    if versions:
+        before, after = live, await _after_takeover(client, resource, target, live, versions.after)
+    elif is_create_only(target.body):
+        before, after = live, _without_marks(live, target, live)
+    else:
+        before, after = _as_declared(live, target), target.body
+    redactor = client.transport.redactor
+    return field_changes(
+        _live_side(before, target, record or (), redactor),
+        _planned_side(after, target, redactor),
+        is_doubtful=lambda *_: record is None,
+    )
+
+
+def _as_declared(live: Object, target: Target) -> Object:
+    """With no dry run to fill in defaults, like must be compared with like."""
+    absorbed = managers_to_absorb(live, target.body, ignored_managers(target))
+    ours = [each for each in managers_of(live) if each.get("manager") == FIELD_MANAGER]
+    sets = field_sets(managers_after_takeover(live, absorbed)[:1] if absorbed else ours)
+    owned = only_owned(live, sets)
+    metadata = {**owned.get("metadata", {}), "name": target.id.name}
+    return {**owned, "apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": metadata}
+
+
+async def _after_takeover(
+    client: Client, resource: Resource, target: Target, live: Object, preview: Object
+) -> Object:
+    """A takeover is two writes, and a dry run of the second does not see the first."""
+    preview = _without_marks(preview, target, live)
+    if not (absorbed := managers_to_absorb(live, target.body, ignored_managers(target))):
+        return preview
+    names = {(each.get("manager"), each.get("operation")) for each in absorbed}
+    others = [
+        each for each in managers_of(preview) if (each.get("manager"), each.get("operation")) not in names
+    ]
+    dropped = field_sets(managers_after_takeover(live, absorbed)[:1])
+    left: Object = without_dropped(preview, dropped, field_sets(others))
+    with suppress(ApiError):  # only to have the defaults put back
+        path = resource.path(target.id.namespace, target.id.name)
+        return await client.transport.request("PUT", path, query={"dryRun": "All"}, body=left)
+    return left
+
+
+def _without_marks(body: Object, target: Target, live: Object) -> Object:
+    metadata = dict(body["metadata"])
+    for section, marks in marks_to_remove(live, target.body, claims(live, target.body)).items():
+        metadata[section] = {
+            key: value for key, value in metadata.get(section, {}).items() if key not in marks
+        }
+    return {**body, "metadata": metadata}
+
+
+def _live_side(body: Object, target: Target, record: Patterns, redactor: Redactor) -> Manifest:
+    patterns = joined(record, secret_paths(target.manifest))
+
+    def is_secret(path: KeyPath, value: Any) -> bool:
+        return covers(patterns, path) or redactor.finds(scalar_text(value))
+
+    return replace(target.manifest, body=body, is_secret=is_secret, secret_keys=_secret_keys(body, patterns))
+
+
+def _planned_side(body: Object, target: Target, redactor: Redactor) -> Manifest:
+    """The server may have moved or respelled what the manifest says."""
+    manifest, patterns = target.manifest, secret_paths(target.manifest)
+    clear: dict[tuple[object, str], bool] = {}
+    for path, value in leaves(manifest.body):
+        key = pattern_of(path), repr(value)
+        clear[key] = clear.get(key, True) and not manifest.is_secret(path, value)
+
+    def is_secret(path: KeyPath, value: Any) -> bool:
+        if (is_clear := clear.get((pattern_of(path), repr(value)))) is not None:
+            return not is_clear
+        return covers(patterns, path) or redactor.finds(scalar_text(value))
+
+    return replace(manifest, body=body, is_secret=is_secret, secret_keys=_secret_keys(body, patterns))
+
+
+def _secret_keys(body: Object, patterns: Patterns) -> frozenset[KeyPath]:
+    holders = {each[:-1] for each in patterns if each[-1:] == (SECRET_KEY,)}
+    return frozenset(
+        path[: len(holder) + 1]
+        for holder in holders
+        for path, _ in leaves(body)
+        if pattern_of(path[: len(holder)]) == holder
+    )

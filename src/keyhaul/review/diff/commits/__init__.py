@@ -1,0 +1,1 @@
+"""`diff --base`: one commit against another."""

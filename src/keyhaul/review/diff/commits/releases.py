@@ -1,0 +1,99 @@
+"""What the Helm releases would install in two commits, where their inputs differ."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from keyhaul.errors import KeyhaulError, NotFollowedError, SourceError, UnavailableError
+from keyhaul.helm.found import find_releases
+from keyhaul.helm.inputs import gather_inputs
+from keyhaul.helm.release import Release
+from keyhaul.helm.sources import Sources
+from keyhaul.helm.template import template
+from keyhaul.model import Manifest, ObjectId, Unit, UnitPolicy
+from keyhaul.render.lookup import Lookup
+from keyhaul.render.problems import UnreadVariablesError
+from keyhaul.render.tracing import Trace
+from keyhaul.review.diff.commits.sides import Reference, Side
+from keyhaul.secrets.stand_in import holds_stand_in
+
+
+@dataclass
+class Templated:
+    """With neither objects nor an error, the commit has no such release."""
+
+    units: list[Unit] = field(default_factory=list)
+    error: KeyhaulError | None = None
+    is_unknown: bool = False
+    """The error says nothing against the commit: a chart, a key or the cluster is out of reach."""
+
+
+class Releases:
+    def __init__(self, side: Side) -> None:
+        self._side, self._context = side, side.rendered.context
+        found = find_releases(side.rendered.units, side.namespace)
+        self.by_id = {release.id: release for _, release in found.releases}
+        self.broken = found.broken
+        self._lookup = Lookup((), side.namespace, side.rendered.redactor)
+        for unit in side.rendered.units:
+            self._lookup.add(unit.manifests, unit.policy.namespace or side.namespace)
+
+    def reads(self, release: Release) -> set[Reference]:
+        return self._side.reads(release.manifest, release.id.namespace)
+
+    def own_files(self, release: Release) -> object:
+        """What it takes from a Git repository, which can change while no object does."""
+        source = release.chart.source
+        is_in_git = any(each.kind == "GitRepository" for each in self.reads(release))
+        if is_in_git or (isinstance(source, dict) and source.get("kind") == "GitRepository"):
+            with suppress(KeyhaulError):
+                located = Sources(self._context, self._lookup, Trace()).locate(release.chart)
+                names = [each.name for each in release.values_from if each.kind == "ChartFile"]
+                return located.chart.digest, [
+                    located.read(f"{located.folder or '.'}/{each}") for each in names
+                ]
+        return None
+
+    def templated(self, release_id: ObjectId) -> Templated:
+        """The same inputs give both commits one result, even if the chart draws random values."""
+        if release_id in self.broken or not (release := self.by_id.get(release_id)):
+            return Templated(error=self.broken.get(release_id))
+        flags = ["--skip-tests", *["--include-crds"] * (release.install.crds != "Skip")]
+        flags += [
+            each for each in release.install.flags if each in ("--no-hooks", "--skip-schema-validation")
+        ]
+        try:
+            inputs = gather_inputs(self._context, self._lookup, release)
+            manifests = template(
+                self._context, release.manifest.file, release.name, release.target_namespace, inputs, *flags
+            )
+        except KeyhaulError as error:
+            is_out_of_reach = isinstance(error, SourceError | UnavailableError | NotFollowedError)
+            return Templated([], release.blame(error), is_out_of_reach or self._lacks_inputs(release))
+        return Templated(
+            [Unit(str(release.id), manifests, policy=UnitPolicy(namespace=release.target_namespace))]
+        )
+
+    def _lacks_inputs(self, release: Release) -> bool:
+        read: list[Manifest] = [release.manifest]
+        for reference in self.reads(release):
+            if declared := self._side.referred.get(reference):
+                read.append(declared.manifest)
+            elif reference.kind in ("Secret", "ConfigMap"):
+                return True
+        has_variables = any(isinstance(each, UnreadVariablesError) for each in self._context.warnings)
+        return any(holds_stand_in(each.body) or (has_variables and "${" in str(each.body)) for each in read)
+
+
+def touched_releases(before: Side, after: Side, changed: set[ObjectId]) -> list[ObjectId]:
+    """Fetches no chart from a Helm or OCI repository."""
+    old, new, named = Releases(before), Releases(after), set(map(Reference.to, changed))
+
+    def is_touched(release_id: ObjectId) -> bool:
+        was, now = old.by_id.get(release_id), new.by_id.get(release_id)
+        if release_id in changed or not was or not now:
+            return release_id in changed
+        if (release_id in old.broken) != (release_id in new.broken):
+            return True
+        return not named.isdisjoint(new.reads(now)) or old.own_files(was) != new.own_files(now)
+
+    return sorted(filter(is_touched, {*old.by_id, *old.broken, *new.by_id, *new.broken}))

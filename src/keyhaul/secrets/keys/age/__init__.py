@@ -1,0 +1,1 @@
+"""age: native, post-quantum, SSH and plugin keys."""

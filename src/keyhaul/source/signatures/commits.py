@@ -1,0 +1,82 @@
+"""Which commits of a history need a signature, and the refusal of one that has no good one."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from keyhaul.errors import KeyhaulError
+from keyhaul.programs.staging import private_folder
+from keyhaul.source.git import Mirror
+from keyhaul.source.signatures.keys import Judge, TrustedKeys
+
+COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_BATCH = 200
+# A server that calls its history shallow must not hide commits by that.
+_TRUE_HISTORY = {"GIT_SHALLOW_FILE": os.devnull, "GIT_NO_REPLACE_OBJECTS": "1"}
+_WAY_PAST = "or review the history and sync once with --git-verify-signatures-mode=head"
+
+
+class SignatureError(KeyhaulError):
+    code = "signature"
+    commit = ""
+
+
+def verify(mirror: Mirror, tip: str, keys: TrustedKeys, since: Sequence[str], *, first_parent: bool) -> None:
+    """Checks the tip. With `since`, an accepted commit and perhaps its ancestors, also all that is newer."""
+    with private_folder() as folder:
+        judge = Judge(keys, folder)
+        _check(mirror, judge, [tip], "push a commit that is signed by a trusted key")
+        if not since:
+            return
+        hint = f"remove it from the branch or sign it again, {_WAY_PAST}"
+        if not present(mirror, since[:1]):
+            with suppress(KeyhaulError):  # after a force-push the server may still hand it out
+                mirror.fetch(since[0])
+        known = present(mirror, since)
+        if since[0] not in known:
+            hint = f"the last accepted commit, {since[0][:12]}, is gone, so older ones are checked; {hint}"
+        options = ("--first-parent",) if first_parent else ()
+        listed = mirror.git("rev-list", *options, tip, "--not", *known, "--", env=_TRUE_HISTORY)
+        if listed.status:
+            raise _refusal(tip, "has a history that cannot be read in full", f"deepen the clone, {_WAY_PAST}")
+        _check(mirror, judge, [each for each in listed.stdout.decode().split() if each != tip], hint)
+
+
+def lineage(mirror: Mirror, commit: str, count: int) -> list[str]:
+    """The commit, then its nearest first parents."""
+    listed = mirror.git("rev-list", "--first-parent", f"--max-count={count}", commit, "--")
+    return listed.stdout.decode().split() or [commit]
+
+
+def present(mirror: Mirror, commits: Sequence[str]) -> list[str]:
+    """Those that the mirror holds."""
+    listed = mirror.git("cat-file", "--batch-check", stdin="\n".join([*commits, ""]).encode())
+    return re.findall(r"(?m)^(\w+) commit ", listed.stdout.decode())
+
+
+def _check(mirror: Mirror, judge: Judge, commits: Sequence[str], hint: str) -> None:
+    for start in range(0, len(commits), _BATCH):
+        for commit, raw in mirror.blobs(commits[start : start + _BATCH]).items():
+            if objection := judge.objection(*_split(raw, is_sha256=len(commit) == 64)):
+                raise _refusal(commit, objection, hint)
+
+
+def _split(raw: bytes, *, is_sha256: bool) -> tuple[bytes, bytes]:
+    """What was signed, and the signature. A header goes on in lines that start with a space."""
+    head, gap, message = raw.partition(b"\n\n")
+    wanted = b"gpgsig-sha256" if is_sha256 else b"gpgsig"
+    signed, signature = [], b""
+    for header in re.split(rb"\n(?! )", head):
+        name, _, value = header.partition(b" ")
+        if name == wanted:
+            signature += value.replace(b"\n ", b"\n") + b"\n"
+        elif name not in (b"gpgsig", b"gpgsig-sha256"):
+            signed.append(header)
+    return b"\n".join(signed) + gap + message, signature
+
+
+def _refusal(commit: str, objection: str, hint: str) -> SignatureError:
+    error = SignatureError(f"commit {commit[:12]} {objection}", hint=hint)
+    error.commit = commit
+    return error

@@ -1,0 +1,1 @@
+"""Writes objects: in stages, as hooks, or anew where a field cannot change."""

@@ -1,0 +1,156 @@
+"""Runs Argo CD hooks: objects that are made for one sync, waited for, and deleted by their policy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from keyhaul.errors import KeyhaulError, OwnershipError, RejectedError
+from keyhaul.kube.client import Client
+from keyhaul.kube.discovery import Discovery, discover
+from keyhaul.kube.errors import ApiError
+from keyhaul.kube.resources import Resource
+from keyhaul.model import CRD, NAMESPACE, Object, ObjectId, dig
+from keyhaul.sync.apply.immutable import STORAGE
+from keyhaul.sync.apply.writer import Writer, await_deletion
+from keyhaul.sync.health.expressions import rule_for
+from keyhaul.sync.health.readiness import Unready, unfinished
+from keyhaul.sync.health.wait import Watch, wait_for
+from keyhaul.sync.ownership import ARGO, claims, sync_of
+from keyhaul.sync.plan import Change, Step
+from keyhaul.sync.settings import SyncSettings
+from keyhaul.sync.targets import Target
+
+_NEVER_DELETED = (CRD, NAMESPACE, *STORAGE)
+"""Each would take other objects, or data, with it."""
+_SHORTEST_JOB_TTL = 30
+
+
+@dataclass(frozen=True, repr=False)
+class HookRun:
+    target: Target
+    resource: Resource
+    id: ObjectId
+    """With the name that the server chose, for a generateName."""
+    uid: str
+
+
+class HookFailedError(KeyhaulError):
+    """The hook was made, and failed or did not finish in time. `run` is for clean_up_hooks."""
+
+    code = "hook-failed"
+    run: HookRun
+
+
+async def run_hook(
+    client: Client, discovery: Discovery, target: Target, settings: SyncSettings
+) -> HookRun | None:
+    """None for a dry run, which only validates."""
+    kind = target.body["apiVersion"], target.id.kind
+    try:
+        resource = discovery.find(*kind) or (await discover(client)).find(*kind)
+        if resource is None:
+            if settings.dry_run:  # its CRD may be a part of the same sync
+                return None
+            raise RejectedError(f"the cluster does not serve {kind[1]} in {kind[0]}")
+        previous = await _previous(client, resource, target, settings.adopt)
+        if settings.dry_run:
+            await _validate(client, resource, target)
+            return None
+        made, is_new = await _make(client, resource, _observable(target), previous, settings)
+    except KeyhaulError as error:
+        raise target.blame(error) from None
+    run = HookRun(
+        target, resource, target.id._replace(name=made["metadata"]["name"]), made["metadata"]["uid"]
+    )
+    rule, deleted = rule_for(run.id, target.policy.health_rules), Unready("it was deleted", final=True)
+    watch = Watch(run.id, unfinished, rule, deleted, lambda error: error)
+    # Never interrupted: a migration must not be started again while it runs.
+    problems = await wait_for(client, discovery, [watch], settings.timeout, None)
+    for problem in problems:
+        hint = None if is_new else "it is left from an earlier sync: delete it, or add BeforeHookCreation"
+        failure = HookFailedError(
+            f"hook {problem.message}", subject=str(run.id), details=problem.details, hint=hint
+        )
+        failure.run, failure.temporary = run, problem.temporary
+        raise target.blame(failure)
+    return run
+
+
+async def clean_up_hooks(client: Client, runs: Sequence[HookRun], *, succeeded: bool) -> list[KeyhaulError]:
+    """As in Argo CD, the outcome of the unit's whole sync decides, not that of each hook."""
+    errors = []
+    for run in reversed(runs):
+        if _is_deleted(run.target, "HookSucceeded" if succeeded else "HookFailed"):
+            try:
+                await client.delete(run.resource, run.id.namespace, run.id.name, run.uid)
+            except KeyhaulError as error:
+                # A conflict means that the name is another object's now.
+                if not (isinstance(error, ApiError) and error.status == 409):
+                    errors.append(run.target.blame(error))
+    return errors
+
+
+def _is_deleted(target: Target, when: str) -> bool:
+    hook = target.manifest.hook
+    policies = (hook and hook.delete_when) or ("BeforeHookCreation",)
+    return when in policies and target.id.type not in _NEVER_DELETED
+
+
+async def _previous(client: Client, resource: Resource, target: Target, adopt: bool) -> Object | None:
+    if not target.body["metadata"].get("name"):
+        return None
+    live = await client.get(resource, target.id.namespace, target.id.name, metadata_only=True)
+    if live is None:
+        return None
+    owners = claims(live, target.body)
+    if (sync_of(live) == sync_of(target.body) and not owners) or (adopt and ARGO in owners):
+        return live
+    if ARGO in owners:
+        raise OwnershipError(
+            f"the hook's last run belongs to {ARGO.title} {owners[ARGO]}",
+            hint=f"{ARGO.how_to_stop}, then take the hook over with --adopt",
+        )
+    raise OwnershipError(
+        "the hook's name is taken by an object that this sync did not make",
+        hint="delete that object, or rename the hook",
+    )
+
+
+async def _create(client: Client, resource: Resource, target: Target, *, dry_run: bool) -> Object:
+    """An empty name has the server make one from generateName."""
+    body = {**target.body, "metadata": {"name": "", **target.body["metadata"]}}
+    return await client.create(resource, body, dry_run=dry_run)
+
+
+async def _validate(client: Client, resource: Resource, target: Target) -> None:
+    try:
+        await _create(client, resource, target, dry_run=True)
+    except ApiError as error:
+        # A dry run has made neither the Namespace nor a Pod's ServiceAccount.
+        lacks_account = error.status == 403 and "error looking up service account" in error.causes[0].message
+        if error.reason != "AlreadyExists" and error.missing_kind != "namespaces" and not lacks_account:
+            raise
+
+
+def _observable(target: Target) -> Target:
+    """A Job that deletes itself at once could fail unseen between two polls."""
+    ttl = dig(target.body, "spec", "ttlSecondsAfterFinished")
+    if target.id.type != ("batch", "Job") or not isinstance(ttl, int) or ttl >= _SHORTEST_JOB_TTL:
+        return target
+    spec = {**target.body["spec"], "ttlSecondsAfterFinished": _SHORTEST_JOB_TTL}
+    return replace(target, body={**target.body, "spec": spec})
+
+
+async def _make(
+    client: Client, resource: Resource, target: Target, previous: Object | None, settings: SyncSettings
+) -> tuple[Object, bool]:
+    """The object, and whether it is new."""
+    if not target.body["metadata"].get("name"):
+        return await _create(client, resource, target, dry_run=False), True
+    if previous and _is_deleted(target, "BeforeHookCreation"):
+        await client.delete(resource, target.id.namespace, target.id.name, previous["metadata"]["uid"])
+        await await_deletion(client, resource, target.id, previous, settings.timeout)
+        previous = None
+    settings = replace(settings, adopt=True)  # _previous has settled whose it is
+    change = Change(target, Step.UPDATE if previous else Step.CREATE, previous)
+    _, made = await Writer(client, resource, change, settings).write()
+    return made, made["metadata"]["uid"] != dig(previous, "metadata", "uid")

@@ -1,0 +1,1 @@
+"""Whether objects are ready, and waiting until they are."""
