@@ -10,12 +10,12 @@ from pathlib import Path
 from unittest import mock
 
 from bench.cold_sync import SECRETS
-from bench.fixtures import encrypted_secrets
+from bench.fixtures import Cluster, encrypted_secrets
 from bench.timing import Comparison, Figure, Series
 from keyhaul.kube.sandbox import sandbox
 from tests.support.agent import running_agent
 from tests.support.aws import STATIC, Aws, moto_server
-from tests.support.cluster import Cluster, connection_to
+from tests.support.cluster import connection_to
 from tests.support.keys import SECRET_DATA, AgeKey
 from tests.support.manifests import config_map, secret
 from tests.support.repository import Repository

@@ -3,14 +3,13 @@
 import asyncio
 import base64
 
-from bench.fixtures import clear_secrets, encrypted_secrets
-from bench.timing import Comparison, Series, in_turn
+from bench.fixtures import Cluster, clear_secrets, encrypted_secrets
+from bench.timing import Comparison, Profile, Series, in_turn
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
 from keyhaul.kube.resources import SECRETS as SECRETS_RESOURCE
 from keyhaul.kube.sandbox import sandbox
 from keyhaul.sync.pool import for_each
-from tests.support.cluster import Cluster
 from tests.support.keys import AgeKey
 from tests.support.repository import Repository
 from tests.support.tools import call
@@ -58,6 +57,8 @@ def measure(folder, rounds):
                 if apply in again:
                     with again[apply].timed():
                         apply(cluster)
+        with_keyhaul(cluster := Cluster(box))
+        profile = Profile("The same", cluster.sync_arguments(encrypted.url, "--keys", key.file), rounds)
     yield Comparison(
         f"Cold sync of {SECRETS:,} Secrets", cold[with_keyhaul], cold[with_kubectl], at_most=0.75
     )
@@ -66,6 +67,7 @@ def measure(folder, rounds):
     )
     yield Comparison("The same, beside decrypting with sops", cold[with_keyhaul], cold[with_loop])
     yield Comparison("The same sync again, unchanged", again[with_keyhaul], again[with_kubectl], at_most=0.4)
+    yield profile
 
 
 async def _apply_each(cluster):

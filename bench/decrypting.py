@@ -1,7 +1,7 @@
 """Decrypting one file and 1,000, beside `sops decrypt`."""
 
 from bench.fixtures import encrypted_secrets
-from bench.timing import Comparison, Series, in_turn
+from bench.timing import Comparison, Profile, Series, in_turn
 from tests.support.command import keyhaul
 from tests.support.keys import AgeKey
 from tests.support.pgp import gnupg_home
@@ -15,7 +15,9 @@ def measure(folder, rounds):
     key = AgeKey.generate(folder / "bench.agekey")
     repo, env = encrypted_secrets(folder / "age", key.recipient, FILES), {"SOPS_AGE_KEY_FILE": str(key.file)}
     yield _one(repo.path / "s-7.yaml", env, rounds)
+    yield Profile("The same", ["decrypt", repo.path / "s-7.yaml", "--keys", key.file], rounds)
     yield _many("age", repo, key.file, env, rounds, 1 / 30)
+    yield Profile("The same", ["render", repo.path, "--keys", key.file, "--show-secrets"], rounds)
     with gnupg_home() as home:
         pgp = home.generate("bench", "rsa4096")
         repo = encrypted_secrets(folder / "pgp", pgp.fingerprint, FILES, [pgp.file])
@@ -39,13 +41,12 @@ def _one(file, env, rounds):
 
 def _many(kind, repo, key_file, env, rounds, at_most):
     ours, theirs = Series("keyhaul render --show-secrets"), Series("sops decrypt, two at a time")
+    contestants = [
+        (ours, lambda: keyhaul("render", repo.path, "--keys", key_file, "--show-secrets").raw),
+        (theirs, lambda: call("sh", "-c", TWO_AT_A_TIME, cwd=repo.path, env=env)),
+    ]
     for number in range(rounds):
-        with ours.timed():
-            assert (
-                keyhaul("render", repo.path, "--keys", key_file, "--show-secrets").raw.count(b"password-")
-                == FILES
-            )
-        if number == rounds // 2:
-            with theirs.timed():
-                assert call("sh", "-c", TWO_AT_A_TIME, cwd=repo.path, env=env).count(b"password-") == FILES
+        for series, decrypt in in_turn(contestants, number):
+            with series.timed():
+                assert decrypt().count(b"password-") == FILES
     return Comparison(f"Decrypting {FILES:,} {kind} files", ours, theirs, at_most)

@@ -1,4 +1,4 @@
-"""Repositories of many encrypted Secrets. keyhaul seals them, since sops would take minutes."""
+"""What the benchmarks run on."""
 
 import os
 
@@ -9,9 +9,17 @@ from keyhaul.secrets.sops.encrypt import seal
 from keyhaul.secrets.sops.recipients import Recipient
 from keyhaul.yamlio.parse import parse_yaml
 from keyhaul.yamlio.scalars import sops_dialect
+from tests.support import cluster
+from tests.support.command import keyhaul
 from tests.support.keys import SECRET_DATA
 from tests.support.manifests import secret
 from tests.support.repository import Repository
+
+
+class Cluster(cluster.Cluster):
+    def sync(self, source, *options, **how):
+        """In a new process. Tests fork theirs from one that has started, which would flatter a benchmark."""
+        return keyhaul(*self.sync_arguments(source, *options), **how)
 
 
 def clear_secrets(count):
@@ -19,6 +27,7 @@ def clear_secrets(count):
 
 
 def encrypted_secrets(path, recipient, count, keys=()):
+    """keyhaul seals them, since sops would take minutes."""
     repo = Repository(path)
     with Keyring(keys) as keyring:
         wrapper, groups = Wrapper(keyring), [[Recipient.recognise(recipient)]]

@@ -1,8 +1,8 @@
 """50 HelmReleases with encrypted values, beside a loop of sops and helm that also waits for each."""
 
+from bench.fixtures import Cluster
 from bench.timing import Comparison, Series, in_turn
 from keyhaul.kube.sandbox import sandbox
-from tests.support.cluster import Cluster
 from tests.support.helm import VALUES_ONLY, chart_files, installed, release
 from tests.support.keys import AgeKey
 from tests.support.kustomize import under

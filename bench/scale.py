@@ -2,16 +2,22 @@
 
 import os
 import subprocess
+import sys
 
-from bench.fixtures import encrypted_secrets
+from bench.fixtures import Cluster, encrypted_secrets
 from bench.timing import Comparison, Figure, Series
 from bench.trees import generated_tree
 from keyhaul.kube.sandbox import sandbox
-from tests.support.cluster import Cluster
 from tests.support.command import KEYHAUL
 from tests.support.keys import AgeKey
 
 MEGABYTES = 400
+# Linux counts a parent's memory towards its child's peak, so the parent has to be a small one.
+PRINT_PEAK_KILOBYTES = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def measure(folder, rounds):
@@ -24,13 +30,13 @@ def measure(folder, rounds):
             yield cluster.sync_arguments(repos[count].url, "--keys", key.file)
             assert cluster.secret(f"s-{count - 1}")["user"] == f"user-{count - 1}"
 
-    yield from _compare("Cold sync of {:,} Secrets", sync, 1000, min(rounds, 2), folder)
+    yield from _compare("Cold sync of {:,} Secrets", sync, 1000, min(rounds, 3), folder)
     trees = {count: generated_tree(folder / f"t{count}", count) for count in (100, 1000)}
 
     def render(count):
         yield ["render", trees[count].path, "--path", "cluster"]
 
-    yield from _compare("Rendering {:,} units", render, 100, min(rounds, 2), folder)
+    yield from _compare("Rendering {:,} units", render, 100, min(rounds, 3), folder)
 
 
 def _compare(title, commands, few, rounds, folder):
@@ -39,12 +45,9 @@ def _compare(title, commands, few, rounds, folder):
         for count, timing in series.items():
             env = {**os.environ, "KEYHAUL_CACHE_DIR": str(folder / f"cache-{count}-{number}")}
             for arguments in commands(count):
-                with (
-                    timing.timed(),
-                    subprocess.Popen([*KEYHAUL, *arguments], env=env, stdout=subprocess.DEVNULL) as process,
-                ):
-                    _, status, usage = os.wait4(process.pid, 0)
-                assert status == 0
-                peak = max(peak, usage.ru_maxrss / 1024)
+                command = [sys.executable, "-S", "-c", PRINT_PEAK_KILOBYTES, *KEYHAUL, *arguments]
+                with timing.timed():
+                    kilobytes = int(subprocess.check_output(command, env=env))
+                peak = max(peak, kilobytes / 1024)
     yield Comparison(f"{title.format(10 * few)}, beside {few:,}", series[10 * few], series[few], at_most=12)
     yield Figure("Its peak memory, in MB", peak, MEGABYTES)

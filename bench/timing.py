@@ -1,8 +1,12 @@
 """Interleaved timing, reported as a ratio of medians."""
 
+import json
+import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import median
 
 
@@ -67,3 +71,21 @@ class Figure:
     def __str__(self):
         verdict = "met" if self.is_met else "MISSED"
         return f"{self.title}\n  {self.value:.3g}; the target of {self.at_most:g} is {verdict}\n"
+
+
+class Profile:
+    """Processor seconds by stage, as medians."""
+
+    is_met = True
+
+    def __init__(self, title, arguments, rounds, **how):
+        command = [sys.executable, "-P", Path(__file__).with_name("stages.py"), *arguments]
+        runs = [subprocess.run(command, capture_output=True, check=True, **how) for _ in range(rounds)]
+        seconds = [json.loads(each.stderr.splitlines()[-1]) for each in runs]
+        self._title = title
+        self._stages = {stage: median(each[stage] for each in seconds) for stage in seconds[0]}
+
+    def __str__(self):
+        ordered = sorted(self._stages.items(), key=lambda each: -each[1])
+        rows = "".join(f"  {stage:<44}{seconds:7.2f} s\n" for stage, seconds in ordered if seconds >= 0.005)
+        return f"{self._title}: processor time\n{rows}"

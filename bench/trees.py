@@ -2,7 +2,7 @@
 
 import re
 
-from bench.timing import Comparison, Series, in_turn
+from bench.timing import Comparison, Profile, Series, in_turn
 from tests.support.command import keyhaul
 from tests.support.helm import BOOTSTRAP, release
 from tests.support.kustomize import kustomization, under
@@ -39,6 +39,7 @@ def measure(folder, rounds):
     yield compare(
         f"Rendering {UNITS} generated Flux Kustomizations", folder, repo.path, "cluster", rounds, 1.0
     )
+    yield Profile("The same", ["render", repo.path, "--path", "cluster", "--offline"], rounds)
 
 
 def measure_checkout(checkout, path, folder, rounds):
