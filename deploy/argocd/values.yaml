@@ -1,4 +1,4 @@
-# Values for the argo-cd Helm chart. docs/argocd-plugin.md explains the image and the key Secret.
+# Values for the argo-cd Helm chart. docs/moving.md explains the image and the key Secret.
 configs:
   cmp:
     create: true

@@ -1,4 +1,4 @@
-# docs/install.md explains these. Every Secret is one that you made in the release's namespace.
+# docs/agent.md explains how to install it. Every Secret is one that you made in the release's namespace.
 
 image:
   repository: "" # Required: build it from the Dockerfile.
@@ -15,7 +15,7 @@ git:
   credentialsSecret: "" # With Flux's entries. Without one, SSH uses a deploy key that the agent makes.
   knownHosts: "" # The text of a known_hosts file. The image trusts no SSH host.
 
-name: "" # Names the inventory and the Lease. The default is the release's name.
+name: "" # Names the inventory and the Lease. The default is the release's name, or "default" for a release named keyhaul.
 prune: false
 syncInterval: 5m
 defaultNamespace: "" # For objects that name none. The default is the first of `namespaces`, or "default".
