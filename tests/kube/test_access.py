@@ -31,12 +31,16 @@ print(json.dumps({"kind": "ExecCredential", "status": json.loads((folder / "stat
 """
 
 
-async def who_am_i(client):
+async def user_info(client):
     review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
     answer = await client.transport.request(
         "POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", body=review
     )
-    return answer["status"]["userInfo"]["username"].rpartition(":")[2]
+    return answer["status"]["userInfo"]
+
+
+async def who_am_i(client):
+    return (await user_info(client))["username"].rpartition(":")[2]
 
 
 def users_seen(config, *between):
@@ -86,6 +90,17 @@ def test_impersonation(configure, api_server):
     ]
 
 
+def test_impersonated_extras_keep_their_names(configure, api_server):
+    extra = {"example.test/project": ["a", "b"], "100%": ["c"]}
+
+    async def run():
+        user = {"token": api_server.token, "as": "dave", "as-user-extra": extra}
+        async with connect(configure(user)) as client:
+            return await user_info(client)
+
+    assert asyncio.run(run())["extra"] == extra
+
+
 def test_the_servers_certificate_is_checked(configure, api_server, client_authority):
     user, stranger = {"token": api_server.token}, {"certificate-authority": str(client_authority.file)}
     for cluster in (stranger, {"tls-server-name": "other.invalid"}):
@@ -119,6 +134,13 @@ def test_an_exec_plugin_runs_again_only_when_its_token_expires(plugin, token_of,
     assert users_seen(config, lambda: issue(token=token_of("two"))) == ["one", second]
     info, _, extra = (tmp_path / "calls").read_text().splitlines()[0].rpartition(" ")
     assert (json.loads(info)["spec"]["cluster"]["server"], extra) == (config.server, "given")
+
+
+def test_a_certificate_in_the_kubeconfig_comes_before_an_exec_plugin(configure, client_authority):
+    names = ("client-certificate-data", "client-key-data")
+    pems = (base64.b64encode(pem).decode() for pem in client_authority.issue("CN=carol"))
+    user = {**dict(zip(names, pems, strict=True)), "exec": {"command": "false"}}
+    assert users_seen(configure(user)) == ["carol"]
 
 
 def test_an_exec_plugin_may_give_a_certificate(plugin, client_authority):

@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from urllib.parse import quote
 
 from keyhaul.activity import doing
 from keyhaul.errors import SetupError
@@ -55,7 +56,7 @@ class Credentials:
         if user.get("tokenFile"):
             token = read_file(Path(user["tokenFile"])).decode(errors="replace")
             renew_at = time.time() + _TOKEN_FILE_SECONDS
-        elif user.get("exec") and not token:
+        elif user.get("exec") and not (token or certificate or user.get("username")):  # as in kubectl
             status, renew_at = self._run_plugin(user["exec"])
             token = status.get("token")
             if status.get("clientCertificateData"):
@@ -119,7 +120,8 @@ def _headers(user: Object, token: object) -> list[tuple[str, str]]:
         pair = f"{user['username']}:{user.get('password', '')}"
         headers.append(("Authorization", f"Basic {base64.b64encode(pair.encode()).decode()}"))
     given = {header: user.get(name) for name, header in _IMPERSONATION.items()}
-    given |= {f"Impersonate-Extra-{name}": each for name, each in (user.get("as-user-extra") or {}).items()}
+    extra = user.get("as-user-extra") or {}
+    given |= {f"Impersonate-Extra-{quote(str(name), safe='')}": each for name, each in extra.items()}
     for header, values in given.items():
         listed = values if isinstance(values, list) else [values]
         headers += [(header, str(value)) for value in listed if value]
