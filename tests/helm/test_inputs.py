@@ -275,7 +275,7 @@ def test_a_registry_that_wants_a_token_gets_the_login_for_its_own_host(repo, web
         web.RequestHandlerClass = lambda *arguments: Front(*arguments, directory=web.files.path)
         web.files.write({"token": '{"token": "granted"}'})
         front = web.url.removeprefix("http://")
-        for known_host, status in ((front, 0), ("other.invalid", 1)):
+        for known_host, status in ((front, 0), (f"{front}/any/path", 0), ("other.invalid", 1)):
             config = json.dumps(
                 {"auths": {known_host: {"auth": base64.b64encode(f"user:{CANARY}".encode()).decode()}}}
             )

@@ -1,6 +1,7 @@
 """Git repositories and OCI artifacts that a render names, on real servers."""
 
 import gzip
+import hashlib
 import io
 import json
 import tarfile
@@ -20,6 +21,7 @@ from keyhaul.secrets.files import Files
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.archive import ArchiveSnapshot
+from keyhaul.source.download import basic
 from keyhaul.source.login import Login
 from keyhaul.source.open import open_source as open_snapshot
 from keyhaul.source.snapshot import Kind, Origin
@@ -394,6 +396,50 @@ def test_artifacts_that_flux_pushed(repo, tmp_path, age_key):
             assert text_of(opened(context, OCI, source, trusting).root) == "latest"
             with pytest.raises(KeyhaulError, match="cannot fetch"):
                 opened(context, OCI, source, login())
+
+
+def test_an_index_stands_for_its_image_for_linux_amd64(repo, tmp_path):
+    with registry(tmp_path) as host:
+        url = f"{host}/team/apps"
+        for processor in ("arm64", "amd64"):
+            (layer := tmp_path / "layer.tgz").write_bytes(archive_of(processor))
+            call("crane", "append", "--oci-empty-base", "-f", layer, "-t", f"{url}:{processor}")
+            call("crane", "mutate", f"--set-platform=linux/{processor}", f"{url}:{processor}")
+        call("crane", "index", "append", "-m", f"{url}:arm64", "-t", f"{url}:foreign")
+        call("crane", "index", "append", f"{url}:foreign", "-m", f"{url}:amd64", "-t", f"{url}:both")
+
+        def root(**ref):
+            return opened(context_of(repo.path), OCI, described(OCI, f"oci://{url}", ref=ref)).root
+
+        digest = call("crane", "digest", f"{url}:both").decode().strip()
+        assert text_of(root(tag="both"), "amd64") == text_of(root(digest=digest), "amd64") == ""
+        with pytest.raises(SourceError, match="index with no image for linux/amd64"):
+            root(tag="foreign")
+
+
+@pytest.mark.parametrize(
+    ("entries", "chosen"),
+    [
+        (["eu.registry.test/other", "eu.registry.test/team"], "eu.registry.test/team"),
+        (["eu.registry.test", "https://eu.registry.test/team/apps"], "https://eu.registry.test/team/apps"),
+        (["https://eu.registry.test/v1/"], "https://eu.registry.test/v1/"),
+        (["*.registry.test"], "*.registry.test"),
+        (["*.registry.test", "eu.registry.test"], "eu.registry.test"),
+        (["eu.registry.test/other", "*.test", "eu.registry.test:5000", "registry.test"], None),
+    ],
+)
+def test_the_closest_entry_of_a_pull_secret_logs_in(repo, web, monkeypatch, entries, chosen):
+    monkeypatch.setenv("KEYHAUL_REGISTRY_HOSTS", f"eu.registry.test={web.url.removeprefix('http://')}")
+    layer = archive_of("version")
+    digest = f"sha256:{hashlib.sha256(layer).hexdigest()}"
+    manifest = json.dumps({"layers": [{"digest": digest}]})
+    web.files.write({"v2/team/apps/manifests/latest": manifest, f"v2/team/apps/blobs/{digest}": layer})
+    web.refusals.append((401, "0"))
+    auths = {entry: {"username": "user", "password": entry} for entry in entries}
+    secret = login(**{".dockerconfigjson": json.dumps({"auths": auths})})
+    source = described(OCI, "oci://eu.registry.test/team/apps", insecure=True, **WITH_LOGIN)
+    assert text_of(opened(context_of(repo.path), OCI, source, secret).root) == ""
+    assert web.authorizations == {None, chosen and basic("user", chosen)}
 
 
 def archive_of(*names, kind=tarfile.REGTYPE):

@@ -17,7 +17,8 @@ from keyhaul.source.url import GitUrl
 CHART_LAYER = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
 _OLD_CHART_LAYER = "application/tar+gzip"  # as Helm before 3.7 pushed it
 _MANIFESTS = (
-    "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json"
+    "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json, "
+    "application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.list.v2+json"
 )
 _HOST = r"[\w.-]+(?::\d+)?"
 _ADDRESS = re.compile(rf"oci://({_HOST})/([a-z0-9._/-]+?)/?")
@@ -37,7 +38,7 @@ class Registry:
         """`login` is an Authorization header. `insecure` means plain HTTP."""
         if not (match := _ADDRESS.fullmatch(address)):
             raise InputError("the registry's address is not of the form oci://HOST/PATH")
-        self._address, self._name = address, match[2]
+        self._address, self._name = address.rstrip("/"), match[2]
         self._host = _api_host(match[1])
         self._scheme = "http" if insecure else "https"
         self._login, self._tls, self._seconds = login, access.tls, seconds
@@ -81,18 +82,30 @@ class Registry:
         """The first layer of this type, or of any if it is empty."""
         if not _REFERENCE.fullmatch(reference):
             raise InputError(f"{reference!r} is not a tag or a digest")
-        answer = self._get(f"manifests/{reference}", _MANIFESTS)
-        layers = dig(_json(answer), "layers")
+        layers = dig(self._image(reference), "layers")
         layers = layers if isinstance(layers, list) else []
-        if ":" in reference and reference != f"sha256:{hashlib.sha256(answer.body).hexdigest()}":
-            raise SourceError(f"{self._address} answered with another manifest than {reference}")
         types = (media_type, _OLD_CHART_LAYER) if media_type == CHART_LAYER else (media_type,)
         fitting = (each for kind in types for each in layers if not kind or dig(each, "mediaType") == kind)
-        digest = str(dig(next(fitting, None), "digest"))
-        if ":" not in digest or not _REFERENCE.fullmatch(digest):
+        if not (digest := _digest_of(next(fitting, None))):
             wanted = f" of the type {media_type}" if media_type else ""
             raise SourceError(f"{self._address}:{reference} has no layer{wanted}")
         return cached_archive(digest, lambda: self._get(f"blobs/{digest}").content())
+
+    def _image(self, reference: str) -> Any:
+        """As in Flux, an index stands for its first image for linux/amd64 or for no platform."""
+        manifest = self._manifest(reference)
+        if not isinstance(images := dig(manifest, "manifests"), list):
+            return manifest
+        if not (digest := _digest_of(next(filter(_is_for_usual_platform, images), None))):
+            raise SourceError(f"{self._address}:{reference} is an index with no image for linux/amd64")
+        return self._manifest(digest)
+
+    def _manifest(self, reference: str) -> Any:
+        answer = self._get(f"manifests/{reference}", _MANIFESTS)
+        manifest = _json(answer)
+        if ":" in reference and reference != f"sha256:{hashlib.sha256(answer.body).hexdigest()}":
+            raise SourceError(f"{self._address} answered with another manifest than {reference}")
+        return manifest
 
     def _get(self, path: str, accept: str = "*/*") -> Answer:
         answer = self._ask(path, accept)
@@ -133,6 +146,16 @@ class Registry:
             download(f"{realm}{'&' if '?' in realm else '?'}{query}", self._seconds, Access(known, self._tls))
         )
         return f"Bearer {dig(grant, 'token') or dig(grant, 'access_token')}"
+
+
+def _digest_of(descriptor: Any) -> str | None:
+    digest = str(dig(descriptor, "digest"))
+    return digest if ":" in digest and _REFERENCE.fullmatch(digest) else None
+
+
+def _is_for_usual_platform(image: Any) -> bool:
+    platform = dig(image, "platform")
+    return not platform or (dig(platform, "os"), dig(platform, "architecture")) == ("linux", "amd64")
 
 
 def _api_host(named: str) -> str:

@@ -1,16 +1,13 @@
 """Registries and chart repositories as Flux's source objects describe them."""
 
 import hashlib
-import json
-from base64 import b64decode
-from contextlib import suppress
 
-from keyhaul.errors import InputError
 from keyhaul.render.charts.remote import Server, registry_at
 from keyhaul.render.context import Context
 from keyhaul.render.discretion import discreetly
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.place import Place
+from keyhaul.render.sources.pull_secret import docker_login
 from keyhaul.render.sources.spec import SourceObject
 from keyhaul.source.archive import ArchiveSnapshot
 from keyhaul.source.download import basic
@@ -44,30 +41,11 @@ def server_of(lookup: Lookup, source: SourceObject) -> Server:
     spec = source.spec
     secret = source.secret(lookup, spec.secret_ref)
     tls = source.secret(lookup, spec.cert_secret_ref) or secret
-    login = _docker_login(secret[".dockerconfigjson"], spec.url) if ".dockerconfigjson" in secret else None
+    login = None
+    if ".dockerconfigjson" in secret:
+        login = docker_login(secret[".dockerconfigjson"], spec.url, by_path=source.kind == "OCIRepository")
     if "username" in secret:
         login = basic(*(secret.get(key, b"").decode(errors="replace") for key in ("username", "password")))
     pairs = (("ca.crt", "caFile"), ("tls.crt", "certFile"), ("tls.key", "keyFile"))
     authority, certificate, key = (tls.get(new) or tls.get(old) for new, old in pairs)
     return Server(spec.url, login, spec.insecure, authority, certificate, key, lookup.rendered.get(source.id))
-
-
-def _docker_login(config: bytes, url: str) -> str | None:
-    """Only the entry for this registry."""
-
-    def host(address: str) -> str:
-        return (
-            address.rpartition("://")[2].partition("/")[0].removeprefix("index.").removeprefix("registry-1.")
-        )
-
-    with suppress(ValueError, KeyError, AttributeError, TypeError):
-        for address, entry in json.loads(config)["auths"].items():
-            if host(address) == host(url):
-                pair = (
-                    b64decode(entry["auth"]).decode().split(":", 1)
-                    if entry.get("auth")
-                    else (entry["username"], entry["password"])
-                )
-                return basic(*pair)
-        return None
-    raise InputError("the .dockerconfigjson of the registry's Secret is not valid")
