@@ -5,7 +5,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from bench import agent, check, cold_sync, decrypting, key_services, rekey, releases, scale, trees
+from bench import agent, check, cold_sync, decrypting, key_services, masking, rekey, releases, scale, trees
 from tests.support.tools import install_all, isolated_environment
 
 BENCHMARKS = {
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "trees": trees.measure,
     "agent": agent.measure,
     "check": check.measure,
+    "masking": masking.measure,
     "rekey": rekey.measure,
     "decrypt": decrypting.measure,
     "scale": scale.measure,

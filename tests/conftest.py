@@ -6,10 +6,12 @@ import pytest
 from keyhaul.kube.sandbox import sandbox
 from tests.support.authority import Authority
 from tests.support.cluster import Cluster, write_kubeconfig
+from tests.support.helm import chart_files
 from tests.support.keys import AgeKey
+from tests.support.kustomize import under
 from tests.support.relay import Relay, running
 from tests.support.repository import Repository
-from tests.support.tools import install_all, isolated_environment
+from tests.support.tools import HELM_3, install_all, isolated_environment
 from tests.support.web import Web
 
 
@@ -72,3 +74,14 @@ def relay(cluster, tmp_path):
 def web(tmp_path):
     with running(Web(tmp_path / "web")) as server:
         yield server
+
+
+@pytest.fixture(params=["helm 4", "helm 3"])
+def either_helm(request, programs, monkeypatch):
+    if request.param == "helm 3":
+        monkeypatch.setenv("PATH", str(programs[HELM_3]), prepend=os.pathsep)
+
+
+@pytest.fixture
+def charted(repo):
+    return repo.write(under("chart", chart_files()))

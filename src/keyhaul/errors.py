@@ -20,6 +20,8 @@ class KeyhaulError(Exception):
 
     code = "error"
     temporary = False
+    words: tuple[str, ...] = ()
+    """A program's own lines, not scrubbed: for telling errors apart, never for showing."""
 
     def __init__(
         self,

@@ -1,11 +1,12 @@
 """Objects and units: the values that pass from rendering to syncing."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from keyhaul.errors import KeyhaulError, KeyPath
+from keyhaul.redact import MASK
 
 Object = dict[str, Any]
 
@@ -37,6 +38,8 @@ class ObjectId(NamedTuple):
 SECRET = ("", "Secret")
 NAMESPACE = ("", "Namespace")
 CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
+TASKS = (("batch", "Job"), ("", "Pod"), ("argoproj.io", "Workflow"))
+"""They run once, and hold no data."""
 
 
 def dig(value: Any, *path: str) -> Any:
@@ -78,11 +81,91 @@ def is_identity(document: Any, path: KeyPath) -> bool:
     return path in _IDENTITY_PATHS
 
 
+@dataclass(frozen=True, repr=False)
+class Mask:
+    """The parts of an object that are not known to be public. A Secret's data need not be listed."""
+
+    values: frozenset[KeyPath] = frozenset()
+    """Each with all that lies below it."""
+    keys: frozenset[KeyPath] = frozenset()
+    """The paths whose last key is itself secret."""
+
+    def __bool__(self) -> bool:
+        return bool(self.values or self.keys)
+
+    def __or__(self, other: "Mask") -> "Mask":
+        return Mask(self.values | other.values, self.keys | other.keys)
+
+    def hides(self, path: KeyPath) -> bool:
+        return bool(self.values) and any(path[:end] in self.values for end in range(len(path) + 1))
+
+    def below(self, *prefix: str | int) -> "Mask":
+        """For the part of the object at this path."""
+
+        def inside(paths: frozenset[KeyPath]) -> frozenset[KeyPath]:
+            return frozenset(each[len(prefix) :] for each in paths if each[: len(prefix)] == prefix)
+
+        return Mask(
+            ALL_SECRET.values if self.hides(prefix) else inside(self.values), inside(self.keys) - {()}
+        )
+
+    def under(self, *prefix: str | int) -> "Mask":
+        """For an object that holds this one at this path."""
+        return Mask(*(frozenset(prefix + each for each in paths) for paths in (self.values, self.keys)))
+
+    def without(self, *prefixes: KeyPath) -> "Mask":
+        """For an object that has lost these parts."""
+
+        def outside(paths: frozenset[KeyPath]) -> frozenset[KeyPath]:
+            return frozenset(each for each in paths if all(each[: len(gone)] != gone for gone in prefixes))
+
+        return Mask(outside(self.values), outside(self.keys))
+
+    def shown(self, path: KeyPath) -> KeyPath:
+        return tuple(MASK if path[:end] in self.keys else step for end, step in enumerate(path, 1))
+
+
+NOTHING_SECRET = Mask()
+ALL_SECRET = Mask(frozenset([()]))
+
+
 class Hook(NamedTuple):
     """Makes an object a task that runs around a unit's changes, and no part of its state."""
 
     phases: tuple[Literal["PreSync", "Sync", "PostSync", "SyncFail"], ...]
     delete_when: tuple[Literal["BeforeHookCreation", "HookSucceeded", "HookFailed"], ...]
+
+
+class Sample(NamedTuple):
+    """One generated value in three renders."""
+
+    value: Any
+    other: Any
+    probe: Any
+    """With stubs for what is drawn. None if the chart fails with those."""
+    inputs: str
+    """A digest of the chart that drew it, and of its values."""
+
+
+@dataclass(frozen=True, repr=False)
+class Generated:
+    """What charts draw at random for one object. The digests cover plaintext, and are never stored bare."""
+
+    place: str
+    """Names the object in every render, even if its own name is random."""
+    build: str
+    """A digest of all that went into the build, such as the cluster's answers."""
+    outline: str
+    """A digest of all that came out of it, apart from what was drawn."""
+    accounts: tuple[tuple[str, str], ...]
+    """The ServiceAccounts that limit what the charts may read."""
+    samples: Mapping[KeyPath, Sample]
+    looked_up: Mapping[KeyPath, Any]
+    """The probe of each value that would be another if the charts did not find their own objects."""
+
+
+ValuesFile = tuple[str, tuple[tuple[KeyPath, int], ...]]
+"""An entry's text, and what it adds to `Manifest.integers`."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,15 +175,29 @@ class Manifest:
     body: Object
     file: str
     line: int | None
-    is_secret: Callable[[KeyPath, Any], bool]
+    mask: Mask
     unsent: str | None = None
     """Why it is rendered but not sent to the cluster. A live copy is left as it is."""
     built_by: str | None = None
     """The kustomization that it passed through, so more files than its own may have a part in it."""
     wave: int = 0
     hook: Hook | None = None
-    secret_keys: frozenset[KeyPath] = frozenset()
-    """The paths whose last key is itself secret."""
+    is_placeholder: bool = False
+    """It is never sent: a hook that no sync runs, or an object that its chart makes only if it is missing."""
+    generated: Generated | None = None
+    phase: Literal["PreSync", "Sync"] = "Sync"
+    """An object that stands in for a PreSync hook is applied in that hook's turn."""
+    is_unresolved: bool = False
+    """It holds a placeholder whose variable only a cluster has."""
+    integers: tuple[tuple[KeyPath, int], ...] = ()
+    """Public Helm values that were substituted, and that a chart would print with an exponent as floats."""
+    as_values: tuple[tuple[tuple[str, str], Callable[[], "ValuesFile | None"]], ...] = ()
+    """For each entry that took variables, what it becomes if a release turns out to parse it."""
+
+    @property
+    def gives_way(self) -> bool:
+        """Whether an ordinary object of the same name comes first."""
+        return self.hook is not None or self.is_placeholder
 
     @cached_property
     def id(self) -> ObjectId:
@@ -132,6 +229,8 @@ class Skipped:
     """The user probably meant it to be applied, so it is worth a warning."""
     doubtful: bool = False
     """It may be a damaged manifest, so it is no proof that an object was removed."""
+    ignored_by_git: bool = False
+    """A work tree has it, and Git does not. An earlier sync may have taken objects from it."""
 
 
 class HealthRule(NamedTuple):

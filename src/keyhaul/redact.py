@@ -6,12 +6,13 @@ import json
 import re
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import chain
 from urllib.parse import quote, quote_plus
 
 MASK = "<masked>"
 
 # A shorter value counts only as a whole word, or a secret "1" would eat every number.
-_DISTINCTIVE_LENGTH = 6
+DISTINCTIVE_LENGTH = 6
 _FRAGMENT_LENGTH = 4
 _QUOTE = re.compile("[\"'`]")
 # Go prints these in forms of its own, and they never hold anything but a value.
@@ -19,7 +20,6 @@ _GO_VALUES = re.compile(
     r"\[\](?:byte|uint8)\{[^}]*\}?|\[(?:\d{1,3} ){3,}\d{1,3}\]|&value\.valueUnstructured\{.*"
 )
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{8,}(?:(?:\\n|\n) *[A-Za-z0-9+/]+)*={0,2}")
-_WHITESPACE = re.compile(r"\s|\\n")
 _GO_ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
 
 
@@ -35,18 +35,10 @@ class Redactor:
         with self._lock:
             self._pending.append(values)
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._known()
-
     def finds(self, text: str) -> bool:
-        """Whether the text holds a secret value, in any of its spellings."""
-        return bool(self._known()) and (any(self._spans(text, ())) or any(self._encoded_spans(text)))
-
-    def is_piece(self, text: str) -> bool:
-        """Whether the text was cut out of a one-line secret, as by a delimiter."""
-        is_long = len(text) >= _DISTINCTIVE_LENGTH
-        return is_long and any(text in secret for secret in self._known() if not _WHITESPACE.search(secret))
+        """Whether the text holds a secret, in any of its spellings. A short one may be there by chance."""
+        spans = chain(self._spans(text, ()), self._encoded_spans(text)) if self._known() else ()
+        return any(end - start >= DISTINCTIVE_LENGTH for start, end in spans)
 
     def scrub(self, text: str, public: Collection[str] = (), keys: Collection[str] = ()) -> str:
         """Masks secrets, and quoted pieces of them.
@@ -84,7 +76,7 @@ class Redactor:
         for secret in self._known():
             if secret in text and secret not in public:
                 pattern = re.escape(secret)
-                if len(secret) < _DISTINCTIVE_LENGTH:
+                if len(secret) < DISTINCTIVE_LENGTH:
                     pattern = rf"(?<![^\W_]){pattern}(?![^\W_])"
                 yield from (match.span() for match in re.finditer(pattern, text))
 
@@ -95,7 +87,7 @@ class Redactor:
             decoded = base64.b64decode(digits[: len(digits) - (len(digits) % 4 == 1)] + "==")
             is_text = decoded.isascii()  # in noise, a short secret turns up by chance
             for start, end in self._spans(decoded.decode(errors="surrogateescape"), ()):
-                if is_text or end - start >= _DISTINCTIVE_LENGTH:
+                if is_text or end - start >= DISTINCTIVE_LENGTH:
                     yield match.span()
                     break
 

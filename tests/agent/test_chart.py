@@ -284,9 +284,8 @@ def test_syncs_listed_namespaces_over_ssh(agents_home, cluster, encrypted, tmp_p
         ) as pod,
     ):
         # Until the key is authorised, each retry counts up the same Event.
-        pod.until(
-            lambda: any(each["count"] > 1 for each in home.request("GET", home.path("events"))["items"])
-        )
+        ours = home.path("events") + "?fieldSelector=source=keyhaul"
+        pod.until(lambda: any(each["count"] > 1 for each in home.request("GET", ours)["items"]))
         (state / "client.pub").write_text(pod.exec("identity"))
         pod.synced(first)
         assert (cluster.secret("s"), second.names()) == ({"password": "canary-5e1d"}, ["app", "b"])

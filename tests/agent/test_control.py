@@ -35,9 +35,12 @@ def steer(cluster, *words, status=0):
 
 def with_lease(cluster, work):
     async def run():
-        async with connect(load_config(cluster.kubeconfig)) as client:
-            async with sole_writer(client, SyncName(cluster.name), 10):
-                pass
+        async with (
+            connect(load_config(cluster.kubeconfig)) as client,
+            sole_writer(client, SyncName(cluster.name), 10),
+        ):
+            pass
+        async with connect(load_config(cluster.kubeconfig)) as client:  # the first may write no more
             return await work(client, SyncName(cluster.name))
 
     return asyncio.run(run())

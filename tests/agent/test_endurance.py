@@ -2,27 +2,19 @@
 
 import asyncio
 import json
-import threading
-from dataclasses import replace
+import signal
+import time
 
 import pytest
 
-from keyhaul.agent import run as agent_run
-from keyhaul.agent.fetcher import Fetched
-from keyhaul.agent.passes import Passes
 from keyhaul.agent.watcher import Watcher
-from keyhaul.cli.run import run
-from keyhaul.kube.client import Client
-from keyhaul.render.kustomize import build
-from keyhaul.secrets.keys.keyring import Keyring
-from keyhaul.source.open import open_source
 from tests.agent.test_control import lease, steer
 from tests.agent.test_end_to_end import HOOK_SECRET, NEVER, signing
 from tests.agent.test_telling import hook as hook
-from tests.support.agent import brisk_agent
-from tests.support.helm import chart_files, history, release
+from tests.support.agent import Agent, brisk_agent
+from tests.support.helm import chart_files, history, release, released
 from tests.support.kustomize import under
-from tests.support.manifests import config_map, workload
+from tests.support.manifests import annotated, config_map, manifest, pod_template, workload
 from tests.support.trees import folders, kustomization
 
 WAITING = ("--wait", "--timeout=1h", "--prune")
@@ -32,16 +24,6 @@ WAITING = ("--wait", "--timeout=1h", "--prune")
 def hooked(tmp_path):
     (file := tmp_path / "hook").write_text(HOOK_SECRET)
     return ("--webhook-secret-file", file)
-
-
-@pytest.fixture
-def settings(cluster, repo, monkeypatch):
-    started = []
-    where = [repo.url, "-n", cluster.name, "--name", cluster.name, "--kubeconfig", str(cluster.kubeconfig)]
-    with monkeypatch.context() as patch:
-        patch.setattr(agent_run, "run_agent", started.append)
-        run.main([*where, "--listen=127.0.0.1:0"], standalone_mode=False)
-    return started[0]
 
 
 def events(agent):
@@ -139,49 +121,52 @@ def test_a_cancellation_is_not_lost_to_a_wake_up_at_the_same_moment(turns):
     assert asyncio.run(scenario())
 
 
-def test_a_bug_outside_a_pass_does_not_end_the_agent(settings, repo, cluster, monkeypatch):
-    repo.write({"a.yaml": config_map("a")}).commit()
-
-    def fail_once(*_):
-        monkeypatch.setattr(Client, "get", real)
-        raise ValueError("a bug")
-
-    async def scenario(agent):
-        running = asyncio.create_task(agent.run())
-        while not running.done() and agent._status.state != "synced":
-            await asyncio.sleep(0.05)
-        agent._stopping.set()
-        await running
-
-    real = Client.get
-    monkeypatch.setattr(Client, "get", fail_once)
-    with Keyring(()) as keyring:
-        asyncio.run(scenario(agent_run._Agent(settings, keyring)))
-    assert cluster.names() == ["a"]
+FAIL_ONCE = """
+from keyhaul.kube.client import Client
+real = Client.get
+def fail_once(*_):
+    Client.get = real
+    raise ValueError("a bug")
+Client.get = fail_once
+"""
 
 
-def test_an_abandoned_render_never_overlaps_the_next(settings, repo, monkeypatch):
-    repo.write({"a.yaml": config_map("a")}).commit()
-    fetched, go_on, steps = Fetched(open_source(repo.url), 0), threading.Event(), []
+def test_a_bug_outside_a_pass_does_not_end_the_agent(repo, cluster):
+    revision = repo.write({"a.yaml": config_map("a")}).commit()
+    where = [repo.url, "-n", cluster.name, "--name", cluster.name, "--kubeconfig", cluster.kubeconfig]
+    agent = Agent(["run", *where, "--listen=127.0.0.1:0", "--log-format=json"], prelude=FAIL_ONCE)
+    try:
+        agent.synced(revision)
+    finally:
+        agent.stop()
+    assert ("cannot lead" in events(agent), cluster.names()) == (True, ["a"])
 
-    def render(*_, **__):
-        steps.append("began")
-        go_on.wait(30)
-        steps.append("ended")
-        raise ValueError
 
-    async def scenario(passes):
-        first = asyncio.create_task(passes.make(fetched, asyncio.Event(), only_changes=False))
-        while not steps:
-            await asyncio.sleep(0.01)
-        first.cancel()
-        asyncio.get_running_loop().call_later(0.3, go_on.set)
-        await passes.make(fetched, asyncio.Event(), only_changes=False)
+SLOW_RENDER = """
+import os, time
+from keyhaul.agent import passes
+real = passes.render_whole
+def render(*arguments, **options):
+    print('{"event": "began"}', flush=True)
+    while not os.path.exists(os.environ["GO_ON"]):
+        time.sleep(0.05)
+    print('{"event": "ended"}', flush=True)
+    return real(*arguments, **options)
+passes.render_whole = render
+"""
 
-    monkeypatch.setattr("keyhaul.agent.passes.render_whole", render)
-    with Keyring(()) as keyring:
-        asyncio.run(scenario(Passes(settings, keyring)))
-    assert steps == ["began", "ended"] * 2
+
+def test_an_abandoned_render_never_overlaps_the_next(repo, cluster, tmp_path):
+    revision, go_on = repo.write({"a.yaml": config_map("a")}).commit(), tmp_path / "go-on"
+    with brisk_agent(cluster, repo, *NEVER, env={"GO_ON": go_on}, prelude=SLOW_RENDER) as agent:
+        agent.until(lambda: "began" in events(agent))
+        hand_lease_to(cluster, None)
+        agent.until(lambda: [each.get("role") for each in agent.lines].count("leader") == 2)
+        agent.reaches(syncing=True)
+        time.sleep(0.5)  # time for a second render to show itself
+        go_on.touch()
+        agent.synced(revision)
+    assert [each for each in events(agent) if each in ("began", "ended")] == ["began", "ended"] * 2
 
 
 def test_an_abandoned_render_does_not_hold_up_the_exit(repo, cluster, tmp_path):
@@ -199,6 +184,34 @@ def test_an_abandoned_render_does_not_hold_up_the_exit(repo, cluster, tmp_path):
         hand_lease_to(cluster, "another")
         agent.reaches(role="standby")
         assert agent.stop() == 0
+
+
+def test_a_frozen_leaders_helm_does_not_undo_its_successor(repo, cluster):
+    def commit(version, *hooks):
+        return repo.write(released("app", config_map("version", v=version), *hooks)).commit()
+
+    spec = pod_template(restart="Never")["spec"]
+    hook = manifest("v1", "Pod", "migrate", annotated("helm.sh/hook", "pre-upgrade"), spec=spec)
+    cluster.kubectl("create", "serviceaccount", "default")
+    first = commit("1")
+    with brisk_agent(cluster, repo, "--path=root", "--git-poll-interval=100ms") as agent:
+        agent.synced(first)
+        commit("2", hook)
+        agent.until(lambda: cluster.get("pods", "migrate"))
+        agent.process.send_signal(signal.SIGSTOP)
+        try:
+            last = commit("3")
+            cluster.sync(repo.url, "--path=root")  # once the Lease has run out
+            cluster.request(
+                "PATCH", cluster.path("pods", "migrate/status"), {"status": {"phase": "Succeeded"}}
+            )
+            time.sleep(2)  # time for the old helm to do its harm
+            assert cluster.get("configmaps", "version")["data"] == {"v": "3"}
+        finally:
+            agent.process.send_signal(signal.SIGCONT)
+        agent.synced(last)
+    assert cluster.get("configmaps", "version")["data"] == {"v": "3"}
+    assert history(cluster) == ["superseded", "failed", "deployed"]
 
 
 def test_a_failing_release_rests_until_it_changes_or_is_asked_for(repo, cluster):
@@ -240,17 +253,17 @@ def test_a_commit_rolls_an_unchanged_workload_and_can_be_reverted(repo, cluster,
             assert cluster.get("configmaps", "a")["data"] == {"v": value}
 
 
-def test_variables_come_only_from_allowed_namespaces(settings, repo, cluster):
+def test_variables_come_only_from_allowed_namespaces(repo, cluster):
     cluster.kubectl("create", "configmap", "vars", "--from-literal=v=1")
     following = kustomization("app", postBuild={"substituteFrom": [{"kind": "ConfigMap", "name": "vars"}]})
     repo.write(folders(root=following, app=config_map("a", v="x${v}"))).commit()
 
     def errors(allowed):
-        sync = replace(settings.sync, allowed_namespaces=frozenset({allowed}))
-        with Keyring(()) as keyring:
-            passes = Passes(replace(settings, paths=("root",), sync=sync), keyring)
-            making = passes.make(Fetched(open_source(repo.url), 0), asyncio.Event(), only_changes=False)
-            return [each.message for each in asyncio.run(making).errors]
+        where = [f"--git-url={repo.url}", "--git-branch=main", "--git-path=root", "--state-namespace=keyhaul"]
+        limits = [f"--k8s-default-namespace={cluster.name}", f"--k8s-allow-namespace={allowed}"]
+        with brisk_agent(cluster, None, *where, *limits, "--helm-releases=native") as agent:
+            agent.until(lambda: agent.status()["lastPass"])
+            return [each["message"] for each in agent.status()["errors"]]
 
     assert "--k8s-allow-namespace" in errors("elsewhere")[0]
     assert (errors(cluster.name), cluster.get("configmaps", "a")["data"]) == ([], {"v": "x1"})
@@ -279,28 +292,25 @@ def test_a_recovery_is_told_although_the_lease_was_lost_meanwhile(repo, cluster,
     assert [body["event"] for _, body in hook.posts] == ["failed", "recovered"]
 
 
-def test_a_build_that_once_lost_objects_deletes_nothing_and_is_made_again(
-    settings, repo, cluster, monkeypatch
-):
+LOSE_OBJECTS_IN_SECOND_BUILD = """
+import dataclasses, itertools
+from keyhaul.render.kustomize import build
+real, builds = build.run, itertools.count(1)
+def run(*arguments, **options):
+    finished = real(*arguments, **options)
+    if next(builds) == 2:
+        return dataclasses.replace(finished, stdout=finished.stdout.partition(b"---")[0])
+    return finished
+build.run = run
+"""
+
+
+def test_a_build_that_once_lost_objects_deletes_nothing_and_is_made_again(repo, cluster):
     objects = "".join(config_map(f"map-{number}") for number in range(12))
-    repo.write({"all.yaml": objects, "kustomization.yaml": "resources: [all.yaml]"}).commit()
-    real = build.run
-
-    def partial_output(*arguments, **options):
-        monkeypatch.setattr(build, "run", real)
-        finished = real(*arguments, **options)
-        return replace(finished, stdout=finished.stdout.partition(b"---")[0])
-
-    def codes():
-        report = asyncio.run(
-            passes.make(Fetched(open_source(repo.url), 0), asyncio.Event(), only_changes=False)
-        )
-        return {each.code for each in report.errors}
-
-    with Keyring(()) as keyring:
-        passes = Passes(replace(settings, sync=replace(settings.sync, prune=True)), keyring)
-        assert codes() == set()
-        repo.write({"all.yaml": objects + "# a change\n"}).commit()
-        monkeypatch.setattr(build, "run", partial_output)
-        assert [codes(), codes()] == [{"prune-held"}, set()]
+    first = repo.write({"all.yaml": objects, "kustomization.yaml": "resources: [all.yaml]"}).commit()
+    options = ("--prune", "--git-poll-interval=100ms")
+    with brisk_agent(cluster, repo, *options, prelude=LOSE_OBJECTS_IN_SECOND_BUILD) as agent:
+        agent.synced(first)
+        agent.synced(repo.write({"all.yaml": objects + "# a change\n"}).commit())
+        assert [each["code"] for each in agent.lines if each["event"] == "error"] == ["prune-held"]
     assert len(cluster.names()) == 12

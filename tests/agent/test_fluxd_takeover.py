@@ -6,15 +6,13 @@ import hashlib
 import json
 from dataclasses import replace
 
+import msgspec
 import pytest
 
-from keyhaul.agent.fetcher import Fetched
 from keyhaul.agent.marker import Marker
-from keyhaul.agent.passes import Passes
 from keyhaul.cli.run import run
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
-from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.source.open import open_source
 from keyhaul.sync.report import Report
 from tests.support.agent import running_agent
@@ -60,13 +58,24 @@ def settings_for(cluster, repo, monkeypatch):
     return settings_for
 
 
+# No route gives the objects that a pass left alone.
+LOG_REPORTS = """
+import msgspec
+from keyhaul.agent import log
+def passed(result):
+    print(msgspec.json.encode({"event": "", "report": result.report}).decode(), flush=True)
+log.passed = passed
+"""
+
+
 @pytest.fixture
-def one_pass(settings_for):
+def one_pass(cluster, repo):
     def one_pass(*flags):
-        settings = settings_for(*flags)
-        fetched = Fetched(open_source(settings.source, settings.ref), 0)
-        with Keyring(()) as keyring:
-            return asyncio.run(Passes(settings, keyring).make(fetched, asyncio.Event(), only_changes=False))
+        where = [f"--git-url={repo.url}", "--git-branch=main", "--git-path=apps"]
+        where += [f"--k8s-default-namespace={cluster.name}"]
+        with running_agent(cluster, None, *where, *flags, prelude=LOG_REPORTS) as agent:
+            reports = agent.until(lambda: [each["report"] for each in agent.lines if "report" in each])
+        return msgspec.convert(reports[0], Report)
 
     return one_pass
 

@@ -19,7 +19,7 @@ from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from tests.support.command import KEYHAUL
 from tests.support.keys import SECRET_DATA
-from tests.support.sops import CANARY, failure
+from tests.support.sops import CANARY, failure, told
 from tests.support.tools import call
 
 CORPUS = Path(__file__).parent.parent / "corpus"
@@ -123,6 +123,8 @@ def test_no_change_leaves_the_file_untouched(editor, secret, sealed):
         (script('echo "sops: x" >> "$1"'), "metadata"),
         (script('sed -i s/old/new/ "$1"; exit 3'), "status 3"),
         ("sed -i s/stringData/stringdata/", "--allow-clear"),
+        ("sed -i '$a token: brand-new'", "token: the value is outside"),
+        ("sed -i 's/old/\\&Xy7 kq9/'", "user: the value starts with an anchor"),
         ("sed -i -e s/stringData/stringdata/ -e s/old/new/ -e s/7f3a/0/", "--allow-clear"),
     ],
 )
@@ -167,9 +169,81 @@ def test_unsaved_text_is_removed_only_once_it_has_been_saved(secret, sealed):
     assert [str(each) in told for each in (redone, forgotten, of_other)] == [False, True, False]
 
 
-def test_only_changed_values_earn_a_warning(secret):
-    assert "stringData.user" in edit(secret, "sed -i s/old/0123/")
-    assert "stringData.user" not in edit(secret, "sed -i s/7f3a/0/")
+def test_a_string_keeps_the_text_that_was_typed(secret):
+    assert "warning" not in edit(secret, "sed -i -e s/old/0123/ -e s/canary-7f3a9c1e/!Tr0ub4dor/")
+    assert opened(secret).endswith("""password: '!Tr0ub4dor'\n    user: "0123"\n""")
+
+
+@pytest.mark.parametrize(
+    ("name", "editor", "cause"),
+    [
+        ("a.yaml", "sed -i s/old/1.10/", "user: the value reads as a number"),
+        ("a.yaml", f"sed -i s/old/!{CANARY}/", "user: the value starts with a tag"),
+        ("a.json", "sed -i s/2.5/2.50/", "more: the number"),
+        ("a.ini", f"sed -i s/old/a#{CANARY}/", "s.user: sops would end"),
+        *((name, script(': > "$1"'), "empty") for name in FORMATS),
+    ],
+)
+def test_what_would_not_be_kept_is_offered_again(age_key, name, editor, cause):
+    Path(name).write_bytes(before := age_key.encrypt(FORMATS[name], name))
+    asked = []
+    session = Session(shlex.split(editor), lambda error: asked.append(told(error)))
+    failure(InputError, edit_file, Path(name), session, Opener(Keyring()))
+    assert cause in asked[0]
+    assert Path(name).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.yaml", "kind: Secret\nstringData:\n    pin: 5432\n    user: old\n"),
+        ("a.yaml", "a: 2024-01-02\nb: 1e-7\nc: -0.0\nd: 'off'\n'on': 1e21\nuser: old\n"),
+        ("a.json", '{"kind": "Secret", "stringData": {"pin": 5432, "user": "old"}}'),
+        ("a.env", "A=b\r\nUSER=old\n"),
+        ("a.ini", '[s]\na = `"b"`\nc = `d\\`\ne = `f#g`\nh = """i`j"""\nuser = old\n'),
+    ],
+)
+def test_what_sops_stored_stays_while_it_is_left_alone(age_key, name, text):
+    Path(name).write_bytes(before := age_key.encrypt(text, name))
+    edit(name, "sed -i s/old/new/")
+    assert len(changed_lines(before, Path(name).read_bytes())) == 1
+
+
+def test_quoting_a_stored_number_is_a_change(age_key):
+    Path("a.yaml").write_bytes(age_key.encrypt(SECRET.replace("old", "5432"), "a.yaml", *SECRET_DATA))
+    edit("a.yaml", """sed -i 's/5432/"5432"/'""")
+    assert 'user: "5432"' in opened("a.yaml")
+
+
+@pytest.mark.parametrize("name", ["a.yaml", "a.json", "a.env", "a.ini"])
+def test_an_editor_that_saves_crlf_and_a_byte_order_mark_changes_nothing(age_key, name):
+    Path(name).write_bytes(age_key.encrypt(FORMATS[name], name))
+    assert "No change" in edit(name, r"sed -i -e 's/$/\r/' -e '1s/^/\xef\xbb\xbf/'")
+
+
+@pytest.mark.parametrize(
+    "editor",
+    [
+        f"sed -i '1i # {CANARY}'",
+        f"sed -i -e '1i # it used to be {CANARY}' -e s/7f3a/0/",
+        script('sed -i "s/old/\\&p old/" "$1"; echo "copy: *p" >> "$1"'),
+    ],
+)
+def test_a_copy_in_clear_needs_permission(secret, sealed, editor):
+    assert "a copy of stringData." in edit(secret, editor, status=1)
+    assert secret.read_bytes() == sealed
+    assert "warning" in edit(secret, editor, "--allow-clear")
+
+
+def test_a_file_that_is_no_manifest_gets_a_new_clear_value_only_with_permission(age_key):
+    Path(".sops.yaml").write_text(
+        f"creation_rules:\n- {{age: {age_key.recipient}, encrypted_regex: stringData}}"
+    )
+    write = script('printf "stringData: a\\nsize: old\\n" > "$1"')
+    assert "--allow-clear" in edit("a.yaml", write, status=1)
+    edit("a.yaml", write, "--allow-clear")
+    edit("a.yaml", "sed -i s/old/new/")
+    assert "token: the rule is for" in edit("a.yaml", f"sed -i '1i token: {CANARY}'", status=1)
 
 
 def test_an_editor_that_changes_nothing_ends_the_retries(secret):

@@ -138,7 +138,7 @@ def test_context_and_profile_complete_an_aws_key():
         (f"a: !!binary '{CANARY}AA'\n", "a.yaml", [], "not base64"),
         ('{"a": "b", "n_unencrypted": 9007199254740993}', "a.json", [], "n_unencrypted: some releases"),
         ('{"a": 1e999}', "a.json", [], "a: the number is too large"),
-        ('[s]\na = b\nk_unencrypted = `"x"`\n', "a.ini", [], "s.k_unencrypted: this value would not"),
+        ('[s]\na = b\nk_unencrypted = `"x"`\n', "a.ini", [], "s.k_unencrypted: the value would be printed"),
         ("[sops]\na = b\n", "a.ini", [], "for its metadata"),
     ],
 )
@@ -165,26 +165,18 @@ def test_refuses_a_file_that_is_encrypted_wholly_or_in_part(age_key):
 @pytest.mark.parametrize(
     ("content", "name", "options", "expected"),
     [
-        ("a:\n- b: 10_20\n", "a.yaml", [], "a.yaml:2: a[0].b: the value reads as a number"),
-        (f"a: !{CANARY}\nb: c\n", "a.yaml", [], "a: sops drops the tag"),
-        (f"a: &{CANARY}\nb: c\n", "a.yaml", [], "a: the value reads as an anchor"),
-        (f"a: &x {CANARY}\nb_unencrypted: *x\n", "a.yaml", [], "b_unencrypted: an alias leaves a copy of a"),
-        (secret(value=5432), "a.yaml", SECRET_DATA, "stringData.password: the value is not a string"),
+        (secret(value="\n    a: b"), "a.yaml", SECRET_DATA, "stringData.password: the value is not a string"),
         (
             secret() + "data: {a: Yg==}\n",
             "a.yaml",
             ["--encrypted-regex", "^data$"],
             "password: the encrypted_regex",
         ),
-        (secret().replace("Data:", f"Data: # {CANARY}"), "a.yaml", SECRET_DATA, "stringData: the comment"),
+        (secret().replace("Data:", "Data: # a note"), "a.yaml", SECRET_DATA, "stringData: the comment"),
         (secret(), "a.yaml", [], "but Flux does not"),
         (secret() + "  <<: {a: b}\n", "a.yaml", SECRET_DATA, "below a merge key"),
         (secret() + "---\n", "a.yaml", SECRET_DATA, "document 2 is empty"),
-        (f"data: a\ntoken: {CANARY}\n", "a.yaml", SECRET_DATA, "1 of its 2 values stay in clear"),
         (PLAIN, "a.YAML", [], "only in lower case"),
-        (f"A={CANARY}\r\n", "a.env", [], "A: the line ends in CRLF"),
-        (f"a = `b` {CANARY}\n", "a.ini", [], "a: sops drops what follows"),
-        ('a = `"b"`\n', "a.ini", [], "a: the value is stored whole"),
     ],
 )
 def test_warnings_name_the_place_and_not_the_value(age_key, content, name, options, expected):
@@ -207,8 +199,14 @@ def test_an_ordinary_file_gets_no_warning(age_key, content, name, options):
 
 
 @pytest.mark.parametrize(
-    ("name", "text"), [("a.yaml", "# c\na: |\n    b\n    c\n"), ("a.ini", "[s]\n; c\na = b\n")]
+    ("name", "text"),
+    [
+        ("a.yaml", "# c\na: |\n    b\n    c\n"),
+        ("a.ini", '[s]\n; c\na = b\nc = """d\ne"""\n'),
+        ("a.env", "# c\nA=b\nB=\n"),
+        ("a.json", '{\n\t"a": "b"\n}\n'),
+    ],
 )
 def test_crlf_and_a_byte_order_mark_change_nothing(age_key, name, text):
     result = encrypt("\ufeff" + text.replace("\n", "\r\n"), name, "-a", age_key.recipient)
-    assert (decrypt(result.stdout_bytes, age_key.file).data.decode(), result.stderr) == (text, "")
+    assert (decrypt(result.stdout_bytes, age_key.file, name=name).data.decode(), result.stderr) == (text, "")

@@ -1,11 +1,13 @@
 """The real sops reads what `encrypt` writes as it reads its own work."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from keyhaul.secrets.sops.yaml_scalars import spell
 from keyhaul.yamlio.objects import load_yaml
 from keyhaul.yamlio.parse import parse_yaml
 from keyhaul.yamlio.scalars import sops_dialect
@@ -44,9 +46,33 @@ def releases(programs, tmp_path_factory):
     return [Sops(tmp_path_factory.mktemp("sops"), programs[each] / "sops") for each in (SOPS, *OLDER_SOPS)]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["file"])
+# sops alters values of these, so it is its own spelling of them that both must treat alike.
+RESPELLED = ("helmrelease-clear-floats.yaml", "ints.yaml", "floats.yaml", "timestamps.yaml", "numbers.json")
+
+
+class UnalteredFiles(RandomFiles):
+    """With only such values as sops gives back as they are written."""
+
+    def _float(self):
+        return int(number) if (number := super()._float()).is_integer() and number < 1e16 else number
+
+    def _scalar(self):
+        text = super()._scalar()
+        return text if text[0] in '"[{' else spell(sops_dialect(text))
+
+    def _ini_value(self):
+        plain = self.text(without="\n\"'`\\")
+        quoted = [f"`{plain}`", f'"""{self.text(without=chr(13))}"""']
+        return self._pick([re.sub("[#;]", "", plain), *quoted])
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case["file"] != "empty.bin"], ids=lambda case: case["file"]
+)
 def test_every_release_decrypts_the_corpus_as_its_own_work(releases, age_key, case):
     name, content = case["file"], (CORPUS / case["file"]).read_bytes()
+    if name in RESPELLED:
+        content = releases[0].decrypt(age_key.encrypt(content, name), name, age_key.file)
     ours = encrypt(content, name, "--age", age_key.recipient, *case["args"]).stdout_bytes
     with ThreadPoolExecutor() as pool:
         texts = list(pool.map(lambda sops: sops.decrypt(ours, name, age_key.file), releases))
@@ -67,13 +93,13 @@ def test_every_release_decrypts_the_corpus_as_its_own_work(releases, age_key, ca
     ],
 )
 def test_sops_decrypts_random_files_as_its_own_work(sops, age_key, kind, seed):
-    name, files = f"file.{kind}", RandomFiles(seed)
+    name, files = f"file.{kind}", UnalteredFiles(seed)
     rule = {"age": age_key.recipient, "mac_only_encrypted": seed % 2 == 1, **RULES[seed % len(RULES)]}
     Path(".sops.yaml").write_text(json.dumps({"creation_rules": [rule]}))
-    for _ in range(50):
+    for _ in range(200):
         content = getattr(files, kind)()
-        result = encrypt(content, name, status=None)
-        if "selects no value" in result.stderr:
+        result = encrypt(content, name, "--allow-clear", status=None)
+        if re.search("selects no value|the input is empty|reads as another", result.stderr):
             continue
         try:
             expected = sops.decrypt(sops.encrypt(content, name, **rule), name, age_key.file)
@@ -126,44 +152,40 @@ REFUSED = {
         ("int-key.yaml", "bool-key.yaml", "null-key.yaml", "date-key.yaml"), "only text as a key"
     ),
     **dict.fromkeys(("top-list.yaml", "top-scalar.yaml", "top-array.json"), "is not a map"),
-    **dict.fromkeys(("empty.yaml", "only-comment.yaml"), "no document"),
+    "empty.yaml": "the input is empty",
+    "only-comment.yaml": "no document",
     "uint64.yaml": "a: the integer is too large",
     **dict.fromkeys(("sops-key.yaml", "sops-key-doc2.yaml", "sops-prefix.env"), "for its metadata"),
     "latin1.yaml": "not UTF-8",
-    **dict.fromkeys(("no-equals.env", "multiline.env", "indented-comment.env", "bare-key.ini"), "has no ="),
-    "crlf-blank.env": "CRLF",
-    "neg-zero-clear.yaml": "z: this value would not be read back",
-    "quotes-clear.ini": "selects no value",
+    **dict.fromkeys(("no-equals.env", "indented-comment.env", "bare-key.ini"), "has no ="),
+    "multiline.env": "A: the value spans several lines",
+    "neg-zero-clear.yaml": "z: the value reads as a number",
+    "quotes-clear.ini": "reads as another",
     "bad-regex.yaml": "does not compile",
     "bad-tag-doc2.yaml": "c: the value is not what its tag",
     **dict.fromkeys(("trailing.json", "truncated.json"), "not valid JSON"),
     "surrogate.json": "a: the text has half",
     "dup-key.ini": "s.k: the key is given twice",
+    "leading-zero.yaml": "pin: the value reads as a number",
+    "tags.yaml": "a: the value starts with a tag",
+    "yes-clear.yaml": "a: kubectl and Helm",
+    "big-int.json": "b: the number",
+    "inline.ini": "s.pw: sops would end",
+    **dict.fromkeys(("lead-tab.yaml", "lead-tab-clear.yaml"), "a: sops would garble"),
+    "list-item-leading-space.yaml": "l[0]: sops would garble",
 }
 WARNED = {
     "clear-comment.yaml": ["secret: the comment"],
-    "leading-zero.yaml": [
-        f"{key}: the value reads as a number" for key in ("pin", "zip", "ver", "sha", "one", "big")
-    ],
-    "date.yaml": ["d: the value reads as a date"],
-    "tags.yaml": [f"{key}: sops drops the tag" for key in "acd"],
-    "yes-clear.yaml": ["a: kubectl and Helm", "on: kubectl and Helm"],
-    **dict.fromkeys(("lead-tab.yaml", "lead-tab-clear.yaml"), ("a: the text is stored whole",)),
-    "list-item-leading-space.yaml": ["l[0]: the text is stored whole"],
-    "big-int.json": ["b: the number", "c: the number"],
-    "inline.ini": ["s.pw: sops ends", "s.x: sops ends", "s.q: sops drops the quotes"],
-    "backslash.ini": ["s.p: the value ends in a backslash"],
-    "comments.ini": [":5: sops drops a comment"],
 }
 KEPT = {
     "slash-escape.yaml": {"a": "x/y"},
     "yaml12.yaml": {"a": "b"},
     "bom.json": {"a": "b"},
     "empty-comment-list.yaml": {"l": ["a"]},
-    "lead-tab.yaml": {"a": "\tx\ny"},
-    "lead-tab-clear.yaml": {"secret": "x", "a": "\tx\ny"},
-    "list-item-leading-space.yaml": {"l": [" x\ny"]},
-    "big-int.json": {"a": 9007199254740993, "b": 1, "c": 1.2345678901234568e22},
+    "crlf-blank.env": {"A": "1", "B": "2"},
+    "date.yaml": {"d": "2024-01-02"},
+    "backslash.ini": {"DEFAULT": {}, "s": {"p": "C:\\dir\\", "q": "2"}},
+    "comments.ini": {"DEFAULT": {}, "s": {"k": "v"}},
 }
 
 
@@ -183,6 +205,7 @@ def test_each_failure_of_sops_is_refused_warned_about_or_handled(sops, age_key, 
     by_sops = sops.decrypt(Path(name).read_bytes(), name, age_key.file, "--output-type", "json")
     if name in KEPT:
         assert json.loads(by_sops) == KEPT[name]
+    if name in KEPT and name.endswith((".yaml", ".json")):
         assert load_yaml(decrypt(Path(name).read_bytes(), age_key.file, name=name).data) == [KEPT[name]]
 
 

@@ -181,6 +181,28 @@ def test_a_narrowed_rule_does_not_bare_the_other_sides_secret(version, merge):
     assert CANARY.encode() not in data
 
 
+def test_one_sides_note_does_not_bare_the_other_sides_secret(version, merge):
+    texts = ("a: 1\nb: 1", f"# {CANARY}\na: 1\nb: 1", f"a: 1\nb: {CANARY}")
+    contents = [version(text, encrypted_regex="^b$") for text in texts]
+    merged, data = merge(*contents)
+    assert "holds a copy of b" in told(merged.conflict)
+    assert data == contents[1]
+
+
+def test_a_copy_that_a_side_already_has_is_no_conflict(version, merge):
+    texts = (f"# {CANARY}\na: {a}\nb: {CANARY}\nc: {c}" for a, c in ((1, 1), (2, 1), (1, 2)))
+    assert merge(*(version(text, encrypted_regex="^b$") for text in texts))[0].is_clean
+
+
+def test_a_clear_ancestor_is_read_as_encrypt_reads_it(version, merge, age_key, tmp_path):
+    text = "kind: Secret\nstringData:\n    pin: {}\n"
+    merged, data = merge(
+        text.format("0123").encode(), *(version(text.format(pin)) for pin in ("'0123'", "b"))
+    )
+    assert merged.is_clean
+    assert Sops(tmp_path).decrypt(data, "a.yaml", age_key.file).decode() == text.format("b")
+
+
 def test_of_a_clear_and_an_encrypted_side_the_encrypted_one_stays(version, merge):
     merged, data = merge(b"a: 1\n", b"a: 2\n", theirs := version("a: 1"))
     assert (merged.is_clean, data) == (False, theirs)

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -67,13 +68,10 @@ def test_a_key_file_that_it_cannot_use_is_kept(key, content):
     assert (key.read_text(), Path(".sops.yaml").exists()) == (content, False)
 
 
-def test_warns_of_an_open_key_file_and_of_further_keys(key, age_key):
+def test_warns_of_an_open_key_file(key):
     run("init")
-    key.write_text(key.read_text() + age_key.file.read_text())
     key.chmod(0o644)
-    told = run("init").stderr
-    assert "holds 2 keys" in told
-    assert "chmod 600" in told
+    assert "chmod 600" in run("init").stderr
 
 
 def test_does_not_hide_the_rules_of_the_work_tree(repo, age_key):
@@ -129,3 +127,27 @@ def test_the_printed_commands_give_the_cluster_the_key(cluster, tmp_path, folder
     template = '{{index .data "cluster.agekey" | base64decode}}'
     stored = cluster.kubectl("-n", namespace, "get", "secret", "keys", "-o", f"go-template={template}")
     assert stored == (config / "sops/age/keys.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    ("form", "named"),
+    [("{0}{1}{2}", None), ("{0}{1}{2}", 1), ("{0}{1}{2}", 2), ("# {3}\n{1}", 1), ("{3} {4}\n", 1)],
+)
+def test_the_cluster_gets_only_the_key_that_the_rules_name(cluster, tmp_path, key, form, named):
+    keys = [AgeKey.generate(tmp_path / str(index), *["-pq"][: index == 2]) for index in range(3)]
+    texts = [each.file.read_text() for each in keys]
+    identities = [re.search("AGE-SECRET.*", text)[0] for text in texts]
+    key.parent.mkdir(parents=True)
+    key.write_text(form.format(*texts, *identities), newline="\r\n")
+    if named:
+        Path(".sops.yaml").write_text(f"creation_rules:\n- age: {keys[named].recipient}\n")
+    printed = run("init", "--state-namespace", namespace := f"{cluster.name}-agent").stdout
+    assert "AGE-SECRET" not in printed
+    commands = [line for line in printed.splitlines() if "kubectl " in line]
+    call("sh", "-ec", "\n".join(commands), env={"KUBECONFIG": str(cluster.kubeconfig)})
+    template = '{{index .data "cluster.agekey" | base64decode}}'
+    stored = cluster.kubectl("-n", namespace, "get", "secret", "keys", "-o", f"go-template={template}")
+    assert stored == f"{identities[named or 0]}\n"
+    (given := tmp_path / "given").write_text(stored)
+    key.unlink()
+    assert CANARY.encode() in decrypt(encrypt(secret()).stdout_bytes, given).data

@@ -186,10 +186,6 @@ def test_encrypt_in_place_of_a_pipe_and_of_a_hard_link():
     assert "encrypted all the same" in told
 
 
-def test_empty_input_gets_a_warning():
-    assert "the input is empty" in run("encrypt", "-", "--filename-override", "a.env").stderr
-
-
 @pytest.mark.parametrize("indent", [0, 1, 2])
 def test_json_text_in_a_yaml_file_survives_rekey(age_key, leaver, indent):
     rules(age_key, leaver, stores={"json": {"indent": indent}})

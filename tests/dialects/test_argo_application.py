@@ -7,10 +7,10 @@ import yaml
 
 from keyhaul.dialects.argo.repositories import Repositories
 from keyhaul.dialects.whole import render_whole
+from keyhaul.masking.shown import masked
 from keyhaul.model import Hook, IgnoredFields
 from keyhaul.render.context import RenderSettings
 from keyhaul.render.lookup import Lookup
-from keyhaul.render.masking import masked
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.open import open_source
@@ -165,7 +165,8 @@ def test_helm_options_equal_helm_template(repo):
     expected = filter(
         None, yaml.safe_load_all(call("helm", "template", "app", "./app", *flags, cwd=repo.path))
     )
-    assert objects_of(follow_root(repo, application(source={"helm": helm}))) == list(expected)
+    root = application(source={"helm": helm}, metadata={"annotations": {"keyhaul.dev/as-altered": "p"}})
+    assert objects_of(follow_root(repo, root)) == list(expected)
 
 
 @pytest.mark.parametrize(
@@ -210,7 +211,8 @@ def test_the_repository_cannot_choose_a_key_file(repo, age_key):
     "helm", [{"values": f"a: {CANARY}\n"}, {"parameters": [{"name": "a", "value": f"{CANARY}$GONE"}]}]
 )
 def test_secrets_of_the_application_stay_masked(repo, age_key, helm):
-    root = age_key.encrypt(application(source={"helm": helm}), "a.yaml", "--encrypted-regex", "^values?$")
+    root = application(source={"helm": helm}, metadata={"annotations": {"keyhaul.dev/as-altered": "a"}})
+    root = age_key.encrypt(root, "a.yaml", "--encrypted-regex", "^values?$")
     result = follow_root(repo.write(CHART), root, key=age_key)
     assert values_of(result)["a"] == CANARY
     assert CANARY not in str(list(map(masked, result.manifests)))
@@ -426,8 +428,6 @@ def test_an_application_that_argo_cd_would_skip_is_not_followed(repo):
 @pytest.mark.parametrize(
     ("spec", "expected"),
     [
-        ({"source": {"targetRevision": "v1.2.0"}}, "spec.source.targetRevision"),
-        ({"sources": [{"repoURL": URL, "ref": "a", "targetRevision": "prod"}]}, "sources[0].targetRevision"),
         ({"syncPolicy": {"automated": {"enabled": False}}}, "spec.syncPolicy.automated.enabled"),
         ({"syncPolicy": {"automated": {"selfHeal": False}}}, "spec.syncPolicy.automated.selfHeal"),
         ({"source": {"targetRevision": "main"}, "syncPolicy": {"automated": {"selfHeal": True}}}, ""),
@@ -479,12 +479,15 @@ def test_an_encrypted_values_file_at_a_url(repo, web, age_key):
 
 
 @pytest.mark.parametrize(
-    ("written", "warns"), [("develop", False), ("refs/heads/develop", False), ("prod", True)]
+    ("written", "name"), [("develop", "newer"), ("refs/heads/develop", "newer"), ("prod", "older")]
 )
-def test_the_branch_that_is_synced_is_no_other_revision(repo, written, warns):
-    follow_root(repo.write({"app/a.yaml": config_map("a")}), application(source={"targetRevision": written}))
+def test_the_branch_that_is_synced_is_no_other_revision(repo, written, name):
+    root = application(source={"targetRevision": written})
+    follow_root(repo.write({"app/a.yaml": config_map("older")}), root, offline=True)
     repo.commit()
+    repo.git("branch", "prod")
+    repo.write({"app/a.yaml": config_map("newer")}).commit()
     repo.git("branch", "develop")
     snapshot = open_source(str(repo.path), "develop")
-    result = render_whole(snapshot, Opener(Keyring.empty()), ["root"], RenderSettings())
-    assert (names_of(result), "targetRevision" in warnings_of(result)) == (["a"], warns)
+    result = render_whole(snapshot, Opener(Keyring.empty()), ["root"], RenderSettings(offline=True))
+    assert (names_of(result), warnings_of(result)) == ([name], "")

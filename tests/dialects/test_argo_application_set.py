@@ -1,6 +1,6 @@
 import pytest
 
-from keyhaul.render.masking import masked
+from keyhaul.masking.shown import masked
 from tests.support.argo import URL, application_set, follow_root, names_of, objects_of, unit_of, warnings_of
 from tests.support.manifests import config_map
 from tests.support.sops import CANARY

@@ -2,7 +2,7 @@
 
 import pytest
 
-from keyhaul.render.masking import masked
+from keyhaul.masking.shown import masked
 from tests.support.command import keyhaul
 from tests.support.flux import FLUX_SYSTEM, kustomization
 from tests.support.keys import SECRET_DATA

@@ -6,10 +6,10 @@ import json
 import pytest
 import yaml
 
-from keyhaul.helm.found import read_release
+from keyhaul.helm.units import read_release
 from keyhaul.helm.values import merge_values
 from keyhaul.kube.sandbox import sandbox
-from keyhaul.model import Manifest
+from keyhaul.model import Manifest, Mask
 from tests.support.cluster import Cluster, actions, codes
 from tests.support.forker import forked
 from tests.support.helm import VALUES_ONLY, installed, release, source
@@ -96,7 +96,7 @@ def test_the_delegated_release_changes_when_its_values_do_and_only_then(cluster,
 def merged(objects):
     secrets = {each["metadata"]["name"]: each["stringData"] for each in objects if each["kind"] == "Secret"}
     found = read_release(
-        Manifest(next(each for each in objects if each["kind"] == "HelmRelease"), "", None, bool), "default"
+        Manifest(next(each for each in objects if each["kind"] == "HelmRelease"), "", None, Mask()), "default"
     )
     return merge_values(found.values, [(each, secrets[each.name][each.key]) for each in found.values_from])
 

@@ -11,10 +11,10 @@ import pytest
 import yaml
 
 from keyhaul.errors import InputError
-from keyhaul.helm.found import read_release
 from keyhaul.helm.release import ValuesSource
+from keyhaul.helm.units import read_release
 from keyhaul.helm.values import merge_values
-from keyhaul.model import Manifest
+from keyhaul.model import Manifest, Mask
 from keyhaul.render.charts.chart import crd_files, unpack
 from keyhaul.render.charts.versions import best_match
 from keyhaul.source.download import basic
@@ -80,7 +80,7 @@ def test_release_names_and_namespaces(api, spec, expected):
         "metadata": {"name": "app"},
         "spec": {"chart": chart, **spec},
     }
-    found = read_release(Manifest(body, "app.yaml", 1, bool), "home")
+    found = read_release(Manifest(body, "app.yaml", 1, Mask()), "home")
     assert (found.name, found.target_namespace, found.storage_namespace) == expected
 
 
@@ -109,12 +109,11 @@ def test_a_target_path_is_read_as_helm_reads_set(tmp_path, path, text):
     assert merge_values({}, [(ValuesSource("Secret", "s", target_path=path), text)]) == expected
 
 
-def test_quoted_and_literal_values_stay_text_and_a_stray_comma_is_named():
+def test_quoted_and_literal_values_stay_text_and_so_does_what_helm_refuses():
     at = ValuesSource("Secret", "s", target_path="a")
     assert merge_values({}, [(at, "'42'")]) == {"a": "42"}
     assert merge_values({}, [(at._replace(literal=True), "{a,b}\\")]) == {"a": "{a,b}\\"}
-    with pytest.raises(InputError, match="a comma"):
-        merge_values({}, [(at, "pass,word")])
+    assert merge_values({}, [(at, "pass,word")]) == {"a": "pass,word"}
 
 
 VERSIONS = [

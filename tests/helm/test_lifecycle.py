@@ -286,7 +286,8 @@ def test_a_failed_install(cluster, charted, helm_calls, remediation, left):
     )
     assert helm_calls.read_text().count("upgrade --install") == 1 + remediation.get("retries", 0)
     assert (history(cluster) if left else cluster.names("secrets")) == left
-    assert actions(cluster.sync(charted.write({"app.yaml": release()}))) == {"app": "created"}
+    expected = {"app": "created"} | ({"stuck": "pruned"} if left else {})
+    assert actions(cluster.sync(charted.write({"app.yaml": release()}))) == expected
 
 
 def test_waiting_can_be_switched_off_and_a_suspended_release_is_left_alone(cluster, charted):

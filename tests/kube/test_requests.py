@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +13,7 @@ from keyhaul.kube import transport
 from keyhaul.kube.config import load_config
 from keyhaul.kube.discovery import discover
 from keyhaul.kube.errors import Cause
-from keyhaul.kube.resources import Resource
+from keyhaul.kube.resources import SECRETS, Resource
 from tests.support.cluster import actions, codes, write_kubeconfig
 from tests.support.manifests import config_map, config_maps, crd, widget, workload
 from tests.support.relay import refusal
@@ -141,3 +142,29 @@ def test_an_object_too_large_for_the_server_is_sent_once(cluster, relay, repo, k
 def test_a_long_refusal_is_read_in_one_pass(piece):
     """A scan from each piece to the end would take hours."""
     assert not Cause("spec", piece * 300_000).is_immutable
+
+
+def test_no_write_is_sent_once_the_lease_has_run_out(cluster, relay):
+    async def work(client):
+        client.cluster.writable_until = asyncio.get_running_loop().time()
+        with pytest.raises(UnavailableError, match="no longer holds the Lease"):
+            await client.create(SECRETS, {"metadata": {"name": "late", "namespace": cluster.name}})
+        return await client.get(SECRETS, cluster.name, "late")
+
+    assert (with_client(cluster, work), relay.writes()) == (None, [])
+
+
+def test_tenants_share_the_connections_of_one_session(cluster):
+    async def work(client):
+        tenants = [
+            client.acting_as(f"system:serviceaccount:{cluster.name}:t{number}") for number in range(300)
+        ]
+        before = len(list(Path("/proc/self/fd").iterdir()))
+        path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+        answers = await asyncio.gather(*(each.transport.request("POST", path, body={}) for each in tenants))
+        names = [each["status"]["userInfo"]["username"].rpartition(":")[2] for each in answers]
+        return names, len(list(Path("/proc/self/fd").iterdir())) - before
+
+    names, opened = with_client(cluster, work)
+    assert names == [f"t{number}" for number in range(300)]
+    assert opened < 100

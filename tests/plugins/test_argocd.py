@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from tests.support.command import keyhaul
+from tests.support.git_servers import https_server
 from tests.support.kustomize import CANARY, CHART, Hidden, kustomization, under, write_encrypted
 from tests.support.manifests import config_map, manifest, secret
 
@@ -105,6 +106,21 @@ def test_a_base_outside_the_application_is_read_but_nothing_outside_the_reposito
     assert len(objects(argo("generate", files))) == 1
     files = {"kustomization.yaml": kustomization(resources=["../../../db.yaml"]), "../../../db.yaml": SECRET}
     assert "leads outside" in argo("generate", files, status=1).err
+
+
+def test_a_remote_base_is_fetched_whatever_argo_cd_has_checked_out(argo, repo, tmp_path):
+    repo.write(
+        under(
+            "base",
+            {"kustomization.yaml": kustomization(resources=["a.yaml"]), "a.yaml": config_map("of-main")},
+        )
+    ).commit()
+    with https_server(tmp_path, tmp_path, tls=False) as server:
+        repo.git("remote", "add", "origin", server.url("repo"))
+        repo.write({"base/a.yaml": config_map("checked-out")})
+        overlay = kustomization(resources=[f"{server.url('repo')}//base?ref=main"])
+        result = argo("generate", {"kustomization.yaml": overlay})
+    assert [each["metadata"]["name"] for each in objects(result)] == ["of-main"]
 
 
 def test_nothing_is_printed_if_any_part_fails(argo):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from keyhaul.errors import InputError
+from keyhaul.render.choices import Choices
 from keyhaul.render.godotenv import parse_godotenv
 from tests.support.command import keyhaul
 from tests.support.keys import SECRET_DATA
@@ -48,11 +49,11 @@ def tree(form):
         "base/pod.yaml": manifest("v1", "Pod", "pod", spec=pod),
         "base/hashed.yaml": Hidden(secret("hashed", HASHED, a=CANARY) + config_map("second"), SECRET_DATA),
         "base/merged.yaml": Hidden(
-            manifest("v1", "Secret", "merged", stringData={"dropped": "1"}, data={"kept": "MQ=="})
+            manifest("v1", "Secret", "merged", stringData={"inherited": "1"}, data={"kept": "MQ=="})
         ),
         "base/conf/app.yaml": Hidden("a: b\n"),
         "base/key.bin": Hidden(b"\xff\x00"),
-        "base/a.env": Hidden('A="quoted"\nexport B=${A}-x # note\n'),
+        "base/a.env": Hidden('A="quoted"\nexport B="${A}-x" # note\n'),
         "token.txt": Hidden("token"),
         "overlay/kustomization.yaml": kustomization(
             resources=["../base"], generators=["ksops.yaml"], namespace="shop"
@@ -81,7 +82,10 @@ def test_a_ksops_repository_needs_no_plugin(repo, age_key, form):
         == by_name["hashed"]["metadata"]["name"]
         != "hashed"
     )
-    assert (by_name["merged"]["stringData"], by_name["merged"]["data"]) == ({"added": "2"}, {"kept": "MQ=="})
+    assert (by_name["merged"]["stringData"], by_name["merged"]["data"]) == (
+        {"added": "2", "inherited": "1"},
+        {"kept": "MQ=="},
+    )
     generated = by_name["from"]
     assert generated["stringData"] == {
         "app.yaml": "a: b\n",
@@ -101,7 +105,19 @@ def test_the_real_kustomize_runs_keyhaul_as_its_plugin(repo, age_key, plugin_env
         repo.path / "overlay", "--enable-alpha-plugins", "--enable-exec", env=plugin_environment
     )
     assert len(built) == 5
+    (merged,) = [body for body in built if body["metadata"]["name"] == "merged"]
+    assert merged["stringData"] == {"added": "2", "inherited": "1"}
     assert built == bodies(rendered(repo, "overlay", key=age_key))
+
+
+def test_the_plugin_refuses_a_merge_whose_base_it_cannot_know(repo, age_key):
+    component = kustomization(
+        apiVersion="kustomize.config.k8s.io/v1alpha1", kind="Component", generators=["ksops.yaml"]
+    )
+    write_encrypted(repo, age_key, tree("legacy") | {"overlay/kustomization.yaml": component}).commit()
+    keys = {"SOPS_AGE_KEY_FILE": age_key.file}
+    result = keyhaul("ksops", "ksops.yaml", cwd=repo.path / "overlay", env=keys, status=1)
+    assert ("a component's merge may drop keys" in result.err, result.out) == (True, "")
 
 
 def test_names_equal_those_from_a_plugin_that_prints_the_clear_files(repo, age_key, tmp_path):
@@ -118,6 +134,8 @@ def test_names_equal_those_from_a_plugin_that_prints_the_clear_files(repo, age_k
         "--enable-alpha-plugins",
         env={"KUSTOMIZE_PLUGIN_HOME": str(tmp_path / "plugins")},
     )
+    (merged,) = [body for body in expected if body["metadata"]["name"] == "merged"]
+    merged["stringData"]["inherited"] = "1"  # which kustomize drops
     assert bodies(rendered(repo, "overlay", key=age_key)) == expected
 
 
@@ -176,3 +194,30 @@ def test_env_files_are_read_as_godotenv_reads_them(monkeypatch):
     for text in ("A-B=1", 'A="open'):
         with pytest.raises(InputError):
             parse_godotenv(text)
+
+
+def env_values(line, result=None):
+    owner = {"metadata": annotated(f"keyhaul.dev/as-{result}", "A") if result else {}}
+    return parse_godotenv(f"{line}\nB=it's\n", Choices((owner,), "the generator"))
+
+
+@pytest.mark.parametrize(
+    ("text", "altered"),
+    [
+        ("'x'Hunter2=z", "x"),
+        ('"x"Hunter2=$Q', "x"),
+        ('"x"Hunter2"', "x"),
+        ("'x' Hunter2=z", None),
+        ("x\rHunter2=z", None),
+        ('"Hunter2', None),
+        ("'Hunter2", "Hunter2\nB=it"),
+    ],
+)
+def test_no_piece_of_an_env_value_becomes_a_key(text, altered):
+    assert env_values(f"A={text}", "stored") == {"A": text, "B": "it's"}
+    for result in [None] if altered else [None, "altered"]:
+        with pytest.raises(InputError, match="the value of A") as caught:
+            env_values(f"A={text}", result)
+        assert "Hunter2" not in f"{caught.value} {caught.value.hint}"
+    if altered:
+        assert env_values(f"A={text}", "altered") | {"B": ""} == {"A": altered, "B": ""}

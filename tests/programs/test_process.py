@@ -1,4 +1,3 @@
-import signal
 import sys
 import threading
 
@@ -83,8 +82,15 @@ def test_an_unusable_cache_folder_names_the_variable(tmp_path):
 
 def test_a_program_that_an_abandoned_thread_starts_later_is_ended():
     statuses = []
-    thread = threading.Thread(target=lambda: statuses.append(run(["sleep", "300"], seconds=300).status))
+
+    def work():
+        try:
+            run(["sleep", "300"], seconds=300)
+        except UnavailableError as error:
+            statuses.append(error.message)
+
+    thread = threading.Thread(target=work)
     kill_started_by(thread)
     thread.start()
     thread.join()
-    assert statuses == [-signal.SIGKILL]
+    assert statuses == ["sleep was stopped, because nothing waits for it any more"]

@@ -9,12 +9,12 @@ import yaml
 from keyhaul import limits
 from keyhaul.errors import LimitError, SourceError
 from keyhaul.helm.template import expand_charts
+from keyhaul.masking.feed import Feed
 from keyhaul.render.charts.chart import document, unpack
 from keyhaul.render.charts.folder import read_chart
 from keyhaul.render.charts.registry import Registry
 from keyhaul.render.charts.remote import Server, fetch_archive
 from keyhaul.render.place import Place
-from keyhaul.render.tracing import Trace
 from keyhaul.source.download import Access, basic
 from tests.support.helm import from_repository, package, release, source
 from tests.support.rendering import rendered
@@ -28,7 +28,7 @@ def context_of(repo, files):
 
 def chart_in(repo, files):
     context = context_of(repo, files)
-    return read_chart(context, Place(context.files, "chart"), Trace()).members, context.warnings
+    return read_chart(context, Place(context.files, "chart"), Feed()).members, context.warnings
 
 
 def depending(*dependencies):

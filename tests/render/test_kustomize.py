@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from keyhaul.render.masking import masked
+from keyhaul.masking.shown import masked
 from keyhaul.yamlio.objects import dump_yaml, load_yaml
 from tests.support.keys import SECRET_DATA
 from tests.support.kustomize import (

@@ -3,10 +3,10 @@
 import pytest
 
 from keyhaul.dialects.whole import render_whole
+from keyhaul.masking.shown import masked
 from keyhaul.memo import Memo
 from keyhaul.render.context import RenderSettings
 from keyhaul.render.kustomize import build
-from keyhaul.render.masking import masked
 from keyhaul.secrets import opener
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.source.folder import FolderSnapshot
@@ -44,7 +44,7 @@ def test_an_unchanged_pass_does_no_work_and_still_knows_its_secrets(repo, age_ke
     repo.write({"k/kustomization.yaml": kustomization(resources=["a.yaml"], namePrefix="k-")})
     repo.write({"k/a.yaml": age_key.encrypt(config_map("built", a=f"{CANARY}-built"))})
     first, *work = one_pass()
-    assert work == [3, 1]
+    assert work == [3, 2]  # the second on decoys
     for _ in range(3):
         again, *work = one_pass()
         assert work == [0, 0]

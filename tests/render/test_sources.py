@@ -12,11 +12,12 @@ from cryptography.hazmat.primitives import serialization as formats
 
 from keyhaul import limits
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError, SourceError
-from keyhaul.model import Manifest, ObjectId
+from keyhaul.model import Manifest, Mask, ObjectId
 from keyhaul.render.context import Context, RenderSettings
 from keyhaul.render.lookup import AwaitedError, Lookup
 from keyhaul.render.sources.flux import open_source
 from keyhaul.render.sources.git import fetched_root, root_at_hand
+from keyhaul.render.sources.revision import Revision
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
@@ -59,7 +60,7 @@ def login(**entries):
 
 
 def lookup_of(context, *bodies):
-    manifests = [Manifest(body, "file.yaml", 1, lambda *_: False) for body in bodies]
+    manifests = [Manifest(body, "file.yaml", 1, Mask()) for body in bodies]
     return Lookup(manifests, "default", context.files.redactor)
 
 
@@ -68,7 +69,9 @@ def opened(context, source, *bodies):
 
 
 def git_root(context, url, ref, entries=None):
-    return root_at_hand(context, url) or fetched_root(context, url, ref, Login.from_secret(entries or {}))
+    revision = Revision(ref or "HEAD")
+    at_hand = root_at_hand(context, url, revision)
+    return at_hand or fetched_root(context, url, revision, lambda: Login.from_secret(entries or {}))
 
 
 def text_of(root, path="version"):
@@ -120,7 +123,7 @@ def password_for(server, password=CANARY):
 
 
 @pytest.mark.parametrize("ref", [None, "main"])
-def test_any_spelling_of_any_remote_is_the_synced_revision(clone, ref):
+def test_in_a_preview_any_spelling_of_any_remote_is_the_synced_repository(clone, ref):
     context = context_of(clone.path, ref=ref, offline=True)
     for url in (
         "https://github.com/me/fork",
@@ -128,8 +131,10 @@ def test_any_spelling_of_any_remote_is_the_synced_revision(clone, ref):
         "https://org@dev.azure.com/org/project/_git/fleet",
         "ssh://git@GIT.example.test:2222/Team/Fleet",
     ):
-        root = git_root(context, url, "another-branch")
+        root = git_root(context, url, "main")
         assert (root.files, root.path, root.remote) == (context.synced, "", "")
+        with pytest.raises(SourceError, match="--offline"):
+            git_root(context, url, "another-branch")
     for url in ("https://github.com/team/fleet-2", "https://git.example.test/team/fleet"):
         with pytest.raises(SourceError, match="--offline"):
             git_root(context, url, None)
@@ -137,7 +142,7 @@ def test_any_spelling_of_any_remote_is_the_synced_revision(clone, ref):
 
 def test_a_subfolder_cannot_stand_for_the_repository_unless_the_operator_says_so(clone):
     folder, url = clone.path / "clusters/a", "https://github.com/team/fleet"
-    context = context_of(folder)
+    context = context_of(folder, offline=True)
     for attempt in (lambda: git_root(context, url, None), lambda: opened(context, BOOTSTRAP)):
         with pytest.raises(InputError, match="root of the repository") as caught:
             attempt()
@@ -158,18 +163,20 @@ def test_the_synced_repository_needs_no_credential_and_is_not_verified(clone):
 
 
 @pytest.mark.parametrize(
-    ("ref", "is_named"),
+    ("ref", "is_synced"),
     [
-        ({"tag": "v1"}, True),
-        ({"branch": "prod"}, True),
+        ({"tag": "v1"}, False),
+        ({"branch": "prod"}, False),
         ({"branch": "main"}, False),
-        ({"branch": "own"}, False),
+        ({"branch": "own"}, True),
     ],
 )
-def test_another_ref_of_the_synced_repository_is_named(clone, ref, is_named):
-    url = "https://github.com/team/fleet"
-    bodies = described(GIT, url, ref=ref), described(BOOTSTRAP, url, ref={"branch": "own"})
-    assert ("spec.ref" in str(opened(context_of(clone.path), GIT, *bodies).not_honoured)) is is_named
+def test_only_the_tracked_branch_is_the_synced_revision(clone, ref, is_synced):
+    context = context_of(clone.path, offline=True, tracked_branch="refs/heads/own")
+    clone.git("tag", "v1")
+    clone.git("branch", "prod")
+    found = opened(context, GIT, described(GIT, "https://github.com/team/fleet", ref=ref))
+    assert (found.root.files is context.synced, found.not_honoured) == (is_synced, [])
 
 
 def test_only_the_bootstrap_source_is_never_awaited(repo, https):

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from keyhaul.errors import InputError, LimitError
-from keyhaul.model import Manifest
+from keyhaul.masking.shown import masked
+from keyhaul.model import Manifest, Mask
 from keyhaul.redact import MASK, Redactor
 from keyhaul.render.context import Context, RenderSettings
-from keyhaul.render.masking import masked
 from keyhaul.render.substitution.objects import UndefinedVariableError, Variables, substitute
 from keyhaul.yamlio.objects import dump_yaml, leaves, load_yaml
 from tests.support.tools import call
@@ -27,14 +27,18 @@ def context():
 
 def thing(spec, kind="Thing", version="example.com/v1", secret=(), **metadata):
     body = {"apiVersion": version, "kind": kind, "metadata": {"name": "it", **metadata}, "spec": spec}
-    return Manifest(body, "it.yaml", 3, lambda path, _: path in secret)
+    return Manifest(body, "it.yaml", 3, Mask(frozenset(secret)))
 
 
-def spec_of(context, manifest, **values):
-    return substitute(context, manifest, Variables(values))[0].body["spec"]
+AS_FLUX = thing({}, "Kustomization", annotations={"keyhaul.dev/as-altered": "*"})
+AS_STORED = thing({}, "Kustomization", annotations={"keyhaul.dev/as-stored": "*"})
 
 
-def test_objects_come_out_as_from_flux(context, tmp_path):
+def spec_of(context, manifest, unit=None, **values):
+    return substitute(context, manifest, Variables(values), declared_by=unit)[0].body["spec"]
+
+
+def test_the_altered_form_is_that_of_flux(context, tmp_path):
     texts = ["3", "007", "0x1F", "1_000", "1.10", "1e3", "true", "yes", "Off", "null", "~", "", "2024-01-02"]
     texts += [
         "1:30",
@@ -100,7 +104,7 @@ def test_objects_come_out_as_from_flux(context, tmp_path):
     theirs = {body["kind"]: body["spec"] for body in load_yaml(output)}
     for manifest in manifests:
         before = copy.deepcopy(manifest.body)
-        ours = spec_of(context, manifest, **values)
+        ours = spec_of(context, manifest, AS_FLUX, **values)
         assert ours == theirs[manifest.id.kind]
         assert json.dumps(ours, sort_keys=True) == json.dumps(theirs[manifest.id.kind], sort_keys=True)
         assert manifest.body == before
@@ -124,7 +128,7 @@ def test_a_string_field_keeps_the_text(context, text):
             thing({"path": v, "postBuild": {"substitute": {"a": v}}}, "Kustomization"),
             thing({"template": pod["metadata"], "env": container["env"]}, labels={"a": v}),
             *(
-                Manifest(thing({}, kind, "v1").body | {field: {"a": v}}, "it.yaml", 1, lambda *_: False)
+                Manifest(thing({}, kind, "v1").body | {field: {"a": v}}, "it.yaml", 1, Mask())
                 for kind, field in [("ConfigMap", "data"), ("Secret", "data"), ("Secret", "stringData")]
             ),
         ]
@@ -155,8 +159,9 @@ def test_no_value_reaches_beyond_its_field(context):
     for _ in range(3000):
         text = "".join(chance.choices(pieces, k=chance.randint(1, 6)))
         form = chance.choice(["${v}", "*${v}", "\t${v}", "a\n${v}"])
-        spec = spec_of(context, thing({"a": form, "b": [form, 1], "c": {form: 1}}), v=text)
-        assert (list(spec), spec["b"][1:], list(spec["c"].values())) == (["a", "b", "c"], [1], [1])
+        for unit in (AS_FLUX, AS_STORED):
+            spec = spec_of(context, thing({"a": form, "b": [form, 1], "c": {form: 1}}), unit, v=text)
+            assert (list(spec), spec["b"][1:], list(spec["c"].values())) == (["a", "b", "c"], [1], [1])
 
 
 def test_an_object_with_nothing_to_substitute_is_returned_as_it_is(context):
@@ -197,7 +202,7 @@ def test_a_variable_with_no_source_can_stay_as_written(context):
 )
 def test_the_result_is_checked(context, manifest, value, error, message):
     with pytest.raises(error, match=message):
-        spec_of(context, manifest, v=value)
+        spec_of(context, manifest, AS_FLUX, v=value)
 
 
 SECRETS = Variables(
@@ -220,7 +225,9 @@ SECRETS = Variables(
     ],
 )
 def test_what_a_secret_influenced_is_masked_and_redacted(context, template):
-    result, _ = substitute(context, thing({"a": template, "b": "${p}", "c": "${p:=${s}}"}), SECRETS)
+    result, _ = substitute(
+        context, thing({"a": template, "b": "${p}", "c": "${p:=${s}}"}), SECRETS, declared_by=AS_FLUX
+    )
     shown = masked(result)["spec"]
     assert {value for _, value in leaves(shown["a"])} == {MASK}
     assert (shown["b"], shown["c"]) == ("public", "public")
@@ -230,14 +237,16 @@ def test_what_a_secret_influenced_is_masked_and_redacted(context, template):
 
 
 def test_a_key_that_a_secret_influenced_is_masked(context):
-    result, _ = substitute(context, thing({"${s}": 1, "a-${s^^}": 2, "${p}": "${m}"}), SECRETS)
+    result, _ = substitute(
+        context, thing({"${s}": 1, "a-${s^^}": 2, "${p}": "${m}"}), SECRETS, declared_by=AS_FLUX
+    )
     assert masked(result)["spec"] == {f"{MASK} 1": 1, f"{MASK} 2": 2, "public": {f"{MASK} 3": [MASK]}}
 
 
 def test_what_was_secret_stays_so_under_a_new_key_or_type(context):
     spec = {"${p}": {"a": "one", "b": "two"}, "c": "${x:=[three]}", "d": "pa$$word"}
     manifest = thing(spec, secret=[("spec", "${p}", "a"), ("spec", "c"), ("spec", "d")])
-    result, _ = substitute(context, manifest, SECRETS)
+    result, _ = substitute(context, manifest, SECRETS, declared_by=AS_FLUX)
     assert masked(result)["spec"] == {"public": {"a": MASK, "b": "two"}, "c": [MASK], "d": MASK}
     assert context.files.redactor.scrub("three pa$word") == f"{MASK} {MASK}"
 
@@ -247,7 +256,7 @@ def test_what_was_secret_stays_so_under_a_new_key_or_type(context):
 )
 def test_an_error_holds_no_piece_of_a_secret(context, spec):
     with pytest.raises(InputError) as caught:
-        substitute(context, thing(spec, secret=[("spec", "a")]), SECRETS)
+        substitute(context, thing(spec, secret=[("spec", "a")]), SECRETS, declared_by=AS_FLUX)
     assert "hunter" not in f"{caught.value} {caught.value!r} {caught.value.hint}"
 
 

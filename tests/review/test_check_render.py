@@ -300,7 +300,7 @@ def test_a_value_added_by_hand_is_one_finding(repo, seal, keys):
 
 
 @pytest.mark.parametrize("field", ["stringData", "data"])
-def test_a_merge_drops_only_string_data(repo, seal, keys, field):
+def test_a_merge_drops_no_keys(repo, seal, keys, field):
     merge = {"annotations": {"kustomize.config.k8s.io/behavior": "merge"}}
     repo.write(
         {
@@ -311,8 +311,7 @@ def test_a_merge_drops_only_string_data(repo, seal, keys, field):
             **dict.fromkeys(("base/g.yaml", "root/g.yaml"), ksops("s.yaml")),
         }
     )
-    expected = [("dropped-keys", "root/s.yaml", 6)] if field == "stringData" else []
-    assert places(findings(repo, "root", keys=keys)) == expected
+    assert findings(repo, "root", keys=keys) == []
 
 
 @pytest.mark.parametrize(("count", "codes"), [(2, ["render-failed"] * 2), (3, ["not-checked"])])

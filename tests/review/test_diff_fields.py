@@ -4,17 +4,17 @@ import base64
 
 import pytest
 
-from keyhaul.model import Manifest
+from keyhaul.model import Manifest, Mask
 from keyhaul.review.diff.fields import field_changes
 from keyhaul.sync.secret_paths import covers, joined, secret_paths
+from keyhaul.yamlio.objects import leaves
 
 
 def side(kind="Thing", secret_keys=(), metadata=None, **fields):
     """A value is secret if it starts with a dollar sign."""
     body = {"apiVersion": "v1", "kind": kind, "metadata": {"name": "it", **(metadata or {})}, **fields}
-    return Manifest(
-        body, "a.yaml", 1, lambda _, value: str(value)[:1] == "$", secret_keys=frozenset(secret_keys)
-    )
+    secret = frozenset(path for path, value in leaves(body) if str(value)[:1] == "$")
+    return Manifest(body, "a.yaml", 1, Mask(secret, frozenset(secret_keys)))
 
 
 def changes(before, after, **options):

@@ -4,9 +4,10 @@ import posixpath
 
 from keyhaul.dialects.whole import render_whole
 from keyhaul.helm.template import expand_charts
+from keyhaul.masking.shown import masked
 from keyhaul.render.context import RenderSettings
-from keyhaul.render.masking import masked
 from keyhaul.secrets.opener import Opener
+from keyhaul.source.repository import Repository
 from keyhaul.source.snapshot import Kind, Origin, Snapshot
 from keyhaul.source.url import GitUrl
 from keyhaul.yamlio.objects import dump_yaml
@@ -17,6 +18,7 @@ class MemorySnapshot(Snapshot):
     def __init__(self, files):
         self._files = {path: data.encode() if isinstance(data, str) else data for path, data in files.items()}
         self._listings = {"": {}}
+        self.repository = Repository(GitUrl(URL))
         for path in files:
             kind = Kind.FILE
             while path:
@@ -26,7 +28,7 @@ class MemorySnapshot(Snapshot):
     @property
     def origin(self):
         url = GitUrl(URL)
-        return Origin(URL, url.identity, url.server, "", aliases=frozenset([url.comparable]))
+        return Origin(URL, url.identity, url.server)
 
     def listing(self, folder):
         return self._listings[folder]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from keyhaul.helm.found import find_releases
+from keyhaul.helm.units import release_units
 from keyhaul.yamlio.objects import load_yaml
 from tests.robustness.fuzzing import CANARY, fuzz, misshapen, never_hangs, words_of
 from tests.robustness.memory import render_files
@@ -143,7 +143,10 @@ def rendering(files, keyring, file, path):
         text = "\n---\n".join(json.dumps(each, ensure_ascii=False) for each in documents)
         result = render_files(files | {file: text}, keyring, path, with_charts=True)
         assert CANARY not in "".join(map(words_of, result.warnings))
-        return [*result.errors, *find_releases(result.units, "default").broken.values()]
+        return [
+            *result.errors,
+            *(each for unit in release_units(result.units, "default") for each in unit.errors),
+        ]
 
     return attempt
 

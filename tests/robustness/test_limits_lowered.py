@@ -11,7 +11,7 @@ from keyhaul import limits
 from keyhaul.errors import LimitError, UnavailableError
 from keyhaul.programs.process import run
 from keyhaul.render.charts.chart import crd_files, subcharts, unpack
-from keyhaul.sync.releases.history import _decode
+from keyhaul.sync.releases.history import decode_record
 from tests.robustness.memory import render_files
 from tests.support import argo, helm
 from tests.support.kustomize import under
@@ -57,7 +57,7 @@ def test_what_a_chart_or_a_record_unpacks_to(monkeypatch):
     with pytest.raises(LimitError, match="with its subcharts"):
         subcharts({f"charts/{name}.tgz": chart_archive({"a": bytes(2**19)}) for name in "abc"})
     with pytest.raises(LimitError, match="Helm's record"):
-        _decode({"data": {"release": base64.b64encode(base64.b64encode(gzip.compress(bytes(2**21))))}})
+        decode_record({"data": {"release": base64.b64encode(base64.b64encode(gzip.compress(bytes(2**21))))}})
 
 
 def test_the_files_of_a_chart(monkeypatch):

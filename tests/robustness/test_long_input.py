@@ -24,15 +24,19 @@ def test_the_secret_values_of_a_hidden_file():
     assert value in list(File("a.env", f'a="{value}" \r\n'.encode(), wholly_secret=True).secret_values())
 
 
+def test_a_target_path_that_helm_refuses():
+    text = "{,a=" * LONG
+    assert merge_values({}, [(ValuesSource("Secret", "s", target_path="a"), text)]) == {"a": text}
+
+
 @pytest.mark.parametrize(
     "read",
     [
         lambda: parse_ini('"' * LONG),
-        lambda: merge_values({}, [(ValuesSource("Secret", "s", target_path="a"), "{,a=" * LONG)]),
         lambda: best_match(["1.0.0"], "(" * LONG),
         lambda: best_match(["1.0.0"], " " * LONG + "!"),
     ],
-    ids=["ini", "set", "versions", "spaces in versions"],
+    ids=["ini", "versions", "spaces in versions"],
 )
 def test_a_refusal(read):
     with pytest.raises(InputError):

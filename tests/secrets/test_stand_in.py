@@ -5,7 +5,7 @@ import re
 import pytest
 
 from keyhaul.errors import BugError, IntegrityError, NoKeyError
-from keyhaul.render.masking import masked
+from keyhaul.masking.shown import masked
 from keyhaul.render.tree import render
 from keyhaul.secrets.git_crypt import MAGIC
 from keyhaul.secrets.keys.keyring import Keyring

@@ -17,17 +17,20 @@ from tests.support.command import KEYHAUL
 
 # The agent notices a request or a lost Lease when it renews the Lease, which is otherwise every 2 s.
 _BRISK = """
-from keyhaul import cli
 from keyhaul.sync.state import lease
 lease.RENEW_SECONDS /= 4
-cli.main()
 """
 
 
 class Agent:
-    def __init__(self, arguments, env=None, *, brisk=False):
+    def __init__(self, arguments, env=None, *, brisk=False, prelude=""):
+        """`prelude` is Python that the process runs first, to inject a fault."""
+        prelude += _BRISK if brisk else ""
+        program = (
+            (sys.executable, "-c", f"{prelude}\nfrom keyhaul import cli\ncli.main()") if prelude else KEYHAUL
+        )
         self.process = subprocess.Popen(
-            [*((sys.executable, "-c", _BRISK) if brisk else KEYHAUL), *map(str, arguments)],
+            [*program, *map(str, arguments)],
             env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -112,7 +115,7 @@ class Agent:
 
 
 @contextmanager
-def running_agent(cluster, source, *options, env=None, brisk=False):
+def running_agent(cluster, source, *options, env=None, brisk=False, prelude=""):
     """With no `source`, the options must name one."""
     where = [] if source is None else [getattr(source, "url", source), "-n", cluster.name]
     common = (
@@ -123,7 +126,7 @@ def running_agent(cluster, source, *options, env=None, brisk=False):
         "--listen=127.0.0.1:0",
         "--log-format=json",
     )
-    agent = Agent(["run", *where, *common, *options], env, brisk=brisk)
+    agent = Agent(["run", *where, *common, *options], env, brisk=brisk, prelude=prelude)
     try:
         yield agent
     finally:

@@ -51,3 +51,13 @@ def names_of(result, name="app", kind="Application"):
 
 def warnings_of(result):
     return "\n".join(map(str, result.warnings))
+
+
+def synced_application(cluster, repo, name="app", source=None, **spec):
+    """For the test's namespace, and its folder has its name. Makes URL the repository's remote."""
+    if not (repo.path / ".git").exists():
+        repo.git("init", "--quiet")
+        repo.git("remote", "add", "origin", URL)
+    destination = {"name": "in-cluster", "namespace": cluster.name}
+    spec = {"syncPolicy": {"automated": {"prune": True}}, **spec}
+    return application(name, {"path": name, **(source or {})}, destination=destination, **spec)

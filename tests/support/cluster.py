@@ -77,6 +77,11 @@ class Cluster:
     def get(self, plural, name, namespace=None):
         return self.request("GET", self.path(plural, name, namespace))
 
+    def uid(self, plural, name, namespace=None):
+        """None if it is gone, or on its way."""
+        metadata = (self.get(plural, name, namespace) or {}).get("metadata", {})
+        return None if "deletionTimestamp" in metadata else metadata.get("uid")
+
     def patch(self, plural, name, patch, manager="someone"):
         return self.request("PATCH", f"{self.path(plural, name)}?fieldManager={manager}", patch)
 
@@ -106,6 +111,9 @@ class Cluster:
     def sync(self, source, *options, **how) -> Result:
         return forked(*self.sync_arguments(source, *options), **how)
 
+    def diff(self, source, *options, **how) -> Result:
+        return forked("diff", *self.sync_arguments(source, *options)[1:], **how)
+
     def status(self, *options, **how) -> Result:
         return forked("status", "--kubeconfig", self.kubeconfig, "--name", self.name, *options, **how)
 
@@ -116,3 +124,8 @@ def actions(result: Result) -> dict[str, str]:
 
 def codes(result: Result) -> list[str]:
     return [error["code"] for error in result.json["errors"]]
+
+
+def results(result: Result) -> dict[str, dict]:
+    """By kind and name."""
+    return {f"{each['kind']}/{each['name']}": each for each in result.json["objects"]}

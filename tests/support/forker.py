@@ -78,7 +78,9 @@ def forked(*arguments, status=0, env=None) -> Result:
     result = Running(list(map(str, arguments)), env, Path.cwd()).wait()
     assert "unexpected" not in result.err.partition("\n")[0], result.err
     assert "Traceback" not in result.err, result.err
-    assert result.status == status, f"exit status {result.status}\n{result.raw[:2000]!r}\n{result.err}"
+    assert status in (None, result.status), (
+        f"exit status {result.status}\n{result.raw[:2000]!r}\n{result.err}"
+    )
     return result
 
 

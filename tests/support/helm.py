@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from keyhaul.programs.catalog import find
 from keyhaul.programs.process import serving
 from tests.support.cluster import eventually
-from tests.support.manifests import manifest, workload
+from tests.support.manifests import config_map, manifest, workload
 from tests.support.repository import Repository
 from tests.support.tools import call
 
@@ -102,3 +102,27 @@ def registry(folder):
     ):
         eventually(is_listening)
         yield f"127.0.0.1:{port}"
+
+
+NO_WAIT = {"disableWait": True}  # no pod ever starts here, and no claim is bound
+
+
+def chart_of(name, *objects):
+    return {
+        f"charts/{name}/Chart.yaml": f"apiVersion: v2\nname: {name}\nversion: 1.0.0\n",
+        f"charts/{name}/templates/all.yaml": config_map(name) + "".join(objects),
+    }
+
+
+def released(name, *objects, metadata=None, **spec):
+    """The files of a release in root/, whose chart has these objects and a ConfigMap of its name."""
+    spec = {"install": NO_WAIT, "upgrade": NO_WAIT, **spec}
+    chart = {"spec": {"chart": f"./charts/{name}", "sourceRef": BOOTSTRAP}}
+    return chart_of(name, *objects) | {f"root/{name}.yaml": release(name, metadata, chart=chart, **spec)}
+
+
+def operated(repo, name, *objects):
+    """The same in helm-operator's form. Its chart is in the synced repository, which must be a commit."""
+    spec = {"releaseName": name, "chart": {"git": repo.url, "ref": "main", "path": f"charts/{name}"}}
+    declared = manifest("helm.fluxcd.io/v1", "HelmRelease", name, spec=spec)
+    return chart_of(name, *objects) | {f"root/{name}.yaml": declared}

@@ -64,3 +64,12 @@ def crd(group, scope="Namespaced"):
 
 def widget(group, name="widget", metadata=None):
     return manifest(f"{group}/v1", "Widget", name, metadata, spec={"size": 1})
+
+
+def claim(name, metadata=None):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    return manifest("v1", "PersistentVolumeClaim", name, metadata, spec=spec)
+
+
+def namespace(name, metadata=None):
+    return manifest("v1", "Namespace", name, metadata)

@@ -4,15 +4,13 @@ import asyncio
 
 import yaml
 
-from keyhaul.helm.found import Found
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
 from keyhaul.kube.discovery import discover
-from keyhaul.model import Manifest, Unit, UnitPolicy
+from keyhaul.model import Manifest, Mask, Unit, UnitPolicy
 from keyhaul.sync.apply.writer import Writer
 from keyhaul.sync.live import read_live
 from keyhaul.sync.plan import Step, make_plan
-from keyhaul.sync.prune.lineage import Lineage
 from keyhaul.sync.settings import SyncName, SyncSettings
 from keyhaul.sync.targets import make_targets
 
@@ -35,7 +33,7 @@ class Objects:
         return asyncio.run(run())
 
     def target(self, discovery, text, hook=None, **policy):
-        manifest = Manifest(yaml.safe_load(text), "x.yaml", 1, lambda *_: False, hook=hook)
+        manifest = Manifest(yaml.safe_load(text), "x.yaml", 1, Mask(), hook=hook)
         unit = Unit("unit", [manifest], policy=UnitPolicy(**policy))
         return make_targets([unit], discovery, self.cluster.name, self.name, b"key")[0]
 
@@ -45,7 +43,7 @@ class Objects:
         async def work(client, discovery):
             target, settings = self.target(discovery, text, **policy), SyncSettings(self.name, adopt=adopt)
             live = await read_live(client, discovery, [target.id], metadata_only=True)
-            plan = make_plan([], [target], self.entries, live, settings, Found(), (), Lineage())
+            plan = make_plan([target], self.entries, live, settings, ())
             [change], self.warnings = plan.changes, plan.warnings
             if change.step in (Step.KEEP, Step.IGNORE, Step.REFUSE):
                 return change.step.name.lower()

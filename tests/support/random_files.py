@@ -111,10 +111,13 @@ class RandomFiles:
         for section in [None] * self._pick([0, 1]) + self._keys(names):
             lines += [*self._comments(0, 0.2), f"[{section}]\n"] if section else []
             for key in self._keys(names):
-                plain = self.text(without='\n"`\\')
-                value = self._pick([plain, f'"{plain}"', f"`{plain}`", f'"""{self.text()}"""'])
+                value = self._ini_value()
                 lines += [*self._comments(0, 0.2), f"{key}{self._pick(['=', ' = ', ': '])}{value}\n"]
         return "".join(lines).encode()
+
+    def _ini_value(self) -> str:
+        plain = self.text(without='\n"`\\')
+        return self._pick([plain, f'"{plain}"', f"`{plain}`", f'"""{self.text()}"""'])
 
     def bin(self) -> bytes:
         return self._pick([self._random.randbytes(self._random.randint(0, 300)), self.yaml(), self.json()])

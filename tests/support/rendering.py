@@ -1,23 +1,21 @@
 """Renders a folder in this process."""
 
-from keyhaul.dialects.follow import follow
+from keyhaul.dialects.whole import render_whole
 from keyhaul.render.context import RenderSettings
 from keyhaul.render.tree import Rendered, render
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
-from keyhaul.source.folder import FolderSnapshot
+from keyhaul.source.open import open_source
 
 
 def rendered(repo, *paths, key=None, **settings) -> Rendered:
     with Keyring([getattr(key, "file", key)] if key else []) as keyring:
-        return render(FolderSnapshot(repo.path), Opener(keyring), paths, RenderSettings(**settings))
+        return render(open_source(str(repo.path)), Opener(keyring), paths, RenderSettings(**settings))
 
 
 def followed(repo, *paths, key=None, **settings) -> Rendered:
     with Keyring([getattr(key, "file", key)] if key else []) as keyring:
-        result = render(FolderSnapshot(repo.path), Opener(keyring), paths, RenderSettings(**settings))
-        follow(result)
-        return result
+        return render_whole(open_source(str(repo.path)), Opener(keyring), paths, RenderSettings(**settings))
 
 
 def bodies(result: Rendered) -> list[dict]:

@@ -15,7 +15,13 @@ FIREFOX, GECKODRIVER = "firefox=157.0", "geckodriver=0.37.1"
 # conda-forge's firefox links to these without depending on them.
 FIREFOX_LIBRARIES = ["gtk3=3.24.52", "alsa-lib=1.2.16.1"] if sys.platform == "linux" else []
 CHROMIUM = shutil.which("chromedriver") and (shutil.which("chromium") or shutil.which("chromium-browser"))
-OFF_PATH = [*OLDER_SOPS, HELM_3, *([] if CHROMIUM else [FIREFOX, GECKODRIVER, *FIREFOX_LIBRARIES])]
+EDITORS = {"vim": "vim=9.2.0193", "nvim": "nvim=0.12.2", "nano": "nano=9.2", "emacs": "emacs=30.2"}
+OFF_PATH = [
+    *OLDER_SOPS,
+    HELM_3,
+    *EDITORS.values(),
+    *([] if CHROMIUM else [FIREFOX, GECKODRIVER, *FIREFOX_LIBRARIES]),
+]
 PEERS = [
     "crane=0.21.6",
     "flux=2.8.8",

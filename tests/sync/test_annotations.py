@@ -73,7 +73,7 @@ def test_merge_keeps_the_fields_that_kubectl_applied(cluster, option, data):
         (None, {"labels": {FLUX + "force": "Enabled"}}, False),
         (annotated(FLUX + "force", "enabled"), None, False),
         (None, annotated(ARGO, "Prune=false, Force=true"), False),
-        (None, annotated(ARGO, "Replace=true"), False),
+        (None, annotated(ARGO, "Replace=true,Force=true"), False),
     ],
 )
 def test_each_way_to_opt_in_to_recreation(cluster, before, after, force):
@@ -85,7 +85,12 @@ def test_each_way_to_opt_in_to_recreation(cluster, before, after, force):
 
 @pytest.mark.parametrize(
     ("mark", "force"),
-    [(annotated("keyhaul.dev/force", "disabled"), True), (annotated(ARGO, "Force=false"), False)],
+    [
+        (annotated("keyhaul.dev/force", "disabled"), True),
+        (annotated(ARGO, "Force=false"), False),
+        (annotated(ARGO, "Replace=true"), False),
+        (annotated(ARGO, "Replace=true,Force=false"), False),
+    ],
 )
 def test_an_object_can_refuse_recreation(cluster, mark, force):
     objects = Objects(cluster)

@@ -10,6 +10,7 @@ from tests.support.cluster import eventually
 from tests.support.manifests import annotated, config_map, job, manifest, pod_template
 from tests.support.objects import Objects
 
+HOOK = annotated("argocd.argoproj.io/hook", "PreSync")
 TIME = "2026-01-01T00:00:00Z"
 
 
@@ -73,14 +74,14 @@ def test_a_pod_must_end_and_not_only_be_ready(cluster):
 
 
 def test_the_last_run_is_replaced_and_its_clean_up_spares_the_new_one(cluster):
-    first = run(cluster, config_map("x"), "HookSucceeded")
-    second = run(cluster, config_map("x"), "BeforeHookCreation")
+    first = run(cluster, config_map("x", HOOK), "HookSucceeded")
+    second = run(cluster, config_map("x", HOOK), "BeforeHookCreation")
     clean_up(cluster, first, succeeded=True)
     assert first.uid != second.uid == cluster.get("configmaps", "x")["metadata"]["uid"]
 
 
 def test_a_last_run_that_will_not_go_is_reported(cluster):
-    text = config_map("x", {"finalizers": ["example.com/hold"]})
+    text = config_map("x", {"finalizers": ["example.com/hold"], **HOOK})
     run(cluster, text)
     with pytest.raises(NotReadyError, match="still being deleted"):
         run(cluster, text, seconds=0)
@@ -96,6 +97,7 @@ def test_someone_elses_object_is_never_replaced(cluster, mark):
 
 def test_argos_last_run_is_replaced_only_with_adopt(cluster):
     mark = annotated("argocd.argoproj.io/tracking-id", "shop:/ConfigMap:a/x")
+    mark["annotations"] |= HOOK["annotations"]
     theirs = cluster.request("POST", cluster.path("configmaps"), {"metadata": {"name": "x", **mark}})
     with pytest.raises(OwnershipError, match="the Argo CD Application shop"):
         run(cluster, config_map("x"))

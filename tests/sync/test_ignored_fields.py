@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from keyhaul.model import IgnoredFields, Manifest, ObjectId, UnitPolicy
+from keyhaul.model import IgnoredFields, Manifest, Mask, ObjectId, UnitPolicy
 from keyhaul.sync.apply.field_paths import unsupported_jq
 from keyhaul.sync.apply.ignored_fields import rules_for, with_live_values
 from keyhaul.sync.targets import Target
@@ -17,7 +17,7 @@ REPLICAS = {
 
 def target(body, rule):
     body = {"metadata": {}, **body}
-    found = Manifest(body, "x.yaml", 1, lambda *_: False)
+    found = Manifest(body, "x.yaml", 1, Mask())
     return Target(
         ObjectId("a.example.com", "Widget", "ns", "x"),
         "unit",

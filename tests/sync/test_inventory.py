@@ -239,6 +239,7 @@ def test_the_stored_form_of_units(cluster, repo):
             "prunesWhenRemoved": False,
             "serviceAccount": f"{cluster.name}/team",
             "synced": None,
+            "dependsOn": [a],
         },
     ]
     assert stored["outcome"]["units"] == [

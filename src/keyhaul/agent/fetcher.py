@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from keyhaul.agent import log
@@ -11,6 +12,7 @@ from keyhaul.agent.signatures import Verifier
 from keyhaul.errors import KeyhaulError, as_reportable
 from keyhaul.kube.client import Client
 from keyhaul.programs.threads import in_thread
+from keyhaul.source.login import Login
 from keyhaul.source.open import open_source
 from keyhaul.source.signatures.commits import SignatureError
 from keyhaul.source.snapshot import Snapshot
@@ -31,7 +33,11 @@ class Fetched:
     @property
     def finding(self) -> object:
         """Equal for two fetches that found the same. A folder may always have changed."""
-        return str(self.error) if self.error else self.revision or self.snapshot
+        if self.error:
+            return str(self.error)
+        if self.snapshot and self.snapshot.repository and self.revision:
+            return self.revision, self.snapshot.repository.watched_state
+        return self.snapshot
 
 
 class Fetcher:
@@ -44,6 +50,7 @@ class Fetcher:
         self._settings, self._client, self._logins, self._on_fetch = settings, client, logins, on_fetch
         self._verifier = Verifier(settings, client)
         self._good: Snapshot | None = None
+        self._watched: set[str] = set()
 
     async def fetch(self) -> Fetched:
         started, error = time.monotonic(), None
@@ -57,16 +64,35 @@ class Fetcher:
         return Fetched(self._good, time.monotonic() - started, error)
 
     async def _open(self) -> Snapshot:
-        settings, snapshot = self._settings, None
+        snapshot = None
         try:
-            login, seconds = await self._logins.current(self._client), settings.render.fetch_seconds
-            snapshot = await in_thread(
-                lambda: open_source(
-                    settings.source, settings.ref, git_seconds=seconds, login=login, previous=self._good
-                )
-            )
+            login = await self._logins.current(self._client)
+            snapshot = await in_thread(lambda: self._open_with(login))
         finally:
             self._on_fetch(snapshot is not None)
+        return snapshot
+
+    def _open_with(self, login: Login | None) -> Snapshot:
+        settings, seconds = self._settings, self._settings.render.fetch_seconds
+        snapshot = open_source(
+            settings.source,
+            settings.ref,
+            git_seconds=seconds,
+            login=login,
+            previous=self._good,
+            means_branch=settings.ref_means_branch,
+            offline=settings.render.offline,
+            needs_history=True,  # for signatures
+        )
+        repository, earlier = snapshot.repository, self._good and self._good.repository
+        assert repository
+        repository.verify, repository.watched = self._verifier.check_other, self._watched
+        # The refs that passes need are listed now. So a move is seen, and a pass works through an outage.
+        if earlier and earlier.listings and repository.clone is None:
+            repository.refs_at(repository.url, seconds)
+        elif self._watched and repository.ref and not settings.render.offline:
+            with suppress(KeyhaulError):  # a pass has other ways to the revisions of a clone
+                repository.refs_at(repository.url, seconds)
         return snapshot
 
     async def _drop_if_no_longer_trusted(self) -> None:

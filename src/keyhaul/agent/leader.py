@@ -101,7 +101,9 @@ class Leader:
                 self._interruption.clear()
             # Drift is left to the interval, so that a commit need not wait for every object to be read.
             only_changes = trigger == "commit" and self._is_in_sync
-            report = await self._passes.make(fetched, self._interruption, only_changes=only_changes)
+            report = await self._passes.make(
+                self._client, fetched, self._interruption, only_changes=only_changes
+            )
         finally:
             status.is_syncing = False
         self._is_in_sync = report.ok

@@ -4,12 +4,15 @@ import asyncio
 import threading
 import time
 from dataclasses import replace
+from functools import partial
 
 from keyhaul.agent.fetcher import Fetched
+from keyhaul.agent.secret_folders import hide_paths, secret_paths
 from keyhaul.agent.settings import AgentSettings
 from keyhaul.dialects.whole import render_whole
 from keyhaul.errors import PruneHeldError, as_reportable
-from keyhaul.kube.config import ClusterConfig, load_config
+from keyhaul.kube.client import Client
+from keyhaul.kube.config import ClusterConfig
 from keyhaul.memo import Memo
 from keyhaul.programs.threads import in_thread
 from keyhaul.render.tree import Rendered
@@ -19,7 +22,8 @@ from keyhaul.source.snapshot import Snapshot
 from keyhaul.sync.reader import ClusterReader
 from keyhaul.sync.releases.setbacks import Setbacks
 from keyhaul.sync.report import Problem, Report
-from keyhaul.sync.run import sync
+from keyhaul.sync.rounds import sync_until_settled
+from keyhaul.sync.run import sync_through
 
 
 class Passes:
@@ -28,8 +32,11 @@ class Passes:
         self._memo = Memo()
         self._doubted: str | None = None
         """The revision that was last rendered anew because its pruning was held."""
+        self._secret_paths: set[str] = set()
+        """Earlier ones too, since the inventory names the file of what is pruned."""
         self._setbacks = Setbacks()
         self._rendering = threading.Lock()
+        self._expiry: asyncio.TimerHandle | None = None
 
     @property
     def is_rendering(self) -> bool:
@@ -39,15 +46,18 @@ class Passes:
     def retry_releases(self) -> None:
         self._setbacks = Setbacks()
 
-    async def make(self, fetched: Fetched, interruption: asyncio.Event, *, only_changes: bool) -> Report:
+    async def make(
+        self, client: Client, fetched: Fetched, interruption: asyncio.Event, *, only_changes: bool
+    ) -> Report:
         settings, errors = self._settings, [fetched.error] if fetched.error else []
         stages = {"fetch": round(fetched.seconds, 3)}
         report = Report(name=settings.sync.name.name, dry_run=settings.sync.dry_run)
         try:
             if snapshot := fetched.snapshot:
-                started, config = time.monotonic(), load_config(settings.kubeconfig, settings.context)
+                started, config = time.monotonic(), client.cluster.config
                 report.revision = snapshot.origin.revision
                 rendered = await self._render_alone(snapshot, config)
+                self._secret_paths |= secret_paths(rendered.units)
                 stages["render"] = round(time.monotonic() - started, 3)
                 wanted = replace(
                     settings.sync,
@@ -56,11 +66,14 @@ class Passes:
                     interruption=interruption,
                     setbacks=self._setbacks,
                 )
-                report, errors = await sync(rendered, config, wanted, errors), []
+                render_again = partial(self._render_alone, snapshot, config)
+                sync = partial(sync_through, client, settings=wanted, errors=errors)
+                report, errors = await sync_until_settled(rendered, render_again, sync), []
         except Exception as error:  # a bug must not end the agent
             errors.append(as_reportable(error))
         report.errors += map(Problem.of, errors)
         report.ok, report.stages = not report.errors, stages | report.stages
+        hide_paths(report, self._secret_paths)
         self._doubt_held_render(report)
         return report
 
@@ -79,7 +92,16 @@ class Passes:
 
         while self.is_rendering:
             await asyncio.sleep(0.1)
+        self._expire()
         return await in_thread(render)
+
+    def _expire(self) -> None:
+        """Plaintext goes with the keys that opened it, even while no pass is made."""
+        if self._keyring.expire():
+            self._memo = Memo()
+        if self._expiry:
+            self._expiry.cancel()
+        self._expiry = asyncio.get_running_loop().call_later(self._keyring.seconds_left, self._expire)
 
     def _render(self, snapshot: Snapshot, config: ClusterConfig) -> Rendered:
         settings, key_files = self._settings, self._keyring.files

@@ -80,6 +80,7 @@ class NotifySettings:
 class AgentSettings:
     source: str
     ref: str | None
+    ref_means_branch: bool = False
     paths: tuple[str, ...]
     keys: tuple[Path, ...] = ()
     key_seconds: float = ATTEMPT_SECONDS

@@ -58,6 +58,13 @@ class Verifier:
         await self._remember(mirror, tip)
         self._passed, self._passed_at = (tip, keys), time.monotonic()
 
+    def check_other(self, mirror: Mirror, commit: str) -> None:
+        """Another revision, which a unit names. It has no accepted history to start from."""
+        wanted = self._settings.signatures
+        if wanted.mode != "none":
+            keys = TrustedKeys.read(wanted.pgp_keys, wanted.allowed_signers, wanted.revoked_keys)
+            verify(mirror, commit, keys, (), first_parent=False)
+
     async def _starting_point(self, mirror: Mirror) -> list[str]:
         """The inventory names no revision after a killed pass, and a failed one proves nothing of its own."""
         inventory, recorded = (

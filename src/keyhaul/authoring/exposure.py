@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
+from keyhaul.secrets.sops.copies import Copy, clear_copies, named_leaves
 from keyhaul.secrets.sops.decrypt import context_of
 from keyhaul.secrets.sops.envelope import to_bytes
 from keyhaul.secrets.sops.selection import Leaf, Rule, leaves_of
 from keyhaul.yamlio.tree import Mapping
 
 Version = tuple[list[Mapping], Rule]
-
-_TELLING_BYTES = 8
-"""A shorter value, such as `true` or `admin`, equals a secret by chance."""
 
 
 def exposed(before: Sequence[Version], after: Version) -> list[Leaf]:
@@ -29,11 +27,25 @@ def exposed(before: Sequence[Version], after: Version) -> list[Leaf]:
     ]
 
 
-def copied(before: Sequence[Version], after: Version) -> list[Leaf]:
-    """New clear values that equal an encrypted one."""
-    secrets = {to_bytes(leaf.value) for leaf in _leaves(before) if leaf.selected}
-    telling = {secret for secret in secrets if len(secret) >= _TELLING_BYTES}
-    return [leaf for leaf in _newly_clear(before, after) if to_bytes(leaf.value) in telling]
+def copied(before: Sequence[Version], after: Version) -> list[Copy]:
+    """Clear text that holds an encrypted value, or that is new and holds one which was encrypted before."""
+    kept = {_identity(leaf) for leaf in _leaves([after]) if leaf.selected}
+    earlier = (
+        named for documents, rule in before for each in documents for named in named_leaves(each, rule)
+    )
+    gone = [named for named in earlier if _identity(named.leaf) not in kept]
+    current = clear_copies(*after)
+    known = {copy.place.text for copy in current} | _holders(before)
+    return current + [copy for copy in clear_copies(*after, earlier=gone) if copy.place.text not in known]
+
+
+def newly_copied(before: Sequence[Version], after: Version) -> list[Copy]:
+    known = _holders(before)
+    return [copy for copy in copied(before, after) if copy.place.text not in known]
+
+
+def _holders(versions: Sequence[Version]) -> set[str]:
+    return {copy.place.text for version in versions for copy in clear_copies(*version)}
 
 
 def _newly_clear(before: Sequence[Version], after: Version) -> list[Leaf]:

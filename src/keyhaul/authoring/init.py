@@ -1,5 +1,6 @@
 """A first age key, and a .sops.yaml that encrypts to it. Nothing that exists is changed."""
 
+import codecs
 import os
 import re
 import shlex
@@ -30,6 +31,8 @@ creation_rules:
   - age: *recipients
 """
 _PUBLIC_KEY = re.compile(rb"(?im)^#\s*(?:public key|recipient): *(age1[a-z0-9]+)\s*$")
+# grep reads this too.
+_IDENTITY = "AGE-(SECRET-KEY|PLUGIN)-[A-Z0-9-]+"
 _KEEP_IT = "keyhaul never overwrites it; move it away, or name another key file in SOPS_AGE_KEY_FILE"
 
 
@@ -41,11 +44,16 @@ class Initialised:
     config: Path
     made_config: bool
     warnings: list[KeyhaulError]
+    position: int | None
+    """Of the key among those of its file, from 1. None if it is the only one."""
 
     def cluster_commands(self, namespace: str) -> list[str]:
         create = f"kubectl -n {shlex.quote(namespace)} create secret generic keys"
         path = str(self.key_file)
-        if re.search('[=,"\r\n]', path):  # --from-file gives these a meaning
+        if self.position:
+            pick = f"grep -aoE '{_IDENTITY}' {shlex.quote(path)} | sed -n {self.position}p"
+            create, source = f"{pick} | {create}", "--from-file=cluster.agekey=/dev/stdin"
+        elif re.search('[=,"\r\n]', path):  # --from-file gives these a meaning
             source = f"--from-file=cluster.agekey=/dev/stdin < {shlex.quote(path)}"
         else:
             source = shlex.quote(f"--from-file=cluster.agekey={path}")
@@ -60,12 +68,14 @@ def initialise(folder: Path) -> Initialised:
     named = os.environ.get("SOPS_AGE_KEY_FILE")
     key_file = (Path(named) if named and os.access(named, os.F_OK) else standard_key_file()).absolute()
     made_key = _create(key_file, _new_key(), private=True)
-    recipient, warnings = _recipient_of(key_file)
+    positions, warnings = _keys_of(key_file)
     config = _config_above(folder) or folder / CONFIG_NAME
+    recipient = next(iter(positions))
     made_config = _create(config, _CONFIG.format(recipient=recipient), private=False)
     if not made_config:
-        warnings += _config_warnings(config, recipient)
-    return Initialised(key_file, made_key, recipient, config, made_config, warnings)
+        recipient, problems = _named_in(config, list(positions))
+        warnings += problems
+    return Initialised(key_file, made_key, recipient, config, made_config, warnings, positions[recipient])
 
 
 def _new_key() -> str:
@@ -96,7 +106,8 @@ def _create(path: Path, text: str, *, private: bool) -> bool:
     return True
 
 
-def _recipient_of(path: Path) -> tuple[str, list[KeyhaulError]]:
+def _keys_of(path: Path) -> tuple[dict[str, int | None], list[KeyhaulError]]:
+    """The position of each key, by its recipient."""
     name = str(path)
     try:
         file, mode = read_key_file(path), path.stat().st_mode
@@ -107,21 +118,33 @@ def _recipient_of(path: Path) -> tuple[str, list[KeyhaulError]]:
         raise SetupError(miss.reason, hint=_KEEP_IT) from None
     if file.kind is KeyKind.LOCKED_AGE:
         raise SetupError("the key has a passphrase, which a cluster cannot type", file=name, hint=_KEEP_IT)
-    # Only a comment gives the public half of a post-quantum or a plugin's key.
-    recipients = [each.recipient for each in identities if each.recipient]
-    recipients += [found.decode() for found in _PUBLIC_KEY.findall(file.data)]
-    if not identities or not recipients:
+    positions = _positions(file.data) if identities else {}
+    if not positions:
         raise SetupError("the file holds no age key whose public key is known", file=name, hint=_KEEP_IT)
     warnings: list[KeyhaulError] = []
-    if len(identities) > 1:
-        message = (
-            f"the file holds {len(identities)} keys, and the command below gives the cluster all of them"
-        )
-        warnings.append(SetupError(message, file=name, hint="give it a file with only the one that it needs"))
     if mode & 0o077:
         hint = f"chmod 600 {shlex.quote(name)}"
         warnings.append(SetupError("other users have access to the key", file=name, hint=hint))
-    return recipients[0], warnings
+    return positions, warnings
+
+
+def _positions(data: bytes) -> dict[str, int | None]:
+    """Native keys come first. One that is commented out is not used, but counts."""
+    keys = list(re.finditer(_IDENTITY.encode(), data))
+    native: dict[str, int | None] = {}
+    others: dict[str, int | None] = {}
+    for index, key in enumerate(keys):
+        position = index + 1 if len(keys) > 1 else None
+        if b"#" in data[data.rfind(b"\n", 0, key.start()) + 1 : key.start()]:
+            continue
+        if key[0].startswith(b"AGE-SECRET-KEY-1"):
+            native.setdefault(str(pyrage.x25519.Identity.from_str(key[0].decode()).to_public()), position)
+            continue
+        # Only a comment gives the public half of a post-quantum or a plugin's key.
+        around = data[keys[index - 1].end() if index else 0 : key.start()] if position else data
+        if comments := _PUBLIC_KEY.findall(around.removeprefix(codecs.BOM_UTF8)):
+            others.setdefault(comments[-1].decode(), position)
+    return native | others
 
 
 def _config_above(folder: Path) -> Path | None:
@@ -135,12 +158,14 @@ def _config_above(folder: Path) -> Path | None:
     return None
 
 
-def _config_warnings(config: Path, recipient: str) -> list[KeyhaulError]:
+def _named_in(config: Path, recipients: list[str]) -> tuple[str, list[KeyhaulError]]:
+    """The first of the user's keys that the rules encrypt to, since the cluster could use no other."""
     try:
         rules = read_config(config).rules
     except KeyhaulError as error:
-        return [error]
-    if any(key.name == recipient for rule in rules for group in rule.groups for key in group):
-        return []
-    hint = f"add {recipient} to its rules; someone who can decrypt then runs `keyhaul rekey`"
-    return [InputError("no rule encrypts to your key", file=str(config), hint=hint)]
+        return recipients[0], [error]
+    named = {key.name for rule in rules for group in rule.groups for key in group}
+    if recipient := next((each for each in recipients if each in named), None):
+        return recipient, []
+    hint = f"add {recipients[0]} to its rules; someone who can decrypt then runs `keyhaul rekey`"
+    return recipients[0], [InputError("no rule encrypts to your key", file=str(config), hint=hint)]

@@ -1,6 +1,6 @@
 """A SOPS file with its data key and its trees, opened to be compared or sealed again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from keyhaul.authoring.trees import with_values
 from keyhaul.errors import IntegrityError, KeyPath
@@ -36,7 +36,7 @@ def open_file(file: SopsFile, data_key: bytes, *, ignore_mac: bool = False) -> O
     except IntegrityError as damage:
         if not ignore_mac:
             raise
-        lenient = SopsFile(file.format, [with_values(each, _accepted) for each in file.documents], file.block)
+        lenient = replace(file, documents=[with_values(each, _accepted) for each in file.documents])
         documents = decrypt_documents(lenient, data_key, ignore_mac=True, to_write_back=True)
         return OpenedFile(file, data_key, documents, damage)
 

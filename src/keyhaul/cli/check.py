@@ -72,8 +72,12 @@ def check(
         terminal.progress(),
         review_of(given, no_keys, namespace, may_prompt=False) as review,
     ):
-        snapshot = open_source(given.source, given.ref, git_seconds=given.git_timeout)
-        earlier = None if base is None else open_base(given.source, base, git_seconds=given.git_timeout)
+        snapshot = open_source(given.source, given.ref, git_seconds=given.git_timeout, offline=given.offline)
+        earlier = (
+            None
+            if base is None
+            else open_base(given.source, base, git_seconds=given.git_timeout, offline=given.offline)
+        )
         found = run.check(snapshot, review, recipients, earlier)
         kept = unsilenced(found, snapshot, ignores)
     verdict = formats.verdict_on(kept, len(found) - len(kept), strict=strict)

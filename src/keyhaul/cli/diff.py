@@ -14,7 +14,7 @@ from keyhaul.kube.config import load_config
 from keyhaul.review.diff import text
 from keyhaul.review.diff.markdown import as_markdown
 from keyhaul.review.diff.result import Difference
-from keyhaul.source.open import open_base, open_source
+from keyhaul.source.open import open_pair, open_source
 from keyhaul.sync.fluxd_marks import possible_fluxd
 from keyhaul.sync.reader import ClusterReader
 from keyhaul.sync.report import Problem
@@ -103,8 +103,10 @@ def _with_cluster(
     )
     config = load_config(kubeconfig, context)
     with review_of(request, no_keys, settings.namespace or config.namespace, may_prompt=True) as review:
-        snapshot = open_source(request.source, request.ref, git_seconds=request.git_timeout)
-        rendered = review.render_as_sync(snapshot, ClusterReader(config, settings.name))
+        snapshot = open_source(
+            request.source, request.ref, git_seconds=request.git_timeout, offline=request.offline
+        )
+        rendered = review.render_as_sync(snapshot, ClusterReader(config, settings.name, is_preview=True))
         return asyncio.run(against_cluster(rendered, config, settings))
 
 
@@ -112,6 +114,7 @@ def _with_commit(request: RenderRequest, ref: str, no_keys: bool, namespace: str
     from keyhaul.review.diff.commits.run import against_commit
 
     with review_of(request, no_keys, namespace, may_prompt=True) as review:
-        head = open_source(request.source, request.ref, git_seconds=request.git_timeout)
-        base = open_base(request.source, ref, git_seconds=request.git_timeout)
+        base, head = open_pair(
+            request.source, request.ref, ref, git_seconds=request.git_timeout, offline=request.offline
+        )
         return against_commit(base, head, review)

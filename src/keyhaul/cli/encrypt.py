@@ -72,6 +72,7 @@ def _selection_flag(name: str) -> Any:
 )
 @together(*map(_selection_flag, RULE_NAMES))
 @option("--mac-only-encrypted", is_flag=True, help="Let clear values change without breaking the MAC.")
+@option("--allow-clear", is_flag=True, help="Accept a file in which a secret may stay in clear.")
 @key_options
 def encrypt(file: Path, in_place: bool, filename_override: Path | None, **given: Any) -> None:
     """Encrypt a YAML, JSON, dotenv, INI or other file as sops does.
@@ -96,6 +97,7 @@ def encrypt(file: Path, in_place: bool, filename_override: Path | None, **given:
         mac_only_encrypted=given["mac_only_encrypted"],
         config=given["config"],
         format=Format(given["input_type"]) if given["input_type"] else None,
+        allow_clear=given["allow_clear"],
     )
     data = b"" if in_place else read_named(file)
     with terminal.progress(), opener_for(given["keys"], ignore_mac=False) as opener:

@@ -70,13 +70,16 @@ def explain(
         terminal.progress(),
         review_of(given, no_keys, namespace, may_prompt=False) as review,
     ):
-        snapshot = open_source(given.source, given.ref, git_seconds=given.git_timeout)
+        snapshot = open_source(given.source, given.ref, git_seconds=given.git_timeout, offline=given.offline)
         folder = Path(given.source)
-        found = run.explain(snapshot, review, file, folder.resolve() if folder.is_dir() else None)
-        if not no_cluster:
-            from keyhaul.review.explain.cluster import with_last_results
+        root = folder.resolve() if folder.is_dir() else None
+        if no_cluster:
+            found = run.explain(snapshot, review, file, root)
+        else:
+            from keyhaul.review.explain.cluster import with_cluster, with_last_results
 
             sync = SyncName(name, state_namespace)
+            found = run.explain(snapshot, with_cluster(review, kubeconfig, context, sync), file, root)
             found = with_last_results(found, snapshot.origin.repository, kubeconfig, context, sync)
     if output == "json":
         print_json(found)

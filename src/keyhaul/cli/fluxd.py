@@ -131,7 +131,9 @@ def fluxd_settings(
         options | {name: defaults[name] for name in defaults if not _is_given(name)} | renamed
     )
     ignored = tuple(f"--{name}" for name in IGNORED if _is_given(name))
-    return in_fluxds_place(replace(settings, ignored_flags=ignored), flags, installation)
+    return in_fluxds_place(
+        replace(settings, ignored_flags=ignored, ref_means_branch=True), flags, installation
+    )
 
 
 def _is_given(name: str) -> bool:

@@ -4,10 +4,11 @@ from typing import Any
 import click
 
 from keyhaul.cli import terminal
+from keyhaul.cli.applicable import as_sent, unresolved_releases
 from keyhaul.cli.options import key_options, option, source_options
 from keyhaul.cli.output import show_problems
 from keyhaul.cli.rendering import RenderRequest, build_options, namespace_option
-from keyhaul.render.masking import masked
+from keyhaul.masking.shown import masked
 from keyhaul.sync.report import Problem
 from keyhaul.yamlio.objects import dump_yaml
 
@@ -26,7 +27,8 @@ def render(show_secrets: bool, expand_charts: bool, namespace: str, output: str,
     SOURCE is a folder (default .) or a Git URL.
     """
     request = RenderRequest(**options)
-    with terminal.progress(), request.render(namespace) as rendered:
+    with terminal.progress(), request.render(namespace, shows_secrets=show_secrets) as rendered:
+        releases = unresolved_releases(rendered, namespace) if expand_charts else set()
         if expand_charts:
             from keyhaul.helm import template
 
@@ -35,7 +37,9 @@ def render(show_secrets: bool, expand_charts: bool, namespace: str, output: str,
             from keyhaul.helm.delegate import ciphertext_stamp, delegate_releases
 
             delegate_releases(rendered, namespace, ciphertext_stamp(rendered))
-    objects = [manifest.body if show_secrets else masked(manifest) for manifest in rendered.manifests]
+    objects = [
+        manifest.body if show_secrets else masked(manifest) for manifest in as_sent(rendered, releases)
+    ]
     if output == "json":
         click.echo(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}, indent=2))
     else:

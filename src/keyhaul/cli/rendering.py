@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -122,19 +122,34 @@ class RenderRequest:
         )
 
     @contextmanager
-    def render(self, namespace: str, cluster: Cluster | None = None) -> Iterator[Rendered]:
+    def render(
+        self, namespace: str, cluster: Cluster | None = None, *, shows_secrets: bool = False
+    ) -> Iterator[Rendered]:
         """The keys stay at hand during the block, for charts and values files."""
         with opener_for(self.keys, self.sops_ignore_mac) as opener:
-            snapshot = open_source(self.source, self.ref, git_seconds=self.git_timeout)
+            snapshot = open_source(self.source, self.ref, git_seconds=self.git_timeout, offline=self.offline)
             yield render_whole(
                 snapshot,
                 opener,
                 self.paths,
-                self.settings,
+                replace(self.settings, shows_secrets=shows_secrets),
                 follows=not self.no_follow,
                 namespace=namespace,
                 cluster=cluster,
             )
+
+    def render_again(self, earlier: Rendered, namespace: str, cluster: Cluster) -> Rendered:
+        """The same revision, inside the block of `render`."""
+        files = earlier.context.synced
+        return render_whole(
+            files.snapshot,
+            files.opener,
+            self.paths,
+            self.settings,
+            follows=not self.no_follow,
+            namespace=namespace,
+            cluster=cluster,
+        )
 
 
 def take_request(options: dict[str, Any]) -> RenderRequest:

@@ -2,6 +2,7 @@ import asyncio
 import importlib
 import threading
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,11 @@ from keyhaul.cli.output import print_json, print_report, show_problems_of
 from keyhaul.cli.rendering import build_options, take_request
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import load_config
+from keyhaul.programs.threads import in_thread
+from keyhaul.render.tree import Rendered
 from keyhaul.sync.fluxd_marks import possible_fluxd
 from keyhaul.sync.reader import ClusterReader
-from keyhaul.sync.report import Problem, Report
+from keyhaul.sync.report import ClusterName, Problem, Report
 from keyhaul.sync.settings import SyncName, SyncSettings
 
 sync_options: Callable[[Any], Any] = together(
@@ -63,9 +66,13 @@ def sync(
         fluxd=possible_fluxd(request.source, request.ref, request.paths),
         **options,
     )
+    cluster = None
     try:
+        config = load_config(kubeconfig, context)
+        cluster = ClusterName.of(config)
+        if output == "text":  # first, while there is time to interrupt a sync of the wrong one
+            click.echo(terminal.plain(f"Cluster: {cluster}") + "\n")
         with terminal.progress():
-            config = load_config(kubeconfig, context)
             # What a sync needs takes as long to load as Git takes to fetch, so the two overlap.
             loading = threading.Thread(target=importlib.import_module, args=("keyhaul.sync.run",))
             loading.start()
@@ -73,11 +80,18 @@ def sync(
                 settings.namespace or config.namespace, ClusterReader(config, settings.name)
             ) as rendered:
                 loading.join()
-                from keyhaul.sync import run
+                from keyhaul.sync import rounds, run
 
-                report = asyncio.run(run.sync(rendered, config, settings))
+                def render_again() -> Rendered:
+                    namespace = settings.namespace or config.namespace
+                    return request.render_again(rendered, namespace, ClusterReader(config, settings.name))
+
+                sync_once = partial(run.sync, config=config, settings=settings)
+                report = asyncio.run(
+                    rounds.sync_until_settled(rendered, partial(in_thread, render_again), sync_once)
+                )
     except KeyhaulError as error:
-        report = Report(name=name, dry_run=settings.dry_run, errors=[Problem.of(error)])
+        report = Report(name=name, cluster=cluster, dry_run=settings.dry_run, errors=[Problem.of(error)])
     if output == "json":
         print_json(report)
         show_problems_of(report, request.verbose)

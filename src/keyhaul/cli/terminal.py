@@ -91,8 +91,8 @@ def _report_slow(finished: threading.Event) -> None:
     due: dict[str, float] = {}
     while not finished.wait(0.25):
         slow = [step for step in activity.current() if step.seconds > _SLOW_SECONDS]
-        if slow and (step := slow[-1]).seconds > due.get(step.description, 0):
-            due[step.description] = step.seconds + _REMINDER_SECONDS
+        if slow and (step := slow[-1]).seconds > due.get(step.title, 0):
+            due[step.title] = step.seconds + _REMINDER_SECONDS
             say(f"still {plain(str(step))}, {step.seconds:.0f} s so far")
 
 

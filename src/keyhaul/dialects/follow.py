@@ -13,21 +13,30 @@ from keyhaul.render.discretion import discreet
 from keyhaul.render.duplicates import as_written, fail_duplicates
 from keyhaul.render.lookup import AwaitedError, Lookup
 from keyhaul.render.parallel import in_parallel
-from keyhaul.render.tree import Rendered
+from keyhaul.render.tree import Rendered, learn_secrets
 
 
 def follow(rendered: Rendered, default_namespace: str = "default", cluster: Cluster | None = None) -> None:
     """Adds a unit for each. `cluster` has the variables, keys and sources that the repository lacks."""
     _Walk(rendered, default_namespace, cluster).run()
+    _settle_values_files(rendered, default_namespace)
     rendered.context.warnings.extend(fail_duplicates(rendered.units, as_written))
     if not cluster:  # otherwise the sync reports these, and can look for a dependency in the cluster
         graph = Graph(rendered.units, default_namespace)
         rendered.tree_errors.extend([*graph.cycles.values(), *graph.missing()])
 
 
-def substitute_in_roots(rendered: Rendered) -> None:
+def substitute_in_roots(rendered: Rendered, default_namespace: str = "default") -> None:
     for unit in rendered.units:
         _substitute_given(rendered, unit)
+    _settle_values_files(rendered, default_namespace)
+
+
+def _settle_values_files(rendered: Rendered, default_namespace: str) -> None:
+    if any(manifest.as_values for unit in rendered.units for manifest in unit.manifests):
+        from keyhaul.dialects.flux.values_files import settle_values_files
+
+        rendered.context.warnings.extend(settle_values_files(rendered.units, default_namespace))
 
 
 def _substitute_given(rendered: Rendered, root: Unit) -> None:
@@ -49,12 +58,20 @@ class _Walk:
         self._waiting: dict[Declaration, ObjectId] = {}
         self._given_up: dict[Declaration, set[ObjectId]] = {}
         self._tenants = Tenants(self._lookup, cluster)
+        self._placeholders: list[tuple[Declaration, Unit]] = []
 
     def run(self) -> None:
         """In rounds, since a unit may need a Secret or a source that any other declares."""
         self._lookup.is_complete = False
         for root in list(self._rendered.units):
             self._start_at(root)
+        self._render_all()
+        for declaration, parent in self._placeholders:  # last, so that none takes the name of a real unit
+            if declaration.unit.id not in self._seen:
+                self._enqueue(declaration, parent)
+        self._render_all()
+
+    def _render_all(self) -> None:
         while self._due or self._waiting:
             found = [
                 each for each, awaited in self._waiting.items() if awaited in self._lookup_for(each).rendered
@@ -113,7 +130,8 @@ class _Walk:
         # Argo CD finds credentials by label, so it waits for no one object but for the rest of the render.
         lookup.is_complete = bool(lookup.given_up) and declaration.manifest.id.type != KUSTOMIZATION
         try:
-            declaration.render(self._context, lookup)
+            context = self._context.with_settings(accounts=lambda: self._tenants.chain_of(unit))
+            declaration.render(context, lookup)
         except AwaitedError as waiting:
             return waiting.object_id
         except NotFollowedError as error:
@@ -134,10 +152,10 @@ class _Walk:
 
     def _accept(self, unit: Unit) -> None:
         self._depths[unit.name] = self._depths[unit.parent] + 1
+        learn_secrets(self._rendered.redactor, [unit])
         unit.manifests = [marked(self._context, each) for each in unit.manifests]
-        declared = {
-            each.placed(self._namespace_of(unit)): each for each in unit.manifests if is_followed(each)
-        }
+        hooks_first = sorted(filter(is_followed, unit.manifests), key=lambda each: not each.is_placeholder)
+        declared = {each.placed(self._namespace_of(unit)): each for each in hooks_first}
         new = {object_id: each for object_id, each in declared.items() if object_id not in self._seen}
         try:
             if new and self._depths[unit.name] >= limits.UNIT_DEPTH:
@@ -149,7 +167,10 @@ class _Walk:
             unit.fail(error if error.file else unit.blame(error))
             return
         for object_id, manifest in new.items():
-            self._enqueue(declaration_of(manifest, object_id), unit)
+            if manifest.is_placeholder:
+                self._placeholders.append((declaration_of(manifest, object_id), unit))
+            else:
+                self._enqueue(declaration_of(manifest, object_id), unit)
 
     def _namespace_of(self, unit: Unit) -> str:
         return unit.policy.namespace or self._lookup.default_namespace

@@ -1,4 +1,4 @@
-"""Who waits for whom, among units and Helm releases."""
+"""Who waits for whom, among units."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,8 @@ from graphlib import CycleError, TopologicalSorter
 
 from keyhaul.dialects.kinds import KUSTOMIZATION
 from keyhaul.errors import InputError, KeyhaulError
-from keyhaul.helm.release import V2_GROUP, is_release
+from keyhaul.helm.release import V2_GROUP
+from keyhaul.helm.units import ReleaseUnit, release_units
 from keyhaul.model import Manifest, ObjectId, Unit, dig
 from keyhaul.redact import MASK
 from keyhaul.yamlio.objects import leaves
@@ -20,19 +21,34 @@ class DependencyError(InputError):
 
 @dataclass(repr=False)
 class Node:
-    name: str
-    parent: str | None
-    manifest: Manifest | None
-    id: ObjectId | None
-    unit: Unit | None = None
-    """None for a release."""
+    unit: Unit
     depends_on: list[ObjectId] = field(default_factory=list)
     """What must be ready before it starts."""
     awaits: list[str] = field(default_factory=list)
     """The nodes that must be ready before it is."""
 
+    @property
+    def name(self) -> str:
+        return self.unit.name
+
+    @property
+    def parent(self) -> str | None:
+        return self.unit.parent
+
+    @property
+    def id(self) -> ObjectId | None:
+        return self.unit.id
+
+    @property
+    def manifest(self) -> Manifest | None:
+        return self.unit.declared_by
+
+    @property
+    def is_release(self) -> bool:
+        return isinstance(self.unit, ReleaseUnit)
+
     def blame(self, error: KeyhaulError) -> KeyhaulError:
-        return error.at(self.manifest.file, self.manifest.line, self.name) if self.manifest else error
+        return self.unit.blame(error)
 
 
 def _shown(node: Node, needed: ObjectId) -> str:
@@ -40,23 +56,17 @@ def _shown(node: Node, needed: ObjectId) -> str:
     if not (manifest := node.manifest):
         return str(needed)
     listed = leaves(dig(manifest.body, "spec", "dependsOn"))
-    hidden = {str(value) for path, value in listed if manifest.is_secret(("spec", "dependsOn", *path), value)}
+    hidden = {str(value) for path, value in listed if manifest.mask.hides(("spec", "dependsOn", *path))}
     return str(ObjectId(*(MASK if part in hidden else part for part in needed)))
 
 
 class Graph:
     def __init__(self, units: Sequence[Unit], default_namespace: str, *, with_releases: bool = True) -> None:
-        self.nodes = {
-            unit.name: Node(unit.name, unit.parent, unit.declared_by, unit.id, unit) for unit in units
-        }
+        self.releases = release_units(units, default_namespace) if with_releases else []
+        self.nodes = {unit.name: Node(unit) for unit in (*units, *self.releases)}
         self.unsent = {
             each.placed(default_namespace) for unit in units for each in unit.manifests if each.unsent
         }
-        for unit in units if with_releases else ():
-            for manifest in unit.manifests:
-                if is_release(manifest.id) and not manifest.unsent:
-                    object_id = manifest.placed(unit.policy.namespace or default_namespace)
-                    self.nodes[str(object_id)] = Node(str(object_id), unit.name, manifest, object_id)
         self.children: dict[str | None, list[Node]] = {}
         for node in self.nodes.values():
             self.children.setdefault(node.parent, []).append(node)
@@ -70,7 +80,7 @@ class Graph:
 
     def missing(self) -> Iterator[KeyhaulError]:
         """Nothing is known to be missing if a unit did not render: it may declare anything."""
-        units = [node.unit for node in self.nodes.values() if node.unit]
+        units = [node.unit for node in self.nodes.values() if not node.is_release]
         if not any(unit.errors or (unit.policy.paused and not unit.manifests) for unit in units):
             for node in self.nodes.values():
                 for needed in node.depends_on:
@@ -95,8 +105,6 @@ class Graph:
             yield next((one for one in meant if str(one) in self.nodes or one in self.unsent), meant[0])
 
     def _awaited(self, node: Node) -> list[str]:
-        if node.unit is None:
-            return []
         if node.unit.policy.wait:
             return [child.name for child in self.children.get(node.name, ())]
         return [

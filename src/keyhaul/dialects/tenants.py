@@ -12,6 +12,7 @@ from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION, is_follow
 from keyhaul.errors import RejectedError
 from keyhaul.helm.release import SOURCE_GROUP, V1_GROUP
 from keyhaul.model import Manifest, Object, ObjectId, Unit, dig
+from keyhaul.render.charts.cluster import ChartCluster
 from keyhaul.render.lookup import Lookup
 from keyhaul.yamlio.objects import leaves
 
@@ -32,9 +33,17 @@ class Account(NamedTuple):
 class Cluster(Protocol):
     """What a render may ask of the cluster."""
 
+    @property
+    def for_charts(self) -> ChartCluster: ...
+
+    @property
+    def is_preview(self) -> bool: ...
+
     def __call__(self, object_id: ObjectId) -> Object | None: ...
 
     def may_create(self, account: Account, object_id: ObjectId) -> bool: ...
+
+    def recorded_branch(self, repository: str) -> str: ...
 
 
 Chain = tuple[Account, ...]
@@ -60,19 +69,25 @@ class Tenants:
             lookup.rendered = ChainMap(lookup.rendered, *claims)
         return lookup
 
-    def publish(self, unit: Unit, namespace: str) -> None:
-        """Lets other units look up its objects. `namespace` is for those that name none."""
+    def chain_of(self, unit: Unit) -> Chain:
         chain = self._chains.get(unit.parent, ())
         own = Account(unit.id.namespace if unit.id else "", unit.policy.service_account)
         if own.name and own not in (*CONTROLLER_ACCOUNTS, *chain):
-            chain = (*chain, own)
+            return (*chain, own)
+        return chain
+
+    def publish(self, unit: Unit, namespace: str) -> None:
+        """Lets other units look up its objects. `namespace` is for those that name none."""
+        chain = self.chain_of(unit)
         placed = [(manifest.placed(namespace), manifest) for manifest in unit.manifests]
         for tenant in chain:
             for object_id, manifest in placed:
                 self._check_may_declare(tenant, manifest, object_id)
         self._chains[unit.name] = chain
         for object_id, manifest in placed:
-            self._visible.setdefault(audience(chain, object_id.namespace), {})[object_id] = manifest
+            visible = self._visible.setdefault(audience(chain, object_id.namespace), {})
+            if not manifest.is_placeholder and not (manifest.hook and object_id in visible):
+                visible[object_id] = manifest
 
     def _check_may_declare(self, tenant: Account, manifest: Manifest, object_id: ObjectId) -> None:
         """With no cluster there is nobody to ask, and no Secret but those that the user's own keys open."""

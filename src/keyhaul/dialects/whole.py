@@ -1,9 +1,11 @@
 """Renders all that a source declares: its paths, and the units below them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from keyhaul.dialects.follow import follow, substitute_in_roots
 from keyhaul.dialects.tenants import Cluster
+from keyhaul.dialects.tracking import tracked_branch
 from keyhaul.render.context import RenderSettings
 from keyhaul.render.tree import Rendered, render
 from keyhaul.secrets.opener import Opener
@@ -20,9 +22,22 @@ def render_whole(
     namespace: str = "default",
     cluster: Cluster | None = None,
 ) -> Rendered:
+    if cluster:
+        settings = replace(
+            settings,
+            for_cluster=True,
+            for_sync=not cluster.is_preview,
+            recorded_branch=cluster.recorded_branch,
+            cluster=cluster.for_charts,
+        )
     rendered = render(snapshot, opener, paths, settings)
+    if (branch := tracked_branch(rendered, namespace)) is not None:
+        settings = replace(settings, tracked_branch=branch)
+        rendered.context.settings = replace(rendered.context.settings, tracked_branch=branch)
+        if rendered.context.synced_refs.results():  # a remote base was read before the branch was known
+            rendered = render(snapshot, opener, paths, settings)
     if follows:
         follow(rendered, namespace, cluster)
     else:
-        substitute_in_roots(rendered)
+        substitute_in_roots(rendered, namespace)
     return rendered

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from keyhaul.errors import InputError, KeyhaulError, KeyPath
-from keyhaul.helm.found import read_release
+from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.helm.release import V2_GROUP, ValuesSource, is_release
+from keyhaul.helm.units import read_release
 from keyhaul.helm.values import merge_values
-from keyhaul.model import Manifest, Object, ObjectId, dig, policy
+from keyhaul.model import NOTHING_SECRET, Manifest, Object, ObjectId, dig, policy
 from keyhaul.render.duplicates import as_written, fail_duplicates
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.tree import Rendered
@@ -20,7 +20,11 @@ from keyhaul.yamlio.objects import dump_values, leaves
 Stamp = Callable[[Manifest, str], str]
 """Changes when the values do, and tells nothing about them."""
 
-_VALUES = ("spec", "values")
+_VALUES, _VALUES_FROM = ("spec", "values"), ("spec", "valuesFrom")
+
+
+def values_secret_name(release: str) -> str:
+    return f"{release}-keyhaul-values"
 
 
 def keyed_stamp(key: bytes) -> Stamp:
@@ -34,10 +38,8 @@ def ciphertext_stamp(rendered: Rendered) -> Stamp:
     def stamp(manifest: Manifest, _: str) -> str:
         opened = [file.path for file in files.decrypted()]
         paths = [manifest.file] if manifest.file in opened and not manifest.built_by else opened
-        stored = [files.snapshot.content(files.stored_path(path) or path) for path in paths]
-        clear = [
-            (path, value) for path, value in leaves(manifest.body) if not manifest.is_secret(path, value)
-        ]
+        stored = [files.sealed(files.stored_path(path) or path) for path in paths]
+        clear = [(path, value) for path, value in leaves(manifest.body) if not manifest.mask.hides(path)]
         return hashlib.sha256(b"".join(stored) + ascii(clear).encode()).hexdigest()[:12]
 
     return stamp
@@ -61,7 +63,7 @@ def delegate_releases(rendered: Rendered, default_namespace: str, stamp: Stamp) 
 
 
 def _delegated(manifest: Manifest, lookup: Lookup, default_namespace: str, stamp: Stamp) -> list[Manifest]:
-    secret_paths = [path for path, value in leaves(manifest.body) if manifest.is_secret(path, value)]
+    secret_paths = [path for path, _ in leaves(manifest.body) if manifest.mask.hides(path)]
     for path in secret_paths:
         if path[:2] == ("spec", "postRenderers") and not {"patch", "patchesStrategicMerge"}.isdisjoint(path):
             hint = "keep secrets in values, or leave out --helm-releases delegate"
@@ -74,7 +76,7 @@ def _delegated(manifest: Manifest, lookup: Lookup, default_namespace: str, stamp
     spec, metadata = body["spec"], body["metadata"]
     values = dump_values(spec.pop("values"))
     # The key changes with the values, so the controller sees a new generation.
-    name, key = f"{metadata['name']}-keyhaul-values", f"values-{stamp(manifest, values)}.yaml"
+    name, key = values_secret_name(metadata["name"]), f"values-{stamp(manifest, values)}.yaml"
     references = spec.get("valuesFrom") or []
     if not isinstance(references, list):
         raise InputError("it must be a list", key_path=("spec", "valuesFrom"))
@@ -83,8 +85,12 @@ def _delegated(manifest: Manifest, lookup: Lookup, default_namespace: str, stamp
         ours: Object = {"kind": "Secret", "name": name, "valuesKey": key}
     else:
         late, ours = [], {"secretKeyRef": {"name": name, "key": key}}
-    early = [each for index, each in enumerate(references) if index not in late]
-    spec["valuesFrom"] = [*early, ours, *(references[index] for index in late)]
+    order = [*(index for index in range(len(references)) if index not in late), None, *late]
+    spec["valuesFrom"] = [ours if index is None else references[index] for index in order]
+    mask = manifest.mask.without(_VALUES, _VALUES_FROM)
+    for position, index in enumerate(order):
+        if index is not None:
+            mask |= manifest.mask.below(*_VALUES_FROM, index).under(*_VALUES_FROM, position)
     where = {"namespace": metadata["namespace"]} if metadata.get("namespace") else {}
     if policy(body, "prune") == "disabled":
         where["annotations"] = {"keyhaul.dev/prune": "disabled"}
@@ -94,14 +100,7 @@ def _delegated(manifest: Manifest, lookup: Lookup, default_namespace: str, stamp
         "metadata": {"name": name, **where},
         "stringData": {key: values},
     }
-
-    def is_secret(path: KeyPath, value: object) -> bool:
-        return path in secret_paths and manifest.is_secret(path, value)
-
-    return [
-        replace(manifest, body=secret, is_secret=lambda *_: False),
-        replace(manifest, body=body, is_secret=is_secret),
-    ]
+    return [replace(manifest, body=secret, mask=NOTHING_SECRET), replace(manifest, body=body, mask=mask)]
 
 
 def _beating_inline_values(manifest: Manifest, lookup: Lookup, default_namespace: str) -> list[int]:

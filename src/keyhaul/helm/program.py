@@ -11,6 +11,7 @@ import msgspec
 
 from keyhaul.errors import InputError, KeyhaulError, SetupError
 from keyhaul.helm.inputs import Inputs
+from keyhaul.helm.integers import set_flags
 from keyhaul.helm.release import Operation, Uninstall, flags
 from keyhaul.model import Object
 from keyhaul.programs.catalog import find
@@ -22,12 +23,27 @@ from keyhaul.yamlio.objects import dump_values, dump_yaml
 OLDEST_VERSION = (3, 17)  # the first with --take-ownership
 _PLUGINS = Path(__file__).parent / "plugin"
 _POST_RENDERER = "keyhaul-post-render"
+_COMPLAINT = "post-render/errors"
 _GRACE_SECONDS = 60
 _LONGEST_LINE = 2000
 
 
 class HelmError(KeyhaulError):
     code = "helm"
+    said = ""
+    lacks_a_file = False
+    """It was given a stand-in for a whole file, so the failure may say nothing against the chart."""
+
+    def scrub(self, redactor: Redactor, public: Sequence[str]) -> None:
+        """Lines are cut afterwards, or half a secret would stay."""
+        self.words, self.details = _lines(self.said), _lines(redactor.scrub(self.said, public))
+
+
+def _lines(text: str) -> tuple[str, ...]:
+    lines = [
+        line.strip()[:_LONGEST_LINE] for line in text.splitlines() if line.strip() and "--debug" not in line
+    ]
+    return tuple(lines[:20])
 
 
 def major_version() -> int:
@@ -84,6 +100,7 @@ class Helm:
             name,
             str(self._folder / "chart"),
             "--values=-",
+            *set_flags(inputs.integers),
             *options,
             *[f"--post-renderer={renderer}"] * bool(env),
         ]
@@ -113,11 +130,16 @@ class Helm:
         )
         if finished.status == 0:
             return finished.stdout
-        words = finished.stderr.decode(errors="replace").replace(f"{self._folder}/", "")
+        complaint = self._folder / _COMPLAINT  # Helm 4 drops it
+        said = finished.stderr + (
+            complaint.read_bytes().removeprefix(b"Error: ") if complaint.exists() else b""
+        )
+        words = said.decode(errors="replace").replace(f"{self._folder}/", "")
         words = re.sub(r"http://127\.0\.0\.1:\d+/gateway-\w+", "", words[max(words.find("Error: "), 0) :])
-        lines = self._redactor.scrub(words.removeprefix("Error: "), self._public).splitlines()
-        details = [line.strip()[:_LONGEST_LINE] for line in lines if line.strip() and "--debug" not in line]
-        raise HelmError(f"helm {arguments[0]} failed", details=details[:20])
+        error = HelmError(f"helm {arguments[0]} failed")
+        error.said = words.removeprefix("Error: ").removeprefix("UPGRADE FAILED: ")
+        error.scrub(self._redactor, self._public)
+        raise error
 
     def _stage_post_renderers(self, steps: Sequence[Object]) -> Environment:
         """Each step is a kustomization whose only resource is the step before."""
@@ -131,6 +153,7 @@ class Helm:
             **({"HELM_PLUGINS": str(_PLUGINS)} if major_version() == 4 else {}),
             "KEYHAUL_KUSTOMIZE": find("kustomize"),
             "KEYHAUL_POST_RENDER_INPUT": str(folder / "0/manifests.yaml"),
+            "KEYHAUL_POST_RENDER_ERRORS": str(self._folder / _COMPLAINT),
             "KEYHAUL_POST_RENDER_FOLDER": str(folder / str(len(steps) - 1)),
         }
 

@@ -23,6 +23,14 @@ def stored_as(storage_namespace: str, name: str) -> ObjectId:
     return ObjectId("helm.sh", "Release", storage_namespace, name)
 
 
+class Marks(NamedTuple):
+    """What helm writes on an object to say which release has it."""
+
+    name: str
+    namespace: str
+    """The release's target."""
+
+
 class ValuesSource(NamedTuple):
     kind: Literal["ConfigMap", "Secret", "URL", "ChartFile"]
     name: str
@@ -31,6 +39,8 @@ class ValuesSource(NamedTuple):
     optional: bool = False
     target_path: str = ""
     literal: bool = False
+    is_secret: bool = False
+    """Known only once it has been read."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,6 +106,10 @@ class Release:
     @property
     def stored_id(self) -> ObjectId:
         return stored_as(self.storage_namespace, self.name)
+
+    @property
+    def marks(self) -> Marks:
+        return Marks(self.name, self.target_namespace)
 
     @property
     def is_paused(self) -> bool:

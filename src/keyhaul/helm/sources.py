@@ -8,6 +8,7 @@ from keyhaul.errors import InputError
 from keyhaul.helm.release import ChartSource
 from keyhaul.helm.v2 import ChartSpec
 from keyhaul.helm.values import merge_maps, parse_values
+from keyhaul.masking.feed import Feed
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.render.charts.chart import Chart
 from keyhaul.render.charts.folder import read_chart
@@ -21,7 +22,6 @@ from keyhaul.render.sources.flux import open_source, source_root
 from keyhaul.render.sources.local import local_by_name, local_by_url
 from keyhaul.render.sources.oci import pull_layer, server_of
 from keyhaul.render.sources.spec import SourceObject
-from keyhaul.render.tracing import Trace
 from keyhaul.source.snapshot import Kind
 from keyhaul.yamlio.objects import dump_values
 from keyhaul.yamlio.tree import decode
@@ -37,10 +37,10 @@ class Located:
 
 
 class Sources:
-    def __init__(self, context: Context, lookup: Lookup, trace: Trace) -> None:
+    def __init__(self, context: Context, lookup: Lookup, feed: Feed) -> None:
         self._context = context
         self._lookup = lookup
-        self._trace = trace
+        self._feed = feed
         self.not_honoured: list[str] = []
 
     def locate(self, wanted: ChartSource) -> Located:
@@ -102,11 +102,11 @@ class Sources:
     def _from_archive(self, chart: Chart, path: str) -> bytes | None:
         if (data := chart.members.get(posixpath.normpath(path))) is None:
             return None
-        return self._context.plaintext_of(path, data, self._trace)
+        return self._context.plaintext_of(path, data, self._feed)
 
     def _in_folder(self, root: Place, path: str) -> Located:
         def read(file: str) -> bytes | None:
-            return place.read(self._trace) if (place := root.follow(file)).kind is Kind.FILE else None
+            return place.read(self._feed) if (place := root.follow(file)).kind is Kind.FILE else None
 
         folder = root.follow(path)
-        return Located(read_chart(self._context, folder, self._trace), read, folder.path)
+        return Located(read_chart(self._context, folder, self._feed), read, folder.path)

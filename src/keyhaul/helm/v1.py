@@ -12,7 +12,7 @@ from keyhaul.render.schema import NamedObject, Spec, read_spec
 
 class _Chart(Spec, frozen=True):
     git: str = ""
-    ref: str = "master"
+    ref: str = ""
     path: str = ""
     secret_ref: NamedObject | None = None
     repository: str = ""

@@ -2,7 +2,10 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
+from keyhaul.errors import InputError
+from keyhaul.kube.cluster import Cluster
 from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import Resource
@@ -18,7 +21,20 @@ _METADATA = JSON + ";as=PartialObjectMetadata{};g=meta.k8s.io;v=v1," + JSON
 class Client:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
+        self.cluster = transport.cluster
         self._request = transport.request
+
+    def acting_as(self, user: str) -> "Client":
+        if not user.isprintable():
+            raise InputError("the name of a ServiceAccount holds a line break or a control character")
+        return Client(replace(self.transport, user=user))
+
+    def scrubbing(self, redactor: Redactor) -> "Client":
+        """For one pass, with its secrets and its own list of the server's warnings."""
+        return Client(replace(self.transport, redactor=redactor, warnings={}))
+
+    def for_lease(self) -> "Client":
+        return Client(replace(self.transport, keeps_lease=True))
 
     async def get(
         self, resource: Resource, namespace: str, name: str, *, metadata_only: bool = False
@@ -69,8 +85,10 @@ class Client:
             "PUT", resource.path(*_address(body)), query=_write_options(False, manager), body=body
         )
 
-    async def merge(self, resource: Resource, namespace: str, name: str, patch: Object) -> Object:
-        path, query = resource.path(namespace, name), _write_options(False)
+    async def merge(
+        self, resource: Resource, namespace: str, name: str, patch: Object, *, manager: str = FIELD_MANAGER
+    ) -> Object:
+        path, query = resource.path(namespace, name), _write_options(False, manager)
         return await self._request(
             "PATCH", path, query=query, body=patch, content_type="application/merge-patch+json"
         )
@@ -84,27 +102,29 @@ class Client:
         *,
         dry_run: bool = False,
         orphan: bool = False,
-    ) -> None:
-        """There is no deleting by name alone. An object that is gone already is no error."""
+    ) -> bool:
+        """Whether it is known to have gone, perhaps earlier. There is no deleting by name alone."""
         options = {
             "preconditions": {"uid": uid},
             "propagationPolicy": "Orphan" if orphan else "Background",
             "dryRun": ["All"] if dry_run else [],
         }
         try:
-            await self._request("DELETE", resource.path(namespace, name), body=options)
+            answer = await self._request("DELETE", resource.path(namespace, name), body=options)
         except ApiError as error:
             if error.status != 404:
                 raise
+            return True
+        return answer.get("kind") == "Status"
 
 
 @asynccontextmanager
 async def connect(config: ClusterConfig, redactor: Redactor | None = None) -> AsyncIterator[Client]:
-    transport = Transport(config, redactor or Redactor())
+    cluster = Cluster(config)
     try:
-        yield Client(transport)
+        yield Client(Transport(cluster, redactor or Redactor()))
     finally:
-        await transport.close()
+        await cluster.close()
 
 
 def _address(body: Object) -> tuple[str, str]:

@@ -22,6 +22,7 @@ class ClusterConfig:
     cluster: Object
     user: Object = field(repr=False)
     namespace: str = "default"
+    context: str | None = None
 
     @property
     def server(self) -> str:
@@ -108,7 +109,7 @@ def _from_files(paths: list[Path], context_name: str | None) -> ClusterConfig:
         raise SetupError(f"the kubeconfig's cluster {context['cluster']} has no server")
     _check_cluster(cluster)
     user = find("user", context["user"]) if context.get("user") else {}
-    return ClusterConfig(cluster, user, str(context.get("namespace") or "default"))
+    return ClusterConfig(cluster, user, str(context.get("namespace") or "default"), str(context_name))
 
 
 def _check_cluster(cluster: Object) -> None:

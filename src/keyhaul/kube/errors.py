@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from keyhaul.errors import RejectedError
@@ -40,6 +41,20 @@ class ApiError(RejectedError):
     """What a 404 did not find, such as `namespaces`."""
     continue_token = ""
     """Where a list can go on after a 410."""
+
+
+def without_live_values(payload: bytes) -> bytes:
+    """A Status for another program. That a field is immutable comes with a diff against the live object."""
+    with suppress(ValueError, LookupError, TypeError):
+        status = json.loads(payload)
+        for cause in status["details"]["causes"]:
+            words = cause["message"]
+            cause["message"] = (
+                "field is immutable" if Cause("", words).is_immutable else words.partition("\n")[0]
+            )
+            status["message"] = status["message"].replace(words, cause["message"])
+        return json.dumps(status).encode()
+    return payload
 
 
 def api_error(status: int, payload: bytes, scrub: Callable[[str], str]) -> ApiError:

@@ -1,51 +1,106 @@
-"""A private way into the API server for helm, which keeps a release's history in another namespace.
+"""The only way into the API server for helm: a relay on loopback, inside keyhaul's own process.
 
-Flux can store a release apart from where it installs it. The helm program has no option for that.
+helm gets no credential, and writes nothing once keyhaul is stopped or has lost the Lease. A rule sees each
+request first, and may change it or answer it.
 """
 
+import json
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import NamedTuple
+from urllib.parse import unquote
 
-from aiohttp import ClientError, web
+from aiohttp import web
 
-from keyhaul.kube.resources import SECRETS
-from keyhaul.kube.transport import Transport
+from keyhaul.errors import KeyhaulError
+from keyhaul.kube.client import Client
+from keyhaul.kube.errors import without_live_values
+from keyhaul.model import Object
 
-_RECORD = "sh.helm.release.v1."
 _PASSED_HEADERS = ("Accept", "Content-Type", "User-Agent")
+_RETURNED_HEADERS = ("Content-Type", "Retry-After")
+
+
+class Address(NamedTuple):
+    """What a request's path names. The parts that it lacks are empty."""
+
+    group: str
+    version: str
+    plural: str
+    namespace: str
+    name: str
+    subresource: str
+
+
+@dataclass(repr=False)
+class Relayed:
+    method: str
+    path: str
+    query: dict[str, str]
+    body: bytes
+    content_type: str
+
+    @property
+    def address(self) -> Address:
+        root, *steps = map(unquote, self.path.strip("/").split("/"))
+        if root not in ("api", "apis"):
+            return Address("", "", "", "", "", "")
+        group = steps.pop(0) if root == "apis" and steps else ""
+        version, steps, namespace = "".join(steps[:1]), steps[1:], ""
+        if steps[:1] == ["namespaces"] and len(steps) > 2:
+            namespace, steps = steps[1], steps[2:]
+        plural, name, subresource = (*steps, "", "", "")[:3]
+        return Address(group, version, plural, namespace, name, subresource)
+
+
+class Answer(NamedTuple):
+    status: int
+    body: Object
+    content_type: str = "application/json"
+
+
+Rule = Callable[[Relayed], Awaitable[Answer | None]]
+"""None lets the request pass."""
+
+SUCCESS = Answer(200, {"apiVersion": "v1", "kind": "Status", "status": "Success"})
+
+
+def refusal(status: int, message: str) -> Answer:
+    reason = HTTPStatus(status).phrase.replace(" ", "")
+    failure = {"status": "Failure", "code": status, "reason": reason, "message": message}
+    return Answer(status, SUCCESS.body | failure)
 
 
 @asynccontextmanager
-async def storage_gateway(
-    transport: Transport, target_namespace: str, storage_namespace: str
-) -> AsyncIterator[str]:
+async def gateway(client: Client, rule: Rule) -> AsyncIterator[str]:
     """Yields the server's address. Its random path is what keeps other local users out."""
     prefix = f"/gateway-{secrets.token_hex(24)}"
-    in_target, in_storage = SECRETS.path(target_namespace), SECRETS.path(storage_namespace)
+    bugs: list[Exception] = []
 
     async def relay(request: web.BaseRequest) -> web.StreamResponse:
+        path = request.rel_url.raw_path
         if not secrets.compare_digest(
-            request.raw_path[: len(prefix) + 1].encode(errors="replace"), f"{prefix}/".encode()
+            path[: len(prefix) + 1].encode(errors="replace"), f"{prefix}/".encode()
         ):
             return web.Response(status=404)
-        path, body = request.raw_path.removeprefix(prefix), await request.content.read()
-        if path.startswith(in_target) and _is_about_history(request, body):
-            path = in_storage + path.removeprefix(in_target)
-        headers = [(name, request.headers[name]) for name in _PASSED_HEADERS if name in request.headers]
-        response = web.StreamResponse(status=502)
-        with suppress(ClientError, OSError):
-            async with transport.stream(request.method, path, headers, body) as answer:
-                kept = {
-                    name: answer.headers[name]
-                    for name in ("Content-Type", "Retry-After")
-                    if name in answer.headers
-                }
-                response = web.StreamResponse(status=answer.status, headers=kept)
-                await response.prepare(request)
-                async for chunk in answer.content.iter_any():  # a watch never ends
-                    await response.write(chunk)
-        return response
+        body = await request.content.read()
+        relayed = Relayed(
+            request.method, path.removeprefix(prefix), dict(request.query), body, request.content_type
+        )
+        try:
+            answer = await rule(relayed)
+            if answer is None:
+                return await _forward(client, request, relayed)
+        except KeyhaulError as error:
+            answer = refusal(503 if error.temporary else 403, "; ".join([error.message, *error.details]))
+        except Exception as error:  # aiohttp would log its message, which may quote a secret
+            bugs.append(error)
+            answer = refusal(403, "keyhaul could not judge this request")
+        headers = {"Content-Type": answer.content_type}
+        return web.Response(body=json.dumps(answer.body).encode(), status=answer.status, headers=headers)
 
     runner = web.ServerRunner(
         web.Server(relay, handler_cancellation=True, access_log=None), shutdown_timeout=0.1
@@ -56,9 +111,23 @@ async def storage_gateway(
         yield f"http://127.0.0.1:{runner.addresses[0][1]}{prefix}"
     finally:
         await runner.cleanup()
+        if bugs:
+            raise bugs[0]
 
 
-def _is_about_history(request: web.BaseRequest, body: bytes) -> bool:
-    if request.method == "POST":
-        return _RECORD.encode() in body and b"helm.sh/release.v1" in body
-    return f"/secrets/{_RECORD}" in request.path or "owner=helm" in request.query.get("labelSelector", "")
+async def _forward(client: Client, request: web.BaseRequest, relayed: Relayed) -> web.StreamResponse:
+    headers = [(name, request.headers[name]) for name in _PASSED_HEADERS if name in request.headers]
+    sending = client.transport.stream(relayed.method, relayed.path, relayed.query, headers, relayed.body)
+    response = web.StreamResponse(status=502)
+    with suppress(*client.cluster.network_errors):
+        async with sending as answer:
+            kept = {name: answer.headers[name] for name in _RETURNED_HEADERS if name in answer.headers}
+            if answer.status == HTTPStatus.UNPROCESSABLE_ENTITY:
+                return web.Response(
+                    status=answer.status, headers=kept, body=without_live_values(await answer.read())
+                )
+            response = web.StreamResponse(status=answer.status, headers=kept)
+            await response.prepare(request)
+            async for chunk in answer.content.iter_any():  # a watch never ends
+                await response.write(chunk)
+    return response

@@ -5,22 +5,22 @@ import random
 import re
 import time
 from collections.abc import AsyncIterator, Collection, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from email.utils import parsedate_to_datetime
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import quote
 
 import aiohttp
 import msgspec
 from yarl import URL
 
-from keyhaul import __version__
 from keyhaul.activity import doing
 from keyhaul.errors import KeyhaulError, SetupError, UnavailableError
+from keyhaul.kube.cluster import Cluster, Headers
 from keyhaul.kube.config import ClusterConfig
-from keyhaul.kube.credentials import Credential, Credentials
+from keyhaul.kube.credentials import Credential
 from keyhaul.kube.errors import ApiError, api_error
-from keyhaul.kube.proxy import proxy_for
-from keyhaul.model import Object
+from keyhaul.model import Object, dig
 from keyhaul.redact import Redactor
 
 REQUEST_SECONDS = 45.0  # an admission webhook may take 30
@@ -30,46 +30,24 @@ _THROTTLED_SECONDS = 120.0
 JSON = "application/json"
 
 
+@dataclass(frozen=True, repr=False)
 class Transport:
-    def __init__(self, config: ClusterConfig, redactor: Redactor) -> None:
-        self.config = config
-        self.warnings: dict[str, None] = {}
-        self.redactor = redactor
-        self._credentials = Credentials(config)
-        self._server_date: tuple[str, float] | None = None
-        self._proxy = proxy_for(config)
-        self._network_errors: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError, EOFError)
-        self._session = aiohttp.ClientSession(
-            connector=self._connector(),
-            timeout=aiohttp.ClientTimeout(total=REQUEST_SECONDS, connect=_CONNECT_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": f"keyhaul/{__version__}"},
-        )
+    """One caller's use of a Cluster. It holds no connection, so it costs nothing to make."""
 
-    def _connector(self) -> aiohttp.BaseConnector:
-        # Callers bound their own concurrency, so that a Lease renewal never waits in a queue.
-        if not (self._proxy and self._proxy.startswith("socks")):
-            return aiohttp.TCPConnector(limit=0)
-        if self.config.cluster.get("tls-server-name"):
-            raise SetupError("the kubeconfig's tls-server-name is not supported through a SOCKS proxy")
-        import aiohttp_socks as socks
+    cluster: Cluster
+    redactor: Redactor
+    user: str = ""
+    """Whom it impersonates, in place of anyone that the kubeconfig does."""
+    keeps_lease: bool = False
+    """Its requests wait for no others, and may be sent although the Lease has run out."""
+    warnings: dict[str, None] = field(default_factory=dict)
 
-        self._network_errors += (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError)
-        proxy, self._proxy = self._proxy.replace("socks5h:", "socks5:"), None
-        return socks.ProxyConnector.from_url(proxy, limit=0)
-
-    async def close(self) -> None:
-        await self._session.close()
+    @property
+    def config(self) -> ClusterConfig:
+        return self.cluster.config
 
     def scrub(self, text: str, public: Collection[str]) -> str:
         return self.redactor.scrub(text, public)
-
-    def server_time(self) -> float:
-        """The API server's clock, up to a second behind. Machines that share a Lease agree on it."""
-        if self._server_date is None:
-            return time.time()
-        date, received = self._server_date
-        return parsedate_to_datetime(date).timestamp() + time.monotonic() - received
 
     async def request(
         self,
@@ -82,17 +60,17 @@ class Transport:
         accept: str = JSON,
     ) -> Object:
         url = URL(self.config.server + path, encoded=True).with_query(query)
-        data = None if body is None else msgspec.json.encode(body)
+        data = body if isinstance(body, bytes | None) else msgspec.json.encode(body)
         headers = [("Accept", accept), ("Content-Type", content_type)]
         failures, renewed, started = 0, False, time.monotonic()
         while True:
-            credential = await self._credentials.get()
+            credential = await self.cluster.credentials.get()
             answer, retry_after = await self._attempt(method, url, data, headers, credential)
             if not isinstance(answer, KeyhaulError):
                 return answer
             status = answer.status if isinstance(answer, ApiError) else None
-            if status == 401 and self._credentials.renewable and not renewed:
-                self._credentials.refused(credential)
+            if status == 401 and self.cluster.credentials.renewable and not renewed:
+                self.cluster.credentials.refused(credential)
                 renewed = True
                 continue
             pause = (
@@ -108,15 +86,35 @@ class Transport:
                 raise answer
             with doing("waiting to ask the API server again"):
                 await asyncio.sleep(pause)
+            if method == "POST" and status != 429 and "dryRun" not in url.query:
+                await self._check_not_created(path, body, answer)
+
+    async def _check_not_created(self, path: str, body: Any, failure: KeyhaulError) -> None:
+        """Raises unless a create may be sent again. The server may have stored it, whatever it answered."""
+        name = dig(body, "metadata", "name")
+        if not name:
+            if dig(body, "metadata", "generateName"):
+                raise failure  # nothing could find it, and each attempt would make another
+            return  # a review, which stores nothing
+        try:
+            await self.request("GET", f"{path}/{quote(name, safe='')}")
+        except ApiError as error:
+            if error.status in (403, 404):  # with no right to look, its name still keeps it from doubling
+                return
+            raise
+        conflict = {"reason": "AlreadyExists", "message": f'"{name}" already exists'}
+        raise api_error(409, msgspec.json.encode(conflict), str)
 
     @asynccontextmanager
     async def stream(
-        self, method: str, path: str, headers: list[tuple[str, str]], data: bytes
+        self, method: str, path: str, query: Mapping[str, str], headers: Headers, data: bytes
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Another program's request, as it is. That program has its own deadline and retries."""
-        url, credential = URL(self.config.server + path, encoded=True), await self._credentials.get()
-        timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS)
-        async with self._send(method, url, data or None, headers, credential, timeout=timeout) as response:
+        url = URL(self.config.server + path, encoded=True).with_query(query)
+        credential = await self.cluster.credentials.get()
+        async with self._send(method, url, data or None, headers, credential, None) as response:
+            if response.status == 401:
+                self.cluster.credentials.refused(credential)
             yield response
 
     def _send(
@@ -124,42 +122,44 @@ class Transport:
         method: str,
         url: URL,
         data: bytes | None,
-        headers: list[tuple[str, str]],
+        headers: Headers,
         credential: Credential,
-        **options: Any,
+        seconds: float | None,
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        return self._session.request(
-            method,
-            url,
-            data=data,
-            headers=headers + credential.headers,
-            ssl=credential.tls,
-            server_hostname=self.config.cluster.get("tls-server-name"),
-            proxy=self._proxy,
-            allow_redirects=False,
-            **options,
-        )
+        # A process that was frozen wakes with writes at hand, before any timer has told it of the loss.
+        is_late = asyncio.get_running_loop().time() >= self.cluster.writable_until
+        if is_late and method != "GET" and not self.keeps_lease:
+            raise UnavailableError("not sent, because this process no longer holds the Lease")
+        login = credential.headers
+        if self.user:
+            login = [each for each in login if not each[0].startswith("Impersonate-")]
+            login.append(("Impersonate-User", self.user))
+        timeout = aiohttp.ClientTimeout(total=seconds, connect=_CONNECT_SECONDS)
+        return self.cluster.send(method, url, data, headers + login, credential, timeout)
 
     async def _attempt(
         self,
         method: str,
         url: URL,
         data: bytes | None,
-        headers: list[tuple[str, str]],
+        headers: Headers,
         credential: Credential,
     ) -> tuple[Object | KeyhaulError, float | None]:
         try:
-            async with self._send(method, url, data, headers, credential) as response:
+            async with (
+                nullcontext() if self.keeps_lease else self.cluster.slots,
+                self._send(method, url, data, headers, credential, REQUEST_SECONDS) as response,
+            ):
                 payload = await response.read()
-        except self._network_errors as error:
+        except self.cluster.network_errors as error:
             return self._unreachable(error), None
         if date := response.headers.get("Date"):
-            self._server_date = date, time.monotonic()
+            self.cluster.note_date(date)
 
         def scrub(text: str) -> str:
             if method == "GET" and response.status == 404:
                 return text  # it is common, holds only what the address did, and scrubbing is slow to start
-            keys = re.findall(r'"(\w+)":', data.decode()) if data else ()
+            keys = re.findall(r'"(\w+)":', data.decode(errors="replace")) if data else ()
             return self.redactor.scrub(text, url.parts, keys)
 
         for warning in response.headers.getall("Warning", ()):

@@ -42,7 +42,9 @@ class Application:
     def from_environment(cls) -> "Application":
         here = Path.cwd()
         root = _repository_root(here)
-        return cls(FolderSnapshot(root), here.relative_to(root).as_posix(), _parameters())
+        snapshot = FolderSnapshot(root)
+        snapshot.repository = None  # Argo CD may have checked out any ref, so the folder stands for none
+        return cls(snapshot, here.relative_to(root).as_posix(), _parameters())
 
     def is_on(self, parameter: str) -> bool:
         return [value.lower() for value in self.parameters.get(parameter, ())] == ["true"]

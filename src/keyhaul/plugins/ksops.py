@@ -5,7 +5,10 @@ from pathlib import Path
 from keyhaul.errors import InputError
 from keyhaul.model import Object, dig
 from keyhaul.render.ksops import Generator
+from keyhaul.render.kustomize.merges import keys_to_inherit, merges
+from keyhaul.render.kustomize.references import kustomization_in
 from keyhaul.render.place import Place
+from keyhaul.render.problems import DroppedKeysError
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.folder import FolderSnapshot
@@ -39,7 +42,28 @@ def _generate(config: object, folder: Place) -> bytes:
     generator = Generator(config)
     paths = {written: folder.existing_file(written).path for written in generator.paths()}
     folder.files.prefetch(list(paths.values()))
-    return generator.generate(lambda written: folder.files.read(paths[written]))
+    output = generator.generate(lambda written: folder.files.read(paths[written]))
+    file = kustomization_in(folder.files, folder.path) if merges(output) else None
+    return _with_inherited_keys(output, folder, file) if file else output
+
+
+def _with_inherited_keys(output: bytes, folder: Place, file: str) -> bytes:
+    """kustomize's merge drops the base's stringData, so the Secret that is merged has to repeat it."""
+    from keyhaul.render.context import Context, RenderSettings
+    from keyhaul.render.kustomize.build import is_component, staged_files
+
+    context, objects, has_changed = Context(folder.files, RenderSettings()), load_yaml(output), False
+    if is_component(context, file) and any(dig(each, "kind") == "Secret" for each in objects):
+        raise DroppedKeysError(
+            "a component's merge may drop keys of stringData, and kustomize does not tell a plugin its base",
+            file=file,
+            hint="use a patch in place of the merge, or build with `keyhaul render --show-secrets`",
+        )
+    contents, top = staged_files(context, folder.path)
+    for body in objects:
+        if dig(body, "kind") == "Secret" and (inherited := keys_to_inherit(contents, top, body)):
+            body["stringData"], has_changed = inherited | (body.get("stringData") or {}), True
+    return dump_yaml(objects).encode() if has_changed else output
 
 
 def _first_document(data: bytes) -> Object:

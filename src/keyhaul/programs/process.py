@@ -184,6 +184,8 @@ def started(command: Sequence[str], env: Environment | None, **options: Any) -> 
             if process.returncode is None:
                 _kill_group(process)
             del _running[process]
+    if threading.current_thread() in _abandoned:  # its status would be taken for the program's own
+        raise UnavailableError(f"{Path(command[0]).name} was stopped, because nothing waits for it any more")
 
 
 @contextmanager

@@ -1,16 +1,15 @@
 """Which files of a snapshot are in Git, or would be after `git add`."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from functools import cached_property, partial
 
 from keyhaul.errors import KeyhaulError
 from keyhaul.programs.process import run
 from keyhaul.render.ignore import IgnoreRules
-from keyhaul.source.folder import FolderSnapshot
+from keyhaul.secrets.unlocked import Unlocked
+from keyhaul.source.folder import SUBMODULE_PATH, FolderSnapshot
 from keyhaul.source.git import NO_AMBIENT_REPOSITORY, clone_around
 from keyhaul.source.snapshot import Kind, Snapshot, join
 
@@ -18,7 +17,6 @@ _GIT_SECONDS = 60
 _TOOL_FOLDERS = frozenset(
     (".venv", "venv", "node_modules", "__pycache__", ".terraform", ".direnv", ".tox", ".cache", ".hg", ".jj")
 )
-_SUBMODULE = re.compile(r"^[ \t]*path[ \t]*=[ \t]*+(.*\S)", re.MULTILINE)
 
 
 class Committed:
@@ -26,7 +24,7 @@ class Committed:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        self._filters: dict[str, list[tuple[str, bool]]] = {}
+        self._unlocked = Unlocked(snapshot)
         self._root = snapshot.root if isinstance(snapshot, FolderSnapshot) else None
         self._top = clone_around(self._root) if self._root else None
 
@@ -48,31 +46,13 @@ class Committed:
 
     def is_unlocked_git_crypt(self, path: str) -> bool:
         """In clear on disk, but encrypted when Git stores it."""
-        if not self._may_be_unlocked:
-            return False
-        steps, covered = path.split("/"), False
-        for depth in range(len(steps)):
-            for pattern, is_git_crypt in self._filters_in("/".join(steps[:depth])):
-                if _attribute_matches(pattern, steps[depth:]):
-                    covered = is_git_crypt
-        return covered
+        return self._may_be_unlocked and self._unlocked.key_name(path) is not None
 
     @cached_property
     def _may_be_unlocked(self) -> bool:
         """Where git-crypt has no key, Git stores a clear file as it is."""
         git = self._top and self._top / ".git"
         return bool(self._root) and not (git and git.is_dir() and not (git / "git-crypt").exists())
-
-    def _filters_in(self, folder: str) -> list[tuple[str, bool]]:
-        if folder not in self._filters:
-            lines = (line.split() for line in self._text(join(folder, ".gitattributes")).splitlines())
-            self._filters[folder] = [
-                (words[0], attribute.startswith("filter=git-crypt"))
-                for words in lines
-                for attribute in words[1:]
-                if re.match(r"[-!]?filter(=|$)", attribute) and not words[0].startswith("#")
-            ]
-        return self._filters[folder]
 
     def _text(self, path: str) -> str:
         return self.content(path).decode("utf-8-sig", "surrogateescape")
@@ -95,7 +75,7 @@ class Committed:
         return {path for tag, path in records if tag != "?" or _TOOL_FOLDERS.isdisjoint(path.split("/")[:-1])}
 
     def _walk(self) -> Iterator[str]:
-        submodules = set(_SUBMODULE.findall(self._text(".gitmodules")))
+        submodules = set(SUBMODULE_PATH.findall(self._text(".gitmodules")))
         waiting = [("", IgnoreRules())]
         while waiting:
             folder, rules = waiting.pop()
@@ -120,16 +100,3 @@ class Committed:
                 GitIgnoreSpec.from_lines([line])
                 lines.append(line)
         return IgnoreRules((*rules.specs, (folder, GitIgnoreSpec.from_lines(lines))))
-
-
-def _attribute_matches(pattern: str, steps: list[str]) -> bool:
-    """Unlike in .gitignore, a pattern that matches a folder does not reach the files in it."""
-    if "/" not in pattern:
-        return fnmatchcase(steps[-1], pattern)
-    reached = {0}
-    for part in pattern.removeprefix("/").split("/"):
-        if part == "**" and reached:
-            reached = set(range(min(reached), len(steps) + 1))
-        else:
-            reached = {at + 1 for at in reached if at < len(steps) and fnmatchcase(steps[at], part)}
-    return len(steps) in reached

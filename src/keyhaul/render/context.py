@@ -2,15 +2,16 @@
 
 import copy
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from keyhaul.errors import KeyhaulError, SourceError
+from keyhaul.masking.feed import Feed
 from keyhaul.model import Manifest
 from keyhaul.once import Once
+from keyhaul.render.charts.cluster import Accounts, ChartCluster
 from keyhaul.render.problems import OfflineError
-from keyhaul.render.tracing import Trace
 from keyhaul.secrets.file import File
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.opener import Opener, Stored
@@ -18,6 +19,7 @@ from keyhaul.source.commit import CommitSnapshot
 from keyhaul.source.git import Mirror
 from keyhaul.source.login import Login
 from keyhaul.source.open import GIT_SECONDS
+from keyhaul.source.refs import Refs
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.source.url import GitUrl
 
@@ -33,6 +35,12 @@ class RenderSettings:
     kube_version: str | None = None
     api_versions: tuple[str, ...] = ()
     """With `kube_version`, what a chart may assume of the cluster."""
+    cluster: ChartCluster | None = None
+    """It gives charts what those two leave open, and answers their lookups."""
+    accounts: Callable[[], Accounts] = tuple
+    """Whose rights a lookup has. A unit knows its own account only once it has read its spec."""
+    shows_secrets: bool = False
+    """The user has asked for them, so a failing program's words are not withheld."""
     for_argocd: bool = False
     """Argo CD applies the result: it can name hooks itself, and has a marker for files to skip."""
     template_chart: "Callable[[Context, str], list[Manifest]] | None" = None
@@ -42,6 +50,14 @@ class RenderSettings:
     allow_undefined_variables: bool = False
     local_sources: Mapping[str, Path] = field(default_factory=dict)
     """Folders that stand in for other repositories, by the name of a source object or by URL."""
+    for_cluster: bool = False
+    """The result is for a cluster, so a clone's other remotes and its copies of branches do not count."""
+    for_sync: bool = False
+    """It is to be written there, so a checkout of one branch does not stand for another."""
+    tracked_branch: str | None = None
+    """The full name of the branch that the repository says its cluster follows. Empty if it follows none."""
+    recorded_branch: Callable[[str], str] | None = None
+    """Asks the cluster which branch of a repository its syncs were told to follow."""
 
 
 class Context:
@@ -55,6 +71,10 @@ class Context:
         self._snapshots: Once[Hashable, Snapshot] = Once()
         self._files: Once[tuple[Snapshot, Opener], Files] = Once()
         self._tags: Once[Hashable, list[str]] = Once()
+        self.listed: Once[str, Refs] = Once()
+        self.verified: Once[Snapshot, None] = Once()
+        self.synced_refs: Once[str | None, str] = Once()
+        self.stands_for: Once[str, bool] = Once()
         self.openers: Once[Hashable, Opener] = Once()
         self.fetched: Once[Hashable, bytes] = Once()
 
@@ -64,11 +84,19 @@ class Context:
         other.files = files
         return other
 
+    def with_settings(self, **changes: Any) -> "Context":
+        other = copy.copy(self)
+        other.settings = replace(self.settings, **changes)
+        return other
+
     def decrypted(self) -> list[File]:
         """Each file once, even if several sets of keys opened it."""
-        everywhere = [self.synced, *self._files.results()]
+        everywhere = self.all_files()
         opened = {(files.snapshot, file.path): file for files in everywhere for file in files.decrypted()}
         return [*opened.values(), *self._loose]
+
+    def all_files(self) -> list[Files]:
+        return [self.synced, *self._files.results()]
 
     def files_of(self, snapshot: Snapshot, opener: Opener) -> Files:
         if snapshot is self.synced.snapshot and opener is self.synced.opener:
@@ -101,9 +129,9 @@ class Context:
             self._loose.append(file)
         return file
 
-    def plaintext_of(self, name: str, data: bytes, trace: Trace) -> bytes:
+    def plaintext_of(self, name: str, data: bytes, feed: Feed) -> bytes:
         """For a values file that was downloaded, or lies in a chart's archive."""
-        return trace.add(self.open_loose(self.files.opener.peel(name, data, is_pgp=False))).data
+        return feed.file(self.open_loose(self.files.opener.peel(name, data, is_pgp=False))).data
 
     def require_network(self, what: str) -> None:
         if self.settings.offline:
@@ -135,7 +163,7 @@ class Context:
         self.require_repository(url := GitUrl(address))
         is_chosen = url.server != self.synced.snapshot.origin.server
         mirror = Mirror(url, seconds=self.settings.fetch_seconds, chosen_by_repository=is_chosen, login=login)
-        return self._tags.get((str(url), login), mirror.tags)
+        return self._tags.get((str(url), login), lambda: mirror.refs().tags)
 
     def download(self, url: str) -> bytes:
         from keyhaul.source.download import download

@@ -14,12 +14,16 @@ from keyhaul.yamlio.objects import leaves
 def discreet(error: KeyhaulError, declared_by: Manifest, redactor: Redactor) -> KeyhaulError:
     """Errors quote the paths and names of a spec, into which a secret may have been substituted."""
     fields = leaves(declared_by.body.get("spec"), ("spec",))
-    secrets = [str(value) for path, value in fields if declared_by.is_secret(path, value)]
-    if not declared_by.secret_keys and not secrets:
+    secrets = [str(value) for path, value in fields if declared_by.mask.hides(path)]
+    if not declared_by.mask.keys and not secrets:
         return error
     # An error names a path as it was resolved, which is not always as it was written.
     resolved = {posixpath.normpath(each).strip("/") for each in secrets if "/" in each and "\n" not in each}
     redactor.learn(lambda: resolved - {".", ".."})
+    return scrubbed(error, redactor)
+
+
+def scrubbed(error: KeyhaulError, redactor: Redactor) -> KeyhaulError:
     error = copy.copy(error)
     error.message = redactor.scrub(error.message)
     error.args, error.details = (error.message,), tuple(map(redactor.scrub, error.details))

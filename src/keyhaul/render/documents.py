@@ -1,11 +1,12 @@
 """Tells manifests from other YAML."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from keyhaul.errors import InputError, KeyhaulError, KeyPath, located
-from keyhaul.model import Manifest, Object, Skipped, dig
+from keyhaul.model import Manifest, Mask, Object, Skipped, dig
 from keyhaul.render.checks import checked
 from keyhaul.render.ciphertext import may_stay_encrypted, refuse_envelopes
 from keyhaul.render.context import Context
@@ -14,8 +15,6 @@ from keyhaul.secrets.opener import Stored
 from keyhaul.secrets.sops.container import Format
 from keyhaul.yamlio.objects import to_object
 from keyhaul.yamlio.tree import Mapping, Node
-
-IsSecret = Callable[[KeyPath, Any], bool]
 
 _NOT_A_MANIFEST = "not a manifest: it lacks apiVersion, kind or metadata"
 _CORE_VERSIONS = ("v1", "apps/v1", "batch/v1")
@@ -66,16 +65,14 @@ def read_manifests(context: Context, path: str) -> Sequence[Manifest | Skipped]:
     return found
 
 
-def manifests_in_output(
-    context: Context, name: str, output: bytes, is_secret: IsSecret
-) -> Iterator[Manifest]:
-    """What a program printed for the file `name`. Its line numbers would mean nothing to the user."""
+def manifests_in_output(context: Context, name: str, output: bytes) -> Iterator[Manifest]:
+    """What a program printed for the file `name`, with no masks yet. Its lines would mean nothing."""
     try:
         for found in context.remembered(
             ("output", name, output), lambda own: list(manifests_in(own, File(name, output)))
         ):
             if isinstance(found, Manifest):
-                yield replace(found, line=None, is_secret=is_secret)
+                yield replace(found, line=None)
             elif found.doubtful and output.strip():
                 raise InputError(f"part of its output is {_NOT_A_MANIFEST}", file=name)
     except KeyhaulError as error:
@@ -111,18 +108,14 @@ def _in_document(file: File, tree: Node, line: int | None) -> Iterator[Manifest 
     if isinstance(tree, Mapping) and sum(entry.key == "kind" for entry in tree.entries()) > 1:
         raise InputError("one document has two kinds", hint="put --- between objects")
     body, secret_paths = file.convert(tree)
-    items = list(_expand_lists(body, ()))
+    items = list(_expand_lists(body, (), secret_paths))
     if not items:
         yield Skipped(file.path, "a List with no items")
-    for item, prefix in items:
+    for item, paths in items:
         if dig(item, "metadata", "annotations", _LOCAL_CONFIG) in ("true", True):
             yield Skipped(file.path, f"annotated {_LOCAL_CONFIG}")
         else:
-            yield Manifest(item, file.path, line, _at(secret_paths, prefix))
-
-
-def _at(secret_paths: frozenset[KeyPath], prefix: KeyPath) -> IsSecret:
-    return lambda path, _: prefix + path in secret_paths
+            yield Manifest(item, file.path, line, Mask(paths))
 
 
 def _is_manifest(tree: Node) -> bool:
@@ -154,18 +147,23 @@ def _check_other_document(tree: Node) -> None:
     refuse_envelopes(document)
 
 
-def _expand_lists(body: Any, prefix: KeyPath) -> Iterator[tuple[Object, KeyPath]]:
+def _expand_lists(
+    body: Any, prefix: KeyPath, secret: frozenset[KeyPath]
+) -> Iterator[tuple[Object, frozenset[KeyPath]]]:
     if not isinstance(body, dict):
         raise InputError("an item of the list is not an object", key_path=prefix)
     kind = body.get("kind")
     if not (
         isinstance(kind, str) and kind.endswith("List") and isinstance(body.get("items", 0), list | None)
     ):
-        yield body, prefix
+        yield body, secret
         return
     if "sops" in body:
         refuse_envelopes(body)
+    by_item: dict[KeyPath, set[KeyPath]] = defaultdict(set)
+    for path in secret:
+        by_item[path[:2]].add(path[2:])
     for index, item in enumerate(body["items"] or ()):
         if isinstance(item, dict) and kind != "List":  # the API server leaves these out of its own lists
             item = {"apiVersion": body.get("apiVersion"), "kind": kind.removesuffix("List"), **item}
-        yield from _expand_lists(item, (*prefix, "items", index))
+        yield from _expand_lists(item, (*prefix, "items", index), frozenset(by_item["items", index]))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit
+from keyhaul.render.hook_names import drop_displacing_hooks
 
 
 class DuplicateError(InputError):
@@ -19,12 +20,12 @@ def fail_duplicates(
     A suspended unit applies nothing, so it gives way to any other.
     """
     first_seen: dict[ObjectId, tuple[Unit, Manifest]] = {}
-    clashes: list[tuple[Unit, KeyhaulError]] = []
+    clashes = drop_displacing_hooks(units, identify)
     warnings: list[KeyhaulError] = []
     for unit in sorted(units, key=lambda each: bool(each.policy.paused)):
         repeated = set()
         for manifest in unit.manifests:
-            if not manifest.body["metadata"].get("name") or manifest.hook:
+            if not manifest.body["metadata"].get("name") or manifest.gives_way:
                 continue  # each gets a name of its own from generateName, or is made anew for each run
             object_id = identify(unit, manifest)
             other_unit, other = first_seen.setdefault(object_id, (unit, manifest))

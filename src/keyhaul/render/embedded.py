@@ -1,14 +1,14 @@
 """Values of a Secret that are themselves SOPS files. Flux decrypts these too."""
 
 import base64
-from dataclasses import replace
 
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import SECRET, Manifest
 from keyhaul.render.ciphertext import may_stay_encrypted
 from keyhaul.render.context import Context
+from keyhaul.render.formats import for_key
 from keyhaul.secrets.opener import Stored
-from keyhaul.secrets.sops.container import Format, parse_sops
+from keyhaul.secrets.sops.container import parse_sops
 
 
 def decrypt_embedded(context: Context, manifest: Manifest) -> None:
@@ -37,10 +37,7 @@ def _content(field: str, value: object) -> bytes:
 
 
 def _plaintext(context: Context, manifest: Manifest, key: str, content: bytes) -> bytes | None:
-    """The key's suffix chooses between YAML and JSON."""
     if (sops := parse_sops(content, key)) is None:
         return None
-    wants_json = key.endswith((".json", ".dockerconfigjson"))
-    if wants_json and sops.format is Format.YAML and len(sops.documents) == 1:
-        sops = replace(sops, format=Format.JSON)
-    return context.open_loose(Stored(f"{manifest.file} ({manifest.id}, {key})", content, (), sops)).data
+    file = context.open_loose(Stored(f"{manifest.file} ({manifest.id}, {key})", content, (), sops))
+    return for_key(file, key).data

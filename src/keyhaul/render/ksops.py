@@ -8,8 +8,11 @@ from typing import Any
 
 from keyhaul.errors import InputError, located
 from keyhaul.model import Object, dig
+from keyhaul.render.choices import Choices, Readings
+from keyhaul.render.formats import for_key, format_of
 from keyhaul.render.godotenv import parse_godotenv
 from keyhaul.secrets.file import File
+from keyhaul.secrets.sops.container import Format
 from keyhaul.yamlio.objects import dump_yaml, scalar_text
 from keyhaul.yamlio.tree import decode
 
@@ -68,7 +71,8 @@ class Generator:
             return file
 
         manifests = [decrypt(path).data for path in _list(self.config, "files", str)]
-        secrets = dump_yaml(_secret(each, decrypt) for each in self._secrets())
+        choices = Choices((self.config,), "the KSOPS generator")
+        secrets = dump_yaml(_secret(each, decrypt, choices) for each in self._secrets())
         return b"".join(b"---\n" + _whole_lines(manifest) for manifest in manifests) + secrets.encode()
 
     def _secrets(self) -> list[Object]:
@@ -83,12 +87,16 @@ def split_key(entry: str) -> tuple[str, str]:
     return key or posixpath.basename(path), path
 
 
-def _secret(source: Object, decrypt: Callable[[str], File]) -> Object:
-    strings = {key: _text(decrypt(path)) for key, path in map(split_key, _list(source, "files", str))}
+def _secret(source: Object, decrypt: Callable[[str], File], choices: Choices) -> Object:
+    def entries(field: str) -> dict[str, File]:
+        listed = map(split_key, _list(source, field, str))
+        return {key: _entry(key, decrypt(path), choices) for key, path in listed}
+
+    strings = {key: _text(file) for key, file in entries("files").items()}
     for file in map(decrypt, _list(source, "envs", str)):
         with located(file.path):
-            strings |= parse_godotenv(_text(file))
-    binary = {key: decrypt(path).data for key, path in map(split_key, _list(source, "binaryFiles", str))}
+            strings |= parse_godotenv(_text(file), choices)
+    binary = {key: file.data for key, file in entries("binaryFiles").items()}
     fields = {
         "metadata": {
             name: _as_text(value)
@@ -100,6 +108,17 @@ def _secret(source: Object, decrypt: Callable[[str], File]) -> Object:
         "data": {key: base64.b64encode(value).decode() for key, value in binary.items()},
     }
     return {"apiVersion": "v1", "kind": "Secret", **{name: value for name, value in fields.items() if value}}
+
+
+def _entry(key: str, file: File, choices: Choices) -> File:
+    """KSOPS goes by the file's name, and not by the key."""
+    if file.sops_format is not Format.JSON or format_of(key) is not Format.BINARY:
+        return file
+    readings = Readings(for_key(file, key), file, None)
+    with located(file.path):
+        why = "KSOPS leaves a binary file in its JSON envelope if it is named .json"
+        chosen: File = choices.pick([key], readings, f"the value of {key}", why)
+    return chosen
 
 
 def _metadata(source: Object) -> Object:

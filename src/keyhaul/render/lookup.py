@@ -9,7 +9,6 @@ from keyhaul.errors import InputError
 from keyhaul.model import SECRET, Manifest, Object, ObjectId
 from keyhaul.redact import Redactor
 from keyhaul.render.problems import MissingObjectError
-from keyhaul.render.tracing import Trace
 
 FromCluster = Callable[[ObjectId], Object | None]
 
@@ -49,10 +48,8 @@ class Lookup:
         )
         return other
 
-    def find(self, object_id: ObjectId, trace: Trace | None = None) -> Object | None:
+    def find(self, object_id: ObjectId) -> Object | None:
         if manifest := self.rendered.get(object_id):
-            if trace:
-                trace.add_manifest(manifest)
             return manifest.body
         if not self.is_complete and object_id not in self.given_up:
             raise AwaitedError(object_id)
@@ -63,9 +60,9 @@ class Lookup:
             f"{object_id} is not in the repository{' or the cluster' if self.cluster else ''}"
         )
 
-    def data(self, object_id: ObjectId, trace: Trace | None = None) -> dict[str, bytes] | None:
+    def data(self, object_id: ObjectId) -> dict[str, bytes] | None:
         """The entries of a Secret or a ConfigMap."""
-        if (body := self.find(object_id, trace)) is None:
+        if (body := self.find(object_id)) is None:
             return None
         is_secret = object_id.type == SECRET
         encoded, text = (
@@ -77,7 +74,12 @@ class Lookup:
         except (ValueError, TypeError, AttributeError):
             raise InputError(f"the data of {object_id} is not valid") from None
         if is_secret:
-            (trace or Trace()).add_texts(
-                [each.decode(errors="surrogateescape") for each in entries.values()], self._redactor
-            )
+            texts = [each.decode(errors="surrogateescape") for each in entries.values()]
+            self._redactor.learn(lambda: texts)
         return entries
+
+    def is_secret(self, object_id: ObjectId, key: str) -> bool:
+        """Of an entry that `data` gives."""
+        manifest = self.rendered.get(object_id)
+        hides = manifest and (manifest.mask.hides(("data", key)) or manifest.mask.hides(("binaryData", key)))
+        return object_id.type == SECRET or bool(hides)

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from keyhaul.errors import InputError, KeyhaulError
+from keyhaul.masking.feed import Feed
 from keyhaul.model import Unit
-from keyhaul.render.tracing import Trace
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind, OutsideError, join
 
@@ -44,9 +44,9 @@ class Place:
             raise InputError(f"{reference} {'is not a file' if target.kind else 'does not exist'}")
         return target
 
-    def read(self, trace: Trace) -> bytes:
+    def read(self, feed: Feed) -> bytes:
         with self.blamed():
-            return trace.add(self.files.read(self.path)).data
+            return feed.file(self.files.read(self.path)).data
 
     def qualify(self, unit: Unit) -> None:
         """Names this repository in the file names of a unit that was rendered from it."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from keyhaul import activity
 from keyhaul.activity import doing
 from keyhaul.errors import InputError, KeyhaulError, LimitError
 from keyhaul.model import Manifest, Skipped, Unit
@@ -26,7 +27,7 @@ def render_folder(context: Context, path: str, unit: Unit) -> None:
     """Reads on after a bad file, so that one run names them all."""
     files = context.files
     is_folder = files.kind(path) is Kind.FOLDER
-    found = list(Scan(files).folder(path, IgnoreRules.above(files, path))) if is_folder else [path]
+    found = list(Scan(files, path).run(IgnoreRules.above(files, path))) if is_folder else [path]
     builds = [entry for entry in found if isinstance(entry, Kustomization)]
     built = dict(zip(builds, in_parallel(partial(_build, context, path), builds), strict=True))
     _collect(context, found, built, unit)
@@ -40,7 +41,7 @@ def _collect(
     context: Context, found: Sequence[Found], built: dict[Kustomization, _Outcome], unit: Unit
 ) -> None:
     files = context.files
-    with doing(f"reading {unit.name}", len(found)) as progress:
+    with doing("reading", len(found), place=activity.Place(unit.name, "a folder")) as progress:
         files.prefetch((entry for entry in found if isinstance(entry, str)), partial(_is_wanted, files))
         for entry in found:
             outcome: _Outcome

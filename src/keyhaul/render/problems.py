@@ -33,3 +33,13 @@ class UnreadVariablesError(InputError):
     """A warning: variables stay as written, because only a cluster has their `sources`."""
 
     sources = ""
+
+
+class AlteredValueError(InputError):
+    """A value has two results, and the repository has chosen neither."""
+
+    code = "altered-value"
+
+
+class DroppedKeysError(InputError):
+    """A merge of Secrets would lose keys that cannot be given back."""

@@ -3,11 +3,13 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from keyhaul import limits
 from keyhaul.errors import InputError, LimitError
 from keyhaul.model import Skipped
+from keyhaul.render.git_ignored import GitIgnored, bases_of_ignored, ignored
 from keyhaul.render.ignore import IgnoreRules
 from keyhaul.render.kustomize.references import kustomization_in
 from keyhaul.secrets.files import Files
@@ -29,19 +31,28 @@ Found = str | Kustomization | Skipped
 
 
 class Scan:
-    def __init__(self, files: Files, *, like_flux: bool = False) -> None:
+    def __init__(self, files: Files, start: str, *, like_flux: bool = False) -> None:
         """Flux reads hidden folders, and no JSON. Unlike Git, it takes files back from an ignored folder."""
         self._files = files
         self._like_flux = like_flux
+        self._start = start
+        self._ignored = GitIgnored(files, start)
         self._seen: set[str] = set()
 
-    def folder(self, folder: str, rules: IgnoreRules) -> Iterator[Found]:
+    def run(self, rules: IgnoreRules) -> Iterator[Found]:
         """Yields the resolved paths of YAML and JSON files, in order."""
+        return self._folder(self._start, rules)
+
+    def _folder(self, folder: str, rules: IgnoreRules) -> Iterator[Found]:
         if folder.count("/") > limits.NESTING:
             raise LimitError(f"folders are nested more than {limits.NESTING} deep", file=folder)
         self._seen.add(folder)
         file = kustomization_in(self._files, folder)
-        if file and not (self._like_flux and rules.reason(file, False)):
+        if file and folder != self._start and file in self._ignored:
+            # As in a commit, the folder is plain. An earlier build may have made other objects of it.
+            yield Skipped(folder, f"not built, because Git ignores {file}", ignored_by_git=True)
+            yield from bases_of_ignored(self._files, folder)
+        elif file and not (self._like_flux and rules.reason(file, False)):
             yield Kustomization(folder, file)
             return
         listing = self._files.listing(folder)
@@ -56,10 +67,20 @@ class Scan:
                 yield Skipped(path, reason)
             elif name.startswith(("._", ".#")):
                 yield Skipped(path, "an editor's or the system's side file")
+            elif kind is Kind.SYMLINK and path in self._ignored:
+                yield from self._ignored_symlink(path)
             elif kind is Kind.SYMLINK:
                 yield from self._symlink(path)
             else:
                 yield from self._entry(path, path, rules)
+
+    def _ignored_symlink(self, path: str) -> Iterator[Skipped]:
+        """An object that came through it has the target as its file."""
+        yield ignored(path)
+        with suppress(InputError):
+            target = self._files.resolve(path)
+            if self._start and target and not f"{target}/".startswith(f"{self._start}/"):
+                yield Skipped(target, f"Git ignores {path}, which leads to it", ignored_by_git=True)
 
     def _symlink(self, path: str) -> Iterator[Found]:
         try:
@@ -87,12 +108,15 @@ class Scan:
         elif kind is Kind.FILE and not _MANIFEST_NAME.search(path):
             looks_meant = bool(_ENCRYPTED_NAME.search(path))
             yield Skipped(path, OTHER_SUFFIX, surprising=looks_meant)
+        elif target in self._ignored:
+            yield ignored(target)
+            yield from bases_of_ignored(self._files, target)
         elif target in self._seen:
             yield Skipped(
                 path, f"already read as {target or '.'}" if path != target else "read through a symlink"
             )
         elif kind is Kind.FOLDER:
-            yield from self.folder(target, rules)
+            yield from self._folder(target, rules)
         else:
             self._seen.add(target)
             yield target

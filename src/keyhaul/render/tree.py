@@ -1,10 +1,11 @@
 """Renders everything that a source declares, as independent units."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from keyhaul import activity
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import SECRET, Manifest, Skipped, Unit
 from keyhaul.programs.staging import remove_leftovers
@@ -83,9 +84,10 @@ def render(
     remove_leftovers()
     context = Context(Files(snapshot, opener), settings or RenderSettings())
     names = list(dict.fromkeys(map(posixpath.normpath, paths or ["."])))
+    activity.declare_public(*names)
     units = in_parallel(partial(_render_path, context), names)
     fail_duplicates(units, as_written)
-    context.files.redactor.learn(lambda: _data_of_secrets(units))
+    learn_secrets(context.files.redactor, units)
     return Rendered(context, units)
 
 
@@ -115,9 +117,8 @@ def _is_chart(files: Files, path: str) -> bool:
     return files.kind(join(path, "Chart.yaml")) is not None and not kustomization_in(files, path)
 
 
-def _data_of_secrets(units: list[Unit]) -> Iterator[str]:
+def learn_secrets(redactor: Redactor, units: Iterable[Unit]) -> None:
     """A Secret that was committed in clear still has no place in a log."""
-    for manifest in (manifest for unit in units for manifest in unit.manifests):
-        if manifest.id.type == SECRET:
-            data = [manifest.body.get("data"), manifest.body.get("stringData")]
-            yield from (str(value) for _, value in leaves(data) if value is not None)
+    secrets = [each.body for unit in units for each in unit.manifests if each.id.type == SECRET]
+    data = [[body.get("data"), body.get("stringData")] for body in secrets]
+    redactor.learn(lambda: (str(value) for _, value in leaves(data) if value is not None))

@@ -13,6 +13,7 @@ from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET, KUSTOMIZATION
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Object, dig
 from keyhaul.render import ksops
+from keyhaul.render.git_ignored import GitIgnored
 from keyhaul.render.ignore import IgnoreRules
 from keyhaul.render.kustomize.references import (
     BUILT_IN_FIELDS,
@@ -77,6 +78,7 @@ class Layout:
         self.targets: list[Target] = []
         self.astray: list[str] = []
         """Files whose unit names a missing folder, below a top-level folder that exists."""
+        self._ignored = GitIgnored(files, "")
         self._walk("", IgnoreRules())
         declaring = [path for path in self.manifests if _DECLARES.search(files.peek(path).data)]
         for path in declaring:
@@ -170,6 +172,8 @@ class Layout:
             for name, kind in sorted(listing.items(), key=lambda entry: entry[0]):
                 path = join(folder, name)
                 if name.startswith(".") or path == own or rules.reason(path, kind is Kind.FOLDER):
+                    continue
+                if path in self._ignored:
                     continue
                 if kind is Kind.FOLDER:
                     self._walk(path, rules)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
+from keyhaul import activity
 from keyhaul.activity import doing
 from keyhaul.errors import InputError, NoKeyError, located
 from keyhaul.memo import NoMemo
@@ -16,6 +17,7 @@ from keyhaul.secrets.git_crypt import GitCryptKey
 from keyhaul.secrets.git_secret import HiddenFiles
 from keyhaul.secrets.keys.provider import KeyUse, WrappedKey
 from keyhaul.secrets.opener import Opener, Stored
+from keyhaul.secrets.unlocked import Unlocked
 from keyhaul.source.snapshot import Kind, Snapshot, join
 
 FILES_AT_ONCE = 32
@@ -34,6 +36,8 @@ class Files:
         self._stored: Once[str, Stored] = Once()
         self._opened: Once[str, File] = Once()
         self._wrapped_keys: Once[str, list[tuple[GitCryptKey, KeyUse]]] = Once()
+        self._unlocked = Unlocked(snapshot)
+        activity.ask_for_clear_text(self)
 
     def listing(self, folder: str) -> Mapping[str, Kind]:
         hidden = self._hidden_in(folder)
@@ -61,6 +65,26 @@ class Files:
 
     def read(self, path: str) -> File:
         return self._opened.get(path, lambda: self._open(path))
+
+    def revealed_by(self, path: str) -> str | None:
+        """The tool that is to encrypt this file, if the snapshot has it in clear."""
+        if self.stored_path(path) != path:
+            return None
+        if self.git_crypt_key_name(path) and not self.snapshot.content(path).startswith(git_crypt.MAGIC):
+            return "git-crypt"
+        return "git-secret" if path in self._git_secret.lines else None
+
+    def git_crypt_key_name(self, path: str) -> str | None:
+        return self._unlocked.key_name(path)
+
+    def sealed(self, path: str) -> bytes:
+        """A file's bytes as Git would store them, for a caller that takes them for public."""
+        data = self.snapshot.content(path)
+        return self._unlocked.sealed(path, data) if self.revealed_by(path) else data
+
+    def clear_texts(self) -> Iterator[bytes]:
+        """What anyone who can clone the repository can read, of the files that were looked at."""
+        return (stored.data for stored in self.looked_at() if not stored.decryptions)
 
     def prefetch(self, paths: Iterable[str], is_wanted: Callable[[str], bool] = lambda _: True) -> None:
         """Opens, side by side, the files whose keys may take a while. `read` reports any error.
@@ -134,7 +158,9 @@ class Files:
         folder, _, name = stored_path.rpartition("/")
         is_pgp = name in self._hidden_in(folder).values()
         data = self.snapshot.content(stored_path)
-        return self.opener.peel(path, data, is_pgp=is_pgp, repository_keys=self.git_crypt_keys)
+        stored = self.opener.peel(path, data, is_pgp=is_pgp, repository_keys=self.git_crypt_keys)
+        scheme = self.revealed_by(path)
+        return self.opener.revealed(stored, scheme) if scheme else stored
 
     def _open(self, path: str) -> File:
         file = self.opener.open(self.peek(path))
@@ -143,7 +169,10 @@ class Files:
         return file
 
     def git_crypt_keys(self) -> Iterator[tuple[GitCryptKey, KeyUse]]:
-        """The copies that `git-crypt add-gpg-user` commits, as far as our OpenPGP keys open them."""
+        """Those of an unlocked clone, then the copies of `git-crypt add-gpg-user` that our keys open."""
+        if self.opener.keyring.tries_keys and (repository := self.snapshot.repository):
+            for file, keys in self._unlocked.keys(repository.clone).items():
+                yield from ((key, KeyUse("git-crypt", "symmetric key", str(file))) for key in keys)
         paths = [git_crypt.KEYS_FOLDER]
         for _ in ("key name", "version", "user"):
             folders = [path for path in paths if self.snapshot.kind(path) is Kind.FOLDER]

@@ -11,6 +11,8 @@ MAGIC = b"\0GITCRYPT\0"
 KEYS_FOLDER = ".git-crypt/keys"
 _KEY_START = b"\0GITCRYPTKEY\0\0\0\2"
 _NONCE_BYTES = 12
+EMPTY_BLOB = MAGIC + bytes(_NONCE_BYTES)
+"""It looks like an encrypted file, and no key opens it."""
 _AES_FIELD, _HMAC_FIELD = 3, 5
 
 
@@ -23,16 +25,24 @@ class GitCryptKey(NamedTuple):
 
     def decrypt(self, blob: bytes) -> bytes | None:
         """None when the key is wrong or the blob is damaged; the format cannot tell which."""
-        from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-
         nonce, ciphertext = blob[len(MAGIC) :][:_NONCE_BYTES], blob[len(MAGIC) + _NONCE_BYTES :]
         if len(nonce) < _NONCE_BYTES:
             raise IntegrityError("the git-crypt file is cut short", hint="restore it from Git")
-        plaintext = (
-            Cipher(algorithms.AES(self.aes), modes.CTR(nonce + bytes(4))).decryptor().update(ciphertext)
-        )
-        expected = hmac.digest(self.hmac, plaintext, "sha1")[:_NONCE_BYTES]
-        return plaintext if hmac.compare_digest(expected, nonce) else None
+        plaintext = self._with_key_stream(nonce, ciphertext)
+        return plaintext if hmac.compare_digest(self._nonce(plaintext), nonce) else None
+
+    def encrypt(self, plaintext: bytes) -> bytes:
+        """The same bytes as git-crypt gives, since nothing in them is random."""
+        nonce = self._nonce(plaintext)
+        return MAGIC + nonce + self._with_key_stream(nonce, plaintext)
+
+    def _nonce(self, plaintext: bytes) -> bytes:
+        return hmac.digest(self.hmac, plaintext, "sha1")[:_NONCE_BYTES]
+
+    def _with_key_stream(self, nonce: bytes, data: bytes) -> bytes:
+        from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+        return Cipher(algorithms.AES(self.aes), modes.CTR(nonce + bytes(4))).encryptor().update(data)
 
 
 def parse_keys(data: bytes) -> list[GitCryptKey]:

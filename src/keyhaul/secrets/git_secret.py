@@ -21,6 +21,7 @@ class HiddenFiles:
         self.lines: dict[str, int] = {}
         """Each listed path's line in the mapping file."""
         self._folder = os.environ.get("SECRETS_DIR") or ".gitsecret"
+        self.keys_folder = f"{self._folder}/keys"
         self.mapping = mapping = snapshot.resolve(f"{self._folder}/paths/mapping.cfg")
         if snapshot.kind(mapping) is Kind.FILE:
             text = snapshot.content(mapping).decode("utf-8-sig", "surrogateescape")
@@ -31,10 +32,12 @@ class HiddenFiles:
                     self.lines.setdefault(join(folder, name), number)
 
     def users(self) -> list[list[str]]:
-        """For each key in git-secret's keybox, its fingerprint and those of its subkeys, in lower case."""
-        path = self._snapshot.resolve(f"{self._folder}/keys/pubring.kbx")
-        box = self._snapshot.content(path) if self._snapshot.kind(path) is Kind.FILE else b""
-        users, start = [], 0
+        """For each key in git-secret's keyring, its fingerprint and those of its subkeys, in lower case."""
+        box, users, start = self._keyring("pubring.kbx"), [], 0
+        if older := self._keyring("pubring.gpg"):
+            from keyhaul.secrets.keys.pgp.packets import fingerprints_in
+
+            users += fingerprints_in(older)
         while start + _BLOB.size <= len(box):
             length, kind, version, keys, key_size = _BLOB.unpack_from(box, start)
             if length < _BLOB.size:
@@ -44,6 +47,10 @@ class HiddenFiles:
                 users.append([table[at : at + 20].hex() for at in range(0, len(table), key_size)])
             start += length
         return users
+
+    def _keyring(self, name: str) -> bytes:
+        path = self._snapshot.resolve(f"{self.keys_folder}/{name}")
+        return self._snapshot.content(path) if self._snapshot.kind(path) is Kind.FILE else b""
 
     def in_folder(self, folder: str) -> dict[str, str | None]:
         """Hidden names by clear name. None marks a listed file whose hidden form is missing."""

@@ -1,7 +1,7 @@
 """Takes the encryption off one file's bytes, whichever tools put it on."""
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from keyhaul.errors import NoKeyError, located
 from keyhaul.memo import Memo, NoMemo
@@ -60,6 +60,10 @@ class Opener:
 
             scheme = "git-crypt" if data.startswith(git_crypt.MAGIC) else "git-secret"
             return Stored(path, opaque_content(data), (Decryption(scheme, ()),), None, error)
+
+    def revealed(self, stored: Stored, scheme: str) -> Stored:
+        """For a file that its tool has left in clear. It is as secret as if a key had opened it."""
+        return replace(stored, decryptions=(Decryption(scheme, ()), *stored.decryptions))
 
     def open(self, stored: Stored) -> File:
         try:

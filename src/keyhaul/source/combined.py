@@ -29,6 +29,19 @@ class CombinedSnapshot(Snapshot):
             return self._other.content(inside)
         return self._base.content(path)
 
+    def holder(self, path: str) -> tuple[Snapshot, str]:
+        inside = self._in_other(path)
+        if inside is not None and self._other.kind(inside):
+            return self._other.holder(inside)
+        return self._base.holder(path)
+
+    def is_ignored(self, path: str) -> bool:
+        inside = self._in_other(path)
+        if inside is not None and self._other.kind(inside):
+            # An include names its part, as --path does.
+            return self._other.is_ignored(inside) and not self._other.is_ignored(self._part)
+        return _below(path, self._at) is None and self._base.is_ignored(path)
+
     def _added_to(self, folder: str) -> Mapping[str, Kind]:
         if (inside := self._in_other(folder)) is not None:
             return self._other.listing(inside) if self._other.kind(inside) is Kind.FOLDER else {}

@@ -10,6 +10,7 @@ from keyhaul.errors import InputError, LimitError, SourceError, located
 from keyhaul.limits import check_count, check_size
 from keyhaul.source.git import Mirror, TreeEntry
 from keyhaul.source.login import Login
+from keyhaul.source.refs import Refs
 from keyhaul.source.snapshot import Kind, Origin, Snapshot, join
 from keyhaul.source.url import GitUrl
 
@@ -43,17 +44,18 @@ class CommitSnapshot(Snapshot):
         *,
         seconds: float,
         upstream: GitUrl | None = None,
-        aliases: frozenset[str] = frozenset(),
+        listed: Refs | None = None,
         named_by: Snapshot | None = None,
         login: Login | None = None,
         submodules: bool = True,
         previous: "CommitSnapshot | None" = None,
+        tips_only: bool = False,
     ) -> None:
         """`upstream` is where a local clone came from. It names the repository and its submodules.
 
         `named_by` is the source whose files chose this URL. Only its server gets all of our credentials.
-        `login` is for the server of `url`. Without `submodules`, each is an empty folder.
-        What `previous` has read is not read again.
+        `login` and `listed` are for the server of `url`. Without `submodules`, each is an empty folder.
+        What `previous` has read is not read again. `tips_only` leaves the commit's history unfetched.
         """
         self._trusted_server = named_by.origin.server if named_by else (upstream or url).server
         self._url = upstream or url
@@ -66,16 +68,16 @@ class CommitSnapshot(Snapshot):
         self._submodules: dict[str, tuple[_Checkout, TreeEntry]] = {}
         self._lock = threading.Lock()
         is_chosen = bool(named_by) and url.server != self._trusted_server
-        mirror = Mirror(url, seconds=seconds, chosen_by_repository=is_chosen, login=login)
-        commit = mirror.fetch(ref)
-        self._origin = Origin(
-            str(url),
-            self._url.identity,
-            self._url.server,
-            revision=commit,
-            ref=ref,
-            aliases=aliases | {self._url.comparable},
+        mirror = Mirror(
+            url,
+            seconds=seconds,
+            chosen_by_repository=is_chosen,
+            login=login,
+            listed=listed,
+            tips_only=tips_only,
         )
+        commit = mirror.fetch(ref)
+        self._origin = Origin(str(url), self._url.identity, self._url.server, revision=commit)
         self._add_tree("", _Checkout(mirror, commit, self._url))
         if previous:
             known = previous._contents

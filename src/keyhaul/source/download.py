@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urljoin, urlsplit
 
 from keyhaul import limits
-from keyhaul.activity import doing
+from keyhaul.activity import Place, doing
 from keyhaul.errors import SourceError, UnavailableError
 from keyhaul.limits import check_size
 from keyhaul.source.url import GitUrl
@@ -74,7 +74,7 @@ def download(url: str, seconds: float, access: Access | None = None, accept: str
 
     # A socket's time-out covers one read, and a slow server can send a byte at a time.
     threading.Thread(target=fetch, daemon=True).start()
-    with doing(f"fetching {shown}"):
+    with doing("fetching", place=Place(shown, "a file")):
         try:
             return outcome.result(seconds)
         except TimeoutError:

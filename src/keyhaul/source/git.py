@@ -10,13 +10,14 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from keyhaul.activity import doing
+from keyhaul.activity import Place, doing
 from keyhaul.errors import KeyhaulError, SourceError, UnavailableError
 from keyhaul.programs.cache import cache_folder, exclusive
 from keyhaul.programs.process import Environment, Finished, run
 from keyhaul.source.cache import mark_used
 from keyhaul.source.login import Login, Settings, Variables, for_known_hosts_only
 from keyhaul.source.netrc import without_default_login
+from keyhaul.source.refs import BRANCHES, COMMIT, HEAD, TAGS, Refs, is_full_commit, is_short_name
 from keyhaul.source.url import GitUrl
 
 # Inside a Git hook these name the user's repository, not ours.
@@ -37,7 +38,6 @@ _NEVER_PROMPT: Environment = {
 # Within one machine, packing loose objects tightly takes longer than copying them. Packed ones stay so.
 _UNPACKED = "--upload-pack=git -c pack.window=0 -c pack.compression=0 upload-pack"
 _REF = re.compile(r"[^\s:*?\[\\^~+-][^\s:*?\[\\^~]*")
-_COMMIT = re.compile(r"[0-9a-fA-F]{7,64}")
 _REFUSED = r"Host key|Permission denied \(|read Username|Authentication failed|error: 40[13]|certificate"
 _SECRET_HINT = "check the credentials, known_hosts and ca.crt in the repository's Secret"
 _FAILURES = [
@@ -67,35 +67,63 @@ class TreeEntry:
 
 class Mirror:
     def __init__(
-        self, url: GitUrl, *, seconds: float, chosen_by_repository: bool = False, login: Login | None = None
+        self,
+        url: GitUrl,
+        *,
+        seconds: float,
+        chosen_by_repository: bool = False,
+        login: Login | None = None,
+        listed: Refs | None = None,
+        tips_only: bool = False,
     ) -> None:
-        """`chosen_by_repository` marks a server that the operator did not name."""
+        """`chosen_by_repository` marks a server that the operator did not name. `listed` has its refs.
+
+        With `tips_only` it is another copy, which holds no history.
+        """
         self.url = url
+        self._place = Place(str(url), "a repository")
+        self.listed = listed
         self._seconds = seconds
         self._login = login or Login()
         self._chosen_by_repository = chosen_by_repository
-        self._folder = cache_folder() / "git" / hashlib.sha256(os.fsencode(str(url))).hexdigest()[:32]
+        self._tips_only = tips_only
+        key = os.fsencode(f"{url}\0tips" if tips_only else str(url))
+        self._folder = cache_folder() / "git" / hashlib.sha256(key).hexdigest()[:32]
 
     def fetch(self, ref: str | None) -> str:
         """Brings in what is new and returns the commit that `ref` names."""
         if ref is not None and not _REF.fullmatch(ref):
             raise SourceError(f"{ref!r} is not the name of a branch, tag or commit")
-        with doing(f"fetching {self.url}"), self._in_use():
+        ref = self.full_name(ref or HEAD)
+        with doing("fetching", place=self._place), self._in_use():
             try:
-                return self._cached(ref) or self._fetch(ref or "HEAD")
+                return self._cached(ref) or self._fetch(ref)
             except KeyhaulError:
                 # git words the failures of a damaged cache in too many ways to tell them by their text.
                 if self.git("fsck", "--connectivity-only", "--no-dangling").status == 0:
                     raise
             self._start_empty()
-            return self._fetch(ref or "HEAD")
+            return self._fetch(ref)
 
-    def tags(self) -> list[str]:
-        with doing(f"fetching {self.url}"), self._in_use():
-            listed = self._online("ls-remote", "--tags", "--refs", "--", str(self.url))
-        if listed.status != 0:
-            raise self._fetch_error("the tags", listed)
-        return re.findall(r"\trefs/tags/(.+)", os.fsdecode(listed.stdout))
+    def full_name(self, ref: str) -> str:
+        """Of a branch or a tag. Anything else, such as a commit, stays as it is."""
+        if not is_short_name(ref):
+            return ref
+        return self.refs(ref).full_name(ref) or ref
+
+    def refs(self, wanted: str = "the branches and tags") -> Refs:
+        """The server is asked once. `wanted` is for the message of a failure."""
+        if self.listed is None:
+            patterns = (HEAD, f"{BRANCHES}*", f"{TAGS}*")
+            with doing("fetching", place=self._place), self._in_use():
+                listed = self._online("ls-remote", "--symref", "--", str(self.url), *patterns)
+            if listed.status != 0:
+                raise self._fetch_error(wanted, listed)
+            text = os.fsdecode(listed.stdout)
+            found = re.findall(r"(?m)^(\w+)\t(refs/(?:heads|tags)/[^^\n]+)$", text)
+            default = re.search(r"(?m)^ref: (.+)\tHEAD$", text)
+            self.listed = Refs({name: object_id for object_id, name in found}, default and default[1])
+        return self.listed
 
     def tagged(self, tag: str) -> str | None:
         """The commit that a tag names on the server now."""
@@ -126,10 +154,16 @@ class Mirror:
                 hint="give the deploy key write access, or pass --git-readonly",
             )
 
-    def _cached(self, ref: str | None) -> str | None:
-        """A full commit id never moves, so it needs no second fetch."""
-        if ref and len(ref) in (40, 64) and _COMMIT.fullmatch(ref):
-            return self._commit(_local_ref(ref))
+    def _cached(self, ref: str) -> str | None:
+        """A full commit id never moves, and a ref that the server has just listed may not have."""
+        local = _local_ref(ref)
+        if is_full_commit(ref):
+            return self._commit(local)
+        if self.listed and ref in self.listed.ids:
+            known = self.git("rev-parse", local, f"{local}^{{commit}}")
+            ids = known.stdout.decode().split()
+            if known.status == 0 and ids[0] == self.listed.ids[ref]:
+                return ids[1]
         return None
 
     @contextmanager
@@ -152,7 +186,7 @@ class Mirror:
     def _fetch(self, ref: str) -> str:
         local = _local_ref(ref)
         fetched = self._transfer(f"+{ref}:{local}")
-        if fetched.status != 0 and _COMMIT.fullmatch(ref):
+        if fetched.status != 0 and COMMIT.fullmatch(ref):
             # A short id, or a server that hands out only the tips of its refs.
             everything = self._transfer("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", prune=True)
             if everything.status == 0 and (commit := self._commit(ref)):
@@ -167,7 +201,7 @@ class Mirror:
     def _transfer(self, *refspecs: str, prune: bool = False) -> Finished:
         options = (
             *("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"),
-            "--update-shallow",  # CI systems make shallow clones
+            "--depth=1" if self._tips_only else "--update-shallow",  # CI systems make shallow clones
             "--prune" if prune else "--no-prune",  # git would prune the ref of a short name as it updates it
         )
         # If there is no such folder, it is a bundle, or `insteadOf` leads to a server.
@@ -294,7 +328,7 @@ def clone_around(folder: Path) -> Path | None:
 def _tag_ref(tag: str) -> str:
     if not _REF.fullmatch(tag):
         raise SourceError(f"{tag!r} is not the name of a tag")
-    return f"refs/tags/{tag}"
+    return TAGS + tag
 
 
 def _local_ref(ref: str) -> str:

@@ -3,12 +3,16 @@
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from keyhaul import limits
 from keyhaul.errors import InputError, LimitError
+
+if TYPE_CHECKING:
+    from keyhaul.source.repository import Repository
 
 
 class Kind(Enum):
@@ -30,10 +34,6 @@ class Origin:
     """Where the snapshot's root lies in that repository."""
     revision: str | None = None
     """The commit. A folder is read as it is on disk, so it has none."""
-    ref: str | None = field(default=None, compare=False)
-    """By which the commit was asked for."""
-    aliases: frozenset[str] = field(default=frozenset(), compare=False)
-    """`GitUrl.comparable` of the repository and, for a clone, of each of its remotes."""
 
 
 class OutsideError(InputError):
@@ -47,6 +47,11 @@ def join(folder: str, name: str) -> str:
 class Snapshot(ABC):
     """The abstract methods take paths that `resolve` gave. The root is the empty path."""
 
+    @cached_property
+    def repository(self) -> "Repository | None":
+        """For a source that is synced: how its units reach its other revisions."""
+        return None
+
     @property
     @abstractmethod
     def origin(self) -> Origin: ...
@@ -57,6 +62,14 @@ class Snapshot(ABC):
     @abstractmethod
     def content(self, path: str) -> bytes:
         """A file's bytes, or a symlink's target."""
+
+    def is_ignored(self, path: str) -> bool:
+        """Whether it lies in a work tree, and Git ignores it or a folder above it."""
+        return False
+
+    def holder(self, path: str) -> "tuple[Snapshot, str]":
+        """The folder or commit that the file comes from, and its path there."""
+        return self, path
 
     def kind(self, path: str) -> Kind | None:
         if path in self._folders:

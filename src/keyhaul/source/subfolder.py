@@ -25,5 +25,8 @@ class SubfolderSnapshot(Snapshot):
     def content(self, path: str) -> bytes:
         return self._whole.content(self._inside(path))
 
+    def holder(self, path: str) -> tuple[Snapshot, str]:
+        return self._whole.holder(self._inside(path))
+
     def _inside(self, path: str) -> str:
         return "/".join(filter(None, (self._root, path)))

@@ -1,8 +1,10 @@
 """The steps of one pass: plan, record the intent, run the tree of units, wait, prune, record the result."""
 
 import asyncio
+import dataclasses
 import time
 from collections import defaultdict
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -10,7 +12,7 @@ from keyhaul.activity import doing
 from keyhaul.dialects.graph import Graph
 from keyhaul.errors import InputError
 from keyhaul.helm.delegate import delegate_releases, keyed_stamp
-from keyhaul.helm.found import Found, find_releases, stays_with_keyhaul
+from keyhaul.helm.units import release_units, releases_of, stays_with_keyhaul
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.model import ObjectId, Unit
@@ -18,18 +20,19 @@ from keyhaul.render.tree import Rendered
 from keyhaul.sync.apply.rollout import Rollouts
 from keyhaul.sync.board import Board
 from keyhaul.sync.fluxd_marks import is_marked_by
+from keyhaul.sync.generated.keep import keep_generated
 from keyhaul.sync.health.wait import wait_until_ready
 from keyhaul.sync.ledger import Ledger
-from keyhaul.sync.live import read_live, unserved_but_stored
+from keyhaul.sync.live import Live, read_live
 from keyhaul.sync.plan import Change, Plan, Step, as_recorded, make_plan
 from keyhaul.sync.prune.fluxd_leftovers import record_leftovers
-from keyhaul.sync.prune.holds import Holds
 from keyhaul.sync.prune.lineage import Lineage
-from keyhaul.sync.prune.pruner import Pruner
-from keyhaul.sync.releases.entries import read_departed
+from keyhaul.sync.prune.sweep import Sweep
+from keyhaul.sync.prune.unseen import Unseen
+from keyhaul.sync.releases.claims import Declared
 from keyhaul.sync.releases.reconcile import Releases
 from keyhaul.sync.report import Action, Problem, Report, SkippedFile, UnitState, storable
-from keyhaul.sync.scope import why_entry_is_outside, withhold_outsiders
+from keyhaul.sync.scope import withhold_outsiders
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.state.claim import claim_namespace, claim_source
 from keyhaul.sync.state.inventory import Inventory, Outcome
@@ -61,18 +64,40 @@ class Pass:
         self._inventory = claim_source(stored, rendered, settings)
         self._ledger = Ledger(report, {entry.id: entry for entry in self._inventory.entries})
         self._board = Board(client, discovery)
-        self._lineage = Lineage(rendered.units, self._inventory.units)
-        self._found = Found()
+        self._lineage = Lineage(self._inventory)
         self._saving = asyncio.Lock()
         self._was_replanned = False
         self._stage_started = time.monotonic()
 
     async def converge(self, suspended: Suspended) -> None:
-        client, settings, ledger, board = self._client, self._settings, self._ledger, self._board
-        targets, graph = self._prepare()
+        known = {id(error) for unit in self._rendered.units for error in unit.errors}
+        self._inventory = await keep_generated(
+            self._client, self._board.discovery, self._rendered.units, self._inventory, self._settings
+        )
+        targets, graph = self._prepare(suspended, known)
         if self._stored is None and not targets:  # a mistyped path should not take the name
-            ledger.warn(InputError("the source declares no object"))
+            self._ledger.warn(InputError("the source declares no object"))
             return
+        board, ledger, settings, unseen = self._board, self._ledger, self._settings, Unseen(graph, targets)
+        tree, key = self._declared(targets, graph), self._inventory.digest_key
+        self._releases = Releases(
+            board, graph, self._rendered, tree, unseen, ledger, settings, key, self._save_intent
+        )
+        self._sweep = Sweep(board, graph, self._lineage, unseen, self._releases, ledger, settings)
+        try:
+            await self._apply(targets, graph, suspended)
+        finally:
+            await self._releases.claims.close()
+        if self._was_replanned:
+            targets = self._targets()
+        await self._sweep.finish(targets, partial(self._read, targets), was_replanned=self._was_replanned)
+        self._report.units = [ledger.units[name] for name in graph.nodes]
+        await self._conclude()
+        self._end_stage("prune")
+
+    async def _apply(self, targets: list[Target], graph: Graph, suspended: Suspended) -> None:
+        client, settings, ledger, board = self._client, self._settings, self._ledger, self._board
+        await self._releases.recover()
         plan = await self._plan(targets)
         if self._stored is None and self._succeeds_fluxd(plan):
             ledger.entries |= plan.intent  # so that a mass loss is measured against everything
@@ -82,31 +107,21 @@ class Pass:
         ledger.entries |= plan.intent
         ledger.move(targets)
         ledger.secret_paths.intend(each.target for each in plan.changes if each.step in _NEW_CONTENT)
-        releases = Releases(
-            client, board, graph, self._rendered, self._found, settings, self._inventory.digest_key
-        )
         if preview := settings.preview:
             preview.entries = {entry.id: entry for entry in self._inventory.entries}
-            preview.discovery, preview.targets, preview.declared = board.discovery, targets, releases.declared
-        await releases.observe(ledger)
+            preview.targets = [*targets, *(change.target for change in plan.changes)]
+            preview.discovery, preview.declared = board.discovery, self._releases.declared
+        self._releases.intend()
         await self._save_intent()
         self._end_stage("plan")
         rollouts = Rollouts(board, ledger, settings, self._inventory.digest_key)
-        tree = TreeRun(client, graph, board, ledger, self._lineage, releases, rollouts, suspended, settings)
-        await tree.run(targets, plan.changes, self._withheld(targets), self._replan)
-        # A release may have taken over an object that was about to be pruned, or corrected a guess.
-        if not settings.dry_run and (self._was_replanned or (plan.removals and board.has_changed_release)):
-            plan = await self._plan(self._targets())
+        tree = TreeRun(
+            client, graph, board, ledger, self._lineage, self._releases, rollouts, suspended, settings
+        )
+        await tree.run(targets, plan.changes, self._withheld(targets), self._replan, self._sweep.make_room)
         if settings.wait and not settings.dry_run:
             await self._wait_for_the_rest()
         self._end_stage("apply")
-        holds = Holds(graph, self._lineage, releases.declared, ledger.units)
-        await Pruner(client, board.discovery, releases.declared, self._lineage, ledger, settings).prune(
-            plan.removals, holds
-        )
-        self._report.units = [ledger.units[name] for name in graph.nodes]
-        await self._conclude()
-        self._end_stage("prune")
 
     def _succeeds_fluxd(self, plan: Plan) -> bool:
         fluxd = self._settings.fluxd
@@ -118,9 +133,9 @@ class Pass:
         started, self._stage_started = self._stage_started, time.monotonic()
         self._report.stages[name] = round(self._stage_started - started, 3)
 
-    def _prepare(self) -> tuple[list[Target], Graph]:
+    def _prepare(self, suspended: Suspended, known: set[int]) -> tuple[list[Target], Graph]:
+        """`known` identifies the errors that the report has already."""
         rendered, is_native = self._rendered, not self._settings.delegate_releases
-        known = {id(error) for unit in rendered.units for error in unit.errors}
         if not is_native:
             delegate_releases(rendered, self._namespace, keyed_stamp(self._inventory.digest_key))
         targets, outside = self._targets(), {}
@@ -128,10 +143,13 @@ class Pass:
             outside = withhold_outsiders(rendered.units, targets, self._settings, self._namespace)
             targets = self._targets()
         graph = Graph(rendered.units, self._namespace, with_releases=is_native)
+        for each in graph.releases:
+            if each.release:
+                account = account_of(graph, graph.nodes[each.name])
+                each.release = dataclasses.replace(each.release, service_account=account.name)
+            if each.name in suspended.reasons:
+                each.policy = dataclasses.replace(each.policy, paused=suspended.reasons[each.name])
         self._lineage.update(graph)
-        if is_native:
-            self._found = find_releases(rendered.units, self._namespace)
-            self._found.act_as(lambda release: account_of(graph, graph.nodes[str(release.id)]).name)
         self._report.errors += [
             Problem.of(each) for unit in rendered.units for each in unit.errors if id(each) not in known
         ]
@@ -156,39 +174,31 @@ class Pass:
             each.id for each in targets if each.manifest.unsent or (is_native and stays_with_keyhaul(each.id))
         }
 
-    async def _plan(self, targets: list[Target]) -> Plan:
-        client, discovery, entries = self._client, self._board.discovery, list(self._ledger.entries.values())
-        releases = [release for _, release in self._found.releases]
-        unplanned = self._withheld(targets) | {
+    def _declared(self, targets: list[Target], graph: Graph) -> Declared:
+        units = graph.releases
+        if self._settings.delegate_releases:
+            units = release_units(self._rendered.units, self._namespace)
+        withheld = self._withheld(targets)
+        sent = {each.id: each for each in targets if each.id not in withheld and not each.manifest.hook}
+        return Declared({each.id: each for each in targets}, sent, releases_of(units))
+
+    def _unplanned(self, targets: list[Target]) -> set[ObjectId]:
+        return self._withheld(targets) | {
             each.id for each in targets if each.manifest.hook or each.policy.paused
         }
-        wanted = {target.id for target in targets} | {release.stored_id for release in releases}
-        departed = [
-            entry
-            for entry in entries
-            if entry.id not in wanted and not why_entry_is_outside(self._settings, entry)
-        ]
-        objects = [entry.id for entry in departed if not entry.release]
+
+    async def _read(self, targets: list[Target]) -> Live:
         # The guards on pruning need to see everything.
-        is_brief = self._settings.only_changes and not (departed and self._settings.prune)
+        is_brief = self._settings.only_changes and not self._sweep.may_delete(targets)
         live = as_recorded(targets, self._ledger.entries, self._settings.name) if is_brief else {}
-        live |= await read_live(
-            client, discovery, [*(wanted - unplanned - live.keys()), *objects], metadata_only=True
-        )
-        live |= await unserved_but_stored(client, discovery, objects)
-        live |= await read_departed(
-            client, discovery, [entry for entry in departed if entry.release], releases
-        )
-        return make_plan(
-            self._rendered.units,
-            targets,
-            entries,
-            live,
-            self._settings,
-            self._found,
-            unplanned,
-            self._lineage,
-        )
+        unread = {target.id for target in targets} - self._unplanned(targets) - live.keys()
+        return live | await read_live(self._client, self._board.discovery, unread, metadata_only=True)
+
+    async def _plan(self, targets: list[Target]) -> Plan:
+        live = await self._read(targets)
+        entries = self._ledger.entries | await self._sweep.outline(targets, live)
+        targets = await self._releases.claims.with_handovers(targets, live)
+        return make_plan(targets, list(entries.values()), live, self._settings, self._unplanned(targets))
 
     async def _replan(self, guessed: list[Target]) -> list[Change]:
         """For objects of one unit."""
@@ -198,8 +208,9 @@ class Pass:
         live = await read_live(
             self._client, self._board.discovery, [each.id for each in targets], metadata_only=True
         )
+        targets = await self._releases.claims.with_handovers(targets, live)
         known = [entry for target in targets if (entry := self._ledger.entries.get(target.id))]
-        plan = make_plan([unit], targets, known, live, self._settings, Found(), (), Lineage())
+        plan = make_plan(targets, known, live, self._settings, ())
         self._ledger.entries |= plan.intent
         await self._save_intent()
         return plan.changes
@@ -239,8 +250,11 @@ class Pass:
     async def _save_intent(self) -> None:
         stored = set(self._stored.entries) if self._stored else set()
         paths = self._ledger.secret_paths
-        intents = paths.added_to({key: each for key, each in self._ledger.entries.items() if not each.uid})
-        if paths.has_grown or not stored.issuperset(intents):
+        intents = paths.added_to(
+            {key: each for key, each in self._ledger.entries.items() if not each.uid or each.dropped}
+        )
+        has_drawn = self._inventory.generated != (self._stored.generated if self._stored else ())
+        if has_drawn or paths.has_grown or not stored.issuperset(intents):
             await self._save(outcome=None)
 
     async def _save(self, outcome: Outcome | None) -> None:

@@ -26,7 +26,7 @@ class Ledger:
         """An object passes to the unit that declares it now, even if that unit does not get to run."""
         for target in targets:
             entry, unit = self.entries.get(target.id), storable(target.unit)
-            if entry and (entry.unit != unit or entry.lost_from):
+            if entry and not target.manifest.gives_way and (entry.unit != unit or entry.lost_from):
                 self.entries[target.id] = replace(entry, unit=unit, lost_from=0)
 
     def note(self, entry: Entry, action: Action, reason: str | None = None) -> None:

@@ -14,9 +14,7 @@ from keyhaul.sync.pool import for_each
 Live = dict[ObjectId, Object | KeyhaulError]
 """An object that does not exist is absent. An error means that nobody knows."""
 
-CONTENTS = "contents"
-"""For a release: entries for the objects that uninstalling it would delete."""
-
+STATEFUL_SET = ("apps", "StatefulSet")
 _WORTH_A_LIST = 5
 
 
@@ -52,6 +50,14 @@ async def read_live(
     )
     await for_each("reading the cluster", [each for group in groups.values() for each in group.values()], get)
     return live
+
+
+async def read_for_deletion(client: Client, discovery: Discovery, ids: Iterable[ObjectId]) -> Live:
+    """Metadata, and all of a StatefulSet, whose spec says whether its claims go with it."""
+    wanted = set(ids)
+    whole = {each for each in wanted if each.type == STATEFUL_SET}
+    live = await read_live(client, discovery, wanted - whole, metadata_only=True)
+    return live | await read_live(client, discovery, whole, metadata_only=False)
 
 
 async def unserved_but_stored(client: Client, discovery: Discovery, ids: Iterable[ObjectId]) -> Live:

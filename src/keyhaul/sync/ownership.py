@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from keyhaul.errors import OwnershipError
+from keyhaul.helm.release import Marks
 from keyhaul.kube.client import FIELD_MANAGER
 from keyhaul.model import Object, dig
 from keyhaul.sync.annotations import FLUX_PREFIX, keeps_kubectl_fields
@@ -12,6 +13,9 @@ from keyhaul.sync.settings import SyncName
 
 OWNER_ANNOTATION = "keyhaul.dev/sync"
 HELM_MARKS = ("meta.helm.sh/release-name", "meta.helm.sh/release-namespace")
+MANAGED_BY = "app.kubernetes.io/managed-by"
+HELM_MANAGER = "helm"
+HELM_MANAGERS = (HELM_MANAGER, "helm-controller", "helm-operator")
 _LAST_APPLIED = ("f:metadata", "f:annotations", "f:kubectl.kubernetes.io/last-applied-configuration")
 
 _Place = tuple[str, str]
@@ -58,10 +62,18 @@ def sync_of(live: Object) -> str | None:
     return owner
 
 
-def release_of(live: Object) -> tuple[str | None, str | None]:
-    """The name and namespace of the Helm release whose marks it bears."""
+def release_of(live: Object) -> Marks | None:
     marks = dig(live, "metadata", "annotations")
-    return dig(marks, HELM_MARKS[0]), dig(marks, HELM_MARKS[1])
+    name, namespace = (str(dig(marks, key) or "") for key in HELM_MARKS)
+    return Marks(name, namespace) if name else None
+
+
+def with_marks(body: Object, marks: Marks) -> Object:
+    """As helm applies it."""
+    metadata = body["metadata"]
+    labels = {**(metadata.get("labels") or {}), MANAGED_BY: "Helm"}
+    annotations = {**(metadata.get("annotations") or {}), **dict(zip(HELM_MARKS, marks, strict=True))}
+    return {**body, "metadata": {**metadata, "labels": labels, "annotations": annotations}}
 
 
 def claims(live: Object, desired: Object) -> dict[Controller, str]:
@@ -79,7 +91,12 @@ def claims(live: Object, desired: Object) -> dict[Controller, str]:
 
 
 def refusal(
-    live: Object, desired: Object, us: SyncName, *, from_our_fluxd: bool = False
+    live: Object,
+    desired: Object,
+    us: SyncName,
+    *,
+    from_our_fluxd: bool = False,
+    from_our_release: bool = False,
 ) -> OwnershipError | None:
     """A mark is enough: nothing in the cluster proves that a controller has stopped for good."""
     sync = sync_of(live)
@@ -94,8 +111,9 @@ def refusal(
             f"{owner} has taken it back" if sync else f"it belongs to {owner}",
             hint=f"{controller.how_to_stop}, then take the object over with --adopt",
         )
-    if not sync and (release := release_of(live)[0]) and release != release_of(desired)[0]:
-        return OwnershipError(f"it belongs to the Helm release {release}", hint=hint)
+    release = release_of(live)
+    if release and release != release_of(desired) and not (sync or from_our_release):
+        return OwnershipError(f"it belongs to the Helm release {release.name}", hint=hint)
     return None
 
 
@@ -117,21 +135,42 @@ def managers_to_absorb(live: Object, desired: Object, spared: Collection[str]) -
         each
         for each in _managers(live)
         if each.get("manager") not in spared
-        and ((takes_kubectl and _is_kubectl_apply(each)) or any(_is_written_by(each, c) for c in controllers))
+        and (
+            (takes_kubectl and _is_kubectl_apply(each))
+            or _is_one_of(each, HELM_MANAGERS)
+            or any(_is_written_by(each, controller) for controller in controllers)
+        )
     ]
 
 
-def managers_after_takeover(live: Object, absorbed: list[Object]) -> list[Object]:
-    """Makes their fields ours, so that our next apply removes those that Git does not have."""
-    merged = [*filter(_is_ours, _managers(live)), *absorbed]
+def managers_for_helm(live: Object, desired: Object, *, is_shared: bool) -> list[Object]:
+    """Those whose fields a chart takes. `is_shared` says that a manifest declares the object too."""
+    controllers = claims(live, desired)
+    names = [*HELM_MANAGERS, *(name for controller in controllers for name in controller.managers)]
+    if not is_shared:
+        names.append(FIELD_MANAGER)
+    return [
+        each
+        for each in _managers(live)
+        if _is_one_of(each, names) or (FLUXD in controllers and _is_kubectl_apply(each))
+    ]
+
+
+def managers_after_takeover(live: Object, absorbed: list[Object], heir: str = FIELD_MANAGER) -> list[Object]:
+    """Makes their fields the heir's, so that its next apply removes those that Git does not have."""
+    merged = [*(each for each in _managers(live) if is_apply_by(each, heir)), *absorbed]
     fields: Object = {}
     for each in merged:
         owned = _declared_fields(each)
         if "f:stringData" in owned:  # which the server stored as data
             owned = _union(owned, {"f:data": owned.pop("f:stringData")})
         fields = _union(fields, owned)
-    ours = {**merged[0], "manager": FIELD_MANAGER, "operation": "Apply", "fieldsV1": fields}
-    return [ours, *(each for each in _managers(live) if each not in merged)]
+    inherited = {**merged[0], "manager": heir, "operation": "Apply", "fieldsV1": fields}
+    return [inherited, *(each for each in _managers(live) if each not in merged)]
+
+
+def is_apply_by(manager: Object, name: str) -> bool:
+    return (manager.get("manager"), manager.get("operation")) == (name, "Apply")
 
 
 def _managers(live: Object) -> list[Object]:
@@ -148,14 +187,22 @@ def _is_from_git(place: _Place, live: Object, desired: Object) -> bool:
 
 
 def _is_written_by(manager: Object, controller: Controller) -> bool:
-    is_theirs = manager.get("manager") in controller.managers and not manager.get("subresource")
+    return _is_one_of(manager, controller.managers)
+
+
+def _is_one_of(manager: Object, names: Collection[str]) -> bool:
+    is_theirs = manager.get("manager") in names and not manager.get("subresource")
     return is_theirs and bool(_declared_fields(manager))
 
 
 def _declared_fields(manager: Object) -> Object:
     """Flux and Argo CD also run objects of their own kinds, under the same names. That part stays."""
     fields = dict(manager.get("fieldsV1") or {})
-    if manager.get("operation") == "Update" and manager.get("manager") in FLUX.managers + ARGO.managers:
+    if manager.get("operation") == "Update" and manager.get("manager") in (
+        *FLUX.managers,
+        *ARGO.managers,
+        *HELM_MANAGERS[1:],
+    ):
         metadata = {
             key: value for key, value in fields.get("f:metadata", {}).items() if key != "f:finalizers"
         }
@@ -165,7 +212,7 @@ def _declared_fields(manager: Object) -> Object:
 
 
 def _is_ours(manager: Object) -> bool:
-    return (manager.get("manager"), manager.get("operation")) == (FIELD_MANAGER, "Apply")
+    return is_apply_by(manager, FIELD_MANAGER)
 
 
 def _is_kubectl_apply(manager: Object) -> bool:

@@ -6,17 +6,14 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from keyhaul.errors import KeyhaulError, NotFollowedError
-from keyhaul.helm.found import Found
-from keyhaul.model import Object, ObjectId, Unit
+from keyhaul.model import Object, ObjectId
 from keyhaul.sync.annotations import FLUX_PREFIX, is_create_only, reason_to_ignore
 from keyhaul.sync.apply.field_paths import jq_paths, unsupported_jq
-from keyhaul.sync.apply.ignored_fields import ignored_managers, rules_for
+from keyhaul.sync.apply.ignored_fields import rules_for, spared_managers
 from keyhaul.sync.apply.immutable import opts_in_to_recreation
 from keyhaul.sync.fluxd_marks import is_marked_by
 from keyhaul.sync.live import Live
 from keyhaul.sync.ownership import OWNER_ANNOTATION, claims, managers_to_absorb, refusal, sync_of
-from keyhaul.sync.prune.lineage import Lineage
-from keyhaul.sync.prune.rules import Removal, plan_removals
 from keyhaul.sync.settings import SyncName, SyncSettings
 from keyhaul.sync.state.inventory import Entry
 from keyhaul.sync.targets import Target
@@ -48,21 +45,17 @@ class Change:
 @dataclass(frozen=True)
 class Plan:
     changes: list[Change]
-    removals: list[Removal]
     intent: dict[ObjectId, Entry]
     """The inventory to store before the first write, so that a crash orphans nothing."""
     warnings: list[KeyhaulError] = field(default_factory=list)
 
 
 def make_plan(
-    units: Sequence[Unit],
     targets: Sequence[Target],
     entries: Sequence[Entry],
     live: Live,
     settings: SyncSettings,
-    found: Found,
     withheld: Collection[ObjectId],
-    lineage: Lineage,
 ) -> Plan:
     """`withheld` objects are keyhaul's to act on: they are not sent, and a live copy is not pruned."""
     recorded = {entry.id: entry for entry in entries}
@@ -71,14 +64,10 @@ def make_plan(
         for target in targets
         if target.id not in withheld
     ]
-    removals = plan_removals(
-        units, targets, [each for _, each in found.releases], entries, live, settings, lineage
-    )
-    intent = recorded | {removal.entry.id: removal.entry for removal in removals}
-    intent |= {
+    intent = recorded | {
         change.target.id: change.target.entry() for change in changes if _gets_new_uid(change, recorded)
     }
-    return Plan(changes, removals, intent, _jq_warnings(targets))
+    return Plan(changes, intent, _jq_warnings(targets))
 
 
 def as_recorded(targets: Sequence[Target], entries: Mapping[ObjectId, Entry], name: SyncName) -> Live:
@@ -112,7 +101,7 @@ def _change(
     metadata = live["metadata"]
     if (
         claims(live, target.body)
-        or managers_to_absorb(live, target.body, ignored_managers(target))
+        or managers_to_absorb(live, target.body, spared_managers(target))
         or (entry and entry.uid == metadata["uid"] and entry.digest != target.digest)
     ):
         return Change(target, Step.UPDATE, live)
@@ -123,13 +112,22 @@ def _change(
 
 def _refusal(target: Target, live: Object, settings: SyncSettings) -> KeyhaulError | None:
     from_our_fluxd = is_marked_by(settings.fluxd, target.id, live)
-    return refusal(live, target.body, settings.name, from_our_fluxd=from_our_fluxd)
+    return refusal(
+        live,
+        target.body,
+        settings.name,
+        from_our_fluxd=from_our_fluxd,
+        from_our_release=target.leaves_release,
+    )
 
 
 def _leave_existing(target: Target, entry: Entry | None, live: Object, settings: SyncSettings) -> Change:
     reason = f"it exists, and is marked {FLUX_PREFIX}ssa: IfNotPresent"
     refused = _refusal(target, live, settings)
-    if settings.adopt if refused else is_marked_by(settings.fluxd, target.id, live):
+    is_inherited = is_marked_by(settings.fluxd, target.id, live) or (
+        target.leaves_release and not sync_of(live)
+    )
+    if settings.adopt if refused else is_inherited:
         return Change(target, Step.UPDATE, live)  # only its marks, or the old owner could still prune it
     if entry and not refused and sync_of(live) and entry.uid in ("", live["metadata"]["uid"]):
         return Change(target, Step.KEEP, live, reason=reason)

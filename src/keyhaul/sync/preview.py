@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from keyhaul.helm.inputs import Inputs
     from keyhaul.helm.release import Release
     from keyhaul.kube.discovery import Discovery
+    from keyhaul.sync.releases.plan import ReleasePlan
     from keyhaul.sync.state.inventory import Entry
     from keyhaul.sync.targets import Target
 
@@ -27,7 +28,7 @@ class ReleasePreview:
     """Helm's record of the revision that an upgrade would replace."""
     crds: list[Object]
     replaces_crds: bool
-    planned: Object | None = None
+    plan: "ReleasePlan | None" = None
     """None if helm could not try it."""
 
 
@@ -40,6 +41,8 @@ class Preview:
     """As the inventory had them."""
     targets: list["Target"] = field(default_factory=list)
     declared: list["Release"] = field(default_factory=list)
+    claimed: set[ObjectId] = field(default_factory=set)
+    """The objects of the whole tree, as far as pruning had to know them."""
     written: dict[ObjectId, Versions | None] = field(default_factory=dict)
     """None where the server could not say what would come of it."""
     releases: dict[ObjectId, ReleasePreview] = field(default_factory=dict)

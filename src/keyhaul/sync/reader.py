@@ -7,6 +7,7 @@ from keyhaul.errors import InputError
 from keyhaul.kube.config import ClusterConfig
 from keyhaul.model import SECRET, Object, ObjectId
 from keyhaul.once import Once
+from keyhaul.sync.chart_reader import ChartReader
 from keyhaul.sync.settings import SyncName, SyncSettings
 
 
@@ -24,9 +25,16 @@ class ClusterReader:
     """Blocks, so it is for threads with no event loop. It connects only when it is asked."""
 
     def __init__(
-        self, config: ClusterConfig, name: SyncName, allowed_namespaces: frozenset[str] = frozenset()
+        self,
+        config: ClusterConfig,
+        name: SyncName,
+        allowed_namespaces: frozenset[str] = frozenset(),
+        *,
+        is_preview: bool = False,
     ) -> None:
+        self.is_preview = is_preview
         self._config, self._settings = config, SyncSettings(name, allowed_namespaces=allowed_namespaces)
+        self.for_charts = ChartReader(config, self._settings)
         self._objects: Once[ObjectId, Object | None] = Once()
         self._rights: Once[tuple[Account, ObjectId], bool] = Once()
 
@@ -43,6 +51,11 @@ class ClusterReader:
                 return await may_create(client, account, object_id)
 
         return self._rights.get((account, object_id._replace(name="")), lambda: asyncio.run(ask()))
+
+    def recorded_branch(self, repository: str) -> str:
+        from keyhaul.sync.state.claim import read_tracked_branch
+
+        return asyncio.run(read_tracked_branch(self._config, self._settings.name, repository))
 
     async def _get(self, object_id: ObjectId) -> Object | None:
         from keyhaul.kube.client import connect

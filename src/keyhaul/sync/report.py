@@ -1,11 +1,15 @@
 """What a sync did. These are the shapes of `-o json`, so fields may be added but never changed."""
 
 from enum import StrEnum
-from typing import Self
+from typing import TYPE_CHECKING, Self
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from keyhaul.errors import KeyhaulError, format_key_path
+
+if TYPE_CHECKING:
+    from keyhaul.kube.config import ClusterConfig
 
 
 class Action(StrEnum):
@@ -108,11 +112,28 @@ class SkippedFile(Struct, frozen=True):
     reason: str
 
 
+class ClusterName(Struct, frozen=True):
+    server: str
+    context: str | None
+    """None inside a pod."""
+
+    @classmethod
+    def of(cls, config: "ClusterConfig") -> Self:
+        """Without the parts of a URL that can hold a credential."""
+        parts = urlsplit(config.server)
+        server = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        return cls(storable(server), config.context and storable(config.context))
+
+    def __str__(self) -> str:
+        return f"{self.server} (context {self.context})" if self.context else self.server
+
+
 class Report(Struct, rename="camel", kw_only=True):
     ok: bool = False
     name: str
     source: str | None = None
     revision: str | None = None
+    cluster: ClusterName | None = None
     dry_run: bool = False
     units: list[UnitResult] = []
     objects: list[ObjectResult] = []

@@ -12,8 +12,9 @@ from keyhaul.kube.discovery import discover
 from keyhaul.render.tree import Rendered
 from keyhaul.secrets.file import Decryption
 from keyhaul.sync.converge import Pass
-from keyhaul.sync.report import DecryptedFile, KeyResult, Problem, Report, SkippedFile, storable
+from keyhaul.sync.report import ClusterName, DecryptedFile, KeyResult, Problem, Report, SkippedFile, storable
 from keyhaul.sync.settings import SyncSettings
+from keyhaul.sync.state.claim import refuse_stale_clone
 from keyhaul.sync.state.control import read_suspensions
 from keyhaul.sync.state.lease import sole_writer
 from keyhaul.sync.state.store import Store
@@ -23,25 +24,31 @@ from keyhaul.sync.suspensions import honour
 async def sync(
     rendered: Rendered, config: ClusterConfig, settings: SyncSettings, errors: Sequence[KeyhaulError] = ()
 ) -> Report:
+    _refuse_stand_ins(rendered, settings)
+    async with connect(config) as client:
+        return await sync_through(client, rendered, settings, errors)
+
+
+async def sync_through(
+    client: Client, rendered: Rendered, settings: SyncSettings, errors: Sequence[KeyhaulError] = ()
+) -> Report:
     """Failures go into the report, after `errors`.
 
     If no unit rendered, the cluster is not even contacted, except by an agent: they may be suspended.
     """
-    # A preview's caller has withheld the stand-ins, and a dry run stores nothing.
-    if rendered.may_hold_stand_ins and not (settings.dry_run and settings.preview):
-        raise BugError("a render that may hold stand-ins for secrets cannot be synced")
+    _refuse_stand_ins(rendered, settings)
     origin = rendered.origin
     report = Report(
         name=settings.name.name,
         source=storable(origin.location),
         revision=origin.revision,
+        cluster=ClusterName.of(client.transport.config),
         dry_run=settings.dry_run,
     )
     report.errors += map(Problem.of, (*errors, *(each for unit in rendered.units for each in unit.errors)))
     if settings.has_lease or not all(unit.errors for unit in rendered.units):
         try:
-            async with connect(config, rendered.redactor) as client:
-                await _run(client, rendered, settings, report)
+            await _run(client.scrubbing(rendered.redactor), rendered, settings, report)
         except KeyhaulError as error:
             report.errors.append(Problem.of(error))
     report.objects.sort(key=lambda each: (each.namespace or "", each.kind, each.name))
@@ -56,6 +63,12 @@ async def sync(
     return report
 
 
+def _refuse_stand_ins(rendered: Rendered, settings: SyncSettings) -> None:
+    """A preview's caller has withheld them, and a dry run stores nothing."""
+    if rendered.may_hold_stand_ins and not (settings.dry_run and settings.preview):
+        raise BugError("a render that may hold stand-ins for secrets cannot be synced")
+
+
 async def _run(client: Client, rendered: Rendered, settings: SyncSettings, report: Report) -> None:
     async with AsyncExitStack() as stack:
         if not settings.has_lease:
@@ -68,6 +81,7 @@ async def _run(client: Client, rendered: Rendered, settings: SyncSettings, repor
             stored, discovery, suspensions = await asyncio.gather(
                 store.load(), discover(client), read_suspensions(client, settings.name)
             )
+        await refuse_stale_clone(stored, rendered, settings, report)
         names, units = {each.unit for each in suspensions}, rendered.units
         namespace = settings.namespace or client.transport.config.namespace
         suspended, allowed = honour(names, units, stored, settings, namespace, report)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from keyhaul.helm.found import find_releases
+from keyhaul.helm.units import release_units, releases_of
 from keyhaul.model import NAMESPACE, ObjectId, Unit, dig
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.state.inventory import Entry
@@ -26,8 +26,8 @@ def withhold_outsiders(
     units: Sequence[Unit], targets: Sequence[Target], settings: SyncSettings, default_namespace: str
 ) -> dict[ObjectId, str]:
     """Marks their manifests as not to be sent, and returns the reason for each."""
-    releases = [] if settings.delegate_releases else find_releases(units, default_namespace).releases
-    used = {each.id: (each.storage_namespace, each.target_namespace) for _, each in releases}
+    releases = [] if settings.delegate_releases else releases_of(release_units(units, default_namespace))
+    used = {each.id: (each.storage_namespace, each.target_namespace) for each in releases}
     reasons = {
         target.id: reason
         for target in targets

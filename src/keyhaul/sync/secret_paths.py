@@ -1,7 +1,6 @@
 """Where secrets were applied. Git may forget that while the cluster still has them, and `diff` must not."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -23,7 +22,6 @@ SECRET_KEY = "*"
 """As the last step: some keys of this map are themselves secret."""
 EVERYTHING: Patterns = ((),)
 _MOST_PATTERNS = 32
-_LONG_KEY = 16
 
 
 class SecretPaths:
@@ -42,7 +40,8 @@ class SecretPaths:
                 self.has_grown |= self._known[target.id] != known
 
     def applied(self, target: Target, action: Action) -> None:
-        if action is not Action.UNCHANGED or target.id not in self._known:
+        """A program's unchanged output may have come to depend on a secret."""
+        if action is not Action.UNCHANGED or target.id not in self._known or target.manifest.mask:
             self._known[target.id] = joined(self._known.get(target.id, ()), secret_paths(target.manifest))
 
     def try_release(self, release: Release, inputs: Inputs) -> None:
@@ -53,16 +52,11 @@ class SecretPaths:
         tried = self._tried.pop(stored_id, None)
         is_new = action in (Action.CREATED, Action.CONFIGURED)
         if tried and (is_new or (action is Action.UNCHANGED and stored_id not in self._known)):
-            self._known[stored_id] = secret_value_paths(tried[0].manifest, tried[1])
+            kept = self._known.get(stored_id, ()) if "--reuse-values" in tried[0].upgrade.flags else ()
+            self._known[stored_id] = joined(kept, secret_value_paths(tried[0].manifest, tried[1]))
 
     def added_to(self, entries: Mapping[ObjectId, Entry]) -> tuple[Entry, ...]:
         return tuple(replace(entry, secret_paths=self._known.get(key)) for key, entry in entries.items())
-
-
-def is_secret_key(manifest: Manifest, path: KeyPath, value: Any) -> bool:
-    # kustomize makes a key of each further line of a value in an env file.
-    is_line = path[:-1] == ("data",) and value in ("", "PQ==", "=") and len(str(path[-1])) >= _LONG_KEY
-    return path in manifest.secret_keys or (is_line and manifest.is_secret(path, path[-1]))
 
 
 def pattern_of(path: KeyPath) -> Pattern:
@@ -85,28 +79,27 @@ def secret_paths(manifest: Manifest) -> Patterns:
 
 def _in_object(manifest: Manifest) -> Iterator[Pattern]:
     is_secret_kind = manifest.id.type == SECRET
-    for path, value in leaves(manifest.body):
-        ends = (end for end in range(1, len(path)) if path[:end] in manifest.secret_keys)
-        end = next(ends, 0) if manifest.secret_keys else 0
-        if end or is_secret_key(manifest, path, value):
-            holder = path[: (end or len(path)) - 1]
+    for path, value in leaves(manifest.body) if manifest.mask else ():
+        if end := next((end for end in range(1, len(path) + 1) if path[:end] in manifest.mask.keys), 0):
+            holder = path[: end - 1]
             yield (
                 *pattern_of(("data",) if is_secret_kind and holder == ("stringData",) else holder),
                 SECRET_KEY,
             )
         elif (is_secret_kind and path[0] in ("data", "stringData")) or is_identity(manifest.body, path):
             continue
-        elif value is not None and manifest.is_secret(path, value):
+        elif value is not None and manifest.mask.hides(path):
             yield pattern_of(path)
 
 
 def secret_value_paths(release: Manifest, inputs: Inputs) -> Patterns:
     """Within a release's values. Secrets in a chart's files or in a post-renderer have no such path."""
-    is_secret = inputs.trace.is_secret
-    in_renderers = any(is_secret(*leaf) for leaf in leaves(list(inputs.post_renderers)))
-    if inputs.trace.has_secrets or in_renderers or release.secret_keys:
+    if not inputs.has_secrets:
+        return ()
+    decoy, rest = inputs.decoy, (inputs.chart.digest, inputs.post_renderers)
+    if decoy is None or release.mask.keys or (decoy.chart.digest, decoy.post_renderers) != rest:
         return EVERYTHING
-    return joined(pattern_of(path) for path, value in leaves(inputs.values) if is_secret(path, value))
+    return joined(pattern_of(path) for path, _ in inputs.secret_values())
 
 
 def joined(*groups: Iterable[Pattern]) -> Patterns:

@@ -8,7 +8,7 @@ import msgspec
 
 from keyhaul.dialects.graph import Graph
 from keyhaul.errors import PruneHeldError
-from keyhaul.helm.found import find_releases
+from keyhaul.helm.units import release_units, releases_of
 from keyhaul.model import ObjectId, Unit
 from keyhaul.sync.report import Problem, Report, storable
 from keyhaul.sync.settings import SyncName, SyncSettings
@@ -73,11 +73,11 @@ def _pause(unit: Unit, reason: str, report: Report) -> None:
 
 def _departed(names: Collection[str], graph: Graph, stored: Inventory, namespace: str) -> list[str]:
     """What is suspended and no longer declared, so that no paused unit protects its objects."""
-    units = [node.unit for node in graph.nodes.values() if node.unit]
-    declared = {release.stored_id for _, release in find_releases(units, namespace).releases}
+    units = [node.unit for node in graph.nodes.values()]
+    declared = {release.stored_id for release in releases_of(release_units(units, namespace))}
     owners = {entry.unit for entry in stored.entries}
     owners |= {each for record in stored.units for each in (record.name, record.parent)}
-    gone = owners - set(map(storable, graph.nodes))
+    gone = owners - set(map(storable, graph.nodes)) - {str(each.declared_id) for each in stored.entries}
     gone |= {str(each.declared_id) for each in stored.entries if each.release and each.id not in declared}
     return sorted(gone.intersection(names))
 

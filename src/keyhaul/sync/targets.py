@@ -11,6 +11,7 @@ from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.kube.discovery import Discovery
 from keyhaul.model import CRD, SECRET, Manifest, Object, ObjectId, Unit, UnitPolicy, dig
 from keyhaul.render.duplicates import fail_duplicates
+from keyhaul.sync.apply.replicas import scaled_by
 from keyhaul.sync.ownership import OWNER_ANNOTATION
 from keyhaul.sync.report import storable
 from keyhaul.sync.settings import SyncName
@@ -29,6 +30,10 @@ class Target:
     body: Object
     digest: str
     policy: UnitPolicy
+    is_autoscaled: bool = False
+    """The repository declares an autoscaler for it."""
+    leaves_release: bool = False
+    """The live object has the marks of a Helm release that is to have no more part in it."""
 
     def entry(self, applied: Object | None = None) -> Entry:
         """With no applied object, the record of an intent."""
@@ -75,13 +80,19 @@ def make_targets(
         )
 
     fail_duplicates(units, identify)
+    sent = [(identify(unit, each), each) for unit in units for each in unit.manifests if not each.unsent]
+    autoscaled = {scaled_by(object_id, manifest.body) for object_id, manifest in sent}
+    named = {object_id for object_id, manifest in sent if manifest.body["metadata"].get("name")}
     targets = []
     for unit in units:
         for manifest in unit.manifests:
             object_id = identify(unit, manifest)
+            if object_id in named and not manifest.body["metadata"].get("name"):
+                object_id = object_id._replace(name=f"{object_id.name}*")  # a generateName is only a prefix
             body = _request_body(manifest, object_id, owner)
             digest = hmac.digest(digest_key, msgspec.json.encode(body, order="sorted"), "sha256")[:16].hex()
-            targets.append(Target(object_id, unit.name, manifest, body, digest, unit.policy))
+            is_autoscaled = object_id in autoscaled
+            targets.append(Target(object_id, unit.name, manifest, body, digest, unit.policy, is_autoscaled))
     return targets
 
 

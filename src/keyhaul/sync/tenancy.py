@@ -4,15 +4,12 @@ Flux keeps a tenant in by the right to create its objects. keyhaul sends none, s
 """
 
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import replace
 
 from keyhaul.dialects.graph import Graph, Node
 from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS
 from keyhaul.dialects.tenants import Account, Chain, audience
 from keyhaul.errors import RejectedError
-from keyhaul.kube.client import Client, connect
+from keyhaul.kube.client import Client
 from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.redact import Redactor
@@ -23,16 +20,10 @@ _REVIEWS = Resource(
 )
 
 
-@asynccontextmanager
-async def acting_as(client: Client, account: Account) -> AsyncIterator[Client]:
+def acting_as(client: Client, account: Account) -> Client:
     if not account.name:
-        yield client
-        return
-    config = client.transport.config
-    user = {name: value for name, value in config.user.items() if not name.startswith("as-")}
-    user["as"] = f"system:serviceaccount:{account.namespace}:{account.name}"
-    async with connect(replace(config, user=user), client.transport.redactor) as impersonating:
-        yield impersonating
+        return client
+    return client.acting_as(f"system:serviceaccount:{account.namespace}:{account.name}")
 
 
 def account_of(graph: Graph, node: Node) -> Account:
@@ -40,12 +31,7 @@ def account_of(graph: Graph, node: Node) -> Account:
     if node.id is None or node.manifest is None or node.parent is None:
         return Account()
     inherited = account_of(graph, graph.nodes[node.parent])
-    named = (
-        node.unit.policy.service_account
-        if node.unit
-        else dig(node.manifest.body, "spec", "serviceAccountName")
-    )
-    own = Account(node.id.namespace, str(named or ""))
+    own = Account(node.id.namespace, node.unit.policy.service_account)
     if own in CONTROLLER_ACCOUNTS and not inherited.name:
         return Account()
     return own if own.name else inherited if inherited.namespace == own.namespace else Account()
@@ -64,12 +50,11 @@ def lookup_for(
     """What another tenant declares outside its namespace counts only once the cluster has accepted it."""
     lookup = Lookup((), namespace, redactor, cluster)
     for node in graph.nodes.values():
-        if node.unit:
-            owners, default = tenants_of(graph, node.name), node.unit.policy.namespace or namespace
-            for manifest in node.unit.manifests:
-                below = audience(owners, manifest.placed(default).namespace)
-                if tenants[: len(below)] == below:
-                    lookup.add([manifest], default)
+        owners, default = tenants_of(graph, node.name), node.unit.policy.namespace or namespace
+        for manifest in node.unit.manifests:
+            below = audience(owners, manifest.placed(default).namespace)
+            if tenants[: len(below)] == below:
+                lookup.add([manifest], default)
     return lookup
 
 
@@ -108,8 +93,6 @@ async def may_create(client: Client, account: Account, object_id: ObjectId) -> b
 
 
 async def _is_allowed(client: Client, account: Account, right: Object) -> bool:
-    async with acting_as(client, account) as acting:
-        review = await acting.create(
-            _REVIEWS, {"metadata": {"name": ""}, "spec": {"resourceAttributes": right}}
-        )
+    question = {"metadata": {"name": ""}, "spec": {"resourceAttributes": right}}
+    review = await acting_as(client, account).create(_REVIEWS, question)
     return bool(dig(review, "status", "allowed"))

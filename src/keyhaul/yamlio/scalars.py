@@ -91,3 +91,8 @@ def format_float(number: float, positional: range | None = None) -> str:
     if positional is None or exponent in positional:
         return f"{decimal:f}"
     return f"{decimal.scaleb(-exponent):f}e{exponent:+03d}"
+
+
+def go_prints_in_full(value: object) -> bool:
+    """Helm reads every number of a values file as a float, and a template prints a million as 1e+06."""
+    return not isinstance(value, int | float) or value == 0 or 1e-4 <= abs(value) < 1e6

@@ -1,56 +1,69 @@
 """How each value of a YAML text is written, which a tree forgets."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
 from yaml._yaml import CParser
 
-from keyhaul.errors import KeyPath
+_TIGHT_COMMENT = re.compile(r"[ \t]+#[^\s#]")
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False, eq=False)
 class Written:
-    path: KeyPath
     line: int
     text: str | None
     """None for a collection or an alias."""
+    source: str
+    """With its tag, anchor and quotes. Empty for a collection that is not in brackets on one line."""
     is_plain: bool
     tag: str
     """YAML's own tags without their prefix, such as `int`."""
     anchor: str | None
-    """That which it defines or, as an alias, names."""
-    is_alias: bool
-    is_key: bool
+    touches_comment: bool
+    """A # follows it, with no space after that."""
+    is_map: bool
+    children: list["Written"] = field(default_factory=list)
+    """A list's items, or a map's keys and values in turn."""
+    target: "Written | None" = None
+    """What an alias names."""
+    has_alias: bool = False
 
 
-def written_nodes(text: str) -> Iterator[list[Written]]:
-    """Those of each document, in order. `parse_yaml` must have accepted the text."""
+def written_documents(text: str) -> list[Written]:
+    """`parse_yaml` must have accepted the text."""
     following: Callable[[], Any] = CParser(text).get_event
+    anchors: dict[str, Written] = {}
+
+    def read(event: Any) -> Written:
+        children, end = [], event
+        if isinstance(event, yaml.CollectionStartEvent):
+            while not isinstance(end := following(), yaml.CollectionEndEvent):
+                children.append(read(end))
+        is_short = end is event or (event.flow_style and event.start_mark.line == end.end_mark.line)
+        node = Written(
+            event.start_mark.line + 1,
+            getattr(event, "value", None),
+            text[event.start_mark.index : end.end_mark.index] if is_short else "",
+            not getattr(event, "style", None),
+            (getattr(event, "tag", None) or "").removeprefix("tag:yaml.org,2002:"),
+            event.anchor,
+            bool(_TIGHT_COMMENT.match(text, end.end_mark.index)),
+            isinstance(event, yaml.MappingStartEvent),
+            children,
+        )
+        if isinstance(event, yaml.AliasEvent):
+            node.target = anchors[str(event.anchor)]
+            node.target.has_alias = True
+        elif event.anchor:
+            anchors[event.anchor] = node
+        return node
+
+    documents = []
     following()
     while not isinstance(following(), yaml.StreamEndEvent):
-        yield list(_nodes(following(), following, (), False))
+        documents.append(read(following()))
         following()
-
-
-def _nodes(event: Any, following: Callable[[], Any], path: KeyPath, is_key: bool) -> Iterator[Written]:
-    yield Written(
-        path,
-        event.start_mark.line + 1,
-        getattr(event, "value", None),
-        not getattr(event, "style", None),
-        (getattr(event, "tag", None) or "").removeprefix("tag:yaml.org,2002:"),
-        event.anchor,
-        isinstance(event, yaml.AliasEvent),
-        is_key,
-    )
-    if isinstance(event, yaml.SequenceStartEvent):
-        index = 0
-        while not isinstance(item := following(), yaml.SequenceEndEvent):
-            yield from _nodes(item, following, (*path, index), is_key)
-            index += 1
-    elif isinstance(event, yaml.MappingStartEvent):
-        while not isinstance(key := following(), yaml.MappingEndEvent):
-            yield from _nodes(key, following, path, True)
-            yield from _nodes(following(), following, (*path, getattr(key, "value", "?")), is_key)
+    return documents

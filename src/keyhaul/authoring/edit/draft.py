@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 
 from keyhaul.authoring.exposure import copied, exposed
 from keyhaul.authoring.opened_file import OpenedFile
-from keyhaul.authoring.plaintext.parse import Plaintext, parse_plaintext
+from keyhaul.authoring.plaintext.parse import parse_plaintext, refuse_empty
+from keyhaul.authoring.plaintext.reading import Plaintext
+from keyhaul.authoring.refusals import copy_errors, out_of_reach, refuse, unless_allowed
 from keyhaul.authoring.trees import content, with_values
 from keyhaul.errors import InputError, KeyhaulError, KeyPath, format_key_path, located
 from keyhaul.secrets.sops.container import format_plaintext
@@ -30,22 +32,24 @@ class Draft:
         self._opened, self._name, self._allow_clear = opened, name, allow_clear
         self._format, self._rule = opened.file.format, opened.file.metadata.rule
         self.text = format_plaintext(self._format, opened.documents, opened.file.indent)
-        self._shown = Plaintext([], [])
+        self._shown = Plaintext()
         with suppress(InputError):  # sops wrote what keyhaul would not; a changed text must mend that
-            self._shown = parse_plaintext(self.text, self._format, name, self._rule)
+            self._shown = parse_plaintext(self.text, self._format, name, self._rule, self.text)
 
     def accept(self, text: bytes) -> Edited:
         documents, warnings = self._opened.documents, []
         is_changed = text != self.text
         with located(self._name):
             if is_changed:
-                typed = parse_plaintext(text, self._format, self._name, self._rule)
+                refuse_empty(text, "to remove the file, delete it")
+                typed = parse_plaintext(text, self._format, self._name, self._rule, self.text)
+                refuse(typed.changes)
                 is_changed = _exactly(typed.documents) != _exactly(self._shown.documents)
             if is_changed:
                 documents = self._with_stored_values(typed.documents)
                 known = {_identity(each, self.text) for each in self._shown.warnings}
                 warnings = [each for each in typed.warnings if _identity(each, text) not in known]
-                warnings += self._check_exposure(documents)
+                warnings += self._check_exposure(documents, typed.aliased)
             elif not self._opened.damage:
                 return Edited(None)
             file = self._opened.file
@@ -72,7 +76,7 @@ class Draft:
 
         return [with_values(document, restored) for document in typed]
 
-    def _check_exposure(self, documents: list[Mapping]) -> list[KeyhaulError]:
+    def _check_exposure(self, documents: list[Mapping], aliased: list[KeyhaulError]) -> list[KeyhaulError]:
         before, after = [(self._opened.documents, self._rule)], (documents, self._rule)
         bare = exposed(before, after)
         if bare and not self._allow_clear:
@@ -83,9 +87,12 @@ class Draft:
                 details=[f"so too {format_key_path(leaf.path)}" for leaf in bare[1:10]],
                 hint=f"the rule is {self._rule.pattern}; restore the key's name, or pass --allow-clear",
             )
-        leaves = {leaf.path: leaf for leaf in (*bare, *copied(before, after))}.values()
         message = "a value that was encrypted is stored here in clear"
-        return [KeyhaulError(message, file=self._name, key_path=leaf.path) for leaf in leaves]
+        leaks = copy_errors(
+            copied(before, after), [*aliased, *(KeyhaulError(message, key_path=leaf.path) for leaf in bare)]
+        )
+        leaks += out_of_reach(documents, self._rule, self._opened.documents)
+        return [each.at(self._name) for each in unless_allowed(leaks, self._allow_clear)]
 
 
 def _identity(warning: KeyhaulError, text: bytes) -> Hashable:

@@ -35,7 +35,7 @@ def edit_file(
     if os.path.lexists(path):
         edited = _change(path, session, opener, allow_clear, config)
     else:
-        edited = _create(path, session, opener.keyring, config)
+        edited = _create(path, session, opener.keyring, Flags(config=config, allow_clear=allow_clear))
     if edited.data:
         edited.warnings += unsaved.remove_saved(path, session.text, opener.keyring)
     return edited
@@ -76,14 +76,14 @@ def _retired_keys(path: Path, file: SopsFile, named: Path | None) -> list[Keyhau
     return []
 
 
-def _create(path: Path, session: Session, keyring: Keyring, config: Path | None) -> Edited:
+def _create(path: Path, session: Session, keyring: Keyring, flags: Flags) -> Edited:
     def accept(text: bytes) -> Edited:
         if not text.strip():
             return Edited(None)
         encrypted = encrypt_content(text, path, flags, keyring)
         return Edited(encrypted.data, encrypted.warnings)
 
-    name, flags, spare_key = str(path), Flags(config=config), new_data_key()
+    name, spare_key = str(path), new_data_key()
     _check_writable(path)
     with located(name):  # a rule or a key that does not work shows before anything is typed
         settings = settings_for(path, format_of(name), flags)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from keyhaul.authoring.edit.editors import without_traces
 from keyhaul.authoring.on_disk import read_regular
 from keyhaul.errors import InputError, KeyhaulError, SetupError
 from keyhaul.programs import process, staging
@@ -44,11 +45,12 @@ class Session:
     def run(self, name: str, text: bytes, accept: Callable[[bytes], T]) -> T:
         """Opens the editor until `accept` raises no InputError."""
         self.text, refused = text, None
+        command = without_traces(self.command)
         with staging.private_folder() as folder:
             copy = folder / Path(name).name
             staging.write_file(copy, text)
             while True:
-                status = process.run_on_terminal([*self.command, str(copy)])
+                status = process.run_on_terminal([*command, str(copy)])
                 self.text = read_regular(copy, name)
                 if status:
                     raise SetupError(f"the editor {self.command[0]} ended with status {status}", file=name)

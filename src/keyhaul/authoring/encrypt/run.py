@@ -8,8 +8,9 @@ from typing import Any
 
 from keyhaul.authoring.encrypt.settings import Flags, Settings, overlooked_rule, settings_for
 from keyhaul.authoring.on_disk import check_unchanged, read_regular
-from keyhaul.authoring.plaintext.parse import format_of, parse_plaintext
+from keyhaul.authoring.plaintext.parse import format_of, parse_plaintext, refuse_empty
 from keyhaul.authoring.plaintext.warnings import USUAL_RULE
+from keyhaul.authoring.refusals import copy_errors, is_object, out_of_reach, refuse, unless_allowed
 from keyhaul.authoring.wrapping import Wrapper, new_data_key
 from keyhaul.errors import InputError, KeyhaulError, located
 from keyhaul.limits import check_size
@@ -18,6 +19,7 @@ from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.keys.pgp.recognising import is_pgp_message
 from keyhaul.secrets.replacing import replace_file
 from keyhaul.secrets.sops.container import Format
+from keyhaul.secrets.sops.copies import clear_copies
 from keyhaul.secrets.sops.encrypt import seal
 from keyhaul.secrets.sops.selection import Rule, leaves_of
 from keyhaul.yamlio.tree import MERGE_KEY, Mapping
@@ -42,19 +44,21 @@ def encrypt_content(data: bytes, path: Path, flags: Flags, keyring: Keyring) -> 
     name = str(path)
     format = flags.format or format_of(name)
     with located(name):
+        refuse_empty(data, "a command that feeds it may have failed, or `>` may have emptied the file")
         _refuse_ciphertext(data)
         settings = settings_for(path, format, flags)
         plaintext = parse_plaintext(data, format, name, settings.rule)
+        refuse(plaintext.changes)
         _refuse_idle_rule(plaintext.documents, settings.rule)
+        leaks = copy_errors(clear_copies(plaintext.documents, settings.rule), plaintext.aliased)
+        leaks = unless_allowed([*leaks, *out_of_reach(plaintext.documents, settings.rule)], flags.allow_clear)
         sealed = _seal(format, plaintext.documents, settings, keyring)
     check_size(f"{name}, once encrypted", len(sealed))
     warnings = [
+        *leaks,
         *_kubernetes_warnings(plaintext.documents, settings.rule),
         *overlooked_rule(path, flags, settings),
     ]
-    if not data:
-        hint = "a command that feeds it may have failed, or `>` may have emptied the file"
-        warnings.append(InputError("the input is empty", hint=hint))
     if not flags.format and format is not format_of(name.lower()):
         message = "sops knows suffixes only in lower case, so the file is encrypted whole"
         warnings.append(InputError(message, hint="rename it"))
@@ -109,27 +113,17 @@ def _refuse_idle_rule(documents: list[Mapping], rule: Rule) -> None:
 
 def _kubernetes_warnings(documents: list[Mapping], rule: Rule) -> Iterator[KeyhaulError]:
     """kustomize reads a manifest before Flux decrypts it."""
-    has_objects = any(map(_is_object, documents))
+    has_objects = any(map(is_object, documents))
     for number, document in enumerate(documents, 1):
-        leaves = list(leaves_of(document, rule))
-        encrypted = [leaf for leaf in leaves if leaf.selected]
+        encrypted = [leaf for leaf in leaves_of(document, rule) if leaf.selected]
         if has_objects and not document.entries():
             message = f"document {number} is empty, and kustomize rejects it once it has sops metadata"
             yield InputError(message, hint="remove the spare ---")
-        elif not _is_object(document):
-            if rule.name == "encrypted_regex" and "stringData" in rule.pattern and encrypted != leaves:
-                yield InputError(
-                    f"the rule is for Kubernetes objects, but document {number} is none: "
-                    f"{len(leaves) - len(encrypted)} of its {len(leaves)} values stay in clear",
-                    hint="--encrypted-regex . selects every value",
-                )
+        elif not is_object(document) or "apiVersion" not in document:
+            continue
         elif any(leaf.path in (("kind",), ("apiVersion",), ("metadata", "name")) for leaf in encrypted):
             message = "the object's kind or name is encrypted: keyhaul and KSOPS read that, but Flux does not"
             yield InputError(message, line=document.line, hint=USUAL_RULE)
         elif merged := next((leaf for leaf in encrypted if MERGE_KEY in leaf.path), None):
             message = "Flux cannot decrypt a value below a merge key"
             yield InputError(message, line=merged.line, key_path=merged.path, hint="write the values out")
-
-
-def _is_object(document: Mapping) -> bool:
-    return "apiVersion" in document and "kind" in document

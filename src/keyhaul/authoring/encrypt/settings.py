@@ -27,6 +27,7 @@ class Flags:
     mac_only_encrypted: bool = False
     config: Path | None = None
     format: Format | None = None
+    allow_clear: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from keyhaul.authoring.exposure import exposed
+from keyhaul.authoring.exposure import exposed, newly_copied
 from keyhaul.authoring.merge.keys import merge_keys
 from keyhaul.authoring.merge.trees import merge_documents
 from keyhaul.authoring.on_disk import read_regular
@@ -86,10 +86,11 @@ def _merge_encrypted(
     documents, conflicts = merge_documents(format, ancestors, ours.documents, theirs.documents)
     block, data_key, warnings = merge_keys(base, ours, theirs, keyring)
     rule = parse_metadata({**block, "lastmodified": ours.file.metadata.last_modified}).rule
-    if bare := exposed(
-        [(side.documents, side.file.metadata.rule) for side in (ours, theirs)], (documents, rule)
-    ):
+    sides = [(side.documents, side.file.metadata.rule) for side in (ours, theirs)]
+    if bare := exposed(sides, (documents, rule)):
         raise InputError("the merge would leave this encrypted value in clear", key_path=bare[0].path)
+    if copies := newly_copied(sides, (documents, rule)):
+        raise InputError(f"once merged, {copies[0].message}", key_path=copies[0].place.path)
     data = seal(format, documents, block, data_key, ours.file, theirs.file)
     conflict = InputError(
         "the two sides conflict",

@@ -1,96 +1,158 @@
-"""Where sops reads a dotenv or INI file otherwise than its author may expect."""
+"""Reads dotenv and INI so that each value comes back as it was typed, and notes those that cannot.
 
-from collections.abc import Iterator
+Programs disagree on quotes and comments in these formats, so it is the text of a value that must survive.
+"""
 
-from keyhaul.errors import InputError, KeyhaulError
+import codecs
+import re
+
+from keyhaul.authoring.plaintext.reading import Plaintext, Source
+from keyhaul.errors import InputError
+from keyhaul.secrets.sops.copies import is_credential
 from keyhaul.secrets.sops.dotenv import parse_dotenv
 from keyhaul.secrets.sops.ini import format_ini, parse_ini, written_value
-from keyhaul.secrets.sops.selection import Rule
-from keyhaul.yamlio.tree import Entry, Mapping, Node, decode
+from keyhaul.secrets.sops.selection import leaves_of
+from keyhaul.secrets.sops.wrapped_lines import wrapped_values
+from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, decode
 
 _WHOLE = "encrypt the file whole with --input-type binary"
+_ONE_LINE = f"write a line break in a value as \\n and start a comment in column one, or {_WHOLE}"
+_BESIDE = re.compile(r"""("[^"#;]*"|'[^'#;]*'|(?!["'])[^#;]*?)(?:(?<![^\s])|[ \t]+)[#;]+\s[^=]+""")
+_LONGEST_WITH_COMMENT = 1000
 
 
-def _text(data: bytes) -> str:
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        decode(data)  # its error names UTF-16
-    return data.decode("utf-8-sig", "surrogateescape")
+def _lines(source: Source) -> list[str]:
+    """A CR ends a line, unless the file that is being edited has it in that value."""
+    if source.data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        decode(source.data)  # its error names UTF-16
+    shown = set(source.shown.decode(errors="surrogateescape").split("\n"))
+    # To sops, the mark is part of a dotenv's first key. An edit leaves such a key as it is.
+    key = source.shown.partition(b"=")[0] + b"="
+    is_marked = key.startswith(codecs.BOM_UTF8) and re.match(re.escape(key) + rb"[^\r\n]", source.data)
+    lines = source.data.decode("utf-8" if is_marked else "utf-8-sig", "surrogateescape").split("\n")
+    return [line if line in shown else line.removesuffix("\r") for line in lines]
 
 
-def read_dotenv(data: bytes, _: Rule) -> tuple[list[Node], list[KeyhaulError]]:
-    text = _text(data)
-    line_ends = "save the file with LF line ends"
+def read_dotenv(source: Source, result: Plaintext) -> list[Node]:
+    lines = [line if line.strip() else "" for line in _lines(source)]
+    shown = set(source.shown.decode(errors="surrogateescape").split("\n"))
+    # sops would take the later lines of such a value for keys, and those stay in clear.
+    opened: dict[str, tuple[int, str]] = {}
+    for number, line in enumerate(lines, 1):
+        key, _, value = line.partition("=")
+        for quote in "\"'" if not line.startswith("#") else "":
+            if line.count(quote) % 2 and value.startswith(quote) and quote not in opened:
+                opened[quote] = number, key
+            elif line.count(quote) % 2 and line.endswith(quote) and quote in opened and line not in shown:
+                start, name = opened[quote]
+                raise InputError(
+                    "the value spans several lines", line=start, key_path=(name,), hint=_ONE_LINE
+                )
     try:
-        tree = parse_dotenv(text)
+        tree = parse_dotenv("\n".join(lines))
     except InputError as error:
-        if text.split("\n")[(error.line or 1) - 1] == "\r":
-            raise InputError(
-                "sops cannot read a blank line that ends in CRLF", line=error.line, hint=line_ends
-            ) from None
-        error.hint = f"write a line break in a value as \\n and start a comment in column one, or {_WHOLE}"
+        error.hint = _ONE_LINE
         raise
-    warnings: list[KeyhaulError] = [
-        InputError(
-            "the line ends in CRLF, and sops keeps the CR as part of the value",
-            line=entry.line,
-            key_path=(str(entry.key),),
-            hint=line_ends,
+    _refuse_wrapped(tree)
+    return [tree]
+
+
+def _refuse_wrapped(tree: Mapping) -> None:
+    """Comes before any error that would name the false key."""
+    for path, line in wrapped_values(tree):
+        raise InputError(
+            "the value goes on in this line, which sops would take for a key and leave in clear",
+            line=line,
+            key_path=path,
+            hint=f"join the lines, or {_WHOLE}; if the line is a key of its own, make it the first key",
         )
-        for entry in tree.entries()
-        if str(entry.value).endswith("\r")
-    ]
-    return [tree], warnings
 
 
-def read_ini(data: bytes, _: Rule) -> tuple[list[Node], list[KeyhaulError]]:
-    text = _text(data)
-    tree, lines = parse_ini(text), text.split("\n")
-    warnings: list[KeyhaulError] = []
+def read_ini(source: Source, result: Plaintext) -> list[Node]:
+    lines = _lines(source)
+    try:
+        tree = parse_ini("\n".join(lines), joins_lines=False)
+    except InputError as error:
+        error.hint = f'put a value of several lines between """ and """, or {_WHOLE}'
+        raise
+    _refuse_wrapped(tree)
+    if len(tree.items) == 1 and not _entries(tree.entries()[0]):
+        raise InputError("the file holds only comments, which sops would drop", hint=_WHOLE)
+    clear = {leaf.path for leaf in leaves_of(tree, source.rule) if not leaf.selected}
+    end = 0
     for section in tree.entries():
-        seen = set()
+        seen, indent = set(), None
+        end = section.line or 0
         for entry in _entries(section):
-            path = (str(section.key), str(entry.key))
+            path, start = (str(section.key), str(entry.key)), (entry.line or 1) - 1
+            own_indent = len(lines[start]) - len(lines[start].lstrip())
+            if indent is not None and own_indent > indent and start == end:
+                message = "the line is indented as part of the value above, but sops would take it for a key"
+                raise InputError(message, line=entry.line, hint=f"align it with the other keys, or {_WHOLE}")
+            if path[1] in ("", "-") or path[1].startswith(("#", ";", "[")):
+                message = "sops cannot read back a key that is empty or -, or that starts with #, ; or ["
+                raise InputError(message, line=entry.line, hint=f"rename it, or {_WHOLE}")
             if entry.key in seen:
                 message = "the key is given twice, and sops would keep only the last"
                 raise InputError(message, line=entry.line, key_path=path, hint=f"keep one, or {_WHOLE}")
             seen.add(entry.key)
-            start = (entry.line or 1) - 1
-            warnings += [
-                InputError(change, line=entry.line, key_path=path, hint=f"put it in backticks, or {_WHOLE}")
-                for change in _changes(entry, lines[start : start + str(entry.value).count("\n") + 1])
-            ]
-    last = text.rstrip().split("\n")
-    if last[-1].lstrip().startswith(("#", ";")):
-        warnings.append(
-            InputError(
-                "sops drops a comment at the end of the file", line=len(last), hint="move it above a key"
-            )
-        )
-    return [tree], warnings
+            indent, end = own_indent, start + str(entry.value).count("\n") + 1
+            written = "\n".join([written_value(lines[start]), *lines[start + 1 : end]]).strip()
+            if change := _keep(entry, written, is_clear=path in clear):
+                hint = f"{change[1]}, or {_WHOLE}"
+                result.changes.append(InputError(change[0], line=entry.line, key_path=path, hint=hint))
+    _keep_last_comment(tree, "\n".join(line.strip() for line in lines[end:] if line.strip()))
+    return [tree]
 
 
 def _entries(section: Entry) -> list[Entry]:
     return section.value.entries() if isinstance(section.value, Mapping) else []
 
 
-def _changes(entry: Entry, lines: list[str]) -> Iterator[str]:
-    value, written = str(entry.value), "\n".join([written_value(lines[0]), *lines[1:]]).strip()
+def _keep(entry: Entry, written: str, *, is_clear: bool) -> tuple[str, str] | None:
+    """Gives the entry the value that is printed as it was written, or else gives a problem and its hint."""
+    value = str(entry.value)
     if written in (f"`{value}`", f'"""{value}"""'):
-        if not _survives_printing(entry):
-            yield "the value is stored whole, but is printed in a way that reads as another"
-    elif written.startswith(("`", '"""')):
-        yield "sops drops what follows the closing quote"
-    elif written.endswith("\\"):
-        yield "the value ends in a backslash, so sops joins the next line to it"
-    elif "#" in written or ";" in written:
-        yield "sops ends the value at # or ; and takes the rest for a comment"
-    elif written != value and value == value.strip():
-        yield "sops drops the quotes around the value"
+        if _printed(value) == written or _read(_printed(value)) == value:
+            return None
+        return "the value would be printed in a way that reads as another", "leave out the outer quotes"
+    if written.startswith(("`", '"""')):
+        return "sops would drop what follows the closing quote", 'put all of it between """ and """'
+    # A comment has blanks on both sides of its sign. In a password, not even that is proof.
+    may_have_comment = len(written) < _LONGEST_WITH_COMMENT and not is_credential((str(entry.key),))
+    if may_have_comment and (commented := _BESIDE.fullmatch(written)):
+        written = commented[1]
+    if "#" in written or ";" in written:
+        return (
+            "sops would end the value at # or ;",
+            "move a comment above the key; put a value in backticks, if its reader knows those",
+        )
+    if "`" in written:
+        return 'sops would put """ around a value with a backtick', "write those if its reader knows them"
+    if _printed(value) != written or written.endswith("\\"):
+        if is_clear:
+            return "sops would alter a clear value's quotes or last backslash", "let the rule encrypt it"
+        entry.value = written
+    return None
 
 
-def _survives_printing(entry: Entry) -> bool:
-    printed = format_ini(Mapping([Entry("DEFAULT", Mapping([entry]))]))
+def _printed(value: str) -> str:
+    return format_ini(Mapping([Entry("DEFAULT", Mapping([Entry("k", value)]))]))[len("k = ") : -1]
+
+
+def _read(printed: str) -> Node:
     try:
-        return [each.value for each in _entries(parse_ini(printed).entries()[0])] == [entry.value]
+        entries = _entries(parse_ini(f"k = {printed}\n").entries()[0])
     except InputError:
-        return False
+        return None
+    return entries[0].value if len(entries) == 1 else None
+
+
+def _keep_last_comment(tree: Mapping, comment: str) -> None:
+    """sops has no place for a comment below the last key, so it joins those above that key."""
+    section = tree.entries()[-1].value
+    if comment and isinstance(section, Mapping):
+        if section.items and isinstance(above := section.items[-1], Comment):
+            section.items[-1] = Comment(f"{above.text}\n{comment}")
+        else:
+            section.items.append(Comment(comment.lstrip(comment[0] + " ")))

@@ -1,9 +1,11 @@
 """Reads a clear file into the trees that are sealed, and refuses what sops could not give back."""
 
-from dataclasses import dataclass
+import codecs
+from dataclasses import replace
 
 from keyhaul.authoring.plaintext.dotenv_ini import read_dotenv, read_ini
 from keyhaul.authoring.plaintext.json import read_json
+from keyhaul.authoring.plaintext.reading import Plaintext, Source
 from keyhaul.authoring.plaintext.warnings import exposure_warnings
 from keyhaul.authoring.plaintext.yaml import read_yaml
 from keyhaul.errors import InputError, KeyhaulError, KeyPath, located
@@ -22,24 +24,25 @@ _SUFFIXES = {
 _READERS = {Format.YAML: read_yaml, Format.JSON: read_json, Format.DOTENV: read_dotenv, Format.INI: read_ini}
 
 
-@dataclass(frozen=True)
-class Plaintext:
-    documents: list[Mapping]
-    warnings: list[KeyhaulError]
-
-
 def format_of(name: str) -> Format:
     """As in sops, letter case counts."""
     return next((format for suffix, format in _SUFFIXES.items() if name.endswith(suffix)), Format.BINARY)
 
 
-def parse_plaintext(data: bytes, format: Format, name: str, rule: Rule) -> Plaintext:
+def refuse_empty(data: bytes, hint: str) -> None:
+    if not data.removeprefix(codecs.BOM_UTF8).strip():
+        raise InputError("the input is empty", hint=hint)
+
+
+def parse_plaintext(data: bytes, format: Format, name: str, rule: Rule, shown: bytes = b"") -> Plaintext:
     check_size(name, len(data))
     if format is Format.BINARY:
-        return Plaintext([Mapping([Entry("data", data.decode(errors="surrogateescape"))])], [])
+        return Plaintext([Mapping([Entry("data", data.decode(errors="surrogateescape"))])])
+    result = Plaintext()
+    warnings = result.warnings
     with located(name):
-        trees, warnings = _READERS[format](data, rule)
-        if not trees:
+        trees = _READERS[format](Source(data, name, rule, shown), result)
+        if not trees or (format is Format.YAML and all(tree is None for tree in trees)):
             raise InputError("the file holds no document")
         documents = [_root(tree, number, format) for number, tree in enumerate(trees, 1)]
         for index, document in enumerate(documents):
@@ -49,7 +52,8 @@ def parse_plaintext(data: bytes, format: Format, name: str, rule: Rule) -> Plain
                 raise repeats[0]
             warnings += repeats if format in (Format.YAML, Format.JSON) else []
             warnings += exposure_warnings(document, rule)
-    return Plaintext(documents, [each.at(name) for each in sorted(warnings, key=lambda each: each.line or 0)])
+    warnings = [each.at(name) for each in sorted(warnings, key=lambda each: each.line or 0)]
+    return replace(result, documents=documents, warnings=warnings)
 
 
 def _root(tree: Node, number: int, format: Format) -> Mapping:
@@ -72,7 +76,6 @@ def _root(tree: Node, number: int, format: Format) -> Mapping:
 
 
 def _repeated_keys(node: Node | Comment, path: KeyPath) -> list[KeyhaulError]:
-    """Also refuses a key that is not text."""
     found: list[KeyhaulError] = []
     if isinstance(node, list):
         for index, item in enumerate(item for item in node if not isinstance(item, Comment)):
@@ -80,11 +83,7 @@ def _repeated_keys(node: Node | Comment, path: KeyPath) -> list[KeyhaulError]:
     elif isinstance(node, Mapping):
         seen = set()
         for entry in node.entries():
-            if not isinstance(entry.key, str):
-                raise InputError(
-                    "sops allows only text as a key", line=entry.line, key_path=path, hint="quote it"
-                )
-            below = (*path, entry.key)
+            below = (*path, str(entry.key))
             if entry.key in seen:
                 found.append(
                     InputError("the key is given twice", line=entry.line, key_path=below, hint="keep one")

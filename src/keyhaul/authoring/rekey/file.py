@@ -1,20 +1,22 @@
 """Gives one SOPS file the keys of its rule, in memory."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from keyhaul.authoring.opened_file import data_key_of
+from keyhaul.authoring.rekey.embedded import in_clear_file, in_tree
 from keyhaul.authoring.wrapping import Wrapper, new_data_key
-from keyhaul.errors import IntegrityError, NoKeyError
+from keyhaul.errors import IntegrityError, KeyhaulError, NoKeyError
 from keyhaul.secrets.keys.provider import KEY_NAME_FIELDS, KeyMissError, WrappedKey
 from keyhaul.secrets.opener import Opener
-from keyhaul.secrets.sops.alignment import group_difference, missing_and_extra
+from keyhaul.secrets.sops.alignment import differences, group_difference, missing_and_extra
 from keyhaul.secrets.sops.container import SopsFile
 from keyhaul.secrets.sops.creation_rules import CreationRule
 from keyhaul.secrets.sops.decrypt import decrypt_documents
+from keyhaul.secrets.sops.embedded import Embedded, embedded_in
 from keyhaul.secrets.sops.encrypt import seal
 from keyhaul.secrets.sops.metadata import Metadata, parse_metadata
 from keyhaul.secrets.sops.recipients import Recipient
@@ -26,6 +28,12 @@ class Rekeyed:
     has_new_data_key: bool
     locks_out: bool
     """No key at hand opens it."""
+    former: tuple[Metadata, ...]
+    """That of each SOPS file which was re-keyed: this one, and those inside it."""
+
+
+def is_in_line(metadata: Metadata, rule: CreationRule) -> bool:
+    return not differences(metadata, rule) and not takes_access_away(metadata, rule)
 
 
 def takes_access_away(metadata: Metadata, rule: CreationRule) -> bool:
@@ -62,6 +70,8 @@ class Rekeyer:
         metadata = file.metadata
         data_key = data_key_of(file, self._keyring)
         documents = decrypt_documents(file, data_key, ignore_mac=self._ignore_mac, to_write_back=True)
+        new, inner = self._embedded(embedded_in(documents), rule, rotate)
+        documents = [in_tree(each, new) for each in documents] if new else documents
         if rotate := rotate or takes_access_away(metadata, rule):
             data_key = new_data_key()
         extended = None if rotate else self._extended(metadata, rule, data_key)
@@ -69,7 +79,41 @@ class Rekeyer:
         block = _without_keys(file) | keys
         earlier = () if rotate else (file,)
         data = seal(file.format, documents, block, data_key, *earlier, indent=file.indent)
-        return Rekeyed(data, rotate, locks_out=not extended and not self._opens(block, data_key))
+        own = Rekeyed(data, rotate, not extended and not self._opens(block, data_key), (metadata,))
+        return _together(data, [own, *inner])
+
+    def hides_other_keys(self, file: SopsFile, rule: CreationRule) -> bool:
+        """Whether one of its encrypted values is a SOPS file that is out of line."""
+        documents = decrypt_documents(file, data_key_of(file, self._keyring), ignore_mac=self._ignore_mac)
+        return any(
+            each.is_opened and not is_in_line(each.sops.metadata, rule) for each in embedded_in(documents)
+        )
+
+    def rekey_inside(
+        self, data: bytes, embedded: Iterable[Embedded], rule: CreationRule, rotate: bool
+    ) -> Rekeyed:
+        """For a clear file."""
+        new, inner = self._embedded(embedded, rule, rotate)
+        return _together(in_clear_file(data, new), inner)
+
+    def _embedded(
+        self, embedded: Iterable[Embedded], rule: CreationRule, rotate: bool
+    ) -> tuple[dict[str, str], list[Rekeyed]]:
+        """Each new value by the old one. The rule is that of the file around them."""
+        new, made = {}, []
+        for each in embedded:
+            if (
+                each.is_opened
+                and each.text not in new
+                and (rotate or not is_in_line(each.sops.metadata, rule))
+            ):
+                try:
+                    made.append(self.rekey(each.sops, rule, rotate))
+                except KeyhaulError as error:
+                    error.line, error.key_path = None, (*each.key_path, *error.key_path)
+                    raise
+                new[each.text] = each.encoded(made[-1].data)
+        return new, made
 
     def _extended(self, metadata: Metadata, rule: CreationRule, data_key: bytes) -> dict[str, Any] | None:
         """The file's entries and those that it lacks. None if the data key must be split afresh."""
@@ -105,6 +149,13 @@ class Rekeyer:
         if opened != data_key:
             raise IntegrityError("a key that was just wrapped does not give the data key back")
         return True
+
+
+def _together(data: bytes, parts: Sequence[Rekeyed]) -> Rekeyed:
+    former = tuple(metadata for each in parts for metadata in each.former)
+    return Rekeyed(
+        data, any(each.has_new_data_key for each in parts), any(each.locks_out for each in parts), former
+    )
 
 
 def _recipients(metadata: Metadata, rule: CreationRule) -> list[list[Recipient]]:

@@ -4,7 +4,7 @@ Whoever takes a key out of the rules must not be told of success while a file st
 """
 
 import re
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,14 +71,24 @@ def unlisted(path: Path, reason: str, sops: SopsFile, rule: CreationRule | None)
     return PassedOver(path, reason, fails, "it has a key that the rules do not give it")
 
 
-def with_ciphertext(path: Path, reason: str, data: bytes, config: Config | None) -> PassedOver:
+def with_ciphertext(
+    path: Path, reason: str, data: bytes, inner: Sequence[SopsFile], config: Config | None
+) -> PassedOver:
     """A SOPS file that was pasted into another can be cut out again, and opened."""
-    named = " ".join(
-        key.name for rule in (config.rules if config else ()) for group in rule.groups for key in group
-    )
-    has_other_key = any(key.decode().lower() not in named.lower() for key in _KEY_IN_TEXT.findall(data))
-    hint = "it has a key that no rule names; put that ciphertext in a file of its own, and re-key it there"
-    return PassedOver(path, reason, lambda _: has_other_key, hint)
+    ruled = [key for rule in (config.rules if config else ()) for group in rule.groups for key in group]
+    named = " ".join(key.name for key in ruled).lower()
+    in_text = {key.decode().lower() for key in _KEY_IN_TEXT.findall(data)}
+    keys = [key for sops in inner for group in sops.metadata.groups for key in group]
+
+    def fails(removed: Removed) -> bool:
+        return (
+            any(key not in named for key in in_text)
+            or any(not any(each.is_key_of(key) for each in ruled) for key in keys)
+            or any(old.name.lower() in in_text or any(map(old.is_key_of, keys)) for old in removed)
+        )
+
+    hint = "it has a key that no rule gives it; put that ciphertext in a file of its own, and re-key it there"
+    return PassedOver(path, reason, fails, hint)
 
 
 def _has_pgp_key(removed: Removed) -> bool:

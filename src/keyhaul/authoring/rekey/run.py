@@ -1,21 +1,26 @@
 """Brings the keys of every SOPS file under a folder into line with its rule: all of them, or none."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from keyhaul.activity import doing
-from keyhaul.authoring.rekey.file import Rekeyer, takes_access_away
+from keyhaul.authoring.rekey.file import Rekeyer, is_in_line, takes_access_away
 from keyhaul.authoring.rekey.survey import Found, survey
 from keyhaul.authoring.rekey.writing import Journal, Replacement, remove_drafts, replace_all
 from keyhaul.errors import KeyhaulError, NoKeyError
 from keyhaul.programs.threads import for_each
 from keyhaul.secrets.files import FILES_AT_ONCE
 from keyhaul.secrets.opener import Opener
-from keyhaul.secrets.sops.alignment import differences, missing_and_extra
+from keyhaul.secrets.sops.alignment import missing_and_extra
+from keyhaul.secrets.sops.metadata import Metadata
 from keyhaul.sync.report import Problem, SkippedFile, storable
 
+# No SOPS file is shorter.
+_LONG_VALUE = re.compile(rb"ENC\[AES256_GCM,data:[A-Za-z0-9+/]{700}")
+_SECRET = re.compile(rb"""kind"?: *["']?(?:Secret|ENC\[)""")
 _REMINDER = (
     "Old commits stay readable to the old keys, and so does any copy of these files. "
     "Change the secrets themselves too."
@@ -56,14 +61,33 @@ class Rekey:
         self._journal = Journal(self._survey.folder) if self._survey.folder == target else None
         self._rekeyer = Rekeyer(opener)
         self._made: dict[Path, tuple[Change, Replacement]] = {}
+        self._former: dict[Path, tuple[Metadata, ...]] = {}
         self._errors = list(self._survey.errors)
-        self._make_all([each for each in self._survey.files if rotate or not _is_in_line(each)])
-        self._warnings = opener.keyring.warnings
+        self._warnings: list[KeyhaulError] = []
+        self._make_all(
+            [each for each in self._survey.files if rotate or not _is_in_line(each) or self._hides_keys(each)]
+        )
+        self._warnings += opener.keyring.warnings
+
+    def _hides_keys(self, found: Found) -> bool:
+        if not (found.sops and _LONG_VALUE.search(found.data) and _SECRET.search(found.data)):
+            return False
+        try:
+            return self._rekeyer.hides_other_keys(found.sops, found.rule)
+        except KeyhaulError as error:
+            error.message = f"a value may be a SOPS file with other keys, and is not checked: {error.message}"
+            self._warnings.append(error.at(str(found.path)))
+            return False
 
     def _left_open(self) -> list[KeyhaulError]:
         """They fail the run, but do not keep a leaver's key in the other files."""
         changed = (each for each in self._survey.files if each.path in self._made)
-        removed = {key for each in changed for key in missing_and_extra(each.sops.metadata, each.rule)[1]}
+        removed = {
+            key
+            for each in changed
+            for old in self._former[each.path]
+            for key in missing_and_extra(old, each.rule)[1]
+        }
         return [each.error for each in self._survey.passed_over if each.fails(removed)]
 
     def _make_all(self, due: Sequence[Found]) -> None:
@@ -84,13 +108,19 @@ class Rekey:
         return self._journal is not None and found.data in self._journal and _is_in_line(found)
 
     def _make(self, found: Found) -> None:
-        metadata, rule = found.sops.metadata, found.rule
-        rekeyed = self._rekeyer.rekey(found.sops, rule, self._rotate)
+        rule = found.rule
+        if found.sops:
+            rekeyed = self._rekeyer.rekey(found.sops, rule, self._rotate)
+        else:
+            rekeyed = self._rekeyer.rekey_inside(found.data, found.embedded, rule, self._rotate)
+        former = self._former[found.path] = rekeyed.former
         added, removed = (
-            [storable(each) for each in dict.fromkeys(map(str, keys))]
-            for keys in missing_and_extra(metadata, rule)
+            list(dict.fromkeys(storable(str(key)) for keys in of_each for key in keys))
+            for of_each in zip(*(missing_and_extra(each, rule) for each in former), strict=True)
         )
-        is_reshaped = (len(metadata.groups), metadata.threshold) != (len(rule.groups), rule.threshold)
+        is_reshaped = any(
+            (len(each.groups), each.threshold) != (len(rule.groups), rule.threshold) for each in former
+        )
         change = Change(
             file=_name(found.path),
             added=added,
@@ -138,8 +168,9 @@ class Rekey:
         files, failed = self._survey.files, {storable(error.file or "") for error in self._errors}
         made = [(each, self._made[each.path][0]) for each in files if each.path in self._made]
         is_revoking = any(
-            takes_access_away(found.sops.metadata, found.rule)
+            takes_access_away(metadata, found.rule)
             for found, change in made
+            for metadata in self._former[found.path]
             if change.written or not self._errors
         )
         # A broken .sops.yaml is one problem, however many files come to it.
@@ -159,12 +190,11 @@ class Rekey:
 
 
 def _is_in_line(found: Found) -> bool:
-    metadata = found.sops.metadata
-    return not differences(metadata, found.rule) and not takes_access_away(metadata, found.rule)
+    return all(is_in_line(each, found.rule) for each in found.metadata)
 
 
 def _is_age_only(found: Found) -> bool:
-    old = {key.provider for group in found.sops.metadata.groups for key in group}
+    old = {key.provider for each in found.metadata for group in each.groups for key in group}
     return old | {key.provider for group in found.rule.groups for key in group} == {"age"}
 
 

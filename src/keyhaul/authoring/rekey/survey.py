@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -20,7 +21,11 @@ from keyhaul.secrets import git_crypt
 from keyhaul.secrets.keys.pgp.recognising import is_pgp_message
 from keyhaul.secrets.sops.container import SopsFile, parse_sops
 from keyhaul.secrets.sops.creation_rules import CONFIG_NAME, Config, CreationRule, config_on_disk, read_config
+from keyhaul.secrets.sops.embedded import Embedded, decoded_ciphertext, embedded_in_file, holds_encoded
+from keyhaul.secrets.sops.metadata import Metadata
 from keyhaul.source.folder import FolderSnapshot
+from keyhaul.yamlio.replacing import with_strings_replaced
+from keyhaul.yamlio.tree import decode
 
 _CIPHERTEXT = re.compile(rb"ENC\[AES256_GCM,data:[\w+/=]+,iv:")
 # These quote SOPS files, so one that does not parse is not a damaged one.
@@ -35,8 +40,15 @@ _INNER = "it is in another Git repository; run rekey inside that"
 class Found:
     path: Path
     data: bytes
-    sops: SopsFile
+    sops: SopsFile | None
+    """None for a clear file whose Secrets hold SOPS files."""
     rule: CreationRule
+    embedded: list[Embedded]
+    """Those that show with no key."""
+
+    @property
+    def metadata(self) -> list[Metadata]:
+        return [each.metadata for each in (self.sops, *(each.sops for each in self.embedded)) if each]
 
 
 @dataclass
@@ -95,7 +107,9 @@ class _Surveyor:
                 progress.done += 1
                 with suppress(KeyhaulError):
                     is_candidate = not is_leftover(path.name) and may_be_sops(path)
-                    if is_candidate and (sops := parse_sops(read_regular(path), path.name)):
+                    data = read_regular(path) if is_candidate else b""
+                    own = parse_sops(data, path.name)
+                    for sops in filter(None, (own, *(each.sops for each in embedded_in_file(data, own)))):
                         rule = None
                         with suppress(KeyhaulError):
                             rule = rule_for(path, self._config(path))
@@ -148,26 +162,43 @@ class _Surveyor:
             sops = parse_sops(data, path.name)
         except KeyhaulError as error:
             if not _CIPHERTEXT.search(data):
-                return None
+                return self._pasted(path, data, [])
             if not _PROSE_OR_PROGRAM.search(path.name) and not isinstance(self._rule(path), str):
                 raise
             return self._with_ciphertext(path, data, f"cannot be read as a SOPS file: {error.message}")
-        if sops is None:
-            return (
-                self._with_ciphertext(path, data, "no sops metadata of its own")
-                if _CIPHERTEXT.search(data)
-                else None
-            )
+        embedded = embedded_in_file(data, sops)
+        opened = [each for each in embedded if each.is_opened]
+        if pasted := self._pasted(path, data, embedded, is_sops=sops is not None):
+            self.result.passed_over.append(pasted)
+        if sops is None and not opened:
+            return None
         if isinstance(rule := self._rule(path), str):
             return passed_over.without_rule(path, rule)
-        _ = sops.metadata  # raises if it is broken
-        return Found(path, data, sops, rule)
+        found = Found(path, data, sops, rule, opened)
+        _ = found.metadata  # raises if it is broken
+        return found
 
-    def _with_ciphertext(self, path: Path, data: bytes, flaw: str) -> PassedOver:
+    def _pasted(
+        self, path: Path, data: bytes, embedded: list[Embedded], *, is_sops: bool = False
+    ) -> PassedOver | None:
+        """For ciphertext that is neither the file's own, nor a Secret's value that can be re-keyed."""
+        replaced = {each.text: "" for each in embedded if each.is_opened}
+        rest = with_strings_replaced(decode(data), replaced).encode() if replaced else data
+        others = [each.sops for each in embedded if each.text not in replaced]
+        in_base64 = decoded_ciphertext(rest) if holds_encoded(rest) else b""
+        in_text = rest if not is_sops and _CIPHERTEXT.search(rest) else b""
+        if not (others or in_base64 or in_text):
+            return None
+        flaw = "not as a value of a Secret that keyhaul decrypts" if others else "no sops metadata of its own"
+        return self._with_ciphertext(path, in_text + in_base64, flaw, others)
+
+    def _with_ciphertext(
+        self, path: Path, data: bytes, flaw: str, inner: Sequence[SopsFile] = ()
+    ) -> PassedOver:
         reason = f"it holds SOPS ciphertext, but {flaw}"
         if _PROSE_OR_PROGRAM.search(path.name):
             return PassedOver(path, reason)
-        return passed_over.with_ciphertext(path, reason, data, self._config(path))
+        return passed_over.with_ciphertext(path, reason, data, inner, self._config(path))
 
     def _config(self, path: Path) -> Config | None:
         return self._given or self._nearest(path.parent)

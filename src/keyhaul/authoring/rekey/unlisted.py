@@ -8,6 +8,7 @@ from pathlib import Path
 
 from keyhaul.authoring.git.clone import git
 from keyhaul.errors import KeyhaulError
+from keyhaul.secrets.sops.embedded import holds_encoded
 from keyhaul.secrets.sops.envelope import MARKER
 
 MOST_UNLISTED = 20_000
@@ -35,7 +36,8 @@ def unlisted_files(folder: Path, listed: Set[str]) -> Iterator[Path]:
 def may_be_sops(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as stream:
         stream.seek(max(0, stream.seek(0, os.SEEK_END) - _TAIL_BYTES))
-        return MARKER.encode() in stream.read(_TAIL_BYTES)
+        tail = stream.read(_TAIL_BYTES)
+        return MARKER.encode() in tail or holds_encoded(tail)
     return False
 
 

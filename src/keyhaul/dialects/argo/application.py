@@ -3,15 +3,15 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from keyhaul.dialects.argo.build import Build, trace_of
+from keyhaul.dialects.argo.build import Build
 from keyhaul.dialects.argo.hooks import listed, scheduled
 from keyhaul.dialects.argo.policy import not_honoured, options_not_honoured, paused, unit_policy
-from keyhaul.dialects.argo.repositories import Repositories
+from keyhaul.dialects.argo.repositories import Repositories, revision_of
 from keyhaul.dialects.argo.source import read_source, render_source
 from keyhaul.dialects.argo.spec import ApplicationSpec, Source
 from keyhaul.dialects.declaration import Declaration
 from keyhaul.errors import InputError, KeyhaulError, NotFollowedError
-from keyhaul.model import Manifest, Object, ObjectId, Skipped, Unit, UnitPolicy
+from keyhaul.model import Manifest, Mask, Object, ObjectId, Skipped, Unit, UnitPolicy
 from keyhaul.render.context import Context
 from keyhaul.render.lookup import AwaitedError, Lookup
 from keyhaul.render.problems import NotHonouredError
@@ -32,7 +32,7 @@ class Application(Declaration):
                 root and root.files is context.synced and root.follow(each.path).path == path
                 for each in sources
                 if each.path and not each.is_archive
-                for root in [root_at_hand(context, each.repo_url)]
+                for root in [root_at_hand(context, each.repo_url, revision_of(each.target_revision))]
             )
         return False
 
@@ -51,19 +51,25 @@ class Application(Declaration):
             spec.project,
             _refs(sources),
             repositories,
-            trace_of(context, self.manifest),
             [*unknown, *not_honoured(spec, lookup.rendered)],
         )
         own = context.reading(context.files)
         own.settings = replace(context.settings, for_argocd=True)
         with repositories.awaiting_credentials():
-            parts = [_render(own, build, written, where) for where, written in sources.items()]
+            parts = [
+                _render(own, build, written, where, self._mask_of(index))
+                for index, (where, written) in enumerate(sources.items())
+            ]
         if errors := [error for part in parts for error in part.errors]:
             unit.fail(*errors)
             return
         unit.manifests, unit.skipped = [], [each for part in parts for each in part.skipped]
         unit.add(_last_of_each(parts, build.namespace or lookup.default_namespace))
         context.warnings.extend(map(unit.blame, _remarks(build, unit)))
+
+    def _mask_of(self, source: int) -> Mask:
+        has_several = self.manifest.body["spec"].get("sources")
+        return self.manifest.mask.below("spec", *(("sources", source) if has_several else ("source",)))
 
 
 def _sources(spec: Object) -> dict[str, Object]:
@@ -85,21 +91,25 @@ def _refs(sources: dict[str, Object]) -> dict[str, Source]:
     return refs
 
 
-def _render(context: Context, build: Build, written: Object, where: str) -> Unit:
+def _render(context: Context, build: Build, written: Object, where: str, mask: Mask) -> Unit:
     try:
-        return render_source(context, build, written, where)
+        return render_source(context, build, written, where, mask)
     except NotFollowedError as error:
         error.key_path = error.key_path or (where,)
         raise
 
 
 def _last_of_each(parts: list[Unit], namespace: str) -> list[Manifest | Skipped]:
-    """Argo CD takes the last definition of an object. Within one source, that is likely a mistake."""
-    last: dict[ObjectId | int, tuple[Unit, Manifest]] = {}
+    """Argo CD takes the last definition of an object. Within one source, that is likely a mistake.
+
+    A hook is no definition of the object of its name, and one that never runs is none of a hook that does.
+    """
+    last: dict[tuple[ObjectId, bool, bool] | int, tuple[Unit, Manifest]] = {}
     dropped = []
     for part in parts:
         for manifest in map(scheduled, part.manifests):
-            key = manifest.placed(namespace) if manifest.body["metadata"].get("name") else len(last)
+            role = manifest.placed(namespace), manifest.gives_way, manifest.is_placeholder
+            key = role if manifest.body["metadata"].get("name") else len(last)
             if key in last:
                 other_part, other = last[key]
                 reason = f"{other.id} is defined again in {manifest.place}"
@@ -115,6 +125,6 @@ def _remarks(build: Build, unit: Unit) -> list[InputError]:
         for option in options_not_honoured(listed(manifest, "argocd.argoproj.io/sync-options"))
     ]
     return [
-        *map(InputError, build.remarks),
+        *map(InputError, dict.fromkeys(build.remarks)),
         *[NotHonouredError(f"not honoured: {', '.join(ignored)}")] * bool(ignored),
     ]

@@ -1,23 +1,35 @@
 """An ApplicationSet as a unit that holds the Applications it generates."""
 
+from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from keyhaul.dialects.argo.build import trace_of
 from keyhaul.dialects.argo.generators import Generators
+from keyhaul.dialects.argo.inserted import with_secrets_as_chosen
 from keyhaul.dialects.argo.policy import FINALIZER
 from keyhaul.dialects.argo.repositories import Repositories
 from keyhaul.dialects.argo.spec import merge_patch
 from keyhaul.dialects.argo.templating import Templates
 from keyhaul.dialects.declaration import Declaration
-from keyhaul.errors import InputError
+from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.helm.values import parse_values
-from keyhaul.model import Manifest, Object, UnitPolicy, dig
+from keyhaul.masking.decoys import at
+from keyhaul.masking.feed import Feed
+from keyhaul.masking.witness import Witness
+from keyhaul.masking.words import vouch
+from keyhaul.model import NOTHING_SECRET, Object, Skipped, UnitPolicy, dig
 from keyhaul.render.checks import checked
+from keyhaul.render.choices import Choices
 from keyhaul.render.context import Context
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.problems import NotHonouredError
 from keyhaul.render.schema import Spec, read_spec
+from keyhaul.yamlio.objects import dump_yaml, leaves
+
+_FILLED_IN = at(
+    "template", "templatePatch", "generators.*.list", "generators.*.git.values", "generators.*.git.template"
+)
 
 
 class _SyncPolicy(Spec, frozen=True):
@@ -40,27 +52,76 @@ class ApplicationSet(Declaration):
         spec, ignored = read_spec(written, _Spec)
         self.unit.policy = UnitPolicy(prunes_when_removed=not spec.sync_policy.preserve_resources_on_deletion)
         ignored += ["spec.syncPolicy.applicationsSync"] * (spec.sync_policy.applications_sync != "sync")
-        trace = trace_of(context, self.manifest)
-        templates = Templates(
-            context, trace, spec.go_template, "missingkey=error" in spec.go_template_options
-        )
-        repositories = Repositories(context, lookup)
-        generators = Generators(repositories, templates, ignored)
-        generated: dict[str, Manifest] = {}
+        feed, repositories = Feed(), Repositories(context, lookup)
+
+        def decoys() -> bytes:
+            return dump_yaml(self._generate(context, repositories, Feed(gives_decoys=True), [], [])).encode()
+
+        skipped: list[Skipped] = []
+        try:
+            bodies = self._generate(context, repositories, feed, ignored, skipped)
+        except KeyhaulError as error:
+            if feed.secrets and not context.settings.shows_secrets:
+                vouch(error, decoys)
+            raise
+        manifests = [
+            checked(context, replace(self.manifest, body=body, mask=NOTHING_SECRET, unsent=None))
+            for body in bodies
+        ]
+        names = Counter(each.id.name for each in manifests)
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise InputError(f"it generates two Applications called {twice[0]}")
+        if feed.secrets:
+            manifests = Witness.of(decoys).masking(manifests, context.files.redactor)
+        self.unit.manifests, self.unit.skipped = manifests, skipped
+        if ignored:
+            context.warnings.append(self.unit.blame(NotHonouredError(f"not honoured: {', '.join(ignored)}")))
+
+    def _generate(
+        self,
+        context: Context,
+        repositories: Repositories,
+        feed: Feed,
+        ignored: list[str],
+        skipped: list[Skipped],
+    ) -> list[Object]:
+        written, spec, templates = self._fed(context, feed)
+        generators, bodies = Generators(repositories, templates, feed, ignored, skipped), []
         for index, generator in enumerate(spec.generators):
             with repositories.awaiting_credentials():
                 sets, override = generators.run(generator, f"spec.generators[{index}]")
             template = _overridden(written["template"], override)
-            for filled, patch in templates.fill([template, spec.template_patch], sets):
-                body = self._application(spec, filled, patch)
-                manifest = checked(
-                    context, replace(self.manifest, body=body, is_secret=trace.is_secret, unsent=None)
+            rows = templates.fill([template, spec.template_patch], sets)
+            is_secret = feed.secrets and not feed.gives_decoys
+            public = self._public_parameters(context, repositories, index) if is_secret else None
+            for parameters, row in zip(sets, rows, strict=True):
+                secrets = {} if public is None else _texts(parameters, unless=public)
+                choices = Choices((self.manifest.body,), "the ApplicationSet")
+                filled, patch = (
+                    (with_secrets_as_chosen(each, secrets, choices) for each in row) if secrets else row
                 )
-                if generated.setdefault(manifest.id.name, manifest) is not manifest:
-                    raise InputError(f"it generates two Applications called {manifest.id.name}")
-        self.unit.manifests = list(generated.values())
-        if ignored:
-            context.warnings.append(self.unit.blame(NotHonouredError(f"not honoured: {', '.join(ignored)}")))
+                bodies.append(self._application(spec, filled, patch))
+        return bodies
+
+    def _fed(self, context: Context, feed: Feed) -> tuple[Object, _Spec, Templates]:
+        written = feed.fields(self.manifest.body["spec"], self.manifest.mask.below("spec"), _FILLED_IN)
+        spec, _ = read_spec(written, _Spec)
+        return (
+            written,
+            spec,
+            Templates(context, spec.go_template, "missingkey=error" in spec.go_template_options),
+        )
+
+    def _public_parameters(
+        self, context: Context, repositories: Repositories, index: int
+    ) -> set[tuple[str, str]]:
+        """Those that the generator gives for decoys too."""
+        feed = Feed(gives_decoys=True)
+        with suppress(KeyhaulError):
+            _, spec, templates = self._fed(context, feed)
+            sets, _ = Generators(repositories, templates, feed, [], []).run(spec.generators[index], "")
+            return {each for parameters in sets for each in _texts(parameters, unless=set()).items()}
+        return set()
 
     def _application(self, spec: _Spec, filled: Object, patch: str) -> Object:
         deletes = not spec.sync_policy.preserve_resources_on_deletion
@@ -83,6 +144,13 @@ class ApplicationSet(Declaration):
             "metadata": metadata,
             "spec": filled.get("spec"),
         }
+
+
+def _texts(parameters: Object, unless: set[tuple[str, str]]) -> dict[str, str]:
+    named = ((".".join(map(str, path)), value) for path, value in leaves(parameters))
+    return {
+        name: text for name, text in named if text and isinstance(text, str) and (name, text) not in unless
+    }
 
 
 def _overridden(template: Any, override: Any) -> Any:

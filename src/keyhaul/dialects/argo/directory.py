@@ -7,6 +7,7 @@ from keyhaul.dialects.argo.spec import Directory
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError
 from keyhaul.model import Skipped, Unit
 from keyhaul.render.context import Context
+from keyhaul.render.git_ignored import GitIgnored, ignored
 from keyhaul.render.place import Place
 from keyhaul.render.plain import read_files
 from keyhaul.render.scan import OTHER_SUFFIX
@@ -17,28 +18,7 @@ _SUFFIXES = (".yaml", ".yml", ".json", ".jsonnet")
 
 def render_directory(context: Context, folder: Place, options: Directory, unit: Unit) -> None:
     """Reads on after a bad file, so that one run names them all."""
-    includes, excludes = (
-        glob(each, "any", braces=True) for each in (options.include or "*", options.exclude)
-    )
-    paths = []
-    for name, kind in walk(folder, lambda _: options.recurse):
-        path = join(folder.path, name)
-        if kind is Kind.FOLDER:
-            unit.add([] if options.recurse else [Skipped(path, "directory.recurse is not set")])
-        elif excludes(name) or not includes(name):
-            unit.add([Skipped(path, "left out by directory.include or directory.exclude")])
-        elif not name.endswith(_SUFFIXES):
-            is_other_case = name.lower().endswith(_SUFFIXES)
-            unit.add([Skipped(path, OTHER_SUFFIX + " in lower case" * is_other_case, is_other_case)])
-        elif name.rpartition("/")[2].startswith(".argocd-source"):
-            unit.add([Skipped(path, "it overrides an Application's source")])
-        elif name.endswith(".jsonnet"):
-            raise NotFollowedError(f"{path} is Jsonnet")
-        else:
-            try:
-                paths.append(folder.existing_file(name).path)
-            except KeyhaulError as error:
-                unit.errors.append(error.at(path))
+    paths = _files_to_read(folder, options, unit)
     read = Unit(unit.name)
     read_files(context, paths, read)
     unit.add([*read.manifests, *read.skipped])
@@ -49,6 +29,42 @@ def render_directory(context: Context, folder: Place, options: Directory, unit: 
         if failure.hint and ".sourceignore" in failure.hint:
             failure.hint = "mend the file, or list it in directory.exclude if it is not a manifest"
         unit.errors.append(failure)
+
+
+def _files_to_read(folder: Place, options: Directory, unit: Unit) -> list[str]:
+    """The unit is told of all others."""
+    includes, excludes = (
+        glob(each, "any", braces=True) for each in (options.include or "*", options.exclude)
+    )
+    paths = []
+    by_git = GitIgnored(folder.files, folder.path)
+
+    def enters(name: str) -> bool:
+        return options.recurse and join(folder.path, name) not in by_git
+
+    for name, kind in walk(folder, enters):
+        path = join(folder.path, name)
+        if kind is Kind.FOLDER and options.recurse and path in by_git:
+            unit.add([ignored(path)])
+        elif kind is Kind.FOLDER:
+            unit.add([] if options.recurse else [Skipped(path, "directory.recurse is not set")])
+        elif excludes(name) or not includes(name):
+            unit.add([Skipped(path, "left out by directory.include or directory.exclude")])
+        elif not name.endswith(_SUFFIXES):
+            is_other_case = name.lower().endswith(_SUFFIXES)
+            unit.add([Skipped(path, OTHER_SUFFIX + " in lower case" * is_other_case, is_other_case)])
+        elif name.rpartition("/")[2].startswith(".argocd-source"):
+            unit.add([Skipped(path, "it overrides an Application's source")])
+        elif path in by_git:
+            unit.add([ignored(path)])
+        elif name.endswith(".jsonnet"):
+            raise NotFollowedError(f"{path} is Jsonnet")
+        else:
+            try:
+                paths.append(folder.existing_file(name).path)
+            except KeyhaulError as error:
+                unit.errors.append(error.at(path))
+    return paths
 
 
 def _is_no_manifest(context: Context, path: str, error: KeyhaulError) -> bool:

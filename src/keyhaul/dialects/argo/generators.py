@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -13,7 +14,9 @@ from keyhaul.dialects.argo.repositories import Repositories
 from keyhaul.dialects.argo.spec import Name, read_part
 from keyhaul.dialects.argo.templating import Templates
 from keyhaul.errors import InputError, NotFollowedError
-from keyhaul.model import Object
+from keyhaul.masking.feed import Feed
+from keyhaul.model import Object, Skipped, Unit
+from keyhaul.render.git_ignored import GitIgnored, ignored
 from keyhaul.render.place import Place
 from keyhaul.render.schema import Spec
 from keyhaul.source.snapshot import Kind
@@ -49,7 +52,9 @@ class _Git(Spec, frozen=True):
 class Generators:
     repositories: Repositories
     templates: Templates
+    feed: Feed
     not_honoured: list[str]
+    skipped: list[Skipped]
 
     def run(self, generator: Object, where: str) -> tuple[list[Object], Object]:
         """The parameters, and the generator's own part of the template."""
@@ -75,21 +80,34 @@ class Generators:
         return [each | self._shaped(more) for each, more in zip(sets, values, strict=True)], git.template
 
     def _folders(self, git: _Git, root: Place) -> Iterator[Object]:
-        entries = walk(root, lambda path: not _is_hidden(path))
+        deepest = max(each.path.count("/") for each in git.directories)
+
+        def enters(path: str) -> bool:
+            return not _is_hidden(path) and path.count("/") < deepest and _leads_to(git.directories, path)
+
+        entries = walk(root, enters)
         folders = [path for path, kind in entries if kind is Kind.FOLDER and not _is_hidden(path)]
         chosen = _chosen(folders, git.directories, lambda pattern: glob(pattern, "none"))
-        return (self._path(git, path, {}) for path in chosen)
+        return (self._path(git, path, {}) for path in self._not_ignored(root, chosen))
+
+    def _not_ignored(self, root: Place, paths: list[str]) -> list[str]:
+        by_git, left_out = GitIgnored(root.files, root.path), Unit("")
+        left_out.add(ignored(path) for path in paths if path in by_git)
+        root.qualify(left_out)
+        self.skipped.extend(left_out.skipped)
+        return [path for path in paths if path not in by_git]
 
     def _files(self, git: _Git, root: Place) -> Iterator[Object]:
-        paths = sorted(path for path, kind in walk(root, lambda _: True) if kind is not Kind.FOLDER)
-        for path in _chosen(paths, git.files, _as_git_matches):
+        entries = walk(root, partial(_leads_to, git.files))
+        paths = sorted(path for path, kind in entries if kind is not Kind.FOLDER)
+        for path in self._not_ignored(root, _chosen(paths, git.files, _as_git_matches)):
             folder, name = posixpath.split(path)
             about = self._path(
                 git, folder or ".", {"filename": name, "filenameNormalized": _normalized(name)}
             )
             file = root.existing_file(path)
             with file.blamed():
-                found = _maps(decode(file.read(self.templates.trace)))
+                found = _maps(decode(file.read(self.feed)))
             yield from (self._shaped(each) | about for each in found)
 
     def _path(self, git: _Git, path: str, more: Object) -> Object:
@@ -115,6 +133,12 @@ class Generators:
 def _chosen(paths: list[str], patterns: tuple[_Pattern, ...], read: Callable[[str], Matcher]) -> list[str]:
     rules = [(read(each.path.removeprefix("./")), each.exclude) for each in patterns]
     return [path for path in paths if {exclude for matches, exclude in rules if matches(path)} == {False}]
+
+
+def _leads_to(patterns: tuple[_Pattern, ...], folder: str) -> bool:
+    """Whether a match may lie in the folder. Any other may be a submodule that nobody has checked out."""
+    starts = (re.split(r"[*?\[\\]", each.path.removeprefix("./"))[0] for each in patterns if not each.exclude)
+    return any(start.startswith(f"{folder}/") or f"{folder}/".startswith(start) for start in starts)
 
 
 def _as_git_matches(pattern: str) -> Matcher:

@@ -34,7 +34,8 @@ def scheduled(manifest: Manifest) -> Manifest:
     if phases:
         return replace(manifest, wave=_wave(manifest), hook=Hook(phases, _delete_when(manifest)))
     if own or (helm and helm != ["crd-install"]):
-        return replace(manifest, unsent=f"a {', '.join(own or helm)} hook, which a sync does not run")
+        reason = f"a {', '.join(own or helm)} hook, which a sync does not run"
+        return replace(manifest, unsent=reason, is_placeholder=True)
     if not manifest.body["metadata"].get("name"):
         raise InputError(
             "only a hook can have generateName in place of a name",

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 from keyhaul.dialects.argo.paths import walk
 from keyhaul.errors import InputError
-from keyhaul.helm.inputs import Inputs
+from keyhaul.helm.inputs import Inputs, with_decoy
 from keyhaul.helm.template import template
 from keyhaul.helm.values import merge_maps, parse_values
+from keyhaul.masking.feed import Feed
 from keyhaul.model import Manifest, Object, Unit
 from keyhaul.render.charts.folder import read_chart
 from keyhaul.render.ciphertext import holds_encoded_envelope
 from keyhaul.render.context import Context
 from keyhaul.render.place import Place
 from keyhaul.render.scan import OTHER_SUFFIX
-from keyhaul.render.tracing import Trace
 from keyhaul.secrets import git_crypt
 from keyhaul.secrets.sops.envelope import MARKER
 from keyhaul.source.snapshot import Kind, join
@@ -25,16 +25,19 @@ def template_chart(
     name: str, namespace: str, values_files: Sequence[str], context: Context, path: str
 ) -> list[Manifest]:
     """As in Argo CD, it is templated and not installed."""
-    folder, file, trace = Place(context.files, path), join(path, "Chart.yaml"), Trace()
-    with Place(context.files, file).blamed():
-        chart = read_chart(context, folder, trace)
-        values: Object = {}
+    folder, file = Place(context.files, path), join(path, "Chart.yaml")
+
+    def gather(feed: Feed) -> Inputs:
+        chart, values = read_chart(context, folder, feed), Object()
         for place in map(folder.existing_file, values_files):
             with place.blamed():
-                values = merge_maps(values, parse_values(decode(place.read(trace))))
-        if not trace.has_secrets:
+                values = merge_maps(values, parse_values(decode(place.read(feed))))
+        return Inputs(chart, values, ())
+
+    with Place(context.files, file).blamed():
+        if not (inputs := with_decoy(gather)).has_secrets:
             _refuse_forgotten_values(context, folder, bool(values_files))
-        return template(context, file, name, namespace, Inputs(chart, values, (), trace), "--include-crds")
+        return template(context, file, name, namespace, inputs, "--include-crds")
 
 
 def _refuse_forgotten_values(context: Context, chart: Place, some_were_named: bool) -> None:

@@ -13,12 +13,22 @@ from keyhaul.render.context import Context
 from keyhaul.render.lookup import AwaitedError, Lookup
 from keyhaul.render.place import Place
 from keyhaul.render.sources.git import fetched_root, root_at_hand
+from keyhaul.render.sources.revision import Revision
 from keyhaul.source.download import basic
 from keyhaul.source.login import Login
+from keyhaul.source.refs import HEAD
 
 _TYPE_LABEL = "argocd.argoproj.io/secret-type"
 _ANY_SECRET = ObjectId(*SECRET, "", "")
 _KNOWN_HOSTS = "argocd-ssh-known-hosts-cm"
+_VERSION_RANGE = re.compile(r"[*^~]|\|\||^[<>=]|^!=|\s")
+
+
+def revision_of(written: str) -> Revision:
+    """A targetRevision of a Git repository is a ref, or a range of versions over its tags."""
+    if _VERSION_RANGE.search(written):
+        return Revision(versions=written)
+    return Revision(written or HEAD)
 
 
 class Repositories:
@@ -26,15 +36,18 @@ class Repositories:
         self._context = context
         self._lookup = lookup
 
-    def git(self, url: str, revision: str) -> Place:
-        if root := root_at_hand(self._context, url):
+    def git(self, url: str, written: str) -> Place:
+        revision = revision_of(written)
+        if root := root_at_hand(self._context, url, revision):
             return root
+        return fetched_root(self._context, url, revision, lambda: self._login_for(url))
+
+    def _login_for(self, url: str) -> Login:
         credentials = self._secret_for(url)
         for object_id in list(self._lookup.rendered) if "sshPrivateKey" in credentials else ():
             if (object_id.kind, object_id.name) == ("ConfigMap", _KNOWN_HOSTS):
                 credentials["known_hosts"] = (self._lookup.data(object_id) or {}).get("ssh_known_hosts", b"")
-        ref = None if revision in ("", "HEAD") else revision
-        return fetched_root(self._context, url, ref, Login.from_secret(credentials))
+        return Login.from_secret(credentials)
 
     def charts(self, url: str) -> Server:
         """To Argo CD, an address with no scheme is a registry."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from keyhaul.dialects.argo.build import Build
+from keyhaul.dialects.argo.build import Build, FedSource
 from keyhaul.dialects.argo.chart import template_archive, template_folder
 from keyhaul.dialects.argo.directory import render_directory
 from keyhaul.dialects.argo.kustomize import amend
@@ -14,7 +14,9 @@ from keyhaul.dialects.argo.own_plugin import refuse_jsonnet, template_chart
 from keyhaul.dialects.argo.spec import Directory, Helm, Kustomize, Plugin, Source, merge_patch, read_part
 from keyhaul.errors import InputError, KeyhaulError, NotFollowedError
 from keyhaul.helm.values import parse_values
-from keyhaul.model import Object, Unit, dig
+from keyhaul.masking.decoys import at
+from keyhaul.masking.feed import Feed
+from keyhaul.model import Mask, Object, Unit, dig
 from keyhaul.redact import MASK
 from keyhaul.render.context import Context
 from keyhaul.render.kustomize.build import build_kustomization
@@ -22,7 +24,6 @@ from keyhaul.render.kustomize.references import kustomization_in
 from keyhaul.render.kustomize.stager import Overlay
 from keyhaul.render.place import Place
 from keyhaul.render.plain import render_folder
-from keyhaul.render.sources.git import may_be_other_revision, root_at_hand
 from keyhaul.source.snapshot import Kind
 from keyhaul.yamlio.tree import decode
 
@@ -30,6 +31,11 @@ _NO_OPTIONS = {"directory": Directory(), "kustomize": Kustomize(), "helm": Helm(
 _FIXED = ("repoURL", "path", "chart", "targetRevision")
 # Plugins with such names exist only to give `kustomize build` its flags, or KSOPS.
 _KUSTOMIZE_WORDS = {"kustomize", "ksops", "sops", "build", "with", "enable", "helm", "plugin", "cmp"}
+_GIVEN_TO_PROGRAMS = at(
+    *("repoURL", "helm.values", "helm.valuesObject", "helm.parameters.*.value", "kustomize.images"),
+    *("kustomize.replicas.*.count", "kustomize.commonLabels", "kustomize.commonAnnotations"),
+    "kustomize.patches.*.patch",
+)
 
 
 def read_source(written: Any, where: str) -> tuple[Source, list[str]]:
@@ -38,22 +44,27 @@ def read_source(written: Any, where: str) -> tuple[Source, list[str]]:
     return replace(source, helm=replace(source.helm, values_object=values)), unknown
 
 
-def render_source(context: Context, build: Build, written: Object, where: str) -> Unit:
+def render_source(context: Context, build: Build, written: Object, where: str, mask: Mask) -> Unit:
     source, unknown = read_source(written, where)
     unit = Unit(where)
+
+    def fed(folder: Place | None, feed: Feed) -> Source:
+        given = feed.fields(written, mask, _GIVEN_TO_PROGRAMS)
+        return read_source(_with_overrides(build, folder, given, feed) if folder else given, where)[0]
+
     if source.is_archive:
         _require_chart(source, where)
-        unit.add(template_archive(context, build, source))
+        unit.add(template_archive(context, build, source, partial(fed, None)))
     elif source.path:
         root = build.repositories.git(source.repo_url, source.target_revision)
-        if root.remote and build.trace.is_secret((), source.repo_url):
+        if root.remote and mask.hides(("repoURL",)):
             root = Place(root.files, root.path, MASK)  # it goes into the names of files
         folder = root.follow(source.path)
         if folder.kind is not Kind.FOLDER:
             raise InputError(f"{folder} is not a folder of the repository", key_path=(where, "path"))
-        source, unknown = read_source(_with_overrides(build, folder, written), where)
+        source, unknown = read_source(_with_overrides(build, folder, written, Feed()), where)
         try:
-            _render_folder(context.reading(root.files), build, source, root, unit)
+            _render_folder(context.reading(root.files), build, source, partial(fed, folder), root, unit)
         except KeyhaulError as error:
             if root.remote and error.file and "//" not in error.file:
                 error.file = f"{root.remote}//{error.file}"
@@ -63,16 +74,7 @@ def render_source(context: Context, build: Build, written: Object, where: str) -
         hint = "write `path: .` for the root of the repository"
         raise InputError("a source needs a path or a chart", key_path=(where,), hint=hint)
     build.not_honoured.extend(unknown)
-    if _asks_for_other_revision(context, source):
-        build.not_honoured.append(f"{where}.targetRevision (the revision being synced is read)")
     return unit
-
-
-def _asks_for_other_revision(context: Context, source: Source) -> bool:
-    if source.is_archive or not may_be_other_revision(context, source.target_revision):
-        return False
-    root = root_at_hand(context, source.repo_url)
-    return root is not None and root.files is context.synced
 
 
 def _named_tools(source: Source) -> list[str]:
@@ -89,17 +91,18 @@ def _require_chart(source: Source, where: str) -> None:
         raise NotFollowedError("an OCI source is followed only where it is a chart")
 
 
-def _with_overrides(build: Build, folder: Place, written: Object) -> Object:
+def _with_overrides(build: Build, folder: Place, written: Object, feed: Feed) -> Object:
     for name in (".argocd-source.yaml", f".argocd-source-{build.manifest.id.name}.yaml"):
         if (file := folder.follow(name)).kind is Kind.FILE:
             with file.blamed():
-                read = build.trace.add_with_parts(file.files.read(file.path), file.files.redactor)
-                patch = parse_values(decode(read.data))
+                patch = parse_values(decode(file.read(feed)))
             written = merge_patch(written, {key: patch[key] for key in patch if key not in _FIXED})
     return written
 
 
-def _render_folder(context: Context, build: Build, source: Source, root: Place, unit: Unit) -> None:
+def _render_folder(
+    context: Context, build: Build, source: Source, fed: FedSource, root: Place, unit: Unit
+) -> None:
     folder = root.follow(source.path)
     chosen = _named_tools(source)
     if chosen[1:]:
@@ -110,14 +113,22 @@ def _render_folder(context: Context, build: Build, source: Source, root: Place, 
     elif source.plugin and not _only_builds(source.plugin, folder):
         raise NotFollowedError("it uses a config management plugin", key_path=(unit.name, "plugin"))
     elif tool == "helm":
-        unit.add(template_folder(context, build, source, root))
+        unit.add(template_folder(context, build, source, fed, root))
     elif tool == "directory":
         render_directory(context, folder, source.directory, unit)
     else:
         if source.plugin:
             build.remarks.append(f"the plugin {source.plugin.name} is taken to be kustomize build")
-        overlay = Overlay(partial(amend, folder, source.kustomize, partial(build.expand, context, source)))
-        unit.add(build_kustomization(context, folder.path, overlay, build.trace))
+
+        def amend_with(feed: Feed, document: Object) -> None:
+            given = fed(feed)
+            amend(folder, given.kustomize, partial(build.expand, context, given), document)
+
+        own = context.with_settings(
+            kube_version=source.kustomize.kube_version or context.settings.kube_version,
+            api_versions=source.kustomize.api_versions or context.settings.api_versions,
+        )
+        unit.add(build_kustomization(own, folder.path, Overlay(amend_with)))
 
 
 def _detect(folder: Place) -> str:

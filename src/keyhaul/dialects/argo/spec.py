@@ -38,6 +38,8 @@ class Kustomize(Spec, frozen=True):
     patches: tuple[Object, ...] = ()
     components: tuple[Name, ...] = ()
     ignore_missing_components: bool = False
+    kube_version: str = ""
+    api_versions: tuple[str, ...] = ()
 
 
 class Parameter(Spec, frozen=True):

@@ -14,7 +14,6 @@ from keyhaul.helm.program import HelmError, helm
 from keyhaul.model import Object
 from keyhaul.render.charts.chart import Chart
 from keyhaul.render.context import Context
-from keyhaul.render.tracing import Trace
 from keyhaul.yamlio.objects import load_yaml
 
 _TAG = re.compile(r"\{\{([^{}]*)\}\}")
@@ -44,7 +43,6 @@ data: {{ toJson $all | b64enc | quote }}
 @dataclass(frozen=True, repr=False)
 class Templates:
     context: Context
-    trace: Trace
     is_go: bool
     is_strict: bool
 
@@ -56,9 +54,6 @@ class Templates:
             rows = self._run_go(list(texts), sets)
         else:
             rows = [[_replace_tags(text, each) for text in texts] for each in sets]
-        for row in rows:  # a secret with a tag in it is a secret still
-            changed = [new for old, new in zip(texts, row, strict=True) if self.trace.is_secret((), old)]
-            self.trace.add_texts(changed, self.context.files.redactor)
         return [_map_texts(template, dict(zip(texts, row, strict=True)).__getitem__) for row in rows]
 
     def _run_go(self, texts: list[str], sets: Sequence[Object]) -> list[list[str]]:
@@ -75,16 +70,16 @@ class Templates:
         try:
             values = {"sets": base64.b64encode(msgspec.json.encode(sets)).decode(), "count": len(texts)}
             with helm(self.context.files.redactor, []) as program:
-                inputs = Inputs(Chart.of(members), values, (), self.trace)
+                inputs = Inputs(Chart.of(members), values, ())
                 output = program.with_chart(
                     ["template"], "set", inputs, [], self.context.settings.build_seconds / 3
                 )
         except UnicodeError:
             raise InputError("a generator's parameter is not UTF-8 text") from None
         except HelmError as error:
-            raise InputError(
-                "a Go template failed", key_path=("spec", "template"), details=error.details
-            ) from None
+            failure = InputError("a Go template failed", key_path=("spec", "template"), details=error.details)
+            failure.words = error.words
+            raise failure from None
         rows = msgspec.json.decode(base64.b64decode(load_yaml(output)[0]["data"]), type=list[list[str]])
         if self.is_strict and any(_NO_VALUE in text for row in rows for text in row):
             raise InputError(

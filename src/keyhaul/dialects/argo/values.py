@@ -6,12 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from keyhaul.dialects.argo.build import Build
+from keyhaul.dialects.argo.parameters import Setting
 from keyhaul.dialects.argo.paths import glob, walk
-from keyhaul.dialects.argo.spec import Parameter, Source
-from keyhaul.errors import InputError, NotFollowedError, located
-from keyhaul.helm.release import ValuesSource
-from keyhaul.helm.values import merge_maps, merge_values, parse_values
-from keyhaul.model import Object
+from keyhaul.dialects.argo.spec import Source
+from keyhaul.errors import InputError, KeyPath, NotFollowedError, located
+from keyhaul.helm.integers import marked
+from keyhaul.helm.values import assign, merge_maps, parse_values
+from keyhaul.masking.feed import Feed
+from keyhaul.model import Manifest, Object
 from keyhaul.render.charts.chart import Chart
 from keyhaul.render.context import Context
 from keyhaul.render.place import Place
@@ -47,40 +49,31 @@ class Values:
     chart: Chart
     root: Place | None
     """Of the repository that holds the chart, unless it came as an archive."""
+    feed: Feed
 
-    def merged(self) -> Object:
+    def merged(self, parameters: list[Setting]) -> Object:
         helm, values = self.source.helm, Object()
         for file in self._values_files():
             with located(str(file)):
                 values = merge_maps(values, parse_values(decode(self._read(file))))
         inline = parse_values(helm.values) if helm.values_object is None else helm.values_object
         values = merge_maps(values, inline)
-        assignments = [
-            self._assignment(each) for each in sorted(helm.parameters, key=lambda p: p.force_string)
-        ]
         for each in helm.file_parameters:
             files, _ = self._find(each.path, is_optional=False)
-            assignments += [(_at(each.name, True), decode(self._read(file))) for file in files]
-        if not assignments:
-            return values
-        try:
-            return merge_values({}, [(_at("", False), dump_values(values)), *assignments])
-        except InputError as error:
-            raise type(error)(
-                error.message.replace("ChartFile", "the parameter").replace("targetPath", "name")
-            ) from None
-
-    def _assignment(self, parameter: Parameter) -> tuple[ValuesSource, str]:
-        """As `--set` or `--set-string`, after Argo CD has escaped the commas of all but a list."""
-        text = self.build.expand(self.context, self.source, parameter.value)
-        if text.startswith("{") and text.endswith("}"):
-            return _at(parameter.name, False), f"'{text}'" if parameter.force_string else text
-        if not parameter.force_string and re.fullmatch(r"[-+]?\w+", text):
-            return _at(parameter.name, False), text
-        unescaped = re.sub(r"\\(.?)", r"\1", text, flags=re.DOTALL)
-        if unescaped != text and self.build.trace.is_secret((), text):
-            self.build.trace.add_texts([unescaped], self.context.files.redactor)
-        return _at(parameter.name, True), unescaped
+            parameters = [
+                *parameters,
+                *(Setting(each.name, [(each.name, decode(self._read(file)))]) for file in files),
+            ]
+        if parameters:
+            values = parse_values(dump_values(values))  # a copy, with no part shared through an alias
+        values = marked(values, _substituted(self.build.manifest))
+        for parameter in parameters:
+            try:
+                assign(values, parameter.assignments)
+            except InputError as error:
+                message = error.message.replace("targetPath", "name")
+                raise type(error)(f"the parameter {parameter.name} cannot be used: {message}") from None
+        return values
 
     def _values_files(self) -> Iterable[_File]:
         """Each counts once. One that is listed by name keeps that place, whatever glob matches it too."""
@@ -120,9 +113,9 @@ class Values:
 
     def _read(self, file: _File) -> bytes:
         if isinstance(file, Place):
-            return file.read(self.build.trace)
+            return file.read(self.feed)
         data = self.context.download(file.url) if isinstance(file, _Download) else self.chart.members[file]
-        return self.context.plaintext_of(str(file), data, self.build.trace)
+        return self.context.plaintext_of(str(file), data, self.feed)
 
     def _expand(self, text: str) -> str:
         return self.build.expand(self.context, self.source, text)
@@ -144,5 +137,5 @@ def _matching(paths: Iterable[str], pattern: str) -> list[str]:
     return sorted(filter(matches, paths), key=lambda path: (path.split("/")[:-1], path))
 
 
-def _at(path: str, is_literal: bool) -> ValuesSource:
-    return ValuesSource("ChartFile", path, target_path=path, literal=is_literal)
+def _substituted(application: Manifest) -> dict[KeyPath, int]:
+    return {path[path.index("helm") + 2 :]: number for path, number in application.integers if "helm" in path}

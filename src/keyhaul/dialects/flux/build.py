@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -22,13 +22,14 @@ from keyhaul.render.kustomize.stager import Overlay
 from keyhaul.render.place import Place
 from keyhaul.render.plain import read_files
 from keyhaul.render.scan import Kustomization, Scan
-from keyhaul.render.tracing import Trace
 from keyhaul.source.snapshot import Kind
 
 # kubectl reads these words as booleans, and kustomize as text.
 _OLD_BOOLEAN = re.compile(rb"(?im)(?:^|[:\[{,-])[ \t\r]*(?:y|n|yes|no|on|off)[ \t\r]*(?:$|[#:,\]}])")
 # kustomize writes a bare date as a full timestamp.
 _DATE = re.compile(rb"(?m)(?:^|[:\[{,-])[ \t]*(?:&\S+ +)?\d{4}-\d\d?-\d\d?")
+
+_Amend = Callable[[Place, KustomizationSpec, Object], None]
 
 
 @dataclass(repr=False)
@@ -38,14 +39,19 @@ class Built:
 
 
 def build(
-    context: Context, folder: Place, spec: KustomizationSpec, ignore: str | None, trace: Trace
+    context: Context, folder: Place, spec: KustomizationSpec, decoy: KustomizationSpec, ignore: str | None
 ) -> Built:
-    built, overlay = Built(Unit(str(folder))), Overlay(partial(_amend_written, folder, spec))
+    """`decoy` is the spec with decoys for the secrets that kustomize would be given."""
+
+    def overlay(amend: _Amend, resources: list[str] | None = None) -> Overlay:
+        return Overlay(lambda feed, document: amend(folder, feed.either(spec, decoy), document), resources)
+
+    built = Built(Unit(str(folder)))
     try:
         if kustomization_in(context.files, folder.path):
-            built.unit.add(build_kustomization(context, folder.path, overlay, trace, built.used))
+            built.unit.add(build_kustomization(context, folder.path, overlay(_amend_written), built.used))
         else:
-            _build_generated(context, folder, spec, ignore, trace, built)
+            _build_generated(context, folder, spec, ignore, partial(overlay, _amend), built)
     except KeyhaulError as error:
         built.unit.errors.append(error)
     folder.qualify(built.unit)
@@ -74,12 +80,17 @@ def changes_the_build(spec: KustomizationSpec) -> bool:
 
 
 def _build_generated(
-    context: Context, folder: Place, spec: KustomizationSpec, ignore: str | None, trace: Trace, built: Built
+    context: Context,
+    folder: Place,
+    spec: KustomizationSpec,
+    ignore: str | None,
+    overlay_of: Callable[[list[str]], Overlay],
+    built: Built,
 ) -> None:
     """Where Flux fails on YAML that is no manifest, this passes over it."""
     unit = built.unit
     rules = IgnoreRules.above(context.files, folder.path).overridden_by(ignore)
-    found = list(Scan(context.files, like_flux=True).folder(folder.path, rules))
+    found = list(Scan(context.files, folder.path, like_flux=True).run(rules))
     if folder.path and rules.reason(folder.path, True) and all(isinstance(each, Skipped) for each in found):
         # Flux's copy of the source would lack the folder. To call it empty would prune everything.
         raise InputError(f"{folder} is {rules.reason(folder.path, True)}", key_path=("spec", "path"))
@@ -100,11 +111,9 @@ def _build_generated(
         for each in found
         if each in sources or each in bases
     ]
-    overlay = Overlay(
-        partial(_amend, folder, spec), ["./" + posixpath.relpath(each, folder.path or ".") for each in paths]
-    )
+    overlay = overlay_of(["./" + posixpath.relpath(each, folder.path or ".") for each in paths])
     unit.manifests = []
-    built_anew = build_kustomization(context, folder.path, overlay, trace, built.used)
+    built_anew = build_kustomization(context, folder.path, overlay, built.used)
     unit.add(each for each in built_anew if isinstance(each, Manifest))
 
 

@@ -9,8 +9,9 @@ from keyhaul.dialects.declaration import Declaration
 from keyhaul.dialects.flux.build import Built, build
 from keyhaul.dialects.flux.spec import CommonMetadata, KustomizationSpec
 from keyhaul.dialects.flux.variables import gather, substitute_in
-from keyhaul.errors import InputError, KeyhaulError, KeyPath, NoKeyError, NotFollowedError
-from keyhaul.model import Manifest, ObjectId, is_left_alone, policy
+from keyhaul.errors import InputError, KeyhaulError, NoKeyError, NotFollowedError
+from keyhaul.masking.decoys import at, decoyed
+from keyhaul.model import Manifest, Mask, ObjectId, is_left_alone, policy
 from keyhaul.render.context import Context
 from keyhaul.render.discretion import discreet
 from keyhaul.render.lookup import AwaitedError, Lookup
@@ -18,8 +19,12 @@ from keyhaul.render.place import Place
 from keyhaul.render.problems import NotHonouredError
 from keyhaul.render.schema import read_spec
 from keyhaul.render.sources.flux import FluxSource, open_source
-from keyhaul.render.tracing import Trace
 from keyhaul.source.snapshot import Kind
+
+_GIVEN_TO_KUSTOMIZE = at(
+    *("patches.*.patch", "patchesStrategicMerge", "patchesJson6902.*.patch"),
+    *("images.*.newName", "images.*.newTag", "images.*.digest"),
+)
 
 
 class FluxKustomization(Declaration):
@@ -80,10 +85,11 @@ class FluxKustomization(Declaration):
             raise NotFollowedError("it holds a variable that only the cluster has", key_path=("spec", "path"))
         if folder.kind is not Kind.FOLDER:
             raise InputError(f"the source has no folder {folder}", key_path=("spec", "path"))
-        trace = Trace()
-        trace.add_manifest(self.manifest)
+        written = self.manifest.body["spec"]
+        changed = decoyed(written, self.manifest.mask.below("spec"), _GIVEN_TO_KUSTOMIZE, is_spec=True)
+        decoy = spec if changed == written else read_spec(changed, KustomizationSpec)[0]
         context = context.reading(folder.files)
-        built = build(context, folder, spec, source.ignore, trace)
+        built = build(context, folder, spec, decoy, source.ignore)
         keys = spec.decryption.secret_ref
         if keys and any(isinstance(error, NoKeyError) for error in built.unit.errors):
             from keyhaul.render.sources.keys import with_keys_of
@@ -92,7 +98,7 @@ class FluxKustomization(Declaration):
             if entries := lookup.data(secret):
                 context = with_keys_of(context, secret, entries)
                 return build(
-                    context, Place(context.files, folder.path, folder.remote), spec, source.ignore, trace
+                    context, Place(context.files, folder.path, folder.remote), spec, decoy, source.ignore
                 )
             for error in built.unit.errors:
                 if isinstance(error, NoKeyError):
@@ -106,16 +112,10 @@ class FluxKustomization(Declaration):
             if not isinstance(metadata.get(name), dict | None):
                 raise InputError("this must be a map", subject=str(manifest.id), key_path=("metadata", name))
             metadata |= {name: {**(metadata.get(name) or {}), **values}} if values else {}
-
-        def is_secret(path: KeyPath, value: object) -> bool:
-            if len(path) == 3 and path[0] == "metadata" and path[2] in added.get(str(path[1]), ()):
-                return self.manifest.is_secret(("spec", "commonMetadata", *path[1:]), value)
-            return manifest.is_secret(path, value)
-
-        keys = manifest.secret_keys | {
-            ("metadata", *path[2:])
-            for path in self.manifest.secret_keys
-            if path[:2] == ("spec", "commonMetadata")
-        }
-        body = {**manifest.body, "metadata": metadata}
-        return replace(manifest, body=body, is_secret=is_secret, secret_keys=keys)
+        overwritten = (("metadata", name, key) for name, values in added.items() for key in values)
+        mask = manifest.mask.without(*overwritten)
+        for name, values in added.items():
+            given = self.manifest.mask.below("spec", "commonMetadata", name)
+            secret = frozenset((key,) for key in values if given.hides((key,)))
+            mask |= Mask(secret, given.keys).under("metadata", name)
+        return replace(manifest, body={**manifest.body, "metadata": metadata}, mask=mask)

@@ -1,7 +1,7 @@
 """Gathers the variables of postBuild, and puts them into a unit."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
@@ -14,6 +14,7 @@ from keyhaul.render.discretion import discreet
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.place import Place
 from keyhaul.render.problems import UnreadVariablesError
+from keyhaul.render.substitution.fields import Fields
 from keyhaul.render.substitution.objects import UndefinedVariableError, Variables, substitute
 from keyhaul.yamlio.objects import scalar_text
 
@@ -25,8 +26,13 @@ class Gathered:
     unread: dict[ObjectId, bool] = field(default_factory=dict)
     """Sources that only a cluster could have, and whether each is optional."""
     always: bool = False
+    unresolved: set[str] = field(default_factory=set)
+    known: Callable[[], Iterable[Manifest]] = tuple
+    """The objects that have been rendered so far."""
 
-    def set(self, name: str, value: str, is_secret: bool) -> None:
+    def set(self, name: str, value: str, is_secret: bool, holder: Manifest | None = None) -> None:
+        is_unresolved = holder and holder.is_unresolved and "${" in value
+        (self.unresolved.add if is_unresolved else self.unresolved.discard)(name)
         self.values[name] = value
         (self.secret.add if is_secret else self.secret.discard)(name)
 
@@ -37,7 +43,7 @@ class Gathered:
 
 
 def gather(post_build: PostBuild, declaration: Manifest, namespace: str, lookup: Lookup) -> Gathered:
-    gathered = Gathered(always=post_build.substitute_strategy == "Always")
+    gathered = Gathered(always=post_build.substitute_strategy == "Always", known=lookup.rendered.values)
     for source in post_build.substitute_from:
         holder = ObjectId("", source.kind, namespace, source.name)
         entries, manifest = lookup.data(holder), lookup.rendered.get(holder)
@@ -52,15 +58,12 @@ def gather(post_build: PostBuild, declaration: Manifest, namespace: str, lookup:
             if name in (binary or ()):
                 continue
             value = data.decode(errors="surrogateescape")
-            is_secret = source.kind == "Secret" or bool(
-                manifest and manifest.is_secret(("data", name), value)
-            )
-            gathered.set(name, value, is_secret)
+            gathered.set(name, value, lookup.is_secret(holder, name), manifest)
     for name, written in post_build.substitute.items():
         if isinstance(written, dict | list):
             raise InputError("the value must be a string", key_path=("spec", "postBuild", "substitute", name))
-        is_secret = declaration.is_secret(("spec", "postBuild", "substitute", name), written)
-        gathered.set(name, scalar_text(written), is_secret)
+        is_secret = declaration.mask.hides(("spec", "postBuild", "substitute", name))
+        gathered.set(name, scalar_text(written), is_secret, declaration)
     return gathered
 
 
@@ -68,11 +71,17 @@ def substitute_in(context: Context, unit: Unit, gathered: Gathered, used: Iterab
     """`used` are the files of a build, in which an undefined variable is looked for."""
     if not (gathered.values or gathered.always or gathered.unread):
         return
-    variables = Variables(gathered.values, frozenset(gathered.secret), _when_undefined(context, gathered))
+    variables = Variables(
+        gathered.values,
+        frozenset(gathered.secret),
+        _when_undefined(context, gathered),
+        frozenset(gathered.unresolved),
+    )
+    fields = Fields(lambda: [*gathered.known(), *unit.manifests])
     manifests, kept = [], set[str]()
     for manifest in unit.manifests:
         try:
-            substituted, names = substitute(context, manifest, variables)
+            substituted, names = substitute(context, manifest, variables, fields, unit.declared_by)
         except KeyhaulError as error:
             if isinstance(error, UndefinedVariableError):
                 _find_place(error, manifest, used)

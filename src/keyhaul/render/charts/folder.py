@@ -8,13 +8,13 @@ from functools import cache
 from keyhaul import limits
 from keyhaul.errors import InputError, LimitError, NoKeyError
 from keyhaul.limits import check_count
+from keyhaul.masking.feed import Feed
 from keyhaul.model import Object
 from keyhaul.render.charts.chart import Chart, Members, dependencies, subcharts
 from keyhaul.render.charts.remote import Server, fetch_archive
 from keyhaul.render.charts.versions import best_match
 from keyhaul.render.context import Context
 from keyhaul.render.place import Place
-from keyhaul.render.tracing import Trace
 from keyhaul.source.snapshot import Kind, join
 from keyhaul.yamlio.objects import scalar_text
 from keyhaul.yamlio.tree import decode
@@ -23,14 +23,14 @@ _PICKS_FILES = re.compile(rb'\.Files\b(?!\.(?:Get|GetBytes|Lines) +")')
 _READ_BY_HELM = re.compile(r"(?:^|/)(?:templates/|crds/|values\.yaml$|Chart\.yaml$)")
 
 
-def read_chart(context: Context, folder: Place, trace: Trace) -> Chart:
+def read_chart(context: Context, folder: Place, feed: Feed) -> Chart:
     """With the dependencies that are not under charts/ yet, in the versions of its lock file."""
 
     @cache  # many may depend on one folder
     def with_dependencies(folder: Place, depth: int) -> Members:
         if depth > limits.SUBCHART_DEPTH:
             raise LimitError(f"subcharts are nested more than {limits.SUBCHART_DEPTH} deep", file=str(folder))
-        members = read_members(folder, trace)
+        members = read_members(folder, feed)
         for number, dependency in enumerate(_missing_dependencies(members)):
             repository, at = str(dependency["repository"]), f"charts/dependency-{number}"
             if repository.startswith("file://"):
@@ -45,7 +45,7 @@ def read_chart(context: Context, folder: Place, trace: Trace) -> Chart:
     return Chart.of(with_dependencies(folder, 0))
 
 
-def read_members(folder: Place, trace: Trace) -> Members:
+def read_members(folder: Place, feed: Feed) -> Members:
     """A chart may hold values for other clusters, so only what its templates can reach is decrypted."""
     if folder.kind is not Kind.FOLDER or folder.follow("Chart.yaml").kind is not Kind.FILE:
         raise InputError(f"{folder} is not a chart: it has no Chart.yaml")
@@ -54,19 +54,19 @@ def read_members(folder: Place, trace: Trace) -> Members:
         check_count(count)  # symlinks can show one folder many times over
         if place.kind is Kind.FILE:
             places[name] = place
-    templates = b"\n".join(place.read(trace) for name, place in places.items() if "templates/" in name)
+    templates = b"\n".join(place.read(feed) for name, place in places.items() if "templates/" in name)
     picks_at_run_time = bool(_PICKS_FILES.search(templates))
     members = {}
     for name, place in places.items():
         own_name = re.sub(r"^(?:charts/[^/]+/)+", "", name)
         if _READ_BY_HELM.search(name) or f'"{own_name}"'.encode(errors="replace") in templates:
-            members[name] = place.read(trace)
+            members[name] = place.read(feed)
             continue
         # If a template does use one that stays encrypted, the check for ciphertext finds it.
         if place.files.stored_path(place.path) == place.path:
-            members[name] = place.files.snapshot.content(place.path)
+            members[name] = place.files.sealed(place.path)
         with suppress(NoKeyError):
-            members |= {name: place.read(trace)} if picks_at_run_time else {}
+            members |= {name: place.read(feed)} if picks_at_run_time else {}
     return members
 
 

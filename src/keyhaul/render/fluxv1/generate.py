@@ -5,19 +5,20 @@ from dataclasses import replace
 from typing import Any
 
 from keyhaul.activity import doing
-from keyhaul.errors import InputError, KeyPath, UnavailableError, located
-from keyhaul.model import Manifest, ObjectId, Skipped, Unit, dig
+from keyhaul.errors import InputError, KeyhaulError, UnavailableError, located
+from keyhaul.masking.decoys import decoyed
+from keyhaul.masking.witness import Witness
+from keyhaul.masking.words import vouch
+from keyhaul.model import Manifest, Mask, ObjectId, Skipped, Unit, dig
 from keyhaul.programs.process import run
 from keyhaul.render.checks import checked
 from keyhaul.render.context import Context
 from keyhaul.render.fluxv1.config import Command, FluxConfig
-from keyhaul.render.fluxv1.output import read_output
+from keyhaul.render.fluxv1.output import read_output, without_whole_files
 from keyhaul.render.fluxv1.patch import patched
-from keyhaul.render.fluxv1.workspace import Workspace, workspace
+from keyhaul.render.fluxv1.workspace import DecoyWorkspace, Workspace, workspace
 from keyhaul.render.problems import GenerationOffError, NotHonouredError
-from keyhaul.render.tracing import Trace
 from keyhaul.source.snapshot import Kind, join
-from keyhaul.yamlio.objects import leaves, to_object
 
 
 def generate(context: Context, config: FluxConfig, unit: Unit) -> None:
@@ -32,19 +33,40 @@ def generate(context: Context, config: FluxConfig, unit: Unit) -> None:
             context.warnings.append(
                 NotHonouredError(reason, file=config.file, key_path=("commandUpdated", "updaters"))
             )
-        with workspace(context.files) as space:
-            outputs = [
-                _run(context, space, config, number, each)
-                for number, each in enumerate(config.commands or (), 1)
-            ]
-            is_secret = space.trace.is_secret if space.learn_what_sops_opened() else lambda *_: True
-        for output in outputs:
-            unit.add(read_output(context, config.file, output, space.encrypted, is_secret))
+        unit.add(_generated(context, config))
     unit.skipped.append(
         Skipped(config.folder or ".", f"not scanned: the commands of {config.file} choose its files")
     )
     if config.patch_file:
         _apply_patches(context, join(config.folder, config.patch_file), unit)
+
+
+def _generated(context: Context, config: FluxConfig) -> list[Manifest | Skipped]:
+    def outputs(space: Workspace) -> list[bytes]:
+        return [_run(context, space, config, *each) for each in enumerate(config.commands or (), 1)]
+
+    def decoys() -> bytes:
+        with workspace(context.files, DecoyWorkspace) as space:
+            return b"\n---\n".join(without_whole_files(each, space.encrypted) for each in outputs(space))
+
+    with workspace(context.files) as space:
+        try:
+            printed = outputs(space)
+            found = [
+                each
+                for output in printed
+                for each in read_output(context, config.file, output, space.encrypted)
+            ]
+        except KeyhaulError as error:
+            if space.has_secrets and not context.settings.shows_secrets:
+                vouch(error, decoys)
+            raise
+    # An encrypted file that was only passed on has lines, and exact paths.
+    made = [each for each in found if isinstance(each, Manifest) and each.line is None]
+    if not (made and space.has_secrets):
+        return found
+    masked = dict(zip(map(id, made), Witness.of(decoys).masking(made, context.files.redactor), strict=True))
+    return [masked.get(id(each), each) for each in found]
 
 
 def _run(context: Context, space: Workspace, config: FluxConfig, number: int, command: Command) -> bytes:
@@ -62,11 +84,11 @@ def _run(context: Context, space: Workspace, config: FluxConfig, number: int, co
         ) from None
     if finished.status == 0:
         return finished.stdout
-    details = ["its messages are withheld: it decrypted something that keyhaul cannot mask"]
-    if space.learn_what_sops_opened():
-        words = finished.stderr.decode(errors="replace").replace(f"{space.tree}/", "")
-        details = context.files.redactor.scrub(words).splitlines()[-20:]
-    raise InputError(f"command {number} exited with status {finished.status}", details=details)
+    words = finished.stderr.decode(errors="replace").replace(f"{space.tree}/", "")
+    details = context.files.redactor.scrub(words).splitlines()[-20:]
+    error = InputError(f"command {number} exited with status {finished.status}", details=details)
+    error.words = tuple(words.splitlines()[-20:])
+    raise error
 
 
 def _apply_patches(context: Context, written: str, unit: Unit) -> None:
@@ -74,11 +96,10 @@ def _apply_patches(context: Context, written: str, unit: Unit) -> None:
     path = files.resolve(written)
     if files.kind(path) is None and files.kind(posixpath.dirname(path)) is Kind.FOLDER:
         return  # fluxd makes the file when it first has something to write
-    trace = Trace()
-    file = trace.add(files.read(path))
+    file = files.read(path)
     positions = {_flux_id(manifest.id): index for index, manifest in enumerate(unit.manifests)}
     with located(path):
-        for patch in filter(None, map(to_object, file.trees())):
+        for patch, paths in (each for each in map(file.convert, file.trees()) if each[0]):
             names = (
                 str(dig(patch, *field) or "")
                 for field in (["kind"], ["metadata", "namespace"], ["metadata", "name"])
@@ -88,17 +109,17 @@ def _apply_patches(context: Context, written: str, unit: Unit) -> None:
                 raise InputError(
                     "no generated object matches this patch", subject=str(target), hint="remove the patch"
                 )
-            unit.manifests[index] = checked(context, _with_patch(unit.manifests[index], patch, trace))
+            unit.manifests[index] = checked(context, _with_patch(unit.manifests[index], patch, Mask(paths)))
 
 
 def _flux_id(object_id: ObjectId) -> tuple[str, str, str]:
     return object_id.kind.lower(), object_id.namespace or "default", object_id.name
 
 
-def _with_patch(manifest: Manifest, patch: Any, trace: Trace) -> Manifest:
-    def is_secret(path: KeyPath, value: Any) -> bool:
-        # A patch can move list items, so the values are followed and not their paths.
-        was_secret = any(old == value and manifest.is_secret(at, old) for at, old in leaves(manifest.body))
-        return was_secret or trace.is_secret(path, value)
-
-    return replace(manifest, body=patched(manifest.id, manifest.body, patch), is_secret=is_secret)
+def _with_patch(manifest: Manifest, patch: Any, mask: Mask) -> Manifest:
+    """A patch can move list items, so it is tried on decoys too."""
+    body = patched(manifest.id, manifest.body, patch)
+    if mask or manifest.mask:
+        twin = patched(manifest.id, decoyed(manifest.body, manifest.mask), decoyed(patch, mask))
+        mask = Witness([]).mask(body, twin)
+    return replace(manifest, body=body, mask=mask)

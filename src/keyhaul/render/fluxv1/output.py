@@ -8,7 +8,6 @@ from keyhaul.errors import IntegrityError
 from keyhaul.model import Manifest, Skipped
 from keyhaul.render.context import Context
 from keyhaul.render.documents import (
-    IsSecret,
     manifests_in,
     manifests_in_output,
     read_manifests,
@@ -21,7 +20,7 @@ _MANIFEST_KEY = re.compile(rb'^kind:|\A(?>.*?^[ \t]*\{).*"kind"', re.MULTILINE |
 
 
 def read_output(
-    context: Context, name: str, output: bytes, encrypted: dict[str, bytes], is_secret: IsSecret
+    context: Context, name: str, output: bytes, encrypted: dict[str, bytes]
 ) -> Iterator[Manifest | Skipped]:
     """`cat` puts no --- between files, so those of the tree are first found by their bytes."""
     position = 0
@@ -29,10 +28,16 @@ def read_output(
         _whole_files(output, encrypted), key=lambda found: (found[0], -found[1])
     ):
         if start >= position:
-            yield from _read_stream(context, name, output[position:start], is_secret)
+            yield from _read_stream(context, name, output[position:start])
             yield from read_manifests(context, path)
             position = start + length
-    yield from _read_stream(context, name, output[position:], is_secret)
+    yield from _read_stream(context, name, output[position:])
+
+
+def without_whole_files(output: bytes, encrypted: dict[str, bytes]) -> bytes:
+    for path in {path for *_, path in _whole_files(output, encrypted)}:
+        output = output.replace(encrypted[path].strip(), b"\n---\n")
+    return output
 
 
 def _whole_files(output: bytes, encrypted: dict[str, bytes]) -> Iterator[tuple[int, int, str]]:
@@ -44,9 +49,7 @@ def _whole_files(output: bytes, encrypted: dict[str, bytes]) -> Iterator[tuple[i
             start = output.find(data, start + len(data))
 
 
-def _read_stream(
-    context: Context, name: str, stream: bytes, is_secret: IsSecret
-) -> Iterator[Manifest | Skipped]:
+def _read_stream(context: Context, name: str, stream: bytes) -> Iterator[Manifest | Skipped]:
     """Neighbouring documents with the same MAC are one encrypted file."""
     for mac, documents in groupby(
         _DOCUMENT_START.split(stream), lambda text: (found := _MAC.search(text)) and found[1]
@@ -54,7 +57,7 @@ def _read_stream(
         data = b"".join(documents)
         stored = context.files.opener.peel(name, data, is_pgp=False) if mac else None
         if stored is None or stays_encrypted(stored):
-            yield from manifests_in_output(context, name, data, is_secret)
+            yield from manifests_in_output(context, name, data)
             continue
         try:
             yield from manifests_in(context, context.open_loose(stored))

@@ -7,16 +7,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from keyhaul.errors import InputError, KeyhaulError, NoKeyError
+from keyhaul.masking.decoys import decoy_file
 from keyhaul.programs.process import Environment
 from keyhaul.programs.staging import private_folder, write_file
-from keyhaul.render.tracing import Trace
 from keyhaul.secrets import git_crypt
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.keys.keyfiles import KeyKind
 from keyhaul.secrets.keys.provider import KeyMissError
 from keyhaul.source.snapshot import Kind, join
 
-_SHIM = Path(__file__).parent / "shim"
+_OTHER_CIPHERTEXT = (".gpg", ".pgp", ".age", ".secret")
+_UNREADABLE = b"# encrypted\n"
 
 
 class Workspace:
@@ -24,12 +25,12 @@ class Workspace:
 
     def __init__(self, files: Files, root: Path) -> None:
         self.tree = root / "tree"
-        self.trace = Trace()
+        self.has_secrets = False
         self.encrypted: dict[str, bytes] = {}
         """The files that were or still are encrypted, with the bytes that they have here."""
         self._files = files
         self._root = root
-        for name in ("tree", "tmp", "sops-calls"):
+        for name in ("tree", "tmp"):
             (root / name).mkdir()
         self._copy()
         self.environment = self._environment()
@@ -56,27 +57,26 @@ class Workspace:
         if files.stored_path(path) != path:
             return self._revealed(path)  # as under fluxd, one that cannot be revealed is an error
         data = files.snapshot.content(path)
-        if data.startswith(git_crypt.MAGIC):
+        if data.startswith(git_crypt.MAGIC) or files.revealed_by(path):
             with suppress(NoKeyError):  # a repository can have several git-crypt keys
                 return self._revealed(path)
         elif b"lastmodified" in data:
             with suppress(KeyhaulError):
                 if files.peek(path).sops:
                     self.encrypted[path] = data
+        self.has_secrets |= path in self.encrypted or path.endswith(_OTHER_CIPHERTEXT)
         return data
 
     def _revealed(self, path: str) -> bytes:
         stored = self._files.peek(path)
         if stored.sops is None:
-            self.trace.add(self._files.read(path))
-        self.encrypted[path] = stored.data
+            self._files.read(path)  # so that the pass knows its secrets
+        self.encrypted[path], self.has_secrets = stored.data, True
         return stored.data
 
     def _environment(self) -> Environment:
         """Lets a command's own sops find the keys given with --keys."""
-        path = os.environ.get("PATH", os.defpath)
-        env = {"TMPDIR": str(self._root / "tmp"), "PATH": f"{_SHIM}{os.pathsep}{path}"}
-        env |= {"KEYHAUL_SOPS_PATH": path, "KEYHAUL_SOPS_CALLS": str(self._root / "sops-calls")}
+        env = {"TMPDIR": str(self._root / "tmp")}
         keys = self._files.opener.keyring.files
         if age := [file.data.decode("utf-8-sig", "replace") for file in keys if file.kind is KeyKind.AGE]:
             env["SOPS_AGE_KEY"] = "\n".join([os.environ.get("SOPS_AGE_KEY", ""), *age])
@@ -89,23 +89,36 @@ class Workspace:
             env["GNUPGHOME"] = str(home)
         return env
 
-    def learn_what_sops_opened(self) -> bool:
-        """False if it decrypted something that we cannot name, such as its standard input."""
-        all_known = True
-        for note in (self._root / "sops-calls").iterdir():
-            folder, *arguments = os.fsdecode(note.read_bytes()).split("\0")[:-1] or [""]
-            named = {posixpath.relpath(Path(folder, word or ".").resolve(), self.tree) for word in arguments}
-            opened = named & self.encrypted.keys()
-            try:
-                for path in opened:
-                    self.trace.add(self._files.read(path))
-            except KeyhaulError:
-                all_known = False
-            all_known = all_known and bool(opened or {"--version", "-v"} & set(arguments))
-        return all_known
+
+class DecoyWorkspace(Workspace):
+    """Every encrypted file in it holds decoys, so it does not matter how a command decrypts one."""
+
+    def __init__(self, files: Files, root: Path) -> None:
+        from keyhaul.render.fluxv1.resealing import Resealer
+
+        self._resealer = Resealer()
+        super().__init__(files, root)
+
+    def _content(self, path: str) -> bytes:
+        data = super()._content(path)
+        if path not in self.encrypted:
+            return _UNREADABLE if path.endswith(_OTHER_CIPHERTEXT) else data
+        stored, self.encrypted[path] = self._files.peek(path), _UNREADABLE
+        with suppress(KeyhaulError):
+            if stored.sops is None:
+                self.encrypted[path] = decoy_file(self._files.read(path), is_env=path.endswith(".env")).data
+            elif not stored.decryptions:  # otherwise what sops left in clear is secret too
+                self.encrypted[path] = self._resealer.resealed(stored.sops)
+        return self.encrypted[path]
+
+    def _environment(self) -> Environment:
+        (empty := self._root / "empty").mkdir(0o700)
+        env: dict[str, str | None] = {name: None for name in os.environ if name.startswith("SOPS_")}
+        env |= dict.fromkeys(("GNUPGHOME", "XDG_CONFIG_HOME"), str(empty))
+        return env | {"TMPDIR": str(self._root / "tmp"), "SOPS_AGE_KEY": self._resealer.age_key}
 
 
 @contextmanager
-def workspace(files: Files) -> Iterator[Workspace]:
+def workspace(files: Files, kind: type[Workspace] = Workspace) -> Iterator[Workspace]:
     with private_folder() as root:
-        yield Workspace(files, root)
+        yield kind(files, root)

@@ -70,6 +70,7 @@ class Reference:
     text: str
     owner: Object
     """The nearest map around it, such as its generator."""
+    field: str
     _holder: Any
     _slot: str | int
 
@@ -85,7 +86,7 @@ class Reference:
 
 def references(document: Object, fields: dict[str, Role]) -> list[Reference]:
     return [
-        Reference(role, holder[slot], owner, holder, slot)
+        Reference(role, holder[slot], owner, pattern, holder, slot)
         for pattern, role in fields.items()
         for owner, holder, slot in _slots(document, document, pattern.split("."))
         if isinstance(holder[slot], str) and holder[slot]

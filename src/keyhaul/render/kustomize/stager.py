@@ -7,13 +7,17 @@ network, so a reference that this module missed fails rather than reads somethin
 import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from keyhaul.errors import InputError, SourceError
-from keyhaul.model import Object, dig, policy
+from keyhaul.errors import InputError, KeyhaulError, SourceError
+from keyhaul.masking.decoys import at
+from keyhaul.masking.feed import Feed
+from keyhaul.model import Mask, Object, dig, policy
+from keyhaul.redact import MASK
 from keyhaul.render import ksops
 from keyhaul.render.documents import stays_encrypted
+from keyhaul.render.formats import for_key
 from keyhaul.render.kustomize.batch import is_self_contained
 from keyhaul.render.kustomize.merge_schema import EMPTY_SCHEMA, may_need_schema
 from keyhaul.render.kustomize.nesting import Nesting
@@ -33,19 +37,38 @@ from keyhaul.render.kustomize.staging import Staging
 from keyhaul.render.kustomize.vetting import INLINE_PATCHES, check_aliases, vetted
 from keyhaul.render.place import Place
 from keyhaul.render.problems import NotHonouredError
-from keyhaul.render.sources.local import local_by_url
+from keyhaul.render.sources.git import remote_base_root
+from keyhaul.render.sources.revision import Revision
 from keyhaul.secrets.file import File
 from keyhaul.secrets.opener import Stored
+from keyhaul.source.refs import HEAD
 from keyhaul.source.snapshot import Kind
 from keyhaul.source.url import GitUrl
-from keyhaul.yamlio.objects import dump_yaml, load_yaml, to_object
+from keyhaul.yamlio.objects import dump_yaml, leaves, load_yaml, to_object
+
+# They name a file or choose objects, and nothing of them is printed but a name.
+_SELECTS = at(
+    *(field for field, role in KUSTOMIZATION_FIELDS.items() if role not in (Role.PATCH, Role.PLUGINS)),
+    *("apiVersion", "kind", "namespace", "namePrefix", "nameSuffix", "buildMetadata", "helmGlobals"),
+    *("patches.*.target", "patchesJson6902.*.target", "images.*.name", "replicas.*.name"),
+    *("replacements.*.source", "replacements.*.targets"),
+    *(
+        f"{kind}Generator.*.{name}"
+        for kind in ("configMap", "secret")
+        for name in ("name", "namespace", "behavior")
+    ),
+    *(
+        f"helmCharts.*.{name}"
+        for name in ("name", "repo", "version", "releaseName", "namespace", "valuesMerge")
+    ),
+)
 
 
 @dataclass(frozen=True, repr=False)
 class Overlay:
     """What Flux or Argo CD changes in a folder's kustomization before it builds."""
 
-    amend: Callable[[Object], None]
+    amend: Callable[[Feed, Object], None]
     resources: list[str] | None = None
     """For a folder that has no kustomization: what a generated one lists."""
 
@@ -77,11 +100,9 @@ class Stager:
             document: Object = {"resources": generated}
             if path:
                 self._staging.used.add(named)
-                document = read_kustomization(
-                    self._read_config(folder.existing_file(posixpath.basename(path)))
-                )
+                document = self._read_kustomization(folder.existing_file(posixpath.basename(path)))
             if overlay:
-                overlay.amend(document)
+                overlay.amend(self._staging.feed, document)
             literals = references(document, {"secretGenerator.*.literals.*": Role.FILE})
             folder.files.redactor.learn(lambda: (each.text.split("=", 1)[-1] for each in literals))
             for patch in references(document, INLINE_PATCHES):
@@ -94,7 +115,9 @@ class Stager:
         if is_top and self._has_patches and not self.needs_schema:
             document["openapi"] = {"path": self._staging.alias(folder, "an empty schema")}
             self._staging.put(folder, document["openapi"]["path"], lambda: EMPTY_SCHEMA)
-        self._staging.put(folder, KUSTOMIZATION_NAMES[0], dump_yaml([document]).encode)
+        text = dump_yaml([document]).encode()
+        self._staging.confinement.note_kustomization(document, text)
+        self._staging.put(folder, KUSTOMIZATION_NAMES[0], lambda: text)
 
     def _rewrite(self, folder: Place, document: Object, fields: dict[str, Role]) -> None:
         for reference in references(document, fields):
@@ -143,9 +166,9 @@ class Stager:
             return local if local and local.kind is Kind.FOLDER else None
         if is_web_file(text) or (not is_plainly_git(text) and self._serves_manifests(text)):
             return None
-        base = local_by_url(self._context, remote.url) or Place(
-            self._context.repository(remote.url, remote.ref), "", str(GitUrl(remote.url))
-        )
+        base = remote_base_root(self._context, remote.url, Revision(remote.ref or HEAD))
+        if text in self._staging.feed.addresses:
+            base = replace(base, remote=MASK)  # it goes into the names of files
         if (base := base.follow(remote.folder)).kind is not Kind.FOLDER:
             raise InputError(f"the remote base {base} is not a folder")
         return base
@@ -161,7 +184,7 @@ class Stager:
     def _file(self, folder: Place, reference: Reference, path: str) -> str:
         staging = self._staging
         if is_web_address(path):
-            stored, relative = self._download(path), staging.alias(folder, str(GitUrl(path)))
+            stored, relative = self._download(path), staging.alias(folder, self._name_of(path))
             staging.put(folder, relative, lambda: self._content(stored, reference, self._context.open_loose))
             return relative
         place = folder.existing_file(path)
@@ -169,11 +192,13 @@ class Stager:
             stored = place.files.peek(place.path)
         relative = staging.relative(folder, place)
         is_kept = _keeps_ciphertext(stored, reference)
+        is_converted = stored.sops is not None and reference.role in (Role.GENERATOR_FILE, Role.GENERATOR_ENV)
         # A comma would split helm's argument, and an = the generator's entry.
         is_awkward = reference.role is Role.VALUES or "=" in relative or relative.startswith("./../")
-        if is_kept or is_awkward or posixpath.basename(relative) in KUSTOMIZATION_NAMES:
+        if is_kept or is_converted or is_awkward or posixpath.basename(relative) in KUSTOMIZATION_NAMES:
             relative = staging.alias(folder, str(place))
         staging.used.add(place)
+        staging.confinement.note_reference(stored, reference)
         if reference.role is Role.RESOURCE:
             staging.resources.add(place)
         if not is_kept:
@@ -187,16 +212,40 @@ class Stager:
         return relative
 
     def _content(self, stored: Stored, reference: Reference, decrypt: Callable[[Stored], File]) -> bytes:
-        file = stored.as_it_is() if _keeps_ciphertext(stored, reference) else decrypt(stored)
-        return vetted(self._staging.trace.add(file).data, reference.role)
+        file = (
+            stored.as_it_is()
+            if _keeps_ciphertext(stored, reference)
+            else _as_generated(decrypt(stored), reference)
+        )
+        self._staging.confinement.note_file(file, reference)
+        given = self._staging.feed.file(file, is_env=reference.role is Role.GENERATOR_ENV)
+        return vetted(given.data, reference.role)
 
     def _download(self, url: str) -> Stored:
-        return self._context.files.opener.peel(str(GitUrl(url)), self._context.download(url), is_pgp=False)
+        return self._context.files.opener.peel(self._name_of(url), self._context.download(url), is_pgp=False)
+
+    def _name_of(self, url: str) -> str:
+        """Its suffix may tell its format."""
+        is_secret = url in self._staging.feed.addresses
+        return MASK + posixpath.splitext(url.partition("?")[0])[1] if is_secret else str(GitUrl(url))
 
     def _read_config(self, place: Place) -> File:
         self._staging.used.add(place)
         with place.blamed():
-            return self._staging.trace.add_with_parts(place.files.read(place.path), place.files.redactor)
+            return place.files.read(place.path)
+
+    def _read_kustomization(self, place: Place) -> Object:
+        file = self._read_config(place)
+        document = read_kustomization(file)
+        if not file.decryptions:
+            return document
+        _, paths = file.convert(next(tree for tree in file.trees() if tree is not None))
+        named = (str(value) for path, value in leaves(document) if path in paths and _SELECTS(path))
+        addresses = {each for each in named if "://" in each or parse_remote_base(each)}
+        self._staging.feed.addresses |= addresses
+        place.files.redactor.learn(lambda: (part for each in addresses for part in _as_errors_name(each)))
+        given: Object = self._staging.feed.fields(document, Mask(paths), lambda path: not _SELECTS(path))
+        return given
 
     def _plugins(self, folder: Place, reference: Reference) -> str:
         """Paths in a plugin's configuration start at the kustomization, wherever the configuration lies."""
@@ -206,10 +255,10 @@ class Stager:
         elif base := self._base(folder, reference.text):
             source, data = base, self._build(base)
         elif is_web_address(reference.text):
-            data = self._context.open_loose(self._download(reference.text)).data
+            data = self._staging.feed.file(self._context.open_loose(self._download(reference.text))).data
         else:
             source = folder.existing_file(reference.text)
-            data = self._read_config(source).data
+            data = self._staging.feed.file(self._read_config(source)).data
         with source.blamed():
             configs = dump_yaml(
                 [self._plugin(folder, source, config) for config in _without_lists(load_yaml(data))]
@@ -231,6 +280,7 @@ class Stager:
                 f"{kind} ({api_version}) is a plugin or a function, which keyhaul does not run",
                 hint="only kustomize's built-in plugins and KSOPS generators are supported",
             )
+        self._staging.confinement.copies = True
         self._rewrite(folder, config, BUILT_IN_FIELDS[kind])
         if kind == CHART_PLUGIN:
             self._stage_charts(folder, [config], config)
@@ -248,7 +298,15 @@ class Stager:
 
         def read(path: str) -> File:
             with places[path].blamed():
-                return staging.trace.add(folder.files.read(places[path].path))
+                file = folder.files.read(places[path].path)
+            is_env = any(
+                path in (each.get("envs") or ()) for each in generator.config.get("secretFrom") or ()
+            )
+            if path in (generator.config.get("files") or ()):
+                staging.confinement.note_manifests(file)
+            else:
+                staging.confinement.note_entries(file, is_env=is_env)
+            return staging.feed.file(file, is_env=is_env)
 
         relative = staging.alias(folder, str(source))
         staging.put(folder, relative, lambda: generator.generate(read))
@@ -262,6 +320,14 @@ class Stager:
         }
 
 
+def _as_errors_name(address: str) -> Iterator[str]:
+    remote = parse_remote_base(address)
+    for url in {address, remote.url if remote else address}:
+        yield url.rstrip("/")
+        with suppress(KeyhaulError):
+            yield from (str(GitUrl(url)).rstrip("/"), GitUrl(url).server or url)
+
+
 def _without_lists(configs: list[Any]) -> Iterator[Any]:
     for config in configs:
         is_list = dig(config, "kind") == "List" and isinstance(config.get("items"), list)
@@ -273,6 +339,12 @@ def read_kustomization(file: File) -> Object:
     if not isinstance(document, dict):
         raise InputError("the kustomization is empty, or not a map")
     return document
+
+
+def _as_generated(file: File, reference: Reference) -> File:
+    if reference.role is Role.GENERATOR_FILE:
+        return for_key(file, ksops.split_key(reference.text)[0])
+    return for_key(file, "") if reference.role is Role.GENERATOR_ENV else file
 
 
 def _keeps_ciphertext(stored: Stored, reference: Reference) -> bool:

@@ -5,12 +5,17 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from keyhaul.masking.feed import Feed
 from keyhaul.render.context import Context
+from keyhaul.render.kustomize.confinement import Confinement
 from keyhaul.render.place import Place
-from keyhaul.render.tracing import Trace
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import join
+
+if TYPE_CHECKING:
+    from keyhaul.render.charts.renders import LiveChart
 
 _PRIVATE = f".keyhaul-{secrets.token_hex(4)}"
 _STAGE = f"/{_PRIVATE}-stage"
@@ -19,12 +24,14 @@ _STAGE = f"/{_PRIVATE}-stage"
 class Staging:
     """Its paths leave out the staging folder, so the same inputs give the same copy."""
 
-    def __init__(self, context: Context, trace: Trace, used: set[Place]) -> None:
+    def __init__(self, context: Context, feed: Feed, used: set[Place]) -> None:
         self.context = context
-        self.trace = trace
+        self.feed = feed
+        self.confinement = Confinement()
         self.used = used
         self.resources: set[Place] = set()
         self.options: dict[str, None] = {}
+        self.live_charts: list[LiveChart] = []
         self._trees: dict[Files, str] = {}
         self._contents: dict[str, Callable[[], bytes]] = {}
         self._to_decrypt: dict[Files, list[str]] = defaultdict(list)
@@ -53,6 +60,10 @@ class Staging:
     def put(self, folder: Place, relative: str, content: Callable[[], bytes]) -> None:
         """The content is asked for later, when all keys can be fetched together."""
         self._contents[self._path_in(folder, relative)] = content
+
+    def read(self, folder: Place, relative: str) -> bytes:
+        """What was put there, for a caller that cannot wait."""
+        return self._contents.get(self._path_in(folder, relative), bytes)()
 
     def contents(self) -> tuple[tuple[str, bytes], ...]:
         for files, paths in self._to_decrypt.items():

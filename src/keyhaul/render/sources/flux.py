@@ -7,28 +7,19 @@ from dataclasses import dataclass, replace
 
 from keyhaul import limits
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError
-from keyhaul.model import ObjectId, dig
+from keyhaul.model import ObjectId
 from keyhaul.render.context import Context
 from keyhaul.render.discretion import discreetly
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.place import Place
-from keyhaul.render.sources.git import (
-    fetched_root,
-    may_be_other_revision,
-    newest_tag,
-    root_at_hand,
-    synced_root,
-)
+from keyhaul.render.sources.git import fetched_root, root_at_hand, synced_root
 from keyhaul.render.sources.local import local_by_name, local_by_url
-from keyhaul.render.sources.oci import artifact_root
 from keyhaul.render.sources.spec import Include, SourceObject
 from keyhaul.source.combined import CombinedSnapshot
 from keyhaul.source.login import Login
 from keyhaul.source.snapshot import Kind
-from keyhaul.source.url import GitUrl
-from keyhaul.yamlio.objects import leaves
 
-_BOOTSTRAP = ("GitRepository", "flux-system", "flux-system")
+BOOTSTRAP = ("GitRepository", "flux-system", "flux-system")
 
 
 @dataclass(frozen=True)
@@ -54,7 +45,7 @@ def _open(context: Context, lookup: Lookup, chain: tuple[ObjectId, ...], count: 
     if source_id.kind not in ("GitRepository", "OCIRepository"):
         raise NotFollowedError(f"a source of the kind {source_id.kind or '(none)'} is not supported")
     root = local_by_name(context, source_id)
-    if root is None and source_id[1:] == _BOOTSTRAP:
+    if root is None and source_id[1:] == BOOTSTRAP:
         root = synced_root(context, "flux-system/flux-system")
     if root and source_id not in lookup.rendered:
         return FluxSource(root, None, [])
@@ -66,8 +57,6 @@ def _open(context: Context, lookup: Lookup, chain: tuple[ObjectId, ...], count: 
         raise error.at(None, subject=str(source_id)) from None
     root = root or source_root(context, lookup, source)
     not_honoured = source.not_honoured
-    if root.files is context.synced and _asks_for_other_revision(context, lookup, source):
-        not_honoured.append(f"spec.ref of its {source.kind} (the revision being synced is read)")
     for include in source.spec.include:
         included = _open(context, lookup, (*chain, source_id._replace(name=include.repository.name)), count)
         root = _combined(context, root, included.root, include)
@@ -77,40 +66,33 @@ def _open(context: Context, lookup: Lookup, chain: tuple[ObjectId, ...], count: 
     return FluxSource(root, source.spec.ignore, not_honoured)
 
 
-def _asks_for_other_revision(context: Context, lookup: Lookup, source: SourceObject) -> bool:
-    """The bootstrap's ref is taken to be what is synced."""
-    ref, bootstrap = source.spec.ref, lookup.rendered.get(ObjectId(source.id.group, *_BOOTSTRAP))
-    name = ref.commit or ref.name or ref.semver or ref.tag or ref.branch
-    return (
-        source.id[1:] != _BOOTSTRAP
-        and may_be_other_revision(context, name)
-        and not (bootstrap and any(name == each for _, each in leaves(dig(bootstrap.body, "spec", "ref"))))
-    )
-
-
 def source_root(context: Context, lookup: Lookup, source: SourceObject) -> Place:
-    is_git = source.kind == "GitRepository"
     written = lookup.rendered.get(source.id)
     with discreetly(written, context.files.redactor):
-        if not (root := (root_at_hand if is_git else local_by_url)(context, source.spec.url)):
+        if source.kind == "GitRepository":
+            root = _repository_root(context, lookup, source)
+        elif local := local_by_url(context, source.spec.url):
+            root = local
+        else:
+            from keyhaul.render.sources.oci import artifact_root
+
             source.refuse_verify()
-            root = (_repository_root if is_git else artifact_root)(context, lookup, source)
-    if root.remote and written and written.is_secret(("spec", "url"), source.spec.url):
+            root = artifact_root(context, lookup, source)
+    if root.remote and written and written.mask.hides(("spec", "url")):
         return replace(root, remote=str(source.id))  # it goes into the names of files
     return root
 
 
 def _repository_root(context: Context, lookup: Lookup, source: SourceObject) -> Place:
-    spec, ref = source.spec, source.spec.ref
-    context.require_repository(GitUrl(spec.url))  # before a Secret that would not be needed is missed
-    login = Login.from_secret(source.secret(lookup, spec.secret_ref))
-    name = (
-        ref.commit
-        or ref.name
-        or (ref.semver and newest_tag(context, spec.url, ref.semver, login))
-        or (f"refs/tags/{ref.tag}" if ref.tag else f"refs/heads/{ref.branch or 'master'}")
-    )
-    return fetched_root(context, spec.url, name, login, submodules=spec.recurse_submodules)
+    spec, revision = source.spec, source.spec.ref.revision
+    if root := root_at_hand(context, spec.url, revision):
+        return root
+    source.refuse_verify()
+
+    def login() -> Login:
+        return Login.from_secret(source.secret(lookup, spec.secret_ref))
+
+    return fetched_root(context, spec.url, revision, login, submodules=spec.recurse_submodules)
 
 
 def _combined(context: Context, root: Place, other: Place, include: Include) -> Place:

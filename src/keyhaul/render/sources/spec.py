@@ -7,6 +7,8 @@ from keyhaul.errors import InputError
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.schema import NamedObject, Spec, read_spec
+from keyhaul.render.sources.revision import Revision
+from keyhaul.source.refs import BRANCHES, TAGS
 
 
 class Reference(Spec, frozen=True):
@@ -17,6 +19,17 @@ class Reference(Spec, frozen=True):
     digest: str = ""
     semver: str = ""
     semver_filter: str = ""
+
+    @property
+    def revision(self) -> Revision:
+        """Of a GitRepository, with its fields ranked as in Flux."""
+        if self.commit or self.name:
+            return Revision(self.commit or self.name)
+        if self.semver:
+            return Revision(versions=self.semver)
+        if self.tag:
+            return Revision(TAGS + self.tag)
+        return Revision(BRANCHES + (self.branch or "master"), is_implied=not self.branch)
 
 
 class Layer(Spec, frozen=True):

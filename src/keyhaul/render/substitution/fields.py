@@ -1,14 +1,17 @@
-"""Which fields must be strings.
+"""What type a field has.
 
 A rule is the end of a path that starts with the kind. `[]` is any item of a list, and `*` any last key.
 """
 
 import re
-from functools import cache
+from collections.abc import Callable, Iterable
+from enum import Enum, auto
+from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
 
 from keyhaul.errors import KeyPath
+from keyhaul.model import CRD, Manifest, dig
 
 # Derived from the API server's schema by tests/render/test_substitution_fields.py.
 BUILT_IN_RULES = Path(__file__).with_name("built_in_strings.txt")
@@ -31,12 +34,67 @@ _CUSTOM_RULES = """
 """
 # Only a chart knows the types of its values.
 _FREE_FORM = (("spec", "values"), ("helm", "valuesObject"))
+_BASE64 = (("Secret", "data"), ("ConfigMap", "binaryData"))
+
+
+class Field(Enum):
+    STRING = auto()
+    BASE64 = auto()
+    TYPED = auto()
+    """Its schema asks for a number, a boolean, a list or a map."""
+    CHART_VALUE = auto()
+    UNKNOWN = auto()
+
+
+class Fields:
+    """`known` gives the objects among which to look for a custom resource's definition."""
+
+    def __init__(self, known: Callable[[], Iterable[Manifest]] = tuple) -> None:
+        self._known = known
+
+    def at(self, manifest: Manifest, path: KeyPath) -> Field:
+        group, kind = manifest.id.type
+        if (kind, *path[:-1]) in _BASE64 or path[-1] == "caBundle":
+            return Field.BASE64
+        if must_be_string(group, kind, path):
+            return Field.STRING
+        if _BUILT_IN_GROUP.fullmatch(group):
+            return Field.TYPED
+        if is_free_form(path):
+            return Field.CHART_VALUE
+        schema = self._schemas.get((manifest.body["apiVersion"], kind))
+        for step in path:
+            if isinstance(step, int):
+                schema = dig(schema, "items")
+            else:
+                schema = dig(schema, "properties", step) or dig(schema, "additionalProperties")
+        if not dig(schema, "type"):
+            return Field.UNKNOWN
+        if dig(schema, "type") != "string":
+            return Field.TYPED
+        return Field.BASE64 if dig(schema, "format") == "byte" else Field.STRING
+
+    @cached_property
+    def _schemas(self) -> dict[tuple[str, str], object]:
+        schemas = {}
+        for spec in (each.body.get("spec") for each in self._known() if each.id.type == CRD):
+            versions = dig(spec, "versions")
+            for version in versions if isinstance(versions, list) else ():
+                api_version = f"{dig(spec, 'group')}/{dig(version, 'name')}"
+                schemas[api_version, str(dig(spec, "names", "kind"))] = dig(
+                    version, "schema", "openAPIV3Schema"
+                )
+        return schemas
+
+
+def is_free_form(path: KeyPath) -> bool:
+    return any(pair in _FREE_FORM for pair in pairwise(path))
 
 
 def must_be_string(group: str, kind: str, path: KeyPath) -> bool:
     steps = (kind, *("[]" if isinstance(step, int) else step for step in path))
     is_built_in = _BUILT_IN_GROUP.fullmatch(group) is not None
-    if not is_built_in and any(pair in _FREE_FORM for pair in pairwise(steps)):
+    if not is_built_in and is_free_form(steps):
         return False
     rules = _rules(is_built_in)
     spellings = [steps] if isinstance(path[-1], int) else [steps, (*steps[:-1], "*")]

@@ -22,8 +22,11 @@ _NOT_ONE_LINE = re.compile("[\r\n\x85\u2028\u2029\ud800-\udfff]")
 _QUOTES = ("'", '"')
 
 
-def as_string(template: str, expansion: Expansion) -> str:
-    """The text as it is, less the quotes that were put around it to make Flux leave it a string."""
+def as_string(template: str, expansion: Expansion, *, keeps_own_quotes: bool = False) -> str:
+    """The text as it is, less the quotes that were put around it to make Flux leave it a string.
+
+    With `keeps_own_quotes`, those that are part of a variable's value always stay.
+    """
     text = expansion.text
     if "\n" in template:
         return text if _quote_of(template) else _chomped(template, text)
@@ -35,7 +38,7 @@ def as_string(template: str, expansion: Expansion) -> str:
         for value in expansion.values
     )
     shields_a_type = kubectl_dialect(inner := text[1:-1]) is not inner
-    if belongs_to_a_value and not shields_a_type:
+    if belongs_to_a_value and (keeps_own_quotes or not shields_a_type):
         return text
     # An escape that the author wrote counts. What only looks like one, in a variable's value, does not.
     escape = "\\" if text[0] == '"' else "''"
@@ -45,8 +48,10 @@ def as_string(template: str, expansion: Expansion) -> str:
     return inner
 
 
-def as_flux_reads(template: str, expansion: Expansion, expander: Expander, *, in_list: bool) -> Any:
-    """Where Flux would fail, the text."""
+def as_flux_reads(
+    template: str, expansion: Expansion, expander: Expander, *, in_list: bool, otherwise: str
+) -> Any:
+    """`otherwise` is for where Flux would fail."""
     quote = _quote_of(template)
     if "\n" in template and quote != '"':
         return _chomped(template, expansion.text)
@@ -55,8 +60,18 @@ def as_flux_reads(template: str, expansion: Expansion, expander: Expander, *, in
     except LimitError:
         raise
     except InputError:
+        return otherwise
+    return _read_back(written, in_list=in_list, otherwise=otherwise)
+
+
+def as_part_of(template: str, expansion: Expansion) -> str:
+    """What Flux leaves of a secret inside a longer text, whose quotes may give its characters a meaning."""
+    quote = _quote_of(template)
+    if not quote or not expansion.has_secret_text:
         return expansion.text
-    return _read_back(written, in_list=in_list, otherwise=expansion.text)
+    written = quote + expansion.text + quote
+    read = _read_back(written, in_list=False, otherwise=expansion.text)
+    return read if isinstance(read, str) else expansion.text
 
 
 def _read_back(written: str, *, in_list: bool, otherwise: str) -> Any:

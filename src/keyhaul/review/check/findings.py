@@ -22,6 +22,7 @@ class Code(StrEnum):
 
     UNENCRYPTED_FILE = "unencrypted-file", "error", "A file that .sops.yaml says to encrypt is in clear"
     CLEAR_SECRET = "clear-secret", "error", "A Secret has real values in clear"
+    CLEAR_COPY = "clear-copy", "error", "An encrypted file also holds one of its secrets in clear"
     VALUE_ADDED_BY_HAND = (
         "value-added-by-hand",
         "error",
@@ -40,6 +41,8 @@ class Code(StrEnum):
     MISSING_HIDDEN_FILE = "missing-hidden-file", "error", "git-secret lists a file that has no hidden form"
     RENDER_FAILED = "render-failed", "error", "A unit does not render"
     UNDEFINED_VARIABLE = "undefined-variable", "error", "A substitution variable is not defined"
+    ALTERED_VALUE = "altered-value", "error", "A value would not arrive as stored, and no result is chosen"
+    DROPPED_KEYS = "dropped-keys", "error", "A merge of Secrets would lose keys of the base's stringData"
     DUPLICATE_OBJECT = "duplicate-object", "error", "An object is defined twice"
     BAD_DEPENDENCY = (
         "bad-dependency",
@@ -57,7 +60,6 @@ class Code(StrEnum):
     NOT_A_STRING = "not-a-string", "warning", "A value that must be a string is not"
     NOT_HONOURED = "not-honoured", "warning", "keyhaul does not honour a field or an object"
     REPEATED_OBJECT = "repeated-object", "warning", "Two units define an object alike"
-    DROPPED_KEYS = "dropped-keys", "warning", "Merging generated Secrets drops the base's stringData"
     QUOTED_ENV_VALUE = "quoted-env-value", "warning", "Quotes in an env file become part of the value"
     NOT_CHECKED = "not-checked", "warning", "Something cannot be checked without a key or the network"
 

@@ -9,8 +9,10 @@ from msgspec import structs
 from keyhaul.errors import KeyhaulError
 from keyhaul.programs.threads import in_background
 from keyhaul.render.parallel import in_parallel
+from keyhaul.review.check.files.recipients import recipient_findings
 from keyhaul.review.check.files.run import file_findings
 from keyhaul.review.check.findings import Code, Finding, finding
+from keyhaul.review.check.renders.chart_files import read_charts
 from keyhaul.review.check.renders.generators import generator_findings
 from keyhaul.review.check.renders.inclusion import files_read, not_included
 from keyhaul.review.check.renders.objects import Objects
@@ -18,6 +20,7 @@ from keyhaul.review.check.renders.problems import Problems
 from keyhaul.review.layout import Layout
 from keyhaul.review.rendering import Review, ReviewOpener
 from keyhaul.review.trees import entry_trees, leave_out_archives, other_trees
+from keyhaul.review.usage import files_opened
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Snapshot
 
@@ -29,8 +32,9 @@ def check(
 ) -> list[Finding]:
     """In the order of their files and lines. With no paths, each cluster or overlay is a tree of its own."""
     files = Files(snapshot, opener := review.opener())
-    of_files = in_background(lambda: file_findings(files, recipients, base))
-    of_renders = [_in_stored_file(files, each) for each in _render_findings(files, opener, review)]
+    of_files = in_background(lambda: file_findings(files, () if review.paths else recipients, base))
+    found = _render_findings(files, opener, review, recipients)
+    of_renders = [_in_stored_file(files, each) for each in found]
     damaged = {each.file for each in of_files.result() if each.code in _STOP_A_RENDER}
     others = [each for each in of_renders if each.code != Code.RENDER_FAILED or each.file not in damaged]
     return sorted(
@@ -38,7 +42,9 @@ def check(
     )
 
 
-def _render_findings(files: Files, opener: ReviewOpener, review: Review) -> Iterator[Finding]:
+def _render_findings(
+    files: Files, opener: ReviewOpener, review: Review, recipients: Sequence[str]
+) -> Iterator[Finding]:
     render = partial(review.render, files.snapshot, opener)
     if review.paths:
         surveyed = in_background(lambda: Layout(files))
@@ -58,6 +64,9 @@ def _render_findings(files: Files, opener: ReviewOpener, review: Review) -> Iter
             yield from problems.of_releases(review.namespace)
         yield from Objects(rendered, sends_releases=review.delegates_releases).findings()
         yield from generator_findings(rendered, layout)
+    if review.paths and recipients:  # the other files may be another cluster's
+        yield from () if review.delegates_releases else read_charts(wholes[0], review.namespace)
+        yield from recipient_findings(files, recipients, sorted(files_opened(wholes[0])))
     yield from not_included(layout, wholes)
     yield from not_included(layout, fragments)
 

@@ -10,11 +10,10 @@ from typing import Any
 
 from keyhaul.errors import KeyPath
 from keyhaul.model import SECRET, Manifest, Object, dig, is_identity
-from keyhaul.redact import MASK
+from keyhaul.redact import DISTINCTIVE_LENGTH, MASK
 from keyhaul.review.diff.pairing import ORDER, Place, Step, differences
 from keyhaul.review.diff.result import FieldChange
 from keyhaul.sync.report import storable
-from keyhaul.sync.secret_paths import is_secret_key
 from keyhaul.sync.targets import with_string_data_folded
 from keyhaul.yamlio.objects import leaves, scalar_text
 
@@ -29,7 +28,6 @@ _OUR_ANNOTATIONS = ("keyhaul.dev/sync", "keyhaul.dev/inputs", "keyhaul.dev/rolle
 _TELLING_ANNOTATION = re.compile(r"applied|original|checksum|hash|digest|sha\d", re.IGNORECASE)
 _COPY = re.compile(r"""\bapiVersion\\?["']?\s*:""")
 _PLAIN_KEY = re.compile(r"[\w-]+", re.ASCII)
-_DISTINCTIVE_LENGTH = 6
 
 
 def field_changes(
@@ -56,7 +54,7 @@ class _Side:
             _TELLING_ANNOTATION.search(str(path[-1])) or _COPY.search(str(value))
         ):
             return True
-        return self._is_in_inner_secret(path) or self._manifest.is_secret(path, value)
+        return self._is_in_inner_secret(path) or self._manifest.mask.hides(path)
 
     def _is_in_inner_secret(self, path: KeyPath) -> bool:
         """Some custom resources wrap whole objects."""
@@ -67,11 +65,11 @@ class _Side:
             holder = holder[step]
         return False
 
-    def has_secret_key(self, path: KeyPath, value: Any) -> bool:
+    def has_secret_key(self, path: KeyPath) -> bool:
         written = dig(self._manifest.body, "stringData")
         if self._manifest.id.type == SECRET and path[:-1] == ("data",) and path[-1] in (written or ()):
             path = ("stringData", path[-1])
-        return is_secret_key(self._manifest, path, value)
+        return path in self._manifest.mask.keys
 
     def secrets(self) -> set[str]:
         found = set()
@@ -81,7 +79,7 @@ class _Side:
                 if path[0] in ("data", "binaryData"):
                     with suppress(ValueError):
                         found.add(base64.b64decode(str(value), validate=True).decode())
-        return found
+        return {each for each in found if len(each) >= DISTINCTIVE_LENGTH}
 
 
 class _Comparison:
@@ -112,19 +110,16 @@ class _Comparison:
         return any(side.is_secret(*place) or self._repeats_secret(place) for side, place in self._sides(step))
 
     def _repeats_secret(self, place: Place) -> bool:
-        """It may have moved, or the server may have copied it into a default."""
+        """One commit may have it encrypted, and the other, by mistake, in clear."""
         text = scalar_text(place.value)
-        return place.path != ("apiVersion",) and (
-            text in self._secrets
-            or any(len(secret) >= _DISTINCTIVE_LENGTH and secret in text for secret in self._secrets)
-        )
+        return place.path != ("apiVersion",) and any(secret in text for secret in self._secrets)
 
     def _label(self, step: Step) -> str:
         sides = self._sides(step)
         key = sides[-1][1].path[-1]
         if isinstance(key, int):
             return self._item_label(step) or f"[{key}]"
-        if any(side.has_secret_key(*place) for side, place in sides):
+        if any(side.has_secret_key(place.path) for side, place in sides):
             return f".{MASK}"
         return f".{key}" if _PLAIN_KEY.fullmatch(key) or key == ORDER else f"[{json.dumps(key)}]"
 

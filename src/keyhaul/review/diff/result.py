@@ -34,13 +34,36 @@ class ObjectChange(Struct, rename="camel", kw_only=True, frozen=True):
 
 
 class CiphertextChange(Struct, rename="camel", kw_only=True, frozen=True):
-    """An encrypted file that changed and that no key at hand opens, or one that is no longer encrypted."""
+    """An encrypted file that changed and that no key at hand opens, or one that is no longer encrypted.
+
+    If only some of its values are now in clear, `keys` are those.
+    """
 
     file: str
     change: Change | Literal["unencrypted"]
     keys: tuple[str, ...] = ()
     added_keys: tuple[str, ...] = ()
     removed_keys: tuple[str, ...] = ()
+
+
+class AccessPlace(Struct, rename="camel", kw_only=True, frozen=True):
+    file: str
+    part: str | None = None
+    """A rule of a .sops.yaml, or a SOPS file inside this one."""
+    groups: tuple[int, ...] = ()
+    """The key groups that the recipient is or was in, from 1, where there are several."""
+
+
+class AccessChange(Struct, rename="camel", kw_only=True, frozen=True):
+    """A key that came or went, or else key groups that are now made up or counted in another way."""
+
+    change: Literal["added", "removed", "regrouped"]
+    provider: str | None = None
+    recipient: str | None = None
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    """For `regrouped`: the threshold, then each group."""
+    places: tuple[AccessPlace, ...] = ()
 
 
 class Difference(Struct, rename="camel", kw_only=True):
@@ -50,6 +73,7 @@ class Difference(Struct, rename="camel", kw_only=True):
     base: str | None = None
     """The commit that is compared with."""
     revision: str | None = None
+    access: list[AccessChange] = []
     objects: list[ObjectChange] = []
     ciphertexts: list[CiphertextChange] = []
     warnings: list[Problem] = []

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from keyhaul.review.diff.result import CiphertextChange, Difference, FieldChange, ObjectChange
+from keyhaul.review.diff.result import AccessChange, CiphertextChange, Difference, FieldChange, ObjectChange
 from keyhaul.review.printing import inert
 from keyhaul.yamlio.objects import dump_yaml
 
@@ -35,7 +35,7 @@ class Line:
 
 def has_changes(difference: Difference) -> bool:
     """A sync leaves a stale or held object as it is, so neither is a change."""
-    return bool(difference.ciphertexts) or any(
+    return bool(difference.access or difference.ciphertexts) or any(
         each.action not in ("stale", "held") for each in difference.objects
     )
 
@@ -45,6 +45,7 @@ def summary(difference: Difference) -> str:
     parts = [f"{counts[action]} {action}" for action in _ACTIONS if counts[action]]
     if bare := sum(each.change == "unencrypted" for each in difference.ciphertexts):
         parts.insert(0, f"{bare} file{'s' * (bare > 1)} no longer encrypted")
+    parts[:0] = _access_counts(difference)
     if files := len(difference.ciphertexts) - bare:
         parts.append(f"{files} encrypted file{'s' * (files > 1)} changed")
     if errors := len(difference.errors):
@@ -54,6 +55,15 @@ def summary(difference: Difference) -> str:
     return f"{verdict} against {against}{': ' * bool(parts)}{', '.join(parts)}"
 
 
+def _access_counts(difference: Difference) -> Iterator[str]:
+    for change, count in Counter(each.change for each in difference.access).items():
+        yield (
+            "key groups changed"
+            if change == "regrouped"
+            else f"{count} recipient{'s' * (count > 1)} {change}"
+        )
+
+
 def body(difference: Difference) -> Iterator[Line]:
     for section in sections(difference):
         yield from section
@@ -61,13 +71,29 @@ def body(difference: Difference) -> Iterator[Line]:
 
 
 def sections(difference: Difference) -> Iterator[list[Line]]:
-    """One for each object or file, with its heading first."""
-    bare = [each.file for each in difference.ciphertexts if each.change == "unencrypted"]
-    yield from (
-        [Line("-", f"{file}: no longer encrypted, so its values are in clear", True)] for file in bare
-    )
+    """One for each recipient, object or file, with its heading first."""
+    yield from (list(_access_lines(each)) for each in difference.access)
+    bare = [each for each in difference.ciphertexts if each.change == "unencrypted"]
+    for each in bare:
+        what = f": {', '.join(each.keys)}" if each.keys else ", so its values are in clear"
+        yield [Line("-", f"{each.file}: no longer encrypted{what}", True)]
     yield from (list(_object_lines(each)) for each in difference.objects)
-    yield from (list(_ciphertext_lines(each)) for each in difference.ciphertexts if each.file not in bare)
+    yield from (list(_ciphertext_lines(each)) for each in difference.ciphertexts if each not in bare)
+
+
+def _access_lines(change: AccessChange) -> Iterator[Line]:
+    files = {each.file for each in change.places}
+    where = next(iter(files)) if len(files) == 1 else f"{len(files)} files"
+    if change.change == "regrouped":
+        yield Line("!", f"key groups changed ({where})", True)
+        yield from (Line("-", f"  {each}") for each in change.before)
+        yield from (Line("+", f"  {each}") for each in change.after)
+    else:
+        key = f"{change.provider} {change.recipient}"
+        yield Line(_SIGNS[change.change], f"recipient {change.change}: {key} ({where})", True)
+    for place in change.places:
+        groups = f"key group {' and '.join(map(str, place.groups))}" if place.groups else None
+        yield Line(" ", "  " + ", ".join(filter(None, (place.file, place.part, groups))))
 
 
 def _object_lines(change: ObjectChange) -> Iterator[Line]:

@@ -1,6 +1,7 @@
 """Adds what the cluster's inventory remembers. A cluster that is missing or silent fails nothing."""
 
 import asyncio
+import dataclasses
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -10,10 +11,14 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from keyhaul.errors import KeyhaulError
-from keyhaul.kube.config import load_config
+from keyhaul.kube.config import ClusterConfig, load_config
+from keyhaul.once import Once
 from keyhaul.programs.threads import in_background
+from keyhaul.render.charts.cluster import Capabilities
 from keyhaul.review.explain.result import UNKNOWN, Explanation, LastSync, Yielded
-from keyhaul.sync.settings import SyncName
+from keyhaul.review.rendering import Review
+from keyhaul.sync.chart_reader import ChartReader
+from keyhaul.sync.settings import SyncName, SyncSettings
 from keyhaul.sync.state.status import OwnedObject, Status, read_status
 
 T = TypeVar("T")
@@ -36,6 +41,36 @@ class _Abandonable(ThreadPoolExecutor):
 
         in_background(run)
         return outcome
+
+
+class _OptionalReader(ChartReader):
+    """A cluster that is missing or silent leaves charts with helm's defaults."""
+
+    def __init__(self, config: ClusterConfig, name: SyncName) -> None:
+        super().__init__(config, SyncSettings(name))
+        self._answer: Once[None, Capabilities | None] = Once()
+
+    def capabilities(self) -> Capabilities | None:
+        return self._answer.get(None, self._ask)
+
+    def _ask(self) -> Capabilities | None:
+        async def survey() -> Capabilities:
+            asyncio.get_running_loop().set_default_executor(_Abandonable())
+            return (await asyncio.wait_for(self._make_survey(), CLUSTER_SECONDS))[0]
+
+        try:
+            return asyncio.run(survey())
+        except (KeyhaulError, TimeoutError):
+            return None
+
+
+def with_cluster(review: Review, kubeconfig: Path | None, context: str | None, name: SyncName) -> Review:
+    """Its charts then see what they would in a sync."""
+    try:
+        reader = _OptionalReader(load_config(kubeconfig, context), name)
+    except KeyhaulError:
+        return review
+    return dataclasses.replace(review, settings=dataclasses.replace(review.settings, cluster=reader))
 
 
 def with_last_results(

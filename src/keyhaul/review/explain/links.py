@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from keyhaul.errors import KeyhaulError
+from keyhaul.masking.feed import Feed
 from keyhaul.model import Object, dig
 from keyhaul.render import ksops
 from keyhaul.render.charts.chart import dependencies
@@ -23,7 +24,6 @@ from keyhaul.render.kustomize.references import (
 )
 from keyhaul.render.kustomize.stager import read_kustomization
 from keyhaul.render.place import Place
-from keyhaul.render.tracing import Trace
 from keyhaul.review.explain.result import Use
 from keyhaul.review.layout import maps_in
 from keyhaul.source.snapshot import Kind
@@ -65,7 +65,7 @@ def kustomization_links(folder: Place) -> list[Link]:
 
 def chart_links(chart: Place, above: tuple[Place, ...] = ()) -> Iterator[Link]:
     with suppress(KeyhaulError):
-        members = read_members(chart, Trace())
+        members = read_members(chart, Feed())
         for name in members:
             yield Link(chart.follow(name).path, Use.VALUES_FILE if name == "values.yaml" else Use.CHART_FILE)
         for each in dependencies(members, "Chart.yaml", "requirements.yaml"):

@@ -184,6 +184,8 @@ def _lines(files: Files, file: str) -> list[str]:
 def _passed_over(files: Files, skipped: Skipped, unit: Unit) -> Reason:
     reason = skipped.reason
     message = f"the unit {unit.name} passes over {skipped.file}: {reason}"
+    if skipped.ignored_by_git:
+        return Reason(Cause.IGNORED, message, "take it out of .gitignore, or add it with `git add --force`")
     if reason.startswith("matched by ") and reason.endswith(IGNORE_FILE):
         return _ignored(files, skipped, message)
     if reason.startswith(OTHER_SUFFIX):

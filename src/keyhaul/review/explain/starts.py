@@ -8,13 +8,14 @@ from functools import partial
 
 from keyhaul.dialects.argo.directory import render_directory
 from keyhaul.dialects.argo.paths import glob, walk
+from keyhaul.dialects.argo.repositories import revision_of
 from keyhaul.dialects.argo.source import read_source
 from keyhaul.dialects.argo.spec import Directory, Source
 from keyhaul.dialects.flux.spec import KustomizationSpec
 from keyhaul.dialects.kinds import APPLICATION, KUSTOMIZATION
 from keyhaul.errors import KeyhaulError
-from keyhaul.helm.found import find_releases
 from keyhaul.helm.release import ChartSource, Release
+from keyhaul.helm.units import release_units
 from keyhaul.helm.v2 import ChartSpec
 from keyhaul.model import Manifest, ObjectId, Skipped, Unit, dig
 from keyhaul.render.fluxv1.config import find_config
@@ -26,6 +27,7 @@ from keyhaul.render.scan import Scan
 from keyhaul.render.schema import read_spec
 from keyhaul.render.sources.flux import open_source
 from keyhaul.render.sources.git import root_at_hand
+from keyhaul.render.sources.spec import SourceObject
 from keyhaul.render.tree import Rendered
 from keyhaul.review.explain.links import Link, chart_links, is_chart, is_component, link_to
 from keyhaul.review.explain.result import Use
@@ -57,9 +59,10 @@ class Starts:
             with suppress(KeyhaulError):  # a unit with no readable source has that error already
                 starts.extend(self._of_unit(unit))
         by_name = {unit.name: unit for unit in self._units}
-        for name, release in find_releases(self._units, self._namespace).releases:
-            with suppress(KeyhaulError):
-                starts.extend(self._of_release(by_name[name], release, release.chart))
+        for each in release_units(self._units, self._namespace):
+            if release := each.release:
+                with suppress(KeyhaulError):
+                    starts.extend(self._of_release(by_name[each.parent], release, release.chart))
         # A bootstrap takes the place of the path that it lies in.
         taken = {(each.unit.parent, each.folder) for each in starts if not each.release}
         return [
@@ -105,7 +108,7 @@ class Starts:
         if kustomization_in(self._files, folder):
             return Start(unit, folder, [Link(folder, Use.RESOURCE)])
         with suppress(KeyhaulError):
-            for found in Scan(self._files, like_flux=like_flux).folder(folder, rules):
+            for found in Scan(self._files, folder, like_flux=like_flux).run(rules):
                 if isinstance(found, Skipped):
                     start.skipped.append(found)
                 elif isinstance(found, str):
@@ -114,17 +117,18 @@ class Starts:
                     start.links.append(Link(found.folder, Use.RESOURCE))
         return start
 
-    def _root(self, url: str) -> Place | None:
-        root = None if url.startswith("oci://") else root_at_hand(self._context, url)
+    def _root(self, source: Source) -> Place | None:
+        url, revision = source.repo_url, revision_of(source.target_revision)
+        root = None if url.startswith("oci://") else root_at_hand(self._context, url, revision)
         return root if root and self._is_ours(root) else None
 
     def _of_application(self, unit: Unit, manifest: Manifest) -> Iterator[Start]:
         spec = manifest.body.get("spec")
         written = dig(spec, "sources") or [dig(spec, "source")]
         sources = [read_source(each, "spec")[0] for each in written] if isinstance(written, list) else []
-        refs = {f"${each.ref}": self._root(each.repo_url) for each in sources if each.ref}
+        refs = {f"${each.ref}": self._root(each) for each in sources if each.ref}
         for source in sources:
-            root = None if source.chart or (source.ref and not source.path) else self._root(source.repo_url)
+            root = None if source.chart or (source.ref and not source.path) else self._root(source)
             if root:
                 yield self._of_source(unit, source, root.follow(source.path))
             for entry in (*source.helm.value_files, *(each.path for each in source.helm.file_parameters)):
@@ -159,8 +163,9 @@ class Starts:
     def _of_release(self, unit: Unit, release: Release, chart: ChartSource) -> Iterator[Start]:
         source, root = chart.source, None
         if not isinstance(source, ObjectId):
-            is_git = source.get("kind") == "GitRepository"
-            root = self._root(str(dig(source, "spec", "url"))) if is_git else None
+            if source.get("kind") == "GitRepository":
+                git = SourceObject.read(source, "").spec
+                root = root_at_hand(self._context, git.url, git.ref.revision)
         elif source.kind == "GitRepository":
             root = open_source(self._context, self._lookup, source).root
         elif source.kind == "HelmChart":

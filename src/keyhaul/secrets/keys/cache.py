@@ -16,6 +16,19 @@ class ExpiringCache(Generic[V]):
         self._size = size
         self._entries: OrderedDict[bytes, tuple[float, V]] = OrderedDict()
         self._lock = threading.Lock()
+        self._term_ends = monotonic() + seconds
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0.0, self._term_ends - monotonic())
+
+    def end_term(self) -> bool:
+        """If it is due. Young entries go too: what was made from one would outlive it by a whole term."""
+        if self.seconds_left:
+            return False
+        self.clear()
+        self._term_ends = monotonic() + self._seconds
+        return True
 
     def get(self, key: bytes) -> V | None:
         self.drop_expired()

@@ -45,6 +45,8 @@ class NoPgpKeyError(NoKeyError):
 class Keyring:
     """Providers are made, and their libraries imported, when a file first needs them."""
 
+    tries_keys = True
+
     def __init__(
         self,
         paths: Iterable[Path] = (),
@@ -103,6 +105,15 @@ class Keyring:
             self._laggards, self._warnings = set(), {}
         self._data_keys.drop_expired()
         self._cleanup.close()
+
+    @property
+    def seconds_left(self) -> float:
+        """Until `expire` next forgets the data keys."""
+        return self._data_keys.seconds_left
+
+    def expire(self) -> bool:
+        """True once in each term of the cache. The caller then drops what it has kept of any plaintext."""
+        return self._data_keys.end_term()
 
     def data_key(self, groups: Sequence[Sequence[WrappedKey]], threshold: int) -> tuple[bytes, list[KeyUse]]:
         """Stops as soon as enough groups have opened. A passphrase is the last resort."""
@@ -219,6 +230,8 @@ class Keyring:
 
 
 class _EmptyKeyring(Keyring):
+    tries_keys = False
+
     def data_key(self, groups: Sequence[Sequence[WrappedKey]], threshold: int) -> tuple[bytes, list[KeyUse]]:
         opening = Opening(groups, threshold)
         opening.in_turn(self.unwrap)

@@ -1,12 +1,13 @@
 """Recognises a SOPS file by its content, and writes it or its plaintext as sops would."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 from typing import Any
 
-from keyhaul.errors import InputError, IntegrityError
+from keyhaul.errors import InputError, IntegrityError, KeyhaulError
 from keyhaul.secrets.sops.dotenv import format_dotenv, parse_dotenv
 from keyhaul.secrets.sops.envelope import MARKER, to_bytes
 from keyhaul.secrets.sops.metadata import Metadata, flatten, is_metadata, parse_metadata, unflatten
@@ -45,6 +46,8 @@ class SopsFile:
     block: dict[str, Any]
     indent: int | None = None
     """In spaces. It is kept when the file is written again, so that a diff stays small."""
+    has_mark: bool = False
+    """A dotenv's byte-order mark was taken off its first key. Only the data key tells if it belongs there."""
 
     @cached_property
     def metadata(self) -> Metadata:
@@ -56,7 +59,7 @@ def parse_sops(data: bytes, name: str) -> SopsFile | None:
     """None when the file is not SOPS. The name only tells apart formats whose ciphertext is alike."""
     if _MARKER not in data and b"lastmodified" not in data:
         return None
-    data = data.removeprefix(_BOM)
+    has_mark, data = data.startswith(_BOM), data.removeprefix(_BOM)
     if _JSON_START.match(data) and b'"sops"' in data:
         return _indented(_from_json(data, name), re.match(rb'\{\r?\n( {0,9})"', data))
     if _YAML_METADATA.search(data):
@@ -64,7 +67,8 @@ def parse_sops(data: bytes, name: str) -> SopsFile | None:
         return _indented(_from_documents(Format.YAML, trees), _YAML_INDENT.search(data))
     if line := re.search(rb"(?m)^sops_(?:mac|lastmodified|\w+__map_enc)=.*", data):
         # sops keeps a CR as data, but never ends its own lines with one: Git or an editor did.
-        return _from_dotenv(data.replace(b"\r\n", b"\n") if line[0].endswith(b"\r") else data)
+        data = data.replace(b"\r\n", b"\n") if line[0].endswith(b"\r") else data
+        return _from_marked_dotenv(data) if has_mark else _from_dotenv(data)
     if re.search(rb"(?m)^\[sops\]", data):
         return _from_ini(data)
     return None
@@ -117,6 +121,22 @@ def _from_dotenv(data: bytes) -> SopsFile:
     block = {_key(entry)[5:]: str(entry.value) for entry in tree.entries() if _key(entry).startswith("sops_")}
     document = Mapping([item for item in tree.items if not _key(item).startswith("sops_")])
     return SopsFile(Format.DOTENV, [document], unflatten(block))
+
+
+def _from_marked_dotenv(data: bytes) -> SopsFile:
+    """sops takes the mark for part of the first key, but an editor may also have added it since."""
+    file = _from_dotenv(data)
+    key, _, value = data.partition(b"\n")[0].decode(errors="surrogateescape").partition("=")
+    is_sealed = value.startswith(MARKER)
+    if key.startswith("#"):
+        return _from_dotenv(_BOM + data) if is_sealed else file
+    with suppress(KeyhaulError):
+        rule = file.metadata.rule
+        bare, marked = (rule.encrypts(rule.marks_key(each)) for each in (key, f"\ufeff{key}"))
+        if value and bare != marked == is_sealed:
+            return _from_dotenv(_BOM + data)
+    file.has_mark = is_sealed
+    return file
 
 
 def _from_ini(data: bytes) -> SopsFile | None:

@@ -24,11 +24,23 @@ def decrypt_documents(
 
     sops moves a decrypted comment from beside its value to above it. `to_write_back` leaves it in place.
     """
-    walk = Decrypting(file.metadata, AESGCM(data_key), to_write_back)
-    documents = [walk.mapping(document, (), False) for document in file.documents]
+    cipher = AESGCM(data_key)
+    walk = Decrypting(file.metadata, cipher, to_write_back)
+    documents = [walk.mapping(document, (), False) for document in as_sealed(file, cipher)]
     if not ignore_mac:
         walk.check_mac(len(documents))
     return documents
+
+
+def as_sealed(file: SopsFile, cipher: AESGCM) -> list[Mapping]:
+    """The file's trees, with a byte-order mark back on the first key if its value was encrypted so."""
+    items = file.documents[0].items if file.has_mark else []
+    if items and isinstance(first := items[0], Entry):
+        key = f"\ufeff{first.key}"
+        with suppress(IntegrityError):
+            open_envelope(str(first.value), cipher, context_of((key,)))
+            return [Mapping([Entry(key, first.value, first.line), *items[1:]])]
+    return file.documents
 
 
 class Decrypting:

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from keyhaul.errors import InputError, IntegrityError, KeyhaulError, KeyPath
 from keyhaul.secrets.sops.container import Format, SopsFile, format_sops, parse_sops
-from keyhaul.secrets.sops.decrypt import context_of, decrypt_documents, new_digest
+from keyhaul.secrets.sops.decrypt import as_sealed, context_of, decrypt_documents, new_digest
 from keyhaul.secrets.sops.envelope import MARKER, open_envelope, seal_envelope, to_bytes, type_name
 from keyhaul.secrets.sops.metadata import Metadata, parse_metadata
 from keyhaul.secrets.sops.selection import Rule
@@ -63,7 +63,9 @@ class _Walk:
         self._metadata, self._rule, self._cipher = metadata, metadata.rule, cipher
         self.digest: hashlib._Hash = new_digest(metadata)
         self._kept: dict[_Plaintext, list[str]] = defaultdict(list)
-        for path, leaf in (each for file in earlier for each in _leaves(list(file.documents), (), True)):
+        for path, leaf in (
+            each for file in earlier for each in _leaves(list(as_sealed(file, cipher)), (), True)
+        ):
             text = leaf.text if isinstance(leaf, Comment) else leaf
             if isinstance(text, str) and text.startswith(MARKER):
                 with suppress(IntegrityError):

@@ -15,7 +15,7 @@ _SURROUNDED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 _Lines = Iterator[tuple[int, str]]
 
 
-def parse_ini(text: str) -> Mapping:
+def parse_ini(text: str, *, joins_lines: bool = True) -> Mapping:
     """A map of sections. A section's comment is its first item; a key's comment follows the key."""
     section = Mapping()
     root = Mapping([Entry(_DEFAULT_SECTION, section)])
@@ -32,7 +32,7 @@ def parse_ini(text: str) -> Mapping:
             section, beside = Mapping(), header[2]
             root.items.append(Entry(header[1], section, number))
         elif key := _KEY.match(line):
-            value, beside = _value(line[key.end() :].lstrip(), lines, number)
+            value, beside = _value(line[key.end() :].lstrip(), lines, number, joins_lines)
             section.items.append(Entry(key[key.lastindex or 0].strip(), value, number))
         else:
             raise InputError("not valid INI: the line has no = or :", line=number)
@@ -48,13 +48,13 @@ def written_value(line: str) -> str:
     return line[key.end() :] if key else ""
 
 
-def _value(text: str, lines: _Lines, number: int) -> tuple[str, str]:
+def _value(text: str, lines: _Lines, number: int, joins_lines: bool) -> tuple[str, str]:
     """The value, and the comment beside it."""
     for quote in ('"""', "`"):
         if text.startswith(quote):
             return _quoted(text.removeprefix(quote), quote, lines, number), ""
     text = text.strip()
-    if text.endswith("\\"):
+    if joins_lines and text.endswith("\\"):
         joined = list(text)
         while joined[-1:] == ["\\"]:
             joined[-1:] = next(lines, (0, ""))[1].strip()

@@ -91,6 +91,10 @@ class Recipient:
     def name(self) -> str:
         return WrappedKey(self.provider, self.fields).name
 
+    @property
+    def comparable_name(self) -> str:
+        return _comparable(self.provider, self.name)
+
     def __str__(self) -> str:
         ways = [
             f"{way} {self.fields[way]}" for way in ("role", "aws_profile", "context") if self.fields.get(way)

@@ -31,6 +31,10 @@ class Rule(NamedTuple):
     def reads_comments(self) -> bool:
         return "comment" in self.name
 
+    @property
+    def is_for_manifests(self) -> bool:
+        return self.name == "encrypted_regex" and "stringData" in self.pattern
+
     def marks_key(self, key: str) -> bool:
         if self.name.endswith("suffix"):
             return key.endswith(self.pattern)

@@ -3,14 +3,17 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from keyhaul.activity import doing
 from keyhaul.errors import KeyhaulError, NotReadyError, RejectedError
 from keyhaul.kube.client import Client
 from keyhaul.kube.errors import ApiError
+from keyhaul.kube.resources import Resource
 from keyhaul.model import CRD, NAMESPACE, Object, ObjectId, dig
+from keyhaul.sync.apply.denials import discreet_client
+from keyhaul.sync.apply.ports import is_allocation_error
 from keyhaul.sync.apply.stages import Stage, stage_of
 from keyhaul.sync.apply.webhooks import backends_of, is_webhook_outage
 from keyhaul.sync.apply.writer import Writer
@@ -18,6 +21,7 @@ from keyhaul.sync.board import Board
 from keyhaul.sync.health.wait import wait_until_ready
 from keyhaul.sync.ledger import Ledger
 from keyhaul.sync.live import read_live
+from keyhaul.sync.ownership import release_of
 from keyhaul.sync.plan import Change, Step
 from keyhaul.sync.pool import for_each
 from keyhaul.sync.report import Action
@@ -27,15 +31,21 @@ from keyhaul.sync.targets import Target, defined_type
 CRD_SECONDS = 60.0
 BACKEND_SECONDS = 30.0
 
+RoomMaker = Callable[[Resource, Target], Awaitable[list[ObjectId]]]
+"""Prunes ahead of time the objects that hold what this one needs, and names them."""
+
 
 class Applier:
     """For one unit."""
 
-    def __init__(self, client: Client, board: Board, ledger: Ledger, settings: SyncSettings) -> None:
+    def __init__(
+        self, client: Client, board: Board, ledger: Ledger, settings: SyncSettings, make_room: RoomMaker
+    ) -> None:
         self._client = client
         self._board = board
         self._ledger = ledger
         self._settings = settings
+        self._make_room = make_room
         self._written: list[Target] = []
         self._new_crds: dict[ObjectId, Object] = {}
         self._may_postpone = True
@@ -87,11 +97,23 @@ class Applier:
             # Its kind may have come since the plan, which could only guess at its scope.
             if resource is None or resource.namespaced != bool(target.id.namespace):
                 raise self._not_served(target)
-            action, result = await Writer(self._client, resource, change, self._settings).write()
+            async with discreet_client(self._client, self._board.discovery, target) as client:
+                writer = Writer(client, resource, change, self._settings, self._board.client)
+                try:
+                    action, result = await writer.write()
+                except ApiError as error:
+                    if not (is_allocation_error(error) and (old := await self._make_room(resource, target))):
+                        raise
+                    if self._settings.dry_run:
+                        action = Action.CONFIGURED if change.live else Action.CREATED
+                        self._succeeded(target, action, None, f"not validated: {old[0]} is pruned first")
+                        return
+                    action, result = await writer.write()
         except KeyhaulError as error:
             self._handle_failure(change, error)
             return
-        self._succeeded(target, action, result)
+        marks = release_of(change.live) if change.live and target.leaves_release else None
+        self._succeeded(target, action, result, marks and f"taken over from the Helm release {marks.name}")
         if action is not Action.UNCHANGED:
             self._written.append(target)
             self._board.written.append(target)

@@ -8,7 +8,7 @@ from typing import Any
 
 from keyhaul.model import SECRET, IgnoredFields, Object, dig
 from keyhaul.sync.apply.field_paths import Each, Path, Select, jq_paths, pointer_path
-from keyhaul.sync.ownership import OWNER_ANNOTATION
+from keyhaul.sync.ownership import HELM_MANAGERS, OWNER_ANNOTATION
 from keyhaul.sync.targets import Target
 
 _ABSENT: Any = object()
@@ -27,6 +27,11 @@ def rules_for(target: Target) -> list[IgnoredFields]:
 
 def ignored_managers(target: Target) -> set[str]:
     return {name for rule in rules_for(target) for name in rule.managers}
+
+
+def spared_managers(target: Target) -> set[str]:
+    """Those whose fields an apply leaves alone."""
+    return ignored_managers(target).union(() if target.leaves_release else HELM_MANAGERS)
 
 
 def with_live_values(target: Target, live: Object) -> Object:

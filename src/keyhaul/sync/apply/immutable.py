@@ -35,7 +35,7 @@ def opts_in_to_recreation(target: Target, live: Object) -> bool:
         and (
             target.policy.force
             or has_flux_option(live, "force", "enabled")
-            or has_argo_option(target.body, "Force=true", "Replace=true")
+            or has_argo_option(target.body, "Force=true")  # Replace=true alone is an update
         )
     )
 

@@ -5,13 +5,14 @@ import time
 
 from keyhaul.activity import doing
 from keyhaul.errors import ImmutableError, NotReadyError
-from keyhaul.kube.client import Client
+from keyhaul.kube.client import FIELD_MANAGER, Client
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.sync.annotations import is_create_only
-from keyhaul.sync.apply.ignored_fields import ignored_managers, rules_for, with_live_values
+from keyhaul.sync.apply.ignored_fields import rules_for, spared_managers, with_live_values
 from keyhaul.sync.apply.immutable import immutable_fields, is_immutable_error, obstacle_to_recreation
+from keyhaul.sync.apply.replicas import Count, count_to_keep, hold, may_reset_count
 from keyhaul.sync.ownership import (
     OWNER_ANNOTATION,
     claims,
@@ -30,8 +31,17 @@ _BOOKKEEPING = ("managedFields", "resourceVersion", "generation")
 
 
 class Writer:
-    def __init__(self, client: Client, resource: Resource, change: Change, settings: SyncSettings) -> None:
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        change: Change,
+        settings: SyncSettings,
+        reader: Client | None = None,
+    ) -> None:
+        """`reader` looks for autoscalers, which a tenant's `client` may not see."""
         self._client = client
+        self._reader = reader or client
         self._resource = resource
         self._change = change
         self._settings = settings
@@ -85,11 +95,18 @@ class Writer:
     async def _update(self, before: Object) -> tuple[Action, Object]:
         """Raises a 409 if the object changed between reading it and a write that relies on what was read."""
         target, dry_run = self._change.target, self._settings.dry_run
-        ignores, spared = bool(rules_for(target)), ignored_managers(target)
+        ignores, spared = bool(rules_for(target)), spared_managers(target)
         controllers = claims(before, target.body)
-        takes_over = bool(controllers or managers_to_absorb(before, target.body, spared))
+        others = managers_to_absorb(before, target.body, spared)
+        takes_over = bool(controllers or others)
+        ours = [
+            each
+            for each in dig(before, "metadata", "managedFields") or ()
+            if each.get("manager") == FIELD_MANAGER
+        ]
+        may_shrink = may_reset_count(target.id.type, target.body, [*ours, *others])
         previews = dry_run or (not takes_over and (ignores or self._change.step is Step.VERIFY))
-        live = await self._client.get(*self._address) if previews or takes_over else None
+        live = await self._client.get(*self._address) if previews or takes_over or may_shrink else None
         if live and not dry_run and (absorbed := managers_to_absorb(live, target.body, spared)):
             patch = {"metadata": {"managedFields": managers_after_takeover(live, absorbed)}}
             live = await self._client.merge(*self._address, _only_at_version_of(live, patch))
@@ -97,21 +114,35 @@ class Writer:
         if live and ignores:
             self._body = with_live_values(target, live)
             sent = _only_at_version_of(live, self._body)
+        count = await self._count_to_keep(live) if live and may_shrink else None
         if previews:
-            preview = await self._client.apply(self._resource, sent, dry_run=True)
+            tried = count.put_into(sent) if count else sent
+            preview = await self._client.apply(self._resource, tried, dry_run=True)
             if live and content_of(live) == content_of(preview) and not takes_over:
                 return Action.UNCHANGED, live
             if self._settings.preview:
                 self._settings.preview.written[target.id] = Versions(live, preview)
             if dry_run:
                 return Action.CONFIGURED, preview
+        if live and count:
+            held = await hold(self._client, self._resource, live, count)
+            self._body = count.left_out_of(self._body)
+            sent = _only_at_version_of(held, self._body) if ignores else self._body
         after = await self._client.apply(self._resource, sent)
         # The apply has dropped the marks, unless some other manager holds them too.
         marks = marks_to_remove(before, target.body, controllers)
         if any(dig(after, "metadata", section, key) for section in marks for key in marks[section]):
             after = await self._client.merge(*self._address, {"metadata": marks})
         is_same = after["metadata"]["resourceVersion"] == before["metadata"]["resourceVersion"]
+        if live and count and not takes_over:  # only its managers may have changed
+            is_same = content_of(live) == content_of(after)
         return Action.UNCHANGED if is_same else Action.CONFIGURED, after
+
+    async def _count_to_keep(self, live: Object) -> Count | None:
+        is_autoscaled = self._change.target.is_autoscaled
+        return await count_to_keep(
+            self._reader, self._resource, self._body, live, is_autoscaled=is_autoscaled
+        )
 
     async def _swap_marks(self, live: Object) -> Object:
         marks = marks_to_remove(live, self._body, claims(live, self._body))
@@ -119,6 +150,8 @@ class Writer:
         return await self._client.merge(*self._address, {"metadata": marks})
 
     async def _recreate(self, live: Object) -> Object:
+        if count := await self._count_to_keep(live):
+            self._body = count.put_into(self._body)
         await self._check_creatable()
         dry_run = self._settings.dry_run
         # A StatefulSet can be set to take its volumes with it.

@@ -1,69 +1,51 @@
 """Which pruning is held back by the units that failed, and by those whose objects nobody has seen."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
-from keyhaul.dialects.graph import Graph, Node
-from keyhaul.dialects.kinds import is_for_another_cluster
-from keyhaul.helm.release import Release
-from keyhaul.model import dig
+from keyhaul.dialects.graph import Graph
+from keyhaul.model import ObjectId
 from keyhaul.sync.prune.lineage import Lineage
 from keyhaul.sync.prune.rules import HOW_TO_CONFIRM, Fate, Removal
+from keyhaul.sync.prune.unseen import HOLDS_PRUNING, Unseen
 from keyhaul.sync.report import UnitResult, UnitState
 from keyhaul.sync.state.inventory import Entry
 
-_HOLDS_PRUNING = "keyhaul.dev/holds-pruning"
+_NAMED_AT_MOST = 10
 
 
 class Holds:
     def __init__(
-        self, graph: Graph, lineage: Lineage, releases: Sequence[Release], results: Mapping[str, UnitResult]
+        self, graph: Graph, lineage: Lineage, unseen: Unseen, results: Mapping[str, UnitResult]
     ) -> None:
-        failed = {
+        self._lineage, self._unseen = lineage, unseen
+        self._failed = sorted(
             name for name, each in results.items() if each.state in (UnitState.FAILED, UnitState.BLOCKED)
-        }
-        self._lineage, self._failed = lineage, sorted(failed)
-        nodes = [graph.nodes[name] for name in self._failed]
-        readable = {str(each.id) for each in releases}
-        self._unreadable = {name for name, node in graph.nodes.items() if not node.unit} - readable
-        self._unrendered = next(
-            (
-                node.name
-                for node in nodes
-                if (node.unit and node.unit.errors) or node.name in self._unreadable
-            ),
-            None,
         )
-        self._charts = {each.target_namespace: str(each.id) for each in releases if str(each.id) in failed}
-        self._affected = {str(needed): node.name for node in nodes for needed in node.depends_on}
-        self._affected |= {node.name if node.unit else str(node.parent): node.name for node in nodes}
-        holding = [node for node in graph.nodes.values() if _may_hold(node)]
-        paused = {node.name for node in holding if results[node.name].state is UnitState.PAUSED}
-        unreadable = paused & self._unreadable
-        self._unseen = [node for node in holding if _is_unseen(node) or node.name in unreadable]
-        self._paused_charts = {
-            each.target_namespace: str(each.id) for each in releases if str(each.id) in paused
+        self._unreadable = {unit.name for unit in graph.releases if unit.release is None}
+        self._charts = {
+            unit.release.target_namespace: unit.name
+            for unit in graph.releases
+            if unit.release and unit.name in self._failed
         }
-        self._nodes = graph.nodes
+        nodes = [graph.nodes[name] for name in self._failed]
+        self._affected = {str(needed): node.name for node in nodes for needed in node.depends_on}
+        self._affected |= {str(node.parent): node.name for node in nodes if node.is_release}
+        self._affected |= {node.name: node.name for node in nodes}
 
     def doubted(self, removal: Removal) -> Removal:
         """A unit may be left unrendered for good, so here the operator's word takes the place of proof."""
         if removal.fate is not Fate.DELETE or removal.is_confirmed:
             return removal
-        if self._unseen:
-            node = self._unseen[0]
-            is_followed = node.unit is None or node.unit.is_followed
-            doubt = "is paused and renders nothing" if is_followed else "is not followed"
-        elif chart := _chart_near(removal.entry, self._paused_charts):
-            node, doubt = self._nodes[chart], "is a paused release"
-        else:
+        if not (spots := self._unseen.spots_for(_placed(removal.entry))):
             return removal
         hint = HOW_TO_CONFIRM
-        if names := ", ".join(each.name for each in self._unseen or [node] if each.manifest):
-            hint += f"\nif nothing will move there, annotate {names} in Git {_HOLDS_PRUNING}: disabled"
-        return replace(
-            removal, fate=Fate.HOLD, reason=f"{node.name} {doubt}, and may declare it now", hint=hint
-        )
+        if names := [each.name for each in spots if each.manifest][:_NAMED_AT_MOST]:
+            hint += (
+                f"\nif nothing will move there, annotate {', '.join(names)} in Git {HOLDS_PRUNING}: disabled"
+            )
+        reason = f"{spots[0].name} {spots[0].why}, and may declare it now"
+        return replace(removal, fate=Fate.HOLD, reason=reason, hint=hint)
 
     def reason(self, entry: Entry) -> str | None:
         """For a hold that ends with the failure, which no confirmation lifts."""
@@ -72,30 +54,22 @@ class Holds:
             return f"{name} is still declared, and nothing has taken this release's place"
         if not self._failed:
             return None
-        if self._unrendered:
-            return f"{self._unrendered} did not render, and may declare it now"
+        if self._unseen.unrendered:
+            return f"{self._unseen.unrendered} did not render, and may declare it now"
         unit = self._lineage.survivor(entry.unit)
         if unit is None or self._lineage.departed(entry.unit):
             return f"its unit has left, and {self._failed[0]}, which failed, may be the successor"
         if culprit := self._affected.get(unit.name):
             return f"{culprit} failed, and may still need it"
-        if chart := _chart_near(entry, self._charts):
+        # Any chart may declare a cluster-scoped object.
+        namespace = _placed(entry).namespace
+        if chart := self._charts.get(namespace) if namespace else next(iter(self._charts.values()), None):
             return f"{chart} failed, and its chart may declare it now"
         return None
 
 
-def _is_unseen(node: Node) -> bool:
-    return bool(node.unit and node.unit.policy.paused and not node.unit.manifests)
-
-
-def _may_hold(node: Node) -> bool:
-    if node.manifest is None:
-        return True
-    mark = dig(node.manifest.body, "metadata", "annotations", _HOLDS_PRUNING)
-    return str(mark).lower() != "disabled" and not is_for_another_cluster(node.manifest)
-
-
-def _chart_near(entry: Entry, charts: Mapping[str, str]) -> str | None:
-    """`charts` are by target namespace. Any of them may declare a cluster-scoped object."""
-    namespace = entry.release.target_namespace if entry.release else entry.namespace
-    return charts.get(namespace) if namespace else next(iter(charts.values()), None)
+def _placed(entry: Entry) -> ObjectId:
+    """A release counts as being where its objects are."""
+    if entry.release:
+        return entry.declared_id._replace(namespace=entry.release.target_namespace)
+    return entry.id

@@ -1,6 +1,6 @@
 """Units as the inventory remembers them, so that one that has left the repository still has its say."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -8,20 +8,33 @@ from keyhaul.dialects.graph import Graph
 from keyhaul.dialects.tenants import Account
 from keyhaul.model import Unit
 from keyhaul.sync.report import storable
-from keyhaul.sync.state.inventory import Entry, UnitRecord
+from keyhaul.sync.state.inventory import Entry, Inventory, UnitRecord
 from keyhaul.sync.tenancy import account_of, tenants_of
 
 
 class Lineage:
-    def __init__(self, units: Sequence[Unit] = (), records: Iterable[UnitRecord] = ()) -> None:
-        self._units = {storable(unit.name): unit for unit in units}
-        self.records = {record.name: record for record in records}
+    def __init__(self, stored: Inventory) -> None:
+        self._units: dict[str, Unit] = {}
+        self.records = {record.name: record for record in stored.units}
         self._new_below: dict[str, list[str]] = {}
+        # An inventory may have dependsOn only in its outcome, and no record for a release.
+        for result in stored.outcome.units if stored.outcome else ():
+            if result.depends_on:
+                record = self.records.get(result.name) or UnitRecord(
+                    name=result.name,
+                    parent=result.parent or "",
+                    file="",
+                    prunes_when_removed=True,
+                    service_account="",
+                    synced=None,
+                )
+                self.records[result.name] = replace(record, depends_on=record.depends_on or result.depends_on)
 
     def update(self, graph: Graph) -> None:
+        self._units = {storable(name): node.unit for name, node in graph.nodes.items()}
         for node in graph.nodes.values():
             unit, old = node.unit, self.records.get(storable(node.name))
-            if unit is None or node.manifest is None:
+            if node.manifest is None:
                 continue
             if unit.errors and old:  # its spec may be what is broken
                 continue
@@ -41,6 +54,7 @@ class Lineage:
                 prunes_when_removed=unit.policy.prunes_when_removed and not unit.errors,
                 service_account=account,
                 synced=old.synced if old else None,
+                depends_on=tuple(storable(str(each)) for each in node.depends_on),
             )
 
     def admit(self, name: str, account: Account) -> None:
@@ -73,8 +87,19 @@ class Lineage:
         chain = self.departed(name)
         return self._units.get(chain[-1].parent if chain else name)
 
+    def above(self, name: str) -> list[str]:
+        """The unit's parent, and so on up to its path."""
+        chain: list[str] = []
+        while name in self.records and (name := self.records[name].parent) not in chain:
+            chain.append(name)
+        return chain
+
+    def below(self, name: str) -> list[str]:
+        return [each for each in self.records if name in self.above(each)]
+
     def to_store(self, entries: Iterable[Entry]) -> tuple[UnitRecord, ...]:
-        owners = {entry.unit for entry in entries}.union(filter(self.is_unknown, self.records))
+        owners = {name for entry in entries for name in (entry.unit, entry.own_unit)}
+        owners.update(filter(self.is_unknown, self.records))
         kept = {*self._units, *(record.name for name in owners for record in self.departed(name))}
         return tuple(record for name, record in sorted(self.records.items()) if name in kept)
 

@@ -1,32 +1,44 @@
-"""Carries out a Plan's removals."""
+"""Carries out the removals of a pass."""
 
 import asyncio
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import msgspec
 
 from keyhaul.dialects.tenants import Account
-from keyhaul.errors import KeyhaulError, OwnershipError, PruneHeldError
+from keyhaul.errors import InterruptedWaitError, KeyhaulError, OwnershipError, PruneHeldError, RejectedError
+from keyhaul.helm.program import HelmError
 from keyhaul.helm.release import Release
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.resources import Resource
-from keyhaul.sync.apply.stages import Stage, stage_of
+from keyhaul.model import NAMESPACE, ObjectId
 from keyhaul.sync.ledger import Ledger
 from keyhaul.sync.ownership import OWNER_ANNOTATION
 from keyhaul.sync.pool import for_each
 from keyhaul.sync.prune.holds import Holds
 from keyhaul.sync.prune.lineage import Lineage
+from keyhaul.sync.prune.order import Order
+from keyhaul.sync.prune.renames import how_to_rename
 from keyhaul.sync.prune.rules import Fate, Removal
+from keyhaul.sync.prune.terminating import Deletions, finalizers_of
+from keyhaul.sync.releases.entries import dropped_entry
 from keyhaul.sync.releases.history import disown, read_history
-from keyhaul.sync.releases.reconcile import HELM_AT_ONCE
-from keyhaul.sync.releases.session import helm_session
-from keyhaul.sync.releases.uninstall import holdings, uninstall
+from keyhaul.sync.releases.holdings import holdings, read_metadata
+from keyhaul.sync.releases.session import HELM_AT_ONCE
+from keyhaul.sync.releases.takeover import leave_to_release
+from keyhaul.sync.releases.uninstall import to_delete, uninstall
 from keyhaul.sync.report import Action
 from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.state.inventory import Entry, ReleaseRecord
 from keyhaul.sync.tenancy import acting_as
 
 _NAMED_AT_MOST = 10
+_GLANCE_SECONDS = 1.0
+"""Most finalizers are done by then."""
 
 
 class Pruner:
@@ -34,83 +46,38 @@ class Pruner:
         self,
         client: Client,
         discovery: Discovery,
-        releases: Sequence[Release],
+        declared: Collection[ObjectId],
         lineage: Lineage,
         ledger: Ledger,
         settings: SyncSettings,
     ) -> None:
-        self._client, self._discovery, self._releases = client, discovery, releases
+        """`declared` are the objects of the whole tree, those of its releases included."""
+        self._client, self._discovery, self._declared = client, discovery, declared
         self._lineage, self._ledger, self._settings = lineage, ledger, settings
         self._slots = asyncio.Semaphore(HELM_AT_ONCE)
+        self._order = Order(lineage)
+        self._deletions = Deletions(client, discovery, settings.timeout, settings.interruption)
+        self._going: dict[ObjectId, Removal] = {}
+        """Deleted, in this pass or before it, and perhaps not gone."""
+        self._undeleted: list[Removal] = []
+        self._unreleased: set[ObjectId] = set()
+        self._held: dict[tuple[Fate, str | None], list[Removal]] = defaultdict(list)
 
     async def prune(self, removals: Sequence[Removal], holds: Holds) -> None:
-        doomed: dict[tuple[bool, Stage], list[Removal]] = defaultdict(list)
-        held: dict[tuple[Fate, str | None], list[Removal]] = defaultdict(list)
         marked = [each for each in removals if each.fate is Fate.RELEASE and each.uid]
         if marked and not self._settings.dry_run:
             await for_each("releasing", marked, self._unmark)
-        for removal in map(holds.doubted, removals):
-            if self._leave_in_place(removal, holds):
-                continue
-            if removal.fate is Fate.DELETE:
-                # A tenant's objects go first, while its bindings are still there.
-                is_tenants = bool(self._lineage.account(removal.entry.unit).name)
-                doomed[is_tenants, stage_of(removal.entry.id)].append(removal)
-            else:
-                self._ledger.note(removal.entry, Action.HELD, removal.reason)
-                held[removal.fate, removal.reason].append(removal)
-        for turn in sorted(doomed, reverse=True):
-            await for_each("pruning", doomed[turn], self._delete)
-        for group in held.values():
+        removals = [each for each in removals if each.entry.id not in self._unreleased]
+        pending = [each for each in map(holds.doubted, removals) if not self._leave_in_place(each, holds)]
+        while pending := await self._without_blocked(pending):
+            batch = self._order.next_batch(pending)
+            await for_each("pruning", batch, self._delete)
+            done = {each.entry.id for each in batch}
+            pending = [each for each in pending if each.entry.id not in done]
+        await self._report_going()
+        self._explain_renames(removals)
+        for group in self._held.values():
             self._ledger.error(_held_error(group))
-
-    def _account(self, entry: Entry) -> Account:
-        if entry.release:
-            return Account(entry.namespace, entry.release.service_account)
-        return self._lineage.account(entry.unit)
-
-    async def _unmark(self, removal: Removal) -> None:
-        entry = removal.entry
-        # The server refuses a patch with another object's UID.
-        patch = {"metadata": {"uid": removal.uid, "annotations": {OWNER_ANNOTATION: None}}}
-        try:
-            async with acting_as(self._client, self._account(entry)) as client:
-                if entry.release:
-                    await disown(client, entry.id, removal.uid)
-                else:
-                    await client.merge(self._resource(entry), entry.namespace, entry.name, patch)
-        except KeyhaulError as error:
-            error.hint = f"it keeps the mark {OWNER_ANNOTATION}, so another sync needs --adopt for it"
-            self._ledger.warn(error.at(None, subject=str(entry.declared_id)))
-
-    async def _delete(self, removal: Removal) -> None:
-        entry, dry_run = removal.entry, self._settings.dry_run
-        try:
-            async with acting_as(self._client, self._account(entry)) as client:
-                if entry.release is None:
-                    resource = self._resource(entry)
-                    await client.delete(resource, entry.namespace, entry.name, removal.uid, dry_run=dry_run)
-                elif not dry_run:
-                    async with self._slots:
-                        await self._uninstall(client, removal, entry.release)
-        except KeyhaulError as error:
-            self._ledger.note(entry, Action.FAILED, "it could not be deleted")
-            self._ledger.error(error.at(None, subject=str(entry.declared_id)))
-        else:
-            self._ledger.forget(entry.id)
-            self._ledger.note(entry, Action.PRUNED)
-
-    async def _uninstall(self, client: Client, removal: Removal, record: ReleaseRecord) -> None:
-        if not (history := await read_history(client, removal.entry.id)):
-            return
-        if history[-1].uid != removal.uid:
-            raise OwnershipError("the release was installed anew meanwhile, so it stays")
-        held = await holdings(client, self._discovery, history, self._releases)
-        async with helm_session(client, removal.entry.id, held.namespace) as helm:
-            await uninstall(client, helm, held, record.uninstall)
-
-    def _resource(self, entry: Entry) -> Resource:
-        return self._discovery.versions(*entry.id.type)[0]
 
     def _leave_in_place(self, removal: Removal, holds: Holds) -> bool:
         """Records the removals for which no deletion is in question on this pass."""
@@ -119,16 +86,189 @@ class Pruner:
             ledger.forget(entry.id)
         elif removal.fate is Fate.RELEASE:
             ledger.forget(entry.id)
-            ledger.note(entry, Action.RELEASED, removal.reason)
+            self._note(entry, Action.RELEASED, removal.reason)
         elif removal.fate is Fate.SPARE:
-            ledger.note(entry, Action.IGNORED, removal.reason)
-        elif not self._settings.prune:
-            ledger.note(entry, Action.STALE, removal.reason or "--prune would delete it")
+            self._note(entry, Action.IGNORED, removal.reason)
+        elif removal.fate is Fate.TERMINATING:
+            self._follow(removal)
+        elif removal.needs_prune and not self._settings.prune:
+            self._note(entry, Action.STALE, removal.reason or "--prune would delete it")
         elif reason := holds.reason(entry):
-            ledger.note(entry, Action.HELD, reason)
+            self._note(entry, Action.HELD, reason)
+        elif removal.fate is not Fate.DELETE:
+            self._hold(removal)
         else:
             return False
         return True
+
+    def _hold(self, removal: Removal) -> None:
+        self._note(removal.entry, Action.HELD, removal.reason)
+        self._held[removal.fate, removal.reason].append(removal)
+
+    def _follow(self, removal: Removal) -> None:
+        self._going[removal.entry.id] = removal
+        self._deletions.add(removal.entry.id, removal.uid, removal.deleted_at)
+
+    async def _without_blocked(self, pending: list[Removal]) -> list[Removal]:
+        """Waits for the deletions that the next batch needs, and holds what a stuck one still needs."""
+        order, remaining = self._order, self._deletions.remaining
+        while pending and (remaining or self._undeleted):
+            blocked: dict[ObjectId, str] = {}
+            if self._undeleted:
+                staying = self._undeleted.pop()
+                reason = (
+                    staying.reason or f"{staying.entry.declared_id} could not be deleted, and may need it"
+                )
+                blocked = {each.entry.id: reason for each in order.supporting(staying, pending)}
+            else:
+                batch = {each.entry.id for each in order.next_batch(pending)}
+                awaited = {
+                    key: waiting
+                    for key in remaining
+                    if (waiting := {each.entry.id for each in order.awaiting(self._going[key], pending)})
+                    & batch
+                }
+                await self._deletions.wait(awaited, 0 if self._settings.dry_run else float("inf"))
+                for key in awaited.keys() & remaining.keys():
+                    blocked |= dict.fromkeys(awaited[key], f"{key} is still being deleted, and may need it")
+                if not blocked:
+                    break
+            hint = "it goes once that has; to delete it now, annotate it keyhaul.dev/prune: enabled"
+            for removal in (each for each in pending if each.entry.id in blocked):
+                self._undeleted.append(replace(removal, reason=blocked[removal.entry.id], hint=hint))
+                self._hold(self._undeleted[-1])
+            pending = [each for each in pending if each.entry.id not in blocked]
+        return pending
+
+    async def _report_going(self) -> None:
+        settings, ledger, deletions = self._settings, self._ledger, self._deletions
+        is_fresh = any(each.fate is Fate.DELETE for each in self._going.values())
+        seconds = _GLANCE_SECONDS if is_fresh else 0
+        await deletions.wait(self._going, float("inf") if settings.wait and not settings.dry_run else seconds)
+        for object_id, removal in self._going.items():
+            state = deletions.remaining.get(object_id)
+            if removal.fate is Fate.DELETE:
+                self._note(removal.entry, Action.PRUNED, state.reason if state else removal.reason)
+            elif state:
+                self._note(removal.entry, Action.HELD, state.reason)
+            if state is None:
+                ledger.forget(object_id)
+            elif state.deadline <= time.monotonic():
+                ledger.error(state.error(object_id))
+            else:
+                ledger.warn(state.error(object_id))
+        if deletions.was_interrupted:
+            ledger.error(InterruptedWaitError("the wait for deleted objects to go was interrupted"))
+
+    def _explain_renames(self, removals: Sequence[Removal]) -> None:
+        report, entries = self._ledger.report, self._ledger.entries
+        old = [each.entry for each in removals if each.fate is Fate.DELETE and each.entry.id in entries]
+        for index, problem in enumerate(report.errors):
+            if problem.code in (RejectedError.code, HelmError.code) and not problem.hint:
+                kind = (problem.object or "").partition("/")[0]
+                # A chart's object may be of any kind, and helm's words name it.
+                words = " ".join(problem.details) if problem.code == HelmError.code else ""
+                alike = [each.id for each in old if each.kind == kind or each.kind in words]
+                report.errors[index] = msgspec.structs.replace(
+                    problem, hint=how_to_rename(problem.details, alike)
+                )
+
+    def _client_for(self, entry: Entry) -> Client:
+        if entry.release:
+            return acting_as(self._client, Account(entry.namespace, entry.release.service_account))
+        return acting_as(self._client, self._lineage.account(entry.unit))
+
+    async def _unmark(self, removal: Removal) -> None:
+        entry, client = removal.entry, self._client_for(removal.entry)
+        if removal.heir and await self._leave_to(removal.heir, entry):
+            return
+        # The server refuses a patch with another object's UID.
+        patch = {"metadata": {"uid": removal.uid, "annotations": {OWNER_ANNOTATION: None}}}
+        try:
+            if entry.release:
+                await disown(client, entry.id, removal.uid)
+            else:
+                await client.merge(self._resource(entry), entry.namespace, entry.name, patch)
+        except KeyhaulError as error:
+            error.hint = f"it keeps the mark {OWNER_ANNOTATION}, so another sync needs --adopt for it"
+            self._ledger.warn(error.at(None, subject=str(entry.declared_id)))
+
+    async def _leave_to(self, heir: Release, entry: Entry) -> bool:
+        """False if only the mark is to go."""
+        try:
+            client = acting_as(self._client, Account(heir.id.namespace, heir.service_account))
+            return await leave_to_release(client, self._discovery, heir, entry.id)
+        except KeyhaulError as error:
+            self._unreleased.add(entry.id)
+            self._note(entry, Action.FAILED, f"it could not be left to the Helm release {heir.name}")
+            self._ledger.error(error.at(None, subject=str(entry.id)))
+            return True
+
+    def _note(self, entry: Entry, action: Action, reason: str | None = None) -> None:
+        if entry.release:  # after a rename, one HelmRelease has had two
+            reason = ": ".join(filter(None, [f"release {entry.release.name}", reason]))
+        self._ledger.note(entry, action, reason)
+
+    async def _delete(self, removal: Removal) -> None:
+        entry, client, dry_run = removal.entry, self._client_for(removal.entry), self._settings.dry_run
+        is_gone = True
+        try:
+            if entry.release is None:
+                address = self._resource(entry), entry.namespace, entry.name
+                is_gone = await client.delete(*address, removal.uid, dry_run=dry_run)
+            else:
+                async with self._slots:
+                    await self._uninstall(client, removal, entry.release)
+        except KeyhaulError as error:
+            self._note(entry, Action.FAILED, "it could not be deleted")
+            self._ledger.error(error.at(None, subject=str(entry.declared_id)))
+            self._undeleted.append(replace(removal, reason=None))
+            return
+        if is_gone or dry_run:
+            self._ledger.forget(entry.id)
+            self._note(entry, Action.PRUNED, removal.reason)
+        else:
+            self._follow(removal)
+
+    async def _uninstall(self, client: Client, removal: Removal, record: ReleaseRecord) -> None:
+        entry, discovery, declared, settings = removal.entry, self._discovery, self._declared, self._settings
+        if not (history := await read_history(client, entry.id)):
+            return
+        if history[-1].uid != removal.uid:
+            raise OwnershipError("the release was installed anew meanwhile, so it stays")
+        held = await holdings(client, discovery, history)
+        doomed, listed = to_delete(held, self._declared), held.listed
+        failure = None
+        try:
+            await uninstall(
+                client, discovery, history[-1], held, doomed, declared, record.uninstall, settings
+            )
+        except KeyhaulError as error:
+            failure = error
+        # helm forgets what has not gone, and what it was told to keep.
+        left = (
+            {} if settings.dry_run else await read_metadata(client, discovery, held.own.difference(declared))
+        )
+        for object_id, live in left.items():
+            remnant = dropped_entry(
+                entry.own_unit, entry.file, held.marks, object_id, listed[object_id], live
+            )
+            if deleted_at := live["metadata"].get("deletionTimestamp"):
+                self._ledger.entries[object_id] = remnant
+                fate, finalizers = Fate.TERMINATING, finalizers_of(live)
+                self._follow(
+                    Removal(remnant, fate, uid=remnant.uid, finalizers=finalizers, deleted_at=deleted_at)
+                )
+            elif (
+                object_id not in doomed
+                and ObjectId(*NAMESPACE, "", object_id.namespace) in self._ledger.entries
+            ):
+                self._ledger.entries[object_id] = remnant
+        if failure:
+            raise failure
+
+    def _resource(self, entry: Entry) -> Resource:
+        return self._discovery.versions(*entry.id.type)[0]
 
 
 def _held_error(removals: list[Removal]) -> PruneHeldError:

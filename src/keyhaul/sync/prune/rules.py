@@ -1,18 +1,21 @@
 """Decides what becomes of each object that has left the render. holds.py adds what the pass found."""
 
+import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from keyhaul.dialects.kinds import APPLICATION_SET
 from keyhaul.errors import KeyhaulError
 from keyhaul.helm.release import Release
 from keyhaul.model import CRD, NAMESPACE, Object, ObjectId, Unit, dig, flux_v1_ignore, is_left_alone, policy
 from keyhaul.sync.annotations import has_argo_option
 from keyhaul.sync.fluxd_marks import is_excluded, is_marked_by
-from keyhaul.sync.live import CONTENTS, Live
+from keyhaul.sync.live import STATEFUL_SET, Live
 from keyhaul.sync.ownership import FLUXD, claims, release_of, sync_of
 from keyhaul.sync.prune.lineage import Lineage
 from keyhaul.sync.report import storable
@@ -22,10 +25,12 @@ from keyhaul.sync.state.inventory import Entry
 from keyhaul.sync.targets import Target
 
 MASS_LOSS_MINIMUM = 10
+DROPPED = "the chart no longer has it"
 HOW_TO_CONFIRM = (
     "if that is meant, pass --allow-mass-prune, or annotate the live objects keyhaul.dev/prune: enabled"
 )
 _HOW_TO_KEEP = "to leave it in the cluster for good, annotate it keyhaul.dev/prune: disabled"
+_BUILT_IN_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion", "batch.kubernetes.io/job-tracking")
 _SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
 _PRECIOUS = {
     NAMESPACE: "deleting a Namespace deletes everything in it",
@@ -44,6 +49,8 @@ class Fate(Enum):
     """Left in the cluster and dropped from the inventory."""
     SPARE = auto()
     """Left in the cluster, and remembered so that its Namespace or CRD is not deleted later."""
+    TERMINATING = auto()
+    """It has been deleted, and a finalizer keeps it."""
     GONE = auto()
 
 
@@ -56,19 +63,62 @@ class Removal:
     """Of the live object, if it is to be deleted or to lose this sync's mark."""
     hint: str | None = None
     is_confirmed: bool = False
+    is_insisted: bool = False
+    """Its own annotation confirms it, so it waits for no other deletion."""
+    needs_prune: bool = True
+    """If not, it is part of a release's upgrade."""
+    finalizers: tuple[str, ...] = ()
+    """For a release, those of its objects."""
+    deleted_at: str | None = None
+    heir: Release | None = None
+    """Its chart shared the object with the manifest that has gone."""
+
+    @property
+    def unit(self) -> str:
+        return self.entry.own_unit
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The objects of a release."""
+
+    settled: frozenset[ObjectId] = frozenset()
+    """Those of its last good revision."""
+    tried: frozenset[ObjectId] = frozenset()
+    """Those that it has asked for since."""
+    is_known: bool = True
+    hooks: frozenset[ObjectId] = frozenset()
+
+
+class Remains(NamedTuple):
+    """What uninstalling a release would do."""
+
+    deleted: list[Entry]
+    kept: set[ObjectId]
+    danger: str | None
+
+
+REMAINS = "remains"
+"""The key of its Remains in what stands for a departed release among the live objects."""
 
 
 def plan_removals(
-    units: Sequence[Unit],
-    targets: Sequence[Target],
-    releases: Sequence[Release],
-    entries: Sequence[Entry],
+    units: Collection[Unit],
+    targets: Collection[Target],
+    releases: Collection[Release],
+    contents: Mapping[ObjectId, Contents],
+    entries: Collection[Entry],
     live: Live,
     settings: SyncSettings,
     lineage: Lineage,
 ) -> list[Removal]:
-    """Compares with the whole tree, so an object that moves between units is not missed."""
-    wanted = {target.id for target in targets} | {release.stored_id for release in releases}
+    """Compares with the whole tree, so an object that moves between units is not missed.
+
+    `releases` include the delegated ones. `contents` are by the name under which each is stored.
+    """
+    wanted = {target.id for target in targets}
+    if not settings.delegate_releases:
+        wanted.update(release.stored_id for release in releases)
     missing = [
         replace(entry, lost_from=entry.lost_from or len(entries))
         for entry in entries
@@ -77,11 +127,9 @@ def plan_removals(
     if not missing:
         return []
     unsent = {target.id: target.manifest.unsent for target in targets if target.manifest.unsent}
-    rules = _Rules(units, wanted, unsent, releases, entries, live, settings, lineage)
-    removals = [
-        rules.without_proof(entry) or Removal(entry, Fate.DELETE, uid=rules.uid(entry)) for entry in missing
-    ]
-    doomed = [removal.entry for removal in removals if removal.fate is Fate.DELETE]
+    rules = _Rules(units, wanted, unsent, releases, contents, entries, live, settings, lineage)
+    removals = [rules.without_proof(entry) or rules.deletion(entry) for entry in missing]
+    doomed = [each.entry for each in removals if each.fate is Fate.DELETE and not each.entry.dropped]
     mass_loss = _mass_loss(doomed, len(entries))
     return [
         rules.guarded(removal, mass_loss) if removal.fate is Fate.DELETE else rules.unmarked(removal)
@@ -99,11 +147,12 @@ def _mass_loss(doomed: list[Entry], total: int) -> str | None:
 class _Rules:
     def __init__(
         self,
-        units: Sequence[Unit],
+        units: Collection[Unit],
         wanted: set[ObjectId],
         unsent: dict[ObjectId, str],
-        releases: Sequence[Release],
-        entries: Sequence[Entry],
+        releases: Collection[Release],
+        contents: Mapping[ObjectId, Contents],
+        entries: Collection[Entry],
         live: Live,
         settings: SyncSettings,
         lineage: Lineage,
@@ -116,21 +165,28 @@ class _Rules:
         self._unsent = unsent
         self._wanted_uids = {self._metadata(each).get("uid") for each in wanted}
         # A Namespace or CRD would take with it what is still declared, or has opted out of pruning.
-        kept = wanted | {each for each, found in live.items() if _opts_out(found)}
+        kept = wanted | {each for each, found in live.items() if opts_out(found)}
         kept |= {each.id for each in entries if lineage.is_unknown(each.unit) or self._unit_keeps(each)}
         kept |= {each.id for each in entries if self._out_of_bounds(each)}
-        self._own_namespaces = {entry.name for entry in entries if entry.id.type == NAMESPACE}
-        self._own_types = {_defined_type(entry) for entry in entries if entry.id.type == CRD}
-        self._doubtful_files = {
-            storable(each.file) for unit in units for each in unit.skipped if each.doubtful
-        }
-        self._doubtful_files -= {storable(each.file) for unit in units for each in unit.manifests}
-        self._needed_namespaces = {each.namespace for each in kept} | {
-            each.target_namespace for each in releases
-        }
-        self._suspended = {each.id for each in releases if each.is_paused}
-        self._releases = {(each.name, each.target_namespace) for each in releases}
+        self._releases = {each.marks: each for each in releases}
+        self._contents = {each.marks: contents.get(each.stored_id, Contents()) for each in releases}
+        staying = [each for key, each in contents.items() if key in kept] + list(self._contents.values())
+        kept.update(*(each.settled | each.tried | each.hooks for each in staying))
+        kept.update(*(remains.kept for each in live.values() if (remains := dig(each, REMAINS))))
+        self._knows_contents = all(each.is_known for each in staying)
+        self._needed_namespaces = {each.namespace for each in kept}
+        self._needed_namespaces.update(
+            name for each in entries if each.id in kept for name in each.namespaces
+        )
+        self._needed_namespaces.update(each.target_namespace for each in releases)
         self._needed_types = {each.type for each in kept}
+        self._own_namespaces = {entry.name for entry in entries if entry.id.type == NAMESPACE}
+        self._own_types = {defined_by(entry) for entry in entries if entry.id.type == CRD}
+        skipped = [each for unit in units for each in unit.skipped]
+        self._doubtful_files = {storable(each.file) for each in skipped if each.doubtful}
+        self._doubtful_files -= {storable(each.file) for unit in units for each in unit.manifests}
+        self._ignored_by_git = {storable(each.file) for each in skipped if each.ignored_by_git}
+        self._suspended = {each.id for each in releases if each.is_paused and not settings.delegate_releases}
 
     def _metadata(self, object_id: ObjectId) -> Object:
         return dig(self._live.get(object_id), "metadata") or {}
@@ -158,12 +214,34 @@ class _Rules:
             return Removal(entry, Fate.RELEASE, reason)
         if entry.release and entry.declared_id in self._suspended:
             return Removal(entry, Fate.SPARE, "its HelmRelease is suspended")
-        if successor := self._successor(entry, live):
-            return Removal(entry, Fate.RELEASE, f"it now belongs to {successor}")
-        if reason := "it is annotated not to be pruned" if _opts_out(live) else self._unit_keeps(entry):
+        if deleted_at := self._metadata(entry.id).get("deletionTimestamp"):
+            return dataclasses.replace(self.deletion(entry), fate=Fate.TERMINATING, deleted_at=deleted_at)
+        return self._passed_on(entry, live) or self._exempt(entry, live)
+
+    def deletion(self, entry: Entry) -> Removal:
+        finalizers = tuple(self._metadata(entry.id).get("finalizers") or ())
+        reason = DROPPED if entry.dropped else None
+        return Removal(entry, Fate.DELETE, reason, self.uid(entry), finalizers=finalizers)
+
+    def _passed_on(self, entry: Entry, live: Object) -> Removal | None:
+        for marks, contents in self._contents.items():
+            if entry.id in contents.settled or (not contents.is_known and release_of(live) == marks):
+                if entry.dropped and entry.dropped.marks == marks:  # the chart has it again, or still
+                    return Removal(entry, Fate.GONE if contents.is_known else Fate.SPARE)
+                reason = f"it now belongs to the Helm release {marks.name}"
+                heir = self._releases[marks] if not self._settings.delegate_releases else None
+                return Removal(entry, Fate.RELEASE, reason, heir=heir)
+        for marks, contents in self._contents.items():
+            if entry.id in contents.tried:
+                return Removal(entry, Fate.SPARE, f"{self._releases[marks].id} declares it now")
+        successor = self._successor(entry, live)
+        return Removal(entry, Fate.RELEASE, f"it now belongs to {successor}") if successor else None
+
+    def _exempt(self, entry: Entry, live: Object) -> Removal | None:
+        if reason := "it is annotated not to be pruned" if opts_out(live) else self._unit_keeps(entry):
             is_at_risk = entry.namespace in self._own_namespaces or entry.id.type in self._own_types
             # While its unit is there, pruning may yet be switched on.
-            may_change = not _opts_out(live) and not self._lineage.departed(entry.unit)
+            may_change = not opts_out(live) and not self._lineage.departed(entry.unit)
             return Removal(entry, Fate.SPARE if is_at_risk or may_change else Fate.RELEASE, reason)
         if entry.id.type == NAMESPACE and entry.name in (
             *_SYSTEM_NAMESPACES,
@@ -182,7 +260,7 @@ class _Rules:
         is_ours = sync_of(live) == str(self._settings.name) and entry.uid in ("", self.uid(entry))
         if not is_ours or is_left_alone(live):
             return removal
-        return Removal(entry, Fate.RELEASE, removal.reason, self.uid(entry))
+        return dataclasses.replace(removal, uid=self.uid(entry))
 
     def _disowned(self, entry: Entry, live: Object) -> str | None:
         is_leftover = is_marked_by(self._settings.fluxd, entry.id, live)
@@ -202,6 +280,8 @@ class _Rules:
 
     def _unit_keeps(self, entry: Entry) -> str | None:
         unit, departed = self._lineage.survivor(entry.unit), self._lineage.departed(entry.unit)
+        if entry.dropped and not departed:
+            return None
         if orphaning := next((each for each in departed if not each.prunes_when_removed), None):
             return f"{orphaning.name} was set to leave its objects behind"
         return f"{unit.name} is set not to prune" if unit and not unit.policy.prunes else None
@@ -213,44 +293,99 @@ class _Rules:
         if entry.release:
             is_delegated = self._settings.delegate_releases and entry.declared_id in self._wanted
             return "the controller in the cluster" if is_delegated else None
-        release = release_of(live)
-        return f"the Helm release {release[0]}" if release in self._releases else None
+        marks = release_of(live)
+        is_own = marks == entry.dropped.marks if entry.dropped else marks is None or marks in self._releases
+        if not is_own and (entry.dropped or not sync_of(live)):
+            return f"the Helm release {marks.name}" if marks else "no release"
+        owners = dig(live, "metadata", "ownerReferences") or ()
+        owner = next(
+            (each for each in owners if each.get("controller") and each["uid"] in self._wanted_uids), None
+        )
+        return f"{owner['kind']}/{owner['name']}" if owner else None
 
     def guarded(self, removal: Removal, mass_loss: str | None) -> Removal:
-        entry = removal.entry
-        deleted: list[Entry] = dig(self._live[entry.id], CONTENTS) if entry.release else [entry]
+        entry, live = removal.entry, self._live[removal.entry.id]
+        assert isinstance(live, dict)
+        deleted: list[Entry] = live[REMAINS].deleted if entry.release else [entry]
+        precious = live[REMAINS].danger if entry.release else danger_of_deleting(entry.id, live)
+        is_upgrade = bool(entry.dropped and entry.dropped.was_deployed) and not self._lineage.departed(
+            entry.unit
+        )
+        removal = dataclasses.replace(removal, needs_prune=not is_upgrade)
         if any(map(self._still_holds_objects, deleted)):
-            return Removal(
-                entry, Fate.BLOCK, "deleting it would delete objects that are to stay", hint=_HOW_TO_KEEP
+            reason = "deleting it would delete objects that are to stay"
+            return dataclasses.replace(removal, fate=Fate.BLOCK, reason=reason, hint=_HOW_TO_KEEP)
+        if is_confirmed(live, self._settings):
+            needs_prune = bool(precious) or not is_upgrade
+            return dataclasses.replace(
+                removal, is_confirmed=True, is_insisted=_opts_in(live), needs_prune=needs_prune
             )
-        opted_in = dig(self._metadata(entry.id), "annotations", "keyhaul.dev/prune") == "enabled"
-        if self._settings.allow_mass_prune or opted_in:
-            return Removal(entry, Fate.DELETE, uid=removal.uid, is_confirmed=True)
-        precious = next(filter(None, (_PRECIOUS.get(each.id.type) for each in deleted)), None)
+        if entry.dropped:
+            risk = precious and f"the chart of {entry.unit} no longer has it, and {precious}"
+            hint = f"{HOW_TO_CONFIRM}; either needs --prune\n{_HOW_TO_KEEP}"
+        else:
+            risk, hint = self._risk(entry, mass_loss or precious), HOW_TO_CONFIRM
+        return dataclasses.replace(removal, fate=Fate.HOLD, reason=risk, hint=hint) if risk else removal
+
+    def _risk(self, entry: Entry, of_loss: str | None) -> str | None:
         unit = self._lineage.survivor(entry.unit)
-        is_empty = not self._wanted or (unit is not None and not unit.manifests)
-        reason = "the render is empty" if is_empty else mass_loss or precious
-        files = [entry.file, *(each.file for each in self._lineage.departed(entry.unit))]
-        if file := next((each for each in files if each in self._doubtful_files), None):
-            reason = reason or f"{file} is still there, but is empty or no longer reads as a manifest"
-        return Removal(entry, Fate.HOLD, reason, hint=HOW_TO_CONFIRM) if reason else removal
+        if not self._wanted or (unit is not None and not unit.manifests):
+            return "the render is empty"
+        if of_loss:
+            return of_loss
+        departed = self._lineage.departed(entry.unit)
+        for file in (entry.file, *(each.file for each in departed)):
+            if file in self._doubtful_files:
+                return f"{file} is still there, but is empty or no longer reads as a manifest"
+            if any(each == "." or f"{file}/".startswith(f"{each}/") for each in self._ignored_by_git):
+                return f"{file} is still there, but Git ignores it"
+        if departed and unit and unit.id and unit.id.type == APPLICATION_SET:
+            for passed_over in (each for each in unit.skipped if each.ignored_by_git):
+                return (
+                    f"Git ignores {storable(passed_over.file)}, for which {unit.name} may have made its unit"
+                )
+        return None
 
     def _still_holds_objects(self, entry: Entry) -> bool:
+        if entry.id.type in (CRD, NAMESPACE) and not self._knows_contents:
+            return True
         if entry.id.type == CRD:
-            return _defined_type(entry) in self._needed_types
+            return defined_by(entry) in self._needed_types
         return entry.id.type == NAMESPACE and entry.name in self._needed_namespaces
+
+
+def danger_of_deleting(object_id: ObjectId, live: Object) -> str | None:
+    """`live` is as `read_for_deletion` gives it."""
+    policy = dig(live, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
+    if object_id.type == STATEFUL_SET and policy == "Delete" and dig(live, "spec", "volumeClaimTemplates"):
+        return "deleting a StatefulSet with whenDeleted: Delete deletes its claims"
+    return _PRECIOUS.get(object_id.type)
 
 
 def is_expendable(object_id: ObjectId, live: Object) -> bool:
     """Whether it may go with no confirmation."""
-    return object_id.type not in _PRECIOUS and not _opts_out(live)
+    return not danger_of_deleting(object_id, live) and not opts_out(live)
 
 
-def _defined_type(crd: Entry) -> tuple[str, str]:
+def is_confirmed(live: Object, settings: SyncSettings) -> bool:
+    return settings.allow_mass_prune or _opts_in(live)
+
+
+def is_finalized_by_operator(finalizers: Iterable[str]) -> bool:
+    return any(
+        each not in _BUILT_IN_FINALIZERS and not each.startswith("kubernetes.io/") for each in finalizers
+    )
+
+
+def _opts_in(live: Object) -> bool:
+    return bool(dig(live, "metadata", "annotations", "keyhaul.dev/prune") == "enabled")
+
+
+def defined_by(crd: Entry) -> tuple[str, str]:
     return crd.name.partition(".")[2], crd.defines
 
 
-def _opts_out(live: Object | KeyhaulError) -> bool:
+def opts_out(live: Object | KeyhaulError) -> bool:
     """Whoever wrote `prune: "false"` meant it too."""
     if not isinstance(live, dict):
         return False

@@ -2,17 +2,22 @@
 
 import asyncio
 import time
+from collections.abc import Collection
 
 from keyhaul.errors import InputError, NotReadyError
 from keyhaul.helm.inputs import Inputs
-from keyhaul.helm.release import CrdPolicy
+from keyhaul.helm.release import CrdPolicy, Marks
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import discover
 from keyhaul.kube.resources import CRDS
-from keyhaul.model import CRD, Object
+from keyhaul.model import CRD, Object, ObjectId
 from keyhaul.render.charts.chart import crd_files
 from keyhaul.sync.apply.applier import CRD_SECONDS
+from keyhaul.sync.fluxd_marks import is_marked_by
+from keyhaul.sync.ownership import HELM_MANAGER, claims, refusal, release_of, sync_of
 from keyhaul.sync.releases.history import objects_in
+from keyhaul.sync.releases.takeover import hand_to_helm
+from keyhaul.sync.settings import SyncSettings
 from keyhaul.sync.targets import defined_type
 
 
@@ -25,13 +30,17 @@ def crds_of(inputs: Inputs) -> list[Object]:
     return objects
 
 
-async def apply_crds(client: Client, crds: list[Object], policy: CrdPolicy, *, dry_run: bool) -> None:
-    """They are in no inventory, so nothing ever deletes them."""
-    created = []
+async def apply_crds(
+    client: Client, crds: list[Object], policy: CrdPolicy, own: Collection[Marks], settings: SyncSettings
+) -> None:
+    """They are in no inventory, so nothing ever deletes them. `own` are this sync's releases."""
+    created, dry_run = [], settings.dry_run
     for crd in crds:
         exists = await client.get(CRDS, "", crd["metadata"]["name"], metadata_only=True)
+        if exists and policy == "CreateReplace":
+            await _take_over(client, crd, exists, own, settings)
         if not exists or policy == "CreateReplace":
-            await client.apply(CRDS, crd, dry_run=dry_run, manager="helm")
+            await client.apply(CRDS, crd, dry_run=dry_run, manager=HELM_MANAGER)
         created += [] if exists else [defined_type(crd)]
     deadline = time.monotonic() + CRD_SECONDS
     while created and not dry_run:
@@ -41,3 +50,20 @@ async def apply_crds(client: Client, crds: list[Object], policy: CrdPolicy, *, d
         if time.monotonic() > deadline:
             raise NotReadyError("the API server does not serve the chart's CRDs yet")
         await asyncio.sleep(0.1)
+
+
+async def _take_over(
+    client: Client, crd: Object, live: Object, own: Collection[Marks], settings: SyncSettings
+) -> None:
+    """Charts often move a CRD from their templates to crds/, and it then keeps a release's marks."""
+    object_id = ObjectId(*CRD, "", crd["metadata"]["name"])
+    from_fluxd = is_marked_by(settings.fluxd, object_id, live)
+    error = refusal(
+        live, crd, settings.name, from_our_fluxd=from_fluxd, from_our_release=release_of(live) in own
+    )
+    if error and not settings.adopt:
+        error.message = f"{object_id}: {error.message}"
+        raise error
+    is_foreign = claims(live, crd) or sync_of(live) not in (None, str(settings.name))
+    if is_foreign and not settings.dry_run:
+        await hand_to_helm(client, CRDS, crd, is_shared=False)

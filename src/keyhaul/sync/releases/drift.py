@@ -12,9 +12,8 @@ from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.sync.apply.writer import content_of
-from keyhaul.sync.ownership import HELM_MARKS
 from keyhaul.sync.preview import Versions
-from keyhaul.sync.targets import with_string_data_folded
+from keyhaul.sync.releases.plan import as_applied
 
 _OPT_OUT = "helm.toolkit.fluxcd.io/driftDetection"
 
@@ -34,7 +33,7 @@ async def check_drift(
         ignored = [path for rule in rules for path in rule["paths"]]
         if "" not in ignored and (
             versions := await _drift_of(
-                client, resource, _as_helm_applies(release, object_id, body), ignored, correct
+                client, resource, copy.deepcopy(as_applied(release, object_id, body)), ignored, correct
             )
         ):
             drifted[object_id] = versions
@@ -59,16 +58,6 @@ async def _drift_of(
         del preview["metadata"]["managedFields"]
         await client.replace(resource, preview, manager="helm")
     return Versions(live, preview)
-
-
-def _as_helm_applies(release: Release, object_id: ObjectId, body: Object) -> Object:
-    body = copy.deepcopy(with_string_data_folded(object_id, body))
-    metadata = body["metadata"]
-    metadata["namespace"] = object_id.namespace
-    metadata["labels"] = {**(metadata.get("labels") or {}), "app.kubernetes.io/managed-by": "Helm"}
-    marks = dict(zip(HELM_MARKS, (release.name, release.target_namespace), strict=True))
-    metadata["annotations"] = {**(metadata.get("annotations") or {}), **marks}
-    return body
 
 
 def _selects(target: dict[str, str], resource: Resource, object_id: ObjectId, body: Object) -> bool:

@@ -1,18 +1,9 @@
-"""Releases in the inventory, and in the form that the pruning rules judge."""
+"""Releases in the inventory, and the objects that their charts have dropped."""
 
-from collections.abc import Sequence
-
-from keyhaul.errors import KeyhaulError
-from keyhaul.helm.release import Release
-from keyhaul.kube.client import Client
-from keyhaul.kube.discovery import Discovery
-from keyhaul.model import CRD, Object, dig, flux_v1_ignore, policy
-from keyhaul.sync.live import CONTENTS, Live
-from keyhaul.sync.ownership import OWNER_ANNOTATION
-from keyhaul.sync.releases.history import read_histories
-from keyhaul.sync.releases.uninstall import holdings, is_kept
+from keyhaul.helm.release import Marks, Release
+from keyhaul.model import CRD, Object, ObjectId, dig, flux_v1_ignore, policy
 from keyhaul.sync.report import storable
-from keyhaul.sync.state.inventory import Entry, ReleaseRecord
+from keyhaul.sync.state.inventory import Dropped, Entry, ReleaseRecord
 from keyhaul.sync.targets import defined_type
 
 
@@ -45,35 +36,25 @@ def entry_of(unit: str, release: Release, uid: str = "", revision: int = 0) -> E
     )
 
 
-async def read_departed(
-    client: Client, discovery: Discovery, entries: Sequence[Entry], wanted: Sequence[Release]
-) -> Live:
-    """Each release that has left the render, as if it were one object that contains others."""
-    histories = await read_histories(client, [entry.id for entry in entries])
-    live: Live = {}
-    for entry in entries:
-        history = histories[entry.id]
-        if isinstance(history, KeyhaulError):
-            live[entry.id] = history
-        elif history and history[-1].status != "uninstalled" and entry.release:
-            latest = history[-1]
-            annotations = {OWNER_ANNOTATION: latest.owner, "keyhaul.dev/prune": entry.release.prune}
-            try:
-                held = await holdings(client, discovery, history, wanted)
-                contents = [_content(entry, each) for each in held.own if not is_kept(each)]
-            except KeyhaulError as error:
-                live[entry.id] = error
-            else:
-                live[entry.id] = {
-                    "metadata": {"uid": latest.uid or "unknown", "annotations": annotations},
-                    CONTENTS: contents,
-                }
-    return live
-
-
-def _content(release: Entry, body: Object) -> Entry:
-    defines = defined_type(body)[1] if body["kind"] == CRD[1] else ""
-    version, kind, name = map(str, (body["apiVersion"], body["kind"], body["metadata"]["name"]))
+def dropped_entry(
+    unit: str,
+    file: str,
+    marks: Marks,
+    object_id: ObjectId,
+    body: Object,
+    live: Object,
+    was_deployed: bool = True,
+) -> Entry:
+    """For an object that a release has no longer, and that is still in the cluster."""
     return Entry(
-        api_version=version, kind=kind, name=name, unit=release.unit, file=release.file, defines=defines
+        api_version=str(body["apiVersion"]),
+        kind=object_id.kind,
+        namespace=object_id.namespace,
+        name=object_id.name,
+        unit=storable(unit),
+        file=storable(file),
+        uid=live["metadata"]["uid"],
+        defines=defined_type(body)[1] if object_id.type == CRD else "",
+        lost_from=1,
+        dropped=Dropped(release=marks.name, target_namespace=marks.namespace, was_deployed=was_deployed),
     )

@@ -12,6 +12,7 @@ from itertools import takewhile
 from typing import Any
 
 from keyhaul.errors import KeyhaulError, StateError
+from keyhaul.helm.release import stored_as
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.errors import ApiError
@@ -23,6 +24,7 @@ from keyhaul.sync.settings import SyncName
 from keyhaul.yamlio.objects import load_yaml
 
 _LABEL = "keyhaul.dev/"
+_OUTDATED = "outdated"
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,11 @@ class Revision:
         """When the run of attempts began that this one belongs to. helm trims the earlier ones."""
         since = self._own_label("since")
         return int(since) if since.isdecimal() and int(since) else created_at(self.metadata)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Something else has taken objects that it lists."""
+        return self._own_label("inputs") == _OUTDATED
 
     def was_made_from(self, digest: str) -> bool:
         return self._own_label("inputs") == digest
@@ -115,6 +122,18 @@ async def disown(client: Client, stored_id: ObjectId, uid: str) -> None:
         await client.merge(SECRETS, stored_id.namespace, revision.metadata["name"], patch)
 
 
+async def mark_outdated(
+    client: Client, discovery: Discovery, stored_id: ObjectId, taken: Iterable[ObjectId]
+) -> None:
+    """If the release's record lists one of `taken`, it no longer stands for the inputs that made it."""
+    for latest in (await read_history(client, stored_id))[-1:]:
+        if latest.is_outdated:
+            return
+        if objects_by_id(await read_record(client, latest), discovery).keys() & set(taken):
+            patch = {"metadata": {"labels": {_LABEL + "inputs": _OUTDATED}}}
+            await client.merge(SECRETS, stored_id.namespace, latest.metadata["name"], patch)
+
+
 async def read_histories(client: Client, ids: Iterable[ObjectId]) -> dict[ObjectId, History | KeyhaulError]:
     by_namespace: dict[str, set[ObjectId]] = defaultdict(set)
     for each in ids:
@@ -149,7 +168,7 @@ async def _revisions(client: Client, namespace: str, labels: str) -> History:
 
 
 async def read_record(client: Client, revision: Revision) -> Object:
-    return _decode(await _secret(client, revision))
+    return decode_record(await _secret(client, revision))
 
 
 def objects_of(record: Object) -> list[Object]:
@@ -177,11 +196,17 @@ def objects_in(stream: bytes) -> list[Object]:
     ]
 
 
-async def mark_failed(client: Client, revision: Revision) -> None:
-    """Helm refuses to touch a release that a killed run left pending."""
-    info = (await read_record(client, revision))["info"]
-    info |= {"status": "failed", "description": f"Was {revision.status}; keyhaul found it abandoned"}
-    await rewrite_record(client, revision, info=info)
+async def recovered(client: Client, history: History) -> History:
+    """For the holder of the Lease. helm refuses to touch a release that a killed run left half done."""
+    latest = history[-1] if history else None
+    if latest is None or not (latest.status.startswith("pending") or latest.status == "uninstalling"):
+        return history
+    # To finish an uninstall would delete what is declared again, so the upgrade starts from what is left.
+    status = "superseded" if latest.status == "uninstalling" else "failed"
+    info = (await read_record(client, latest))["info"]
+    info |= {"status": status, "description": f"Was {latest.status}; keyhaul found it abandoned"}
+    await rewrite_record(client, latest, info=info)
+    return await read_history(client, stored_as(latest.metadata["namespace"], latest.label("name")))
 
 
 async def mark_superseded(client: Client, history: History) -> None:
@@ -193,7 +218,7 @@ async def mark_superseded(client: Client, history: History) -> None:
 
 async def rewrite_record(client: Client, revision: Revision, **fields: Any) -> None:
     secret = await _secret(client, revision)
-    record = _decode(secret) | fields
+    record = decode_record(secret) | fields
     packed = base64.b64encode(base64.b64encode(gzip.compress(json.dumps(record).encode()))).decode()
     secret["metadata"]["labels"]["status"] = record["info"]["status"]
     await client.replace(SECRETS, {**secret, "data": {"release": packed}})
@@ -203,7 +228,7 @@ async def _secret(client: Client, revision: Revision) -> Object:
     return await client.get(SECRETS, revision.metadata["namespace"], revision.metadata["name"]) or {}
 
 
-def _decode(secret: Object) -> Object:
+def decode_record(secret: Object) -> Object:
     try:
         packed = base64.b64decode(base64.b64decode(secret["data"]["release"]))
         return dict(json.loads(inflated(packed, "Helm's record of the release")))

@@ -1,27 +1,32 @@
 """Brings the releases of a render to their desired state."""
 
 import asyncio
-import os
 import secrets
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 from keyhaul.activity import doing
 from keyhaul.dialects.graph import Graph
-from keyhaul.dialects.tenants import Account, Chain
+from keyhaul.dialects.tenants import Account
 from keyhaul.errors import DriftError, KeyhaulError, OwnershipError
-from keyhaul.helm.found import Found
-from keyhaul.helm.inputs import gather_inputs
+from keyhaul.helm.inputs import Inputs, gather_inputs
 from keyhaul.helm.program import HelmError
 from keyhaul.helm.release import Release
+from keyhaul.helm.units import ReleaseUnit, releases_of
 from keyhaul.kube.client import Client
-from keyhaul.model import Object, ObjectId, dig
+from keyhaul.model import CRD, Object, ObjectId, dig
 from keyhaul.programs.threads import in_thread
-from keyhaul.render.lookup import Lookup
 from keyhaul.render.tree import Rendered
 from keyhaul.sync.board import Board
 from keyhaul.sync.ledger import Ledger
+from keyhaul.sync.prune.rules import Contents
+from keyhaul.sync.prune.unseen import Unseen
 from keyhaul.sync.reader import check_may_read
+from keyhaul.sync.releases.claims import Claims, Declared
+from keyhaul.sync.releases.contents import contents_of, read_contents
+from keyhaul.sync.releases.crds import crds_of
 from keyhaul.sync.releases.deploy import Deployment
 from keyhaul.sync.releases.entries import entry_of
 from keyhaul.sync.releases.history import (
@@ -31,18 +36,17 @@ from keyhaul.sync.releases.history import (
     next_number,
     objects_by_id,
     read_histories,
+    read_history,
     read_record,
-    unfinished_tail,
+    recovered,
 )
-from keyhaul.sync.releases.session import helm_session
+from keyhaul.sync.releases.planner import Planner
+from keyhaul.sync.releases.session import HELM_AT_ONCE
 from keyhaul.sync.releases.setbacks import Setbacks
-from keyhaul.sync.releases.strays import find_strays
 from keyhaul.sync.report import Action, UnitState
 from keyhaul.sync.settings import SyncSettings
-from keyhaul.sync.tenancy import acting_as, lookup_for
+from keyhaul.sync.tenancy import acting_as, check_may_declare, lookup_for, tenants_of
 
-# helm mostly waits for pods, so more of them run than there are cores; each takes some 100 MB.
-HELM_AT_ONCE = min(8, 2 * (os.cpu_count() or 1))
 _NO_KIND = "no matches for kind"
 _NOT_VALIDATED = "not validated: it needs a CRD or a recovery first"
 
@@ -51,180 +55,209 @@ class _Result(NamedTuple):
     action: Action
     revision: int
     reason: str | None = None
-    planned: Object | None = None
-    """Helm's record of what a dry run would install, if helm could try it."""
 
 
 class Releases:
     def __init__(
         self,
-        client: Client,
         board: Board,
         graph: Graph,
         rendered: Rendered,
-        found: Found,
+        tree: Declared,
+        unseen: Unseen,
+        ledger: Ledger,
         settings: SyncSettings,
         digest_key: bytes,
+        save_inventory: Callable[[], Awaitable[None]],
     ) -> None:
-        self._client, self._board, self._rendered = client, board, rendered
-        self._found, self._settings, self._digest_key = found, settings, digest_key
+        self._client, self._board, self._graph, self._rendered = board.client, board, graph, rendered
+        self._tree, self._unseen, self._ledger = tree, unseen, ledger
+        self._settings, self._digest_key = settings, digest_key
         self._slots = asyncio.Semaphore(HELM_AT_ONCE)
+        # A release that asks what another declares holds its own slot meanwhile.
+        self._foresight_slots = asyncio.Semaphore(HELM_AT_ONCE)
         self._loop = asyncio.get_running_loop()
-        namespace = settings.namespace or client.transport.config.namespace
+        namespace = settings.namespace or self._client.transport.config.namespace
         self._lookup_for = cache(
             lambda tenants: lookup_for(tenants, graph, namespace, rendered.redactor, self._from_cluster)
         )
         self._histories: dict[ObjectId, History | KeyhaulError] = {}
-        self.declared = [release for _, release in found.releases]
-        self._by_id = {release.id: (unit, release) for unit, release in found.releases}
+        self._crds: dict[ObjectId, set[ObjectId]] = {}
+        self._converged: set[ObjectId] = set()
+        self.declared = releases_of(graph.releases)
+        self.in_tree = tree.releases
+        """Those, or the ones that are delegated."""
         self._setbacks = settings.setbacks or Setbacks()
-        self._setbacks.keep_only(self._by_id)
-        self._new_namespaces: dict[str, list[Release]] = {}
-        for unit, release in found.releases:
-            if release.create_namespace and release.id not in found.broken:
-                self._new_namespaces.setdefault(unit, []).append(release)
+        self._setbacks.keep_only({each.id for each in self.declared})
+        self.claims = Claims(board, settings, tree, ledger.entries, unseen, self._foresee)
+        self._planner = Planner(rendered.context, board, self.claims, ledger, settings, save_inventory)
 
-    async def observe(self, ledger: Ledger) -> None:
+    async def recover(self) -> None:
+        """Reads each history. helm cannot say what a chart declares while a killed run has left it locked."""
+        self._histories = await read_histories(self._client, [each.stored_id for each in self.declared])
+        active = releases_of(each for each in self._graph.releases if not (each.policy.paused or each.errors))
+        for release in () if self._settings.dry_run else active:
+            history = self._histories[release.stored_id]
+            if isinstance(history, list) and history and history[-1].owner == str(self._settings.name):
+                with suppress(KeyhaulError):  # its own turn tries again
+                    self._histories[release.stored_id] = await recovered(self._client_for(release), history)
+
+    def intend(self) -> None:
         """Adds the intent to install, for each release that is not known to be ours."""
-        self._histories = await read_histories(
-            self._client, [each.stored_id for _, each in self._found.releases]
-        )
-        for unit, release in self._found.releases:
-            history, recorded = self._histories[release.stored_id], ledger.entries.get(release.stored_id)
+        entries = self._ledger.entries
+        for unit in self._graph.releases:
+            if not (release := unit.release):
+                continue
+            history, recorded = self._histories[release.stored_id], entries.get(release.stored_id)
             is_recorded = (
                 isinstance(history, list) and history and recorded and recorded.uid == history[-1].uid
             )
-            if not is_recorded and not release.is_paused and release.id not in self._found.broken:
-                ledger.entries[release.stored_id] = entry_of(unit, release)
+            if not is_recorded and not release.is_paused and not unit.errors:
+                entries[release.stored_id] = entry_of(unit.parent, release)
             elif recorded:  # a new pruning annotation counts even if this pass fails
                 revision = int(recorded.resource_version or 0)
-                ledger.entries[release.stored_id] = entry_of(unit, release, recorded.uid, revision)
+                entries[release.stored_id] = entry_of(unit.parent, release, recorded.uid, revision)
 
     def installed(self) -> set[str]:
         return {str(each.id) for each in self.declared if self._histories[each.stored_id]}
 
-    def creating_namespaces(self, unit: str) -> list[Release]:
+    def creating_namespaces(self, parent: str) -> list[Release]:
+        units = (node.unit for node in self._graph.children.get(parent, ()))
+        active = (each for each in units if isinstance(each, ReleaseUnit) and not each.errors)
         return [
             release
-            for release in self._new_namespaces.get(unit, ())
-            if self._histories[release.stored_id] == [] and not release.is_paused
+            for release in releases_of(each for each in active if not each.policy.paused)
+            if release.create_namespace and self._histories[release.stored_id] == []
         ]
 
-    def namespaces_of(self, object_id: ObjectId) -> set[str]:
-        _, release = self._by_id.get(object_id, (None, None))
-        return {release.target_namespace, release.storage_namespace} if release else set()
-
-    def is_broken(self, object_id: ObjectId) -> bool:
-        return object_id in self._found.broken
-
-    async def reconcile(
-        self, object_id: ObjectId, tenants: Chain, ledger: Ledger
-    ) -> tuple[UnitState, str | None]:
-        if self.is_broken(object_id):
-            raise self._found.broken[object_id]
-        unit, release = self._by_id[object_id]
+    async def reconcile(self, unit: ReleaseUnit) -> tuple[UnitState, str | None]:
+        release, ledger = unit.release, self._ledger
+        if unit.policy.paused:
+            if release:
+                ledger.note(entry_of(unit.parent, release), Action.IGNORED, unit.policy.paused)
+            return UnitState.PAUSED, unit.policy.paused
+        if unit.errors or release is None:
+            raise unit.errors[0]
         try:
-            action = await self._converge_patiently(unit, release, self._lookup_for(tenants), ledger)
+            action = await self._converge_patiently(unit.parent, release)
         except KeyhaulError:
-            ledger.note(entry_of(unit, release), Action.FAILED)
+            ledger.note(entry_of(unit.parent, release), Action.FAILED)
             raise
+        self._converged.add(release.id)
         if action in (Action.CREATED, Action.CONFIGURED):
             self._board.changes += 1
             self._board.has_changed_release = True
-        return (UnitState.PAUSED, "it is suspended") if action is Action.IGNORED else (UnitState.SYNCED, None)
+        return UnitState.SYNCED, None
 
-    async def _converge_patiently(
-        self, unit: str, release: Release, lookup: Lookup, ledger: Ledger
-    ) -> Action:
+    async def contents(self) -> dict[ObjectId, Contents]:
+        """Of each release in the tree or the inventory, once all have had their turn."""
+        stored_ids = {each.stored_id for each in self.in_tree}
+        stored_ids.update(key for key, entry in self._ledger.entries.items() if entry.release)
+        contents = await read_contents(self._client, self._board.discovery, stored_ids)
+        for release in self.in_tree:
+            stored, planned = contents[release.stored_id], self.claims.planned(release)
+            settled, tried = stored.settled, stored.tried.union(planned or (), self._crds.get(release.id, ()))
+            if release.id in self._converged:
+                settled = frozenset(settled if planned is None else planned).union(
+                    self._crds.get(release.id, ())
+                )
+                tried = frozenset()
+            contents[release.stored_id] = Contents(settled, tried, stored.is_known, stored.hooks)
+            self._unseen.add_chart(release, settled | tried)
+        return contents
+
+    async def _foresee(self, release: Release) -> Collection[ObjectId] | None:
+        node, client = self._graph.nodes[str(release.id)], self._client_for(release)
+        with suppress(KeyhaulError):
+            async with self._foresight_slots:
+                history = await read_history(self._client, release.stored_id)
+                if not node.unit.policy.paused and release.id not in self._converged:
+                    for name in self._graph.chain(node):  # before any Secret is read for it
+                        await check_may_declare(self._client, self._graph, self._graph.nodes[name])
+                    inputs, digest = await self._inputs_of(release)
+                    if not _is_current(history, digest):
+                        deployment = Deployment(client, self._planner, release, inputs, digest, "")
+                        return objects_by_id(await deployment.foresee(history), self._board.discovery)
+                contents = await contents_of(self._client, self._board.discovery, history)
+                return contents.settled | contents.tried
+        return None
+
+    def _client_for(self, release: Release) -> Client:
+        return acting_as(self._client, Account(release.id.namespace, release.service_account))
+
+    async def _inputs_of(self, release: Release) -> tuple[Inputs, str]:
+        lookup = self._lookup_for(tenants_of(self._graph, self._graph.nodes[str(release.id)].parent))
+        inputs = await in_thread(lambda: gather_inputs(self._rendered.context, lookup, release))
+        return inputs, inputs.digest(self._digest_key, release.target_namespace)
+
+    async def _note_crds(self, release: Release, inputs: Inputs) -> None:
+        """A CRD that has left the manifests may have moved into crds/, which no record lists."""
+        entries = self._ledger.entries
+        if any(each.type == CRD and each not in self._tree.targets for each in entries):
+            with suppress(KeyhaulError):  # a release that needs them reports it
+                crds = await in_thread(lambda: crds_of(inputs))
+                self._crds[release.id] = {ObjectId(*CRD, "", str(each["metadata"]["name"])) for each in crds}
+
+    async def _converge_patiently(self, parent: str, release: Release) -> Action:
         """Its chart may need a CRD that another unit brings, though no dependsOn says so."""
         while True:
             known = self._board.discovery
             try:
-                return await self._converge(unit, release, lookup, ledger)
+                return await self._converge(parent, release)
             except HelmError as error:
-                if _NO_KIND not in " ".join(error.details) or not await self._board.has_new_kinds(known):
+                if _NO_KIND not in error.said or not await self._board.has_new_kinds(known):
                     raise
             self._histories |= await read_histories(self._client, [release.stored_id])
 
-    async def _converge(self, unit: str, release: Release, lookup: Lookup, ledger: Ledger) -> Action:
-        history = self._histories[release.stored_id]
+    async def _converge(self, parent: str, release: Release) -> Action:
+        history, ledger = self._histories[release.stored_id], self._ledger
         if isinstance(history, KeyhaulError):
             raise history
-        latest = history[-1] if history else None
-        if release.is_paused:
-            ledger.note(entry_of(unit, release), Action.IGNORED, "it is suspended")
-            return Action.IGNORED
         await self._check_ownership(release, history)
+        latest = history[-1] if history else None
         is_ours = latest and latest.owner == str(self._settings.name)
         uid = latest.uid if latest and is_ours and latest.uid else secrets.token_hex(16)
-        account = Account(release.id.namespace, release.service_account)
-        async with self._slots, acting_as(self._client, account) as client:
+        client = self._client_for(release)
+        async with self._slots:
             if not self._settings.dry_run:
                 await mark_superseded(client, history)
-            result = await self._act(client, release, lookup, history, uid, ledger)
-            attempts = unfinished_tail(
-                [each for each in history if each.number < result.revision and each.uid == uid]
-            )
-            if attempts and self._settings.prune:
-                result = await self._prune_strays(client, release, attempts, result, ledger)
-        ledger.entries[release.stored_id] = entry = entry_of(unit, release, uid, result.revision)
+            inputs, digest = await self._inputs_of(release)
+            ledger.secret_paths.try_release(release, inputs)
+            if _is_current(history, digest):
+                corrected = await self._handle_drift(client, release, history)
+                result = _Result(
+                    Action.CONFIGURED if corrected else Action.UNCHANGED, history[-1].number, corrected
+                )
+            else:
+                deployment = Deployment(client, self._planner, release, inputs, digest, uid)
+                result = await self._deploy(deployment, release, history, digest)
+            await self._note_crds(release, inputs)
+        ledger.entries[release.stored_id] = entry = entry_of(parent, release, uid, result.revision)
         ledger.note(
             entry, result.action, result.reason or f"release {release.name}, revision {result.revision}"
         )
         return result.action
 
-    async def _prune_strays(
-        self, client: Client, release: Release, attempts: History, result: _Result, ledger: Ledger
+    async def _deploy(
+        self, deployment: Deployment, release: Release, history: History, digest: str
     ) -> _Result:
-        discovery, dry_run = self._board.discovery, self._settings.dry_run
-        strays = await find_strays(
-            client, discovery, release, attempts, result.planned, self.declared, ledger.entries
-        )
-        if not strays:
-            return result
-        for each, uid in strays.items():
-            await client.delete(
-                discovery.versions(*each.type)[0], each.namespace, each.name, uid, dry_run=dry_run
-            )
-        verb = "would delete" if dry_run else "deleted"
-        if result.reason == _NOT_VALIDATED:
-            verb = f"unless the chart still has it, {verb}"
-        note = f"{verb} what an unfinished upgrade left: {', '.join(map(str, strays))}"
-        action = Action.CONFIGURED if result.action is Action.UNCHANGED else result.action
-        return result._replace(action=action, reason="; ".join(filter(None, (result.reason, note))))
-
-    async def _act(
-        self, client: Client, release: Release, lookup: Lookup, history: History, uid: str, ledger: Ledger
-    ) -> _Result:
-        inputs = await in_thread(lambda: gather_inputs(self._rendered.context, lookup, release))
-        ledger.secret_paths.try_release(release, inputs)
-        digest = inputs.digest(self._digest_key, release.target_namespace)
-        if history and history[-1].status == "deployed" and history[-1].was_made_from(digest):
-            corrected = await self._handle_drift(client, release, history, ledger)
-            return _Result(
-                Action.CONFIGURED if corrected else Action.UNCHANGED, history[-1].number, corrected
-            )
         action = Action.CONFIGURED if last_good(history) else Action.CREATED
         attempt = digest, release.manifest.body.get("spec")
         self._setbacks.check(release.id, attempt)
         with doing(f"running helm for {release.id}"):
-            async with helm_session(client, release.stored_id, release.target_namespace) as helm:
-                deployment = Deployment(client, helm, release, inputs, digest, uid, self._settings)
-                try:
-                    number, planned = await deployment.deploy(history)
-                except HelmError as error:
-                    words = " ".join(error.details)
-                    if self._settings.dry_run and (_NO_KIND in words or "is in progress" in words):
-                        return _Result(action, next_number(history), _NOT_VALIDATED)
-                    if _NO_KIND not in words:  # that makes no revision, and its CRD may come any moment
-                        self._setbacks.failed(release.id, attempt, error)
-                    raise
+            try:
+                number = await deployment.deploy(history)
+            except HelmError as error:
+                words = error.said
+                if self._settings.dry_run and (_NO_KIND in words or "is in progress" in words):
+                    return _Result(action, next_number(history), _NOT_VALIDATED)
+                if _NO_KIND not in words:  # that makes no revision, and its CRD may come any moment
+                    self._setbacks.failed(release.id, attempt, error)
+                raise
         self._setbacks.succeeded(release.id)
-        return _Result(action, number, planned=planned)
+        return _Result(action, number)
 
-    async def _handle_drift(
-        self, client: Client, release: Release, history: History, ledger: Ledger
-    ) -> str | None:
+    async def _handle_drift(self, client: Client, release: Release, history: History) -> str | None:
         if release.drift == "disabled":
             return None
         from keyhaul.sync.releases.drift import check_drift
@@ -236,7 +269,7 @@ class Releases:
             self._settings.preview.drifted[release.id] = found
         drifted = ", ".join(map(str, found))
         if drifted and release.drift == "warn":
-            ledger.warn(release.blame(DriftError(f"differs from the release: {drifted}")))
+            self._ledger.warn(release.blame(DriftError(f"differs from the release: {drifted}")))
         return f"drift in {drifted}" if drifted and release.drift == "enabled" else None
 
     async def _check_ownership(self, release: Release, history: History) -> None:
@@ -262,3 +295,7 @@ class Releases:
         """Called from the threads that gather inputs."""
         check_may_read(object_id, self._settings)
         return asyncio.run_coroutine_threadsafe(self._get(object_id), self._loop).result()
+
+
+def _is_current(history: History, digest: str) -> bool:
+    return bool(history) and history[-1].status == "deployed" and history[-1].was_made_from(digest)

@@ -1,117 +1,130 @@
-"""Uninstalls a release. helm deletes by name whatever its record lists, so the proof is checked here."""
+"""Uninstalls a release, with helm's record cut down to what may be deleted."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+import asyncio
+from collections.abc import Collection
 
 import msgspec
 
-from keyhaul.errors import KeyhaulError
-from keyhaul.helm.program import Helm
-from keyhaul.helm.release import Release, Uninstall
+from keyhaul.errors import KeyhaulError, OwnershipError
+from keyhaul.helm.program import HelmError
+from keyhaul.helm.release import Uninstall, stored_as
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
-from keyhaul.model import Object, ObjectId, dig
+from keyhaul.kube.gateway import Answer, Relayed
+from keyhaul.model import CRD, NAMESPACE, ObjectId
 from keyhaul.programs.threads import in_thread
-from keyhaul.sync.live import read_live
-from keyhaul.sync.ownership import release_of, sync_of
-from keyhaul.sync.prune.rules import is_expendable
-from keyhaul.sync.releases.history import (
-    History,
-    Revision,
-    created_at,
-    objects_by_id,
-    read_history,
-    read_record,
-    rewrite_record,
-    unfinished_tail,
-)
+from keyhaul.sync.ownership import refusal
+from keyhaul.sync.prune.order import may_be_operator
+from keyhaul.sync.prune.rules import is_finalized_by_operator, opts_out
+from keyhaul.sync.prune.terminating import Deletions, finalizers_of
+from keyhaul.sync.releases.history import Revision, read_record, rewrite_record
+from keyhaul.sync.releases.holdings import Holdings, read_metadata
+from keyhaul.sync.releases.hooks import displacement, hooks_of, run_at
+from keyhaul.sync.releases.session import helm_session, is_about_history, named_by, only_with_uid
+from keyhaul.sync.settings import SyncSettings
 from keyhaul.yamlio.objects import dump_yaml
 
 
-@dataclass(frozen=True, repr=False)
-class Holdings:
-    revision: Revision
-    """The latest."""
-    name: str
-    namespace: str
-    """Where the release really is, by Helm's record."""
-    recorded: dict[ObjectId, Object]
-    """What the latest revision lists."""
-    listed: dict[ObjectId, Object]
-    """Also what earlier ones list, if an upgrade ended before it had deleted that."""
-    settled: set[ObjectId]
-    """What the last finished revision lists."""
-    existing: set[ObjectId]
-    live: dict[ObjectId, Object]
-    """The metadata of those that are the release's to delete."""
-
-    @property
-    def own(self) -> list[Object]:
-        return [self.listed[each] for each in self.live]
-
-    @property
-    def spared(self) -> set[ObjectId]:
-        """What helm would delete, and must not."""
-        return (self.recorded.keys() & self.existing) - self.live.keys()
-
-    def only_expendable(self) -> Self:
-        """For a deletion that nobody can confirm."""
-        return replace(
-            self, live={each: live for each, live in self.live.items() if is_expendable(each, live)}
-        )
+def to_delete(held: Holdings, declared: Collection[ObjectId]) -> set[ObjectId]:
+    listed = held.listed
+    return {
+        each
+        for each in held.own
+        if not (each in declared or opts_out(held.live[each]) or opts_out(listed[each]))
+    }
 
 
-async def holdings(
-    client: Client, discovery: Discovery, history: History, wanted: Sequence[Release]
-) -> Holdings:
-    """An object may have passed to a renamed release, to one with another history, or to a plain manifest.
-
-    One that is older than the failed attempts which alone list it was taken over by them, not made.
-    """
-    record = await read_record(client, history[-1])
-    name, namespace = str(record.get("name")), str(record.get("namespace"))
-    recorded, attempts = objects_by_id(record, discovery), unfinished_tail(history)
-    settled = recorded
-    if attempts:
-        before = [each for each in history[: -len(attempts)][-1:] if each.status != "uninstalled"]
-        settled = await _listed_by(client, discovery, before)
-    listed = settled | await _listed_by(client, discovery, attempts[:-1]) | recorded
-    inherited: set[ObjectId] = set()
-    for twin in wanted:
-        if (twin.name, twin.target_namespace) == (name, namespace):  # the marks on their objects are alike
-            latest = (await read_history(client, twin.stored_id))[-1:]
-            inherited.update(await _listed_by(client, discovery, latest))
-    live = await read_live(client, discovery, listed, metadata_only=True)
-    own = {}
-    for object_id, found in live.items():
-        if isinstance(found, KeyhaulError):
-            raise found
-        is_marked = (
-            release_of(found) == (name, namespace) and not sync_of(found) and object_id not in inherited
-        )
-        is_made = object_id in settled or created_at(found["metadata"]) >= attempts[0].tried_since
-        if is_marked and is_made and (object_id in recorded or not is_kept(found)):
-            own[object_id] = found
-    return Holdings(history[-1], name, namespace, recorded, listed, set(settled), set(live), own)
-
-
-def is_kept(body: Object) -> bool:
-    return bool(dig(body, "metadata", "annotations", "helm.sh/resource-policy") == "keep")
-
-
-async def uninstall(client: Client, helm: Helm, held: Holdings, how: Uninstall) -> None:
-    if held.spared or not held.live.keys() <= held.recorded.keys():
-        await rewrite_record(client, held.revision, manifest=dump_yaml(held.own))
-    if held.spared:  # the application lives on
+async def uninstall(
+    client: Client,
+    discovery: Discovery,
+    latest: Revision,
+    held: Holdings,
+    doomed: set[ObjectId],
+    declared: Collection[ObjectId],
+    how: Uninstall,
+    settings: SyncSettings,
+) -> None:
+    """A dry run only checks the hooks."""
+    existing, listed = held.recorded.keys() & held.live.keys(), held.listed
+    if any(not opts_out(held.live[each]) for each in existing - doomed):  # the application lives on
         how = msgspec.structs.replace(how, runs_hooks=False)
-    await in_thread(lambda: helm.uninstall(held.name, how))
+    if how.runs_hooks:
+        await _check_hooks(client, discovery, latest, doomed, declared, settings)
+    if settings.dry_run:
+        return
+    if existing != doomed:
+        await rewrite_record(client, latest, manifest=dump_yaml([listed[each] for each in sorted(doomed)]))
+    guard = _Guard(client, discovery, held, doomed, how.seconds)
+    stored_id = stored_as(latest.metadata["namespace"], held.marks.name)
+    async with helm_session(client, stored_id, held.marks.namespace, guard) as helm:
+        try:
+            await in_thread(lambda: helm.uninstall(held.marks.name, how))
+        except HelmError as error:
+            raise guard.refusal or error from None
 
 
-async def _listed_by(
-    client: Client, discovery: Discovery, revisions: Iterable[Revision]
-) -> dict[ObjectId, Object]:
-    listed: dict[ObjectId, Object] = {}
-    for revision in revisions:
-        listed |= objects_by_id(await read_record(client, revision), discovery)
-    return listed
+async def _check_hooks(
+    client: Client,
+    discovery: Discovery,
+    latest: Revision,
+    doomed: set[ObjectId],
+    declared: Collection[ObjectId],
+    settings: SyncSettings,
+) -> None:
+    hooks = run_at(hooks_of(await read_record(client, latest), discovery), "pre-delete", "post-delete")
+    live = await read_metadata(client, discovery, hooks.keys() - doomed)
+    for object_id, hook in hooks.items():
+        error: KeyhaulError | None = None
+        if object_id in declared:
+            error = OwnershipError("a hook of the chart would displace it, and it is still declared")
+        elif found := live.get(object_id):
+            error = refusal(found, hook.body, settings.name) or displacement(
+                object_id, hook, found, settings, was_declared=False
+            )
+        if error:
+            error.message = f"not uninstalled, because of {object_id}: {error.message}"
+            error.hint = "restore the HelmRelease with uninstall.disableHooks, sync, and remove it again"
+            raise error
+
+
+class _Guard:
+    def __init__(
+        self, client: Client, discovery: Discovery, held: Holdings, doomed: set[ObjectId], seconds: float
+    ) -> None:
+        self._client, self._discovery, self._held = client, discovery, held
+        self._doomed, self._seconds = doomed, seconds
+        self._lock, self._has_finalized = asyncio.Lock(), False
+        self.refusal: KeyhaulError | None = None
+
+    async def __call__(self, request: Relayed) -> Answer | None:
+        if request.method == "GET" or is_about_history(request, self._held.marks.name):
+            return None
+        if not (named := named_by(request, self._discovery)):
+            return None
+        object_id = named[1]
+        if object_id in self._doomed and request.method == "DELETE":
+            async with self._lock:  # helm deletes side by side
+                if not self._has_finalized:
+                    await self._finalize_first()
+                    self._has_finalized = True
+            only_with_uid(request, self._held.live[object_id])
+        if self.refusal:
+            raise self.refusal
+        return None
+
+    async def _finalize_first(self) -> None:
+        """helm would delete an operator before the objects that it has to finalize."""
+        if not any(map(may_be_operator, self._doomed)):
+            return
+        deletions = Deletions(self._client, self._discovery, self._seconds)
+        for each in self._doomed:
+            live = self._held.live[each]
+            if each.type not in (CRD, NAMESPACE) and is_finalized_by_operator(finalizers_of(live)):
+                resource, uid = self._discovery.versions(*each.type)[0], live["metadata"]["uid"]
+                await self._client.delete(resource, each.namespace, each.name, uid)
+                deletions.add(each, uid, live["metadata"].get("deletionTimestamp"))
+        await deletions.wait(self._doomed)
+        for object_id, state in deletions.remaining.items():
+            self.refusal = state.error(object_id)
+            self.refusal.message = f"not uninstalled, because of {object_id}: {state.reason}"
+            self.refusal.subject = None

@@ -37,10 +37,10 @@ async def sole_writer(
 
     An `agent` is shown the Lease each time that it is read, since requests for it are written there.
     """
-    lease = _Lease(client, name, agent)
+    lease = _Lease(client.for_lease(), name, agent)
     await lease.acquire(patience)
     try:
-        async with asyncio.timeout_at(lease.safe_until) as deadline:
+        async with asyncio.timeout_at(client.cluster.writable_until) as deadline:
             renewing = asyncio.create_task(lease.keep(deadline))
             try:
                 yield
@@ -71,11 +71,10 @@ def current_holder(lease: Object | None, now: float) -> str | None:
 
 class _Lease:
     def __init__(self, client: Client, name: SyncName, agent: Onlooker | None) -> None:
-        self._client = client
+        self._client, self._cluster = client, client.cluster
         self._agent = agent
         self._name = name
         self._identity = f"{_AGENT * bool(agent)}{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(3)}"
-        self.safe_until = 0.0
 
     async def acquire(self, patience: float) -> None:
         started = unchanged_since = time.monotonic()
@@ -85,7 +84,7 @@ class _Lease:
                 lease = await self._read()
                 if lease != seen:
                     seen, unchanged_since = lease, time.monotonic()
-                holder = current_holder(lease, self._client.transport.server_time())
+                holder = current_holder(lease, self._cluster.server_time())
                 # The second test frees a Lease whose holder's clock ran ahead.
                 is_free = (
                     holder in (None, self._identity) or time.monotonic() - unchanged_since > DURATION_SECONDS
@@ -113,13 +112,13 @@ class _Lease:
                 async with asyncio.timeout(2 * RENEW_SECONDS):
                     lease = await self._read()
                     if dig(lease, "spec", "holderIdentity") != self._identity:
-                        self.safe_until = 0
+                        self._cluster.writable_until = 0
                     else:
                         await self._write(lease, self._identity)
                         if self._agent:
                             await self._agent(lease, False)
             if not deadline.expired():
-                deadline.reschedule(self.safe_until)
+                deadline.reschedule(self._cluster.writable_until)
 
     async def release(self) -> None:
         with suppress(KeyhaulError, TimeoutError):  # it expires by itself
@@ -134,9 +133,7 @@ class _Lease:
     async def _write(self, lease: Object | None, holder: str | None) -> bool:
         """False if someone else wrote first."""
         sent = asyncio.get_running_loop().time()
-        now = datetime.fromtimestamp(self._client.transport.server_time(), UTC).strftime(
-            "%Y-%m-%dT%H:%M:%S.%fZ"
-        )
+        now = datetime.fromtimestamp(self._cluster.server_time(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = {"holderIdentity": holder, "leaseDurationSeconds": DURATION_SECONDS, "renewTime": now}
         try:
             await (self._client.replace(LEASES, {**lease, "spec": spec}) if lease else self._create(spec))
@@ -144,7 +141,7 @@ class _Lease:
             if error.status != 409:
                 raise
             return False
-        self.safe_until = sent + GIVE_UP_SECONDS
+        self._cluster.writable_until = sent + GIVE_UP_SECONDS if holder else 0
         return True
 
     async def _create(self, spec: Object) -> None:

@@ -107,7 +107,7 @@ def no_agent(name: SyncName) -> SetupError:
 
 
 def _has_agent(client: Client, lease: Object | None) -> bool:
-    return is_agent(current_holder(lease, client.transport.server_time()))
+    return is_agent(current_holder(lease, client.cluster.server_time()))
 
 
 def _number(lease: Object | None, annotation: str) -> int:

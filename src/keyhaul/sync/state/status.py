@@ -43,7 +43,7 @@ async def read_status(config: ClusterConfig, name: SyncName) -> Status:
     async with connect(config) as client:
         inventory = await Store(client, name).load_existing()
         lease = await client.get(LEASES, name.state_namespace, name.object_name)
-        holder = current_holder(lease, client.transport.server_time())
+        holder = current_holder(lease, client.cluster.server_time())
     outcome, renewed = inventory.outcome, dig(lease, "spec", "renewTime")
     unfinished = "running" if holder else "interrupted"
     state = unfinished if outcome is None else "failed" if outcome.errors else "synced"

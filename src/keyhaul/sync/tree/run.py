@@ -3,15 +3,17 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from keyhaul.dialects.graph import Graph, Node
 from keyhaul.errors import RejectedError
 from keyhaul.helm.release import is_release
+from keyhaul.helm.units import ReleaseUnit
 from keyhaul.kube.client import Client
 from keyhaul.model import NAMESPACE, Object, ObjectId, Unit
+from keyhaul.sync.apply.applier import RoomMaker
 from keyhaul.sync.apply.rollout import Rollouts, wants_rolling
 from keyhaul.sync.board import Board
 from keyhaul.sync.health.wait import wait_until_ready
@@ -60,6 +62,7 @@ class TreeRun:
         changes: Sequence[Change],
         withheld: Collection[ObjectId],
         replan: Callable[[list[Target]], Awaitable[list[Change]]],
+        make_room: RoomMaker,
     ) -> None:
         self._suspended.restore_prune_marks(self._ledger.entries)
         self._records.update(self._suspended.records)
@@ -79,11 +82,11 @@ class TreeRun:
         schedule = Schedule(
             self._client, self._graph, self._board, self._ledger, synced_before, delegated, settings
         )
-        shared = Shared(self._board, self._ledger, schedule, settings, withheld, replan)
+        shared = Shared(self._board, self._ledger, schedule, settings, withheld, replan, make_room)
         units = [  # a tenant has no namespace made with keyhaul's rights
             node.unit
             for node in self._graph.nodes.values()
-            if node.unit and not tenants_of(self._graph, node.name)
+            if not node.is_release and not tenants_of(self._graph, node.name)
         ]
         used = [
             name
@@ -104,18 +107,18 @@ class TreeRun:
     async def _run(self, shared: Shared, node: Node) -> Verdict:
         if suspension := self._suspended.reasons.get(node.name):
             return self._leave_suspended(shared, node, suspension)
-        if node.unit and (reason := node.unit.policy.paused):
+        if isinstance(node.unit, ReleaseUnit):
+            return await self._run_release(node, node.unit)
+        if reason := node.unit.policy.paused:
             if self._graph.children.get(node.name):  # they may carry on, with its rights
                 await self._admit(node)
             for target in self._targets[node.name]:
                 if target.id not in shared.withheld:
                     self._ledger.note(target.entry(), Action.IGNORED, f"its unit is paused: {reason}")
             return UnitState.PAUSED, reason
-        if node.unit is None:
-            return await self._run_release(shared, node)
         await self._admit(node)
-        async with self._acting_for(node) as client:
-            return await self._run_unit(shared, client, node, node.unit)
+        client = self._acting_for(node)
+        return await self._run_unit(shared, client, node, node.unit)
 
     def _leave_suspended(self, shared: Shared, node: Node, reason: str) -> Verdict:
         for child in self._graph.children.get(node.name, ()):  # to be shown as paused, and not as blocked
@@ -125,7 +128,9 @@ class TreeRun:
             entry_of(str(node.parent), each) for each in self._releases.declared if each.id == node.id
         ]
         for entry in entries:
-            self._ledger.note(entry, Action.IGNORED, f"its unit is paused: {reason}" if node.unit else reason)
+            self._ledger.note(
+                entry, Action.IGNORED, reason if node.is_release else f"its unit is paused: {reason}"
+            )
         return UnitState.PAUSED, reason
 
     async def _roll_late(self, name: str) -> None:
@@ -133,17 +138,15 @@ class TreeRun:
         applied, node = self._runs[name].applier.applied, self._graph.nodes[name]
         if name in self._ledger.troubled or not any(map(wants_rolling, applied)):
             return
-        async with self._acting_for(node) as client:
-            rolled = await self._rollouts.roll(client, applied)
-            if rolled and rolled[0].policy.wait and not self._settings.dry_run:
-                seconds, interruption = (
-                    rolled[0].policy.seconds or self._settings.timeout,
-                    self._settings.interruption,
-                )
-                for error in await wait_until_ready(
-                    client, self._board.discovery, rolled, seconds, interruption
-                ):
-                    self._ledger.error(node.blame(error), name)
+        client = self._acting_for(node)
+        rolled = await self._rollouts.roll(client, applied)
+        if rolled and rolled[0].policy.wait and not self._settings.dry_run:
+            seconds, interruption = (
+                rolled[0].policy.seconds or self._settings.timeout,
+                self._settings.interruption,
+            )
+            for error in await wait_until_ready(client, self._board.discovery, rolled, seconds, interruption):
+                self._ledger.error(node.blame(error), name)
 
     async def _admit(self, node: Node) -> None:
         try:
@@ -154,18 +157,17 @@ class TreeRun:
             self._unadmitted[node.name] = error.message
         self._lineage.admit(node.name, account_of(self._graph, node))
 
-    async def _run_release(self, shared: Shared, node: Node) -> Verdict:
-        assert node.id
-        if not shared.schedule.is_paused(node):
+    async def _run_release(self, node: Node, unit: ReleaseUnit) -> Verdict:
+        if not unit.policy.paused:
             await self._admit(node)
             # Its values and its chart's lookups would be read with rights that the tenant may never get.
             if why := next(filter(None, map(self._unadmitted.get, self._graph.chain(node))), None):
                 self._ledger.warn(node.blame(RejectedError(f"not tried: as the cluster is now, {why}")))
                 return UnitState.SYNCED, "not tried"
-            await self._await_namespaces(self._releases.namespaces_of(node.id) & self._new_namespaces)
-        elif self._releases.is_broken(node.id):
-            return UnitState.PAUSED, "its unit is paused"
-        return await self._releases.reconcile(node.id, tenants_of(self._graph, node.parent), self._ledger)
+            if release := unit.release:
+                used = {release.target_namespace, release.storage_namespace}
+                await self._await_namespaces(used & self._new_namespaces)
+        return await self._releases.reconcile(unit)
 
     async def _await_namespaces(self, names: set[str]) -> None:
         """Those that another unit is about to make. helm is not tried again as an object is."""
@@ -178,14 +180,12 @@ class TreeRun:
         """Early, since a release may wait for an object that goes into its namespace."""
         for release in self._releases.creating_namespaces(unit.name):
             node = self._graph.nodes[str(release.id)]
-            if node.name in self._suspended.reasons:
-                continue
             with suppress(RejectedError):  # the release's own turn will report it
                 await self._admit(node)
-                async with self._acting_for(node) as client:
-                    await self._ensure(client, {"metadata": {"name": release.target_namespace}})
+                client = self._acting_for(node)
+                await self._ensure(client, {"metadata": {"name": release.target_namespace}})
 
-    def _acting_for(self, node: Node) -> AbstractAsyncContextManager[Client]:
+    def _acting_for(self, node: Node) -> Client:
         return acting_as(self._client, account_of(self._graph, node))
 
     async def _run_unit(self, shared: Shared, client: Client, node: Node, unit: Unit) -> Verdict:

@@ -57,11 +57,6 @@ class Schedule:
         if not self._gates[child.name].done():
             self._gates[child.name].set_result(is_allowed)
 
-    def is_paused(self, node: Node) -> bool:
-        """A release is paused with the unit that declares it."""
-        unit = node.unit or self.graph.nodes[str(node.parent)].unit
-        return bool(unit and unit.policy.paused)
-
     async def state_of(self, name: str) -> UnitState:
         with self._board.idle():
             return (await asyncio.shield(self._verdicts[name]))[0]
@@ -78,7 +73,7 @@ class Schedule:
                 )
             for child in self.graph.children.get(node.name, ()):
                 # As under Flux, suspending a unit does not stop those that it has already made.
-                carries_on = child.unit is None or child.name in self._synced_before
+                carries_on = child.is_release or child.name in self._synced_before
                 self.let_start(child, verdict[0] is UnitState.PAUSED and carries_on)
             self._verdicts[node.name].set_result(verdict)
             self._ledger.units[node.name] = UnitResult(
@@ -90,7 +85,7 @@ class Schedule:
             )
 
     async def _obstacle(self, node: Node) -> Verdict | None:
-        if node.unit and node.unit.errors:
+        if node.unit.errors and not node.is_release:  # a release reports its own, unless it is paused
             return UnitState.FAILED, "it did not render"
         if node.name in self.graph.cycles:
             raise self.graph.cycles[node.name]
@@ -98,7 +93,7 @@ class Schedule:
             may_start = node.parent is None or await asyncio.shield(self._gates[node.name])
         if not may_start:
             return UnitState.BLOCKED, f"{node.parent} did not get as far as this"
-        if self.is_paused(node):
+        if node.unit.policy.paused:
             return None
         for needed in node.depends_on:
             if not await self._is_ready(node, needed):
@@ -107,7 +102,7 @@ class Schedule:
 
     async def _is_ready(self, node: Node, needed: ObjectId) -> bool:
         name = str(needed)
-        if (other := self.graph.nodes.get(name)) and (other.unit is None or other.unit.is_followed):
+        if (other := self.graph.nodes.get(name)) and other.unit.is_followed:
             state = await self.state_of(name)
             return state is UnitState.SYNCED or (state is UnitState.PAUSED and name in self._synced_before)
         if other is None and needed in self.graph.unsent:  # a part of Flux itself
@@ -128,6 +123,6 @@ class Schedule:
         served = self._board.discovery.versions(*needed.type)
         if live := served and await self._client.get(served[0], needed.namespace, needed.name):
             return bool(dig(live, "status", "conditions")) and not unready(needed, live)
-        if other or any(each.unit and each.unit.errors for each in self.graph.nodes.values()):
+        if other or any(each.unit.errors and not each.is_release for each in self.graph.nodes.values()):
             return False
         raise self.graph.missing_error(node, needed, "the repository or the cluster")

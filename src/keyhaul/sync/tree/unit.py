@@ -11,8 +11,9 @@ from keyhaul.dialects.kinds import APPLICATION
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client
 from keyhaul.model import ObjectId, UnitPolicy
-from keyhaul.sync.apply.applier import Applier
-from keyhaul.sync.apply.hooks import HookFailedError, HookRun, clean_up_hooks, run_hook
+from keyhaul.sync.apply.applier import Applier, RoomMaker
+from keyhaul.sync.apply.denials import discreet_client
+from keyhaul.sync.apply.hooks import HookFailedError, HookRun, clean_up_hooks, former_object, run_hook
 from keyhaul.sync.apply.stages import stage_of
 from keyhaul.sync.board import Board
 from keyhaul.sync.health.wait import wait_for_checks, wait_until_ready
@@ -39,6 +40,7 @@ class Shared:
     settings: SyncSettings
     withheld: Collection[ObjectId]
     replan: Callable[[list[Target]], Awaitable[list[Change]]]
+    make_room: RoomMaker
 
 
 @dataclass(repr=False)
@@ -61,7 +63,7 @@ class UnitRun:
         self._board, self._ledger = shared.board, shared.ledger
         self._settings = replace(shared.settings, timeout=policy.seconds or shared.settings.timeout)
         self._hook_runs: list[HookRun] = []
-        self.applier = Applier(client, shared.board, shared.ledger, shared.settings)
+        self.applier = Applier(client, shared.board, shared.ledger, shared.settings, shared.make_room)
 
     async def apply(self, changes: Sequence[Change], hooks: Sequence[Target], *, in_sequence: bool) -> None:
         """Mending drift runs no hook and waits for no wave, as in Argo CD."""
@@ -122,7 +124,8 @@ class UnitRun:
         waves: dict[tuple[int, int], _Wave] = defaultdict(_Wave)
         main = _PHASES.index("Sync")
         for change in changes:
-            waves[main, change.target.manifest.wave * in_sequence].changes.append(change)
+            phase_index = _PHASES.index(change.target.manifest.phase) if in_sequence else main
+            waves[phase_index, change.target.manifest.wave * in_sequence].changes.append(change)
         for child in self._shared.schedule.graph.children.get(self._node.name, ()):
             waves[main, child.manifest.wave if child.manifest and in_sequence else 0].children.append(child)
         for target in hooks:
@@ -181,7 +184,9 @@ class UnitRun:
 
     async def _run_hook(self, target: Target) -> bool:
         try:
-            run = await run_hook(self._client, self._board.discovery, target, self._settings)
+            uid = former_object(target, self._ledger, self._shared.schedule.graph)
+            async with discreet_client(self._client, self._board.discovery, target) as client:
+                run = await run_hook(client, self._board.discovery, target, self._settings, uid)
         except KeyhaulError as error:
             self._hook_runs += [error.run] if isinstance(error, HookFailedError) else []
             self._ledger.failed(target, error)

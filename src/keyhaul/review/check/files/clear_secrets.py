@@ -9,10 +9,10 @@ from contextlib import suppress
 from keyhaul.errors import InputError, KeyPath
 from keyhaul.render.kustomize.references import KUSTOMIZATION_NAMES
 from keyhaul.review.check.files.private_keys import key_finding, private_keys
-from keyhaul.review.check.files.real_values import is_real
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.lines import json_line, line_at
 from keyhaul.review.layout import MANIFEST_NAME
+from keyhaul.secrets.real_values import is_real
 from keyhaul.secrets.sops.container import SopsFile
 from keyhaul.secrets.sops.selection import DEFAULT_RULE, Leaf, leaves_of
 from keyhaul.yamlio.parse import parse_json, parse_yaml

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from msgspec import structs
+
 from keyhaul.errors import KeyhaulError
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.lines import line_at
@@ -12,8 +14,10 @@ from keyhaul.secrets.git_secret import HiddenFiles
 from keyhaul.secrets.keys.provider import KeyMissError, WrappedKey
 from keyhaul.secrets.sops.alignment import differences, missing_and_extra
 from keyhaul.secrets.sops.creation_rules import CreationRule
+from keyhaul.secrets.sops.embedded import embedded_in_file
 from keyhaul.secrets.sops.metadata import Metadata
 from keyhaul.secrets.sops.recipients import Recipient
+from keyhaul.sync.report import storable
 
 _METADATA = re.compile(rb"""^(?:["']?sops["']?:|[ \t]*"sops"\s*:|sops_\w+=|\[sops\])""", re.MULTILINE)
 
@@ -42,8 +46,14 @@ def recipient_findings(files: Files, recipients: Sequence[str], paths: Iterable[
             data = files.snapshot.content(stored)
             if stored != path:
                 found.append(_hidden_from(keys, files, stored, data))
-            if sops := files.peek(path).sops:
-                found.append(_closed_to(keys, stored, data, sops.metadata))
+            peeked = files.peek(path)
+            if peeked.sops:
+                found.append(_closed_to(keys, stored, data, peeked.sops.metadata))
+            for inner in embedded_in_file(peeked.data, peeked.sops):
+                if inner.is_opened and (closed := _closed_to(keys, stored, b"", inner.sops.metadata)):
+                    found.append(
+                        structs.replace(closed, message=f"{storable(inner.label)}: {closed.message}")
+                    )
     return [each for each in found if each]
 
 

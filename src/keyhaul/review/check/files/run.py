@@ -9,6 +9,7 @@ from keyhaul.errors import InputError, IntegrityError, KeyhaulError
 from keyhaul.once import Once
 from keyhaul.programs.threads import for_each
 from keyhaul.render.committed import Committed
+from keyhaul.review.check.files.clear_copies import copy_findings
 from keyhaul.review.check.files.clear_secrets import generator_findings, passed_over_findings, secret_findings
 from keyhaul.review.check.files.integrity import Earlier, damage_finding, integrity_findings
 from keyhaul.review.check.files.private_keys import key_findings
@@ -23,6 +24,7 @@ from keyhaul.secrets.git_secret import HiddenFiles
 from keyhaul.secrets.keys.pgp.recognising import is_pgp_message
 from keyhaul.secrets.sops.container import SopsFile
 from keyhaul.secrets.sops.creation_rules import CONFIG_NAME, Configs
+from keyhaul.secrets.sops.embedded import holds_encoded
 from keyhaul.source.snapshot import Kind, Snapshot, join
 
 # Docs and programs quote ciphertext too, so only in these files is a broken piece of it damage.
@@ -34,7 +36,9 @@ _OTHER_CIPHERTEXT = (git_crypt.MAGIC, b"age-encryption.org/", b"-----BEGIN AGE E
 def file_findings(files: Files, recipients: Sequence[str], base: Snapshot | None) -> list[Finding]:
     """`recipients` are the cluster's keys, which must open every encrypted file."""
     survey = _Survey(files, base)
-    found = [*survey.findings(), *recipient_findings(files, recipients, survey.encrypted)]
+    found = list(survey.findings())
+    if recipients:
+        found += recipient_findings(files, recipients, [*survey.encrypted, *survey.with_embedded()])
     return sorted(dict.fromkeys(found), key=lambda each: (each.file, each.line, each.code))
 
 
@@ -70,6 +74,10 @@ class _Survey:
             yield from secrets
         for path, data in self._clear.items():
             yield from generator_findings(path, data, self._clear_content)
+
+    def with_embedded(self) -> list[str]:
+        """The clear files that may hold a SOPS file."""
+        return [path for path, data in self._clear.items() if b"ENC[" in data or holds_encoded(data)]
 
     def _classify(self, path: str, data: bytes) -> Iterator[Finding]:
         """Notes the file as clear or encrypted, and reports one that is too damaged to be either."""
@@ -115,6 +123,7 @@ class _Survey:
         if not is_pgp_message(data) and not data.startswith(git_crypt.MAGIC):
             yield from key_findings(path, data)
             yield from passed_over_findings(path, data, sops)
+            yield from copy_findings(path, data, sops, self._data_key(path))
         if (rule := governing(self._configs, path)) and (
             wrong := wrong_recipients(path, data, sops.metadata, *rule)
         ):

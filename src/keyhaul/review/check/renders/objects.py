@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from keyhaul.errors import KeyPath, format_key_path
-from keyhaul.helm.found import stays_with_keyhaul
+from keyhaul.helm.units import stays_with_keyhaul
 from keyhaul.model import CRD, SECRET, Manifest, Unit, dig, is_identity
 from keyhaul.redact import MASK
 from keyhaul.render.substitution.fields import must_be_string
@@ -24,6 +24,7 @@ _PAYLOAD = re.compile(
     r"^(?:data|binaryData)\.|\.env\[\d+\]\.value$|(?:password|passphrase|token|secret|apikey)$", re.IGNORECASE
 )
 _NAMES_OF_OBJECTS = ("name", "secretName", "namespace")
+_CHECKSUM = re.compile(r"[0-9a-f]{40,64}")
 _MORE_PATHS = 5
 
 
@@ -66,7 +67,7 @@ class Objects:
         paths = [
             path
             for path, value in values
-            if value not in (None, "") and not isinstance(value, bool) and manifest.is_secret(path, value)
+            if value not in (None, "") and not isinstance(value, bool) and manifest.mask.hides(path)
             if not is_identity(manifest.body, path) and not self._is_coincidence(manifest, path, value)
         ]
         if paths and _is_encrypted_whole(self._decrypted.get(self._origin(manifest)[0])):
@@ -80,15 +81,18 @@ class Objects:
                 f"an encrypted value would rest in clear in this {manifest.id.kind}",
                 "move it to a Secret and refer to that, or silence this if it need only be hidden in Git",
                 tuple(
-                    f"also {format_key_path(_shown(manifest, each))}" for each in paths[1 : 1 + _MORE_PATHS]
+                    f"also {format_key_path(manifest.mask.shown(each))}"
+                    for each in paths[1 : 1 + _MORE_PATHS]
                 ),
             )
 
     def _is_coincidence(self, manifest: Manifest, path: KeyPath, value: Any) -> bool:
-        """Through kustomize secrets are followed by value, so a user named `app` marks every `app`."""
-        if not manifest.built_by:
+        """A program's output is also masked where a secret only decides whether a clear value is there."""
+        if not manifest.built_by and manifest.line:
             return False
         lines = (line.strip().encode(errors="replace") for line in scalar_text(value).splitlines())
+        if "annotations" in path and _CHECKSUM.fullmatch(str(value)):  # it makes pods follow their Secret
+            return True
         return path[-1] in _NAMES_OF_OBJECTS or all(line in self._clear_text for line in lines)
 
     @cached_property
@@ -140,13 +144,9 @@ class Objects:
             message,
             fix,
             subject=str(subject),
-            key_path=_shown(manifest, path),
+            key_path=manifest.mask.shown(path),
             details=details,
         )
-
-
-def _shown(manifest: Manifest, path: KeyPath) -> KeyPath:
-    return tuple(MASK if path[:end] in manifest.secret_keys else step for end, step in enumerate(path, 1))
 
 
 def _is_encrypted_whole(file: File | None) -> bool:

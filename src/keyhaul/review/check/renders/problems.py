@@ -8,14 +8,26 @@ from functools import cached_property
 from msgspec import structs
 
 from keyhaul.dialects.graph import DependencyError
-from keyhaul.errors import CiphertextError, IntegrityError, KeyhaulError, KeyPath, NotFollowedError
-from keyhaul.helm.found import find_releases
+from keyhaul.errors import (
+    CiphertextError,
+    InputError,
+    IntegrityError,
+    KeyhaulError,
+    KeyPath,
+    NotFollowedError,
+)
+from keyhaul.helm.inputs import check_target_paths
+from keyhaul.helm.units import release_units
 from keyhaul.model import Manifest, Unit, dig
 from keyhaul.redact import MASK
+from keyhaul.render.discretion import discreetly
 from keyhaul.render.duplicates import DuplicateError
 from keyhaul.render.kustomize.references import Role
+from keyhaul.render.lookup import Lookup
 from keyhaul.render.problems import (
+    AlteredValueError,
     BuildError,
+    DroppedKeysError,
     GenerationOffError,
     MissingObjectError,
     NotAStringError,
@@ -40,6 +52,8 @@ _FIXES = {
 }
 _CODES = {
     UndefinedVariableError: Code.UNDEFINED_VARIABLE,
+    AlteredValueError: Code.ALTERED_VALUE,
+    DroppedKeysError: Code.DROPPED_KEYS,
     DuplicateError: Code.DUPLICATE_OBJECT,
     DependencyError: Code.BAD_DEPENDENCY,
     NotAStringError: Code.NOT_A_STRING,
@@ -82,17 +96,22 @@ class Problems:
 
     def of_releases(self, namespace: str) -> Iterator[Finding]:
         """No chart is fetched."""
-        found = find_releases(self._rendered.units, namespace)
-        for name, release in found.releases:
-            if release.not_honoured:
-                error = release.blame(NotHonouredError(f"not honoured: {', '.join(release.not_honoured)}"))
-                yield self._finding(Code.NOT_HONOURED, error, self._units[name])
-        for unit in self._rendered.units if found.broken else ():
-            for manifest in unit.manifests:
-                if broken := found.broken.get(manifest.placed(unit.policy.namespace or namespace)):
-                    if "${" in str(_steering_part(manifest)) and self._has_unread_variables(unit):
-                        continue  # the unit has its own finding for that
-                    yield from self._error(broken, unit, manifest)
+        lookup = Lookup(self._rendered.manifests, namespace, self._rendered.redactor)
+        for unit in release_units(self._rendered.units, namespace):
+            parent, manifest = self._units[unit.parent], unit.declared_by
+            if unit.release and (ignored := unit.release.not_honoured):
+                error = unit.blame(NotHonouredError(f"not honoured: {', '.join(ignored)}"))
+                yield self._finding(Code.NOT_HONOURED, error, parent)
+            if unit.release and not unit.release.is_paused:
+                try:
+                    with discreetly(manifest, self._rendered.redactor):
+                        check_target_paths(lookup, unit.release)
+                except InputError as refused:
+                    yield from self._error(unit.blame(refused), parent, manifest)
+            for broken in unit.errors:
+                if "${" in str(_steering_part(manifest)) and self._has_unread_variables(parent):
+                    continue  # the unit has its own finding for that
+                yield from self._error(broken, parent, manifest)
 
     def _has_unread_variables(self, unit: Unit) -> bool:
         warnings = self._rendered.context.warnings

@@ -9,16 +9,17 @@ from keyhaul.kube.client import FIELD_MANAGER, Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import Resource
-from keyhaul.model import Manifest, Object
+from keyhaul.masking.witness import hidden_texts
+from keyhaul.model import Manifest, Mask, Object
 from keyhaul.redact import Redactor
 from keyhaul.review.diff.cluster.field_sets import field_sets, managers_of, only_owned, without_dropped
-from keyhaul.review.diff.fields import field_changes
+from keyhaul.review.diff.fields import Test, field_changes
 from keyhaul.review.diff.result import FieldChange
 from keyhaul.sync.annotations import is_create_only
-from keyhaul.sync.apply.ignored_fields import ignored_managers
+from keyhaul.sync.apply.ignored_fields import spared_managers
 from keyhaul.sync.ownership import claims, managers_after_takeover, managers_to_absorb, marks_to_remove
 from keyhaul.sync.preview import Versions
-from keyhaul.sync.secret_paths import SECRET_KEY, Patterns, covers, joined, pattern_of, secret_paths
+from keyhaul.sync.secret_paths import SECRET_KEY, Pattern, Patterns, covers, joined, pattern_of, secret_paths
 from keyhaul.sync.state.inventory import Entry
 from keyhaul.sync.targets import Target
 from keyhaul.yamlio.objects import leaves, scalar_text
@@ -39,22 +40,24 @@ async def changed_fields(
     is_recorded = entry is not None and entry.uid == live["metadata"]["uid"]
     record = entry.secret_paths if entry and is_recorded else None
     if versions:
-        before, after = live, await _after_takeover(client, resource, target, live, versions.after)
+        absorbed = managers_to_absorb(live, target.body, spared_managers(target))
+        after = _without_marks(versions.after, target, live)
+        before, after = live, await after_takeover(client, resource, live, after, absorbed, FIELD_MANAGER)
     elif is_create_only(target.body):
         before, after = live, _without_marks(live, target, live)
     else:
         before, after = _as_declared(live, target), target.body
     redactor = client.transport.redactor
     return field_changes(
-        _live_side(before, target, record or (), redactor),
-        _planned_side(after, target, redactor),
+        live_side(before, target.manifest, record or (), redactor),
+        planned_side(after, target.manifest, redactor),
         is_doubtful=lambda *_: record is None,
     )
 
 
 def _as_declared(live: Object, target: Target) -> Object:
     """With no dry run to fill in defaults, like must be compared with like."""
-    absorbed = managers_to_absorb(live, target.body, ignored_managers(target))
+    absorbed = managers_to_absorb(live, target.body, spared_managers(target))
     ours = [each for each in managers_of(live) if each.get("manager") == FIELD_MANAGER]
     sets = field_sets(managers_after_takeover(live, absorbed)[:1] if absorbed else ours)
     owned = only_owned(live, sets)
@@ -62,21 +65,20 @@ def _as_declared(live: Object, target: Target) -> Object:
     return {**owned, "apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": metadata}
 
 
-async def _after_takeover(
-    client: Client, resource: Resource, target: Target, live: Object, preview: Object
+async def after_takeover(
+    client: Client, resource: Resource, live: Object, preview: Object, absorbed: list[Object], heir: str
 ) -> Object:
     """A takeover is two writes, and a dry run of the second does not see the first."""
-    preview = _without_marks(preview, target, live)
-    if not (absorbed := managers_to_absorb(live, target.body, ignored_managers(target))):
+    if not absorbed:
         return preview
-    names = {(each.get("manager"), each.get("operation")) for each in absorbed}
+    names = {(each.get("manager"), each.get("operation")) for each in absorbed} - {(heir, "Apply")}
     others = [
         each for each in managers_of(preview) if (each.get("manager"), each.get("operation")) not in names
     ]
-    dropped = field_sets(managers_after_takeover(live, absorbed)[:1])
+    dropped = field_sets(managers_after_takeover(live, absorbed, heir)[:1])
     left: Object = without_dropped(preview, dropped, field_sets(others))
     with suppress(ApiError):  # only to have the defaults put back
-        path = resource.path(target.id.namespace, target.id.name)
+        path = resource.path(live["metadata"].get("namespace", ""), live["metadata"]["name"])
         return await client.transport.request("PUT", path, query={"dryRun": "All"}, body=left)
     return left
 
@@ -90,29 +92,43 @@ def _without_marks(body: Object, target: Target, live: Object) -> Object:
     return {**body, "metadata": metadata}
 
 
-def _live_side(body: Object, target: Target, record: Patterns, redactor: Redactor) -> Manifest:
-    patterns = joined(record, secret_paths(target.manifest))
+def live_side(body: Object, declared: Manifest, record: Patterns, redactor: Redactor) -> Manifest:
+    """`record` says where earlier syncs have put secrets."""
+    patterns, written = joined(record, secret_paths(declared)), _written(declared)
+    places = {pattern for pattern, _ in written}
+    secrets = {scalar_text(value) for path, value in leaves(body) if covers(patterns, path)}
 
     def is_secret(path: KeyPath, value: Any) -> bool:
-        return covers(patterns, path) or redactor.finds(scalar_text(value))
+        is_copy = pattern_of(path) not in places and scalar_text(value) in secrets
+        return covers(patterns, path) or is_copy or redactor.finds(scalar_text(value))
 
-    return replace(target.manifest, body=body, is_secret=is_secret, secret_keys=_secret_keys(body, patterns))
+    return _masked(declared, body, is_secret, patterns)
 
 
-def _planned_side(body: Object, target: Target, redactor: Redactor) -> Manifest:
-    """The server may have moved or respelled what the manifest says."""
-    manifest, patterns = target.manifest, secret_paths(target.manifest)
-    clear: dict[tuple[object, str], bool] = {}
+def planned_side(body: Object, declared: Manifest, redactor: Redactor) -> Manifest:
+    """The server may have moved or respelled what the manifest says, or copied it into a default."""
+    patterns, written, secrets = secret_paths(declared), _written(declared), set(hidden_texts(declared))
+
+    def is_secret(path: KeyPath, value: Any) -> bool:
+        if (is_clear := written.get((pattern_of(path), repr(value)))) is not None:
+            return not is_clear
+        return covers(patterns, path) or scalar_text(value) in secrets or redactor.finds(scalar_text(value))
+
+    return _masked(declared, body, is_secret, patterns)
+
+
+def _written(manifest: Manifest) -> dict[tuple[Pattern, str], bool]:
+    """Whether each value is clear."""
+    clear: dict[tuple[Pattern, str], bool] = {}
     for path, value in leaves(manifest.body):
         key = pattern_of(path), repr(value)
-        clear[key] = clear.get(key, True) and not manifest.is_secret(path, value)
+        clear[key] = clear.get(key, True) and not manifest.mask.hides(path)
+    return clear
 
-    def is_secret(path: KeyPath, value: Any) -> bool:
-        if (is_clear := clear.get((pattern_of(path), repr(value)))) is not None:
-            return not is_clear
-        return covers(patterns, path) or redactor.finds(scalar_text(value))
 
-    return replace(manifest, body=body, is_secret=is_secret, secret_keys=_secret_keys(body, patterns))
+def _masked(declared: Manifest, body: Object, is_secret: Test, patterns: Patterns) -> Manifest:
+    values = frozenset(path for path, value in leaves(body) if is_secret(path, value))
+    return replace(declared, body=body, mask=Mask(values, _secret_keys(body, patterns)))
 
 
 def _secret_keys(body: Object, patterns: Patterns) -> frozenset[KeyPath]:

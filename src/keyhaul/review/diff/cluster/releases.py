@@ -1,44 +1,46 @@
 """What a Helm release would change, object by object."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from keyhaul.helm.release import Release
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
-from keyhaul.model import CRD, Manifest, Object, ObjectId, dig
-from keyhaul.review.diff.cluster.vocabulary import Vocabulary
+from keyhaul.model import ALL_SECRET, CRD, NOTHING_SECRET, Manifest, Object, ObjectId, dig
+from keyhaul.programs.threads import in_thread
+from keyhaul.render.context import Context
+from keyhaul.review.diff.cluster.objects import after_takeover, live_side, planned_side
+from keyhaul.review.diff.cluster.witnesses import masked_revisions
 from keyhaul.review.diff.fields import field_changes
-from keyhaul.review.diff.result import ObjectChange
+from keyhaul.review.diff.result import FieldChange, ObjectChange
+from keyhaul.sync.apply.replicas import Count, count_to_keep
 from keyhaul.sync.live import read_live
+from keyhaul.sync.ownership import HELM_MANAGER, managers_for_helm, release_of, sync_of
 from keyhaul.sync.preview import Preview, ReleasePreview
 from keyhaul.sync.releases.history import objects_by_id, read_history
-from keyhaul.sync.releases.uninstall import holdings, is_kept
+from keyhaul.sync.releases.holdings import holdings
+from keyhaul.sync.releases.plan import ReleasePlan, may_shrink
+from keyhaul.sync.releases.uninstall import to_delete
 from keyhaul.sync.report import storable
+from keyhaul.sync.secret_paths import Patterns
 from keyhaul.sync.state.inventory import Entry
 
 
 class ReleaseChanges:
     """`whole` is the change to the release as such."""
 
-    def __init__(self, client: Client, discovery: Discovery, preview: Preview, whole: ObjectChange) -> None:
-        self._client, self._discovery, self._preview, self._whole = client, discovery, preview, whole
+    def __init__(
+        self, context: Context, client: Client, discovery: Discovery, preview: Preview, whole: ObjectChange
+    ) -> None:
+        self._context, self._client, self._discovery = context, client, discovery
+        self._preview, self._whole = preview, whole
 
     async def of_declared(self, release: Release) -> list[ObjectChange]:
         if seen := self._preview.releases.get(release.id):
-            vocabulary = Vocabulary(release)
-            vocabulary.add_inputs(seen.inputs)
-            if seen.stored:
-                entry = self._preview.entries.get(release.stored_id)
-                revision = dig(seen.stored, "labels", "keyhaul.dev/uid"), str(seen.stored.get("version"))
-                is_recorded = (
-                    entry and revision[0] in (None, entry.uid) and revision[1] == entry.resource_version
-                )
-                vocabulary.add_stored(seen.stored, entry.secret_paths if entry and is_recorded else None)
-            return [*await self._of_crds(seen, vocabulary), *self._of_revision(release, seen, vocabulary)]
+            return [*await self._of_crds(seen), *await self._of_revision(release, seen)]
         # Nothing says which values of the stored manifest were secret, so none is shown.
-        hidden = partial(Manifest, file="", line=None, is_secret=lambda *_: True)
+        hidden = partial(Manifest, file="", line=None, mask=ALL_SECRET)
         return [
             self._change(
                 "configured" if live else "created",
@@ -54,35 +56,81 @@ class ReleaseChanges:
         history = await read_history(self._client, entry.id)
         if not history:
             return []
-        held = await holdings(self._client, self._discovery, history, self._preview.declared)
-        return [
-            self._change("pruned", each, held.listed[each])
-            for each in held.live
-            if not is_kept(held.listed[each])
-        ]
+        held = await holdings(self._client, self._discovery, history)
+        listed = held.listed
+        return [self._change("pruned", each, listed[each]) for each in to_delete(held, self._preview.claimed)]
 
-    def _of_revision(
-        self, release: Release, seen: ReleasePreview, vocabulary: Vocabulary
-    ) -> Iterator[ObjectChange]:
-        if seen.planned is None:
-            return
-        side, by_id = partial(_side, vocabulary), partial(objects_by_id, discovery=self._discovery)
-        old, new = by_id(seen.stored or {}), by_id(seen.planned)
-        for object_id, body in new.items():
-            before = old.get(object_id)
-            fields = field_changes(side(before) if before else None, side(body))
-            if fields or not before:
-                yield self._change("configured" if before else "created", object_id, body, fields=fields)
-        for object_id, body in old.items():
-            if object_id not in new and not is_kept(body):
-                yield self._change("pruned", object_id, body)
-        operation, verb = (release.upgrade, "upgrade") if seen.stored else (release.install, "install")
-        for hook in () if "--no-hooks" in operation.flags else seen.planned.get("hooks") or ():
-            if {f"pre-{verb}", f"post-{verb}"} & set(hook.get("events") or ()):
-                for object_id, body in by_id({**hook, "namespace": release.target_namespace}).items():
-                    yield self._change("created", object_id, body, reason="a hook")
+    def _recorded_paths(self, release: Release, stored: Object) -> Patterns | None:
+        entry = self._preview.entries.get(release.stored_id)
+        is_ours = entry and dig(stored, "labels", "keyhaul.dev/uid") in (None, entry.uid)
+        return (
+            entry.secret_paths
+            if entry and is_ours and str(stored.get("version")) == entry.resource_version
+            else None
+        )
 
-    async def _of_crds(self, seen: ReleasePreview, vocabulary: Vocabulary) -> list[ObjectChange]:
+    async def _of_revision(self, release: Release, seen: ReleasePreview) -> list[ObjectChange]:
+        """What the chart drops is in the report, with what becomes of it."""
+        if (plan := seen.plan) is None:
+            return []
+        stored, changes = seen.stored or {}, []
+        record, listed = self._recorded_paths(release, stored), objects_by_id(stored, self._discovery)
+        old, new = await in_thread(
+            lambda: masked_revisions(self._context, release, seen, record, listed, plan.written)
+        )
+        for object_id, after in new.items():
+            before, live, change = (
+                old.get(object_id),
+                plan.live.get(object_id),
+                partial(self._change, object_id=object_id, body=after.body),
+            )
+            if live and (object_id in plan.inherited or object_id in plan.marked):
+                fields = await self._taken_over(plan, object_id, after)
+                changes.append(change("configured", fields=fields, reason=_taken_from(live)))
+            elif not (before and live):
+                changes.append(change("created", fields=field_changes(None, after)))
+            elif fields := field_changes(await self._less_kept_count(plan, object_id, before), after):
+                changes.append(change("configured", fields=fields))
+        for object_id, hook in plan.hooks.items():
+            action = "recreated" if object_id in plan.live and hook.is_deleted_before else "created"
+            changes.append(self._change(action, object_id, hook.body, reason="a hook"))
+        return changes
+
+    async def _taken_over(
+        self, plan: ReleasePlan, object_id: ObjectId, declared: Manifest
+    ) -> tuple[FieldChange, ...]:
+        """No record of this release says what the object holds now."""
+        client, body = self._client, plan.objects[object_id]
+        resource = self._discovery.find(body["apiVersion"], object_id.kind)
+        if not (resource and (live := await client.get(resource, object_id.namespace, object_id.name))):
+            return field_changes(None, declared)
+        if count := await self._kept_count(plan, object_id):
+            body = count.put_into(body)
+        absorbed = managers_for_helm(live, body, is_shared=object_id in plan.shared)
+        after = await client.apply(resource, body, dry_run=True, manager=HELM_MANAGER)
+        after = await after_takeover(client, resource, live, after, absorbed, HELM_MANAGER)
+        redactor = client.transport.redactor
+        sides = live_side(live, declared, (), redactor), planned_side(after, declared, redactor)
+        return field_changes(*sides, is_doubtful=lambda *_: True)
+
+    async def _kept_count(self, plan: ReleasePlan, object_id: ObjectId) -> Count | None:
+        client, body = self._client, plan.objects[object_id]
+        resource = self._discovery.find(body["apiVersion"], object_id.kind)
+        if not (resource and may_shrink(plan, object_id)):
+            return None
+        live = await client.get(resource, object_id.namespace, object_id.name) or {}
+        return await count_to_keep(client, resource, body, live, is_autoscaled=object_id in plan.autoscaled)
+
+    async def _less_kept_count(self, plan: ReleasePlan, object_id: ObjectId, before: Manifest) -> Manifest:
+        count = await self._kept_count(plan, object_id)
+        return replace(before, body=count.left_out_of(before.body)) if count else before
+
+    async def _of_crds(self, seen: ReleasePreview) -> list[ObjectChange]:
+        inputs = seen.inputs
+        is_public = not inputs.has_secrets or (
+            inputs.decoy and inputs.decoy.chart.digest == inputs.chart.digest
+        )
+        side = partial(Manifest, file="", line=None, mask=NOTHING_SECRET if is_public else ALL_SECRET)
         crds = {ObjectId(*CRD, "", str(body["metadata"]["name"])): body for body in seen.crds}
         live = await read_live(self._client, self._discovery, crds, metadata_only=not seen.replaces_crds)
         changes = []
@@ -92,7 +140,7 @@ class ReleaseChanges:
             elif seen.replaces_crds and isinstance(before, dict):
                 resource = self._discovery.versions(*CRD)[0]
                 after = await self._client.apply(resource, body, dry_run=True, manager="helm")
-                if fields := field_changes(_side(vocabulary, before), _side(vocabulary, after)):
+                if fields := field_changes(side(before), side(after)):
                     changes.append(self._change("configured", object_id, body, fields=fields))
         return changes
 
@@ -111,5 +159,10 @@ class ReleaseChanges:
         )
 
 
-def _side(vocabulary: Vocabulary, body: Object) -> Manifest:
-    return Manifest(body, "", None, vocabulary.is_secret, secret_keys=vocabulary.secret_keys(body))
+def _taken_from(live: Object) -> str:
+    if sync := sync_of(live):
+        return storable(f"it exists, and is taken over from the sync {sync}")
+    marks = release_of(live)
+    return storable(
+        "it exists, and is taken over" + (f" from the Helm release {marks.name}" if marks else "")
+    )

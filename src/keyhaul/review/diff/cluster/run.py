@@ -11,6 +11,7 @@ from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.discovery import Discovery
 from keyhaul.model import ObjectId
+from keyhaul.render.context import Context
 from keyhaul.render.tree import Rendered
 from keyhaul.review.diff.cluster.objects import changed_fields, created_fields
 from keyhaul.review.diff.cluster.releases import ReleaseChanges
@@ -19,7 +20,7 @@ from keyhaul.review.diff.result import Difference, ObjectChange
 from keyhaul.sync.pool import for_each
 from keyhaul.sync.preview import Preview
 from keyhaul.sync.report import Action, ObjectResult, Problem
-from keyhaul.sync.run import sync
+from keyhaul.sync.run import sync_through
 from keyhaul.sync.settings import SyncSettings
 
 _WRITES = (Action.CREATED, Action.CONFIGURED, Action.RECREATED)
@@ -31,19 +32,19 @@ async def against_cluster(rendered: Rendered, config: ClusterConfig, settings: S
     preview = Preview(partial(refuse_unopened, rendered))
     unopened = withhold_unopened(rendered, delegates_releases=settings.delegate_releases)
     trial = dataclasses.replace(settings, dry_run=True, only_changes=False, preview=preview)
-    report = await sync(rendered, config, trial, unopened)
-    difference = Difference(
-        against="cluster", revision=report.revision, warnings=report.warnings, errors=report.errors
-    )
-    unread = {file.path for file in rendered.stood_in}  # their objects may only seem to have left
-    results = [
-        each
-        for each in report.objects
-        if each.action in _WRITES or (each.action in _REMOVALS and each.file not in unread)
-    ]
-    if results and preview.discovery:
-        async with connect(config, rendered.redactor) as client:
-            details = _Details(client, preview.discovery, preview, difference)
+    async with connect(config, rendered.redactor) as client:
+        report = await sync_through(client, rendered, trial, unopened)
+        difference = Difference(
+            against="cluster", revision=report.revision, warnings=report.warnings, errors=report.errors
+        )
+        unread = {file.path for file in rendered.stood_in}  # their objects may only seem to have left
+        results = [
+            each
+            for each in report.objects
+            if each.action in _WRITES or (each.action in _REMOVALS and each.file not in unread)
+        ]
+        if results and preview.discovery:
+            details = _Details(rendered.context, client, preview.discovery, preview, difference)
             await for_each("comparing fields", results, details.add)
     difference.objects.sort(key=_place)
     difference.ok = not difference.errors
@@ -61,10 +62,10 @@ def _place(change: ObjectChange) -> tuple[str, ...]:
 
 class _Details:
     def __init__(
-        self, client: Client, discovery: Discovery, preview: Preview, difference: Difference
+        self, context: Context, client: Client, discovery: Discovery, preview: Preview, difference: Difference
     ) -> None:
         self._client, self._discovery, self._preview = client, discovery, preview
-        self._difference = difference
+        self._context, self._difference = context, difference
         self._targets = {each.id: each for each in preview.targets}
         self._declared = {each.id: each for each in preview.declared}
         self._installed = {each.declared_id: each for each in preview.entries.values() if each.release}
@@ -84,11 +85,12 @@ class _Details:
         key = ObjectId(
             change.api_version.rpartition("/")[0], change.kind, change.namespace or "", change.name
         )
-        of_release = ReleaseChanges(client, discovery, preview, change)
+        of_release = ReleaseChanges(self._context, client, discovery, preview, change)
         if change.action == "pruned" and (entry := self._installed.get(key)):
             return [change, *await of_release.of_departed(entry)]
         if change.action in _REMOVALS:
-            return [change]
+            is_dropped = change.unit in map(str, self._declared)
+            return [replace(change, release=change.unit) if is_dropped else change]
         if release := self._declared.get(key):
             return [change, *await of_release.of_declared(release)]
         target = self._targets[key]

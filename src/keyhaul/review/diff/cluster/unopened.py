@@ -45,17 +45,15 @@ def refuse_unopened(rendered: Rendered, release: Release, inputs: Inputs) -> Non
     if (
         _is_doubtful(release.manifest, files)
         or holds_stand_in([inputs.values, texts])
-        or any(
-            value is False and inputs.trace.is_secret(path, value) for path, value in leaves(inputs.values)
-        )
+        or any(value is False for _, value in inputs.secret_values())
     ):
         raise NoKeyError(_REASON, hint=_HINT)
 
 
 def _is_doubtful(manifest: Manifest, files: set[str]) -> bool:
     """The stand-in for a boolean is a plain false."""
-    return holds_stand_in([manifest.body, [path[-1] for path in manifest.secret_keys]]) or any(
-        (value is False or manifest.file in files) and manifest.is_secret(path, value)
+    return holds_stand_in([manifest.body, [path[-1] for path in manifest.mask.keys]]) or any(
+        (value is False or manifest.file in files) and manifest.mask.hides(path)
         for path, value in leaves(manifest.body)
     )
 

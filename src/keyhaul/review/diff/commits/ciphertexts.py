@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -69,10 +69,11 @@ class SteadyOpener(ReviewOpener):
             stored = super().peel(path, data, is_pgp=is_pgp, repository_keys=repository_keys)
         if path in self.hidden and _is_clear(stored):
             return replace(stored, decryptions=(_NONE,))
-        if not stored.unopened:
-            return stored
-        whole = frozenset({(_NO_KEY, hashlib.sha256(data).hexdigest())})
-        return replace(stored, data=opaque_content(b""), unopened=UnopenedError.of(whole))
+        return _opaque(stored, data) if stored.unopened else stored
+
+    def revealed(self, stored: Stored, scheme: str) -> Stored:
+        stored = super().revealed(stored, scheme)
+        return _opaque(stored, stored.data) if stored.path in self.blind_to - self.hidden else stored
 
     def open(self, stored: Stored) -> File:
         if stored.unopened or not stored.sops:
@@ -91,6 +92,11 @@ class SteadyOpener(ReviewOpener):
             for number, path, text in found
         )
         return replace(file, unopened=UnopenedError.of(values))
+
+
+def _opaque(stored: Stored, data: bytes) -> Stored:
+    whole = frozenset({(_NO_KEY, hashlib.sha256(data).hexdigest())})
+    return replace(stored, data=opaque_content(b""), sops=None, unopened=UnopenedError.of(whole))
 
 
 def _keyless() -> Opener:
@@ -120,17 +126,22 @@ def now_in_clear(before: Rendered, after: Rendered) -> set[str]:
     kept = {each.data for each in new.values()}
     left = (each for path, each in old.items() if path not in new and each.data not in kept)
     gone = list(filter(None, map(_marks_of_encrypted, left)))
+    moved = {each.data for path, each in old.items() if path not in new and each.decryptions}
 
     def was_encrypted(stored: Stored) -> bool:
         if stored.path in old:
             return not _is_clear(old[stored.path])
-        return bool(gone) and any(map(_marks_of_clear(stored.data).issuperset, gone))
+        return stored.data in moved or (
+            bool(gone) and any(map(_marks_of_clear(stored.data).issuperset, gone))
+        )
 
-    return {
+    bare = {
         path
         for path, each in new.items()
         if _is_clear(each) and each.data.strip() and MARKER.encode() not in each.data and was_encrypted(each)
     }
+    # An unlocked git-crypt clone has its files in clear on disk, and Git encrypts them.
+    return set(filterfalse(Committed(after.context.synced.snapshot).is_unlocked_git_crypt, bare))
 
 
 def _marks_of_encrypted(stored: Stored) -> set[_Mark]:
@@ -157,7 +168,8 @@ def _marks_of_clear(data: bytes) -> set[_Mark]:
 
 
 def _is_clear(stored: Stored) -> bool:
-    return not stored.sops and stored.decryptions in ((), (_NONE,))
+    """No key was needed to read it, though it may be masked."""
+    return not (stored.sops or stored.unopened or any(layer.keys for layer in stored.decryptions))
 
 
 def ciphertext_changes(before: Rendered, after: Rendered) -> list[CiphertextChange]:
@@ -166,10 +178,9 @@ def ciphertext_changes(before: Rendered, after: Rendered) -> list[CiphertextChan
     gone, come = (
         {one[path] for path in one.keys() - other.keys()} for one, other in ((old, new), (new, old))
     )
-    # An unlocked git-crypt clone has its files in clear on disk, and Git encrypts them.
-    is_unlocked = Committed(after.context.synced.snapshot).is_unlocked_git_crypt
-    bare = set(filterfalse(is_unlocked, now_in_clear(before, after)))
+    bare = now_in_clear(before, after)
     changes = [CiphertextChange(file=storable(path), change="unencrypted") for path in sorted(bare)]
+    changes += _keys_now_in_clear(before, after)
     for path in sorted((old.keys() | new.keys()) - bare):
         was, now = old.get(path, frozenset()), new.get(path, frozenset())
         stored = [_stored(side.context.synced, path) for side in (before, after)]
@@ -193,6 +204,29 @@ def ciphertext_changes(before: Rendered, after: Rendered) -> list[CiphertextChan
     return changes
 
 
+def _keys_now_in_clear(before: Rendered, after: Rendered) -> Iterator[CiphertextChange]:
+    """Of files that are still encrypted, under a narrower rule."""
+    old = {each.path: each for each in before.context.synced.looked_at() if each.sops}
+    for stored in sorted(after.context.synced.looked_at(), key=lambda each: each.path):
+        if stored.sops and (was := old.get(stored.path)) and was.data != stored.data:
+            encrypted = {context_of(path) for _, path, _ in _envelopes(was)}
+            had, has = (Counter(map(context_of, _clear_paths(each))) for each in (was, stored))
+            bare = encrypted & (has - had).keys()
+            if keys := sorted(
+                {format_key_path(each) for each in _clear_paths(stored) if context_of(each) in bare}
+            ):
+                yield CiphertextChange(
+                    file=storable(stored.path), change="unencrypted", keys=tuple(map(storable, keys))
+                )
+
+
+def _clear_paths(stored: Stored) -> Iterator[KeyPath]:
+    for document in map(to_object, stored.sops.documents if stored.sops else ()):
+        for path, value in leaves(document):
+            if value not in (None, "") and not str(value).startswith(MARKER):
+                yield path
+
+
 def _unopened(rendered: Rendered) -> dict[str, frozenset[tuple[str, str]]]:
     found: dict[str, frozenset[tuple[str, str]]] = defaultdict(frozenset)
     for file in rendered.stood_in:
@@ -203,4 +237,4 @@ def _unopened(rendered: Rendered) -> dict[str, frozenset[tuple[str, str]]]:
 
 def _stored(files: Files, path: str) -> bytes | None:
     stored_path = files.stored_path(path) if files.kind(path) is Kind.FILE else None
-    return files.snapshot.content(stored_path) if stored_path else None
+    return files.sealed(stored_path) if stored_path else None

@@ -159,6 +159,9 @@ class Sparing(Memo):
             case ("build", str(top), tuple(contents), *_) if self._wanted is not None:
                 if piece := self._spared_build(Piece(("build", top), contents)):
                     return cast(T, _placeholder(piece))
+            case ("decoys", ("build", str(top), tuple(contents), *_), _) if self._wanted is not None:
+                if self._spared_build(Piece(("build", top), contents)):
+                    return cast(T, b"")
             case ("manifests", _, _, _, Format(), *_):
                 return work()  # a placeholder or a stand-in must not outlive this render
         return self._shared.get(key, work)

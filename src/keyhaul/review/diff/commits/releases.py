@@ -4,15 +4,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from keyhaul.errors import KeyhaulError, NotFollowedError, SourceError, UnavailableError
-from keyhaul.helm.found import find_releases
-from keyhaul.helm.inputs import gather_inputs
+from keyhaul.helm.program import HelmError
 from keyhaul.helm.release import Release
 from keyhaul.helm.sources import Sources
-from keyhaul.helm.template import template
+from keyhaul.helm.template import template_release
+from keyhaul.helm.units import release_units, releases_of
+from keyhaul.masking.feed import Feed
 from keyhaul.model import Manifest, ObjectId, Unit, UnitPolicy
 from keyhaul.render.lookup import Lookup
 from keyhaul.render.problems import UnreadVariablesError
-from keyhaul.render.tracing import Trace
 from keyhaul.review.diff.commits.sides import Reference, Side
 from keyhaul.secrets.stand_in import holds_stand_in
 
@@ -30,9 +30,9 @@ class Templated:
 class Releases:
     def __init__(self, side: Side) -> None:
         self._side, self._context = side, side.rendered.context
-        found = find_releases(side.rendered.units, side.namespace)
-        self.by_id = {release.id: release for _, release in found.releases}
-        self.broken = found.broken
+        units = release_units(side.rendered.units, side.namespace)
+        self.by_id = {release.id: release for release in releases_of(units)}
+        self.broken = {unit.id: unit.errors[0] for unit in units if unit.errors}
         self._lookup = Lookup((), side.namespace, side.rendered.redactor)
         for unit in side.rendered.units:
             self._lookup.add(unit.manifests, unit.policy.namespace or side.namespace)
@@ -46,7 +46,7 @@ class Releases:
         is_in_git = any(each.kind == "GitRepository" for each in self.reads(release))
         if is_in_git or (isinstance(source, dict) and source.get("kind") == "GitRepository"):
             with suppress(KeyhaulError):
-                located = Sources(self._context, self._lookup, Trace()).locate(release.chart)
+                located = Sources(self._context, self._lookup, Feed()).locate(release.chart)
                 names = [each.name for each in release.values_from if each.kind == "ChartFile"]
                 return located.chart.digest, [
                     located.read(f"{located.folder or '.'}/{each}") for each in names
@@ -57,18 +57,15 @@ class Releases:
         """The same inputs give both commits one result, even if the chart draws random values."""
         if release_id in self.broken or not (release := self.by_id.get(release_id)):
             return Templated(error=self.broken.get(release_id))
-        flags = ["--skip-tests", *["--include-crds"] * (release.install.crds != "Skip")]
-        flags += [
-            each for each in release.install.flags if each in ("--no-hooks", "--skip-schema-validation")
-        ]
         try:
-            inputs = gather_inputs(self._context, self._lookup, release)
-            manifests = template(
-                self._context, release.manifest.file, release.name, release.target_namespace, inputs, *flags
-            )
+            manifests = template_release(self._context, self._lookup, release)
         except KeyhaulError as error:
             is_out_of_reach = isinstance(error, SourceError | UnavailableError | NotFollowedError)
-            return Templated([], release.blame(error), is_out_of_reach or self._lacks_inputs(release))
+            return Templated(
+                [],
+                release.blame(error),
+                is_out_of_reach or lacks_a_file(error) or self._lacks_inputs(release),
+            )
         return Templated(
             [Unit(str(release.id), manifests, policy=UnitPolicy(namespace=release.target_namespace))]
         )
@@ -82,6 +79,10 @@ class Releases:
                 return True
         has_variables = any(isinstance(each, UnreadVariablesError) for each in self._context.warnings)
         return any(holds_stand_in(each.body) or (has_variables and "${" in str(each.body)) for each in read)
+
+
+def lacks_a_file(error: KeyhaulError) -> bool:
+    return isinstance(error, HelmError) and error.lacks_a_file
 
 
 def touched_releases(before: Side, after: Side, changed: set[ObjectId]) -> list[ObjectId]:

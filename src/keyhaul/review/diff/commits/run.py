@@ -10,9 +10,12 @@ from msgspec import structs
 
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId
+from keyhaul.programs.threads import in_background
+from keyhaul.render.committed import Committed
 from keyhaul.render.parallel import in_parallel
+from keyhaul.review.diff.access.signs import shows_encryption
 from keyhaul.review.diff.commits.ciphertexts import ciphertext_changes
-from keyhaul.review.diff.commits.releases import Releases, touched_releases
+from keyhaul.review.diff.commits.releases import Releases, lacks_a_file, touched_releases
 from keyhaul.review.diff.commits.rounds import render_both
 from keyhaul.review.diff.commits.sides import Declared, Side, by_id, differing
 from keyhaul.review.diff.fields import field_changes
@@ -24,10 +27,13 @@ from keyhaul.sync.report import Problem, storable
 
 Objects = dict[ObjectId, Declared]
 
+_NOT_COMPARED = "the chart's objects are not compared"
 _HASH_SUFFIX = re.compile(r"-[24-9bcdfghkmt]{10}$")
 
 
 def against_commit(base: Snapshot, head: Snapshot, review: Review) -> Difference:
+    committed = Committed(head)
+    listed = in_background(lambda: committed.paths)
     before, after = render_both(base, head, review)
     difference = Difference(against="commit", base=base.origin.revision, revision=head.origin.revision)
     _add_problems(difference, before, after)
@@ -36,8 +42,20 @@ def against_commit(base: Snapshot, head: Snapshot, review: Review) -> Difference
         difference.objects += doubts.weighed(change, declared)
     _add_releases(difference, before, after, doubts)
     difference.ciphertexts = ciphertext_changes(before.rendered, after.rendered)
+    listed.result()
+    if shows_encryption(before.rendered, after.rendered, committed, review.paths):
+        _add_access(difference, before, after, review)
     difference.ok = not difference.errors
     return difference
+
+
+def _add_access(difference: Difference, before: Side, after: Side, review: Review) -> None:
+    from keyhaul.review.diff.access.run import access_changes
+
+    difference.access, unread = access_changes(before.rendered, after.rendered, review)
+    failed = {each.file for each in difference.errors}
+    prefix = "its recipients are not compared"
+    difference.warnings += [_worded(prefix, each) for each in unread if each.file not in failed]
 
 
 def _add_problems(difference: Difference, before: Side, after: Side) -> None:
@@ -45,7 +63,8 @@ def _add_problems(difference: Difference, before: Side, after: Side) -> None:
     old, new = before.rendered, after.rendered
     known = {(each.file, each.subject, each.message) for each in old.context.warnings}
     known |= {(each.file, None, f"not applied: {each.reason}") for each in old.skipped}
-    difference.errors += map(Problem.of, new.errors)
+    difference.errors += [Problem.of(each) for each in new.errors if not lacks_a_file(each)]
+    difference.warnings += [_worded(_NOT_COMPARED, each) for each in new.errors if lacks_a_file(each)]
     difference.warnings += [
         Problem.of(each)
         for each in new.warnings
@@ -70,7 +89,7 @@ def _add_releases(difference: Difference, before: Side, after: Side, doubts: "_D
             difference.errors.append(Problem.of(now.error))
         elif error := now.error or was.error:
             where = "" if now.error else "in the base: "
-            difference.warnings.append(_worded(f"{where}the chart's objects are not compared", error))
+            difference.warnings.append(_worded(where + _NOT_COMPARED, error))
         else:
             old_units += was.units
             new_units += now.units

@@ -3,10 +3,12 @@
 import base64
 import bz2
 import codecs
+import hashlib
 import io
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ from keyhaul.errors import LimitError
 from keyhaul.secrets.keys.provider import DamagedMessageError
 
 SESSION_KEY, COMPRESSED, LITERAL, CFB_DATA, OCB_DATA = 1, 8, 11, 18, 20
+_PUBLIC_KEY, _PUBLIC_SUBKEY = 6, 14
 HIDDEN_RECIPIENT = "0" * 16
 _MOST_PIECES = 200_000  # the largest file, in the smallest pieces that the standard allows, has fewer
 
@@ -48,6 +51,18 @@ class Message:
 def recipients_of(message: bytes) -> frozenset[str]:
     """The ids of the subkeys that a message is encrypted to."""
     return Message(message).recipients
+
+
+def fingerprints_in(keyring: bytes) -> list[list[str]]:
+    """For each version 4 key in a pubring.gpg, its own and those of its subkeys."""
+    keys: list[list[str]] = []
+    with suppress(DamagedMessageError):
+        for tag, body in _packets(keyring):
+            keys += [[]] if tag == _PUBLIC_KEY else []
+            if keys and tag in (_PUBLIC_KEY, _PUBLIC_SUBKEY) and len(body) < 2**16:
+                framed = b"\x99" + len(body).to_bytes(2) + body
+                keys[-1].append(hashlib.sha1(framed, usedforsecurity=False).hexdigest())
+    return keys
 
 
 def key_blocks(data: bytes) -> list[bytes]:

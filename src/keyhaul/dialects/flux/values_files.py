@@ -1,0 +1,38 @@
+"""Settles the variables in the entries that releases parse as values files."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from keyhaul.errors import KeyhaulError
+from keyhaul.helm.units import release_units, releases_of
+from keyhaul.model import Manifest, ObjectId, Unit, dig
+
+
+def settle_values_files(units: Sequence[Unit], default_namespace: str) -> list[KeyhaulError]:
+    """After all is rendered, since the release may be in any unit. Returns warnings."""
+    keys: defaultdict[ObjectId, set[str]] = defaultdict(set)
+    for release in releases_of(release_units(units, default_namespace)):
+        for source in (each for each in release.values_from if not each.target_path):
+            keys[ObjectId("", source.kind, source.namespace, source.name)].add(source.key)
+    warnings: list[KeyhaulError] = []
+    for unit in units:
+        manifests, errors = [], []
+        for each in unit.manifests:
+            try:
+                read = keys.get(each.placed(unit.policy.namespace or default_namespace), set())
+                manifests.append(_settled(each, read) if each.as_values else each)
+            except KeyhaulError as error:
+                errors.append(error.at(each.file, each.line, str(each.id)))
+        unit.manifests = [] if errors else manifests
+        (warnings if unit.policy.paused else unit.errors).extend(errors)
+    return warnings
+
+
+def _settled(manifest: Manifest, keys: set[str]) -> Manifest:
+    body, integers = manifest.body, manifest.integers
+    for (field, key), fill in manifest.as_values:
+        if key in keys and dig(body, field, key) is not None and (filled := fill()):
+            body = body | {field: body[field] | {key: filled[0]}}
+            integers += filled[1]
+    return replace(manifest, body=body, integers=integers, as_values=())

@@ -1,0 +1,1 @@
+"""Who gains or loses the means to read something, from one commit to another."""

@@ -1,0 +1,1 @@
+"""Keeps the passwords, keys and names that charts generate from one sync to the next."""
