@@ -7,9 +7,9 @@ from bench.fixtures import Cluster, clear_secrets, encrypted_secrets
 from bench.timing import Comparison, Profile, Series, in_turn
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
+from keyhaul.kube.pool import for_each
 from keyhaul.kube.resources import SECRETS as SECRETS_RESOURCE
 from keyhaul.kube.sandbox import sandbox
-from keyhaul.sync.pool import for_each
 from tests.support.keys import AgeKey
 from tests.support.repository import Repository
 from tests.support.tools import call

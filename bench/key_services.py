@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 from bench.timing import Comparison, Series
-from keyhaul.render.tree import render
+from keyhaul.dialects.paths import render
 from keyhaul.secrets import files
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener

@@ -7,7 +7,7 @@ import pytest
 
 from keyhaul.errors import IntegrityError, KeyhaulError, UnavailableError
 from keyhaul.model import ObjectId
-from keyhaul.sync.releases import setbacks
+from keyhaul.releases import setbacks
 from tests.support import kustomize
 from tests.support.agent import running_agent
 from tests.support.argo import application, follow_root, objects_of, unit_of

@@ -123,6 +123,10 @@ class UnavailableError(KeyhaulError):
     temporary = True
 
 
+class SourceOutageError(UnavailableError):
+    """The server of a source does not answer. Its subject is the source, and no unit is to blame."""
+
+
 class RejectedError(KeyhaulError):
     """The API server refused a request."""
 

@@ -294,6 +294,8 @@ class Unit:
     policy: UnitPolicy = UnitPolicy()
     is_followed: bool = True
     """If not, nobody knows what it declares."""
+    awaited: str | None = None
+    """What its build still waits for. Until then it has what it last built and is not applied."""
 
     def blame(self, error: KeyhaulError) -> KeyhaulError:
         by = self.declared_by

@@ -11,11 +11,12 @@ from keyhaul.cli.root import root
 from keyhaul.errors import InputError, UnavailableError
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
-from keyhaul.sync.report import Problem, Report
-from keyhaul.sync.settings import SyncName
-from keyhaul.sync.state.control import resolve
-from keyhaul.sync.state.lease import sole_writer
-from keyhaul.sync.state.requests import answer, await_answer, pending_request, request_sync
+from keyhaul.problems import Problem
+from keyhaul.state.control import resolve
+from keyhaul.state.lease import sole_writer
+from keyhaul.state.report import Report
+from keyhaul.state.requests import answer, await_answer, pending_request, request_sync
+from keyhaul.state.settings import SyncName
 from tests.support.agent import brisk_agent
 from tests.support.cluster import actions, codes
 from tests.support.helm import chart_files, installed, release

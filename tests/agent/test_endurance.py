@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from keyhaul.agent.watcher import Watcher
+from keyhaul.agent.poller import Poller
 from tests.agent.test_control import lease, steer
 from tests.agent.test_end_to_end import HOOK_SECRET, NEVER, signing
 from tests.agent.test_telling import hook as hook
@@ -106,7 +106,7 @@ def test_a_cancellation_is_not_lost_to_a_wake_up_at_the_same_moment(turns):
     """A lost Lease cancels only once."""
 
     async def scenario():
-        watcher = Watcher(asyncio.Event().wait, 3600, lambda _: None)
+        watcher = Poller(asyncio.Event().wait, 3600, lambda _: None)
         task = asyncio.create_task(watcher.run())
         for _ in range(3):
             await asyncio.sleep(0)
@@ -144,15 +144,15 @@ def test_a_bug_outside_a_pass_does_not_end_the_agent(repo, cluster):
 
 SLOW_RENDER = """
 import os, time
-from keyhaul.agent import passes
-real = passes.render_whole
+from keyhaul.agent import renderer
+real = renderer.render_whole
 def render(*arguments, **options):
     print('{"event": "began"}', flush=True)
     while not os.path.exists(os.environ["GO_ON"]):
         time.sleep(0.05)
     print('{"event": "ended"}', flush=True)
     return real(*arguments, **options)
-passes.render_whole = render
+renderer.render_whole = render
 """
 
 
@@ -294,7 +294,7 @@ def test_a_recovery_is_told_although_the_lease_was_lost_meanwhile(repo, cluster,
 
 LOSE_OBJECTS_IN_SECOND_BUILD = """
 import dataclasses, itertools
-from keyhaul.render.kustomize import build
+from keyhaul.build.kustomize import build
 real, builds = build.run, itertools.count(1)
 def run(*arguments, **options):
     finished = real(*arguments, **options)

@@ -6,10 +6,10 @@ import pytest
 from click.testing import CliRunner
 
 from keyhaul.agent.settings import Address, MarkerSettings
+from keyhaul.apply.fluxd_marks import safe_url, sync_set
 from keyhaul.cli.fluxd import IGNORED
 from keyhaul.cli.run import run
 from keyhaul.durations import parse_go_duration
-from keyhaul.sync.fluxd_marks import safe_url, sync_set
 from tests.support.cluster import write_kubeconfig
 from tests.support.command import keyhaul
 
@@ -20,7 +20,7 @@ URL = "--git-url=git@example.test:org/repo"
 def parse(monkeypatch, tmp_path):
     """The settings that the agent would start with."""
     started = []
-    monkeypatch.setattr("keyhaul.agent.run.run_agent", started.append)
+    monkeypatch.setattr("keyhaul.agent.lifecycle.run_agent", started.append)
     config = write_kubeconfig(tmp_path / "config", {"server": "https://127.0.0.1:1"}, {}, namespace="flux")
     monkeypatch.setenv("KUBECONFIG", str(config))
 

@@ -14,7 +14,7 @@ from keyhaul.cli.run import run
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
 from keyhaul.source.open import open_source
-from keyhaul.sync.report import Report
+from keyhaul.state.report import Report
 from tests.support.agent import running_agent
 from tests.support.cluster import actions
 
@@ -49,7 +49,7 @@ def apply_as_fluxd(cluster, source, *bodies):
 def settings_for(cluster, repo, monkeypatch):
     def settings_for(*flags):
         started = []
-        monkeypatch.setattr("keyhaul.agent.run.run_agent", started.append)
+        monkeypatch.setattr("keyhaul.agent.lifecycle.run_agent", started.append)
         where = [f"--git-url={repo.url}", "--git-branch=main", "--git-path=apps", f"--name={cluster.name}"]
         cluster_flags = [f"--kube-config={cluster.kubeconfig}", f"--k8s-default-namespace={cluster.name}"]
         run.main([*where, *cluster_flags, *flags], standalone_mode=False)

@@ -8,12 +8,12 @@ import pytest
 from keyhaul.agent import log
 from keyhaul.agent.login import Logins
 from keyhaul.agent.settings import AgentSettings, IdentitySettings
+from keyhaul.build.context import RenderSettings
 from keyhaul.errors import RejectedError, SetupError, SourceError
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
-from keyhaul.render.context import RenderSettings
 from keyhaul.source.open import open_source
-from keyhaul.sync.settings import SyncName, SyncSettings
+from keyhaul.state.settings import SyncName, SyncSettings
 from tests.support.cluster import write_kubeconfig
 from tests.support.command import keyhaul
 from tests.support.git_servers import https_server, ssh_server

@@ -3,10 +3,10 @@ from collections import Counter
 
 import pytest
 
+from keyhaul.problems import Problem
 from keyhaul.secrets.keys import remote
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.keys.provider import Cause, KeyMissError
-from keyhaul.sync.report import Problem
 from tests.support.aws import STATIC
 from tests.support.key_services import aws, moto, only_loopback, open_all, setenv, sops, with_kms  # noqa: F401
 from tests.support.serving import changed, served, unit

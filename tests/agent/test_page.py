@@ -1,6 +1,7 @@
 import pytest
 
-from keyhaul.sync.report import DecryptedFile, KeyResult, Problem
+from keyhaul.problems import Problem
+from keyhaul.state.report import DecryptedFile, KeyResult
 from tests.support.agent import running_agent
 from tests.support.browser import headless_browser
 from tests.support.cluster import eventually

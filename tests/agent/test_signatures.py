@@ -7,16 +7,16 @@ import pytest
 
 from keyhaul.agent import signatures
 from keyhaul.agent.settings import AgentSettings, IdentitySettings, MarkerSettings, SignatureSettings
+from keyhaul.build.context import RenderSettings
 from keyhaul.errors import SetupError, StateError
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
-from keyhaul.render.context import RenderSettings
+from keyhaul.problems import Problem
 from keyhaul.source.open import open_source
 from keyhaul.source.signatures.commits import SignatureError
-from keyhaul.sync.report import Problem
-from keyhaul.sync.settings import SyncName, SyncSettings
-from keyhaul.sync.state.inventory import Inventory, Outcome
-from keyhaul.sync.state.store import Store
+from keyhaul.state.inventory import Inventory, Outcome
+from keyhaul.state.settings import SyncName, SyncSettings
+from keyhaul.state.store import Store
 from tests.support.agent import running_agent
 from tests.support.pgp import gnupg_home
 from tests.support.tools import call

@@ -17,9 +17,10 @@ from keyhaul.agent.status import PassResult, PassSummary
 from keyhaul.errors import InputError
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
-from keyhaul.sync.report import Action, ObjectResult, Problem, Report
-from keyhaul.sync.settings import SyncName
-from keyhaul.sync.state.lease import sole_writer
+from keyhaul.problems import Problem
+from keyhaul.state.lease import sole_writer
+from keyhaul.state.report import Action, ObjectResult, Report
+from keyhaul.state.settings import SyncName
 from tests.support.relay import refusal, running
 
 ODD = 'a\nlevel=info "b" \x1b[2J\u2028<!channel> <https://example.invalid|c> &.yaml'

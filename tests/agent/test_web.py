@@ -6,7 +6,7 @@ import pytest
 from keyhaul.agent.settings import Address
 from keyhaul.agent.web import server
 from keyhaul.errors import SetupError
-from keyhaul.sync.report import Problem
+from keyhaul.problems import Problem
 from tests.support.serving import ANY_PORT, free_address, served, unit
 
 PAGE = {"/", "/api/status", "/api/flux/v6/identity.pub"}

@@ -5,7 +5,7 @@ import gc
 import weakref
 from unittest import mock
 
-from keyhaul.agent.passes import Passes
+from keyhaul.agent.renderer import Renderer
 from keyhaul.secrets.keys import cache
 from keyhaul.secrets.keys.keyring import CACHE_SECONDS, Keyring
 from tests.support.agent import brisk_agent
@@ -58,11 +58,11 @@ def test_a_revoked_token_stops_working_within_the_hour(repo, cluster, tmp_path):
 
 def test_plaintext_goes_even_if_no_pass_comes(monkeypatch):
     async def idle():
-        passes = Passes(mock.Mock(), Keyring())
-        monkeypatch.setattr(passes, "_render", lambda *_: None)
+        renderer = Renderer(mock.Mock(), Keyring())
+        monkeypatch.setattr(renderer, "_render", lambda *_: None)
         with mock.patch.object(asyncio.get_running_loop(), "call_later") as call_later:
-            await passes._render_alone(mock.Mock(), mock.Mock())
-            memo, (delay, due) = weakref.ref(passes._memo), call_later.call_args.args
+            await renderer.render(mock.Mock(), "default", mock.Mock())
+            memo, (delay, due) = weakref.ref(renderer._memo), call_later.call_args.args
             monkeypatch.setattr(cache, "monotonic", lambda: delay)
             due()
         gc.collect()

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from keyhaul.authoring.edit.run import edit_file
+from keyhaul.authoring.edit.edit import edit_file
 from keyhaul.authoring.edit.session import Session
 from keyhaul.cli.root import root
 from keyhaul.errors import InputError

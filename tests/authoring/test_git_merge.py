@@ -2,7 +2,7 @@
 
 import pytest
 
-from keyhaul.authoring.merge.run import merge_files
+from keyhaul.authoring.merge.merge import merge_files
 from keyhaul.authoring.merge.trees import merge_documents
 from keyhaul.authoring.opened_file import data_key_of
 from keyhaul.authoring.plaintext.parse import format_of, parse_plaintext

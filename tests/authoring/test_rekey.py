@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from keyhaul.authoring.rekey.run import Rekey
+from keyhaul.authoring.rekey.rekey import Rekey
 from keyhaul.authoring.wrapping import Wrapper
 from keyhaul.cli.root import root
 from keyhaul.errors import NoKeyError

@@ -5,15 +5,15 @@ import shutil
 import pytest
 import yaml
 
+from keyhaul.build.context import RenderSettings
+from keyhaul.build.lookup import Lookup
 from keyhaul.dialects.argo.repositories import Repositories
-from keyhaul.dialects.whole import render_whole
 from keyhaul.masking.shown import masked
 from keyhaul.model import Hook, IgnoredFields
-from keyhaul.render.context import RenderSettings
-from keyhaul.render.lookup import Lookup
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.open import open_source
+from keyhaul.tree.whole import render_whole
 from tests.support.argo import URL, application, follow_root, names_of, objects_of, unit_of, warnings_of
 from tests.support.git_servers import ssh_server
 from tests.support.helm import package, registry

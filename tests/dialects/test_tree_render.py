@@ -3,7 +3,7 @@
 import pytest
 
 from keyhaul import limits
-from keyhaul.dialects.graph import Graph
+from keyhaul.tree.graph import Graph
 from tests.support.flux import FLUX_SYSTEM, flux_build, kustomization
 from tests.support.helm import source
 from tests.support.manifests import config_map, manifest

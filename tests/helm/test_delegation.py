@@ -6,8 +6,8 @@ import json
 import pytest
 import yaml
 
-from keyhaul.helm.units import read_release
-from keyhaul.helm.values import merge_values
+from keyhaul.dialects.helm.units import read_release
+from keyhaul.dialects.helm.values import merge_values
 from keyhaul.kube.sandbox import sandbox
 from keyhaul.model import Manifest, Mask
 from tests.support.cluster import Cluster, actions, codes

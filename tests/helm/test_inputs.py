@@ -10,14 +10,14 @@ from http.server import SimpleHTTPRequestHandler
 import pytest
 import yaml
 
+from keyhaul.build.charts.chart import crd_files, unpack
+from keyhaul.dialects.helm.release import ValuesSource
+from keyhaul.dialects.helm.units import read_release
+from keyhaul.dialects.helm.values import merge_values
 from keyhaul.errors import InputError
-from keyhaul.helm.release import ValuesSource
-from keyhaul.helm.units import read_release
-from keyhaul.helm.values import merge_values
 from keyhaul.model import Manifest, Mask
-from keyhaul.render.charts.chart import crd_files, unpack
-from keyhaul.render.charts.versions import best_match
 from keyhaul.source.download import basic
+from keyhaul.source.versions import best_match
 from tests.support.forker import forked
 from tests.support.git_servers import https_server
 from tests.support.helm import (

@@ -6,7 +6,7 @@ from hashlib import sha256
 import pytest
 
 from keyhaul.errors import UnavailableError
-from keyhaul.render.charts import registry as client
+from keyhaul.source import registry as client
 from keyhaul.source.download import Access, download
 from tests.support.forker import forked
 from tests.support.helm import from_repository, package, registry, release, source

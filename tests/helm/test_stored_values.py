@@ -2,11 +2,11 @@
 
 import pytest
 
-from keyhaul.helm import program
-from keyhaul.helm.inputs import Inputs
-from keyhaul.helm.integers import Integer
-from keyhaul.helm.template import expand_charts
-from keyhaul.render.charts.chart import Chart
+from keyhaul.build.charts.chart import Chart
+from keyhaul.dialects.helm import program
+from keyhaul.dialects.helm.inputs import Inputs
+from keyhaul.dialects.helm.integers import Integer
+from keyhaul.dialects.helm.template import expand_charts
 from tests.support.argo import application, follow_root
 from tests.support.check import findings
 from tests.support.flux import kustomization

@@ -6,9 +6,9 @@ import json
 
 import pytest
 
+from keyhaul.engine.chart_reader import ChartReader
 from keyhaul.kube.config import load_config
-from keyhaul.sync.chart_reader import ChartReader
-from keyhaul.sync.settings import SyncName, SyncSettings
+from keyhaul.state.settings import SyncName, SyncSettings
 from tests.support import kustomize
 from tests.support.agent import brisk_agent
 from tests.support.argo import synced_application

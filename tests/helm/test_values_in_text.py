@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from keyhaul.helm.values import parse_values
+from keyhaul.build.context import Context, RenderSettings
+from keyhaul.build.problems import AlteredValueError
+from keyhaul.build.substitution.objects import Variables, substitute
+from keyhaul.dialects.helm.values import parse_values
 from keyhaul.model import NOTHING_SECRET, Manifest
 from keyhaul.redact import Redactor
-from keyhaul.render.context import Context, RenderSettings
-from keyhaul.render.problems import AlteredValueError
-from keyhaul.render.substitution.objects import Variables, substitute
 from tests.helm.test_stored_values import ALTERED, STORED, expanded, given, refusal
 from tests.support.argo import application
 from tests.support.check import findings

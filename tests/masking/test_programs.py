@@ -6,9 +6,9 @@ import shutil
 import pytest
 import yaml
 
+from keyhaul.build.kustomize import build
 from keyhaul.masking.shown import masked
 from keyhaul.redact import MASK
-from keyhaul.render.kustomize import build
 from keyhaul.yamlio.objects import load_yaml
 from tests.support import argo
 from tests.support.forker import forked

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from keyhaul.build.choices import Choices
+from keyhaul.build.godotenv import parse_godotenv
 from keyhaul.errors import InputError
-from keyhaul.render.choices import Choices
-from keyhaul.render.godotenv import parse_godotenv
 from tests.support.command import keyhaul
 from tests.support.keys import SECRET_DATA
 from tests.support.kustomize import (

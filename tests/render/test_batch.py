@@ -2,8 +2,8 @@
 
 import pytest
 
+from keyhaul.build.kustomize import batch, build
 from keyhaul.programs.staging import write_file
-from keyhaul.render.kustomize import batch, build
 from keyhaul.yamlio.objects import dump_yaml
 from tests.support.flux import kustomization as flux_kustomization
 from tests.support.kustomize import kustomization, kustomize_build, under
@@ -54,7 +54,7 @@ def built(repo, names):
 
 
 def test_each_build_is_what_it_would_be_alone(repo, runs, monkeypatch):
-    monkeypatch.setattr("keyhaul.dialects.follow.fail_duplicates", lambda *_: [])
+    monkeypatch.setattr("keyhaul.tree.follow.fail_duplicates", lambda *_: [])
     for number in range(APPS):
         repo.write(app(number))
     names = [f"app-{number}" for number in range(APPS)]

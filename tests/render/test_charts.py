@@ -7,15 +7,15 @@ import pytest
 import yaml
 
 from keyhaul import limits
+from keyhaul.build.charts.chart import document, unpack
+from keyhaul.build.charts.folder import read_chart
+from keyhaul.build.charts.remote import Server, fetch_archive
+from keyhaul.build.place import Place
+from keyhaul.dialects.helm.template import expand_charts
 from keyhaul.errors import LimitError, SourceError
-from keyhaul.helm.template import expand_charts
 from keyhaul.masking.feed import Feed
-from keyhaul.render.charts.chart import document, unpack
-from keyhaul.render.charts.folder import read_chart
-from keyhaul.render.charts.registry import Registry
-from keyhaul.render.charts.remote import Server, fetch_archive
-from keyhaul.render.place import Place
 from keyhaul.source.download import Access, basic
+from keyhaul.source.registry import Registry
 from tests.support.helm import from_repository, package, release, source
 from tests.support.rendering import rendered
 from tests.support.sops import CANARY

@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from keyhaul.demo import KEYS, example
+from keyhaul.dialects.fluxv1.patch import patched
 from keyhaul.masking.shown import masked
 from keyhaul.model import ObjectId
-from keyhaul.render.fluxv1.patch import patched
 from keyhaul.yamlio.objects import dump_yaml
 from tests.support.cluster import eventually
 from tests.support.command import keyhaul

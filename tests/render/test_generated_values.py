@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from keyhaul.render.choices import Choices
-from keyhaul.render.godotenv import parse_godotenv
-from keyhaul.render.problems import AlteredValueError
-from keyhaul.sync.targets import with_string_data_folded
+from keyhaul.build.choices import Choices
+from keyhaul.build.godotenv import parse_godotenv
+from keyhaul.build.problems import AlteredValueError
+from keyhaul.tree.targets import with_string_data_folded
 from tests.support.check import findings
 from tests.support.keys import SECRET_DATA
 from tests.support.kustomize import Hidden, kustomization, write_encrypted

@@ -2,14 +2,14 @@
 
 import pytest
 
-from keyhaul.dialects.whole import render_whole
+from keyhaul.build.context import RenderSettings
+from keyhaul.build.kustomize import build
 from keyhaul.masking.shown import masked
 from keyhaul.memo import Memo
-from keyhaul.render.context import RenderSettings
-from keyhaul.render.kustomize import build
 from keyhaul.secrets import opener
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.source.folder import FolderSnapshot
+from keyhaul.tree.whole import render_whole
 from tests.support.kustomize import CANARY, kustomization
 from tests.support.manifests import config_map, secret
 from tests.support.rendering import bodies

@@ -1,11 +1,11 @@
-"""Sparing kustomize its schema never changes what it builds."""
+"""BuildSkipper kustomize its schema never changes what it builds."""
 
 import json
 
 import pytest
 
-from keyhaul.render.kustomize.merge_schema import may_need_schema
-from keyhaul.render.place import Place
+from keyhaul.build.kustomize.merge_schema import may_need_schema
+from keyhaul.build.place import Place
 from keyhaul.yamlio.objects import load_yaml
 from tests.support.manifests import manifest, widget, workload
 from tests.support.rendering import bodies, rendered

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from keyhaul.render.kustomize.remote import RemoteBase, parse_remote_base
+from keyhaul.build.kustomize.remote import RemoteBase, parse_remote_base
 from keyhaul.source.download import is_metadata_address
 from tests.support.git_servers import https_server
 from tests.support.kustomize import (

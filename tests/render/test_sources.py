@@ -11,13 +11,13 @@ import pytest
 from cryptography.hazmat.primitives import serialization as formats
 
 from keyhaul import limits
+from keyhaul.build.context import Context, RenderSettings
+from keyhaul.build.lookup import AwaitedError, Lookup
+from keyhaul.build.sources.flux import open_source
+from keyhaul.build.sources.git import fetched_root, root_at_hand
+from keyhaul.build.sources.revision import Revision
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError, SourceError
 from keyhaul.model import Manifest, Mask, ObjectId
-from keyhaul.render.context import Context, RenderSettings
-from keyhaul.render.lookup import AwaitedError, Lookup
-from keyhaul.render.sources.flux import open_source
-from keyhaul.render.sources.git import fetched_root, root_at_hand
-from keyhaul.render.sources.revision import Revision
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from keyhaul.build.sources.git import root_at_hand
+from keyhaul.build.sources.keys import with_keys_of
+from keyhaul.build.sources.revision import Revision
 from keyhaul.errors import NoKeyError
 from keyhaul.model import ObjectId
-from keyhaul.render.sources.git import root_at_hand
-from keyhaul.render.sources.keys import with_keys_of
-from keyhaul.render.sources.revision import Revision
 from keyhaul.secrets.keys.untrusted import harmless_keys
 from keyhaul.source.refs import HEAD
 from tests.render.test_sources import ELSEWHERE, context_of

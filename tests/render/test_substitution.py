@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from keyhaul.build.context import Context, RenderSettings
+from keyhaul.build.substitution.objects import UndefinedVariableError, Variables, substitute
 from keyhaul.errors import InputError, LimitError
 from keyhaul.masking.shown import masked
 from keyhaul.model import Manifest, Mask
 from keyhaul.redact import MASK, Redactor
-from keyhaul.render.context import Context, RenderSettings
-from keyhaul.render.substitution.objects import UndefinedVariableError, Variables, substitute
 from keyhaul.yamlio.objects import dump_yaml, leaves, load_yaml
 from tests.support.tools import call
 

@@ -7,8 +7,8 @@ import json
 import textwrap
 from contextlib import closing
 
+from keyhaul.build.substitution.fields import BUILT_IN_RULES, must_be_string
 from keyhaul.kube.sandbox import sandbox
-from keyhaul.render.substitution.fields import BUILT_IN_RULES, must_be_string
 from tests.support.cluster import connection_to
 
 

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from keyhaul import limits
+from keyhaul.build.substitution.expansion import Expander, UndefinedVariableError, Variables
 from keyhaul.errors import InputError, LimitError
-from keyhaul.render.substitution.expansion import Expander, UndefinedVariableError, Variables
 from tests.support.tools import call
 
 VALUES = {

@@ -6,13 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from keyhaul.build.context import Context, RenderSettings
+from keyhaul.build.problems import AlteredValueError
+from keyhaul.build.substitution.fields import Fields
+from keyhaul.build.substitution.objects import Variables, substitute
 from keyhaul.errors import InputError
 from keyhaul.model import Manifest, Mask, dig
 from keyhaul.redact import Redactor
-from keyhaul.render.context import Context, RenderSettings
-from keyhaul.render.problems import AlteredValueError
-from keyhaul.render.substitution.fields import Fields
-from keyhaul.render.substitution.objects import Variables, substitute
 
 PEM = "-----BEGIN KEY-----\nAAAA\n-----END KEY-----"
 WRAPPED = base64.encodebytes(bytes(range(200))).decode()

@@ -8,7 +8,7 @@ import pytest
 
 from keyhaul.review.check.files.private_keys import key_findings
 from keyhaul.review.check.files.recipients import recipient_findings
-from keyhaul.review.check.files.run import file_findings
+from keyhaul.review.check.files.scan import file_findings
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener

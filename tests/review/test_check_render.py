@@ -1,6 +1,6 @@
 import pytest
 
-from keyhaul.review.explain.run import explain
+from keyhaul.review.explain.explain import explain
 from keyhaul.review.layout import Layout
 from keyhaul.review.rendering import Review
 from keyhaul.secrets.files import Files

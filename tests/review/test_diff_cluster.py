@@ -10,17 +10,17 @@ from contextlib import contextmanager
 import msgspec
 import pytest
 
-from keyhaul.dialects.whole import render_whole
+from keyhaul.build.context import RenderSettings
+from keyhaul.engine.run import sync
 from keyhaul.errors import BugError
 from keyhaul.kube.config import load_config
-from keyhaul.render.context import RenderSettings
-from keyhaul.review.diff.cluster.run import against_cluster
+from keyhaul.review.diff.cluster.compare import against_cluster
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.secrets.stand_in import holds_stand_in
 from keyhaul.source.folder import FolderSnapshot
-from keyhaul.sync.run import sync
-from keyhaul.sync.settings import SyncName, SyncSettings
+from keyhaul.state.settings import SyncName, SyncSettings
+from keyhaul.tree.whole import render_whole
 from keyhaul.yamlio.objects import leaves
 from tests.support.helm import VALUES_ONLY, chart_files, release
 from tests.support.keys import SECRET_DATA

@@ -10,11 +10,11 @@ from markdown_it import MarkdownIt
 
 from keyhaul.cli.root import root
 from keyhaul.printable import plain
+from keyhaul.problems import Problem
 from keyhaul.review.diff import text as formats
-from keyhaul.review.diff.commits import run as commits
+from keyhaul.review.diff.commits import compare as commits
 from keyhaul.review.diff.markdown import as_markdown
 from keyhaul.review.diff.result import CiphertextChange, Difference, FieldChange, ObjectChange
-from keyhaul.sync.report import Problem
 from tests.support.command import keyhaul
 from tests.support.flux import kustomization
 from tests.support.helm import VALUES_ONLY, chart_files, release

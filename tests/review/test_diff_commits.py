@@ -6,10 +6,10 @@ from contextlib import nullcontext
 import pytest
 import yaml
 
+from keyhaul.build.context import RenderSettings
+from keyhaul.build.kustomize import build
 from keyhaul.errors import SourceError
-from keyhaul.render.context import RenderSettings
-from keyhaul.render.kustomize import build
-from keyhaul.review.diff.commits.run import against_commit
+from keyhaul.review.diff.commits.compare import against_commit
 from keyhaul.review.diff.text import body, summary
 from keyhaul.review.rendering import Review
 from keyhaul.secrets import git_crypt

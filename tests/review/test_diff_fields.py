@@ -4,9 +4,9 @@ import base64
 
 import pytest
 
+from keyhaul.apply.secret_paths import covers, joined, secret_paths
 from keyhaul.model import Manifest, Mask
 from keyhaul.review.diff.fields import field_changes
-from keyhaul.sync.secret_paths import covers, joined, secret_paths
 from keyhaul.yamlio.objects import leaves
 
 

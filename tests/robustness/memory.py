@@ -2,14 +2,14 @@
 
 import posixpath
 
-from keyhaul.dialects.whole import render_whole
-from keyhaul.helm.template import expand_charts
+from keyhaul.build.context import RenderSettings
+from keyhaul.dialects.helm.template import expand_charts
 from keyhaul.masking.shown import masked
-from keyhaul.render.context import RenderSettings
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.repository import Repository
 from keyhaul.source.snapshot import Kind, Origin, Snapshot
 from keyhaul.source.url import GitUrl
+from keyhaul.tree.whole import render_whole
 from keyhaul.yamlio.objects import dump_yaml
 from tests.support.argo import URL
 

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from keyhaul.helm.release import ValuesSource
-from keyhaul.helm.values import merge_values
-from keyhaul.render.godotenv import parse_godotenv
+from keyhaul.apply.field_paths import jq_paths, pointer_path, unsupported_jq
+from keyhaul.build.godotenv import parse_godotenv
+from keyhaul.dialects.helm.release import ValuesSource
+from keyhaul.dialects.helm.values import merge_values
 from keyhaul.secrets.git_crypt import parse_keys
 from keyhaul.secrets.git_secret import HiddenFiles
 from keyhaul.secrets.keys.keyring import Keyring
@@ -19,7 +20,6 @@ from keyhaul.secrets.sops.dotenv import format_dotenv, parse_dotenv
 from keyhaul.secrets.sops.envelope import open_envelope, seal_envelope
 from keyhaul.secrets.sops.ini import format_ini, parse_ini
 from keyhaul.secrets.sops.yaml_writer import format_yaml
-from keyhaul.sync.apply.field_paths import jq_paths, pointer_path, unsupported_jq
 from keyhaul.yamlio.objects import dump_yaml, load_yaml, to_object
 from keyhaul.yamlio.parse import parse_json, parse_yaml
 from keyhaul.yamlio.scalars import sops_dialect

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from keyhaul.helm.units import release_units
+from keyhaul.dialects.helm.units import release_units
 from keyhaul.yamlio.objects import load_yaml
 from tests.robustness.fuzzing import CANARY, fuzz, misshapen, never_hangs, words_of
 from tests.robustness.memory import render_files

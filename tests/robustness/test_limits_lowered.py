@@ -8,10 +8,10 @@ import tarfile
 import pytest
 
 from keyhaul import limits
+from keyhaul.build.charts.chart import crd_files, subcharts, unpack
 from keyhaul.errors import LimitError, UnavailableError
 from keyhaul.programs.process import run
-from keyhaul.render.charts.chart import crd_files, subcharts, unpack
-from keyhaul.sync.releases.history import decode_record
+from keyhaul.releases.history import decode_record
 from tests.robustness.memory import render_files
 from tests.support import argo, helm
 from tests.support.kustomize import under

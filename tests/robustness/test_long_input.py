@@ -2,13 +2,13 @@
 
 import pytest
 
+from keyhaul.build.godotenv import parse_godotenv
+from keyhaul.dialects.helm.release import ValuesSource
+from keyhaul.dialects.helm.values import merge_values
 from keyhaul.errors import InputError
-from keyhaul.helm.release import ValuesSource
-from keyhaul.helm.values import merge_values
-from keyhaul.render.charts.versions import best_match
-from keyhaul.render.godotenv import parse_godotenv
 from keyhaul.secrets.file import File
 from keyhaul.secrets.sops.ini import parse_ini
+from keyhaul.source.versions import best_match
 
 pytestmark = pytest.mark.timeout(60)
 

@@ -4,16 +4,16 @@ import re
 
 import pytest
 
+from keyhaul.dialects.paths import render
+from keyhaul.engine.run import sync
 from keyhaul.errors import BugError, IntegrityError, NoKeyError
 from keyhaul.masking.shown import masked
-from keyhaul.render.tree import render
 from keyhaul.secrets.git_crypt import MAGIC
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.secrets.stand_in import holds_stand_in
 from keyhaul.source.folder import FolderSnapshot
-from keyhaul.sync.run import sync
-from keyhaul.sync.settings import SyncName, SyncSettings
+from keyhaul.state.settings import SyncName, SyncSettings
 from tests.support.keys import SECRET_DATA
 from tests.support.kustomize import kustomization
 from tests.support.manifests import secret

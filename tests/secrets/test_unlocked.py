@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
+from keyhaul.build.charts.folder import read_members
+from keyhaul.build.place import Place
 from keyhaul.masking.feed import Feed
-from keyhaul.render.charts.folder import read_members
-from keyhaul.render.place import Place
 from keyhaul.secrets.file import Decryption
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.keys.keyring import Keyring

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from keyhaul.programs.cache import cache_folder, exclusive
-from keyhaul.render.charts.cache import cached_archive
+from keyhaul.source.chart_cache import cached_archive
 from keyhaul.source.open import open_source
 from tests.support.repository import Repository
 

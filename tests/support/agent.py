@@ -17,7 +17,7 @@ from tests.support.command import KEYHAUL
 
 # The agent notices a request or a lost Lease when it renews the Lease, which is otherwise every 2 s.
 _BRISK = """
-from keyhaul.sync.state import lease
+from keyhaul.state import lease
 lease.RENEW_SECONDS /= 4
 """
 

@@ -2,8 +2,8 @@
 
 from contextlib import nullcontext
 
-from keyhaul.render.context import RenderSettings
-from keyhaul.review.check.run import check
+from keyhaul.build.context import RenderSettings
+from keyhaul.review.check.check import check
 from keyhaul.review.rendering import Review
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.source.folder import FolderSnapshot

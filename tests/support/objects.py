@@ -4,15 +4,15 @@ import asyncio
 
 import yaml
 
+from keyhaul.apply.plan import Step, make_plan
+from keyhaul.apply.writer import Writer
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
 from keyhaul.kube.discovery import discover
+from keyhaul.kube.live import read_live
 from keyhaul.model import Manifest, Mask, Unit, UnitPolicy
-from keyhaul.sync.apply.writer import Writer
-from keyhaul.sync.live import read_live
-from keyhaul.sync.plan import Step, make_plan
-from keyhaul.sync.settings import SyncName, SyncSettings
-from keyhaul.sync.targets import make_targets
+from keyhaul.state.settings import SyncName, SyncSettings
+from keyhaul.tree.targets import make_targets
 
 
 class Objects:

@@ -1,11 +1,11 @@
 """Renders a folder in this process."""
 
-from keyhaul.dialects.whole import render_whole
-from keyhaul.render.context import RenderSettings
-from keyhaul.render.tree import Rendered, render
+from keyhaul.build.context import RenderSettings
+from keyhaul.dialects.paths import Rendered, render
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.open import open_source
+from keyhaul.tree.whole import render_whole
 
 
 def rendered(repo, *paths, key=None, **settings) -> Rendered:

@@ -13,7 +13,7 @@ from keyhaul.agent.metrics import Metrics
 from keyhaul.agent.settings import Address, WebSettings
 from keyhaul.agent.status import AgentStatus, PassResult, PassSummary, timestamp
 from keyhaul.agent.web.server import serving
-from keyhaul.sync.report import Action, ObjectResult, Report, UnitResult, UnitState
+from keyhaul.state.report import Action, ObjectResult, Report, UnitResult, UnitState
 
 ANY_PORT = Address("127.0.0.1", 0)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from keyhaul.sync.generated.text import carried_over
+from keyhaul.engine.generated.text import carried_over
 
 
 def pem(*lines):

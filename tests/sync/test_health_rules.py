@@ -1,9 +1,9 @@
 import pytest
 
 from keyhaul.errors import InputError
+from keyhaul.health.expressions import rule_for, unready_by_rule
+from keyhaul.health.wait import wait_for_checks, wait_until_ready
 from keyhaul.model import CRD, HealthRule, ObjectId
-from keyhaul.sync.health.expressions import rule_for, unready_by_rule
-from keyhaul.sync.health.wait import wait_for_checks, wait_until_ready
 from tests.support.cluster import actions, eventually
 from tests.support.manifests import config_map, crd, manifest, widget, workload
 from tests.support.objects import Objects

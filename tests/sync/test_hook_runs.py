@@ -2,10 +2,10 @@
 
 import pytest
 
+from keyhaul.apply.hooks import HookFailedError, clean_up_hooks, run_hook
 from keyhaul.errors import NotReadyError, OwnershipError, RejectedError
 from keyhaul.model import Hook
-from keyhaul.sync.apply.hooks import HookFailedError, clean_up_hooks, run_hook
-from keyhaul.sync.settings import SyncSettings
+from keyhaul.state.settings import SyncSettings
 from tests.support.cluster import eventually
 from tests.support.manifests import annotated, config_map, job, manifest, pod_template
 from tests.support.objects import Objects

@@ -1,10 +1,10 @@
 import pytest
 import yaml
 
+from keyhaul.apply.field_paths import unsupported_jq
+from keyhaul.apply.ignored_fields import rules_for, with_live_values
 from keyhaul.model import IgnoredFields, Manifest, Mask, ObjectId, UnitPolicy
-from keyhaul.sync.apply.field_paths import unsupported_jq
-from keyhaul.sync.apply.ignored_fields import rules_for, with_live_values
-from keyhaul.sync.targets import Target
+from keyhaul.tree.targets import Target
 from tests.support.manifests import annotated, config_map, manifest, secret, workload
 from tests.support.objects import Objects
 

@@ -11,9 +11,9 @@ import pytest
 from keyhaul.errors import StateError, UnavailableError
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
-from keyhaul.sync.settings import SyncName
-from keyhaul.sync.state.inventory import Entry, Inventory
-from keyhaul.sync.state.store import Store
+from keyhaul.state.inventory import Entry, Inventory
+from keyhaul.state.settings import SyncName
+from keyhaul.state.store import Store
 from tests.support.cluster import actions, codes, eventually
 from tests.support.command import KEYHAUL
 from tests.support.manifests import config_map, config_maps, workload

@@ -2,16 +2,16 @@
 
 import pytest
 
-from keyhaul.dialects.graph import Graph
+from keyhaul.dialects.helm.units import releases_of
 from keyhaul.errors import UnavailableError
-from keyhaul.helm.units import releases_of
 from keyhaul.kube.discovery import Discovery
 from keyhaul.model import Manifest, Mask, ObjectId, Skipped, Unit, UnitPolicy
-from keyhaul.sync.prune.lineage import Lineage
-from keyhaul.sync.prune.rules import Contents, plan_removals
-from keyhaul.sync.settings import SyncName, SyncSettings
-from keyhaul.sync.state.inventory import Dropped, Entry, Inventory
-from keyhaul.sync.targets import make_targets
+from keyhaul.prune.lineage import Lineage
+from keyhaul.prune.rules import Contents, plan_removals
+from keyhaul.state.inventory import Dropped, Entry, Inventory
+from keyhaul.state.settings import SyncName, SyncSettings
+from keyhaul.tree.graph import Graph
+from keyhaul.tree.targets import make_targets
 from keyhaul.yamlio.objects import load_yaml
 from tests.support.helm import release
 from tests.support.manifests import config_map

@@ -5,9 +5,9 @@ import base64
 import pytest
 import yaml
 
+from keyhaul.apply.pod_inputs import inputs_of
+from keyhaul.apply.rollout import seen_now
 from keyhaul.model import ObjectId
-from keyhaul.sync.apply.pod_inputs import inputs_of
-from keyhaul.sync.apply.rollout import seen_now
 from tests.support.cluster import actions
 from tests.support.keys import SECRET_DATA
 from tests.support.manifests import annotated, config_map, secret, workload

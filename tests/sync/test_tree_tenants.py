@@ -2,12 +2,12 @@
 
 import pytest
 
-from keyhaul.dialects.follow import follow
-from keyhaul.render.context import RenderSettings
-from keyhaul.render.tree import render
+from keyhaul.build.context import RenderSettings
+from keyhaul.dialects.paths import render
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.folder import FolderSnapshot
+from keyhaul.tree.follow import follow
 from tests.support.argo import HERE, URL, application
 from tests.support.cluster import actions
 from tests.support.helm import chart_files, release

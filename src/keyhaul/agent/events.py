@@ -13,9 +13,9 @@ from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import LEASES, Resource
 from keyhaul.model import dig
 from keyhaul.printable import plain
-from keyhaul.sync.brevity import shortened
-from keyhaul.sync.report import Report
-from keyhaul.sync.settings import SyncName
+from keyhaul.problems import shortened
+from keyhaul.state.report import Report
+from keyhaul.state.settings import SyncName
 
 EVENTS = Resource("", "v1", "Event", "events", namespaced=True)
 _MESSAGE_BYTES = 1024

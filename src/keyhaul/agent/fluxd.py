@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Literal
 
 from keyhaul.agent.settings import AgentSettings, MarkerSettings
+from keyhaul.apply.fluxd_marks import sync_set
 from keyhaul.errors import located
 from keyhaul.kube import config as kube
 from keyhaul.model import dig
 from keyhaul.secrets.keys.keyfiles import KeyKind, read_key_file
-from keyhaul.sync.fluxd_marks import sync_set
-from keyhaul.sync.settings import Fluxd
+from keyhaul.state.settings import Fluxd
 from keyhaul.yamlio.objects import load_yaml
 
 _KNOWN_HOSTS = Path("/root/.ssh/known_hosts")

@@ -10,28 +10,28 @@ from keyhaul.agent.fetcher import Fetched, Fetcher
 from keyhaul.agent.login import Logins
 from keyhaul.agent.marker import Marker
 from keyhaul.agent.passes import Passes
+from keyhaul.agent.poller import Poller
 from keyhaul.agent.settings import AgentSettings
+from keyhaul.agent.sinks import Sinks
 from keyhaul.agent.status import PassResult, PassSummary, Trigger, timestamp
-from keyhaul.agent.telling import Teller
-from keyhaul.agent.watcher import Watcher
 from keyhaul.errors import InterruptedWaitError, PruneHeldError
 from keyhaul.kube.client import Client
-from keyhaul.sync.report import Report
-from keyhaul.sync.state.outcome import record_failure
-from keyhaul.sync.state.requests import answer
-from keyhaul.sync.waiting import is_set_within
+from keyhaul.state.outcome import record_failure
+from keyhaul.state.report import Report
+from keyhaul.state.requests import answer
+from keyhaul.waiting import is_set_within
 
 _FROM_INTERRUPTION = (InterruptedWaitError.code, PruneHeldError.code)
 
 
 class Leader:
     def __init__(
-        self, settings: AgentSettings, client: Client, logins: Logins, passes: Passes, teller: Teller
+        self, settings: AgentSettings, client: Client, logins: Logins, passes: Passes, sinks: Sinks
     ) -> None:
         self._settings, self._client, self._passes = settings, client, passes
-        self._teller, self._status, self._marker = teller, teller.status, Marker(settings, client)
-        fetcher = Fetcher(settings, client, logins, teller.metrics.fetched)
-        self.watcher = Watcher(fetcher.fetch, settings.poll_seconds, self._on_news)
+        self._sinks, self._status, self._marker = sinks, sinks.status, Marker(settings, client)
+        fetcher = Fetcher(settings, client, logins, sinks.metrics.fetched)
+        self.poller = Poller(fetcher.fetch, settings.poll_seconds, self._on_news)
         self._wake, self._interruption = asyncio.Event(), asyncio.Event()
         self._previous: Report | None = None
         self._requested = self._answered = self._failures = 0
@@ -45,7 +45,7 @@ class Leader:
             self._requested = number
             self._wake.set()
             if self._status.is_syncing:  # it may be a standby's webhook, whose commit ends a health wait
-                self.watcher.wake()
+                self.poller.wake()
         elif self._unsent_answer:
             self._wake.set()
 
@@ -56,7 +56,7 @@ class Leader:
         self._wake.set()
 
     async def run(self) -> None:
-        watching = asyncio.create_task(self.watcher.run())
+        watching = asyncio.create_task(self.poller.run())
         try:
             trigger: Trigger | None = "start"
             next_check = 0.0
@@ -82,7 +82,7 @@ class Leader:
                 return "request"
             if time.monotonic() >= due:
                 return "retry" if self._failures else "interval"
-            if done is None or (self.watcher.latest and self.watcher.latest.finding != done.finding):
+            if done is None or (self.poller.latest and self.poller.latest.finding != done.finding):
                 return "commit"
             await is_set_within(self._wake, due - time.monotonic())
         return None
@@ -95,7 +95,7 @@ class Leader:
         if trigger in ("start", "request"):
             self._passes.retry_releases()
         try:
-            fetched = (trigger == "commit" and self.watcher.latest) or await self.watcher.look()
+            fetched = (trigger == "commit" and self.poller.latest) or await self.poller.look()
             self._syncing = fetched.revision or self._syncing
             if not self._is_stopping:
                 self._interruption.clear()
@@ -112,13 +112,13 @@ class Leader:
             # Other failures are told, or a stream of commits would hide them for ever.
             report.errors = [each for each in report.errors if each.code not in _FROM_INTERRUPTION]
             if all(each.temporary for each in report.errors):
-                await self._teller.interrupted(self._client, report)
+                await self._sinks.interrupted(self._client, report)
                 return None
         self._failures = 0 if report.ok else self._failures + 1
         seconds = time.monotonic() - started + fetched.seconds * (trigger == "commit")
         await self._record_in_cluster(fetched, report)
         summary = PassSummary.of(report, trigger, started_at, seconds)
-        await self._teller.passed(self._client, PassResult(summary, report, self._previous))
+        await self._sinks.passed(self._client, PassResult(summary, report, self._previous))
         self._previous = report
         if is_interrupted:
             return None

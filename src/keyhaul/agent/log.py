@@ -18,8 +18,8 @@ from keyhaul.agent.status import PassResult
 from keyhaul.agent.summary import gist, written
 from keyhaul.errors import BugError, KeyhaulError, as_reportable
 from keyhaul.printable import plain
-from keyhaul.sync.brevity import shortened
-from keyhaul.sync.report import Problem, Report
+from keyhaul.problems import Problem, shortened
+from keyhaul.state.report import Report
 
 _OBJECTS = 100
 _PROBLEMS = 20

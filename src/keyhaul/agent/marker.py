@@ -8,7 +8,7 @@ from keyhaul.programs.threads import in_thread
 from keyhaul.source.commit import CommitSnapshot
 from keyhaul.source.git import Mirror
 from keyhaul.source.snapshot import Snapshot
-from keyhaul.sync.report import Report
+from keyhaul.state.report import Report
 
 ANNOTATION = "flux.weave.works/sync-hwm"
 

@@ -11,7 +11,7 @@ from keyhaul import __version__
 from keyhaul.agent.status import WRITES, PassResult
 from keyhaul.agent.summary import written
 from keyhaul.secrets.keys.calls import calls_made
-from keyhaul.sync.report import Action, Report, UnitState
+from keyhaul.state.report import Action, Report, UnitState
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _FLUXD_BUCKETS = (0.5, 5, 10, 20, 30, 40, 50, 60, 75, 90, 120, 240)

@@ -21,9 +21,9 @@ from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.proxy import proxy_for
 from keyhaul.model import Object
 from keyhaul.printable import plain
+from keyhaul.problems import brief, shortened
 from keyhaul.source.mounted import read_mounted
-from keyhaul.sync.brevity import brief, shortened
-from keyhaul.sync.settings import SyncName
+from keyhaul.state.settings import SyncName
 
 DEADLINE_SECONDS = 10.0
 _ERRORS = 20

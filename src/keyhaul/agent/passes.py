@@ -1,47 +1,36 @@
 """One pass of the agent, and what it keeps for the next: keys, decrypted files and builds."""
 
 import asyncio
-import threading
 import time
 from dataclasses import replace
 from functools import partial
 
 from keyhaul.agent.fetcher import Fetched
+from keyhaul.agent.renderer import Renderer
 from keyhaul.agent.secret_folders import hide_paths, secret_paths
 from keyhaul.agent.settings import AgentSettings
-from keyhaul.dialects.whole import render_whole
+from keyhaul.dialects.paths import Rendered
+from keyhaul.engine.reader import ClusterReader
+from keyhaul.engine.rounds import sync_until_settled
+from keyhaul.engine.run import sync_through
 from keyhaul.errors import PruneHeldError, as_reportable
 from keyhaul.kube.client import Client
 from keyhaul.kube.config import ClusterConfig
-from keyhaul.memo import Memo
-from keyhaul.programs.threads import in_thread
-from keyhaul.render.tree import Rendered
+from keyhaul.problems import Problem
+from keyhaul.releases.setbacks import Setbacks
 from keyhaul.secrets.keys.keyring import Keyring
-from keyhaul.secrets.opener import Opener
 from keyhaul.source.snapshot import Snapshot
-from keyhaul.sync.reader import ClusterReader
-from keyhaul.sync.releases.setbacks import Setbacks
-from keyhaul.sync.report import Problem, Report
-from keyhaul.sync.rounds import sync_until_settled
-from keyhaul.sync.run import sync_through
+from keyhaul.state.report import Report
 
 
 class Passes:
     def __init__(self, settings: AgentSettings, keyring: Keyring) -> None:
-        self._settings, self._keyring = settings, keyring
-        self._memo = Memo()
+        self._settings, self.renderer = settings, Renderer(settings, keyring)
         self._doubted: str | None = None
         """The revision that was last rendered anew because its pruning was held."""
         self._secret_paths: set[str] = set()
         """Earlier ones too, since the inventory names the file of what is pruned."""
         self._setbacks = Setbacks()
-        self._rendering = threading.Lock()
-        self._expiry: asyncio.TimerHandle | None = None
-
-    @property
-    def is_rendering(self) -> bool:
-        """A thread cannot be cancelled, so a render may outlive its pass."""
-        return self._rendering.locked()
 
     def retry_releases(self) -> None:
         self._setbacks = Setbacks()
@@ -81,40 +70,10 @@ class Passes:
         """Objects may be missing only because a remembered build was wrong, so each is made once more."""
         is_held = any(each.code == PruneHeldError.code for each in report.errors)
         if is_held and self._doubted != (revision := report.revision or ""):
-            self._memo, self._doubted = Memo(), revision
+            self._doubted = revision
+            self.renderer.forget()
 
     async def _render_alone(self, snapshot: Snapshot, config: ClusterConfig) -> Rendered:
-        """The keyring and the memo serve one pass at a time."""
-
-        def render() -> Rendered:
-            with self._rendering:
-                return self._render(snapshot, config)
-
-        while self.is_rendering:
-            await asyncio.sleep(0.1)
-        self._expire()
-        return await in_thread(render)
-
-    def _expire(self) -> None:
-        """Plaintext goes with the keys that opened it, even while no pass is made."""
-        if self._keyring.expire():
-            self._memo = Memo()
-        if self._expiry:
-            self._expiry.cancel()
-        self._expiry = asyncio.get_running_loop().call_later(self._keyring.seconds_left, self._expire)
-
-    def _render(self, snapshot: Snapshot, config: ClusterConfig) -> Rendered:
-        settings, key_files = self._settings, self._keyring.files
-        self._keyring.new_pass()
-        if self._keyring.files != key_files:  # a key that was taken away must stop working
-            self._memo = Memo()
-        self._memo.new_pass()
-        return render_whole(
-            snapshot,
-            Opener(self._keyring, settings.ignore_mac, self._memo),
-            settings.paths,
-            settings.render,
-            follows=settings.follows,
-            namespace=settings.sync.namespace or config.namespace,
-            cluster=ClusterReader(config, settings.sync.name, settings.sync.allowed_namespaces),
-        )
+        sync = self._settings.sync
+        reader = ClusterReader(config, sync.name, sync.allowed_namespaces)
+        return await self.renderer.render(snapshot, sync.namespace or config.namespace, reader)

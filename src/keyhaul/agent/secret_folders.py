@@ -7,10 +7,11 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from keyhaul.helm.release import is_release
+from keyhaul.dialects.helm.release import is_release
 from keyhaul.model import Unit
+from keyhaul.problems import Problem, storable
 from keyhaul.redact import MASK
-from keyhaul.sync.report import DecryptedFile, ObjectResult, Problem, Report, SkippedFile, storable
+from keyhaul.state.report import DecryptedFile, ObjectResult, Report, SkippedFile
 from keyhaul.yamlio.objects import leaves
 
 Named = TypeVar("Named", ObjectResult, DecryptedFile, SkippedFile, Problem)

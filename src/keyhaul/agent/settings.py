@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from keyhaul.render.context import RenderSettings
+from keyhaul.build.context import RenderSettings
 from keyhaul.secrets.keys.keyring import ATTEMPT_SECONDS
-from keyhaul.sync.settings import SyncName, SyncSettings
+from keyhaul.state.settings import SyncName, SyncSettings
 
 
 class Address(NamedTuple):

@@ -15,7 +15,7 @@ from keyhaul.source.git import Mirror
 from keyhaul.source.signatures.commits import COMMIT_ID, lineage, present, verify
 from keyhaul.source.signatures.keys import TrustedKeys
 from keyhaul.source.snapshot import Snapshot
-from keyhaul.sync.state.store import Store
+from keyhaul.state.store import Store
 
 # A key expires with no change to any file.
 RECHECK_SECONDS = 600.0

@@ -9,8 +9,9 @@ from msgspec import Struct, field
 
 from keyhaul import __version__
 from keyhaul.agent.settings import AgentSettings
+from keyhaul.problems import Problem, storable
 from keyhaul.source.url import GitUrl, looks_like_url
-from keyhaul.sync.report import Action, DecryptedFile, ObjectResult, Problem, Report, UnitResult, storable
+from keyhaul.state.report import Action, DecryptedFile, ObjectResult, Report, UnitResult
 
 Trigger = Literal["start", "commit", "interval", "retry", "request"]
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from keyhaul.agent.status import WRITES
-from keyhaul.sync.report import ObjectResult, Problem, Report
+from keyhaul.problems import Problem
+from keyhaul.state.report import ObjectResult, Report
 
 _LIST_END = "\nand 1,000,000 more"
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from keyhaul.build.namespaces import Scopes
 from keyhaul.dialects.kinds import KUSTOMIZATION
+from keyhaul.dialects.paths import Rendered
 from keyhaul.model import Manifest, Object, ObjectId, Unit
-from keyhaul.render.namespaces import Scopes
-from keyhaul.render.tree import Rendered
 from keyhaul.yamlio.objects import find_leaf
 
 # Not a valid annotation name, so an API server rejects the object, whatever its kind.
@@ -14,7 +14,7 @@ _POISON = {"keyhaul.dev/unresolved (not for applying)": "it needs a variable tha
 
 def unresolved_releases(rendered: Rendered, default_namespace: str) -> set[str]:
     """The units that `--expand-charts` will make from a placeholder, which a chart can disguise."""
-    from keyhaul.helm.units import release_units, releases_of
+    from keyhaul.dialects.helm.units import release_units, releases_of
 
     heirs = _heirs(rendered.units)
     unresolved = {

@@ -7,8 +7,8 @@ from keyhaul.cli.options import key_options, opener_for, option
 from keyhaul.cli.output import show_problems
 from keyhaul.plugins.argocd import Application, output_for
 from keyhaul.plugins.discovery import find_encrypted
+from keyhaul.problems import Problem
 from keyhaul.secrets.files import Files
-from keyhaul.sync.report import Problem
 
 
 @click.group()

@@ -8,7 +8,8 @@ from keyhaul.cli.output import failure_as_json, print_json
 from keyhaul.cli.rendering import RenderRequest, build_options, namespace_option, no_keys_option
 from keyhaul.cli.reviewing import review_of
 from keyhaul.errors import InputError
-from keyhaul.review.check import formats, run
+from keyhaul.review.check import formats
+from keyhaul.review.check.check import check as find_problems
 from keyhaul.review.check.sarif import as_sarif
 from keyhaul.review.check.silence import Ignore, unsilenced
 from keyhaul.source.open import open_base, open_source
@@ -78,7 +79,7 @@ def check(
             if base is None
             else open_base(given.source, base, git_seconds=given.git_timeout, offline=given.offline)
         )
-        found = run.check(snapshot, review, recipients, earlier)
+        found = find_problems(snapshot, review, recipients, earlier)
         kept = unsilenced(found, snapshot, ignores)
     verdict = formats.verdict_on(kept, len(found) - len(kept), strict=strict)
     if output == "json":

@@ -7,16 +7,16 @@ import click
 from keyhaul.cli import terminal
 from keyhaul.cli.output import print_report, print_table
 from keyhaul.demo import KEYS, example, rotate_password, secrets_in_cluster
+from keyhaul.dialects.paths import render
+from keyhaul.engine.run import sync
 from keyhaul.kube.config import ClusterConfig, load_config
 from keyhaul.kube.sandbox import sandbox
 from keyhaul.programs.catalog import find
-from keyhaul.render.tree import render
 from keyhaul.secrets.keys.keyfiles import KeyFile
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.folder import FolderSnapshot
-from keyhaul.sync.run import sync
-from keyhaul.sync.settings import SyncName, SyncSettings
+from keyhaul.state.settings import SyncName, SyncSettings
 
 
 @click.command()

@@ -4,21 +4,21 @@ from typing import Any
 
 import click
 
+from keyhaul.apply.fluxd_marks import possible_fluxd
 from keyhaul.cli import terminal
 from keyhaul.cli.options import cluster_options, dns_label, key_options, option, source_options
 from keyhaul.cli.output import print_json, show_problems
 from keyhaul.cli.rendering import RenderRequest, build_options, no_keys_option, take_request
 from keyhaul.cli.reviewing import review_of
+from keyhaul.engine.reader import ClusterReader
 from keyhaul.errors import as_reportable
 from keyhaul.kube.config import load_config
+from keyhaul.problems import Problem
 from keyhaul.review.diff import text
 from keyhaul.review.diff.markdown import as_markdown
 from keyhaul.review.diff.result import Difference
 from keyhaul.source.open import open_pair, open_source
-from keyhaul.sync.fluxd_marks import possible_fluxd
-from keyhaul.sync.reader import ClusterReader
-from keyhaul.sync.report import Problem
-from keyhaul.sync.settings import SyncName, SyncSettings
+from keyhaul.state.settings import SyncName, SyncSettings
 
 _CHANGES, _ERROR = 1, 2
 
@@ -92,7 +92,7 @@ def _with_cluster(
     context: str | None,
     **options: Any,
 ) -> Difference:
-    from keyhaul.review.diff.cluster.run import against_cluster
+    from keyhaul.review.diff.cluster.compare import against_cluster
 
     settings = SyncSettings(
         SyncName(name, state_namespace),
@@ -111,7 +111,7 @@ def _with_cluster(
 
 
 def _with_commit(request: RenderRequest, ref: str, no_keys: bool, namespace: str) -> Difference:
-    from keyhaul.review.diff.commits.run import against_commit
+    from keyhaul.review.diff.commits.compare import against_commit
 
     with review_of(request, no_keys, namespace, may_prompt=True) as review:
         base, head = open_pair(

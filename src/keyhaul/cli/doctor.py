@@ -13,10 +13,10 @@ from keyhaul.cli.options import (
 )
 from keyhaul.cli.output import print_json, show_problems
 from keyhaul.doctor.cluster import ClusterChoice
+from keyhaul.doctor.diagnose import SourceChoice, diagnose
 from keyhaul.doctor.findings import Check, Diagnosis, KeyFinding, Status
-from keyhaul.doctor.run import SourceChoice, diagnose
 from keyhaul.errors import KeyhaulError
-from keyhaul.sync.report import Problem
+from keyhaul.problems import Problem
 
 _FILES_SHOWN = 3
 _COLOURS = {Status.OK: "green", Status.FAILED: "red", Status.NOT_NEEDED: "yellow"}

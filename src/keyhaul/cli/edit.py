@@ -30,7 +30,7 @@ def edit(
     That is $SOPS_EDITOR, $VISUAL or $EDITOR. The plaintext stays in memory. Values that you do not change
     keep their ciphertext.
     """
-    from keyhaul.authoring.edit.run import edit_file
+    from keyhaul.authoring.edit.edit import edit_file
     from keyhaul.authoring.edit.session import Session, editor_command
 
     is_attended = terminal.has_terminal()

@@ -80,7 +80,7 @@ def encrypt(file: Path, in_place: bool, filename_override: Path | None, **given:
     Keys and the choice of values come from .sops.yaml, unless options give them. FILE may be - for
     standard input, with --filename-override.
     """
-    from keyhaul.authoring.encrypt.run import encrypt_content, encrypt_in_place
+    from keyhaul.authoring.encrypt.encrypt import encrypt_content, encrypt_in_place
     from keyhaul.authoring.encrypt.settings import Flags
 
     if file == STDIN and in_place:

@@ -14,11 +14,11 @@ from keyhaul.cli.options import (
 from keyhaul.cli.output import failure_as_json, print_json
 from keyhaul.cli.rendering import RenderRequest, build_options, namespace_option, no_keys_option
 from keyhaul.cli.reviewing import review_of
-from keyhaul.review.explain import run
+from keyhaul.review.explain import explain as run
 from keyhaul.review.explain.text import as_text
 from keyhaul.source.git import clone_around
 from keyhaul.source.open import open_source
-from keyhaul.sync.settings import SyncName
+from keyhaul.state.settings import SyncName
 
 
 @click.command()

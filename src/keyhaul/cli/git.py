@@ -65,7 +65,7 @@ def merge_driver(
     keys: tuple[Path, ...],
 ) -> None:
     """Merge the base, our and their version of a file for git merge. MACs are always checked."""
-    from keyhaul.authoring.merge.run import merge_files
+    from keyhaul.authoring.merge.merge import merge_files
 
     with opener_for(keys, False) as opener:
         merged = merge_files(*versions, name, marker_size, opener.keyring)

@@ -14,8 +14,8 @@ from keyhaul.cli.output import print_json, show_problems
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
-from keyhaul.sync.report import Problem
-from keyhaul.sync.settings import SyncName
+from keyhaul.problems import Problem
+from keyhaul.state.settings import SyncName
 
 
 class _Identity(Struct, rename="camel", kw_only=True):

@@ -10,8 +10,9 @@ import msgspec
 
 from keyhaul.cli import terminal
 from keyhaul.errors import KeyhaulError
+from keyhaul.problems import Problem
 from keyhaul.secrets.keys.provider import abbreviate
-from keyhaul.sync.report import Action, DecryptedFile, Problem, Report, UnitResult, UnitState
+from keyhaul.state.report import Action, DecryptedFile, Report, UnitResult, UnitState
 
 _ROWS_OF_A_KIND = 15
 _COLOURS: dict[str, str] = {

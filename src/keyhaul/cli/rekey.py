@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from keyhaul.authoring.rekey.run import Change, Rekey, RekeyReport
+from keyhaul.authoring.rekey.rekey import Change, Rekey, RekeyReport
 from keyhaul.cli import terminal
 from keyhaul.cli.options import config_option, key_options, opener_for, option, output_option
 from keyhaul.cli.output import failure_as_json, print_json, print_table, show_problems

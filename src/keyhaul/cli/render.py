@@ -9,7 +9,7 @@ from keyhaul.cli.options import key_options, option, source_options
 from keyhaul.cli.output import show_problems
 from keyhaul.cli.rendering import RenderRequest, build_options, namespace_option
 from keyhaul.masking.shown import masked
-from keyhaul.sync.report import Problem
+from keyhaul.problems import Problem
 from keyhaul.yamlio.objects import dump_yaml
 
 
@@ -30,11 +30,11 @@ def render(show_secrets: bool, expand_charts: bool, namespace: str, output: str,
     with terminal.progress(), request.render(namespace, shows_secrets=show_secrets) as rendered:
         releases = unresolved_releases(rendered, namespace) if expand_charts else set()
         if expand_charts:
-            from keyhaul.helm import template
+            from keyhaul.dialects.helm import template
 
             template.expand_charts(rendered, namespace)
         elif request.delegates_releases:
-            from keyhaul.helm.delegate import ciphertext_stamp, delegate_releases
+            from keyhaul.dialects.helm.delegate import ciphertext_stamp, delegate_releases
 
             delegate_releases(rendered, namespace, ciphertext_stamp(rendered))
     objects = [

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from keyhaul.build.context import RenderSettings
 from keyhaul.cli.options import (
     dns_label,
     duration,
@@ -16,11 +17,10 @@ from keyhaul.cli.options import (
     option,
     together,
 )
-from keyhaul.dialects.tenants import Cluster
-from keyhaul.dialects.whole import render_whole
-from keyhaul.render.context import RenderSettings
-from keyhaul.render.tree import Rendered
+from keyhaul.dialects.paths import Rendered
 from keyhaul.source.open import open_source
+from keyhaul.tree.tenants import Cluster
+from keyhaul.tree.whole import render_whole
 
 
 def _variable(text: str) -> tuple[str, str]:

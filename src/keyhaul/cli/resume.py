@@ -4,7 +4,7 @@ import click
 
 from keyhaul.cli.options import cluster_options, output_option
 from keyhaul.cli.steering import steer
-from keyhaul.sync.state.control import resume_units
+from keyhaul.state.control import resume_units
 
 
 @click.command()

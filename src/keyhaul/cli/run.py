@@ -14,14 +14,14 @@ from keyhaul.agent.settings import (
     WebSettings,
     deploy_key_secret,
 )
+from keyhaul.apply.fluxd_marks import possible_fluxd
 from keyhaul.cli.fluxd import FluxdCommand, fluxd_options, fluxd_settings, refuse_fluxd_flags
 from keyhaul.cli.identity import secret_name_option
 from keyhaul.cli.options import dns_label, duration, key_seconds, option
 from keyhaul.cli.pflag import comma_separated
 from keyhaul.cli.rendering import take_request
 from keyhaul.cli.sync import sync_options
-from keyhaul.sync.fluxd_marks import possible_fluxd
-from keyhaul.sync.settings import SyncName, SyncSettings
+from keyhaul.state.settings import SyncName, SyncSettings
 
 _SYNC_FIELDS = ("namespace", "dry_run", "prune", "allow_mass_prune", "adopt", "wait", "timeout")
 
@@ -84,7 +84,7 @@ def run(**options: Any) -> None:
     else:
         settings = fluxd_settings(options, _settings)
 
-    from keyhaul.agent.run import run_agent
+    from keyhaul.agent.lifecycle import run_agent
 
     run_agent(settings)
 

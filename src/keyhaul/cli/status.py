@@ -9,9 +9,9 @@ from keyhaul.cli.options import cluster_options, option, output_option
 from keyhaul.cli.output import print_json, print_table, print_tree, show_problems
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import load_config
-from keyhaul.sync.report import Problem
-from keyhaul.sync.settings import SyncName
-from keyhaul.sync.state.status import Status, read_status
+from keyhaul.problems import Problem
+from keyhaul.state.settings import SyncName
+from keyhaul.state.status import Status, read_status
 
 
 @click.command()

@@ -12,10 +12,10 @@ from keyhaul.cli.output import print_json, print_table, show_problems
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import load_config
-from keyhaul.sync.report import Problem
-from keyhaul.sync.settings import SyncName
-from keyhaul.sync.state.control import Suspension, read_suspensions
-from keyhaul.sync.state.requests import request_of_agent
+from keyhaul.problems import Problem
+from keyhaul.state.control import Suspension, read_suspensions
+from keyhaul.state.requests import request_of_agent
+from keyhaul.state.settings import SyncName
 
 Change = Callable[[Client, SyncName, Sequence[str]], Awaitable[list[str]]]
 

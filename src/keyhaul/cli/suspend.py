@@ -4,7 +4,7 @@ import click
 
 from keyhaul.cli.options import cluster_options, output_option
 from keyhaul.cli.steering import steer
-from keyhaul.sync.state.control import suspend_units
+from keyhaul.state.control import suspend_units
 
 
 @click.command()

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from keyhaul.apply.fluxd_marks import possible_fluxd
 from keyhaul.cli import terminal
 from keyhaul.cli.options import (
     cluster_options,
@@ -21,14 +22,14 @@ from keyhaul.cli.options import (
 )
 from keyhaul.cli.output import print_json, print_report, show_problems_of
 from keyhaul.cli.rendering import build_options, take_request
+from keyhaul.dialects.paths import Rendered
+from keyhaul.engine.reader import ClusterReader
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import load_config
+from keyhaul.problems import Problem
 from keyhaul.programs.threads import in_thread
-from keyhaul.render.tree import Rendered
-from keyhaul.sync.fluxd_marks import possible_fluxd
-from keyhaul.sync.reader import ClusterReader
-from keyhaul.sync.report import ClusterName, Problem, Report
-from keyhaul.sync.settings import SyncName, SyncSettings
+from keyhaul.state.report import ClusterName, Report
+from keyhaul.state.settings import SyncName, SyncSettings
 
 sync_options: Callable[[Any], Any] = together(
     source_options,
@@ -74,13 +75,13 @@ def sync(
             click.echo(terminal.plain(f"Cluster: {cluster}") + "\n")
         with terminal.progress():
             # What a sync needs takes as long to load as Git takes to fetch, so the two overlap.
-            loading = threading.Thread(target=importlib.import_module, args=("keyhaul.sync.run",))
+            loading = threading.Thread(target=importlib.import_module, args=("keyhaul.engine.run",))
             loading.start()
             with request.render(
                 settings.namespace or config.namespace, ClusterReader(config, settings.name)
             ) as rendered:
                 loading.join()
-                from keyhaul.sync import rounds, run
+                from keyhaul.engine import rounds, run
 
                 def render_again() -> Rendered:
                     namespace = settings.namespace or config.namespace

@@ -9,9 +9,9 @@ from keyhaul.cli.output import print_json, show_problems
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import ClusterConfig, load_config
-from keyhaul.sync.report import Problem
-from keyhaul.sync.settings import SyncName
-from keyhaul.sync.state.requests import Answer, await_answer, no_agent, request_of_agent
+from keyhaul.problems import Problem
+from keyhaul.state.requests import Answer, await_answer, no_agent, request_of_agent
+from keyhaul.state.settings import SyncName
 
 
 @click.command()

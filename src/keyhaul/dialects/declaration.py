@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
+from keyhaul.build.context import Context
+from keyhaul.build.lookup import Lookup
 from keyhaul.model import Manifest, ObjectId, Unit
-from keyhaul.render.context import Context
-from keyhaul.render.lookup import Lookup
 
 
 class Declaration(ABC):

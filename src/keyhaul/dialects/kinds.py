@@ -2,23 +2,27 @@
 
 from dataclasses import replace
 
-from keyhaul.dialects.declaration import Declaration
+from keyhaul.build.context import Context
+from keyhaul.dialects.helm.release import CHART_SOURCES, SOURCE_GROUP, V2_GROUP, is_release
 from keyhaul.errors import NotFollowedError
-from keyhaul.helm.release import CHART_SOURCES, SOURCE_GROUP, V2_GROUP, is_release
 from keyhaul.model import Manifest, ObjectId, dig
-from keyhaul.render.context import Context
-from keyhaul.render.lookup import Lookup
 
 KUSTOMIZATION = ("kustomize.toolkit.fluxcd.io", "Kustomization")
 APPLICATION = ("argoproj.io", "Application")
 APPLICATION_SET = ("argoproj.io", "ApplicationSet")
 
+READERS = {
+    KUSTOMIZATION: "keyhaul.dialects.flux.kustomization:FluxKustomization",
+    APPLICATION: "keyhaul.dialects.argo.application:Application",
+    APPLICATION_SET: "keyhaul.dialects.argo.application_set:ApplicationSet",
+}
+"""By name, so that a command loads only the dialects that it meets."""
 CONTROLLER_ACCOUNTS = (("flux-system", "kustomize-controller"), ("flux-system", "helm-controller"))
 """They belong to the bootstrap, which is not applied, and have the rights that keyhaul now has."""
 
 THIS_CLUSTER = ("kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local")
 
-_FOLLOWED = "keyhaul follows it"
+FOLLOWED = "keyhaul follows it"
 _BOOTSTRAP = "a part of Flux itself, whose place keyhaul takes"
 _FLUX_CHARTS = ("flux2", "flux2-sync", "flux-operator", "flux-instance")
 _NOT_FOLLOWED_GROUPS = {
@@ -30,7 +34,7 @@ _NOT_FOLLOWED_GROUPS = {
 
 
 def is_followed(manifest: Manifest) -> bool:
-    return manifest.id.type in (KUSTOMIZATION, APPLICATION, APPLICATION_SET)
+    return manifest.id.type in READERS
 
 
 def is_this_cluster(server: str) -> bool:
@@ -45,35 +49,12 @@ def is_for_another_cluster(manifest: Manifest) -> bool:
     return manifest.id.group in (KUSTOMIZATION[0], V2_GROUP) and bool(dig(spec, "kubeConfig"))
 
 
-class _NeverCreated(Declaration):
-    """Its own unit would not send it, so no controller would ever see it."""
-
-    def render(self, context: Context, lookup: Lookup) -> None:
-        raise NotFollowedError(f"it is {self.manifest.unsent}")
-
-
-def declaration_of(manifest: Manifest, object_id: ObjectId) -> Declaration:
-    if manifest.unsent not in (None, _FOLLOWED):
-        return _NeverCreated(manifest, object_id)
-    if object_id.type == KUSTOMIZATION:
-        from keyhaul.dialects.flux.kustomization import FluxKustomization
-
-        return FluxKustomization(manifest, object_id)
-    if object_id.type == APPLICATION:
-        from keyhaul.dialects.argo.application import Application
-
-        return Application(manifest, object_id)
-    from keyhaul.dialects.argo.application_set import ApplicationSet
-
-    return ApplicationSet(manifest, object_id)
-
-
 def marked(context: Context, manifest: Manifest) -> Manifest:
     """With its reason, if it is not to be sent."""
     if manifest.unsent:
         return manifest
     if is_followed(manifest):
-        return replace(manifest, unsent=_FOLLOWED)
+        return replace(manifest, unsent=FOLLOWED)
     if _is_bootstrap(manifest):
         return replace(manifest, unsent=_BOOTSTRAP)
     if reason := _not_followed(manifest.id):

@@ -5,8 +5,8 @@ from enum import StrEnum
 from msgspec import Struct
 
 from keyhaul.errors import KeyhaulError
+from keyhaul.problems import Problem, storable
 from keyhaul.secrets.keys.provider import Cause
-from keyhaul.sync.report import Problem, storable
 
 
 class Status(StrEnum):

@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from keyhaul.activity import doing
+from keyhaul.build.documents import stays_encrypted
 from keyhaul.doctor.findings import KeyFinding, Status, Step
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NoKeyError
+from keyhaul.problems import storable
 from keyhaul.programs.threads import for_each
-from keyhaul.render.documents import stays_encrypted
 from keyhaul.secrets.files import FILES_AT_ONCE, Files
 from keyhaul.secrets.keys.keyring import NoPgpKeyError
 from keyhaul.secrets.keys.provider import Cause, KeyMissError, WrappedKey
 from keyhaul.secrets.keys.trace import Trace, tracing
 from keyhaul.secrets.sops.metadata import Metadata
-from keyhaul.sync.report import storable
 
 _SAMPLES = 3
 # These may be the fault of the one file that was tried.

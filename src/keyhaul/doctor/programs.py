@@ -5,9 +5,9 @@ import time
 
 from keyhaul.doctor.findings import Check, Status, failed, passed
 from keyhaul.errors import KeyhaulError, SetupError
+from keyhaul.problems import storable
 from keyhaul.programs.catalog import find
 from keyhaul.programs.process import run
-from keyhaul.sync.report import storable
 
 _SECONDS = 10.0
 _VERSION_ARGUMENTS = {"ssh": ("-V",), "kustomize": ("version",), "helm": ("version", "--short")}

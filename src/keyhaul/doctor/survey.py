@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from keyhaul.build.ignore import IgnoreRules
+from keyhaul.build.kustomize.references import KUSTOMIZATION_NAMES
 from keyhaul.dialects.kinds import APPLICATION, KUSTOMIZATION
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import dig
-from keyhaul.render.ignore import IgnoreRules
-from keyhaul.render.kustomize.references import KUSTOMIZATION_NAMES
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind, join
 from keyhaul.yamlio.objects import leaves, load_yaml

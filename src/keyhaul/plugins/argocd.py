@@ -9,11 +9,11 @@ from pathlib import Path
 
 import msgspec
 
+from keyhaul.build.context import RenderSettings
 from keyhaul.dialects.argo.own_plugin import refuse_jsonnet, template_chart
+from keyhaul.dialects.paths import Rendered, render
 from keyhaul.errors import InputError
 from keyhaul.model import Manifest, Object
-from keyhaul.render.context import RenderSettings
-from keyhaul.render.tree import Rendered, render
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.folder import FolderSnapshot
 from keyhaul.source.git import clone_around

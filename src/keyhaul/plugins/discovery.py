@@ -4,17 +4,17 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
 
-from keyhaul.dialects.argo.own_plugin import looks_encrypted
-from keyhaul.errors import KeyhaulError
-from keyhaul.render.ksops import Generator, is_ksops
-from keyhaul.render.kustomize.references import (
+from keyhaul.build.ksops import Generator, is_ksops
+from keyhaul.build.kustomize.references import (
     BUILT_IN_FIELDS,
     KUSTOMIZATION_FIELDS,
     Role,
     kustomization_in,
     references,
 )
-from keyhaul.render.place import Place
+from keyhaul.build.place import Place
+from keyhaul.dialects.argo.own_plugin import looks_encrypted
+from keyhaul.errors import KeyhaulError
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind
 from keyhaul.yamlio.objects import load_yaml

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from keyhaul.build.ksops import Generator
+from keyhaul.build.kustomize.merges import keys_to_inherit, merges
+from keyhaul.build.kustomize.references import kustomization_in
+from keyhaul.build.place import Place
+from keyhaul.build.problems import DroppedKeysError
 from keyhaul.errors import InputError
 from keyhaul.model import Object, dig
-from keyhaul.render.ksops import Generator
-from keyhaul.render.kustomize.merges import keys_to_inherit, merges
-from keyhaul.render.kustomize.references import kustomization_in
-from keyhaul.render.place import Place
-from keyhaul.render.problems import DroppedKeysError
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.folder import FolderSnapshot
@@ -49,8 +49,8 @@ def _generate(config: object, folder: Place) -> bytes:
 
 def _with_inherited_keys(output: bytes, folder: Place, file: str) -> bytes:
     """kustomize's merge drops the base's stringData, so the Secret that is merged has to repeat it."""
-    from keyhaul.render.context import Context, RenderSettings
-    from keyhaul.render.kustomize.build import is_component, staged_files
+    from keyhaul.build.context import Context, RenderSettings
+    from keyhaul.build.kustomize.build import is_component, staged_files
 
     context, objects, has_changed = Context(folder.files, RenderSettings()), load_yaml(output), False
     if is_component(context, file) and any(dig(each, "kind") == "Secret" for each in objects):

@@ -9,20 +9,20 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from keyhaul import limits
-from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET, KUSTOMIZATION
-from keyhaul.errors import KeyhaulError
-from keyhaul.model import Object, dig
-from keyhaul.render import ksops
-from keyhaul.render.git_ignored import GitIgnored
-from keyhaul.render.ignore import IgnoreRules
-from keyhaul.render.kustomize.references import (
+from keyhaul.build import ksops
+from keyhaul.build.git_ignored import GitIgnored
+from keyhaul.build.ignore import IgnoreRules
+from keyhaul.build.kustomize.references import (
     BUILT_IN_FIELDS,
     KUSTOMIZATION_FIELDS,
     Role,
     kustomization_in,
     references,
 )
-from keyhaul.render.place import Place
+from keyhaul.build.place import Place
+from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET, KUSTOMIZATION
+from keyhaul.errors import KeyhaulError
+from keyhaul.model import Object, dig
 from keyhaul.review.paths import folders_above, is_within
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind, join

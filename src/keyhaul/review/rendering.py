@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from keyhaul.dialects.tenants import Cluster
-from keyhaul.dialects.whole import render_whole
+from keyhaul.build.context import RenderSettings
+from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import NoKeyError
 from keyhaul.memo import Memo
 from keyhaul.model import SECRET, ObjectId, Unit, dig
-from keyhaul.render.context import RenderSettings
-from keyhaul.render.tree import Rendered
 from keyhaul.secrets.file import File
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import GitCryptKeys, Opener, Stored
 from keyhaul.secrets.stand_in import holds_stand_in
 from keyhaul.source.snapshot import Snapshot
+from keyhaul.tree.tenants import Cluster
+from keyhaul.tree.whole import render_whole
 
 
 @dataclass(frozen=True)

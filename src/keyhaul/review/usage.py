@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from keyhaul.render.tree import Rendered
+from keyhaul.dialects.paths import Rendered
 from keyhaul.secrets.files import Files
 
 

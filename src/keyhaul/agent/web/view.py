@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from keyhaul.agent.status import AgentStatus
-from keyhaul.sync.report import DecryptedFile, KeyResult, UnitResult, UnitState
+from keyhaul.state.report import DecryptedFile, KeyResult, UnitResult, UnitState
 
 _WORST_FIRST = (UnitState.FAILED, UnitState.BLOCKED, UnitState.PAUSED, UnitState.SYNCED)
 

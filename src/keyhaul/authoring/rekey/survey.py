@@ -15,8 +15,8 @@ from keyhaul.authoring.rekey import passed_over
 from keyhaul.authoring.rekey.passed_over import PassedOver
 from keyhaul.authoring.rekey.unlisted import MOST_UNLISTED, count_not_checked_out, may_be_sops, unlisted_files
 from keyhaul.authoring.rekey.writing import is_leftover
+from keyhaul.build.committed import Committed
 from keyhaul.errors import InputError, KeyhaulError, LimitError, located
-from keyhaul.render.committed import Committed
 from keyhaul.secrets import git_crypt
 from keyhaul.secrets.keys.pgp.recognising import is_pgp_message
 from keyhaul.secrets.sops.container import SopsFile, parse_sops

@@ -3,6 +3,11 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from keyhaul.build.context import Context
+from keyhaul.build.lookup import AwaitedError, Lookup
+from keyhaul.build.problems import NotHonouredError
+from keyhaul.build.schema import read_spec
+from keyhaul.build.sources.git import root_at_hand
 from keyhaul.dialects.argo.build import Build
 from keyhaul.dialects.argo.hooks import listed, scheduled
 from keyhaul.dialects.argo.policy import not_honoured, options_not_honoured, paused, unit_policy
@@ -12,11 +17,6 @@ from keyhaul.dialects.argo.spec import ApplicationSpec, Source
 from keyhaul.dialects.declaration import Declaration
 from keyhaul.errors import InputError, KeyhaulError, NotFollowedError
 from keyhaul.model import Manifest, Mask, Object, ObjectId, Skipped, Unit, UnitPolicy
-from keyhaul.render.context import Context
-from keyhaul.render.lookup import AwaitedError, Lookup
-from keyhaul.render.problems import NotHonouredError
-from keyhaul.render.schema import read_spec
-from keyhaul.render.sources.git import root_at_hand
 
 
 class Application(Declaration):

@@ -5,6 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from keyhaul.build.checks import checked
+from keyhaul.build.choices import Choices
+from keyhaul.build.context import Context
+from keyhaul.build.lookup import Lookup
+from keyhaul.build.problems import NotHonouredError
+from keyhaul.build.schema import Spec, read_spec
 from keyhaul.dialects.argo.generators import Generators
 from keyhaul.dialects.argo.inserted import with_secrets_as_chosen
 from keyhaul.dialects.argo.policy import FINALIZER
@@ -12,19 +18,13 @@ from keyhaul.dialects.argo.repositories import Repositories
 from keyhaul.dialects.argo.spec import merge_patch
 from keyhaul.dialects.argo.templating import Templates
 from keyhaul.dialects.declaration import Declaration
+from keyhaul.dialects.helm.values import parse_values
 from keyhaul.errors import InputError, KeyhaulError
-from keyhaul.helm.values import parse_values
 from keyhaul.masking.decoys import at
 from keyhaul.masking.feed import Feed
 from keyhaul.masking.witness import Witness
 from keyhaul.masking.words import vouch
 from keyhaul.model import NOTHING_SECRET, Object, Skipped, UnitPolicy, dig
-from keyhaul.render.checks import checked
-from keyhaul.render.choices import Choices
-from keyhaul.render.context import Context
-from keyhaul.render.lookup import Lookup
-from keyhaul.render.problems import NotHonouredError
-from keyhaul.render.schema import Spec, read_spec
 from keyhaul.yamlio.objects import dump_yaml, leaves
 
 _FILLED_IN = at(

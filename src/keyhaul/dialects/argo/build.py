@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from keyhaul.build.context import Context
 from keyhaul.dialects.argo.repositories import Repositories
 from keyhaul.dialects.argo.spec import Source
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Manifest
-from keyhaul.render.context import Context
 
 _VARIABLE = re.compile(r"\$(?:\{([^}]*)\}|([-*#$@!?0-9]|\w+))", re.ASCII)
 

@@ -3,21 +3,21 @@
 import re
 from collections.abc import Callable
 
+from keyhaul.build.charts.chart import Chart
+from keyhaul.build.charts.folder import read_chart
+from keyhaul.build.charts.remote import chart_from, fetch_archive
+from keyhaul.build.context import Context
+from keyhaul.build.place import Place
 from keyhaul.dialects.argo.build import Build, FedSource
 from keyhaul.dialects.argo.parameters import settings_of
 from keyhaul.dialects.argo.spec import Source
 from keyhaul.dialects.argo.values import Values
+from keyhaul.dialects.helm.inputs import Inputs, with_decoy
+from keyhaul.dialects.helm.release import flags
+from keyhaul.dialects.helm.template import template
 from keyhaul.errors import InputError, located
-from keyhaul.helm.inputs import Inputs, with_decoy
-from keyhaul.helm.release import flags
-from keyhaul.helm.template import template
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Manifest
-from keyhaul.render.charts.chart import Chart
-from keyhaul.render.charts.folder import read_chart
-from keyhaul.render.charts.remote import chart_from, fetch_archive
-from keyhaul.render.context import Context
-from keyhaul.render.place import Place
 from keyhaul.source.snapshot import join
 
 

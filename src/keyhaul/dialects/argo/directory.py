@@ -2,15 +2,15 @@
 
 from contextlib import suppress
 
+from keyhaul.build.context import Context
+from keyhaul.build.git_ignored import GitIgnored, ignored
+from keyhaul.build.place import Place
+from keyhaul.build.plain import read_files
+from keyhaul.build.scan import OTHER_SUFFIX
 from keyhaul.dialects.argo.paths import glob, walk
 from keyhaul.dialects.argo.spec import Directory
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError
 from keyhaul.model import Skipped, Unit
-from keyhaul.render.context import Context
-from keyhaul.render.git_ignored import GitIgnored, ignored
-from keyhaul.render.place import Place
-from keyhaul.render.plain import read_files
-from keyhaul.render.scan import OTHER_SUFFIX
 from keyhaul.source.snapshot import Kind, join
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonnet")

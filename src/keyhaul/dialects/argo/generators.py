@@ -9,6 +9,9 @@ from typing import Any
 
 import msgspec
 
+from keyhaul.build.git_ignored import GitIgnored, ignored
+from keyhaul.build.place import Place
+from keyhaul.build.schema import Spec
 from keyhaul.dialects.argo.paths import Matcher, glob, walk
 from keyhaul.dialects.argo.repositories import Repositories
 from keyhaul.dialects.argo.spec import Name, read_part
@@ -16,9 +19,6 @@ from keyhaul.dialects.argo.templating import Templates
 from keyhaul.errors import InputError, NotFollowedError
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Object, Skipped, Unit
-from keyhaul.render.git_ignored import GitIgnored, ignored
-from keyhaul.render.place import Place
-from keyhaul.render.schema import Spec
 from keyhaul.source.snapshot import Kind
 from keyhaul.yamlio.objects import leaves, scalar_text, to_object
 from keyhaul.yamlio.parse import parse_yaml

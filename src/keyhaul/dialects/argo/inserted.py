@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from keyhaul.build.choices import Choices, Readings, Result
 from keyhaul.errors import InputError, KeyPath
 from keyhaul.masking.decoys import at
-from keyhaul.render.choices import Choices, Readings, Result
 from keyhaul.yamlio.objects import dump_values, leaves, scalar_text, to_object
 from keyhaul.yamlio.parse import parse_yaml
 from keyhaul.yamlio.scalars import kubectl_dialect

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from keyhaul.build.kustomize.references import spellings
+from keyhaul.build.place import Place
 from keyhaul.dialects.argo.spec import Kustomize
 from keyhaul.errors import InputError
 from keyhaul.model import Object, dig
-from keyhaul.render.kustomize.references import spellings
-from keyhaul.render.place import Place
 
 _IMAGE = re.compile(r"(?:([^=]+)=)?([^=@]+?)(?::([^:/@]*))?(?:@(.*))?", re.DOTALL)
 

@@ -3,18 +3,18 @@
 import posixpath
 from collections.abc import Sequence
 
+from keyhaul.build.charts.folder import read_chart
+from keyhaul.build.ciphertext import holds_encoded_envelope
+from keyhaul.build.context import Context
+from keyhaul.build.place import Place
+from keyhaul.build.scan import OTHER_SUFFIX
 from keyhaul.dialects.argo.paths import walk
+from keyhaul.dialects.helm.inputs import Inputs, with_decoy
+from keyhaul.dialects.helm.template import template
+from keyhaul.dialects.helm.values import merge_maps, parse_values
 from keyhaul.errors import InputError
-from keyhaul.helm.inputs import Inputs, with_decoy
-from keyhaul.helm.template import template
-from keyhaul.helm.values import merge_maps, parse_values
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Manifest, Object, Unit
-from keyhaul.render.charts.folder import read_chart
-from keyhaul.render.ciphertext import holds_encoded_envelope
-from keyhaul.render.context import Context
-from keyhaul.render.place import Place
-from keyhaul.render.scan import OTHER_SUFFIX
 from keyhaul.secrets import git_crypt
 from keyhaul.secrets.sops.envelope import MARKER
 from keyhaul.source.snapshot import Kind, join

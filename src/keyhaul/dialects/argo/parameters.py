@@ -4,13 +4,13 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
+from keyhaul.build.choices import Choices, Result
+from keyhaul.build.context import Context
 from keyhaul.dialects.argo.build import Build, FedSource
 from keyhaul.dialects.argo.spec import Parameter
+from keyhaul.dialects.helm.values import Assignments, choose, parse_set
 from keyhaul.errors import KeyhaulError
-from keyhaul.helm.values import Assignments, choose, parse_set
 from keyhaul.masking.feed import Feed
-from keyhaul.render.choices import Choices, Result
-from keyhaul.render.context import Context
 
 _OWN_NAME = r"(?:ARGOCD_(?:APP|ENV)_\w+|KUBE_(?:VERSION|API_VERSIONS)\b)"
 _OWN_VARIABLE = re.compile(rf"\$(?:\$|\{{{_OWN_NAME}\}}|{_OWN_NAME})", re.ASCII)

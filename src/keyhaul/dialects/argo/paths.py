@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Literal
 
 from keyhaul import limits
+from keyhaul.build.place import Place
 from keyhaul.errors import InputError, LimitError
-from keyhaul.render.place import Place
 from keyhaul.source.snapshot import Kind, join
 
 _TOKEN = re.compile(r"\\.|\[[^\]]{1,256}+\]|\*\*/|\*+|.", re.DOTALL)

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from keyhaul.build.charts.remote import Server
+from keyhaul.build.context import Context
+from keyhaul.build.lookup import AwaitedError, Lookup
+from keyhaul.build.place import Place
+from keyhaul.build.sources.git import fetched_root, root_at_hand
+from keyhaul.build.sources.revision import Revision
 from keyhaul.dialects.argo.spec import Destination
 from keyhaul.dialects.kinds import THIS_CLUSTER, is_this_cluster
 from keyhaul.errors import InputError, NotFollowedError, SourceError
 from keyhaul.model import SECRET, ObjectId, dig
-from keyhaul.render.charts.remote import Server
-from keyhaul.render.context import Context
-from keyhaul.render.lookup import AwaitedError, Lookup
-from keyhaul.render.place import Place
-from keyhaul.render.sources.git import fetched_root, root_at_hand
-from keyhaul.render.sources.revision import Revision
 from keyhaul.source.download import basic
 from keyhaul.source.login import Login
 from keyhaul.source.refs import HEAD

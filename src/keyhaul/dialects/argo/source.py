@@ -6,24 +6,24 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from keyhaul.build.context import Context
+from keyhaul.build.kustomize.build import build_kustomization
+from keyhaul.build.kustomize.references import kustomization_in
+from keyhaul.build.kustomize.stager import Overlay
+from keyhaul.build.place import Place
+from keyhaul.build.plain import render_folder
 from keyhaul.dialects.argo.build import Build, FedSource
 from keyhaul.dialects.argo.chart import template_archive, template_folder
 from keyhaul.dialects.argo.directory import render_directory
 from keyhaul.dialects.argo.kustomize import amend
 from keyhaul.dialects.argo.own_plugin import refuse_jsonnet, template_chart
 from keyhaul.dialects.argo.spec import Directory, Helm, Kustomize, Plugin, Source, merge_patch, read_part
+from keyhaul.dialects.helm.values import parse_values
 from keyhaul.errors import InputError, KeyhaulError, NotFollowedError
-from keyhaul.helm.values import parse_values
 from keyhaul.masking.decoys import at
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Mask, Object, Unit, dig
 from keyhaul.redact import MASK
-from keyhaul.render.context import Context
-from keyhaul.render.kustomize.build import build_kustomization
-from keyhaul.render.kustomize.references import kustomization_in
-from keyhaul.render.kustomize.stager import Overlay
-from keyhaul.render.place import Place
-from keyhaul.render.plain import render_folder
 from keyhaul.source.snapshot import Kind
 from keyhaul.yamlio.tree import decode
 

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 import msgspec
 
+from keyhaul.build.schema import S, Spec, read_spec
 from keyhaul.errors import InputError
 from keyhaul.model import Object
-from keyhaul.render.schema import S, Spec, read_spec
 
 Name = Annotated[str, msgspec.Meta(min_length=1)]
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
+from keyhaul.build.charts.chart import Chart
+from keyhaul.build.context import Context
+from keyhaul.dialects.helm.inputs import Inputs
+from keyhaul.dialects.helm.program import HelmError, helm
 from keyhaul.errors import InputError, NotFollowedError
-from keyhaul.helm.inputs import Inputs
-from keyhaul.helm.program import HelmError, helm
 from keyhaul.model import Object
-from keyhaul.render.charts.chart import Chart
-from keyhaul.render.context import Context
 from keyhaul.yamlio.objects import load_yaml
 
 _TAG = re.compile(r"\{\{([^{}]*)\}\}")

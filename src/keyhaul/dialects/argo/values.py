@@ -5,18 +5,18 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from keyhaul.build.charts.chart import Chart
+from keyhaul.build.context import Context
+from keyhaul.build.place import Place
 from keyhaul.dialects.argo.build import Build
 from keyhaul.dialects.argo.parameters import Setting
 from keyhaul.dialects.argo.paths import glob, walk
 from keyhaul.dialects.argo.spec import Source
+from keyhaul.dialects.helm.integers import marked
+from keyhaul.dialects.helm.values import assign, merge_maps, parse_values
 from keyhaul.errors import InputError, KeyPath, NotFollowedError, located
-from keyhaul.helm.integers import marked
-from keyhaul.helm.values import assign, merge_maps, parse_values
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Manifest, Object
-from keyhaul.render.charts.chart import Chart
-from keyhaul.render.context import Context
-from keyhaul.render.place import Place
 from keyhaul.source.snapshot import Kind
 from keyhaul.source.url import GitUrl
 from keyhaul.yamlio.objects import dump_values

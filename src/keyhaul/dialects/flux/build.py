@@ -10,18 +10,18 @@ from typing import Any
 
 from msgspec import structs
 
+from keyhaul.build.context import Context
+from keyhaul.build.ignore import IgnoreRules
+from keyhaul.build.kustomize.build import build_kustomization, is_component
+from keyhaul.build.kustomize.origins import objects_in
+from keyhaul.build.kustomize.references import kustomization_in, spellings
+from keyhaul.build.kustomize.stager import Overlay
+from keyhaul.build.place import Place
+from keyhaul.build.plain import read_files
+from keyhaul.build.scan import Kustomization, Scan
 from keyhaul.dialects.flux.spec import KustomizationSpec
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import NAMESPACE, Manifest, Object, Skipped, Unit
-from keyhaul.render.context import Context
-from keyhaul.render.ignore import IgnoreRules
-from keyhaul.render.kustomize.build import build_kustomization, is_component
-from keyhaul.render.kustomize.origins import objects_in
-from keyhaul.render.kustomize.references import kustomization_in, spellings
-from keyhaul.render.kustomize.stager import Overlay
-from keyhaul.render.place import Place
-from keyhaul.render.plain import read_files
-from keyhaul.render.scan import Kustomization, Scan
 from keyhaul.source.snapshot import Kind
 
 # kubectl reads these words as booleans, and kustomize as text.

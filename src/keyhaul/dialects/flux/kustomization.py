@@ -5,6 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
+from keyhaul.build.context import Context
+from keyhaul.build.lookup import AwaitedError, Lookup
+from keyhaul.build.place import Place
+from keyhaul.build.problems import NotHonouredError
+from keyhaul.build.redaction import redacted
+from keyhaul.build.schema import read_spec
+from keyhaul.build.sources.flux import FluxSource, open_source
 from keyhaul.dialects.declaration import Declaration
 from keyhaul.dialects.flux.build import Built, build
 from keyhaul.dialects.flux.spec import CommonMetadata, KustomizationSpec
@@ -12,13 +19,6 @@ from keyhaul.dialects.flux.variables import gather, substitute_in
 from keyhaul.errors import InputError, KeyhaulError, NoKeyError, NotFollowedError
 from keyhaul.masking.decoys import at, decoyed
 from keyhaul.model import Manifest, Mask, ObjectId, is_left_alone, policy
-from keyhaul.render.context import Context
-from keyhaul.render.discretion import discreet
-from keyhaul.render.lookup import AwaitedError, Lookup
-from keyhaul.render.place import Place
-from keyhaul.render.problems import NotHonouredError
-from keyhaul.render.schema import read_spec
-from keyhaul.render.sources.flux import FluxSource, open_source
 from keyhaul.source.snapshot import Kind
 
 _GIVEN_TO_KUSTOMIZE = at(
@@ -56,7 +56,7 @@ class FluxKustomization(Declaration):
             source = self._source(context, lookup, spec)
             if ignored := unknown + source.not_honoured:
                 warning = NotHonouredError(f"not honoured: {', '.join(ignored)}")
-                context.warnings.append(unit.blame(discreet(warning, self.manifest, context.files.redactor)))
+                context.warnings.append(unit.blame(redacted(warning, self.manifest, context.files.redactor)))
             self._built = self._build(context, lookup, spec, source)
         built = self._built
         unit.skipped = built.unit.skipped
@@ -92,7 +92,7 @@ class FluxKustomization(Declaration):
         built = build(context, folder, spec, decoy, source.ignore)
         keys = spec.decryption.secret_ref
         if keys and any(isinstance(error, NoKeyError) for error in built.unit.errors):
-            from keyhaul.render.sources.keys import with_keys_of
+            from keyhaul.build.sources.keys import with_keys_of
 
             secret = ObjectId("", "Secret", self._namespace, keys.name)
             if entries := lookup.data(secret):

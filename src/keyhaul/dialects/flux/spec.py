@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from msgspec import field
 
-from keyhaul.helm.release import SOURCE_GROUP
+from keyhaul.build.schema import NamedObject, Spec, seconds
+from keyhaul.dialects.helm.release import SOURCE_GROUP
 from keyhaul.model import HealthRule, Object, ObjectId, UnitPolicy
-from keyhaul.render.schema import NamedObject, Spec, seconds
 
 _SHORTEST_TIMEOUT = 30
 # Flux would wait for most of its interval, which is often an hour.

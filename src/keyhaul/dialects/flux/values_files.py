@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from keyhaul.dialects.helm.units import release_units, releases_of
 from keyhaul.errors import KeyhaulError
-from keyhaul.helm.units import release_units, releases_of
 from keyhaul.model import Manifest, ObjectId, Unit, dig
 
 

@@ -6,16 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
+from keyhaul.build.context import Context
+from keyhaul.build.lookup import Lookup
+from keyhaul.build.place import Place
+from keyhaul.build.problems import UnreadVariablesError
+from keyhaul.build.redaction import redacted
+from keyhaul.build.substitution.fields import Fields
+from keyhaul.build.substitution.objects import UndefinedVariableError, Variables, substitute
 from keyhaul.dialects.flux.spec import PostBuild
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit, dig
-from keyhaul.render.context import Context
-from keyhaul.render.discretion import discreet
-from keyhaul.render.lookup import Lookup
-from keyhaul.render.place import Place
-from keyhaul.render.problems import UnreadVariablesError
-from keyhaul.render.substitution.fields import Fields
-from keyhaul.render.substitution.objects import UndefinedVariableError, Variables, substitute
 from keyhaul.yamlio.objects import scalar_text
 
 
@@ -97,7 +97,7 @@ def substitute_in(context: Context, unit: Unit, gathered: Gathered, used: Iterab
         unread.sources = sources
         warning: KeyhaulError = unread
         if unit.declared_by:
-            warning = discreet(warning, unit.declared_by, context.files.redactor)
+            warning = redacted(warning, unit.declared_by, context.files.redactor)
         context.warnings.append(unit.blame(warning))
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from keyhaul.errors import KeyPath, format_key_path
-from keyhaul.sync.report import storable
+from keyhaul.problems import storable
 
 Level = Literal["error", "warning"]
 

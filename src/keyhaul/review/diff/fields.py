@@ -10,11 +10,11 @@ from typing import Any
 
 from keyhaul.errors import KeyPath
 from keyhaul.model import SECRET, Manifest, Object, dig, is_identity
+from keyhaul.problems import storable
 from keyhaul.redact import DISTINCTIVE_LENGTH, MASK
 from keyhaul.review.diff.pairing import ORDER, Place, Step, differences
 from keyhaul.review.diff.result import FieldChange
-from keyhaul.sync.report import storable
-from keyhaul.sync.targets import with_string_data_folded
+from keyhaul.tree.targets import with_string_data_folded
 from keyhaul.yamlio.objects import leaves, scalar_text
 
 Test = Callable[[KeyPath, Any], bool]

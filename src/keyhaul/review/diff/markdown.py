@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from keyhaul.printable import plain
+from keyhaul.problems import Problem
 from keyhaul.review.diff.result import Difference
 from keyhaul.review.diff.text import sections, summary
-from keyhaul.sync.report import Problem
 
 COMMENT_BYTES = 65_000
 """GitHub takes 65,536 characters. The rest is room for a bot's own marker."""

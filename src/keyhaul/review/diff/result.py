@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from keyhaul.sync.report import Problem
+from keyhaul.problems import Problem
 
 Change = Literal["added", "removed", "changed"]
 

@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from keyhaul.build.charts.cluster import Capabilities
+from keyhaul.engine.chart_reader import ChartReader
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import ClusterConfig, load_config
 from keyhaul.once import Once
 from keyhaul.programs.threads import in_background
-from keyhaul.render.charts.cluster import Capabilities
 from keyhaul.review.explain.result import UNKNOWN, Explanation, LastSync, Yielded
 from keyhaul.review.rendering import Review
-from keyhaul.sync.chart_reader import ChartReader
-from keyhaul.sync.settings import SyncName, SyncSettings
-from keyhaul.sync.state.status import OwnedObject, Status, read_status
+from keyhaul.state.settings import SyncName, SyncSettings
+from keyhaul.state.status import OwnedObject, Status, read_status
 
 T = TypeVar("T")
 

@@ -3,13 +3,13 @@
 from typing import cast
 
 from keyhaul.errors import KeyhaulError, NoKeyError
+from keyhaul.problems import Problem
 from keyhaul.review.explain.result import Encryption, Recipient
 from keyhaul.review.rendering import ReviewOpener
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.keys.provider import KeyUse, abbreviate
 from keyhaul.secrets.sops.metadata import Metadata
-from keyhaul.sync.report import Problem
 
 
 def encryption_of(files: Files, path: str) -> Encryption | None:

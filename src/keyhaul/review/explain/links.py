@@ -4,15 +4,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from keyhaul.errors import KeyhaulError
-from keyhaul.masking.feed import Feed
-from keyhaul.model import Object, dig
-from keyhaul.render import ksops
-from keyhaul.render.charts.chart import dependencies
-from keyhaul.render.charts.folder import read_members
-from keyhaul.render.context import Context
-from keyhaul.render.kustomize import build
-from keyhaul.render.kustomize.references import (
+from keyhaul.build import ksops
+from keyhaul.build.charts.chart import dependencies
+from keyhaul.build.charts.folder import read_members
+from keyhaul.build.context import Context
+from keyhaul.build.kustomize import build
+from keyhaul.build.kustomize.references import (
     BUILT_IN_FIELDS,
     CHART_PLUGIN,
     KUSTOMIZATION_FIELDS,
@@ -22,8 +19,11 @@ from keyhaul.render.kustomize.references import (
     references,
     spellings,
 )
-from keyhaul.render.kustomize.stager import read_kustomization
-from keyhaul.render.place import Place
+from keyhaul.build.kustomize.stager import read_kustomization
+from keyhaul.build.place import Place
+from keyhaul.errors import KeyhaulError
+from keyhaul.masking.feed import Feed
+from keyhaul.model import Object, dig
 from keyhaul.review.explain.result import Use
 from keyhaul.review.layout import maps_in
 from keyhaul.source.snapshot import Kind

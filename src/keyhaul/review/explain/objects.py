@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from keyhaul.build.context import Context
+from keyhaul.build.documents import read_manifests
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest
-from keyhaul.render.context import Context
-from keyhaul.render.documents import read_manifests
 from keyhaul.review.explain.result import UNKNOWN, Use, Yielded
 from keyhaul.review.explain.routes import Route
 from keyhaul.secrets.stand_in import holds_stand_in

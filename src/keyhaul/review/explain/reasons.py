@@ -7,14 +7,14 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
+from keyhaul.build.context import Context
+from keyhaul.build.documents import read_manifests
+from keyhaul.build.ignore import IGNORE_FILE, IgnoreRules
+from keyhaul.build.kustomize.references import kustomization_in
+from keyhaul.build.place import Place
+from keyhaul.build.scan import OTHER_SUFFIX
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, Skipped, Unit
-from keyhaul.render.context import Context
-from keyhaul.render.documents import read_manifests
-from keyhaul.render.ignore import IGNORE_FILE, IgnoreRules
-from keyhaul.render.kustomize.references import kustomization_in
-from keyhaul.render.place import Place
-from keyhaul.render.scan import OTHER_SUFFIX
 from keyhaul.review.explain.links import Link, is_chart, is_component
 from keyhaul.review.explain.result import Cause, Reason, Use
 from keyhaul.review.explain.routes import Route, Routes

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from keyhaul.sync.report import Problem
+from keyhaul.problems import Problem
 
 UNKNOWN = "<encrypted>"
 """For a part of an object's name that no key at hand opens."""

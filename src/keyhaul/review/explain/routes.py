@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from keyhaul import limits
+from keyhaul.build.kustomize.references import kustomization_in
+from keyhaul.build.place import Place
 from keyhaul.model import Unit
-from keyhaul.render.kustomize.references import kustomization_in
-from keyhaul.render.place import Place
+from keyhaul.problems import storable
 from keyhaul.review.explain.links import Link, kustomization_links
 from keyhaul.review.explain.result import Step, Use
 from keyhaul.review.explain.starts import Start
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind
-from keyhaul.sync.report import storable
 
 
 @dataclass(frozen=True)

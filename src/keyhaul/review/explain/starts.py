@@ -6,29 +6,29 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from keyhaul.build.ignore import IgnoreRules
+from keyhaul.build.kustomize.references import kustomization_in
+from keyhaul.build.lookup import Lookup
+from keyhaul.build.place import Place
+from keyhaul.build.scan import Scan
+from keyhaul.build.schema import read_spec
+from keyhaul.build.sources.flux import open_source
+from keyhaul.build.sources.git import root_at_hand
+from keyhaul.build.sources.spec import SourceObject
 from keyhaul.dialects.argo.directory import render_directory
 from keyhaul.dialects.argo.paths import glob, walk
 from keyhaul.dialects.argo.repositories import revision_of
 from keyhaul.dialects.argo.source import read_source
 from keyhaul.dialects.argo.spec import Directory, Source
 from keyhaul.dialects.flux.spec import KustomizationSpec
+from keyhaul.dialects.fluxv1.config import find_config
+from keyhaul.dialects.helm.release import ChartSource, Release
+from keyhaul.dialects.helm.units import release_units
+from keyhaul.dialects.helm.v2 import ChartSpec
 from keyhaul.dialects.kinds import APPLICATION, KUSTOMIZATION
+from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import KeyhaulError
-from keyhaul.helm.release import ChartSource, Release
-from keyhaul.helm.units import release_units
-from keyhaul.helm.v2 import ChartSpec
 from keyhaul.model import Manifest, ObjectId, Skipped, Unit, dig
-from keyhaul.render.fluxv1.config import find_config
-from keyhaul.render.ignore import IgnoreRules
-from keyhaul.render.kustomize.references import kustomization_in
-from keyhaul.render.lookup import Lookup
-from keyhaul.render.place import Place
-from keyhaul.render.scan import Scan
-from keyhaul.render.schema import read_spec
-from keyhaul.render.sources.flux import open_source
-from keyhaul.render.sources.git import root_at_hand
-from keyhaul.render.sources.spec import SourceObject
-from keyhaul.render.tree import Rendered
 from keyhaul.review.explain.links import Link, chart_links, is_chart, is_component, link_to
 from keyhaul.review.explain.result import Use
 from keyhaul.source.snapshot import Kind, join

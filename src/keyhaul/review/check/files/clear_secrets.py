@@ -6,8 +6,8 @@ from base64 import b64decode
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from keyhaul.build.kustomize.references import KUSTOMIZATION_NAMES
 from keyhaul.errors import InputError, KeyPath
-from keyhaul.render.kustomize.references import KUSTOMIZATION_NAMES
 from keyhaul.review.check.files.private_keys import key_finding, private_keys
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.lines import json_line, line_at

@@ -6,8 +6,8 @@ from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import cached_property
 
+from keyhaul.build.committed import Committed
 from keyhaul.errors import IntegrityError, KeyhaulError, format_key_path
-from keyhaul.render.committed import Committed
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.lines import json_line, line_at
 from keyhaul.secrets.sops.container import ClearDocumentError, SopsFile, parse_sops

@@ -7,6 +7,7 @@ from contextlib import suppress
 from msgspec import structs
 
 from keyhaul.errors import KeyhaulError
+from keyhaul.problems import storable
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.lines import line_at
 from keyhaul.secrets.files import Files
@@ -17,7 +18,6 @@ from keyhaul.secrets.sops.creation_rules import CreationRule
 from keyhaul.secrets.sops.embedded import embedded_in_file
 from keyhaul.secrets.sops.metadata import Metadata
 from keyhaul.secrets.sops.recipients import Recipient
-from keyhaul.sync.report import storable
 
 _METADATA = re.compile(rb"""^(?:["']?sops["']?:|[ \t]*"sops"\s*:|sops_\w+=|\[sops\])""", re.MULTILINE)
 

@@ -4,14 +4,14 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
 
+from keyhaul.build.lookup import Lookup
+from keyhaul.dialects.helm.release import Release
+from keyhaul.dialects.helm.sources import Sources
+from keyhaul.dialects.helm.units import release_units, releases_of
+from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import KeyhaulError
-from keyhaul.helm.release import Release
-from keyhaul.helm.sources import Sources
-from keyhaul.helm.units import release_units, releases_of
 from keyhaul.masking.feed import Feed
 from keyhaul.model import ObjectId, dig
-from keyhaul.render.lookup import Lookup
-from keyhaul.render.tree import Rendered
 from keyhaul.review.check.findings import Code, Finding, finding
 
 

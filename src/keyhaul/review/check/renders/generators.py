@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from keyhaul.build.kustomize.references import Role
+from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import KeyhaulError
-from keyhaul.render.kustomize.references import Role
-from keyhaul.render.tree import Rendered
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.renders.inclusion import files_read
 from keyhaul.review.check.renders.places import Places

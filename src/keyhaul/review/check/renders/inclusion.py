@@ -7,12 +7,12 @@ from contextlib import suppress
 
 from msgspec import structs
 
+from keyhaul.build.ksops import is_ksops
+from keyhaul.build.kustomize.references import Role
+from keyhaul.dialects.fluxv1.config import find_config
+from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import dig
-from keyhaul.render.fluxv1.config import find_config
-from keyhaul.render.ksops import is_ksops
-from keyhaul.render.kustomize.references import Role
-from keyhaul.render.tree import Rendered
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.renders.places import Places
 from keyhaul.review.layout import Layout, Target

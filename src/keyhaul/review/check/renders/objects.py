@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from keyhaul.build.substitution.fields import must_be_string
+from keyhaul.dialects.helm.units import stays_with_keyhaul
+from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import KeyPath, format_key_path
-from keyhaul.helm.units import stays_with_keyhaul
 from keyhaul.model import CRD, SECRET, Manifest, Unit, dig, is_identity
 from keyhaul.redact import MASK
-from keyhaul.render.substitution.fields import must_be_string
-from keyhaul.render.tree import Rendered
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.renders.places import Places
 from keyhaul.secrets.file import File

@@ -3,8 +3,8 @@
 import re
 from contextlib import suppress
 
+from keyhaul.build.kustomize.references import kustomization_in
 from keyhaul.errors import KeyhaulError, KeyPath
-from keyhaul.render.kustomize.references import kustomization_in
 from keyhaul.review.check.lines import line_at
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind

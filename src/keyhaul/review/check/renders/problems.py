@@ -7,24 +7,10 @@ from functools import cached_property
 
 from msgspec import structs
 
-from keyhaul.dialects.graph import DependencyError
-from keyhaul.errors import (
-    CiphertextError,
-    InputError,
-    IntegrityError,
-    KeyhaulError,
-    KeyPath,
-    NotFollowedError,
-)
-from keyhaul.helm.inputs import check_target_paths
-from keyhaul.helm.units import release_units
-from keyhaul.model import Manifest, Unit, dig
-from keyhaul.redact import MASK
-from keyhaul.render.discretion import discreetly
-from keyhaul.render.duplicates import DuplicateError
-from keyhaul.render.kustomize.references import Role
-from keyhaul.render.lookup import Lookup
-from keyhaul.render.problems import (
+from keyhaul.build.duplicates import DuplicateError
+from keyhaul.build.kustomize.references import Role
+from keyhaul.build.lookup import Lookup
+from keyhaul.build.problems import (
     AlteredValueError,
     BuildError,
     DroppedKeysError,
@@ -35,13 +21,27 @@ from keyhaul.render.problems import (
     OfflineError,
     UnreadVariablesError,
 )
-from keyhaul.render.substitution.objects import UndefinedVariableError
-from keyhaul.render.tree import Rendered
+from keyhaul.build.redaction import redacting
+from keyhaul.build.substitution.objects import UndefinedVariableError
+from keyhaul.dialects.helm.inputs import check_target_paths
+from keyhaul.dialects.helm.units import release_units
+from keyhaul.dialects.paths import Rendered
+from keyhaul.errors import (
+    CiphertextError,
+    InputError,
+    IntegrityError,
+    KeyhaulError,
+    KeyPath,
+    NotFollowedError,
+)
+from keyhaul.model import Manifest, Unit, dig
+from keyhaul.redact import MASK
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.renders.places import Places
 from keyhaul.review.layout import MANIFEST_NAME, Layout, Use
 from keyhaul.review.paths import is_within
 from keyhaul.secrets.stand_in import holds_stand_in
+from keyhaul.tree.graph import DependencyError
 
 _WITH_KEY = "run check with a key that opens the repository's files, with --keys"
 _FIXES = {
@@ -104,7 +104,7 @@ class Problems:
                 yield self._finding(Code.NOT_HONOURED, error, parent)
             if unit.release and not unit.release.is_paused:
                 try:
-                    with discreetly(manifest, self._rendered.redactor):
+                    with redacting(manifest, self._rendered.redactor):
                         check_target_paths(lookup, unit.release)
                 except InputError as refused:
                     yield from self._error(unit.blame(refused), parent, manifest)

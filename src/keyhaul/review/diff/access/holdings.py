@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from keyhaul.build.committed import Committed
 from keyhaul.errors import KeyhaulError
-from keyhaul.render.committed import Committed
 from keyhaul.review.diff.access.readers import Key, Readers
 from keyhaul.secrets import git_crypt
 from keyhaul.secrets.files import Files

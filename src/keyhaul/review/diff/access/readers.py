@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from keyhaul.problems import storable
 from keyhaul.review.diff.result import AccessChange, AccessPlace
 from keyhaul.secrets.sops.creation_rules import CreationRule
 from keyhaul.secrets.sops.metadata import Metadata
 from keyhaul.secrets.sops.recipients import Recipient
-from keyhaul.sync.report import storable
 
 _PRIVATE = re.compile(r"SECRET-KEY|AGE-PLUGIN-|PRIVATE ?KEY", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)[^/]*@")

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from keyhaul.render.committed import Committed
-from keyhaul.render.tree import Rendered
+from keyhaul.build.committed import Committed
+from keyhaul.dialects.paths import Rendered
 from keyhaul.review.paths import is_within
 from keyhaul.secrets.sops.embedded import holds_encoded
 from keyhaul.secrets.sops.envelope import MARKER

@@ -4,6 +4,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from keyhaul.apply.annotations import is_create_only
+from keyhaul.apply.ignored_fields import spared_managers
+from keyhaul.apply.ownership import claims, managers_after_takeover, managers_to_absorb, marks_to_remove
+from keyhaul.apply.secret_paths import SECRET_KEY, Pattern, Patterns, covers, joined, pattern_of, secret_paths
 from keyhaul.errors import KeyPath
 from keyhaul.kube.client import FIELD_MANAGER, Client
 from keyhaul.kube.discovery import Discovery
@@ -12,16 +16,12 @@ from keyhaul.kube.resources import Resource
 from keyhaul.masking.witness import hidden_texts
 from keyhaul.model import Manifest, Mask, Object
 from keyhaul.redact import Redactor
+from keyhaul.releases.preview import Versions
 from keyhaul.review.diff.cluster.field_sets import field_sets, managers_of, only_owned, without_dropped
 from keyhaul.review.diff.fields import Test, field_changes
 from keyhaul.review.diff.result import FieldChange
-from keyhaul.sync.annotations import is_create_only
-from keyhaul.sync.apply.ignored_fields import spared_managers
-from keyhaul.sync.ownership import claims, managers_after_takeover, managers_to_absorb, marks_to_remove
-from keyhaul.sync.preview import Versions
-from keyhaul.sync.secret_paths import SECRET_KEY, Pattern, Patterns, covers, joined, pattern_of, secret_paths
-from keyhaul.sync.state.inventory import Entry
-from keyhaul.sync.targets import Target
+from keyhaul.state.inventory import Entry
+from keyhaul.tree.targets import Target
 from keyhaul.yamlio.objects import leaves, scalar_text
 
 

@@ -4,27 +4,27 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from keyhaul.helm.release import Release
+from keyhaul.apply.ownership import HELM_MANAGER, managers_for_helm, release_of, sync_of
+from keyhaul.apply.replicas import Count, count_to_keep
+from keyhaul.apply.secret_paths import Patterns
+from keyhaul.build.context import Context
+from keyhaul.dialects.helm.release import Release
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
+from keyhaul.kube.live import read_live
 from keyhaul.model import ALL_SECRET, CRD, NOTHING_SECRET, Manifest, Object, ObjectId, dig
+from keyhaul.problems import storable
 from keyhaul.programs.threads import in_thread
-from keyhaul.render.context import Context
+from keyhaul.releases.history import objects_by_id, read_history
+from keyhaul.releases.holdings import holdings
+from keyhaul.releases.plan import ReleasePlan, may_shrink
+from keyhaul.releases.preview import Preview, ReleasePreview
+from keyhaul.releases.uninstall import to_delete
 from keyhaul.review.diff.cluster.objects import after_takeover, live_side, planned_side
 from keyhaul.review.diff.cluster.witnesses import masked_revisions
 from keyhaul.review.diff.fields import field_changes
 from keyhaul.review.diff.result import FieldChange, ObjectChange
-from keyhaul.sync.apply.replicas import Count, count_to_keep
-from keyhaul.sync.live import read_live
-from keyhaul.sync.ownership import HELM_MANAGER, managers_for_helm, release_of, sync_of
-from keyhaul.sync.preview import Preview, ReleasePreview
-from keyhaul.sync.releases.history import objects_by_id, read_history
-from keyhaul.sync.releases.holdings import holdings
-from keyhaul.sync.releases.plan import ReleasePlan, may_shrink
-from keyhaul.sync.releases.uninstall import to_delete
-from keyhaul.sync.report import storable
-from keyhaul.sync.secret_paths import Patterns
-from keyhaul.sync.state.inventory import Entry
+from keyhaul.state.inventory import Entry
 
 
 class ReleaseChanges:

@@ -3,11 +3,11 @@
 import re
 from dataclasses import replace
 
+from keyhaul.dialects.helm.inputs import Inputs
+from keyhaul.dialects.helm.release import Release, is_release
+from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import KeyhaulError, NoKeyError
-from keyhaul.helm.inputs import Inputs
-from keyhaul.helm.release import Release, is_release
 from keyhaul.model import Manifest, Unit
-from keyhaul.render.tree import Rendered
 from keyhaul.secrets.stand_in import holds_stand_in
 from keyhaul.yamlio.objects import leaves
 

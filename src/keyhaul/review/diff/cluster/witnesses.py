@@ -3,16 +3,16 @@
 import base64
 from dataclasses import replace
 
-from keyhaul.helm.inputs import Inputs
-from keyhaul.helm.release import Release
-from keyhaul.helm.template import Templating
+from keyhaul.apply.secret_paths import EVERYTHING, Patterns, covers
+from keyhaul.build.charts.chart import Chart, document
+from keyhaul.build.context import Context
+from keyhaul.dialects.helm.inputs import Inputs
+from keyhaul.dialects.helm.release import Release
+from keyhaul.dialects.helm.template import Templating
 from keyhaul.masking.decoys import decoyed
 from keyhaul.masking.witness import Witness
 from keyhaul.model import NOTHING_SECRET, Manifest, Mask, Object, ObjectId
-from keyhaul.render.charts.chart import Chart, document
-from keyhaul.render.context import Context
-from keyhaul.sync.preview import ReleasePreview
-from keyhaul.sync.secret_paths import EVERYTHING, Patterns, covers
+from keyhaul.releases.preview import ReleasePreview
 from keyhaul.yamlio.objects import dump_values, leaves
 
 Objects = dict[ObjectId, Object]

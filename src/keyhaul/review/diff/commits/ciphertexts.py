@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from itertools import filterfalse
 from typing import Any
 
+from keyhaul.build.committed import Committed
+from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import InputError, KeyPath, NoKeyError, format_key_path
-from keyhaul.render.committed import Committed
-from keyhaul.render.tree import Rendered
+from keyhaul.problems import storable
 from keyhaul.review.diff.result import Change, CiphertextChange
 from keyhaul.review.rendering import ReviewOpener
 from keyhaul.secrets.file import Decryption, File
@@ -26,7 +27,6 @@ from keyhaul.secrets.sops.envelope import MARKER
 from keyhaul.secrets.sops.ini import parse_ini
 from keyhaul.secrets.stand_in import opaque_content
 from keyhaul.source.snapshot import Kind
-from keyhaul.sync.report import storable
 from keyhaul.yamlio.objects import leaves, load_yaml, to_object
 
 _ENVELOPE = re.compile(r"ENC\[AES256_GCM,data:([A-Za-z0-9+/=]+),iv:[^,]+,tag:[^,]+,type:(\w+)\]")

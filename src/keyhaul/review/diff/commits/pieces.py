@@ -16,11 +16,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
+from keyhaul.build.kustomize.batch import Contents
+from keyhaul.build.kustomize.references import KUSTOMIZATION_NAMES
 from keyhaul.errors import KeyhaulError
 from keyhaul.memo import Memo
 from keyhaul.model import Manifest, Object, ObjectId, dig
-from keyhaul.render.kustomize.batch import Contents
-from keyhaul.render.kustomize.references import KUSTOMIZATION_NAMES
 from keyhaul.secrets.file import File
 from keyhaul.secrets.opener import Stored
 from keyhaul.secrets.sops.container import Format
@@ -142,7 +142,7 @@ def _placeholder(piece: Piece, form: Format | None = None) -> bytes:
     ).encode()
 
 
-class Sparing(Memo):
+class BuildSkipper(Memo):
     """For one render of one commit. It stands in front of the memo that both commits share."""
 
     def __init__(self, shared: Memo, snapshot: Snapshot, wanted: frozenset[tuple[str, str]] | None) -> None:

@@ -3,16 +3,16 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from keyhaul.build.lookup import Lookup
+from keyhaul.build.problems import UnreadVariablesError
+from keyhaul.dialects.helm.program import HelmError
+from keyhaul.dialects.helm.release import Release
+from keyhaul.dialects.helm.sources import Sources
+from keyhaul.dialects.helm.template import template_release
+from keyhaul.dialects.helm.units import release_units, releases_of
 from keyhaul.errors import KeyhaulError, NotFollowedError, SourceError, UnavailableError
-from keyhaul.helm.program import HelmError
-from keyhaul.helm.release import Release
-from keyhaul.helm.sources import Sources
-from keyhaul.helm.template import template_release
-from keyhaul.helm.units import release_units, releases_of
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Manifest, ObjectId, Unit, UnitPolicy
-from keyhaul.render.lookup import Lookup
-from keyhaul.render.problems import UnreadVariablesError
 from keyhaul.review.diff.commits.sides import Reference, Side
 from keyhaul.secrets.stand_in import holds_stand_in
 

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from keyhaul.dialects.helm.release import SOURCE_GROUP
 from keyhaul.dialects.kinds import is_followed
 from keyhaul.errors import KeyhaulError
-from keyhaul.helm.release import SOURCE_GROUP
 from keyhaul.memo import Memo
 from keyhaul.model import Manifest, ObjectId, Unit
 from keyhaul.review.diff.commits.ciphertexts import now_in_clear
-from keyhaul.review.diff.commits.pieces import DIGEST, Piece, Sparing, is_placeholder
+from keyhaul.review.diff.commits.pieces import DIGEST, BuildSkipper, Piece, is_placeholder
 from keyhaul.review.diff.commits.releases import touched_releases
-from keyhaul.review.diff.commits.sides import Reference, Side, SparingOpener, differing
+from keyhaul.review.diff.commits.sides import Reference, Side, SkippingOpener, differing
 from keyhaul.review.diff.pairing import is_same
 from keyhaul.review.rendering import Review
 from keyhaul.source.snapshot import Kind, Snapshot
@@ -30,8 +30,8 @@ def render_both(base: Snapshot, head: Snapshot, review: Review) -> tuple[Side, S
     # What a command reads is not known.
     rounds_left = 0 if review.settings.manifest_generation else _MOST_ROUNDS
     while True:
-        memos = [Sparing(shared, each, wanted if rounds_left else None) for each in (base, head)]
-        old, new = (SparingOpener(keyring, review.ignore_mac, memo, blind_to=blind_to) for memo in memos)
+        memos = [BuildSkipper(shared, each, wanted if rounds_left else None) for each in (base, head)]
+        old, new = (SkippingOpener(keyring, review.ignore_mac, memo, blind_to=blind_to) for memo in memos)
         before = Side(base, old, review, is_base=True)
         after = Side(head, replace(new, hidden=hidden), review, is_base=False)
         due = _Round(before, after, memos).due() if rounds_left else []
@@ -65,7 +65,7 @@ def _has_argo_gap(side: Side) -> bool:
 
 
 class _Round:
-    def __init__(self, before: Side, after: Side, memos: list[Sparing]) -> None:
+    def __init__(self, before: Side, after: Side, memos: list[BuildSkipper]) -> None:
         self._before, self._after, self._sides = before, after, (before, after)
         self._blocked = [piece for memo in memos for piece in memo.blocked]
         self._pieces = {digest: piece for memo in memos for digest, piece in memo.pieces.items()}

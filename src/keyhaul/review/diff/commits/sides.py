@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, cast
 
+from keyhaul.build.context import Context
+from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit, dig
-from keyhaul.render.context import Context
-from keyhaul.render.tree import Rendered
 from keyhaul.review.diff.commits.ciphertexts import SteadyOpener
-from keyhaul.review.diff.commits.pieces import Sparing, is_placeholder
+from keyhaul.review.diff.commits.pieces import BuildSkipper, is_placeholder
 from keyhaul.review.diff.pairing import is_same
 from keyhaul.review.rendering import Review, Trial
 from keyhaul.secrets.file import File
@@ -47,9 +47,9 @@ class Reference(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SparingOpener(SteadyOpener):
+class SkippingOpener(SteadyOpener):
     def open(self, stored: Stored) -> File:
-        return cast(Sparing, self.memo).spared_file(stored) or super().open(stored)
+        return cast(BuildSkipper, self.memo).spared_file(stored) or super().open(stored)
 
     def afresh(self, trial: Trial | None = None) -> Self:
         """Its memo keeps no such objects, and knows what was put off."""
@@ -57,7 +57,7 @@ class SparingOpener(SteadyOpener):
 
 
 class Side:
-    def __init__(self, snapshot: Snapshot, opener: SparingOpener, review: Review, *, is_base: bool) -> None:
+    def __init__(self, snapshot: Snapshot, opener: SkippingOpener, review: Review, *, is_base: bool) -> None:
         self.snapshot, self.namespace = snapshot, review.namespace
         paths = [path for path in review.paths if not is_base or _exists(Files(snapshot, opener), path)]
         if review.paths and not paths:

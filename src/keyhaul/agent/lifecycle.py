@@ -1,0 +1,148 @@
+"""The agent's life: serve, wait for the Lease, lead, and stop cleanly."""
+
+import asyncio
+import math
+import os
+import signal
+import time
+from contextlib import AsyncExitStack, suppress
+from typing import Literal
+
+from keyhaul.agent import log
+from keyhaul.agent.backoff import backoff
+from keyhaul.agent.leader import Leader
+from keyhaul.agent.login import Logins
+from keyhaul.agent.passes import Passes
+from keyhaul.agent.settings import AgentSettings
+from keyhaul.agent.signatures import refuse_unused_keys
+from keyhaul.agent.sinks import Sinks
+from keyhaul.agent.web.server import serving
+from keyhaul.errors import as_reportable
+from keyhaul.kube.client import Client, connect
+from keyhaul.kube.config import load_config
+from keyhaul.model import Object
+from keyhaul.problems import Problem
+from keyhaul.programs.process import kill_all
+from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.state.lease import sole_writer
+from keyhaul.state.requests import pending_request, request_sync
+
+# Kubernetes waits 30 s for a pod to stop.
+GRACE_SECONDS = 15.0
+_UNWIND_SECONDS = 5.0
+_LONGEST_PAUSE = 10.0
+
+
+def run_agent(settings: AgentSettings) -> None:
+    """Returns after SIGTERM or Ctrl-C. Only a wrong setting raises."""
+    log.configure(settings)
+    if settings.ignored_flags:
+        log.warning("these flags of fluxd have no effect", flags=" ".join(settings.ignored_flags))
+    refuse_unused_keys(settings.signatures)
+    load_config(settings.kubeconfig, settings.context)
+    with Keyring(settings.keys, attempt_seconds=settings.key_seconds) as keyring:
+        agent = _Agent(settings, keyring)
+        try:
+            asyncio.run(agent.run())
+        finally:
+            kill_all()
+        _end_render(agent.passes)
+
+
+def _end_render(passes: Passes) -> None:
+    """Python would wait for an abandoned render, which goes on to start its other programs."""
+    deadline = time.monotonic() + _UNWIND_SECONDS
+    while passes.renderer.is_rendering:
+        kill_all()  # its threads then unwind, and remove what they staged
+        if time.monotonic() > deadline:
+            os._exit(0)
+        time.sleep(0.02)
+
+
+class _Agent:
+    def __init__(self, settings: AgentSettings, keyring: Keyring) -> None:
+        self._settings, self.passes, self._logins = settings, Passes(settings, keyring), Logins(settings)
+        self._sinks = Sinks(settings)
+        self._status = self._sinks.status
+        self._leader: Leader | None = None
+        self._has_push = False
+        self._request = self._failures = 0
+        self._stopping = asyncio.Event()
+
+    async def run(self) -> None:
+        for ending in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(ending, self._stopping.set)
+        async with serving(
+            self._settings.web,
+            self._status,
+            self._sinks.metrics,
+            self._on_push,
+            lambda: self._logins.public_key,
+        ):
+            working = asyncio.create_task(self._work())
+            working.add_done_callback(lambda _: self._stopping.set())
+            await self._stopping.wait()
+            log.info("stopping")
+            if self._leader:
+                self._leader.stop()
+                await asyncio.wait([working], timeout=GRACE_SECONDS)
+            working.cancel()  # what an abandoned pass began is in the inventory
+            with suppress(asyncio.CancelledError):
+                await working
+
+    async def _work(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                async with connect(load_config(self._settings.kubeconfig, self._settings.context)) as client:
+                    await self._take_turn(client)
+            except Exception as caught:  # a bug must not end the agent
+                error = as_reportable(caught)
+                self._failures += 1
+                self._set_role("starting")
+                self._status.errors = [Problem.of(error)]
+                log.problem("cannot lead", error)
+                await asyncio.sleep(min(backoff(self._failures), _LONGEST_PAUSE))
+
+    async def _take_turn(self, client: Client) -> None:
+        settings = self._settings
+
+        async def on_lease(lease: Object | None, is_taken: bool) -> None:
+            self._failures, self._request = 0, pending_request(lease)
+            if self._leader:
+                self._leader.on_request(self._request)
+            if not is_taken:
+                return
+            self._set_role("standby")
+            self._sinks.another_leads()
+            if self._has_push:  # a Service may send a webhook to either replica
+                self._has_push = False  # first, so that one which arrives meanwhile is passed on too
+                try:
+                    await request_sync(client, settings.sync.name)
+                except Exception:
+                    self._has_push = True
+                    raise
+
+        async with AsyncExitStack() as stack:
+            if not settings.sync.dry_run:
+                await stack.enter_async_context(
+                    sole_writer(client, settings.sync.name, math.inf, agent=on_lease)
+                )
+            self._leader = Leader(settings, client, self._logins, self.passes, self._sinks)
+            self._has_push = False
+            self._leader.on_request(self._request)
+            self._set_role("leader")
+            try:
+                await self._leader.run()
+            finally:
+                self._leader = self._status.next_pass_at = None
+
+    def _set_role(self, role: Literal["starting", "standby", "leader"]) -> None:
+        if role != self._status.role:
+            log.info("role changed", role=role)
+        self._status.role = role
+
+    def _on_push(self) -> None:
+        if self._leader:
+            self._leader.poller.wake()
+        else:
+            self._has_push = True

@@ -1,0 +1,44 @@
+"""Follows the source. Only its newest state is kept, so a burst of commits makes one pass."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from keyhaul.agent.backoff import backoff
+from keyhaul.agent.fetcher import Fetched
+from keyhaul.waiting import is_set_within
+
+# Webhooks that come quicker than this share a fetch.
+_SHORTEST_PAUSE = 0.2
+
+
+class Poller:
+    def __init__(
+        self,
+        fetch: Callable[[], Awaitable[Fetched]],
+        poll_seconds: float,
+        on_news: Callable[[Fetched], None],
+    ) -> None:
+        self._fetch, self._poll_seconds, self._on_news = fetch, poll_seconds, on_news
+        self._wake = asyncio.Event()
+        self._fetching = asyncio.Lock()
+        self._failures = 0
+        self.latest: Fetched | None = None
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    async def run(self) -> None:
+        while True:
+            pause = min(self._poll_seconds, backoff(self._failures)) if self._failures else self._poll_seconds
+            await is_set_within(self._wake, pause)
+            self._wake.clear()
+            await self.look()
+            await asyncio.sleep(_SHORTEST_PAUSE)
+
+    async def look(self) -> Fetched:
+        async with self._fetching:
+            before, self.latest = self.latest, await self._fetch()
+            self._failures = self._failures + 1 if self.latest.error else 0
+            if before and before.finding != self.latest.finding:
+                self._on_news(self.latest)
+            return self.latest

@@ -1,0 +1,153 @@
+"""Argo CD's ignoreDifferences: puts the live values of ignored fields into what is sent. No I/O."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Any
+
+from keyhaul.apply.field_paths import Each, Path, Select, jq_paths, pointer_path
+from keyhaul.apply.ownership import HELM_MANAGERS
+from keyhaul.model import SECRET, IgnoredFields, Object, dig
+from keyhaul.state.settings import OWNER_ANNOTATION
+from keyhaul.tree.targets import Target
+
+_ABSENT: Any = object()
+
+
+def rules_for(target: Target) -> list[IgnoredFields]:
+    return [
+        rule
+        for rule in target.policy.ignored_fields
+        if fnmatchcase(target.id.group, rule.group)
+        and fnmatchcase(target.id.kind, rule.kind)
+        and rule.namespace in ("", target.id.namespace)
+        and rule.name in ("", target.id.name)
+    ]
+
+
+def ignored_managers(target: Target) -> set[str]:
+    return {name for rule in rules_for(target) for name in rule.managers}
+
+
+def spared_managers(target: Target) -> set[str]:
+    """Those whose fields an apply leaves alone."""
+    return ignored_managers(target).union(() if target.leaves_release else HELM_MANAGERS)
+
+
+def with_live_values(target: Target, live: Object) -> Object:
+    """Leaving a field out would not do: an apply removes what it set before, and replaces atomic lists."""
+    body, managers = target.body, ignored_managers(target)
+    for each in live["metadata"].get("managedFields") or ():
+        if each.get("manager") in managers:
+            body = _keep_owned(body, live, each.get("fieldsV1") or {})
+    for rule in rules_for(target):
+        paths = [*map(pointer_path, rule.json_pointers), *(p for jq in rule.jq_paths for p in jq_paths(jq))]
+        for path in paths:
+            is_folded = target.id.type == SECRET and path[:1] == ("stringData",)
+            body = _keep(body, live, ("data", *path[1:]) if is_folded else path)
+    metadata = {
+        key: value
+        for key, value in body["metadata"].items()
+        if key not in ("managedFields", "resourceVersion", "uid")
+    }
+    owner = {OWNER_ANNOTATION: dig(target.body, "metadata", "annotations", OWNER_ANNOTATION)}
+    return {**body, "metadata": {**metadata, "annotations": (metadata.get("annotations") or {}) | owner}}
+
+
+def _keep(desired: Any, live: Any, path: Path) -> Any:
+    """A copy of `desired` that agrees with `live` at the path."""
+    if not path:
+        return live
+    step, rest = path[0], path[1:]
+    if isinstance(step, Select):
+        is_selected = any(step.test(each) for each in (desired, live) if each is not _ABSENT)
+        return _keep(desired, live, rest) if is_selected else desired
+    is_unset = desired is _ABSENT or desired is None
+    shape = live if is_unset else desired
+    if not isinstance(shape, dict | list):
+        return desired
+    empty = type(shape)()
+    ours, theirs = empty if is_unset else desired, live if isinstance(live, type(shape)) else empty
+    kept = (_keep_items if isinstance(shape, list) else _keep_keys)(ours, theirs, path)
+    # Neither invent an empty parent, nor add one that only held the ignored field.
+    if not kept and (is_unset or (desired and live is _ABSENT)):
+        return desired if is_unset else _ABSENT
+    return kept
+
+
+def _keep_keys(desired: Any, live: Any, path: Path) -> Object:
+    kept = dict(desired)
+    for key in desired | live if isinstance(path[0], Each) else [path[0]]:
+        kept[key] = _keep(desired.get(key, _ABSENT), live.get(key, _ABSENT), path[1:])
+    return {key: value for key, value in kept.items() if value is not _ABSENT}
+
+
+def _keep_items(desired: Any, live: Any, path: Path) -> list[Any]:
+    step, rest = path[0], path[1:]
+    tests = []
+    while rest and isinstance(rest[0], Select):
+        tests.append(rest[0].test)
+        rest = rest[1:]
+
+    def is_chosen(items: list[Any], at: int) -> bool:
+        is_there = isinstance(step, Each) or str(step) in (str(at), str(at - len(items)))
+        return is_there and all(test(items[at]) for test in tests)
+
+    def identities(items: list[Any]) -> Iterator[tuple[tuple[str, int], int]]:
+        """Items are paired by name, so that a reordering in Git does not swap their values."""
+        seen: Counter[str] = Counter()
+        for at, item in enumerate(items):
+            name = None if rest == ("name",) else dig(item, "name")
+            if name is not None or is_chosen(items, at):
+                seen[str(name)] += 1
+                yield (str(name), seen[str(name)]), at
+
+    unpaired, kept = dict(identities(live)), list(desired)
+    for identity, at in identities(desired):
+        twin = unpaired.pop(identity, None)
+        if twin is None:
+            # An item that Git adds is new, as a new object is, unless the whole of it is ignored.
+            kept[at] = _ABSENT if not rest and is_chosen(desired, at) else desired[at]
+        elif is_chosen(desired, at) or (tests and is_chosen(live, twin)):
+            kept[at] = _keep(desired[at], live[twin], rest)
+    kept = [item for item in kept if item is not _ABSENT]
+    for at in () if rest else unpaired.values():
+        if is_chosen(live, at):
+            kept.insert(at, live[at])
+    return kept
+
+
+def _keep_owned(desired: Any, live: Any, owned: Object) -> Any:
+    """`owned` is a manager's fieldsV1. What Git does not mention needs no help: its manager keeps it."""
+    if isinstance(desired, dict) and isinstance(live, dict):
+        return {
+            key: _keep_member(value, live[key], owned[f"f:{key}"])
+            if f"f:{key}" in owned and key in live
+            else value
+            for key, value in desired.items()
+        }
+    if isinstance(desired, list) and isinstance(live, list):
+        desired = list(desired)
+        for name, fields in owned.items():
+            key = json.loads(name[2:]) if name.startswith("k:") else None
+            ours, theirs = _find(desired, key), _find(live, key)
+            if ours is not None and theirs is not None:
+                desired[ours] = _keep_owned(desired[ours], live[theirs], fields)
+    return desired
+
+
+def _keep_member(desired: Any, live: Any, owned: Object) -> Any:
+    return _keep_owned(desired, live, owned) if owned else live
+
+
+def _find(items: list[Any], key: Object | None) -> int | None:
+    """Git may leave out a part of the key that has a default, such as a port's protocol."""
+    matches = [
+        (sum(name in item for name in key), -at)
+        for at, item in enumerate(items)
+        if key
+        and isinstance(item, dict)
+        and all(item.get(name, value) == value for name, value in key.items())
+    ]
+    return -max(matches)[1] if matches and max(matches)[0] else None

@@ -1,0 +1,170 @@
+"""Desired objects, inventory and live metadata in; a Plan out. No I/O."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from keyhaul.apply.annotations import FLUX_PREFIX, is_create_only, reason_to_ignore
+from keyhaul.apply.field_paths import jq_paths, unsupported_jq
+from keyhaul.apply.fluxd_marks import is_marked_by
+from keyhaul.apply.ignored_fields import rules_for, spared_managers
+from keyhaul.apply.immutable import opts_in_to_recreation
+from keyhaul.apply.ownership import claims, managers_to_absorb, refusal, sync_of
+from keyhaul.errors import KeyhaulError, NotFollowedError
+from keyhaul.kube.live import Live
+from keyhaul.model import Object, ObjectId
+from keyhaul.state.inventory import Entry
+from keyhaul.state.settings import OWNER_ANNOTATION, SyncName, SyncSettings
+from keyhaul.tree.targets import Target
+
+_AS_RECORDED = "asRecorded"
+
+
+class Step(Enum):
+    CREATE = auto()
+    UPDATE = auto()
+    VERIFY = auto()
+    """The file is as it was, but someone has written the object since: perhaps only its status."""
+    KEEP = auto()
+    IGNORE = auto()
+    REFUSE = auto()
+
+
+@dataclass(frozen=True, repr=False)
+class Change:
+    target: Target
+    step: Step
+    live: Object | None = None
+    """Only its metadata."""
+    refusal: KeyhaulError | None = None
+    reason: str | None = None
+    """Why it is ignored, or kept although it may differ."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    changes: list[Change]
+    intent: dict[ObjectId, Entry]
+    """The inventory to store before the first write, so that a crash orphans nothing."""
+    warnings: list[KeyhaulError] = field(default_factory=list)
+
+
+def make_plan(
+    targets: Sequence[Target],
+    entries: Sequence[Entry],
+    live: Live,
+    settings: SyncSettings,
+    withheld: Collection[ObjectId],
+) -> Plan:
+    """`withheld` objects are keyhaul's to act on: they are not sent, and a live copy is not pruned."""
+    recorded = {entry.id: entry for entry in entries}
+    changes = [
+        _change(_with_rules_in_digest(target), recorded.get(target.id), live.get(target.id), settings)
+        for target in targets
+        if target.id not in withheld
+    ]
+    intent = recorded | {
+        change.target.id: change.target.entry() for change in changes if _gets_new_uid(change, recorded)
+    }
+    return Plan(changes, intent, _jq_warnings(targets))
+
+
+def as_recorded(targets: Sequence[Target], entries: Mapping[ObjectId, Entry], name: SyncName) -> Live:
+    """The objects that have not changed in Git, as they were last seen."""
+    marks = {OWNER_ANNOTATION: str(name)}
+    return {
+        target.id: {
+            _AS_RECORDED: True,
+            "metadata": {"uid": entry.uid, "resourceVersion": entry.resource_version, "annotations": marks},
+        }
+        for target in targets
+        if (entry := entries.get(target.id)) and entry.uid and entry.digest == target.digest
+    }
+
+
+def _change(
+    target: Target, entry: Entry | None, live: Object | KeyhaulError | None, settings: SyncSettings
+) -> Change:
+    if isinstance(live, dict) and _AS_RECORDED in live:
+        return Change(target, Step.KEEP, live)
+    if reason := reason_to_ignore(target.body, live if isinstance(live, dict) else None):
+        return Change(target, Step.IGNORE, reason=reason)
+    if live is None:
+        return Change(target, Step.CREATE)
+    if isinstance(live, KeyhaulError):
+        return Change(target, Step.REFUSE, refusal=live)
+    if is_create_only(target.body):
+        return _leave_existing(target, entry, live, settings)
+    if not settings.adopt and (refused := _refusal(target, live, settings)):
+        return Change(target, Step.REFUSE, live, refused)
+    metadata = live["metadata"]
+    if (
+        claims(live, target.body)
+        or managers_to_absorb(live, target.body, spared_managers(target))
+        or (entry and entry.uid == metadata["uid"] and entry.digest != target.digest)
+    ):
+        return Change(target, Step.UPDATE, live)
+    if entry and (entry.uid, entry.resource_version) == (metadata["uid"], metadata["resourceVersion"]):
+        return Change(target, Step.KEEP, live)
+    return Change(target, Step.VERIFY, live)
+
+
+def _refusal(target: Target, live: Object, settings: SyncSettings) -> KeyhaulError | None:
+    from_our_fluxd = is_marked_by(settings.fluxd, target.id, live)
+    return refusal(
+        live,
+        target.body,
+        settings.name,
+        from_our_fluxd=from_our_fluxd,
+        from_our_release=target.leaves_release,
+    )
+
+
+def _leave_existing(target: Target, entry: Entry | None, live: Object, settings: SyncSettings) -> Change:
+    reason = f"it exists, and is marked {FLUX_PREFIX}ssa: IfNotPresent"
+    refused = _refusal(target, live, settings)
+    is_inherited = is_marked_by(settings.fluxd, target.id, live) or (
+        target.leaves_release and not sync_of(live)
+    )
+    if settings.adopt if refused else is_inherited:
+        return Change(target, Step.UPDATE, live)  # only its marks, or the old owner could still prune it
+    if entry and not refused and sync_of(live) and entry.uid in ("", live["metadata"]["uid"]):
+        return Change(target, Step.KEEP, live, reason=reason)
+    return Change(target, Step.IGNORE, reason=f"{reason}; {refused.message}" if refused else reason)
+
+
+def _with_rules_in_digest(target: Target) -> Target:
+    """When a field stops being ignored, the object must be compared again although its file is the same."""
+    if not (rules := rules_for(target)):
+        return target
+    return replace(target, digest=hashlib.sha256(f"{target.digest}{rules!a}".encode()).hexdigest()[:32])
+
+
+def _jq_warnings(targets: Sequence[Target]) -> list[KeyhaulError]:
+    unsupported = {
+        (target.unit, expression): None
+        for target in targets
+        for rule in rules_for(target)
+        for expression in rule.jq_paths
+        if unsupported_jq(expression)
+    }
+    return [
+        NotFollowedError(
+            f"the jqPathExpression `{expression}` is not supported, so "
+            + ("all of each object" if () in jq_paths(expression) else "all under its leading path")
+            + " keeps its live value",
+            subject=unit,
+            hint="name the fields with paths, [] and select(.key == value), or with jsonPointers",
+        )
+        for unit, expression in unsupported
+    ]
+
+
+def _gets_new_uid(change: Change, recorded: dict[ObjectId, Entry]) -> bool:
+    if change.step in (Step.KEEP, Step.IGNORE, Step.REFUSE):
+        return False
+    entry = recorded.get(change.target.id)
+    if entry is None or change.live is None or entry.uid != change.live["metadata"]["uid"]:
+        return True
+    return opts_in_to_recreation(change.target, change.live) and change.step is Step.UPDATE

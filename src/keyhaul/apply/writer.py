@@ -1,0 +1,196 @@
+"""Brings one object to its desired state, writing only if it differs."""
+
+import asyncio
+import time
+
+from keyhaul.activity import doing
+from keyhaul.apply.annotations import is_create_only
+from keyhaul.apply.ignored_fields import rules_for, spared_managers, with_live_values
+from keyhaul.apply.immutable import immutable_fields, is_immutable_error, obstacle_to_recreation
+from keyhaul.apply.ownership import claims, managers_after_takeover, managers_to_absorb, marks_to_remove
+from keyhaul.apply.plan import Change, Step
+from keyhaul.apply.replicas import Count, count_to_keep, hold, may_reset_count
+from keyhaul.errors import ImmutableError, NotReadyError
+from keyhaul.kube.client import FIELD_MANAGER, Client
+from keyhaul.kube.errors import ApiError
+from keyhaul.kube.resources import Resource
+from keyhaul.model import Object, ObjectId, dig
+from keyhaul.releases.preview import Versions
+from keyhaul.state.report import Action
+from keyhaul.state.settings import OWNER_ANNOTATION, SyncSettings
+
+_ATTEMPTS = 5
+_STRATEGY = "spec.strategy.rollingUpdate"
+_BOOKKEEPING = ("managedFields", "resourceVersion", "generation")
+
+
+class Writer:
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        change: Change,
+        settings: SyncSettings,
+        reader: Client | None = None,
+    ) -> None:
+        """`reader` looks for autoscalers, which a tenant's `client` may not see."""
+        self._client = client
+        self._reader = reader or client
+        self._resource = resource
+        self._change = change
+        self._settings = settings
+        self._body = change.target.body
+        self._address = resource, change.target.id.namespace, change.target.id.name
+
+    async def write(self) -> tuple[Action, Object]:
+        """What happened, and the object afterwards."""
+        try:
+            return await self._write()
+        except ApiError as error:
+            if [cause.field for cause in error.causes] == [_STRATEGY] and self._wants_recreate_strategy():
+                return Action.CONFIGURED, await self._switch_strategy()
+            if not is_immutable_error(error) or not (live := await self._client.get(*self._address)):
+                raise
+            if hint := obstacle_to_recreation(self._change.target, live, self._settings):
+                fields = ", ".join(immutable_fields(error, self._body, live))
+                raise ImmutableError(f"cannot be changed in place: {fields}", hint=hint) from None
+            return Action.RECREATED, await self._recreate(live)
+
+    def _wants_recreate_strategy(self) -> bool:
+        return bool(self._change.live and dig(self._body, "spec", "strategy") == {"type": "Recreate"})
+
+    async def _switch_strategy(self) -> Object:
+        """The server's default for rollingUpdate has no owner, so no apply can remove it."""
+        if self._settings.dry_run:
+            return self._change.live or {}
+        await self._client.merge(
+            *self._address, {"spec": {"strategy": {"type": "Recreate", "rollingUpdate": None}}}
+        )
+        return await self._client.apply(self._resource, self._body)
+
+    async def _write(self) -> tuple[Action, Object]:
+        before, dry_run = self._change.live, self._settings.dry_run
+        if before is None:
+            return Action.CREATED, await self._client.apply(self._resource, self._body, dry_run=dry_run)
+        if dig(before, "metadata", "deletionTimestamp"):
+            await self._await_deletion(before)
+            return Action.CREATED, await self._client.apply(self._resource, self._body, dry_run=dry_run)
+        if is_create_only(self._body):
+            return Action.CONFIGURED, before if dry_run else await self._swap_marks(before)
+        attempts_left = _ATTEMPTS
+        while True:
+            try:
+                return await self._update(before)
+            except ApiError as error:
+                attempts_left -= 1
+                if error.status != 409 or not attempts_left:
+                    raise
+
+    async def _update(self, before: Object) -> tuple[Action, Object]:
+        """Raises a 409 if the object changed between reading it and a write that relies on what was read."""
+        target, dry_run = self._change.target, self._settings.dry_run
+        ignores, spared = bool(rules_for(target)), spared_managers(target)
+        controllers = claims(before, target.body)
+        others = managers_to_absorb(before, target.body, spared)
+        takes_over = bool(controllers or others)
+        ours = [
+            each
+            for each in dig(before, "metadata", "managedFields") or ()
+            if each.get("manager") == FIELD_MANAGER
+        ]
+        may_shrink = may_reset_count(target.id.type, target.body, [*ours, *others])
+        previews = dry_run or (not takes_over and (ignores or self._change.step is Step.VERIFY))
+        live = await self._client.get(*self._address) if previews or takes_over or may_shrink else None
+        if live and not dry_run and (absorbed := managers_to_absorb(live, target.body, spared)):
+            patch = {"metadata": {"managedFields": managers_after_takeover(live, absorbed)}}
+            live = await self._client.merge(*self._address, _only_at_version_of(live, patch))
+        sent = self._body = target.body
+        if live and ignores:
+            self._body = with_live_values(target, live)
+            sent = _only_at_version_of(live, self._body)
+        count = await self._count_to_keep(live) if live and may_shrink else None
+        if previews:
+            tried = count.put_into(sent) if count else sent
+            preview = await self._client.apply(self._resource, tried, dry_run=True)
+            if live and content_of(live) == content_of(preview) and not takes_over:
+                return Action.UNCHANGED, live
+            if self._settings.preview:
+                self._settings.preview.written[target.id] = Versions(live, preview)
+            if dry_run:
+                return Action.CONFIGURED, preview
+        if live and count:
+            held = await hold(self._client, self._resource, live, count)
+            self._body = count.left_out_of(self._body)
+            sent = _only_at_version_of(held, self._body) if ignores else self._body
+        after = await self._client.apply(self._resource, sent)
+        # The apply has dropped the marks, unless some other manager holds them too.
+        marks = marks_to_remove(before, target.body, controllers)
+        if any(dig(after, "metadata", section, key) for section in marks for key in marks[section]):
+            after = await self._client.merge(*self._address, {"metadata": marks})
+        is_same = after["metadata"]["resourceVersion"] == before["metadata"]["resourceVersion"]
+        if live and count and not takes_over:  # only its managers may have changed
+            is_same = content_of(live) == content_of(after)
+        return Action.UNCHANGED if is_same else Action.CONFIGURED, after
+
+    async def _count_to_keep(self, live: Object) -> Count | None:
+        is_autoscaled = self._change.target.is_autoscaled
+        return await count_to_keep(
+            self._reader, self._resource, self._body, live, is_autoscaled=is_autoscaled
+        )
+
+    async def _swap_marks(self, live: Object) -> Object:
+        marks = marks_to_remove(live, self._body, claims(live, self._body))
+        marks.setdefault("annotations", {})[OWNER_ANNOTATION] = str(self._settings.name)
+        return await self._client.merge(*self._address, {"metadata": marks})
+
+    async def _recreate(self, live: Object) -> Object:
+        if count := await self._count_to_keep(live):
+            self._body = count.put_into(self._body)
+        await self._check_creatable()
+        dry_run = self._settings.dry_run
+        # A StatefulSet can be set to take its volumes with it.
+        orphan = dig(live, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete"
+        await self._client.delete(*self._address, live["metadata"]["uid"], dry_run=dry_run, orphan=orphan)
+        if dry_run:
+            return live
+        await self._await_deletion(live)
+        return await self._client.apply(self._resource, self._body)
+
+    async def _check_creatable(self) -> None:
+        """The server validates a new object before it finds that the name, or a Service's port, is taken."""
+        try:
+            await self._client.create(self._resource, self._body, dry_run=True)
+        except ApiError as error:
+            is_taken = all("already allocated" in cause.message for cause in error.causes)
+            if error.reason != "AlreadyExists" and not is_taken:
+                raise
+
+    async def _await_deletion(self, old: Object) -> None:
+        seconds = 0 if self._settings.dry_run else min(self._settings.timeout, 60)
+        await await_deletion(self._client, self._resource, self._change.target.id, old, seconds)
+
+
+async def await_deletion(
+    client: Client, resource: Resource, object_id: ObjectId, old: Object, seconds: float
+) -> None:
+    deadline = time.monotonic() + seconds
+    with doing(f"waiting for the old {object_id} to go"):
+        while live := await client.get(resource, object_id.namespace, object_id.name, metadata_only=True):
+            if live["metadata"]["uid"] != old["metadata"]["uid"]:
+                return
+            if time.monotonic() > deadline:
+                finalizers = ", ".join(live["metadata"].get("finalizers") or ())
+                details = [f"its finalizers: {finalizers}"] if finalizers else []
+                raise NotReadyError(
+                    "it is still being deleted", details=details, hint="sync again once it is gone"
+                )
+            await asyncio.sleep(0.25)
+
+
+def _only_at_version_of(live: Object, body: Object) -> Object:
+    return {**body, "metadata": {**body["metadata"], "resourceVersion": live["metadata"]["resourceVersion"]}}
+
+
+def content_of(body: Object) -> Object:
+    metadata = {key: value for key, value in body["metadata"].items() if key not in _BOOKKEEPING}
+    return {**body, "metadata": metadata, "status": None}

@@ -1,0 +1,85 @@
+"""Finds the objects that a release or a unit names: in the render first, then in the cluster."""
+
+import base64
+import copy
+from collections import ChainMap
+from collections.abc import Callable, Container, Iterable, MutableMapping
+
+from keyhaul.build.problems import MissingObjectError
+from keyhaul.errors import InputError
+from keyhaul.model import SECRET, Manifest, Object, ObjectId
+from keyhaul.redact import Redactor
+
+FromCluster = Callable[[ObjectId], Object | None]
+
+
+class AwaitedError(Exception):
+    """The object is not in the render so far, and the render is not finished."""
+
+    def __init__(self, object_id: ObjectId) -> None:
+        self.object_id = object_id
+
+
+class Lookup:
+    def __init__(
+        self,
+        manifests: Iterable[Manifest],
+        default_namespace: str,
+        redactor: Redactor,
+        cluster: FromCluster | None = None,
+    ) -> None:
+        self.rendered: MutableMapping[ObjectId, Manifest] = {}
+        self.add(manifests, default_namespace)
+        self.default_namespace = default_namespace
+        self.is_complete = True
+        self.given_up: Container[ObjectId] = ()
+        """What is no longer waited for, although the render is not complete."""
+        self._redactor = redactor
+        self.cluster = cluster
+
+    def add(self, manifests: Iterable[Manifest], default_namespace: str) -> None:
+        self.rendered.update({manifest.placed(default_namespace): manifest for manifest in manifests})
+
+    def with_more(self, manifests: Iterable[Manifest]) -> "Lookup":
+        """These count only where the render has no object of that name."""
+        other = copy.copy(self)
+        other.rendered = ChainMap(
+            self.rendered, {each.placed(self.default_namespace): each for each in manifests}
+        )
+        return other
+
+    def find(self, object_id: ObjectId) -> Object | None:
+        if manifest := self.rendered.get(object_id):
+            return manifest.body
+        if not self.is_complete and object_id not in self.given_up:
+            raise AwaitedError(object_id)
+        return self.cluster(object_id) if self.cluster else None
+
+    def missing(self, object_id: ObjectId) -> InputError:
+        return MissingObjectError(
+            f"{object_id} is not in the repository{' or the cluster' if self.cluster else ''}"
+        )
+
+    def data(self, object_id: ObjectId) -> dict[str, bytes] | None:
+        """The entries of a Secret or a ConfigMap."""
+        if (body := self.find(object_id)) is None:
+            return None
+        is_secret = object_id.type == SECRET
+        encoded, text = (
+            body.get(name) or {} for name in (("data", "stringData") if is_secret else ("binaryData", "data"))
+        )
+        try:
+            entries = {key: base64.b64decode(value or "") for key, value in encoded.items()}
+            entries |= {key: value.encode(errors="surrogateescape") for key, value in text.items()}
+        except (ValueError, TypeError, AttributeError):
+            raise InputError(f"the data of {object_id} is not valid") from None
+        if is_secret:
+            texts = [each.decode(errors="surrogateescape") for each in entries.values()]
+            self._redactor.learn(lambda: texts)
+        return entries
+
+    def is_secret(self, object_id: ObjectId, key: str) -> bool:
+        """Of an entry that `data` gives."""
+        manifest = self.rendered.get(object_id)
+        hides = manifest and (manifest.mask.hides(("data", key)) or manifest.mask.hides(("binaryData", key)))
+        return object_id.type == SECRET or bool(hides)

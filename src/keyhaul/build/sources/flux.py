@@ -1,0 +1,107 @@
+"""The files behind a Flux GitRepository or OCIRepository."""
+
+import itertools
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from keyhaul import limits
+from keyhaul.build.context import Context
+from keyhaul.build.lookup import Lookup
+from keyhaul.build.place import Place
+from keyhaul.build.redaction import redacting
+from keyhaul.build.sources.git import fetched_root, root_at_hand, synced_root
+from keyhaul.build.sources.local import local_by_name, local_by_url
+from keyhaul.build.sources.spec import Include, SourceObject
+from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError
+from keyhaul.model import ObjectId
+from keyhaul.source.combined import CombinedSnapshot
+from keyhaul.source.login import Login
+from keyhaul.source.snapshot import Kind
+
+BOOTSTRAP = ("GitRepository", "flux-system", "flux-system")
+
+
+@dataclass(frozen=True)
+class FluxSource:
+    root: Place
+    ignore: str | None
+    not_honoured: list[str]
+
+
+def open_source(context: Context, lookup: Lookup, source_id: ObjectId) -> FluxSource:
+    return _open(context, lookup, (source_id,), itertools.count())
+
+
+def _open(context: Context, lookup: Lookup, chain: tuple[ObjectId, ...], count: Iterator[int]) -> FluxSource:
+    """Opens the last source of `chain`. Each of the others includes the next."""
+    source_id = chain[-1]
+    if source_id in chain[:-1]:
+        raise InputError(f"GitRepositories include each other: {' -> '.join(each.name for each in chain)}")
+    if next(count) > limits.INCLUDES:
+        raise LimitError(
+            f"{chain[0]} includes more than {limits.INCLUDES} repositories, with those that they include"
+        )
+    if source_id.kind not in ("GitRepository", "OCIRepository"):
+        raise NotFollowedError(f"a source of the kind {source_id.kind or '(none)'} is not supported")
+    root = local_by_name(context, source_id)
+    if root is None and source_id[1:] == BOOTSTRAP:
+        root = synced_root(context, "flux-system/flux-system")
+    if root and source_id not in lookup.rendered:
+        return FluxSource(root, None, [])
+    if (body := lookup.find(source_id)) is None:
+        raise lookup.missing(source_id)
+    try:
+        source = SourceObject.read(body, source_id.namespace)
+    except KeyhaulError as error:
+        raise error.at(None, subject=str(source_id)) from None
+    root = root or source_root(context, lookup, source)
+    not_honoured = source.not_honoured
+    for include in source.spec.include:
+        included = _open(context, lookup, (*chain, source_id._replace(name=include.repository.name)), count)
+        root = _combined(context, root, included.root, include)
+        not_honoured += included.not_honoured
+        if included.ignore:
+            not_honoured.append(f"spec.ignore of the included GitRepository {include.repository.name}")
+    return FluxSource(root, source.spec.ignore, not_honoured)
+
+
+def source_root(context: Context, lookup: Lookup, source: SourceObject) -> Place:
+    written = lookup.rendered.get(source.id)
+    with redacting(written, context.files.redactor):
+        if source.kind == "GitRepository":
+            root = _repository_root(context, lookup, source)
+        elif local := local_by_url(context, source.spec.url):
+            root = local
+        else:
+            from keyhaul.build.sources.oci import artifact_root
+
+            source.refuse_verify()
+            root = artifact_root(context, lookup, source)
+    if root.remote and written and written.mask.hides(("spec", "url")):
+        return replace(root, remote=str(source.id))  # it goes into the names of files
+    return root
+
+
+def _repository_root(context: Context, lookup: Lookup, source: SourceObject) -> Place:
+    spec, revision = source.spec, source.spec.ref.revision
+    if root := root_at_hand(context, spec.url, revision):
+        return root
+    source.refuse_verify()
+
+    def login() -> Login:
+        return Login.from_secret(source.secret(lookup, spec.secret_ref))
+
+    return fetched_root(context, spec.url, revision, login, submodules=spec.recurse_submodules)
+
+
+def _combined(context: Context, root: Place, other: Place, include: Include) -> Place:
+    name = include.repository.name
+    part = other.follow(include.from_path.lstrip("/"))
+    at = root.follow(posixpath.normpath(include.to_path or name).lstrip("/")).path
+    if part.kind is None:
+        raise InputError(f"the included GitRepository {name} has no {part.path}")
+    if not at and part.kind is not Kind.FOLDER:
+        raise InputError(f"the file included from the GitRepository {name} needs a toPath with a name")
+    layers = root.files.snapshot, at, other.files.snapshot, part.path
+    return Place(context.other_source(layers, lambda: CombinedSnapshot(*layers)), "", root.remote)

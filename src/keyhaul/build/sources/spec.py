@@ -1,0 +1,91 @@
+"""The spec of Flux's GitRepository, OCIRepository and HelmRepository."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from keyhaul.build.lookup import Lookup
+from keyhaul.build.schema import NamedObject, Spec, read_spec
+from keyhaul.build.sources.revision import Revision
+from keyhaul.errors import InputError
+from keyhaul.model import Object, ObjectId, dig
+from keyhaul.source.refs import BRANCHES, TAGS
+
+
+class Reference(Spec, frozen=True):
+    branch: str = ""
+    tag: str = ""
+    name: str = ""
+    commit: str = ""
+    digest: str = ""
+    semver: str = ""
+    semver_filter: str = ""
+
+    @property
+    def revision(self) -> Revision:
+        """Of a GitRepository, with its fields ranked as in Flux."""
+        if self.commit or self.name:
+            return Revision(self.commit or self.name)
+        if self.semver:
+            return Revision(versions=self.semver)
+        if self.tag:
+            return Revision(TAGS + self.tag)
+        return Revision(BRANCHES + (self.branch or "master"), is_implied=not self.branch)
+
+
+class Layer(Spec, frozen=True):
+    media_type: str = ""
+    operation: str = ""
+
+
+class Include(Spec, frozen=True):
+    repository: NamedObject
+    from_path: str = ""
+    to_path: str = ""
+
+
+class SourceSpec(Spec, frozen=True):
+    url: str
+    type: str = ""
+    ref: Reference = Reference()
+    layer_selector: Layer = Layer()
+    secret_ref: NamedObject | None = None
+    cert_secret_ref: NamedObject | None = None
+    insecure: bool = False
+    recurse_submodules: bool = False
+    include: tuple[Include, ...] = ()
+    ignore: str | None = None
+    verify: Any = None
+
+
+@dataclass(frozen=True, repr=False)
+class SourceObject:
+    id: ObjectId
+    spec: SourceSpec
+    unknown: list[str]
+
+    @classmethod
+    def read(cls, body: Object, namespace: str) -> "SourceObject":
+        group, name = str(body.get("apiVersion")).rpartition("/")[0], str(dig(body, "metadata", "name"))
+        source_id = ObjectId(group, str(body.get("kind")), namespace, name)
+        return cls(source_id, *read_spec(body.get("spec"), SourceSpec))
+
+    @property
+    def kind(self) -> str:
+        return self.id.kind
+
+    @property
+    def not_honoured(self) -> list[str]:
+        paths = [*self.unknown, *(["spec.verify"] if self.spec.verify else [])]
+        return [f"{path} of its {self.kind}" for path in paths]
+
+    def refuse_verify(self) -> None:
+        if self.spec.verify:
+            raise InputError(f"its {self.kind} has spec.verify, and keyhaul does not verify signatures")
+
+    def secret(self, lookup: Lookup, reference: NamedObject | None) -> dict[str, bytes]:
+        if reference is None:
+            return {}
+        secret = ObjectId("", "Secret", self.id.namespace, reference.name)
+        if (data := lookup.data(secret)) is None:
+            raise lookup.missing(secret)
+        return data

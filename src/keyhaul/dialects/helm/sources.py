@@ -1,0 +1,112 @@
+"""Finds a release's chart through Flux's source objects."""
+
+import posixpath
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from keyhaul.build.charts.chart import Chart
+from keyhaul.build.charts.folder import read_chart
+from keyhaul.build.charts.remote import chart_from, fetch_archive
+from keyhaul.build.context import Context
+from keyhaul.build.lookup import Lookup
+from keyhaul.build.place import Place
+from keyhaul.build.schema import read_spec
+from keyhaul.build.sources.flux import open_source, source_root
+from keyhaul.build.sources.local import local_by_name, local_by_url
+from keyhaul.build.sources.oci import pull_layer, server_of
+from keyhaul.build.sources.spec import SourceObject
+from keyhaul.dialects.helm.release import ChartSource
+from keyhaul.dialects.helm.v2 import ChartSpec
+from keyhaul.dialects.helm.values import merge_maps, parse_values
+from keyhaul.errors import InputError
+from keyhaul.masking.feed import Feed
+from keyhaul.model import Object, ObjectId, dig
+from keyhaul.source.registry import CHART_LAYER
+from keyhaul.source.snapshot import Kind
+from keyhaul.yamlio.objects import dump_values
+from keyhaul.yamlio.tree import decode
+
+
+@dataclass(frozen=True)
+class Located:
+    chart: Chart
+    read: Callable[[str], bytes | None]
+    """A file by its path from the root of the source."""
+    folder: str = ""
+    """The chart's, from that root."""
+
+
+class Sources:
+    def __init__(self, context: Context, lookup: Lookup, feed: Feed) -> None:
+        self._context = context
+        self._lookup = lookup
+        self._feed = feed
+        self.not_honoured: list[str] = []
+
+    def locate(self, wanted: ChartSource) -> Located:
+        """As in Flux, valuesFiles take the place of the chart's values.yaml."""
+        source = wanted.source
+        if isinstance(source, ObjectId) and source.kind == "HelmChart":
+            spec, _ = read_spec(self._find(source).get("spec"), ChartSpec)
+            if spec.source_ref.kind == "HelmChart":
+                raise InputError("a HelmChart cannot come from another")
+            return self.locate(spec.source(source.namespace))
+        located = self._from_source(wanted)
+        if not wanted.values_files:
+            return located
+        values: Object = {}
+        for path in wanted.values_files:
+            if (data := located.read(path)) is None and not wanted.ignore_missing_values_files:
+                raise InputError(f"the values file {path} does not exist in the chart's source")
+            values = merge_maps(values, parse_values(decode(data or b"")))
+        return replace(
+            located, chart=Chart.of(located.chart.members | {"values.yaml": dump_values(values).encode()})
+        )
+
+    def _find(self, source: ObjectId) -> Object:
+        if (body := self._lookup.find(source)) is None:
+            raise self._lookup.missing(source)
+        return body
+
+    def _from_source(self, wanted: ChartSource) -> Located:
+        source = wanted.source
+        if not isinstance(source, ObjectId):
+            return self._from_object(wanted, source, str(dig(source, "metadata", "namespace")))
+        if source.kind == "GitRepository":
+            opened = open_source(self._context, self._lookup, source)
+            self.not_honoured += opened.not_honoured
+            self.not_honoured += ["spec.ignore of its GitRepository"] if opened.ignore else []
+            return self._in_folder(opened.root, wanted.chart)
+        if source.kind not in ("HelmRepository", "OCIRepository"):
+            raise InputError(f"charts from a {source.kind or 'source with no kind'} are not supported")
+        if source.kind == "OCIRepository" and (local := local_by_name(self._context, source)):
+            return self._in_folder(local, "")
+        return self._from_object(wanted, self._find(source), source.namespace)
+
+    def _from_object(self, wanted: ChartSource, body: Object, namespace: str) -> Located:
+        source = SourceObject.read(body, namespace)
+        self.not_honoured += source.not_honoured
+        if source.kind == "GitRepository":
+            return self._in_folder(source_root(self._context, self._lookup, source), wanted.chart)
+        if source.kind == "OCIRepository" and (local := local_by_url(self._context, source.spec.url)):
+            return self._in_folder(local, "")
+        source.refuse_verify()
+        if source.kind == "HelmRepository":
+            server = server_of(self._lookup, source)
+            archive = fetch_archive(self._context, server, wanted.chart, wanted.version)
+        else:
+            archive = pull_layer(self._context, self._lookup, source, CHART_LAYER)
+        chart = chart_from(archive)
+        return Located(chart, lambda path: self._from_archive(chart, path))
+
+    def _from_archive(self, chart: Chart, path: str) -> bytes | None:
+        if (data := chart.members.get(posixpath.normpath(path))) is None:
+            return None
+        return self._context.plaintext_of(path, data, self._feed)
+
+    def _in_folder(self, root: Place, path: str) -> Located:
+        def read(file: str) -> bytes | None:
+            return place.read(self._feed) if (place := root.follow(file)).kind is Kind.FILE else None
+
+        folder = root.follow(path)
+        return Located(read_chart(self._context, folder, self._feed), read, folder.path)

@@ -1,0 +1,312 @@
+"""helm.toolkit.fluxcd.io: v2 and its betas."""
+
+import hashlib
+import json
+from typing import Any, Literal
+
+from msgspec import field
+
+from keyhaul.build.kustomize.vetting import check_aliases
+from keyhaul.build.schema import NamedObject, Spec, read_spec, seconds
+from keyhaul.dialects.helm.release import (
+    SOURCE_GROUP,
+    ChartSource,
+    CrdPolicy,
+    Operation,
+    Release,
+    Uninstall,
+    ValuesSource,
+    flags,
+)
+from keyhaul.errors import InputError
+from keyhaul.model import Manifest, Object, ObjectId
+
+_LONGEST_NAME = 53
+
+
+class ChartSpec(Spec, frozen=True):
+    chart: str
+    source_ref: NamedObject
+    version: str = ""
+    values_file: str = ""
+    values_files: tuple[str, ...] = ()
+    ignore_missing_values_files: bool = False
+    reconcile_strategy: str = ""
+    verify: Any = None
+
+    def source(self, namespace: str) -> ChartSource:
+        if self.verify:
+            raise InputError(
+                "keyhaul does not verify signatures, so it will not use this chart", key_path=("verify",)
+            )
+        files = (*filter(None, [self.values_file]), *self.values_files)
+        return ChartSource(
+            _source_id(self.source_ref, namespace),
+            self.chart,
+            self.version,
+            files,
+            self.ignore_missing_values_files,
+        )
+
+
+class _Chart(Spec, frozen=True):
+    spec: ChartSpec
+
+
+class _Remediation(Spec, frozen=True):
+    retries: int = 0
+    remediate_last_failure: bool | None = None
+    strategy: Literal["rollback", "uninstall"] = "rollback"
+
+
+class _Strategy(Spec, frozen=True):
+    name: Literal["RemediateOnFailure", "RetryOnFailure"] = "RemediateOnFailure"
+
+
+class _Action(Spec, frozen=True):
+    timeout: str = ""
+    disable_wait: bool = False
+    disable_wait_for_jobs: bool = False
+    disable_hooks: bool = False
+
+
+class _Write(_Action, frozen=True):
+    remediation: _Remediation = _Remediation()
+    strategy: _Strategy = _Strategy()
+    crds: CrdPolicy | None = None
+    disable_take_ownership: bool = False
+    disable_schema_validation: bool = False
+    disable_openapi_validation: bool = field(default=False, name="disableOpenAPIValidation")
+    server_side_apply: bool | Literal["auto", "enabled", "disabled"] = "auto"
+
+
+class _Install(_Write, frozen=True):
+    create_namespace: bool = False
+    replace: bool = False
+    skip_crds: bool = field(default=False, name="skipCRDs")
+
+
+class _Rollback(_Action, frozen=True):
+    force: bool = False
+    cleanup_on_fail: bool = False
+
+
+class _Upgrade(_Write, frozen=True):
+    force: bool = False
+    cleanup_on_fail: bool = False
+    preserve_values: bool = False
+
+
+class _Uninstall(_Action, frozen=True):
+    keep_history: bool = False
+    deletion_propagation: Literal["background", "foreground", "orphan"] = "background"
+
+
+class _Values(Spec, frozen=True):
+    kind: Literal["ConfigMap", "Secret"]
+    name: str
+    values_key: str = "values.yaml"
+    target_path: str = ""
+    optional: bool = False
+    literal: bool = False
+
+
+class _Patch(Spec, frozen=True):
+    patch: str | list[Any]
+    target: Object | None = None
+
+
+class _Kustomize(Spec, frozen=True):
+    patches: tuple[_Patch, ...] = ()
+    patches_strategic_merge: tuple[Object, ...] = ()
+    patches_json6902: tuple[_Patch, ...] = ()
+    images: tuple[Object, ...] = ()
+
+
+class _PostRenderer(Spec, frozen=True):
+    kustomize: _Kustomize = _Kustomize()
+
+
+class _Metadata(Spec, frozen=True):
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+
+
+class _Ignore(Spec, frozen=True):
+    paths: tuple[str, ...]
+    target: dict[str, str] = field(default_factory=dict)
+
+
+class _Drift(Spec, frozen=True):
+    mode: Literal["enabled", "warn", "disabled"] = "disabled"
+    ignore: tuple[_Ignore, ...] = ()
+
+
+class _HelmRelease(Spec, frozen=True):
+    chart: _Chart | None = None
+    chart_ref: NamedObject | None = None
+    release_name: str = ""
+    target_namespace: str = ""
+    storage_namespace: str = ""
+    service_account_name: str = ""
+    suspend: bool = False
+    timeout: str = ""
+    max_history: int = 5
+    depends_on: tuple[NamedObject, ...] = ()
+    values: Object = field(default_factory=dict)
+    values_from: tuple[_Values, ...] = ()
+    install: _Install = _Install()
+    upgrade: _Upgrade = _Upgrade()
+    rollback: _Rollback = _Rollback()
+    uninstall: _Uninstall = _Uninstall()
+    post_renderers: tuple[_PostRenderer, ...] = ()
+    common_metadata: _Metadata | None = None
+    drift_detection: _Drift = _Drift()
+    kube_config: Any = None
+
+
+def read_v2(manifest: Manifest, object_id: ObjectId) -> Release:
+    spec, unknown = read_spec(manifest.body.get("spec"), _HelmRelease)
+    namespace, timeout = object_id.namespace, seconds(spec.timeout, 300)
+    if spec.kube_config:
+        raise InputError(
+            "not supported: keyhaul writes only to the cluster that it syncs", key_path=("spec", "kubeConfig")
+        )
+    install, upgrade, rollback, uninstall = spec.install, spec.upgrade, spec.rollback, spec.uninstall
+    keeps = flags(cleanup_on_fail=upgrade.cleanup_on_fail, reuse_values=upgrade.preserve_values)
+    return Release(
+        manifest=manifest,
+        id=object_id,
+        name=_shortened(spec.release_name or "-".join(filter(None, (spec.target_namespace, object_id.name)))),
+        target_namespace=spec.target_namespace or namespace,
+        storage_namespace=spec.storage_namespace or namespace,
+        chart=_chart(spec, namespace),
+        values=spec.values,
+        values_from=tuple(
+            ValuesSource(
+                each.kind,
+                each.name,
+                namespace,
+                each.values_key,
+                each.optional,
+                each.target_path,
+                each.literal,
+            )
+            for each in spec.values_from
+        ),
+        install=_write(install, timeout, (), crds="Skip" if install.skip_crds else "Create"),
+        upgrade=_write(upgrade, timeout, keeps, crds="Create", force=upgrade.force),
+        rollback=_operation(
+            rollback, timeout, flags(cleanup_on_fail=rollback.cleanup_on_fail), force=rollback.force
+        ),
+        uninstall=Uninstall(
+            seconds=seconds(uninstall.timeout, timeout),
+            waits=not uninstall.disable_wait,
+            runs_hooks=not uninstall.disable_hooks,
+            keeps_history=uninstall.keep_history,
+            cascade=uninstall.deletion_propagation,
+        ),
+        max_history=spec.max_history,
+        remediation=upgrade.remediation.strategy,
+        create_namespace=install.create_namespace,
+        suspend=spec.suspend,
+        service_account=spec.service_account_name,
+        post_renderers=(
+            *(_kustomization(each.kustomize) for each in spec.post_renderers),
+            *_common(spec.common_metadata),
+        ),
+        drift=spec.drift_detection.mode,
+        drift_ignore=tuple(
+            {"paths": each.paths, "target": each.target} for each in spec.drift_detection.ignore
+        ),
+        not_honoured=unknown,
+    )
+
+
+def _chart(spec: _HelmRelease, namespace: str) -> ChartSource:
+    if spec.chart and not spec.chart_ref:
+        return spec.chart.spec.source(namespace)
+    if spec.chart_ref and not spec.chart:
+        return ChartSource(_source_id(spec.chart_ref, namespace))
+    raise InputError("it needs exactly one of chart and chartRef", key_path=("spec",))
+
+
+def _source_id(reference: NamedObject, namespace: str) -> ObjectId:
+    return ObjectId(SOURCE_GROUP, reference.kind, reference.namespace or namespace, reference.name)
+
+
+def _shortened(name: str) -> str:
+    return (
+        name
+        if len(name) <= _LONGEST_NAME
+        else f"{name[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+    )
+
+
+def _operation(action: _Action, timeout: float, more: tuple[str, ...], **fields: Any) -> Operation:
+    own = flags(no_hooks=action.disable_hooks)
+    return Operation(
+        seconds(action.timeout, timeout),
+        not action.disable_wait,
+        not action.disable_wait_for_jobs,
+        own + more,
+        **fields,
+    )
+
+
+def _write(
+    action: _Write, timeout: float, more: tuple[str, ...], crds: CrdPolicy, force: bool = False
+) -> Operation:
+    remediation = _Remediation() if action.strategy.name == "RetryOnFailure" else action.remediation
+    last = remediation.remediate_last_failure
+    if last is None:
+        last = isinstance(action, _Upgrade) and remediation.retries > 0
+    own = flags(
+        take_ownership=not action.disable_take_ownership,
+        skip_schema_validation=action.disable_schema_validation,
+        disable_openapi_validation=action.disable_openapi_validation,
+    )
+    return _operation(
+        action,
+        timeout,
+        own + more,
+        crds=action.crds or crds,
+        force=force,
+        server_side=None
+        if action.server_side_apply == "auto"
+        else action.server_side_apply in (True, "enabled"),
+        # Retries without end would never return: this pass remediates, and the next one tries again.
+        retries=max(remediation.retries, 0),
+        remediate_last_failure=last or remediation.retries < 0,
+    )
+
+
+def _kustomization(kustomize: _Kustomize) -> Object:
+    merges = [_Patch(patch=json.dumps(each)) for each in kustomize.patches_strategic_merge]
+    patches = []
+    for each in (*kustomize.patches, *merges, *kustomize.patches_json6902):
+        text = each.patch if isinstance(each.patch, str) else json.dumps(each.patch)
+        check_aliases(text)
+        patches.append({"patch": text, "target": each.target})
+    return {"patches": patches, "images": list(kustomize.images)}
+
+
+def _common(metadata: _Metadata | None) -> list[Object]:
+    """Only on the objects themselves: kustomize's own fields would also change selectors and templates."""
+    pairs = (
+        {"Label": ("labels", metadata.labels), "Annotations": ("annotations", metadata.annotations)}
+        if metadata
+        else {}
+    )
+    configs = [
+        {
+            "apiVersion": "builtin",
+            "kind": f"{kind}Transformer",
+            "metadata": {"name": name},
+            name: values,
+            "fieldSpecs": [{"path": f"metadata/{name}", "create": True}],
+        }
+        for kind, (name, values) in pairs.items()
+        if values
+    ]
+    return [{"transformers": [json.dumps(config) for config in configs]}] if configs else []

@@ -1,0 +1,24 @@
+"""Gives each followed object the reader that `kinds.READERS` names for it."""
+
+from pkgutil import resolve_name
+
+from keyhaul.build.context import Context
+from keyhaul.build.lookup import Lookup
+from keyhaul.dialects.declaration import Declaration
+from keyhaul.dialects.kinds import FOLLOWED, READERS
+from keyhaul.errors import NotFollowedError
+from keyhaul.model import Manifest, ObjectId
+
+
+class _NeverCreated(Declaration):
+    """Its own unit would not send it, so no controller would ever see it."""
+
+    def render(self, context: Context, lookup: Lookup) -> None:
+        raise NotFollowedError(f"it is {self.manifest.unsent}")
+
+
+def declaration_of(manifest: Manifest, object_id: ObjectId) -> Declaration:
+    if manifest.unsent not in (None, FOLLOWED):
+        return _NeverCreated(manifest, object_id)
+    reader: type[Declaration] = resolve_name(READERS[object_id.type])
+    return reader(manifest, object_id)

@@ -1,0 +1,1 @@
+"""Runs units from a queue, sweeps up what has left them, and keeps their statuses."""

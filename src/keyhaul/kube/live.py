@@ -1,0 +1,73 @@
+"""Reads the objects that a sync cares about, with as few requests as it can."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+
+from keyhaul.errors import KeyhaulError, UnavailableError
+from keyhaul.kube.client import Client
+from keyhaul.kube.discovery import Discovery
+from keyhaul.kube.errors import ApiError
+from keyhaul.kube.pool import for_each
+from keyhaul.model import CRD, Object, ObjectId, dig
+
+Live = dict[ObjectId, Object | KeyhaulError]
+"""An object that does not exist is absent. An error means that nobody knows."""
+
+STATEFUL_SET = ("apps", "StatefulSet")
+_WORTH_A_LIST = 5
+
+
+async def read_live(
+    client: Client, discovery: Discovery, ids: Iterable[ObjectId], *, metadata_only: bool
+) -> Live:
+    live: Live = {}
+    groups: dict[tuple[str, str, str], dict[str, ObjectId]] = defaultdict(dict)
+    for each in ids:
+        if discovery.versions(*each.type):
+            groups[each.group, each.kind, each.namespace][each.name] = each
+        elif each.group in discovery.unavailable_groups:
+            live[each] = UnavailableError(f"the server of the API group {each.group} does not answer")
+
+    async def list_group(key: tuple[str, str, str]) -> None:
+        resource, wanted = discovery.versions(*key[:2])[0], groups[key]
+        with suppress(ApiError):  # a role may allow get and not list
+            async for item in client.list(resource, key[2], metadata_only=metadata_only):
+                if found := wanted.get(item["metadata"]["name"]):
+                    live[found] = item
+            del groups[key]
+
+    async def get(each: ObjectId) -> None:
+        resource = discovery.versions(*each.type)[0]
+        try:
+            if item := await client.get(resource, each.namespace, each.name, metadata_only=metadata_only):
+                live[each] = item
+        except ApiError as error:
+            live[each] = error
+
+    await for_each(
+        "reading the cluster", [key for key in groups if len(groups[key]) >= _WORTH_A_LIST], list_group
+    )
+    await for_each("reading the cluster", [each for group in groups.values() for each in group.values()], get)
+    return live
+
+
+async def read_for_deletion(client: Client, discovery: Discovery, ids: Iterable[ObjectId]) -> Live:
+    """Metadata, and all of a StatefulSet, whose spec says whether its claims go with it."""
+    wanted = set(ids)
+    whole = {each for each in wanted if each.type == STATEFUL_SET}
+    live = await read_live(client, discovery, wanted - whole, metadata_only=True)
+    return live | await read_live(client, discovery, whole, metadata_only=False)
+
+
+async def unserved_but_stored(client: Client, discovery: Discovery, ids: Iterable[ObjectId]) -> Live:
+    """A CRD that serves no version hides its objects from discovery, but they are not gone."""
+    unserved = [each for each in ids if not discovery.versions(*each.type)]
+    groups, hidden = {each.group for each in unserved}, set()
+    for definitions in discovery.versions(*CRD)[:1] if unserved else ():
+        with suppress(ApiError):  # a role that cannot see CRDs has only discovery to go by
+            async for item in client.list(definitions, "", metadata_only=True):
+                if (group := item["metadata"]["name"].partition(".")[2]) in groups:
+                    crd = await client.get(definitions, "", item["metadata"]["name"])
+                    hidden.add((group, dig(crd, "spec", "names", "kind")))
+    return {each: UnavailableError("its CRD serves no version") for each in unserved if each.type in hidden}

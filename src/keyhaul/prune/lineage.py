@@ -1,0 +1,108 @@
+"""Units as the inventory remembers them, so that one that has left the repository still has its say."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from keyhaul.model import Unit
+from keyhaul.problems import storable
+from keyhaul.state.inventory import Entry, Inventory, UnitRecord
+from keyhaul.tree.graph import Graph
+from keyhaul.tree.tenancy import account_of, tenants_of
+from keyhaul.tree.tenants import Account
+
+
+class Lineage:
+    def __init__(self, stored: Inventory) -> None:
+        self._units: dict[str, Unit] = {}
+        self.records = {record.name: record for record in stored.units}
+        self._new_below: dict[str, list[str]] = {}
+        # An inventory may have dependsOn only in its outcome, and no record for a release.
+        for result in stored.outcome.units if stored.outcome else ():
+            if result.depends_on:
+                record = self.records.get(result.name) or UnitRecord(
+                    name=result.name,
+                    parent=result.parent or "",
+                    file="",
+                    prunes_when_removed=True,
+                    service_account="",
+                    synced=None,
+                )
+                self.records[result.name] = replace(record, depends_on=record.depends_on or result.depends_on)
+
+    def update(self, graph: Graph) -> None:
+        self._units = {storable(name): node.unit for name, node in graph.nodes.items()}
+        for node in graph.nodes.values():
+            unit, old = node.unit, self.records.get(storable(node.name))
+            if node.manifest is None:
+                continue
+            if unit.errors and old:  # its spec may be what is broken
+                continue
+            # What a tenant declares is pruned with rights of its own only once it has been admitted.
+            tenants, parent = tenants_of(graph, node.parent), storable(unit.parent or "")
+            if not tenants:
+                account = _stored(account_of(graph, node))
+            elif old and old.parent == parent:
+                account = old.service_account
+            else:
+                account = _stored(self.account(parent)) or _stored(tenants[0])
+                self._new_below.setdefault(parent, []).append(storable(unit.name))
+            self.records[storable(unit.name)] = UnitRecord(
+                name=storable(unit.name),
+                parent=parent,
+                file=storable(node.manifest.file),
+                prunes_when_removed=unit.policy.prunes_when_removed and not unit.errors,
+                service_account=account,
+                synced=old.synced if old else None,
+                depends_on=tuple(storable(str(each)) for each in node.depends_on),
+            )
+
+    def admit(self, name: str, account: Account) -> None:
+        """The new units below it have its account until their own turn."""
+        if record := self.records.get(storable(name)):
+            self.records[record.name] = replace(record, service_account=_stored(account))
+            for child in self._new_below.get(record.name, ()) if account.name else ():
+                self.admit(child, account)
+
+    def account(self, name: str) -> Account:
+        """The one that prunes the unit's objects."""
+        record = self.records.get(name)
+        return Account(*record.service_account.split("/", 1)) if record else Account()
+
+    def is_unknown(self, name: str) -> bool:
+        """Whether nobody can say what has left this unit."""
+        unit = self.survivor(name)
+        return unit is not None and bool(unit.errors or unit.policy.paused)
+
+    def departed(self, name: str) -> list[UnitRecord]:
+        """The unit and those above it, as far as they have left the render."""
+        chain: list[UnitRecord] = []
+        while name not in self._units and name in self.records and self.records[name] not in chain:
+            chain.append(self.records[name])
+            name = chain[-1].parent
+        return chain
+
+    def survivor(self, name: str) -> Unit | None:
+        """The unit itself, or the nearest above it that is still in the render."""
+        chain = self.departed(name)
+        return self._units.get(chain[-1].parent if chain else name)
+
+    def above(self, name: str) -> list[str]:
+        """The unit's parent, and so on up to its path."""
+        chain: list[str] = []
+        while name in self.records and (name := self.records[name].parent) not in chain:
+            chain.append(name)
+        return chain
+
+    def below(self, name: str) -> list[str]:
+        return [each for each in self.records if name in self.above(each)]
+
+    def to_store(self, entries: Iterable[Entry]) -> tuple[UnitRecord, ...]:
+        owners = {name for entry in entries for name in (entry.unit, entry.own_unit)}
+        owners.update(filter(self.is_unknown, self.records))
+        kept = {*self._units, *(record.name for name in owners for record in self.departed(name))}
+        return tuple(record for name, record in sorted(self.records.items()) if name in kept)
+
+
+def _stored(account: Account) -> str:
+    return "/".join(account) if account.name else ""

@@ -1,0 +1,175 @@
+"""Which objects each release of the tree declares. Only helm can say, so it is asked only at need."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from keyhaul.apply.ownership import release_of, sync_of
+from keyhaul.apply.replicas import may_reset_count
+from keyhaul.apply.view import ClusterView
+from keyhaul.dialects.helm.release import Marks, Release, stored_as
+from keyhaul.errors import KeyhaulError
+from keyhaul.kube.autoscalers import scaled_by
+from keyhaul.kube.live import Live
+from keyhaul.model import Object, ObjectId
+from keyhaul.releases.history import mark_outdated, read_history
+from keyhaul.releases.plan import Neighbours
+from keyhaul.state.inventory import Entry
+from keyhaul.state.settings import SyncSettings
+from keyhaul.tree.targets import Target
+from keyhaul.tree.unseen import Unseen
+
+_PATIENCE_SECONDS = 60
+
+Foresight = Callable[[Release], Awaitable[Collection[ObjectId] | None]]
+"""What a release will have once this pass has come to it. None if that cannot be known yet."""
+
+
+@dataclass(frozen=True, repr=False)
+class Declared:
+    """What the tree says before any chart has run."""
+
+    targets: Mapping[ObjectId, Target]
+    sent: Mapping[ObjectId, Target]
+    """Those that keyhaul applies as objects."""
+    releases: Collection[Release]
+    """Delegated ones too."""
+
+
+class Claims:
+    def __init__(
+        self,
+        view: ClusterView,
+        settings: SyncSettings,
+        tree: Declared,
+        entries: Mapping[ObjectId, Entry],
+        unseen: Unseen,
+        foresee: Foresight,
+    ) -> None:
+        self._client, self._view, self._settings, self._entries = view.client, view, settings, entries
+        self.targets, self._sent = tree.targets, tree.sent
+        self._releases = releases = [] if settings.delegate_releases else tree.releases
+        self._delegated = {each.marks for each in tree.releases} if settings.delegate_releases else set()
+        self._unseen, self._foresee = unseen, foresee
+        self._planned: dict[ObjectId, Collection[ObjectId]] = {}
+        self._foreseen: dict[ObjectId, asyncio.Future[Collection[ObjectId] | None]] = {}
+        self.own = {each.marks for each in releases}
+        self.own |= {each.release.marks for each in entries.values() if each.release and each.uid}
+        self.own |= {each.dropped.marks for each in entries.values() if each.dropped}
+
+    async def close(self) -> None:
+        for task in self._foreseen.values():
+            task.cancel()
+        await asyncio.gather(*self._foreseen.values(), return_exceptions=True)
+
+    def publish(self, release: Release, objects: Collection[ObjectId]) -> None:
+        self._planned[release.id] = objects
+
+    def planned(self, release: Release) -> Collection[ObjectId] | None:
+        return self._planned.get(release.id)
+
+    def planned_by_others(self, release: Release, ids: Iterable[ObjectId]) -> dict[ObjectId, str]:
+        """Waits for nothing, so that of two releases which bring one object, only the first gets it."""
+        others = {key: objects for key, objects in self._planned.items() if key != release.id}
+        return {each: str(key) for each in ids for key, objects in others.items() if each in objects}
+
+    async def neighbours(
+        self, release: Release, wanted: set[ObjectId], live: Mapping[ObjectId, Object], dropped: set[ObjectId]
+    ) -> Neighbours:
+        self._unseen.add_chart(release, wanted)
+        charts, given_up = {}, set()
+        for object_id in wanted & live.keys():
+            marks = release_of(live[object_id])
+            if marks and marks != release.marks and marks in self.own:
+                if holder := await self._holder(marks, object_id):
+                    charts[object_id] = str(holder.id)
+                else:
+                    given_up.add(object_id)
+        unclaimed = await self.unclaimed(dropped, release)
+        return Neighbours(self._sent, charts | self.planned_by_others(release, wanted), given_up, unclaimed)
+
+    async def unclaimed(self, ids: Collection[ObjectId], asker: Release | None = None) -> set[ObjectId]:
+        """Those that nothing in the tree declares, with proof. Pruning judges the rest when all has run."""
+        free = {each for each in ids if each not in self.targets}
+        if not free or self._unseen.unrendered:
+            return set()
+        others = [each for each in self._releases if asker is None or each.id != asker.id]
+        for objects in await asyncio.gather(*map(self._of, others)):
+            if objects is None:
+                return set()
+            free.difference_update(objects)
+        return {each for each in free if not self._unseen.spots_for(each)}
+
+    async def with_handovers(self, targets: Iterable[Target], live: Live) -> list[Target]:
+        marked = []
+        for target in targets:
+            found = live.get(target.id)
+            if isinstance(found, dict) and await self._leaves_release(target, found):
+                with suppress(KeyhaulError):  # then it stays the release's
+                    await self.take({target.id: found})
+                    target = replace(target, leaves_release=True)
+            if self._releases and isinstance(found, dict) and self._may_shrink(target, found):
+                target = replace(target, is_autoscaled=target.id in await self.autoscaled_by_charts())
+            marked.append(target)
+        return marked
+
+    async def take(self, live: Mapping[ObjectId, Object], taker: Release | None = None) -> None:
+        """Before objects leave a release whose record lists them. It needs an upgrade if it comes back."""
+        if not live or self._settings.dry_run:
+            return
+        givers = {release_of(each) for each in live.values()}
+        for stored_id, entry in list(self._entries.items()):
+            if (
+                entry.release
+                and entry.release.marks in givers
+                and not (taker and taker.stored_id == stored_id)
+            ):
+                await mark_outdated(self._client, self._view.discovery, stored_id, live)
+
+    async def autoscaled_by_charts(self) -> set[ObjectId | None]:
+        """By the revisions that are to come. The autoscalers of the others are in the cluster."""
+        charts = await asyncio.gather(*map(self._of, self._releases))
+        return {scaled_by(*each) for chart in charts if isinstance(chart, dict) for each in chart.items()}
+
+    def _may_shrink(self, target: Target, live: Object) -> bool:
+        entry = self._entries.get(target.id)
+        if target.is_autoscaled or (entry and entry.digest == target.digest):
+            return False
+        return may_reset_count(target.id.type, target.body, live["metadata"].get("managedFields") or ())
+
+    async def _leaves_release(self, target: Target, live: Object) -> bool:
+        marks = release_of(live)
+        if marks is None or marks == release_of(target.body):
+            return False
+        if marks in self.own and marks not in self._delegated:
+            return await self._holder(marks, target.id) is None
+        if not sync_of(live):
+            return self._settings.adopt
+        # An earlier takeover may have left the fields of a release that has gone since.
+        entry = self._entries.get(target.id)
+        if entry and entry.digest != target.digest and marks not in self._delegated:
+            with suppress(KeyhaulError):
+                return not await read_history(self._client, stored_as(marks.namespace, marks.name))
+        return False
+
+    async def _holder(self, marks: Marks, object_id: ObjectId) -> Release | None:
+        """The release with these marks, unless it is known to declare the object no longer."""
+        for release in self._releases:
+            if release.marks == marks:
+                objects = await self._of(release)
+                if objects is None or object_id in objects:
+                    return release
+        return None
+
+    async def _of(self, release: Release) -> Collection[ObjectId] | None:
+        if release.id in self._planned:
+            return self._planned[release.id]
+        if release.id not in self._foreseen:
+            self._foreseen[release.id] = asyncio.ensure_future(self._foresee(release))
+        task = self._foreseen[release.id]
+        await asyncio.wait([task], timeout=_PATIENCE_SECONDS)
+        foreseen = task.result() if task.done() else None
+        if foreseen:
+            self._unseen.add_chart(release, foreseen)
+        return self._planned.get(release.id, foreseen)

@@ -1,0 +1,82 @@
+"""Compares a release's objects with Helm's record of them, and can put them right."""
+
+import copy
+from contextlib import suppress
+from typing import Any
+
+import re2
+
+from keyhaul.apply.writer import content_of
+from keyhaul.dialects.helm.release import Release
+from keyhaul.kube.client import Client
+from keyhaul.kube.discovery import Discovery
+from keyhaul.kube.resources import Resource
+from keyhaul.model import Object, ObjectId, dig
+from keyhaul.releases.plan import as_applied
+from keyhaul.releases.preview import Versions
+
+_OPT_OUT = "helm.toolkit.fluxcd.io/driftDetection"
+
+
+async def check_drift(
+    client: Client, discovery: Discovery, release: Release, objects: dict[ObjectId, Object], *, correct: bool
+) -> dict[ObjectId, Versions]:
+    """Makes no new revision, and runs no hook."""
+    drifted = {}
+    for object_id, body in objects.items():
+        resource = discovery.find(body["apiVersion"], body["kind"])
+        if resource is None or "disabled" in (
+            dig(body, "metadata", place, _OPT_OUT) for place in ("annotations", "labels")
+        ):
+            continue
+        rules = [rule for rule in release.drift_ignore if _selects(rule["target"], resource, object_id, body)]
+        ignored = [path for rule in rules for path in rule["paths"]]
+        if "" not in ignored and (
+            versions := await _drift_of(
+                client, resource, copy.deepcopy(as_applied(release, object_id, body)), ignored, correct
+            )
+        ):
+            drifted[object_id] = versions
+    return drifted
+
+
+async def _drift_of(
+    client: Client, resource: Resource, body: Object, ignored: list[str], correct: bool
+) -> Versions | None:
+    live = await client.get(resource, body["metadata"].get("namespace", ""), body["metadata"]["name"])
+    if live is None:
+        if correct:
+            await client.apply(resource, body, manager="helm")
+        return Versions(None, body)
+    for pointer in ignored:
+        _remove(body, pointer)
+    # Under a manager that owns nothing, an apply removes nothing: what is ignored stays as it is.
+    preview = await client.apply(resource, body, dry_run=True, manager="keyhaul-drift")
+    if content_of(preview) == content_of(live):
+        return None
+    if correct:
+        del preview["metadata"]["managedFields"]
+        await client.replace(resource, preview, manager="helm")
+    return Versions(live, preview)
+
+
+def _selects(target: dict[str, str], resource: Resource, object_id: ObjectId, body: Object) -> bool:
+    """A selector that is not understood selects, so that doubt never leads to a write."""
+    facts = {**object_id._asdict(), "version": resource.version}
+    with suppress(re2.error):
+        if not all(re2.fullmatch(target[name], value) for name, value in facts.items() if target.get(name)):
+            return False
+    for name, place in (("labelSelector", "labels"), ("annotationSelector", "annotations")):
+        for term in target.get(name, "").split(","):
+            key, equals, value = (part.strip() for part in term.replace("==", "=").partition("="))
+            if equals and (dig(body, "metadata", place, key.rstrip("! ")) == value) == key.endswith("!"):
+                return False
+    return True
+
+
+def _remove(body: Any, pointer: str) -> None:
+    *steps, last = (step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:] or [""])
+    with suppress(LookupError, ValueError, TypeError):
+        for step in steps:
+            body = body[int(step) if isinstance(body, list) else step]
+        del body[int(last) if isinstance(body, list) else last]

@@ -1,0 +1,50 @@
+"""What a dry run saw, for a caller that wants more than the report. It all holds secrets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from keyhaul.model import Object, ObjectId
+
+if TYPE_CHECKING:
+    from keyhaul.dialects.helm.inputs import Inputs
+    from keyhaul.dialects.helm.release import Release
+    from keyhaul.kube.discovery import Discovery
+    from keyhaul.releases.plan import ReleasePlan
+    from keyhaul.state.inventory import Entry
+    from keyhaul.tree.targets import Target
+
+
+class Versions(NamedTuple):
+    live: Object | None
+    after: Object
+    """As the server would store it."""
+
+
+@dataclass(repr=False)
+class ReleasePreview:
+    inputs: "Inputs"
+    stored: Object | None
+    """Helm's record of the revision that an upgrade would replace."""
+    crds: list[Object]
+    replaces_crds: bool
+    plan: "ReleasePlan | None" = None
+    """None if helm could not try it."""
+
+
+@dataclass(repr=False)
+class Preview:
+    admit: Callable[["Release", "Inputs"], None]
+    """Raises to keep helm from trying a release."""
+    discovery: "Discovery | None" = None
+    entries: dict[ObjectId, "Entry"] = field(default_factory=dict)
+    """As the inventory had them."""
+    targets: list["Target"] = field(default_factory=list)
+    declared: list["Release"] = field(default_factory=list)
+    claimed: set[ObjectId] = field(default_factory=set)
+    """The objects of the whole tree, as far as pruning had to know them."""
+    written: dict[ObjectId, Versions | None] = field(default_factory=dict)
+    """None where the server could not say what would come of it."""
+    releases: dict[ObjectId, ReleasePreview] = field(default_factory=dict)
+    drifted: dict[ObjectId, dict[ObjectId, Versions]] = field(default_factory=dict)
+    """By release."""

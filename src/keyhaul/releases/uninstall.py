@@ -1,0 +1,130 @@
+"""Uninstalls a release, with helm's record cut down to what may be deleted."""
+
+import asyncio
+from collections.abc import Collection
+
+import msgspec
+
+from keyhaul.apply.ownership import refusal
+from keyhaul.dialects.helm.program import HelmError
+from keyhaul.dialects.helm.release import Uninstall, stored_as
+from keyhaul.errors import KeyhaulError, OwnershipError
+from keyhaul.kube.client import Client
+from keyhaul.kube.discovery import Discovery
+from keyhaul.kube.gateway import Answer, Relayed
+from keyhaul.model import CRD, NAMESPACE, ObjectId
+from keyhaul.programs.threads import in_thread
+from keyhaul.prune.order import may_be_operator
+from keyhaul.prune.rules import is_finalized_by_operator, opts_out
+from keyhaul.prune.terminating import Deletions, finalizers_of
+from keyhaul.releases.history import Revision, read_record, rewrite_record
+from keyhaul.releases.holdings import Holdings, read_metadata
+from keyhaul.releases.hooks import displacement, hooks_of, run_at
+from keyhaul.releases.session import helm_session, is_about_history, named_by, only_with_uid
+from keyhaul.state.settings import SyncSettings
+from keyhaul.yamlio.objects import dump_yaml
+
+
+def to_delete(held: Holdings, declared: Collection[ObjectId]) -> set[ObjectId]:
+    listed = held.listed
+    return {
+        each
+        for each in held.own
+        if not (each in declared or opts_out(held.live[each]) or opts_out(listed[each]))
+    }
+
+
+async def uninstall(
+    client: Client,
+    discovery: Discovery,
+    latest: Revision,
+    held: Holdings,
+    doomed: set[ObjectId],
+    declared: Collection[ObjectId],
+    how: Uninstall,
+    settings: SyncSettings,
+) -> None:
+    """A dry run only checks the hooks."""
+    existing, listed = held.recorded.keys() & held.live.keys(), held.listed
+    if any(not opts_out(held.live[each]) for each in existing - doomed):  # the application lives on
+        how = msgspec.structs.replace(how, runs_hooks=False)
+    if how.runs_hooks:
+        await _check_hooks(client, discovery, latest, doomed, declared, settings)
+    if settings.dry_run:
+        return
+    if existing != doomed:
+        await rewrite_record(client, latest, manifest=dump_yaml([listed[each] for each in sorted(doomed)]))
+    guard = _Guard(client, discovery, held, doomed, how.seconds)
+    stored_id = stored_as(latest.metadata["namespace"], held.marks.name)
+    async with helm_session(client, stored_id, held.marks.namespace, guard) as helm:
+        try:
+            await in_thread(lambda: helm.uninstall(held.marks.name, how))
+        except HelmError as error:
+            raise guard.refusal or error from None
+
+
+async def _check_hooks(
+    client: Client,
+    discovery: Discovery,
+    latest: Revision,
+    doomed: set[ObjectId],
+    declared: Collection[ObjectId],
+    settings: SyncSettings,
+) -> None:
+    hooks = run_at(hooks_of(await read_record(client, latest), discovery), "pre-delete", "post-delete")
+    live = await read_metadata(client, discovery, hooks.keys() - doomed)
+    for object_id, hook in hooks.items():
+        error: KeyhaulError | None = None
+        if object_id in declared:
+            error = OwnershipError("a hook of the chart would displace it, and it is still declared")
+        elif found := live.get(object_id):
+            error = refusal(found, hook.body, settings.name) or displacement(
+                object_id, hook, found, settings, was_declared=False
+            )
+        if error:
+            error.message = f"not uninstalled, because of {object_id}: {error.message}"
+            error.hint = "restore the HelmRelease with uninstall.disableHooks, sync, and remove it again"
+            raise error
+
+
+class _Guard:
+    def __init__(
+        self, client: Client, discovery: Discovery, held: Holdings, doomed: set[ObjectId], seconds: float
+    ) -> None:
+        self._client, self._discovery, self._held = client, discovery, held
+        self._doomed, self._seconds = doomed, seconds
+        self._lock, self._has_finalized = asyncio.Lock(), False
+        self.refusal: KeyhaulError | None = None
+
+    async def __call__(self, request: Relayed) -> Answer | None:
+        if request.method == "GET" or is_about_history(request, self._held.marks.name):
+            return None
+        if not (named := named_by(request, self._discovery)):
+            return None
+        object_id = named[1]
+        if object_id in self._doomed and request.method == "DELETE":
+            async with self._lock:  # helm deletes side by side
+                if not self._has_finalized:
+                    await self._finalize_first()
+                    self._has_finalized = True
+            only_with_uid(request, self._held.live[object_id])
+        if self.refusal:
+            raise self.refusal
+        return None
+
+    async def _finalize_first(self) -> None:
+        """helm would delete an operator before the objects that it has to finalize."""
+        if not any(map(may_be_operator, self._doomed)):
+            return
+        deletions = Deletions(self._client, self._discovery, self._seconds)
+        for each in self._doomed:
+            live = self._held.live[each]
+            if each.type not in (CRD, NAMESPACE) and is_finalized_by_operator(finalizers_of(live)):
+                resource, uid = self._discovery.versions(*each.type)[0], live["metadata"]["uid"]
+                await self._client.delete(resource, each.namespace, each.name, uid)
+                deletions.add(each, uid, live["metadata"].get("deletionTimestamp"))
+        await deletions.wait(self._doomed)
+        for object_id, state in deletions.remaining.items():
+            self.refusal = state.error(object_id)
+            self.refusal.message = f"not uninstalled, because of {object_id}: {state.reason}"
+            self.refusal.subject = None

@@ -1,0 +1,88 @@
+"""Checks a repository, with whatever keys are at hand and no cluster."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+from msgspec import structs
+
+from keyhaul.build.parallel import in_parallel
+from keyhaul.errors import KeyhaulError
+from keyhaul.programs.threads import in_background
+from keyhaul.review.check.files.recipients import recipient_findings
+from keyhaul.review.check.files.scan import file_findings
+from keyhaul.review.check.findings import Code, Finding, finding
+from keyhaul.review.check.renders.chart_files import read_charts
+from keyhaul.review.check.renders.generators import generator_findings
+from keyhaul.review.check.renders.inclusion import files_read, not_included
+from keyhaul.review.check.renders.objects import Objects
+from keyhaul.review.check.renders.problems import Problems
+from keyhaul.review.layout import Layout
+from keyhaul.review.rendering import Review, ReviewOpener
+from keyhaul.review.trees import entry_trees, leave_out_archives, other_trees
+from keyhaul.review.usage import files_opened
+from keyhaul.secrets.files import Files
+from keyhaul.source.snapshot import Snapshot
+
+_STOP_A_RENDER = (Code.VALUE_ADDED_BY_HAND, Code.EDITED_BY_HAND, Code.BAD_MAC, Code.MISSING_HIDDEN_FILE)
+
+
+def check(
+    snapshot: Snapshot, review: Review, recipients: Sequence[str] = (), base: Snapshot | None = None
+) -> list[Finding]:
+    """In the order of their files and lines. With no paths, each cluster or overlay is a tree of its own."""
+    files = Files(snapshot, opener := review.opener())
+    of_files = in_background(lambda: file_findings(files, () if review.paths else recipients, base))
+    found = _render_findings(files, opener, review, recipients)
+    of_renders = [_in_stored_file(files, each) for each in found]
+    damaged = {each.file for each in of_files.result() if each.code in _STOP_A_RENDER}
+    others = [each for each in of_renders if each.code != Code.RENDER_FAILED or each.file not in damaged]
+    return sorted(
+        [*of_files.result(), *_distinct(others)], key=lambda each: (each.file, each.line, each.code)
+    )
+
+
+def _render_findings(
+    files: Files, opener: ReviewOpener, review: Review, recipients: Sequence[str]
+) -> Iterator[Finding]:
+    render = partial(review.render, files.snapshot, opener)
+    if review.paths:
+        surveyed = in_background(lambda: Layout(files))
+        wholes, fragments, layout = [render(review.paths)], [], surveyed.result()
+    else:
+        for folder, file in leave_out_archives(layout := Layout(files)).items():
+            message = f"{folder} is taken for an archive: most of its units name folders that do not exist"
+            fix = f"list {folder}/ in .sourceignore, or check it with --path"
+            yield finding(Code.NOT_CHECKED, file, 1, message, fix)
+        entries = entry_trees(layout)
+        wholes = in_parallel(render, [()] if entries is None else entries)
+        fragments = [] if entries is None else in_parallel(render, other_trees(layout, files_read(wholes)))
+    for number, rendered in enumerate((*wholes, *fragments)):
+        problems = Problems(rendered, layout, is_fragment=number >= len(wholes))
+        yield from problems.of_render()
+        if not review.delegates_releases:
+            yield from problems.of_releases(review.namespace)
+        yield from Objects(rendered, sends_releases=review.delegates_releases).findings()
+        yield from generator_findings(rendered, layout)
+    if review.paths and recipients:  # the other files may be another cluster's
+        yield from () if review.delegates_releases else read_charts(wholes[0], review.namespace)
+        yield from recipient_findings(files, recipients, sorted(files_opened(wholes[0])))
+    yield from not_included(layout, wholes)
+    yield from not_included(layout, fragments)
+
+
+def _in_stored_file(files: Files, found: Finding) -> Finding:
+    """git-secret's clear name is no file of the repository, and its hidden form has no lines."""
+    with suppress(KeyhaulError):
+        if files.kind(found.file) and (stored := files.stored_path(found.file)) not in (None, found.file):
+            return structs.replace(found, file=stored, line=1)
+    return found
+
+
+def _distinct(findings: Iterable[Finding]) -> Iterable[Finding]:
+    """A base yields its findings again for each overlay."""
+    first: dict[object, Finding] = {}
+    for each in findings:
+        cause = each.code, each.file, each.line, each.message, each.key_path
+        first.setdefault((*cause, each.object if each.line == 1 and each.key_path else None), each)
+    return first.values()

@@ -1,0 +1,105 @@
+"""What a sync would change: its own dry run, with the fields filled in."""
+
+import dataclasses
+from functools import partial
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from keyhaul.build.context import Context
+from keyhaul.dialects.paths import Rendered
+from keyhaul.engine.run import sync_through
+from keyhaul.errors import KeyhaulError
+from keyhaul.kube.client import Client, connect
+from keyhaul.kube.config import ClusterConfig
+from keyhaul.kube.discovery import Discovery
+from keyhaul.kube.pool import for_each
+from keyhaul.model import ObjectId
+from keyhaul.problems import Problem
+from keyhaul.releases.preview import Preview
+from keyhaul.review.diff.cluster.objects import changed_fields, created_fields
+from keyhaul.review.diff.cluster.releases import ReleaseChanges
+from keyhaul.review.diff.cluster.unopened import refuse_unopened, withhold_unopened
+from keyhaul.review.diff.result import Difference, ObjectChange
+from keyhaul.state.report import Action, ObjectResult
+from keyhaul.state.settings import SyncSettings
+
+_WRITES = (Action.CREATED, Action.CONFIGURED, Action.RECREATED)
+_REMOVALS = (Action.PRUNED, Action.STALE, Action.HELD)
+
+
+async def against_cluster(rendered: Rendered, config: ClusterConfig, settings: SyncSettings) -> Difference:
+    """Writes nothing and takes no Lease, whatever the settings say. Failures go into the result."""
+    preview = Preview(partial(refuse_unopened, rendered))
+    unopened = withhold_unopened(rendered, delegates_releases=settings.delegate_releases)
+    trial = dataclasses.replace(settings, dry_run=True, only_changes=False, preview=preview)
+    async with connect(config, rendered.redactor) as client:
+        report = await sync_through(client, rendered, trial, unopened)
+        difference = Difference(
+            against="cluster", revision=report.revision, warnings=report.warnings, errors=report.errors
+        )
+        unread = {file.path for file in rendered.stood_in}  # their objects may only seem to have left
+        results = [
+            each
+            for each in report.objects
+            if each.action in _WRITES or (each.action in _REMOVALS and each.file not in unread)
+        ]
+        if results and preview.discovery:
+            details = _Details(rendered.context, client, preview.discovery, preview, difference)
+            await for_each("comparing fields", results, details.add)
+    difference.objects.sort(key=_place)
+    difference.ok = not difference.errors
+    return difference
+
+
+def _place(change: ObjectChange) -> tuple[str, ...]:
+    """A release's objects follow it."""
+    own = change.namespace or "", change.kind, change.name
+    if not change.release:
+        return own
+    kind, namespace, name = change.release.split("/", 2)
+    return namespace, kind, name, *own
+
+
+class _Details:
+    def __init__(
+        self, context: Context, client: Client, discovery: Discovery, preview: Preview, difference: Difference
+    ) -> None:
+        self._client, self._discovery, self._preview = client, discovery, preview
+        self._context, self._difference = context, difference
+        self._targets = {each.id: each for each in preview.targets}
+        self._declared = {each.id: each for each in preview.declared}
+        self._installed = {each.declared_id: each for each in preview.entries.values() if each.release}
+
+    async def add(self, result: ObjectResult) -> None:
+        facts: dict[str, Any] = asdict(result) | {"action": result.action.value}
+        change = ObjectChange(**facts)
+        try:
+            changes = await self._detailed(change)
+        except KeyhaulError as error:
+            changes = [change]
+            self._difference.errors.append(Problem.of(error.at(result.file, subject=result.label)))
+        self._difference.objects += changes
+
+    async def _detailed(self, change: ObjectChange) -> list[ObjectChange]:
+        client, discovery, preview = self._client, self._discovery, self._preview
+        key = ObjectId(
+            change.api_version.rpartition("/")[0], change.kind, change.namespace or "", change.name
+        )
+        of_release = ReleaseChanges(self._context, client, discovery, preview, change)
+        if change.action == "pruned" and (entry := self._installed.get(key)):
+            return [change, *await of_release.of_departed(entry)]
+        if change.action in _REMOVALS:
+            is_dropped = change.unit in map(str, self._declared)
+            return [replace(change, release=change.unit) if is_dropped else change]
+        if release := self._declared.get(key):
+            return [change, *await of_release.of_declared(release)]
+        target = self._targets[key]
+        if change.action == "created":
+            return [replace(change, fields=created_fields(target))]
+        if key not in preview.written:  # it would only be rolled
+            return [change]
+        fields = await changed_fields(
+            client, discovery, target, preview.written[key], preview.entries.get(key)
+        )
+        return [replace(change, fields=fields)]

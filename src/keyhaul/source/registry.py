@@ -1,0 +1,182 @@
+"""The part of the OCI distribution API that pulls a chart or an artifact."""
+
+import hashlib
+import json
+import os
+import re
+from typing import Any
+from urllib.parse import urlencode, urljoin
+
+from keyhaul.errors import InputError, SetupError, SourceError, UnavailableError
+from keyhaul.model import dig
+from keyhaul.source.chart_cache import cached_archive
+from keyhaul.source.download import Access, Answer, download
+from keyhaul.source.url import GitUrl
+from keyhaul.source.versions import best_match, is_exact
+
+CHART_LAYER = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
+_OLD_CHART_LAYER = "application/tar+gzip"  # as Helm before 3.7 pushed it
+_MANIFESTS = (
+    "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json, "
+    "application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.list.v2+json"
+)
+_HOST = r"[\w.-]+(?::\d+)?"
+_ADDRESS = re.compile(rf"oci://({_HOST})/([a-z0-9._/-]+?)/?")
+_ALIAS = re.compile(rf"({_HOST})=([\w.-]+(?::(\d{{1,5}}))?)")
+_ALIASES_VARIABLE = "KEYHAUL_REGISTRY_HOSTS"
+_REFERENCE = re.compile(r"\w[\w.-]{0,127}|sha256:[0-9a-f]{64}")
+_NEXT_PAGE = re.compile(r'<([^<>]*+)>;\s*+rel="?next')
+_CHALLENGE_FIELD = re.compile(r'\b(\w++)="([^"]*+)"')
+_PAGES = 1000
+PAGE_SIZE = 1000
+
+
+class Registry:
+    def __init__(
+        self, address: str, login: str | None, access: Access, *, insecure: bool, seconds: float
+    ) -> None:
+        """`login` is an Authorization header. `insecure` means plain HTTP."""
+        if not (match := _ADDRESS.fullmatch(address)):
+            raise InputError("the registry's address is not of the form oci://HOST/PATH")
+        self._address, self._name = address.rstrip("/"), match[2]
+        self._host = _api_host(match[1])
+        self._scheme = "http" if insecure else "https"
+        self._login, self._tls, self._seconds = login, access.tls, seconds
+        self._authorization: str | None = None
+
+    def resolve(self, wanted: str) -> str:
+        """The tag of a chart's best version. A tag has _ where a version has +."""
+        return wanted.replace("+", "_") if is_exact(wanted) else self.newest(wanted)
+
+    def newest(self, wanted: str, pattern: str = "") -> str:
+        """As in Helm and Flux, a range sees only tags with three numbers. A date would outrank them all."""
+        import re2
+
+        tags = self._tags()
+        try:
+            versions = [tag.replace("_", "+") for tag in tags if re2.search(pattern, tag)]
+        except re2.error:
+            raise InputError("semverFilter is not a valid regular expression") from None
+        best = best_match((each for each in versions if is_exact(each) or each == wanted), wanted)
+        if best is None:
+            raise SourceError(f"no tag of {self._address} matches {wanted or '*'}")
+        return best.replace("+", "_")
+
+    def _tags(self) -> list[str]:
+        tags: dict[str, None] = {}
+        query = f"n={PAGE_SIZE}"
+        for _ in range(_PAGES):
+            answer, before = self._get(f"tags/list?{query}"), len(tags)
+            listed = dig(_json(answer), "tags")
+            page = list(map(str, listed)) if isinstance(listed, list) else []
+            tags |= dict.fromkeys(page)
+            if following := _NEXT_PAGE.search(answer.headers.get("link", "")):
+                query = following[1].partition("?")[2]
+            elif len(page) == PAGE_SIZE and len(tags) > before:  # a registry need not send a link
+                query = urlencode({"n": PAGE_SIZE, "last": page[-1]})
+            else:
+                return list(tags)
+        raise SourceError(f"{self._address} lists its tags on more than {_PAGES:,} pages")
+
+    def archive(self, reference: str, media_type: str = CHART_LAYER) -> bytes:
+        """The first layer of this type, or of any if it is empty."""
+        if not _REFERENCE.fullmatch(reference):
+            raise InputError(f"{reference!r} is not a tag or a digest")
+        layers = dig(self._image(reference), "layers")
+        layers = layers if isinstance(layers, list) else []
+        types = (media_type, _OLD_CHART_LAYER) if media_type == CHART_LAYER else (media_type,)
+        fitting = (each for kind in types for each in layers if not kind or dig(each, "mediaType") == kind)
+        if not (digest := _digest_of(next(fitting, None))):
+            wanted = f" of the type {media_type}" if media_type else ""
+            raise SourceError(f"{self._address}:{reference} has no layer{wanted}")
+        return cached_archive(digest, lambda: self._get(f"blobs/{digest}").content())
+
+    def _image(self, reference: str) -> Any:
+        """As in Flux, an index stands for its first image for linux/amd64 or for no platform."""
+        manifest = self._manifest(reference)
+        if not isinstance(images := dig(manifest, "manifests"), list):
+            return manifest
+        if not (digest := _digest_of(next(filter(_is_for_usual_platform, images), None))):
+            raise SourceError(f"{self._address}:{reference} is an index with no image for linux/amd64")
+        return self._manifest(digest)
+
+    def _manifest(self, reference: str) -> Any:
+        answer = self._get(f"manifests/{reference}", _MANIFESTS)
+        manifest = _json(answer)
+        if ":" in reference and reference != f"sha256:{hashlib.sha256(answer.body).hexdigest()}":
+            raise SourceError(f"{self._address} answered with another manifest than {reference}")
+        return manifest
+
+    def _get(self, path: str, accept: str = "*/*") -> Answer:
+        answer = self._ask(path, accept)
+        # A server that it redirects to, such as its storage, must not say where the login goes.
+        if answer.status == 401 and answer.server == GitUrl(answer.url).server:
+            self._authorization = self._authorize(answer)
+            answer = self._ask(path, accept)
+        return answer
+
+    def _ask(self, path: str, accept: str) -> Answer:
+        url = f"{self._scheme}://{self._host}/v2/{self._name}/{path}"
+        known = {GitUrl(url).server: self._authorization} if self._authorization else {}
+        try:
+            return download(url, self._seconds, Access(known, self._tls), accept)
+        except UnavailableError:
+            # Like Docker, expects no TLS of a registry on this machine.
+            if (
+                self._scheme == "http"
+                or self._host.partition(":")[0] not in ("localhost", "127.0.0.1")
+                or self._tls
+            ):
+                raise
+        self._scheme = "http"
+        return self._ask(path, accept)
+
+    def _authorize(self, refusal: Answer) -> str | None:
+        """The login goes to the registry, or to the token service that the registry itself names."""
+        challenge = refusal.headers.get("www-authenticate", "")
+        fields = dict(_CHALLENGE_FIELD.findall(challenge))
+        if not challenge.lower().startswith("bearer"):
+            return self._login
+        realm = urljoin(refusal.url, fields.get("realm", ""))
+        if not realm.startswith(("https://", f"{self._scheme}://")):
+            raise SourceError(f"{self._address} names a token service that does not use HTTPS")
+        query = urlencode({"service": fields.get("service", ""), "scope": f"repository:{self._name}:pull"})
+        known = {GitUrl(realm).server: self._login} if self._login else {}
+        grant = _json(
+            download(f"{realm}{'&' if '?' in realm else '?'}{query}", self._seconds, Access(known, self._tls))
+        )
+        return f"Bearer {dig(grant, 'token') or dig(grant, 'access_token')}"
+
+
+def _digest_of(descriptor: Any) -> str | None:
+    digest = str(dig(descriptor, "digest"))
+    return digest if ":" in digest and _REFERENCE.fullmatch(digest) else None
+
+
+def _is_for_usual_platform(image: Any) -> bool:
+    platform = dig(image, "platform")
+    return not platform or (dig(platform, "os"), dig(platform, "architecture")) == ("linux", "amd64")
+
+
+def _api_host(named: str) -> str:
+    """A registry's API may be on another host than the one in its addresses."""
+    hosts = {}
+    for entry in os.environ.get(_ALIASES_VARIABLE, "").lower().replace(",", " ").split():
+        if not (alias := _ALIAS.fullmatch(entry)) or int(alias[3] or 0) >= 2**16:
+            raise SetupError(
+                f"{_ALIASES_VARIABLE} must be a list of NAME=HOST[:PORT], with no scheme or path"
+            )
+        hosts[alias[1]] = alias[2]
+    return hosts.get(named.lower(), named)
+
+
+def _json(answer: Answer) -> Any:
+    try:
+        if answer.status == 404 and answer.body.lstrip().startswith(b"<"):
+            raise ValueError  # a web site; a registry words its errors in JSON
+        return json.loads(answer.content())
+    except (ValueError, RecursionError):
+        raise SourceError(
+            f"{answer.url} does not answer as an OCI registry does",
+            hint=f"if its API is on another host, as Docker Hub's is, set {_ALIASES_VARIABLE}=NAME=HOST",
+        ) from None

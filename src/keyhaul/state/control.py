@@ -1,0 +1,131 @@
+"""The Secret that lists what was suspended by command, and the commands that change it."""
+
+import base64
+from collections.abc import Callable, Collection, Sequence
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec import Struct
+
+from keyhaul.errors import InputError, StateError, UnavailableError
+from keyhaul.kube.client import Client
+from keyhaul.kube.errors import ApiError
+from keyhaul.kube.resources import SECRETS
+from keyhaul.model import Object, dig
+from keyhaul.state.settings import SyncName
+from keyhaul.state.store import Store
+
+FORMAT_VERSION = 1
+_ATTEMPTS = 20
+_NAMES_SHOWN = 20
+
+
+class Suspension(Struct, frozen=True):
+    unit: str
+    since: str
+
+
+async def read_suspensions(client: Client, name: SyncName) -> list[Suspension]:
+    return _decode(await _get(client, name), name)
+
+
+async def suspend_units(client: Client, name: SyncName, words: Sequence[str]) -> list[str]:
+    """Returns their full names. If one word is wrong, nothing changes."""
+    known = await _known_units(client, name)
+    units = list(dict.fromkeys(resolve(word, known, f"unit of the sync {name}") for word in words))
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    def add(before: list[Suspension]) -> list[Suspension]:
+        return [*before, *(Suspension(unit, now) for unit in units if all(unit != s.unit for s in before))]
+
+    await _change(client, name, add)
+    return units
+
+
+async def resume_units(client: Client, name: SyncName, words: Sequence[str]) -> list[str]:
+    """Goes by what is suspended, since a unit may have left the repository meanwhile."""
+    suspended = [each.unit for each in await read_suspensions(client, name)]
+    what = f"unit of the sync {name} that was suspended by command"
+    units = list(dict.fromkeys(resolve(word, suspended, what) for word in words))
+    await _change(client, name, lambda before: [each for each in before if each.unit not in units])
+    return units
+
+
+def resolve(word: str, units: Collection[str], what: str) -> str:
+    """A full name, or a short form that only one unit has."""
+    wanted = word.removeprefix("./").rstrip("/") or word[:1]
+    if wanted in units:
+        return wanted
+    found = [unit for unit in units if wanted.lower() in _short_forms(unit)]
+    if len(found) == 1:
+        return found[0]
+    shown = sorted(found or units)
+    rest = [f"and {len(shown) - _NAMES_SHOWN} more"] if len(shown) > _NAMES_SHOWN else []
+    raise InputError(
+        f"{word!r} names {'more than one' if found else 'no'} {what}",
+        details=[*shown[:_NAMES_SHOWN], *rest],
+        hint="use one of these names" if shown else None,
+    )
+
+
+def _short_forms(unit: str) -> set[str]:
+    parts = unit.lower().split("/")
+    return {f"{parts[0]}/{parts[-1]}", *("/".join(parts[start:]) for start in range(len(parts)))}
+
+
+async def _known_units(client: Client, name: SyncName) -> set[str]:
+    inventory = await Store(client, name).load_existing()
+    if inventory.outcome and inventory.outcome.units:
+        return {unit.name for unit in inventory.outcome.units}
+    return {  # a pass is under way, or was killed
+        *(each for record in inventory.units for each in (record.name, record.parent) if each),
+        *(entry.unit for entry in inventory.entries),
+        *(str(entry.declared_id) for entry in inventory.entries if entry.release),
+    }
+
+
+def _secret_name(name: SyncName) -> str:
+    return f"{name.object_name}.control"
+
+
+async def _get(client: Client, name: SyncName) -> Object | None:
+    return await client.get(SECRETS, name.state_namespace, _secret_name(name))
+
+
+def _decode(secret: Object | None, name: SyncName) -> list[Suspension]:
+    if secret is None:
+        return []
+    version, listed = (base64.b64decode(dig(secret, "data", key) or "") for key in ("version", "suspended"))
+    title = f"the Secret {name.state_namespace}/{_secret_name(name)}"
+    try:
+        if int(version) > FORMAT_VERSION:
+            raise StateError(f"{title} has a format that is newer than this keyhaul", hint="upgrade keyhaul")
+        return msgspec.json.decode(listed, type=list[Suspension])
+    except (ValueError, msgspec.DecodeError):
+        raise StateError(
+            f"{title} is damaged, so nobody knows what is suspended",
+            hint="restore it, or delete it to resume everything",
+        ) from None
+
+
+async def _change(
+    client: Client, name: SyncName, change: Callable[[list[Suspension]], list[Suspension]]
+) -> None:
+    for _ in range(_ATTEMPTS):
+        stored = await _get(client, name)
+        before = _decode(stored, name)
+        if (after := change(before)) == before:
+            return
+        data = {"version": str(FORMAT_VERSION).encode(), "suspended": msgspec.json.encode(after)}
+        new = {
+            "type": "keyhaul.dev/control",
+            "metadata": {"name": _secret_name(name), "namespace": name.state_namespace},
+        }
+        secret = (stored or new) | {"data": {key: base64.b64encode(data[key]).decode() for key in data}}
+        try:
+            await (client.replace if stored else client.create)(SECRETS, secret)
+            return
+        except ApiError as error:
+            if error.status != 409:
+                raise
+    raise UnavailableError(f"others keep changing what is suspended in the sync {name}", hint="try again")

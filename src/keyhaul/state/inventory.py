@@ -1,0 +1,126 @@
+"""What a sync owns. docs/inventory.md describes this stored format, which every later release must open."""
+
+import secrets
+
+from msgspec import Struct, field
+
+from keyhaul.dialects.helm.release import Marks, Uninstall, stored_as
+from keyhaul.model import ObjectId
+from keyhaul.problems import Problem
+from keyhaul.source.history import SyncedCommit
+from keyhaul.state.report import UnitResult
+
+
+class ReleaseRecord(Struct, rename="camel", kw_only=True, frozen=True):
+    """What it takes to uninstall a release once its HelmRelease has left the repository."""
+
+    name: str
+    storage_namespace: str
+    target_namespace: str
+    service_account: str
+    prune: str
+    uninstall: Uninstall
+
+    @property
+    def marks(self) -> Marks:
+        return Marks(self.name, self.target_namespace)
+
+
+class Dropped(Struct, rename="camel", kw_only=True, frozen=True):
+    """The release whose chart had an object, and has it no longer."""
+
+    release: str
+    target_namespace: str
+    was_deployed: bool
+    """Otherwise only an upgrade that failed had it."""
+
+    @property
+    def marks(self) -> Marks:
+        return Marks(self.release, self.target_namespace)
+
+
+class Entry(Struct, rename="camel", kw_only=True, omit_defaults=True, frozen=True):
+    api_version: str
+    kind: str
+    namespace: str = ""
+    name: str
+    unit: str
+    file: str
+    uid: str = ""
+    """Empty from the moment of intent until the apply is known to have happened."""
+    resource_version: str = ""
+    digest: str = ""
+    defines: str = ""
+    """For a CRD, the kind of its objects."""
+    lost_from: int = 0
+    """The inventory's size when the object left the render; later additions must not dilute a mass loss."""
+    secret_paths: tuple[tuple[str, ...], ...] | None = None
+    """Where it has held secrets; for a release, where its values do. None if nobody knows."""
+    release: ReleaseRecord | None = None
+    """If set, the entry is a Helm release, and the fields above name its HelmRelease."""
+    dropped: Dropped | None = None
+
+    @property
+    def id(self) -> ObjectId:
+        return (
+            stored_as(self.release.storage_namespace, self.release.name) if self.release else self.declared_id
+        )
+
+    @property
+    def own_unit(self) -> str:
+        """A release is a unit of its own, below the one that declares it."""
+        return str(self.declared_id) if self.release else self.unit
+
+    @property
+    def namespaces(self) -> tuple[str, ...]:
+        if self.release:
+            return self.release.storage_namespace, self.release.target_namespace
+        return (self.namespace,)
+
+    @property
+    def declared_id(self) -> ObjectId:
+        return ObjectId(self.api_version.rpartition("/")[0], self.kind, self.namespace, self.name)
+
+
+class UnitRecord(Struct, rename="camel", kw_only=True, omit_defaults=True, frozen=True):
+    """What it takes to prune a unit's objects once the unit has left the repository."""
+
+    name: str
+    parent: str
+    file: str
+    prunes_when_removed: bool
+    service_account: str
+    """As NAMESPACE/NAME."""
+    synced: str | None
+    """None until all of it has been applied; then the digest of its waves and hooks, if it has any."""
+    depends_on: tuple[str, ...] = ()
+
+
+class GeneratedRecord(Struct, rename="camel", kw_only=True, frozen=True):
+    """The random values that the charts of a unit drew."""
+
+    unit: str
+    values: bytes = b""
+
+
+class Outcome(Struct, rename="camel", kw_only=True, frozen=True):
+    source: str
+    revision: str | None
+    errors: tuple[Problem, ...]
+    units: tuple[UnitResult, ...] = ()
+
+
+class Inventory(Struct, rename="camel", kw_only=True, frozen=True):
+    repository: str
+    paths: tuple[str, ...]
+    branch: str = ""
+    """The full name of the branch that --ref last chose. A folder or a pinned commit stands for it."""
+    commit: SyncedCommit | None = None
+    default_namespace: str = ""
+    digest_key: bytes = field(default_factory=secrets.token_bytes)
+    entries: tuple[Entry, ...] = ()
+    units: tuple[UnitRecord, ...] = ()
+    generated: tuple[GeneratedRecord, ...] = ()
+    outcome: Outcome | None = None
+    """None while a sync that adds objects is under way, and after one that was killed."""
+    changed_at: str = ""

@@ -1,0 +1,107 @@
+"""What a sync did. These are the shapes of `-o json`, so fields may be added but never changed."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Self
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from keyhaul.problems import Problem, storable
+
+if TYPE_CHECKING:
+    from keyhaul.kube.config import ClusterConfig
+
+
+class Action(StrEnum):
+    CREATED = "created"
+    CONFIGURED = "configured"
+    RECREATED = "recreated"
+    UNCHANGED = "unchanged"
+    IGNORED = "ignored"
+    FAILED = "failed"
+    PRUNED = "pruned"
+    STALE = "stale"
+    HELD = "held"
+    RELEASED = "released"
+
+
+class ObjectResult(Struct, rename="camel", kw_only=True, frozen=True):
+    action: Action
+    api_version: str
+    kind: str
+    namespace: str | None
+    name: str
+    unit: str
+    file: str
+    reason: str | None = None
+
+    @property
+    def label(self) -> str:
+        return "/".join(filter(None, (self.kind, self.namespace, self.name)))
+
+
+class UnitState(StrEnum):
+    SYNCED = "synced"
+    FAILED = "failed"
+    BLOCKED = "blocked"
+    PAUSED = "paused"
+
+
+class UnitResult(Struct, rename="camel", kw_only=True, frozen=True):
+    """A path, a Kustomization, an Application or a HelmRelease."""
+
+    name: str
+    parent: str | None
+    state: UnitState
+    reason: str | None = None
+    depends_on: tuple[str, ...] = ()
+
+
+class KeyResult(Struct, frozen=True):
+    provider: str
+    key: str
+    credential: str
+
+
+class DecryptedFile(Struct, frozen=True):
+    file: str
+    scheme: str
+    keys: tuple[KeyResult, ...]
+
+
+class SkippedFile(Struct, frozen=True):
+    file: str
+    reason: str
+
+
+class ClusterName(Struct, frozen=True):
+    server: str
+    context: str | None
+    """None inside a pod."""
+
+    @classmethod
+    def of(cls, config: "ClusterConfig") -> Self:
+        """Without the parts of a URL that can hold a credential."""
+        parts = urlsplit(config.server)
+        server = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        return cls(storable(server), config.context and storable(config.context))
+
+    def __str__(self) -> str:
+        return f"{self.server} (context {self.context})" if self.context else self.server
+
+
+class Report(Struct, rename="camel", kw_only=True):
+    ok: bool = False
+    name: str
+    source: str | None = None
+    revision: str | None = None
+    cluster: ClusterName | None = None
+    dry_run: bool = False
+    units: list[UnitResult] = []
+    objects: list[ObjectResult] = []
+    decrypted: list[DecryptedFile] = []
+    skipped: list[SkippedFile] = []
+    warnings: list[Problem] = []
+    errors: list[Problem] = []
+    stages: dict[str, float] = {}
+    """Seconds."""

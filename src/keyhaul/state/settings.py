@@ -1,0 +1,69 @@
+"""What the caller chooses for a pass."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from keyhaul.releases.preview import Preview
+
+if TYPE_CHECKING:
+    from asyncio import Event
+
+    from keyhaul.releases.setbacks import Setbacks
+
+
+OWNER_ANNOTATION = "keyhaul.dev/sync"
+
+
+@dataclass(frozen=True)
+class SyncName:
+    """Names one sync: its inventory, its Lease, and the mark on the objects that it owns."""
+
+    name: str = "default"
+    state_namespace: str = "keyhaul"
+
+    def __str__(self) -> str:
+        return f"{self.state_namespace}/{self.name}"
+
+    @property
+    def object_name(self) -> str:
+        return f"keyhaul-{self.name}"
+
+
+@dataclass(frozen=True)
+class Fluxd:
+    """The fluxd whose place this sync takes."""
+
+    sync_set: str
+    """Its digest of the URL, branch and paths."""
+    excluded_kinds: tuple[str, ...] = ()
+    """Patterns of GROUP/VERSION/KIND, for what it never collected."""
+    is_certain: bool = False
+    """Otherwise there may have been no fluxd, and only a mark shows that there was."""
+
+
+@dataclass(frozen=True)
+class SyncSettings:
+    name: SyncName
+    namespace: str | None = None
+    """For objects that name none. The default is the kubeconfig's."""
+    dry_run: bool = False
+    prune: bool = False
+    allow_mass_prune: bool = False
+    adopt: bool = False
+    wait: bool = False
+    delegate_releases: bool = False
+    has_lease: bool = False
+    """The caller holds it from one pass to the next."""
+    only_changes: bool = False
+    """Takes the inventory's word for the objects that have not changed in Git, so it finds no drift."""
+    timeout: float = 300
+    """For each wait: the Lease, a CRD, a deletion, readiness."""
+    allowed_namespaces: frozenset[str] = frozenset()
+    """Empty for all of them."""
+    fluxd: Fluxd | None = None
+    preview: Preview | None = None
+    """For a dry run to fill in."""
+    interruption: "Event | None" = None
+    """Once it is set, waits for readiness give up."""
+    setbacks: "Setbacks | None" = None
+    """The failed releases that an agent remembers from one pass to the next."""

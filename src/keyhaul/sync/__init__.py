@@ -1,1 +1,0 @@
-"""Makes a cluster equal to a render: plan, apply, prune, wait."""

@@ -1,1 +1,0 @@
-"""Deletes what has left the repository: `rules` and `holds` decide, with no I/O, and `pruner` acts."""

@@ -1,1 +1,0 @@
-"""Runs the units and releases of a render, each when what it depends on is ready."""

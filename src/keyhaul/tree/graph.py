@@ -1,0 +1,138 @@
+"""Who waits for whom, among units."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+
+from keyhaul.dialects.helm.release import V2_GROUP
+from keyhaul.dialects.helm.units import ReleaseUnit, release_units
+from keyhaul.dialects.kinds import KUSTOMIZATION
+from keyhaul.errors import InputError, KeyhaulError
+from keyhaul.model import Manifest, ObjectId, Unit, dig
+from keyhaul.redact import MASK
+from keyhaul.yamlio.objects import leaves
+
+_TYPES = {"Kustomization": KUSTOMIZATION, "HelmRelease": (V2_GROUP, "HelmRelease")}
+
+
+class DependencyError(InputError):
+    code = "dependency"
+
+
+@dataclass(repr=False)
+class Node:
+    unit: Unit
+    depends_on: list[ObjectId] = field(default_factory=list)
+    """What must be ready before it starts."""
+    awaits: list[str] = field(default_factory=list)
+    """The nodes that must be ready before it is."""
+
+    @property
+    def name(self) -> str:
+        return self.unit.name
+
+    @property
+    def parent(self) -> str | None:
+        return self.unit.parent
+
+    @property
+    def id(self) -> ObjectId | None:
+        return self.unit.id
+
+    @property
+    def manifest(self) -> Manifest | None:
+        return self.unit.declared_by
+
+    @property
+    def is_release(self) -> bool:
+        return isinstance(self.unit, ReleaseUnit)
+
+    def blame(self, error: KeyhaulError) -> KeyhaulError:
+        return self.unit.blame(error)
+
+
+def _shown(node: Node, needed: ObjectId) -> str:
+    """A secret may have been substituted into dependsOn."""
+    if not (manifest := node.manifest):
+        return str(needed)
+    listed = leaves(dig(manifest.body, "spec", "dependsOn"))
+    hidden = {str(value) for path, value in listed if manifest.mask.hides(("spec", "dependsOn", *path))}
+    return str(ObjectId(*(MASK if part in hidden else part for part in needed)))
+
+
+class Graph:
+    def __init__(self, units: Sequence[Unit], default_namespace: str, *, with_releases: bool = True) -> None:
+        self.releases = release_units(units, default_namespace) if with_releases else []
+        self.nodes = {unit.name: Node(unit) for unit in (*units, *self.releases)}
+        self.unsent = {
+            each.placed(default_namespace) for unit in units for each in unit.manifests if each.unsent
+        }
+        self.children: dict[str | None, list[Node]] = {}
+        for node in self.nodes.values():
+            self.children.setdefault(node.parent, []).append(node)
+        for node in self.nodes.values():
+            node.depends_on, node.awaits = list(self._dependencies(node)), self._awaited(node)
+        self.cycles = self._find_cycles()
+
+    def chain(self, node: Node) -> list[str]:
+        """From its path down to the node."""
+        return [*self.chain(self.nodes[node.parent]), node.name] if node.parent else [node.name]
+
+    def missing(self) -> Iterator[KeyhaulError]:
+        """Nothing is known to be missing if a unit did not render: it may declare anything."""
+        units = [node.unit for node in self.nodes.values() if not node.is_release]
+        if not any(unit.errors or (unit.policy.paused and not unit.manifests) for unit in units):
+            for node in self.nodes.values():
+                for needed in node.depends_on:
+                    if str(needed) not in self.nodes and needed not in self.unsent:
+                        yield self.missing_error(node, needed, "the repository")
+
+    def missing_error(self, node: Node, needed: ObjectId, where: str) -> KeyhaulError:
+        shown = _shown(node, needed)
+        chain = " -> ".join([*self.chain(node), shown])
+        return node.blame(DependencyError(f"it depends on {shown}, which is not in {where}", details=[chain]))
+
+    def _dependencies(self, node: Node) -> Iterator[ObjectId]:
+        """An entry with no kind means the node's own kind, or else the other one."""
+        listed = dig(node.manifest.body, "spec", "dependsOn") if node.manifest else None
+        if node.id is None or node.id.kind not in _TYPES or not isinstance(listed, list):
+            return
+        for each in listed:
+            kind, namespace = str(dig(each, "kind") or ""), str(dig(each, "namespace") or node.id.namespace)
+            group = str(dig(each, "apiVersion") or "").rpartition("/")[0]
+            types = [_TYPES.get(kind, (group, kind))] if kind else [_TYPES[node.id.kind], *_TYPES.values()]
+            meant = [ObjectId(*type_, namespace, str(dig(each, "name"))) for type_ in types]
+            yield next((one for one in meant if str(one) in self.nodes or one in self.unsent), meant[0])
+
+    def _awaited(self, node: Node) -> list[str]:
+        if node.unit.policy.wait:
+            return [child.name for child in self.children.get(node.name, ())]
+        return [
+            name
+            for name in map(str, node.unit.policy.health_checks)
+            if name in self.nodes and name != node.name
+        ]
+
+    def _find_cycles(self) -> dict[str, KeyhaulError]:
+        """A node has two moments: it starts, and it is ready."""
+        before: dict[tuple[str, bool], list[tuple[str, bool]]] = {}
+        for name, node in self.nodes.items():
+            before[name, False] = [(str(each), True) for each in node.depends_on]
+            before[name, False] += [(node.parent, False)] if node.parent else []
+            before[name, True] = [(name, False), *((each, True) for each in node.awaits)]
+        errors: dict[str, KeyhaulError] = {}
+        while True:
+            try:
+                TopologicalSorter(before).prepare()
+                return errors
+            except CycleError as error:
+                names = list(dict.fromkeys(name for name, _ in reversed(error.args[1])))
+                hint = "a unit starts after the one that declares it, and with wait: true waits for its own"
+                is_plain = all(self.nodes[name].parent not in names for name in names)
+                cycle = DependencyError(
+                    f"dependsOn forms a cycle: {' -> '.join([*names, names[0]])}",
+                    hint=None if is_plain else hint,
+                )
+                for name in names:
+                    errors[name] = self.nodes[name].blame(cycle)
+                    before[name, False] = before[name, True] = []

@@ -1,0 +1,98 @@
+"""Whose rights each unit and release is applied with.
+
+Flux keeps a tenant in by the right to create its objects. keyhaul sends none, so it checks that here.
+"""
+
+import re
+
+from keyhaul.build.lookup import FromCluster, Lookup
+from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS
+from keyhaul.errors import RejectedError
+from keyhaul.kube.client import Client
+from keyhaul.kube.resources import Resource
+from keyhaul.model import Object, ObjectId, dig
+from keyhaul.redact import Redactor
+from keyhaul.tree.graph import Graph, Node
+from keyhaul.tree.tenants import Account, Chain, audience
+
+_REVIEWS = Resource(
+    "authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False
+)
+
+
+def acting_as(client: Client, account: Account) -> Client:
+    if not account.name:
+        return client
+    return client.acting_as(f"system:serviceaccount:{account.namespace}:{account.name}")
+
+
+def account_of(graph: Graph, node: Node) -> Account:
+    """One that names no account has its parent's, if they share a namespace."""
+    if node.id is None or node.manifest is None or node.parent is None:
+        return Account()
+    inherited = account_of(graph, graph.nodes[node.parent])
+    own = Account(node.id.namespace, node.unit.policy.service_account)
+    if own in CONTROLLER_ACCOUNTS and not inherited.name:
+        return Account()
+    return own if own.name else inherited if inherited.namespace == own.namespace else Account()
+
+
+def tenants_of(graph: Graph, name: str | None) -> Chain:
+    """Who has a say over what the unit declares."""
+    names = graph.chain(graph.nodes[name]) if name else ()
+    accounts = (account_of(graph, graph.nodes[each]) for each in names)
+    return tuple(dict.fromkeys(each for each in accounts if each.name))
+
+
+def lookup_for(
+    tenants: Chain, graph: Graph, namespace: str, redactor: Redactor, cluster: FromCluster
+) -> Lookup:
+    """What another tenant declares outside its namespace counts only once the cluster has accepted it."""
+    lookup = Lookup((), namespace, redactor, cluster)
+    for node in graph.nodes.values():
+        owners, default = tenants_of(graph, node.name), node.unit.policy.namespace or namespace
+        for manifest in node.unit.manifests:
+            below = audience(owners, manifest.placed(default).namespace)
+            if tenants[: len(below)] == below:
+                lookup.add([manifest], default)
+    return lookup
+
+
+async def check_may_declare(client: Client, graph: Graph, node: Node) -> None:
+    """In another namespace it could use any account, and read any Secret as variables or values."""
+    tenant = account_of(graph, graph.nodes[node.parent]) if node.parent else Account()
+    if node.id is None or not tenant.name:
+        return
+    own, namespace = account_of(graph, node), node.id.namespace
+    # An Application, or a Flux v1 release, can name Secrets outside its namespace.
+    stays_inside = tenant.namespace == namespace and node.id.group.endswith(".toolkit.fluxcd.io")
+    if stays_inside and own == tenant:
+        return
+    as_other = {
+        "verb": "impersonate",
+        "resource": "serviceaccounts",
+        "name": own.name,
+        "namespace": namespace,
+    }
+    if await may_create(client, tenant, node.id) or (
+        stays_inside and await _is_allowed(client, tenant, as_other)
+    ):
+        return
+    raise RejectedError(
+        f"{node.parent} acts as the ServiceAccount {tenant.namespace}/{tenant.name}, "
+        f"which may not create a {node.id.kind} in {namespace}"
+        + (f", nor act as {own.name}" if stays_inside else "")
+    )
+
+
+async def may_create(client: Client, account: Account, object_id: ObjectId) -> bool:
+    """For Flux's and Argo CD's kinds, which the cluster need not serve."""
+    plural = re.sub("y$", "ie", object_id.kind.lower()) + "s"
+    right = {"verb": "create", "group": object_id.group, "resource": plural, "namespace": object_id.namespace}
+    return await _is_allowed(client, account, right)
+
+
+async def _is_allowed(client: Client, account: Account, right: Object) -> bool:
+    question = {"metadata": {"name": ""}, "spec": {"resourceAttributes": right}}
+    review = await acting_as(client, account).create(_REVIEWS, question)
+    return bool(dig(review, "status", "allowed"))

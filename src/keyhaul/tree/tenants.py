@@ -1,0 +1,121 @@
+"""Keeps what a tenant declares from being used, during a render, with rights that the tenant lacks.
+
+A tenant is a unit with a ServiceAccount, and all below it. The sync asks the cluster before it applies
+anything for one; but by then the render has read Secrets and sent them to the sources that name them.
+"""
+
+from collections import ChainMap
+from collections.abc import Iterable, MutableMapping
+from typing import NamedTuple, Protocol
+
+from keyhaul.build.charts.cluster import ChartCluster
+from keyhaul.build.lookup import Lookup
+from keyhaul.dialects.helm.release import SOURCE_GROUP, V1_GROUP
+from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION, is_followed
+from keyhaul.errors import RejectedError
+from keyhaul.model import Manifest, Object, ObjectId, Unit, dig
+from keyhaul.yamlio.objects import leaves
+
+_NAMES_A_SECRET = (
+    ("secretRef",),
+    ("certSecretRef",),
+    ("decryption", "secretRef"),
+    ("postBuild", "substituteFrom"),
+)
+
+
+class Account(NamedTuple):
+    namespace: str = ""
+    name: str = ""
+    """Empty for keyhaul's own rights."""
+
+
+class Cluster(Protocol):
+    """What a render may ask of the cluster."""
+
+    @property
+    def for_charts(self) -> ChartCluster: ...
+
+    @property
+    def is_preview(self) -> bool: ...
+
+    def __call__(self, object_id: ObjectId) -> Object | None: ...
+
+    def may_create(self, account: Account, object_id: ObjectId) -> bool: ...
+
+    def recorded_branch(self, repository: str) -> str: ...
+
+
+Chain = tuple[Account, ...]
+"""The tenants that have a say over a unit, outermost first. Each is held to its own rights."""
+
+
+def audience(chain: Chain, namespace: str) -> Chain:
+    """Below whom an object counts. The cluster may refuse it to a tenant of another namespace."""
+    return audience(chain[:-1], namespace) if chain and chain[-1].namespace == namespace else chain
+
+
+class Tenants:
+    def __init__(self, lookup: Lookup, cluster: Cluster | None) -> None:
+        self._lookup, self._cluster = lookup, cluster
+        self._chains: dict[str | None, Chain] = {}
+        self._visible: dict[Chain, MutableMapping[ObjectId, Manifest]] = {(): lookup.rendered}
+
+    def lookup_for(self, unit: Unit, more: Iterable[Manifest]) -> Lookup:
+        """With what the tenants above it declare outside their namespaces."""
+        lookup, chain = self._lookup.with_more(more), self._chains.get(unit.parent, ())
+        if chain:
+            claims = (self._visible.get(chain[: end + 1], {}) for end in range(len(chain)))
+            lookup.rendered = ChainMap(lookup.rendered, *claims)
+        return lookup
+
+    def chain_of(self, unit: Unit) -> Chain:
+        chain = self._chains.get(unit.parent, ())
+        own = Account(unit.id.namespace if unit.id else "", unit.policy.service_account)
+        if own.name and own not in (*CONTROLLER_ACCOUNTS, *chain):
+            return (*chain, own)
+        return chain
+
+    def publish(self, unit: Unit, namespace: str) -> None:
+        """Lets other units look up its objects. `namespace` is for those that name none."""
+        chain = self.chain_of(unit)
+        placed = [(manifest.placed(namespace), manifest) for manifest in unit.manifests]
+        for tenant in chain:
+            for object_id, manifest in placed:
+                self._check_may_declare(tenant, manifest, object_id)
+        self._chains[unit.name] = chain
+        for object_id, manifest in placed:
+            visible = self._visible.setdefault(audience(chain, object_id.namespace), {})
+            if not manifest.is_placeholder and not (manifest.hook and object_id in visible):
+                visible[object_id] = manifest
+
+    def _check_may_declare(self, tenant: Account, manifest: Manifest, object_id: ObjectId) -> None:
+        """With no cluster there is nobody to ask, and no Secret but those that the user's own keys open."""
+        if self._cluster is None:
+            return
+        for namespace in _needs_right_in(tenant.namespace, manifest, object_id):
+            if not self._cluster.may_create(tenant, object_id._replace(namespace=namespace)):
+                raise RejectedError(
+                    f"it would read Secrets outside the namespace of the ServiceAccount "
+                    f"{tenant.namespace}/{tenant.name}, which may not create a {object_id.kind} "
+                    f"in {namespace}",
+                    file=manifest.file,
+                    line=manifest.line,
+                    subject=str(object_id),
+                    hint="if this same sync grants that right, the next one will pass",
+                )
+
+
+def _needs_right_in(home: str, manifest: Manifest, object_id: ObjectId) -> list[str]:
+    """The namespaces in which a tenant must be allowed to create it, for the Secrets that it reads."""
+    spec = manifest.body.get("spec")
+    if object_id.group == SOURCE_GROUP or object_id.type == KUSTOMIZATION:
+        reads = object_id.namespace != home and any(dig(spec, *path) for path in _NAMES_A_SECRET)
+        return [object_id.namespace] * reads
+    if object_id.group == V1_GROUP:  # each of its references may name a namespace
+        references = leaves([dig(spec, "chart"), dig(spec, "valuesFrom")])
+        return sorted(
+            {str(value) for path, value in references if path[-1] == "namespace" and value} - {home}
+        )
+    # Argo CD finds a repository's credentials in any namespace.
+    return [object_id.namespace] * is_followed(manifest)

@@ -1,0 +1,129 @@
+"""The parts of a tree that keyhaul cannot see into. An object that has left may have moved there."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from keyhaul.dialects.helm.delegate import values_secret_name
+from keyhaul.dialects.helm.release import V1_GROUP, V2_GROUP, Release, is_release
+from keyhaul.dialects.helm.units import ReleaseUnit
+from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET, KUSTOMIZATION, is_for_another_cluster
+from keyhaul.model import SECRET, Manifest, ObjectId, dig
+from keyhaul.tree.graph import Graph
+from keyhaul.tree.targets import Target
+
+HOLDS_PRUNING = "keyhaul.dev/holds-pruning"
+_CHARTS = {(V2_GROUP, "HelmRelease"), (V1_GROUP, "HelmRelease"), ("helm.cattle.io", "HelmChart")}
+_RESOURCE_SET = ("fluxcd.controlplane.io", "ResourceSet")
+_TREES = {KUSTOMIZATION, APPLICATION, APPLICATION_SET, _RESOURCE_SET}
+# Where each names the Secret that its controller makes. The default is its own name.
+_SECRET_MAKERS = {
+    ("external-secrets.io", "ExternalSecret"): ("spec", "target", "name"),
+    ("bitnami.com", "SealedSecret"): ("metadata", "name"),
+    ("cert-manager.io", "Certificate"): ("spec", "secretName"),
+}
+_TO_CONTROLLER = "is left to a controller"
+
+
+@dataclass(repr=False)
+class BlindSpot:
+    name: str
+    why: str
+    manifest: Manifest | None
+    namespaces: set[str] | None = None
+    """It can declare objects only there, and cluster-scoped ones. None for anywhere."""
+    names: set[tuple[str, str]] = field(default_factory=set)
+    """If given, it can declare only these kinds and names."""
+
+    def may_declare(self, object_id: ObjectId) -> bool:
+        if self.names and (object_id.kind, object_id.name) not in self.names:
+            return False
+        return self.namespaces is None or not object_id.namespace or object_id.namespace in self.namespaces
+
+
+class Unseen:
+    def __init__(self, graph: Graph, targets: Collection[Target]) -> None:
+        self._graph, self._targets = graph, targets
+        self._in_charts: dict[str, BlindSpot] = {}
+
+    @cached_property
+    def unrendered(self) -> str | None:
+        """A unit that failed before it could say what it declares."""
+        for name, node in self._graph.nodes.items():
+            if isinstance(node.unit, ReleaseUnit):
+                if node.unit.release is None and not node.unit.policy.paused:
+                    return name
+            elif node.unit.errors:
+                return name
+        return None
+
+    def add_chart(self, release: Release, objects: Collection[ObjectId]) -> None:
+        name = str(release.id)
+        for spot in self._spots:
+            if spot.name == name and spot.namespaces is not None:
+                spot.namespaces.update(each.namespace for each in objects)
+        inner = next((each for each in objects if each.type in _TREES or each.type in _CHARTS), None)
+        if inner and _may_hold(release.manifest):
+            self._in_charts[name] = BlindSpot(name, f"has {inner}, which {_TO_CONTROLLER}", release.manifest)
+
+    def spots_for(self, object_id: ObjectId) -> list[BlindSpot]:
+        if object_id in self._values_secrets:
+            return []
+        return [each for each in (*self._spots, *self._in_charts.values()) if each.may_declare(object_id)]
+
+    @cached_property
+    def _values_secrets(self) -> set[ObjectId]:
+        """keyhaul makes these itself, so none can have moved while its HelmRelease is still here."""
+        releases = (each.id for each in self._targets if is_release(each.id))
+        return {ObjectId(*SECRET, each.namespace, values_secret_name(each.name)) for each in releases}
+
+    @cached_property
+    def _spots(self) -> list[BlindSpot]:
+        found = [*self._paused_units(), *filter(None, map(self._left_to_controller, self._targets))]
+        return [each for each in found if each.manifest is None or _may_hold(each.manifest)]
+
+    def _paused_units(self) -> Iterator[BlindSpot]:
+        for name, node in self._graph.nodes.items():
+            unit = node.unit
+            if unit.manifests or not unit.policy.paused:
+                continue
+            if isinstance(unit, ReleaseUnit) and unit.release:
+                yield BlindSpot(name, "is a paused release", node.manifest, {unit.release.target_namespace})
+            else:
+                why = "is paused and renders nothing" if unit.is_followed else "is not followed"
+                yield BlindSpot(name, why, node.manifest)
+
+    def _left_to_controller(self, target: Target) -> BlindSpot | None:
+        own, name, manifest = target.id, str(target.id), target.manifest
+        if own.type == _RESOURCE_SET:
+            return BlindSpot(name, "is not followed" if manifest.unsent else _TO_CONTROLLER, manifest)
+        if "." not in own.group or manifest.unsent or name in self._graph.nodes:
+            return None
+        if own.type in _TREES:
+            return BlindSpot(name, _TO_CONTROLLER, manifest)
+        if own.type in _CHARTS:
+            namespace = str(dig(target.body, "spec", "targetNamespace") or own.namespace)
+            return BlindSpot(name, _TO_CONTROLLER, manifest, {namespace})
+        if own.type in _SECRET_MAKERS:
+            made = str(dig(target.body, *_SECRET_MAKERS[own.type]) or own.name)
+            return BlindSpot(name, _TO_CONTROLLER, manifest, {own.namespace}, {("Secret", made)})
+        if embedded := set(_embedded_names([target.body.get("spec")])):
+            return BlindSpot(name, _TO_CONTROLLER, manifest, names=embedded)
+        return None
+
+
+def _embedded_names(values: Iterable[Any]) -> Iterator[tuple[str, str]]:
+    """Many custom kinds carry whole manifests for their controller to apply."""
+    for value in values:
+        if isinstance(value, dict):
+            if value.get("apiVersion") and value.get("kind") and dig(value, "metadata", "name"):
+                yield str(value["kind"]), str(value["metadata"]["name"])
+            yield from _embedded_names(value.values())
+        elif isinstance(value, list):
+            yield from _embedded_names(value)
+
+
+def _may_hold(manifest: Manifest) -> bool:
+    mark = dig(manifest.body, "metadata", "annotations", HOLDS_PRUNING)
+    return str(mark).lower() != "disabled" and not is_for_another_cluster(manifest)

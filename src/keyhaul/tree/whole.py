@@ -1,0 +1,43 @@
+"""Renders all that a source declares: its paths, and the units below them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from keyhaul.build.context import RenderSettings
+from keyhaul.dialects.paths import Rendered, render
+from keyhaul.secrets.opener import Opener
+from keyhaul.source.snapshot import Snapshot
+from keyhaul.tree.follow import follow, substitute_in_roots
+from keyhaul.tree.tenants import Cluster
+from keyhaul.tree.tracking import tracked_branch
+
+
+def render_whole(
+    snapshot: Snapshot,
+    opener: Opener,
+    paths: Sequence[str],
+    settings: RenderSettings,
+    *,
+    follows: bool = True,
+    namespace: str = "default",
+    cluster: Cluster | None = None,
+) -> Rendered:
+    if cluster:
+        settings = replace(
+            settings,
+            for_cluster=True,
+            for_sync=not cluster.is_preview,
+            recorded_branch=cluster.recorded_branch,
+            cluster=cluster.for_charts,
+        )
+    rendered = render(snapshot, opener, paths, settings)
+    if (branch := tracked_branch(rendered, namespace)) is not None:
+        settings = replace(settings, tracked_branch=branch)
+        rendered.context.settings = replace(rendered.context.settings, tracked_branch=branch)
+        if rendered.context.synced_refs.results():  # a remote base was read before the branch was known
+            rendered = render(snapshot, opener, paths, settings)
+    if follows:
+        follow(rendered, namespace, cluster)
+    else:
+        substitute_in_roots(rendered, namespace)
+    return rendered
