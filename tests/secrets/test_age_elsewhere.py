@@ -1,6 +1,5 @@
 """The age keys of many files are opened by a second process, with the same outcome."""
 
-import os
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +29,7 @@ def opened_here(monkeypatch):
     """What this process gave to pyrage. A few files count as many."""
     monkeypatch.setattr(files_module, "FILES_WORTH_A_PROCESS", 2)
     monkeypatch.setattr(provider, "KEYS_WORTH_A_PROCESS", 2)
-    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr("keyhaul.secrets.files.cpu_limit", lambda: 2)
     messages, decrypt = [], pyrage.decrypt
     monkeypatch.setattr(pyrage, "decrypt", lambda *given: messages.append(given[0]) or decrypt(*given))
     return messages
@@ -123,7 +122,7 @@ def test_the_repository_cannot_supply_its_modules(repo, age_key, tmp_path, optio
     repo.write({f"empty-{number}.yaml": "# none\n" for number in range(files_module.FILES_WORTH_A_PROCESS)})
     repo.write({"pyrage.py": f"open({str(tmp_path / 'ran')!r}, 'w')"})
     (installed := tmp_path / "start.py").write_text(
-        "import os, keyhaul.cli; os.cpu_count = lambda: 2; keyhaul.cli.main()"
+        "import keyhaul.cli, keyhaul.programs.cpus as c; c.cpu_limit = lambda: 2; keyhaul.cli.main()"
     )
     output = call(
         sys.executable,

@@ -1,10 +1,10 @@
 """Runs independent renders side by side. Most of their time is spent in other programs."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from keyhaul.programs.cpus import cpu_limit
 from keyhaul.programs.process import kill_all
 
 T = TypeVar("T")
@@ -13,7 +13,7 @@ R = TypeVar("R")
 # Threads mostly wait for a slot, and those that wait together can share one program.
 _THREADS = 64
 
-program_slots = threading.Semaphore(min(8, max(2, os.cpu_count() or 1)))
+program_slots = threading.Semaphore(min(8, max(2, cpu_limit())))
 
 
 def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:

@@ -15,7 +15,7 @@ from keyhaul.redact import Redactor
 
 FIELD_MANAGER = "keyhaul"
 PAGE_SIZE = 500
-_METADATA = JSON + ";as=PartialObjectMetadata{};g=meta.k8s.io;v=v1," + JSON
+METADATA = JSON + ";as=PartialObjectMetadata{};g=meta.k8s.io;v=v1," + JSON
 
 
 class Client:
@@ -39,7 +39,7 @@ class Client:
     async def get(
         self, resource: Resource, namespace: str, name: str, *, metadata_only: bool = False
     ) -> Object | None:
-        accept = _METADATA.format("") if metadata_only else JSON
+        accept = METADATA.format("") if metadata_only else JSON
         try:
             return await self._request("GET", resource.path(namespace, name), accept=accept)
         except ApiError as error:
@@ -51,7 +51,7 @@ class Client:
         self, resource: Resource, namespace: str, *, labels: str = "", metadata_only: bool = False
     ) -> AsyncIterator[Object]:
         """If a page expires, the rest comes from a newer snapshot: callers act on single objects."""
-        accept = _METADATA.format("List") if metadata_only else JSON
+        accept = METADATA.format("List") if metadata_only else JSON
         query = {"limit": str(PAGE_SIZE), **({"labelSelector": labels} if labels else {})}
         while True:
             try:

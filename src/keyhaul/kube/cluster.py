@@ -5,6 +5,7 @@ import math
 import time
 from contextlib import AbstractAsyncContextManager
 from email.utils import parsedate_to_datetime
+from typing import Protocol
 
 import aiohttp
 from yarl import URL
@@ -20,6 +21,10 @@ _REQUESTS_AT_ONCE = 64
 Headers = list[tuple[str, str]]
 
 
+class Closable(Protocol):
+    async def close(self) -> None: ...
+
+
 class Cluster:
     def __init__(self, config: ClusterConfig) -> None:
         self.config = config
@@ -29,6 +34,9 @@ class Cluster:
         self.writable_until = math.inf
         """On the event loop's clock. The holder of a Lease moves it on with each renewal."""
         self.network_errors: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError, EOFError)
+        self.watcher: Closable | None = None
+        """Made by `watcher_of`, when it is first needed."""
+        self.is_closed = False
         self._server_date: tuple[str, float] | None = None
         self._proxy = proxy_for(config)
         self._session = aiohttp.ClientSession(
@@ -49,7 +57,12 @@ class Cluster:
         return socks.ProxyConnector.from_url(proxy, limit=0)
 
     async def close(self) -> None:
-        await self._session.close()
+        self.is_closed = True
+        try:
+            if self.watcher:
+                await self.watcher.close()
+        finally:
+            await self._session.close()
 
     def server_time(self) -> float:
         """The API server's clock, up to a second behind. Machines that share a Lease agree on it."""

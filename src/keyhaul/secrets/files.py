@@ -1,6 +1,5 @@
 """A Snapshot that decrypts as it is read. Every renderer reads through it."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -10,6 +9,7 @@ from keyhaul.activity import doing
 from keyhaul.errors import InputError, NoKeyError, located
 from keyhaul.memo import NoMemo
 from keyhaul.once import Once
+from keyhaul.programs.cpus import cpu_limit
 from keyhaul.redact import Redactor
 from keyhaul.secrets import git_crypt
 from keyhaul.secrets.file import File
@@ -93,7 +93,7 @@ class Files:
         """
         paths = list(dict.fromkeys(paths))
         may_be_remembered = not isinstance(self.opener.memo, NoMemo)
-        if len(paths) >= FILES_WORTH_A_PROCESS and not may_be_remembered and os.cpu_count() != 1:
+        if len(paths) >= FILES_WORTH_A_PROCESS and not may_be_remembered and cpu_limit() > 1:
             self.opener.keyring.unwrap_ahead(self._age_keys(paths, is_wanted))
         slow = [path for path in paths if self._may_be_slow(path) and is_wanted(path)]
         if len(slow) < 2:
