@@ -1,7 +1,9 @@
 """Runs Argo CD hooks: objects that are made for one sync, waited for, and deleted by their policy."""
 
+import asyncio
 import secrets
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 
 from msgspec import structs
@@ -10,8 +12,16 @@ from keyhaul.apply.immutable import STORAGE
 from keyhaul.apply.ownership import ARGO, claims, release_of, sync_of
 from keyhaul.apply.plan import Change, Step
 from keyhaul.apply.recorder import Recorder
+from keyhaul.apply.running import (
+    PAUSE_SECONDS,
+    can_run,
+    first_running,
+    has_ended,
+    read_hook,
+    wait_while_running,
+)
 from keyhaul.apply.writer import Writer, await_deletion
-from keyhaul.errors import KeyhaulError, OwnershipError, RejectedError
+from keyhaul.errors import InterruptedWaitError, KeyhaulError, OwnershipError, RejectedError
 from keyhaul.health.expressions import rule_for
 from keyhaul.health.readiness import Unready, unfinished
 from keyhaul.health.wait import Watch, wait_for
@@ -23,10 +33,13 @@ from keyhaul.model import CRD, NAMESPACE, TASKS, Object, ObjectId, dig
 from keyhaul.state.settings import SyncSettings
 from keyhaul.tree.graph import Graph
 from keyhaul.tree.targets import Target
+from keyhaul.waiting import waiting_for
 
 _NEVER_DELETED = (CRD, NAMESPACE, *STORAGE)
 """Each would take other objects, or data, with it."""
 _HOOK_MARKS = ("argocd.argoproj.io/hook", "helm.sh/hook")
+_SPARED = "keyhaul.dev/delete-when-finished"
+"""On a hook that its policy would have deleted while it was running."""
 _SHORTEST_JOB_TTL = 30
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _SUFFIX_LENGTH = 5
@@ -82,6 +95,8 @@ async def run_hook(
         if settings.dry_run:
             await _validate(client, resource, target)
             return None
+        if await _await_earlier_runs(client, resource, target, previous, settings):
+            previous = await _previous(client, resource, target, settings.adopt)
         is_kept = previous is not None and _may_hold_data(target, previous, former_uid)
         made, is_new = await _make(client, resource, _observable(target), previous, is_kept, settings)
     except KeyhaulError as error:
@@ -90,8 +105,12 @@ async def run_hook(
     run = HookRun(target, resource, made_id, made["metadata"]["uid"], is_kept)
     rule, deleted = rule_for(run.id, target.policy.health_rules), Unready("it was deleted", final=True)
     watch = Watch(run.id, unfinished, rule, deleted, lambda error: error)
-    # Never interrupted: a migration must not be started again while it runs.
-    problems = await wait_for(client, discovery, [watch], settings.timeout, None)
+    with waiting_for(f"the hook {run.id} to finish") if can_run(run.id) or rule else nullcontext():
+        problems = await _wait(client, discovery, watch, settings)
+    is_interrupted = settings.interruption is not None and settings.interruption.is_set()
+    if problems and is_interrupted:
+        await _make_way(client, run)
+        raise target.blame(_interrupted(run.id))
     for problem in problems:
         hint = None if is_new else "it is left from an earlier sync: delete it, or add BeforeHookCreation"
         failure = HookFailedError(
@@ -102,17 +121,141 @@ async def run_hook(
     return run
 
 
-async def clean_up_hooks(client: Client, runs: Sequence[HookRun], *, succeeded: bool) -> list[KeyhaulError]:
-    """As in Argo CD, the outcome of the unit's whole sync decides, not that of each hook."""
-    errors = []
-    for run in reversed(runs):
-        if not run.is_kept and _is_deleted(run.target, "HookSucceeded" if succeeded else "HookFailed"):
+async def await_earlier_runs(
+    client: Client, discovery: Discovery, hooks: Sequence[Target], settings: SyncSettings
+) -> None:
+    """For before the first wave, whose hooks may replace the account or Secret that a running one uses."""
+    for target in hooks:
+        resource = discovery.find(target.body["apiVersion"], target.id.kind)
+        if resource and can_run(target.id) and not settings.dry_run:
             try:
-                await client.delete(run.resource, run.id.namespace, run.id.name, run.uid)
+                previous = await _previous(client, resource, target, settings.adopt)
+                await _await_earlier_runs(client, resource, target, previous, settings)
             except KeyhaulError as error:
-                # A conflict means that the name is another object's now.
-                if not (isinstance(error, ApiError) and error.status == 409):
-                    errors.append(run.target.blame(error))
+                raise target.blame(error) from None
+
+
+async def _await_earlier_runs(
+    client: Client, resource: Resource, target: Target, previous: Object | None, settings: SyncSettings
+) -> bool:
+    """Whether there was one to wait for. Raises if the hook must not start now."""
+    earlier = {target.id: previous} if previous else await _generated_runs(client, resource, target)
+    waited_for = await first_running(client, earlier)
+    running = await wait_while_running(client, earlier, settings.timeout) if waited_for else None
+    if settings.interruption and settings.interruption.is_set():
+        raise _interrupted(target.id)
+    if running:
+        state = unfinished(running, await read_hook(client, running) or {})
+        reason = f": {client.transport.scrub(state.reason, running)}" if state else ""
+        failure = HookFailedError(
+            f"hook is still running after {settings.timeout:g} s{reason}",
+            subject=str(running),
+            hint="it is left from an earlier sync: let it finish, or delete it",
+        )
+        failure.run = HookRun(target, resource, running, earlier[running]["metadata"]["uid"])
+        failure.temporary = True
+        raise failure
+    if waited_for and previous:  # its own sync is no longer there to delete it
+        await _spare(client, resource, target.id, previous["metadata"]["uid"])
+    return waited_for is not None
+
+
+async def _generated_runs(client: Client, resource: Resource, target: Target) -> dict[ObjectId, Object]:
+    """The unfinished runs of a hook with generateName."""
+    metadata, runs = target.body["metadata"], {}
+    if metadata.get("name") or not can_run(target.id):
+        return {}
+    prefix = metadata["generateName"]
+    with suppress(ApiError):  # an account may create what it may not list
+        async for live in client.list(resource, target.id.namespace):
+            is_ours = live["metadata"].get("generateName") == prefix and sync_of(live) == sync_of(target.body)
+            if is_ours and not has_ended(live):
+                runs[target.id._replace(name=live["metadata"]["name"])] = live
+    return runs
+
+
+async def _wait(
+    client: Client, discovery: Discovery, watch: Watch, settings: SyncSettings
+) -> list[KeyhaulError]:
+    """An interruption is passed on only at a moment when the hook is not running."""
+    may_end = asyncio.Event()
+
+    async def pass_on(interruption: asyncio.Event) -> None:
+        await interruption.wait()
+        while await _may_be_running(client, discovery, watch):
+            await asyncio.sleep(PAUSE_SECONDS)
+        may_end.set()
+
+    passing = asyncio.create_task(pass_on(settings.interruption or asyncio.Event()))
+    try:
+        return await wait_for(client, discovery, [watch], settings.timeout, may_end)
+    finally:
+        passing.cancel()
+
+
+async def _may_be_running(client: Client, discovery: Discovery, watch: Watch) -> bool:
+    """One that has just ended counts too, so that the wait sees its outcome."""
+    hook = watch.id
+    with suppress(KeyhaulError):
+        if await first_running(client, [hook]):
+            return True
+        if can_run(hook):
+            return has_ended(await read_hook(client, hook) or {})
+        # Of a kind with a health rule, nothing says more than that some controller has taken it up.
+        served = discovery.versions(*hook.type) if watch.rule else ()
+        return bool(served and dig(await client.get(served[0], hook.namespace, hook.name), "status"))
+    return True
+
+
+def _interrupted(hook: ObjectId) -> InterruptedWaitError:
+    return InterruptedWaitError("the wait for the hook was interrupted", subject=str(hook))
+
+
+async def _make_way(client: Client, run: HookRun) -> None:
+    """An interrupted task must not block the next run under its name, nor start later beside it."""
+    is_replaced = run.target.body["metadata"].get("name") and _is_deleted(run.target, "BeforeHookCreation")
+    if can_run(run.id) and not is_replaced:
+        if await first_running(client, [run.id]):
+            await _spare(client, run.resource, run.id, run.uid)
+        else:
+            await client.delete(run.resource, run.id.namespace, run.id.name, run.uid)
+
+
+async def _spare(client: Client, resource: Resource, hook: ObjectId, uid: str) -> None:
+    """Has the hook's next run replace this one, whatever its policy."""
+    patch = {"metadata": {"uid": uid, "annotations": {_SPARED: "true"}}}
+    try:
+        await client.merge(resource, hook.namespace, hook.name, patch)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+
+
+async def clean_up_hooks(
+    client: Client, runs: Sequence[HookRun], *, succeeded: bool | None
+) -> list[KeyhaulError]:
+    """As in Argo CD, the outcome of the unit's whole sync decides, not that of each hook.
+
+    None is for an interrupted sync. Either policy applies then, so that the next sync runs the hook again.
+    """
+    outcomes = {True: ["HookSucceeded"], False: ["HookFailed"], None: ["HookSucceeded", "HookFailed"]}
+    doomed = [
+        run
+        for run in reversed(runs)
+        if not run.is_kept and any(_is_deleted(run.target, when) for when in outcomes[succeeded])
+    ]
+    errors = []
+    for run in doomed:
+        try:
+            # A hook that is running may need the others, such as its ServiceAccount.
+            if await first_running(client, [each.id for each in runs]):
+                await _spare(client, run.resource, run.id, run.uid)
+            else:
+                await client.delete(run.resource, run.id.namespace, run.id.name, run.uid)
+        except KeyhaulError as error:
+            # A conflict means that the name is another object's now.
+            if not (isinstance(error, ApiError) and error.status == 409):
+                errors.append(run.target.blame(error))
     return errors
 
 
@@ -211,7 +354,8 @@ async def _make(
     """The object, and whether it is new."""
     if not target.body["metadata"].get("name"):
         return await _create_under_new_name(client, resource, target), True
-    if previous and not is_kept and _is_deleted(target, "BeforeHookCreation"):
+    was_spared = can_run(target.id) and dig(previous, "metadata", "annotations", _SPARED)
+    if previous and not is_kept and (was_spared or _is_deleted(target, "BeforeHookCreation")):
         await client.delete(resource, target.id.namespace, target.id.name, previous["metadata"]["uid"])
         await await_deletion(client, resource, target.id, previous, settings.timeout)
         previous = None

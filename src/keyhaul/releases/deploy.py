@@ -1,16 +1,19 @@
 """Makes a new revision of one release, and cleans up after a failed one."""
 
 import json
-from contextlib import AbstractAsyncContextManager
+import time
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 
-from keyhaul.apply.ownership import release_of
+from keyhaul.apply.ownership import release_of, sync_of
+from keyhaul.apply.running import can_run, first_running, wait_while_running
 from keyhaul.build.charts.chart import document
 from keyhaul.build.ciphertext import may_stay_encrypted, refuse_ciphertext
 from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.dialects.helm.program import Helm, HelmError, operation_flags
 from keyhaul.dialects.helm.release import Operation, Release
-from keyhaul.errors import ImmutableError, KeyhaulError, OwnershipError, located
+from keyhaul.errors import ImmutableError, InterruptedWaitError, KeyhaulError, OwnershipError, located
 from keyhaul.kube.client import Client
 from keyhaul.model import NOTHING_SECRET, Manifest, Object, ObjectId, dig
 from keyhaul.programs.threads import in_thread
@@ -19,12 +22,13 @@ from keyhaul.prune.rules import DROPPED, is_expendable
 from keyhaul.releases.crds import apply_crds, crds_of
 from keyhaul.releases.entries import dropped_entry
 from keyhaul.releases.failure import Failure
-from keyhaul.releases.guard import Guard, PlanMaker
+from keyhaul.releases.guard import Guard
 from keyhaul.releases.history import (
     History,
     Revision,
     labels_option,
     last_good,
+    mark_interrupted,
     next_number,
     objects_of,
     read_history,
@@ -32,14 +36,23 @@ from keyhaul.releases.history import (
     recovered,
     rewrite_record,
 )
-from keyhaul.releases.holdings import holdings
+from keyhaul.releases.holdings import Holdings, holdings, read_metadata
+from keyhaul.releases.hooks import hooks_of, left_over
 from keyhaul.releases.plan import ReleasePlan
 from keyhaul.releases.planner import Planner
 from keyhaul.releases.preview import ReleasePreview
+from keyhaul.releases.progress import Progress, interrupted, still_running
 from keyhaul.releases.session import helm_session
+from keyhaul.releases.slots import slots
 from keyhaul.releases.uninstall import to_delete, uninstall
 from keyhaul.state.report import Action
 from keyhaul.yamlio.objects import dump_yaml
+
+
+class _HookRunsError(KeyhaulError):
+    """Keeps helm from storing a revision while a hook of an earlier one is running."""
+
+    hooks: set[ObjectId]
 
 
 class Deployment:
@@ -80,12 +93,19 @@ class Deployment:
         if self._inputs.holds_ciphertext() and not may_stay_encrypted(self._release.manifest.body):
             await self._refuse_ciphertext(operation, history)
         if not self._settings.dry_run:
-            return await self._deploy_with_retries(operation, history)
+            try:
+                return await self._deploy_with_retries(operation, history)
+            except InterruptedWaitError:
+                await mark_interrupted(self._client, self._release.stored_id, history)
+                raise
         seen = ReleasePreview(self._inputs, record if good else None, crds, operation.crds == "CreateReplace")
         if preview:
             preview.releases[self._release.id] = seen
         planned = await self._dry_run(operation, history)
-        seen.plan = await (await self._plan_maker(operation, history))(planned)
+        held = await holdings(self._client, self._view.discovery, history)
+        seen.plan = await self._planner.plan(
+            self._client, self._release, self._inputs, operation, held, planned
+        )
         self._note_deleted(seen.plan, seen.plan.deleted)
         return next_number(history)
 
@@ -128,7 +148,17 @@ class Deployment:
             )
 
     async def _dry_run(self, operation: Operation, history: History) -> Object:
-        return dict(json.loads(await self._run_helm(operation, history, "--dry-run=server", "--output=json")))
+        release = self._release
+        call = partial(self._call_upgrade, operation, history, "--dry-run=server", "--output=json")
+        try:
+            async with (
+                slots().for_dry_runs,
+                helm_session(self._client, release.stored_id, release.target_namespace) as helm,
+            ):
+                return dict(json.loads(await in_thread(lambda: call(helm=helm))))
+        except HelmError as error:
+            await self._mask(error)
+            raise
 
     async def _refuse_ciphertext(self, operation: Operation, history: History) -> None:
         """Only helm knows whether a template uses what stayed encrypted."""
@@ -139,17 +169,18 @@ class Deployment:
                 with located(self._release.manifest.file, subject=f"{manifest.id} of {self._release.id}"):
                     refuse_ciphertext(manifest)
 
-    async def _plan_maker(self, operation: Operation, history: History) -> PlanMaker:
-        """The history is read now, since helm trims it before it stores a revision."""
-        held = await holdings(self._client, self._view.discovery, history)
-        return partial(self._planner.plan, self._client, self._release, self._inputs, operation, held)
-
     async def _upgrade(self, operation: Operation, history: History) -> None:
         guard = self._guard
-        guard.expect(await self._plan_maker(operation, history))
         try:
-            await self._run_helm(operation, history)
+            await self._revise(
+                operation,
+                history,
+                lambda helm: self._call_upgrade(operation, history, helm=helm),
+                earlier_hooks=await self._unfinished_hooks(history),
+            )
         except HelmError as error:
+            if not guard.refusal:
+                await self._mask(error)
             if plan := guard.plan:
                 new = {each.type for each in plan.objects if each not in plan.live}
                 old = sorted(each for each in plan.expendable - guard.deleted if each.type in new)
@@ -167,37 +198,95 @@ class Deployment:
             recorder.forget(each)
             recorder.note(entry, Action.PRUNED, DROPPED)
 
-    def _session(self) -> AbstractAsyncContextManager[Helm]:
-        return helm_session(
-            self._client, self._release.stored_id, self._release.target_namespace, self._guard
-        )
+    async def _unfinished_hooks(self, history: History) -> set[ObjectId]:
+        """A chart may give each run of a hook a new name."""
+        hooks: set[ObjectId] = set()
+        for revision in history:
+            if revision.is_unfinished:
+                hooks.update(hooks_of(await read_record(self._client, revision), self._view.discovery))
+        return hooks
 
-    async def _run_helm(self, operation: Operation, history: History, *options: str) -> bytes:
+    async def _revise(
+        self,
+        operation: Operation,
+        history: History,
+        call: Callable[[Helm], object],
+        earlier_hooks: Collection[ObjectId] = (),
+        held: Holdings | None = None,
+    ) -> None:
+        """Has helm make one revision, once no hook is running. No helm process is kept for that wait."""
+        client, release, interruption = self._client, self._release, self._settings.interruption
+        # Read only once, since helm trims the history before it stores a revision.
+        held = held or await holdings(client, self._view.discovery, history)
+        deadline = None
+        while True:
+            progress = Progress(
+                client, lambda: self._view.discovery, release.stored_id, self._guard, interruption
+            )
+            self._guard.expect(partial(self._plan, operation, held, earlier_hooks, progress))
+            try:
+                await progress.run(release.target_namespace, call)
+                return
+            except HelmError:
+                if not isinstance(self._guard.refusal, _HookRunsError):
+                    raise
+                hooks = self._guard.refusal.hooks
+            deadline = deadline or time.monotonic() + operation.seconds
+            running = await wait_while_running(client, hooks, deadline - time.monotonic())
+            if interruption and interruption.is_set():
+                raise interrupted()
+            if running:
+                raise still_running(running, operation.seconds)
+            live = await read_metadata(client, self._view.discovery, held.listed)
+            unchanged = {each for each in held.own if _is_same(held.live[each], live.get(each))}
+            held = replace(held, live=live, own=unchanged)
+
+    async def _plan(
+        self,
+        operation: Operation,
+        held: Holdings,
+        earlier_hooks: Collection[ObjectId],
+        progress: Progress,
+        record: Object,
+    ) -> ReleasePlan:
+        guard, status = self._guard, record["info"]["status"]
+        plan = await self._planner.plan(self._client, self._release, self._inputs, operation, held, record)
+        hooks = set(filter(can_run, {*earlier_hooks, *(plan.hooks.keys() & plan.live.keys())}))
+        if running := await first_running(self._client, hooks):
+            error = _HookRunsError(f"the hook {running} is still running")
+            error.hooks = hooks
+            raise error
+        progress.expect(f"find revision {record['version']} ready", plan.objects, plan.hooks)
+        if earlier_hooks:
+            guard.left_over = left_over(plan.hooks, plan.live).intersection(earlier_hooks)
+        if record.get("apply_method") != "ssa" and not operation.force:
+            guard.overwritten = _unknown_to_patch(plan, held, status)
+        if status == "pending-install":  # an install deletes nothing, not even after an interrupted one
+            for each in sorted(plan.deleted):
+                resource = self._view.discovery.versions(*each.type)[0]
+                await self._client.delete(
+                    resource, each.namespace, each.name, plan.live[each]["metadata"]["uid"]
+                )
+                guard.deleted.add(each)
+        return plan
+
+    def _call_upgrade(self, operation: Operation, history: History, *options: str, helm: Helm) -> bytes:
         release = self._release
-
-        def call(helm: Helm) -> bytes:
-            flags = [
-                *operation_flags(operation, server_side=self._server_side),
-                "--skip-crds",
-                f"--history-max={release.max_history}",
-            ]
-            flags += [labels_option(self._settings.name, self._uid, self._digest, history)]
+        flags = [*operation_flags(operation, server_side=self._server_side), "--skip-crds", *options]
+        flags += [labels_option(self._settings.name, self._uid, self._digest, history)]
+        if history and history[-1].was_interrupted and not last_good(history):
+            verb = ["install", "--replace"]  # an upgrade would never run the install's hooks
+        else:
+            verb = ["upgrade", "--install"]
+            flags += [f"--history-max={release.max_history}"]
             # Given no values at all, helm would otherwise keep those of the last revision.
             flags += ["--reset-values"] * ("--reuse-values" not in flags)
-            flags += options
-            return helm.with_chart(
-                ["upgrade", "--install"], release.name, self._inputs, flags, operation.seconds
-            )
+        return helm.with_chart(verb, release.name, self._inputs, flags, operation.seconds)
 
-        try:
-            async with self._session() as helm:
-                return await in_thread(partial(call, helm))
-        except HelmError as error:
-            if not self._guard.refusal:
-                context, discovery = self._planner.context, self._view.discovery
-                failure = Failure(context, self._client, discovery, release, self._inputs, self._stored)
-                await failure.mask(error, self._guard.plan)
-            raise
+    async def _mask(self, error: HelmError) -> None:
+        context, discovery = self._planner.context, self._view.discovery
+        failure = Failure(context, self._client, discovery, self._release, self._inputs, self._stored)
+        await failure.mask(error, self._guard.plan)
 
     async def _remediate(self, failure: HelmError, history: History) -> None:
         """Spares what the failed attempts did not make, and all that pruning would not delete unasked."""
@@ -210,6 +299,8 @@ class Deployment:
             else:
                 spared = await self._uninstall(history)
                 failure.message += "; uninstalled"
+        except InterruptedWaitError:
+            raise
         except KeyhaulError as error:
             failure.details += (f"then {error.message}:", *error.details)
             raise failure from None
@@ -222,8 +313,9 @@ class Deployment:
         # Only what has been taken for sure: this release still declares the rest.
         declared = {*claims.targets, *claims.planned_by_others(self._release, held.own)}
         doomed = {each for each in to_delete(held, declared) if is_expendable(each, held.live[each])}
+        how, settings = self._release.uninstall, self._settings
         await uninstall(
-            client, discovery, history[-1], held, doomed, declared, self._release.uninstall, self._settings
+            client, discovery, history[-1], held, doomed, declared, how, settings, settings.interruption
         )
         return (held.recorded.keys() & held.live.keys()) - doomed
 
@@ -243,7 +335,27 @@ class Deployment:
             arguments = ["rollback", release.name, str(good.number), f"--history-max={release.max_history}"]
             helm.call([*arguments, *flags], release.rollback.seconds)
 
-        guard.expect(partial(self._planner.plan, client, release, self._inputs, release.rollback, held))
-        async with self._session() as helm:
-            await in_thread(partial(call, helm))
+        await self._revise(release.rollback, history, call, held=held)
         return ((held.recorded.keys() - held.settled.keys()) & held.live.keys()) - guard.deleted
+
+
+def _is_same(before: Object, now: Object | None) -> bool:
+    """Whether it is the same object, with the same owner."""
+    if now is None or now["metadata"]["uid"] != before["metadata"]["uid"]:
+        return False
+    return (release_of(now), sync_of(now)) == (release_of(before), sync_of(before))
+
+
+def _unknown_to_patch(plan: ReleasePlan, held: Holdings, status: str) -> set[ObjectId]:
+    """helm's patch removes only the fields of one earlier revision, and in an install of none."""
+    known = {"pending-install": {}, "pending-rollback": held.recorded}.get(
+        status, held.settled or held.recorded
+    )
+    return {
+        object_id
+        for attempt in held.attempts
+        for object_id, body in attempt.items()
+        if object_id in plan.written
+        and object_id in plan.live
+        and body not in (known.get(object_id), plan.written[object_id])
+    }

@@ -10,9 +10,11 @@ from collections.abc import Awaitable, Callable
 from keyhaul.apply.ownership import HELM_MANAGER, is_apply_by, managers_for_helm
 from keyhaul.apply.ports import SERVICE, delete_holders, holders_of_ports
 from keyhaul.apply.replicas import Count, count_to_keep, hold, may_have_count
+from keyhaul.apply.running import first_running
 from keyhaul.apply.view import ClusterView
+from keyhaul.apply.writer import await_deletion
 from keyhaul.dialects.helm.release import Release
-from keyhaul.errors import KeyhaulError
+from keyhaul.errors import KeyhaulError, NotReadyError
 from keyhaul.kube.client import Client
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.gateway import SUCCESS, Answer, Relayed
@@ -26,6 +28,7 @@ from keyhaul.releases.takeover import hand_to_helm
 _APPLY = "application/apply-patch+yaml"
 _OF_MANAGERS = "application/json-patch+json"
 """helm sends this only to merge its own field managers."""
+_HOOK_DELETION_SECONDS = 30
 
 PlanMaker = Callable[[Object], Awaitable[ReleasePlan]]
 """Takes helm's record of the revision."""
@@ -37,6 +40,10 @@ class Guard:
         self._make_plan: PlanMaker | None = None
         self._prepared: set[ObjectId] = set()
         self._made_anew: set[ObjectId] = set()
+        self.overwritten: set[ObjectId] = set()
+        """Objects with fields from an unfinished revision, of which helm's patch knows nothing."""
+        self.left_over: set[ObjectId] = set()
+        """Hooks of an unfinished revision, which helm expects to have been deleted after their run."""
         self.plan: ReleasePlan | None = None
         self.refusal: KeyhaulError | None = None
         """Why the revision was not let through."""
@@ -46,9 +53,11 @@ class Guard:
         """Before each helm process that makes a revision."""
         self._make_plan, self.plan, self.refusal, self._prepared = make_plan, None, None, set()
         self.deleted, self._made_anew = set(), set()
+        self.overwritten, self.left_over = set(), set()
 
     async def __call__(self, request: Relayed) -> Answer | None:
         if request.method == "GET":
+            await self._before_read(request)
             return None
         if is_about_history(request, self._release.name):
             if request.method == "POST" and self._make_plan:
@@ -58,11 +67,28 @@ class Guard:
             return None  # the plan has seen to it that every kind which can have objects yet is known
         if request.method == "DELETE":
             return self._judge_deletion(self.plan, request, named[1])
+        if named[1] in self.left_over:
+            await self._delete_last_run(self.plan, *named)
         if named[1] in self.plan.lasting_hooks:
             self._made_anew.add(named[1])
         if request.content_type != _OF_MANAGERS and named[1] in self.plan.objects:
             return await self._before_write(self.plan, request, *named)
         return None
+
+    async def _before_read(self, request: Relayed) -> None:
+        """helm reads each object before it patches it, and sends no patch if it sees no change."""
+        named = named_by(request, self._view.discovery) if self.overwritten else None
+        if self.plan and named and named[1] in self.overwritten - self._prepared:
+            body = json.dumps(self.plan.objects[named[1]]).encode()
+            await self._before_write(self.plan, Relayed("PATCH", request.path, {}, body, ""), *named)
+
+    async def _delete_last_run(self, plan: ReleasePlan, resource: Resource, hook: ObjectId) -> None:
+        self.left_over.remove(hook)
+        live = plan.live[hook]
+        if running := await first_running(self._client, [hook]):
+            raise NotReadyError(f"the hook {running} is still running, and is left to finish")
+        await self._client.delete(resource, hook.namespace, hook.name, live["metadata"]["uid"])
+        await await_deletion(self._client, resource, hook, live, _HOOK_DELETION_SECONDS)
 
     async def _plan_revision(self, request: Relayed, make_plan: PlanMaker) -> None:
         """A dry run of the request turns Protobuf into JSON."""
@@ -112,7 +138,9 @@ class Guard:
         managers = managers_for_helm(plan.live[object_id], body, is_shared=is_shared)
         # A patch removes only what the last revision had, and gains no field that has its value already.
         if is_first and (
-            _needs_takeover(plan, object_id, managers, is_apply) or (is_shared and not is_apply)
+            _needs_takeover(plan, object_id, managers, is_apply)
+            or (is_shared and not is_apply)
+            or object_id in self.overwritten
         ):
             await hand_to_helm(self._client, resource, body, is_shared=is_shared)
             if not is_apply:

@@ -25,6 +25,7 @@ from keyhaul.yamlio.objects import load_yaml
 
 _LABEL = "keyhaul.dev/"
 _OUTDATED = "outdated"
+_INTERRUPTED = "interrupted"
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ class Revision:
     def is_outdated(self) -> bool:
         """Something else has taken objects that it lists."""
         return self._own_label("inputs") == _OUTDATED
+
+    @property
+    def was_interrupted(self) -> bool:
+        """It is `failed` to Helm, but that says nothing against its inputs."""
+        return self.status == "failed" and self._own_label("inputs") == _INTERRUPTED
 
     def was_made_from(self, digest: str) -> bool:
         return self._own_label("inputs") == digest
@@ -205,8 +211,26 @@ async def recovered(client: Client, history: History) -> History:
     status = "superseded" if latest.status == "uninstalling" else "failed"
     info = (await read_record(client, latest))["info"]
     info |= {"status": status, "description": f"Was {latest.status}; keyhaul found it abandoned"}
-    await rewrite_record(client, latest, info=info)
+    await rewrite_record(client, latest, inputs=_INTERRUPTED if status == "failed" else "", info=info)
     return await read_history(client, stored_as(latest.metadata["namespace"], latest.label("name")))
+
+
+async def mark_interrupted(client: Client, stored_id: ObjectId, before: History) -> None:
+    """Unlocks the release. No attempt made since `before` counts as a failure of its inputs."""
+    earlier = {each.metadata["uid"] for each in before}
+    history = await read_history(client, stored_id)
+    for revision in reversed(history):
+        is_new = revision.metadata["uid"] not in earlier
+        if is_new and (revision.is_unfinished or revision.status == "uninstalling"):
+            info = (await read_record(client, revision))["info"]
+            if revision.status != "failed":
+                info |= {"status": "failed", "description": f"Was {revision.status}; keyhaul interrupted it"}
+            await rewrite_record(client, revision, inputs=_INTERRUPTED, info=info)
+    # An install marks the kept record of an uninstall as superseded, which would pass for a good revision.
+    if (good := last_good(history)) and good.status == "superseded":
+        info = (await read_record(client, good))["info"]
+        if info.get("description") == "superseded by new release":
+            await rewrite_record(client, good, info=info | {"status": "uninstalled"})
 
 
 async def mark_superseded(client: Client, history: History) -> None:
@@ -216,11 +240,14 @@ async def mark_superseded(client: Client, history: History) -> None:
         await rewrite_record(client, revision, info=info | {"status": "superseded"})
 
 
-async def rewrite_record(client: Client, revision: Revision, **fields: Any) -> None:
+async def rewrite_record(client: Client, revision: Revision, *, inputs: str = "", **fields: Any) -> None:
+    """`inputs` replaces the label that says what it was made from."""
     secret = await _secret(client, revision)
     record = decode_record(secret) | fields
     packed = base64.b64encode(base64.b64encode(gzip.compress(json.dumps(record).encode()))).decode()
     secret["metadata"]["labels"]["status"] = record["info"]["status"]
+    if inputs:
+        secret["metadata"]["labels"][_LABEL + "inputs"] = inputs
     await client.replace(SECRETS, {**secret, "data": {"release": packed}})
 
 

@@ -1,6 +1,6 @@
 """A chart's hooks, and what they may displace: helm deletes whatever has a hook's name. No I/O."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from keyhaul.apply.ownership import sync_of
@@ -43,6 +43,17 @@ def hooks_of(record: Object, discovery: Discovery) -> Hooks:
 
 def run_at(hooks: Hooks, *events: str) -> Hooks:
     return {key: hook for key, hook in hooks.items() if any(each in hook.events for each in events)}
+
+
+def left_over(hooks: Hooks, live: Mapping[ObjectId, Object]) -> set[ObjectId]:
+    """Those whose last run is in their way, though its policy would have had it deleted at its end."""
+    return {
+        key
+        for key, hook in hooks.items()
+        if hook.is_deleted_after
+        and not hook.is_deleted_before
+        and dig(live.get(key), "metadata", "annotations", "helm.sh/hook")
+    }
 
 
 def displacement(

@@ -6,6 +6,7 @@ from collections.abc import Collection
 import msgspec
 
 from keyhaul.apply.ownership import refusal
+from keyhaul.apply.running import wait_while_running
 from keyhaul.dialects.helm.program import HelmError
 from keyhaul.dialects.helm.release import Uninstall, stored_as
 from keyhaul.errors import KeyhaulError, OwnershipError
@@ -13,14 +14,14 @@ from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.gateway import Answer, Relayed
 from keyhaul.model import CRD, NAMESPACE, ObjectId
-from keyhaul.programs.threads import in_thread
 from keyhaul.prune.order import may_be_operator
 from keyhaul.prune.rules import is_finalized_by_operator, opts_out
 from keyhaul.prune.terminating import Deletions, finalizers_of
 from keyhaul.releases.history import Revision, read_record, rewrite_record
 from keyhaul.releases.holdings import Holdings, read_metadata
-from keyhaul.releases.hooks import displacement, hooks_of, run_at
-from keyhaul.releases.session import helm_session, is_about_history, named_by, only_with_uid
+from keyhaul.releases.hooks import Hooks, displacement, hooks_of, run_at
+from keyhaul.releases.progress import Progress, still_running
+from keyhaul.releases.session import is_about_history, named_by, only_with_uid
 from keyhaul.state.settings import SyncSettings
 from keyhaul.yamlio.objects import dump_yaml
 
@@ -43,35 +44,40 @@ async def uninstall(
     declared: Collection[ObjectId],
     how: Uninstall,
     settings: SyncSettings,
+    interruption: asyncio.Event | None = None,
 ) -> None:
-    """A dry run only checks the hooks."""
+    """A dry run only checks the hooks. After an interruption, the caller must correct helm's record."""
     existing, listed = held.recorded.keys() & held.live.keys(), held.listed
     if any(not opts_out(held.live[each]) for each in existing - doomed):  # the application lives on
         how = msgspec.structs.replace(how, runs_hooks=False)
+    hooks: Hooks = {}
     if how.runs_hooks:
-        await _check_hooks(client, discovery, latest, doomed, declared, settings)
+        hooks = run_at(hooks_of(await read_record(client, latest), discovery), "pre-delete", "post-delete")
+        await _check_hooks(client, discovery, hooks, doomed, declared, settings)
     if settings.dry_run:
         return
+    if running := await wait_while_running(client, hooks, how.seconds):
+        raise still_running(running, how.seconds)
     if existing != doomed:
         await rewrite_record(client, latest, manifest=dump_yaml([listed[each] for each in sorted(doomed)]))
     guard = _Guard(client, discovery, held, doomed, how.seconds)
     stored_id = stored_as(latest.metadata["namespace"], held.marks.name)
-    async with helm_session(client, stored_id, held.marks.namespace, guard) as helm:
-        try:
-            await in_thread(lambda: helm.uninstall(held.marks.name, how))
-        except HelmError as error:
-            raise guard.refusal or error from None
+    progress = Progress(client, lambda: discovery, stored_id, guard, interruption)
+    progress.expect(f"uninstall {held.marks.name}", doomed, hooks)
+    try:
+        await progress.run(held.marks.namespace, lambda helm: helm.uninstall(held.marks.name, how))
+    except HelmError as error:
+        raise guard.refusal or error from None
 
 
 async def _check_hooks(
     client: Client,
     discovery: Discovery,
-    latest: Revision,
+    hooks: Hooks,
     doomed: set[ObjectId],
     declared: Collection[ObjectId],
     settings: SyncSettings,
 ) -> None:
-    hooks = run_at(hooks_of(await read_record(client, latest), discovery), "pre-delete", "post-delete")
     live = await read_metadata(client, discovery, hooks.keys() - doomed)
     for object_id, hook in hooks.items():
         error: KeyhaulError | None = None
