@@ -7,6 +7,7 @@ import pytest
 
 from keyhaul.errors import UnavailableError
 from keyhaul.source import registry as client
+from keyhaul.source.chart_cache import ChartCache
 from keyhaul.source.download import Access, download
 from tests.support.forker import forked
 from tests.support.helm import from_repository, package, registry, release, source
@@ -22,7 +23,9 @@ def host(tmp_path_factory):
 
 
 def at(host):
-    return client.Registry(f"oci://{host}/team/app", None, Access(), insecure=True, seconds=60)
+    return client.Registry(
+        f"oci://{host}/team/app", None, Access(), insecure=True, seconds=60, cache=ChartCache(host)
+    )
 
 
 def expand(repo, url, **how):

@@ -9,11 +9,13 @@ import yaml
 from keyhaul import limits
 from keyhaul.build.charts.chart import document, unpack
 from keyhaul.build.charts.folder import read_chart
-from keyhaul.build.charts.remote import Server, fetch_archive
+from keyhaul.build.charts.remote import fetch_archive
 from keyhaul.build.place import Place
 from keyhaul.dialects.helm.template import expand_charts
 from keyhaul.errors import LimitError, SourceError
 from keyhaul.masking.feed import Feed
+from keyhaul.source.chart_cache import ChartCache
+from keyhaul.source.charts import Server
 from keyhaul.source.download import Access, basic
 from keyhaul.source.registry import Registry
 from tests.support.helm import from_repository, package, release, source
@@ -57,7 +59,7 @@ def versions_in(members):
 
 def registry_on(server, login=None):
     address = f"oci://127.0.0.1:{server.server_port}/app"
-    return Registry(address, login, Access(), insecure=True, seconds=60)
+    return Registry(address, login, Access(), insecure=True, seconds=60, cache=ChartCache(address))
 
 
 def test_the_last_line_of_an_index_counts(repo, charts, archives):

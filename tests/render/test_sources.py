@@ -15,7 +15,6 @@ from keyhaul.build.context import Context, RenderSettings
 from keyhaul.build.lookup import AwaitedError, Lookup
 from keyhaul.build.sources.flux import open_source
 from keyhaul.build.sources.git import fetched_root, root_at_hand
-from keyhaul.build.sources.revision import Revision
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError, SourceError
 from keyhaul.model import Manifest, Mask, ObjectId
 from keyhaul.secrets.files import Files
@@ -25,6 +24,7 @@ from keyhaul.source.archive import ArchiveSnapshot
 from keyhaul.source.download import basic
 from keyhaul.source.login import Login
 from keyhaul.source.open import open_source as open_snapshot
+from keyhaul.source.revision import Revision
 from keyhaul.source.snapshot import Kind, Origin
 from tests.support.git_servers import https_server, ssh_server, tls_in_front_of
 from tests.support.helm import registry

@@ -6,11 +6,11 @@ import pytest
 
 from keyhaul.build.sources.git import root_at_hand
 from keyhaul.build.sources.keys import with_keys_of
-from keyhaul.build.sources.revision import Revision
 from keyhaul.errors import NoKeyError
 from keyhaul.model import ObjectId
 from keyhaul.secrets.keys.untrusted import harmless_keys
 from keyhaul.source.refs import HEAD
+from keyhaul.source.revision import Revision
 from tests.render.test_sources import ELSEWHERE, context_of
 from tests.support.aws import STATIC
 from tests.support.command import keyhaul

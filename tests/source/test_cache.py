@@ -7,7 +7,7 @@ import time
 import pytest
 
 from keyhaul.programs.cache import cache_folder, exclusive
-from keyhaul.source.chart_cache import cached_archive
+from keyhaul.source.chart_cache import ChartCache
 from keyhaul.source.open import open_source
 from tests.support.repository import Repository
 
@@ -19,7 +19,7 @@ def pass_days(days):
 
 
 def chart(content):
-    return cached_archive(hashlib.sha256(content).hexdigest(), lambda: content)
+    return ChartCache("https://charts.invalid").archive(hashlib.sha256(content).hexdigest(), lambda: content)
 
 
 def mirrors():

@@ -1,9 +1,13 @@
-"""The agent's renders, and what one keeps for the next: keys, decrypted files and builds."""
+"""The agent's renders, and what one keeps for the next: keys, other sources, decrypted files and builds."""
 
 import asyncio
 import threading
+from collections.abc import Callable
+from contextlib import suppress
 
 from keyhaul.agent.settings import AgentSettings
+from keyhaul.agent.sources import SourcePoller
+from keyhaul.build.builds import Builds
 from keyhaul.dialects.paths import Rendered
 from keyhaul.memo import Memo
 from keyhaul.programs.threads import in_thread
@@ -16,9 +20,13 @@ from keyhaul.tree.whole import render_whole
 
 class Renderer:
     def __init__(self, settings: AgentSettings, keyring: Keyring) -> None:
+        self.on_news: Callable[[], None] = lambda: None
+        """Called on the event loop when another render would give something else, even during a render."""
         self._settings, self._keyring = settings, keyring
-        self._memo = Memo()
+        self._poller = SourcePoller(settings, self._tell_news)
+        self._memo, self._builds = Memo(), Builds(self._tell_news)
         self._rendering = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._expiry: asyncio.TimerHandle | None = None
 
     @property
@@ -27,20 +35,36 @@ class Renderer:
         return self._rendering.locked()
 
     def forget(self) -> None:
-        """The next render builds everything anew."""
-        self._memo = Memo()
+        """The next render builds everything anew. Sources keep their last state, which is not decrypted."""
+        forgotten = self._builds
+        self._memo, self._builds = Memo(), Builds(self._tell_news)
+        forgotten.close()
 
     async def render(self, snapshot: Snapshot, namespace: str, cluster: Cluster) -> Rendered:
-        """The keyring and the memo serve one pass at a time."""
+        """One at a time. A unit whose build is slow is `awaited`, and `on_news` tells when that has ended."""
 
         def render() -> Rendered:
             with self._rendering:
                 return self._render(snapshot, namespace, cluster)
 
+        self._loop = asyncio.get_running_loop()
         while self.is_rendering:
             await asyncio.sleep(0.1)
         self._expire()
         return await in_thread(render)
+
+    async def poll_sources(self) -> None:
+        """Until it is cancelled."""
+        await self._poller.run()
+
+    async def refresh_sources(self) -> None:
+        """Asks all sources now. It waits only a few seconds; `on_news` tells of a change, however late."""
+        await self._poller.refresh()
+
+    def _tell_news(self) -> None:
+        if self._loop:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(lambda: self.on_news())
 
     def _expire(self) -> None:
         """Plaintext goes with the keys that opened it, even while no pass is made."""
@@ -55,13 +79,21 @@ class Renderer:
         self._keyring.new_pass()
         if self._keyring.files != key_files:  # a key that was taken away must stop working
             self.forget()
-        self._memo.new_pass()
-        return render_whole(
+        memo, builds, sources = self._memo, self._builds, self._poller.sources
+        memo.new_pass()
+        builds.begin_render()
+        sources.begin_render()
+        rendered = render_whole(
             snapshot,
-            Opener(self._keyring, settings.ignore_mac, self._memo),
+            Opener(self._keyring, settings.ignore_mac, memo),
             settings.paths,
             settings.render,
             follows=settings.follows,
             namespace=namespace,
             cluster=cluster,
+            sources=sources,
+            builds=builds,
         )
+        builds.end_render(awaits_any=any(unit.awaited for unit in rendered.units))
+        sources.end_render()
+        return rendered

@@ -4,24 +4,39 @@ import copy
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from keyhaul.build.charts.cluster import Accounts, ChartCluster
+from keyhaul.build.lookup import Lookup
 from keyhaul.build.problems import OfflineError
+from keyhaul.build.reads import (
+    Failure,
+    Question,
+    Reads,
+    RecordingFiles,
+    RecordingMemo,
+    RecordingSnapshot,
+    is_same,
+)
+from keyhaul.build.redaction import scrubbed
 from keyhaul.errors import KeyhaulError, SourceError
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Manifest
 from keyhaul.once import Once
 from keyhaul.secrets.file import File
 from keyhaul.secrets.files import Files
+from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener, Stored
-from keyhaul.source.commit import CommitSnapshot
-from keyhaul.source.git import Mirror
-from keyhaul.source.login import Login
+from keyhaul.source.combined import CombinedSnapshot
 from keyhaul.source.open import GIT_SECONDS
 from keyhaul.source.refs import Refs
+from keyhaul.source.remote import Fetched, Remote, RemoteFile, Shared, Use, blamed_on, fetch
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.source.url import GitUrl
+
+if TYPE_CHECKING:
+    from keyhaul.build.builds import Builds
+    from keyhaul.source.sources import Sources
 
 T = TypeVar("T")
 
@@ -61,40 +76,175 @@ class RenderSettings:
 
 
 class Context:
-    def __init__(self, files: Files, settings: RenderSettings) -> None:
+    """Each build of the agent has a copy that notes in `reads` all that the build takes from it."""
+
+    def __init__(
+        self,
+        files: Files,
+        settings: RenderSettings,
+        sources: "Sources | None" = None,
+        builds: "Builds | None" = None,
+    ) -> None:
+        """The agent gives what it keeps between renders."""
         self.files = files
         self.synced = files
         """The source being synced, where `files` may be another that it names."""
         self.settings = settings
+        self.sources, self.builds = sources, builds
         self.warnings: list[KeyhaulError] = []
         self.outages: list[KeyhaulError] = []
         """Of sources whose last known state was used instead."""
+        self.reads: Reads | None = None
+        self._root: Context | None = None
+        self._patience: float | None = None
         self._loose: list[File] = []
-        self._snapshots: Once[Hashable, Snapshot] = Once()
+        self._taken_over: list[tuple[Question, File]] = []
+        self._answers: Once[Hashable, Any] = Once()
+        self._shared: Shared = Once()
+        self._recorded: Once[Question, RecordingSnapshot] = Once()
         self._files: Once[tuple[Snapshot, Opener], Files] = Once()
-        self._tags: Once[Hashable, list[str]] = Once()
         self.listed: Once[str, Refs] = Once()
         self.verified: Once[Snapshot, None] = Once()
         self.synced_refs: Once[str | None, str] = Once()
         self.stands_for: Once[str, bool] = Once()
-        self.openers: Once[Hashable, Opener] = Once()
-        self.fetched: Once[Hashable, bytes] = Once()
+        self.keyrings: Once[Hashable, Keyring] = Once()
+
+    @property
+    def root(self) -> "Context":
+        """That of the whole render. What is read through it is not recorded."""
+        return self._root or self
+
+    def _copy(self) -> "Context":
+        other = copy.copy(self)
+        other._root = self.root
+        return other
 
     def reading(self, files: Files) -> "Context":
         """The same pass, for the renderers to read other files in."""
-        other = copy.copy(self)
+        other = self._copy()
         other.files = files
         return other
 
     def with_settings(self, **changes: Any) -> "Context":
-        other = copy.copy(self)
+        other = self._copy()
         other.settings = replace(self.settings, **changes)
         return other
+
+    def ask(self, function: Callable[..., T], *arguments: Hashable) -> T:
+        """For all that may differ between renders, other than files and objects.
+
+        `function` is called once in a render, with the root context and the arguments. A later render calls
+        it again to learn whether the build still holds, so it must be no closure.
+        """
+        answer: T = self._asked((function, arguments))
+        if self.reads:
+            self.reads.answers[function, arguments] = answer
+        return answer
+
+    def ask_the_cluster(self, function: Callable[..., T], *arguments: Hashable) -> T:
+        if self.reads:
+            self.reads.asks_the_cluster = True
+        return self.ask(function, *arguments)
+
+    def open(self, function: Callable[..., Snapshot], *arguments: Hashable) -> Files:
+        """Like `ask`, for another source. It is read with the keys of this context."""
+        address = function, arguments
+        snapshot: Snapshot = self._asked(address)
+        if self.reads:
+            snapshot = self._recording(address, snapshot)
+        return self.files_of(snapshot, self.files.opener)
+
+    def combined(self, base: Files, at: str, other: Files, part: str) -> Files:
+        layers = [
+            each.address if isinstance(each, RecordingSnapshot) else each
+            for each in (base.snapshot, other.snapshot)
+        ]
+        return self.open(_combined, layers[0], at, layers[1], part)
+
+    def note_unknown_input(self) -> None:
+        """The build depends on something that cannot be recorded, so it is never used again."""
+        if self.reads:
+            self.reads.is_certain = False
+
+    def _asked(self, question: Question) -> Any:
+        try:
+            return self._answer(question)
+        except KeyhaulError as error:
+            if self.reads:
+                self.reads.answers[question] = Failure.of(error)
+            raise copy.copy(error) from None  # each unit gives it a place of its own
+
+    def _answer(self, question: Question) -> Any:
+        root, (function, arguments) = self.root, question
+        return self._answers.get((question, root.settings.tracked_branch), lambda: function(root, *arguments))
+
+    def _recording(self, address: Question, snapshot: Snapshot) -> RecordingSnapshot:
+        reads, root = self.reads, self.root
+        assert reads
+        shared = root.files_of(snapshot, root.synced.opener)
+        return self._recorded.get(address, lambda: RecordingSnapshot(reads, address, shared))
+
+    def recording(
+        self, remembered: Mapping[Hashable, Any], patience: float | None = None
+    ) -> tuple["Context", Reads]:
+        """For one build. `patience` is how long it waits for the first fetch of a source."""
+        own, shared = self._copy(), self.root.synced
+        own.reads = reads = Reads(shared.redactor)
+        own.warnings, own._loose, own._patience = reads.warnings, reads.loose, patience
+        own._files, own._recorded = Once(), Once()
+        opener = replace(shared.opener, memo=RecordingMemo(reads, shared.opener.memo, remembered))
+        snapshot = own._recording(_SYNCED, shared.snapshot)
+        own.files = own.synced = RecordingFiles(snapshot, opener, reads.redactor)
+        return own, reads
+
+    def end_recording(self) -> None:
+        assert self.reads
+        for files in self.all_files():
+            assert isinstance(files, RecordingFiles)
+            self.reads.decrypted += [(files.snapshot.address, file) for file in files.decrypted()]
+
+    def take_over(self, reads: Reads) -> None:
+        """Leaves this render as it would be, had it made that build itself."""
+        self.warnings += map(copy.copy, reads.warnings)
+        self._loose += reads.loose
+        self._taken_over += reads.decrypted
+        reads.redactor.teach(self.synced.redactor)
+
+    def has_same(self, reads: Reads, lookup: Lookup, *, is_finished: bool) -> bool:
+        """Whether a build would read the same now. No server is asked until all that leads to it holds."""
+        root = self.root
+        try:
+            if not reads.has_same_objects(lookup):
+                return False
+            if not reads.files[_SYNCED].hold_in(root.synced, is_finished=is_finished):
+                return False
+            if reads.live_objects and not reads.has_same_live_objects(lookup):
+                return False
+            for question, answer in reads.answers.copy().items():
+                if not is_same(answer, self._answer_or_failure(question)):
+                    return False
+            for address, seen in reads.files.copy().items():
+                if address is not _SYNCED:
+                    files = root.files_of(self._answer(address), root.synced.opener)
+                    if not seen.hold_in(files, is_finished=is_finished):
+                        return False
+        except KeyhaulError:  # the build will report it
+            return False
+        return True
+
+    def _answer_or_failure(self, question: Question) -> Any:
+        try:
+            return self._answer(question)
+        except KeyhaulError as error:
+            return Failure.of(error)
 
     def decrypted(self) -> list[File]:
         """Each file once, even if several sets of keys opened it."""
         everywhere = self.all_files()
-        opened = {(files.snapshot, file.path): file for files in everywhere for file in files.decrypted()}
+        opened: dict[Hashable, File] = {
+            (files.snapshot, file.path): file for files in everywhere for file in files.decrypted()
+        }
+        opened |= {(_source_of(address), file.path): file for address, file in self._taken_over}
         return [*opened.values(), *self._loose]
 
     def all_files(self) -> list[Files]:
@@ -103,17 +253,24 @@ class Context:
     def files_of(self, snapshot: Snapshot, opener: Opener) -> Files:
         if snapshot is self.synced.snapshot and opener is self.synced.opener:
             return self.synced
-        return self._files.get((snapshot, opener), lambda: Files(snapshot, opener, self.synced.redactor))
 
-    def other_source(self, key: Hashable, load: Callable[[], Snapshot]) -> Files:
-        """Loaded once in a pass, and read with the keys of this context."""
-        return self.files_of(self._snapshots.get(key, load), self.files.opener)
+        def view() -> Files:
+            if isinstance(snapshot, RecordingSnapshot):
+                return RecordingFiles(snapshot, opener, self.synced.redactor)
+            return Files(snapshot, opener, self.synced.redactor)
+
+        return self._files.get((snapshot, opener), view)
+
+    def once(self, key: Hashable, work: Callable[[], T]) -> T:
+        """For what several questions of one render have in common."""
+        result: T = self._shared.get(key, work)
+        return result
 
     def remembered(self, key: tuple[Hashable, ...], work: Callable[["Context"], T]) -> T:
         """For work that depends only on what `key` holds. It must use the context that it is given."""
 
         def first_time() -> tuple[T, list[File]]:
-            own = copy.copy(self)
+            own = self._copy()
             own._loose = []
             return work(own), own._loose
 
@@ -147,28 +304,65 @@ class Context:
             raise SourceError(f"{url} is a path on this machine, outside the repository")
         self.require_network(f"the repository {url}")
 
-    def repository(
-        self, address: str, ref: str | None, login: Login | None = None, *, submodules: bool = True
-    ) -> Files:
-        """Another repository, which this one names."""
+    def fetch(self, remote: Remote[T], use: Use) -> T:
+        self.wait_for(remote, use)
+        value: T = self.ask(_fetched, remote, use)
+        return value
 
-        def fetch() -> Snapshot:
-            seconds, synced = self.settings.fetch_seconds, self.synced.snapshot
-            return CommitSnapshot(
-                url, ref, seconds=seconds, named_by=synced, login=login, submodules=submodules
-            )
+    def fetch_files(self, remote: Remote[Any], use: Use) -> Files:
+        """For a remote that gives a snapshot."""
+        self.wait_for(remote, use)
+        return self.open(_fetched, remote, use)
 
-        self.require_repository(url := GitUrl(address))
-        return self.other_source((str(url), ref, login or Login(), submodules), fetch)
-
-    def tags(self, address: str, login: Login) -> list[str]:
-        self.require_repository(url := GitUrl(address))
-        is_chosen = url.server != self.synced.snapshot.origin.server
-        mirror = Mirror(url, seconds=self.settings.fetch_seconds, chosen_by_repository=is_chosen, login=login)
-        return self._tags.get((str(url), login), lambda: mirror.refs().tags)
+    def wait_for(self, remote: Remote[Any], use: Use) -> None:
+        """Outside of `ask`, since to run out of patience is no answer that other builds should get."""
+        if self.sources and self._patience is not None:
+            self.sources.get(remote, use, self._shared, self._patience)
 
     def download(self, url: str) -> bytes:
-        from keyhaul.source.download import download
-
         self.require_network(f"the remote file {GitUrl(url)}")
-        return self.fetched.get(url, lambda: download(url, self.settings.fetch_seconds).content())
+        return self.fetch(RemoteFile(url), Use(str(GitUrl(url))))
+
+
+def _synced(context: Context) -> Snapshot:
+    return context.synced.snapshot
+
+
+_SYNCED: Question = _synced, ()
+
+
+def _source_of(address: Question) -> Hashable:
+    """Two source objects may name the same."""
+    function, arguments = address
+    return arguments[0] if function is _fetched else address
+
+
+def _combined(
+    context: Context, base: Snapshot | Question, at: str, other: Snapshot | Question, part: str
+) -> Snapshot:
+    layers = [each if isinstance(each, Snapshot) else context._answer(each) for each in (base, other)]
+    return CombinedSnapshot(layers[0], at, layers[1], part)
+
+
+def _fetched(context: Context, remote: Remote[T], use: Use) -> T:
+    def ask() -> Fetched[T]:
+        if context.sources:
+            return context.sources.get(remote, use, context._shared)
+        return fetch(remote, context.settings.fetch_seconds, context._shared)
+
+    value, error = context.once((remote, use.subject if context.sources else None), ask)
+    if context.sources:  # each use has a say in how often it is polled
+        context.sources.note(remote, use)
+    if value is None:
+        assert error
+        raise blamed_on(use, error)
+    if error:
+        outage = blamed_on(use, error)
+        context.once(("outage", use.subject), lambda: context.outages.append(_shown(context, outage)))
+    return value
+
+
+def _shown(context: Context, outage: KeyhaulError) -> KeyhaulError:
+    """An address may be a secret. To look for secrets is costly, and an outage lasts for many renders."""
+    files, key = context.synced, ("outage", str(outage), outage.details)
+    return copy.copy(files.opener.memo.get(key, lambda: scrubbed(outage, files.redactor)))

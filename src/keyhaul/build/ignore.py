@@ -27,7 +27,7 @@ class IgnoreRules:
         return rules
 
     def entering(self, files: Files, folder: str) -> "IgnoreRules":
-        if IGNORE_FILE not in files.snapshot.listing(folder):
+        if files.snapshot.kind(join(folder, IGNORE_FILE)) is None:
             return self
         path = files.resolve(join(folder, IGNORE_FILE))
         if files.kind(path) is not Kind.FILE:

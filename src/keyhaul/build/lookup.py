@@ -3,14 +3,15 @@
 import base64
 import copy
 from collections import ChainMap
-from collections.abc import Callable, Container, Iterable, MutableMapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 from keyhaul.build.problems import MissingObjectError
 from keyhaul.errors import InputError
-from keyhaul.model import SECRET, Manifest, Object, ObjectId
+from keyhaul.model import SECRET, Manifest, Object, ObjectId, dig
 from keyhaul.redact import Redactor
 
 FromCluster = Callable[[ObjectId], Object | None]
+Label = tuple[str, str]
 
 
 class AwaitedError(Exception):
@@ -18,6 +19,54 @@ class AwaitedError(Exception):
 
     def __init__(self, object_id: ObjectId) -> None:
         self.object_id = object_id
+
+
+class Searchable:
+    def matching(self, kind: str, label: Label | None) -> dict[ObjectId, Manifest]:
+        raise NotImplementedError
+
+
+class Objects(dict[ObjectId, Manifest], Searchable):
+    """Remembers each search until objects are added, since a thousand units may make the same."""
+
+    def __init__(self) -> None:
+        self._searches: dict[tuple[str, Label | None], dict[ObjectId, Manifest]] = {}
+
+    def add(self, objects: Mapping[ObjectId, Manifest]) -> None:
+        self.update(objects)
+        self._searches = {}
+
+    def matching(self, kind: str, label: Label | None) -> dict[ObjectId, Manifest]:
+        searches = self._searches
+        if (kind, label) not in searches:
+            searches[kind, label] = dict(_search(self.copy(), kind, label))
+        return searches[kind, label]
+
+
+def layered(*layers: Mapping[ObjectId, Manifest]) -> Mapping[ObjectId, Manifest]:
+    """The first that has an object counts."""
+    return ChainMap(*layers)  # type: ignore[arg-type]
+
+
+def matching(
+    objects: Mapping[ObjectId, Manifest], kind: str, label: Label | None
+) -> dict[ObjectId, Manifest]:
+    if isinstance(objects, Searchable):
+        return objects.matching(kind, label)
+    if isinstance(objects, ChainMap):  # what a later map has may be hidden by an earlier one
+        found = [each for layer in reversed(objects.maps) for each in matching(layer, kind, label)]
+        objects = {object_id: objects[object_id] for object_id in found}
+    return dict(_search(objects, kind, label))
+
+
+def _search(
+    objects: Mapping[ObjectId, Manifest], kind: str, label: Label | None
+) -> Iterator[tuple[ObjectId, Manifest]]:
+    for object_id, manifest in objects.items():
+        if object_id.kind == kind and (
+            not label or dig(manifest.body, "metadata", "labels", label[0]) == label[1]
+        ):
+            yield object_id, manifest
 
 
 class Lookup:
@@ -28,7 +77,9 @@ class Lookup:
         redactor: Redactor,
         cluster: FromCluster | None = None,
     ) -> None:
-        self.rendered: MutableMapping[ObjectId, Manifest] = {}
+        self.objects = Objects()
+        self.rendered: Mapping[ObjectId, Manifest] = self.objects
+        """All that it sees, which may be more than its own `objects`."""
         self.add(manifests, default_namespace)
         self.default_namespace = default_namespace
         self.is_complete = True
@@ -38,15 +89,18 @@ class Lookup:
         self.cluster = cluster
 
     def add(self, manifests: Iterable[Manifest], default_namespace: str) -> None:
-        self.rendered.update({manifest.placed(default_namespace): manifest for manifest in manifests})
+        self.objects.add({manifest.placed(default_namespace): manifest for manifest in manifests})
 
     def with_more(self, manifests: Iterable[Manifest]) -> "Lookup":
         """These count only where the render has no object of that name."""
         other = copy.copy(self)
-        other.rendered = ChainMap(
-            self.rendered, {each.placed(self.default_namespace): each for each in manifests}
-        )
+        if more := {each.placed(self.default_namespace): each for each in manifests}:
+            other.rendered = layered(self.rendered, more)
         return other
+
+    def matching(self, kind: str, label: Label | None = None) -> dict[ObjectId, Manifest]:
+        """Of the render so far. A build that goes through all of `rendered` is made anew for each render."""
+        return matching(self.rendered, kind, label)
 
     def find(self, object_id: ObjectId) -> Object | None:
         if manifest := self.rendered.get(object_id):

@@ -13,8 +13,7 @@ class Declaration(ABC):
         self.manifest = manifest
         self.unit = Unit(str(object_id), id=object_id, declared_by=manifest)
         self.variables: Mapping[str, str] = {}
-        self.path_manifests: list[Manifest] = []
-        """If it takes the place of a path: the operator's variables, and what the path itself rendered."""
+        """The operator's, if it takes the place of a path."""
 
     def covers(self, context: Context, lookup: Lookup, path: str) -> bool:
         """Whether it stands for this folder of the synced source."""

@@ -1,16 +1,17 @@
 """Renders everything that a source declares, as independent units."""
 
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from typing import TYPE_CHECKING
 
 from keyhaul import activity
 from keyhaul.build.context import Context, RenderSettings
 from keyhaul.build.duplicates import as_written, fail_duplicates
 from keyhaul.build.kustomize.references import kustomization_in
-from keyhaul.build.parallel import in_parallel
+from keyhaul.build.lookup import Lookup
 from keyhaul.build.plain import render_folder
+from keyhaul.build.tasks import Outcome, problems_of, run_tasks
 from keyhaul.dialects.fluxv1.config import find_config
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import SECRET, Manifest, Skipped, Unit
@@ -21,6 +22,10 @@ from keyhaul.secrets.files import Files
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.snapshot import Origin, Snapshot, join
 from keyhaul.yamlio.objects import leaves
+
+if TYPE_CHECKING:
+    from keyhaul.build.builds import Builds
+    from keyhaul.source.sources import Sources
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,16 +84,46 @@ class Rendered:
 
 
 def render(
-    snapshot: Snapshot, opener: Opener, paths: Sequence[str] = (), settings: RenderSettings | None = None
+    snapshot: Snapshot,
+    opener: Opener,
+    paths: Sequence[str] = (),
+    settings: RenderSettings | None = None,
+    sources: "Sources | None" = None,
+    builds: "Builds | None" = None,
 ) -> Rendered:
     remove_leftovers()
-    context = Context(Files(snapshot, opener), settings or RenderSettings())
+    context = Context(Files(snapshot, opener), settings or RenderSettings(), sources, builds)
     names = list(dict.fromkeys(map(posixpath.normpath, paths or ["."])))
     activity.declare_public(*names)
-    units = in_parallel(partial(_render_path, context), names)
+    lookup = Lookup((), "", context.files.redactor)
+    tasks = [_PathTask(name, context.settings.tracked_branch, lookup) for name in names]
+    # Where only the paths can tell which branch is tracked, nothing is built until they all are.
+    waits = snapshot.repository is not None and not snapshot.repository.ref
+    units = [Unit(name) for name in names]
+    for unit, task, outcome in zip(units, tasks, run_tasks(context, tasks, waits=waits), strict=True):
+        if builds and outcome.awaited:
+            unit.awaited, outcome = outcome.awaited, builds.last_delivered(context, task) or outcome
+        elif builds and not outcome.has_failed:
+            builds.deliver(task)
+        outcome.fill(unit)
     fail_duplicates(units, as_written)
     learn_secrets(context.files.redactor, units)
     return Rendered(context, units)
+
+
+class _PathTask:
+    stage, key = 0, ()
+
+    def __init__(self, path: str, tracked_branch: str | None, lookup: Lookup) -> None:
+        self.name: Hashable = path, tracked_branch
+        self._path, self.lookup = path, lookup
+
+    def build(self, context: Context, lookup: Lookup) -> Outcome:
+        unit = _render_path(context, self._path)
+        return Outcome(unit, problems=problems_of(unit.errors))
+
+    def so_far(self) -> Unit:
+        return Unit(self._path)
 
 
 def _render_path(context: Context, path: str) -> Unit:
@@ -119,6 +154,11 @@ def _is_chart(files: Files, path: str) -> bool:
 
 def learn_secrets(redactor: Redactor, units: Iterable[Unit]) -> None:
     """A Secret that was committed in clear still has no place in a log."""
-    secrets = [each.body for unit in units for each in unit.manifests if each.id.type == SECRET]
-    data = [[body.get("data"), body.get("stringData")] for body in secrets]
-    redactor.learn(lambda: (str(value) for _, value in leaves(data) if value is not None))
+    lists = [unit.manifests.copy() for unit in units]
+
+    def values() -> Iterator[str]:
+        secrets = [each.body for manifests in lists for each in manifests if each.id.type == SECRET]
+        data = [[body.get("data"), body.get("stringData")] for body in secrets]
+        return (str(value) for _, value in leaves(data) if value is not None)
+
+    redactor.learn(values)

@@ -40,7 +40,7 @@ class Files:
         activity.ask_for_clear_text(self)
 
     def listing(self, folder: str) -> Mapping[str, Kind]:
-        hidden = self._hidden_in(folder)
+        hidden = self.hidden_in(folder)
         concealed = set(hidden.values())
         visible = {
             name: kind for name, kind in self.snapshot.listing(folder).items() if name not in concealed
@@ -49,14 +49,14 @@ class Files:
 
     def kind(self, path: str) -> Kind | None:
         folder, _, name = path.rpartition("/")
-        if path and self.snapshot.kind(folder) is Kind.FOLDER and name in self._hidden_in(folder):
+        if path and self.snapshot.kind(folder) is Kind.FOLDER and name in self.hidden_in(folder):
             return Kind.FILE
         return self.snapshot.kind(path)
 
     def stored_path(self, path: str) -> str | None:
         """Differs from `path` for a git-secret file, and is None if its hidden form is missing."""
         folder, _, name = path.rpartition("/")
-        stored = self._hidden_in(folder).get(name, name)
+        stored = self.hidden_in(folder).get(name, name)
         return stored and join(folder, stored)
 
     def peek(self, path: str) -> Stored:
@@ -72,7 +72,7 @@ class Files:
             return None
         if self.git_crypt_key_name(path) and not self.snapshot.content(path).startswith(git_crypt.MAGIC):
             return "git-crypt"
-        return "git-secret" if path in self._git_secret.lines else None
+        return "git-secret" if path in self.listed_secrets else None
 
     def git_crypt_key_name(self, path: str) -> str | None:
         return self._unlocked.key_name(path)
@@ -142,7 +142,13 @@ class Files:
     def _git_secret(self) -> HiddenFiles:
         return HiddenFiles(self.snapshot)
 
-    def _hidden_in(self, folder: str) -> dict[str, str | None]:
+    @property
+    def listed_secrets(self) -> Mapping[str, int]:
+        """The paths in git-secret's mapping file."""
+        return self._git_secret.lines
+
+    def hidden_in(self, folder: str) -> dict[str, str | None]:
+        """The names of git-secret's files, by their clear names."""
         return self._hidden.get(folder, lambda: self._git_secret.in_folder(folder))
 
     def _load(self, path: str) -> Stored:
@@ -156,7 +162,7 @@ class Files:
                 hint="run `git secret hide` and commit the result, or `git secret remove` the file",
             )
         folder, _, name = stored_path.rpartition("/")
-        is_pgp = name in self._hidden_in(folder).values()
+        is_pgp = name in self.hidden_in(folder).values()
         data = self.snapshot.content(stored_path)
         stored = self.opener.peel(path, data, is_pgp=is_pgp, repository_keys=self.git_crypt_keys)
         scheme = self.revealed_by(path)

@@ -51,6 +51,10 @@ class ArchiveSnapshot(Snapshot):
     def origin(self) -> Origin:
         return self._origin
 
+    @property
+    def version(self) -> str | None:
+        return self._origin.revision
+
     def listing(self, folder: str) -> Mapping[str, Kind]:
         return self._listings[folder]
 

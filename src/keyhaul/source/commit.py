@@ -2,19 +2,21 @@
 
 import posixpath
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from keyhaul import limits
-from keyhaul.errors import InputError, LimitError, SourceError, located
+from keyhaul.errors import InputError, LimitError, SourceError, UnavailableError, located
 from keyhaul.limits import check_count, check_size
+from keyhaul.once import Once
 from keyhaul.source.git import Mirror, TreeEntry
 from keyhaul.source.login import Login
 from keyhaul.source.refs import Refs
 from keyhaul.source.snapshot import Kind, Origin, Snapshot, join
 from keyhaul.source.url import GitUrl
 
-_SYMLINK_MODE, _SUBMODULE_MODE = "120000", "160000"
+_SYMLINK_MODE, _SUBMODULE_MODE, _DELETED_MODE = "120000", "160000", "000000"
 # Neighbouring files are read by one git call, since a call costs as much as a few hundred files.
 _BATCH_BYTES = 8 * 2**20
 
@@ -29,10 +31,10 @@ class _Checkout:
     depth: int = 0
 
 
-@dataclass(frozen=True)
-class _Blob:
+class _Blob(NamedTuple):
     entry: TreeEntry
-    mirror: Mirror
+    mirror: Mirror | None
+    """That of a submodule."""
     batch: list[str]
 
 
@@ -45,19 +47,23 @@ class CommitSnapshot(Snapshot):
         seconds: float,
         upstream: GitUrl | None = None,
         listed: Refs | None = None,
-        named_by: Snapshot | None = None,
+        trusted_server: str | None = None,
         login: Login | None = None,
         submodules: bool = True,
         previous: "CommitSnapshot | None" = None,
         tips_only: bool = False,
+        commit: str | None = None,
+        is_kept: bool = False,
     ) -> None:
         """`upstream` is where a local clone came from. It names the repository and its submodules.
 
-        `named_by` is the source whose files chose this URL. Only its server gets all of our credentials.
+        `trusted_server` is that of the source whose files chose this URL. Only it gets all our credentials.
         `login` and `listed` are for the server of `url`. Without `submodules`, each is an empty folder.
         What `previous` has read is not read again. `tips_only` leaves the commit's history unfetched.
+        `commit` is what `ref` names, if the caller has just fetched it. One that `is_kept` for many renders
+        may outlive its mirror, and then fetches its commit again.
         """
-        self._trusted_server = named_by.origin.server if named_by else (upstream or url).server
+        self._trusted_server = trusted_server or (upstream or url).server
         self._url = upstream or url
         self._seconds = seconds
         self._login = login
@@ -66,9 +72,14 @@ class CommitSnapshot(Snapshot):
         self._blobs: dict[str, _Blob] = {}
         self._contents: dict[str, bytes] = {}
         self._submodules: dict[str, tuple[_Checkout, TreeEntry]] = {}
+        self._is_kept, self._is_derived = is_kept, False
+        self._has_links = False
+        """To submodules, entered or not."""
+        self._differences: Once[str, list[TreeEntry] | None] = Once()
+        self._changed: Once[str, Set[str] | None] = Once()
         self._lock = threading.Lock()
-        is_chosen = bool(named_by) and url.server != self._trusted_server
-        mirror = Mirror(
+        is_chosen = bool(trusted_server) and url.server != self._trusted_server
+        self.mirror = mirror = Mirror(
             url,
             seconds=seconds,
             chosen_by_repository=is_chosen,
@@ -76,19 +87,79 @@ class CommitSnapshot(Snapshot):
             listed=listed,
             tips_only=tips_only,
         )
-        commit = mirror.fetch(ref)
+        self._commit = commit = commit or mirror.fetch(ref)
         self._origin = Origin(str(url), self._url.identity, self._url.server, revision=commit)
+        if previous and self._derive_from(previous):
+            return
         self._add_tree("", _Checkout(mirror, commit, self._url))
         if previous:
             known = previous._contents
             self._contents = {
                 blob.entry.id: known[blob.entry.id] for blob in self._blobs.values() if blob.entry.id in known
             }
-        self.mirror = mirror
 
     @property
     def origin(self) -> Origin:
         return self._origin
+
+    @property
+    def version(self) -> str:
+        return self._commit
+
+    def changed_since(self, version: str) -> Set[str] | None:
+        return self._changed.get(version, lambda: self._paths_changed_since(version))
+
+    def _paths_changed_since(self, commit: str) -> Set[str] | None:
+        if (entries := self._differences_from(commit)) is None:
+            return None
+        paths = {""} if entries else set()
+        for entry in entries:
+            # These have a say over paths that the difference does not list.
+            if entry.path.endswith((".gitattributes", ".gitmodules")):
+                return None
+            path = entry.path
+            while path and path not in paths:
+                paths.add(path)
+                path = posixpath.dirname(path)
+        return paths
+
+    def _differences_from(self, commit: str) -> list[TreeEntry] | None:
+        if commit == self._commit:
+            return []
+        return self._differences.get(commit, lambda: self.mirror.differences(commit, self._commit))
+
+    def _derive_from(self, previous: "CommitSnapshot") -> bool:
+        """Takes over its listing and mends that, which is far quicker than to list a large commit."""
+        if previous._has_links or str(previous.mirror.url) != str(self.mirror.url):
+            return False
+        entries = self._differences_from(previous._commit)
+        if entries is None:
+            return False
+        present = [each for each in entries if each.mode != _DELETED_MODE]
+        sizes = self.mirror.sizes([each.id for each in present]) if present else []
+        self._is_derived = True
+        self._blobs, self._listings = previous._blobs.copy(), previous._listings.copy()
+        with previous._lock:
+            self._contents = previous._contents.copy()
+        for folder in {above for each in entries for above in _folders_above(each.path)} & set(
+            self._listings
+        ):
+            self._listings[folder] = self._listings[folder].copy()
+        for entry in entries:
+            if old := self._blobs.pop(entry.path, None):
+                self._contents.pop(old.entry.id, None)
+                self._unlist(entry.path)
+        sized = [each._replace(size=size) for each, size in zip(present, sizes, strict=True)]
+        self._add_entries("", _Checkout(self.mirror, self._commit, self._url), sized)
+        return True
+
+    def _unlist(self, path: str) -> None:
+        """Git has no empty folders."""
+        folder, name = posixpath.split(path)
+        del self._listings[folder][name]
+        if folder and not self._listings[folder]:
+            del self._listings[folder]
+            self._unlist(folder)
 
     def listing(self, folder: str) -> Mapping[str, Kind]:
         if folder in self._submodules:
@@ -103,15 +174,30 @@ class CommitSnapshot(Snapshot):
         check_size(path, blob.entry.size)
         with self._lock:
             if blob.entry.id not in self._contents:
-                self._contents |= blob.mirror.blobs(
-                    [each for each in blob.batch if each not in self._contents]
-                )
+                wanted = [each for each in blob.batch if each not in self._contents]
+                if self._is_derived:  # the batch may name files that are gone, and that git has dropped
+                    current = {each.entry.id for each in self._blobs.values()} if wanted[1:] else set(wanted)
+                    wanted = [each for each in wanted if each in current]
+                self._contents |= blob.mirror.blobs(wanted) if blob.mirror else self._own_blobs(wanted)
             return self._contents[blob.entry.id]
+
+    def _own_blobs(self, ids: list[str]) -> dict[str, bytes]:
+        try:
+            return self.mirror.blobs(ids)
+        except UnavailableError:
+            if not self._is_kept:
+                raise
+        self.mirror.fetch(self._commit)
+        return self.mirror.blobs(ids)
 
     def _add_tree(self, root: str, checkout: _Checkout) -> None:
         entries = checkout.mirror.tree(checkout.commit)
-        check_count(len(self._blobs) + len(entries))
         self._listings[root] = {}
+        self._add_entries(root, checkout, entries)
+
+    def _add_entries(self, root: str, checkout: _Checkout, entries: list[TreeEntry]) -> None:
+        check_count(len(self._blobs) + len(entries))
+        mirror = checkout.mirror if root else None
         batch: list[str] = []
         batch_bytes = 0
         for entry in entries:
@@ -120,6 +206,7 @@ class CommitSnapshot(Snapshot):
                 raise InputError("the commit holds a path that git itself would not check out", file=path)
             if entry.mode == _SUBMODULE_MODE:
                 self._list(path, Kind.FOLDER)
+                self._has_links = True
                 if self._has_submodules:
                     self._submodules[path] = checkout, entry
                 else:
@@ -129,7 +216,7 @@ class CommitSnapshot(Snapshot):
                 batch, batch_bytes = [], 0
             batch.append(entry.id)
             batch_bytes += entry.size
-            self._blobs[path] = _Blob(entry, checkout.mirror, batch)
+            self._blobs[path] = _Blob(entry, mirror, batch)
             self._list(path, Kind.SYMLINK if entry.mode == _SYMLINK_MODE else Kind.FILE)
 
     def _list(self, path: str, kind: Kind) -> None:
@@ -153,3 +240,8 @@ class CommitSnapshot(Snapshot):
             login=self._login if url.server == self._url.server else None,
         )
         return _Checkout(mirror, mirror.fetch(entry.id), url, parent.depth + 1)
+
+
+def _folders_above(path: str) -> list[str]:
+    steps = path.split("/")
+    return ["/".join(steps[:count]) for count in range(len(steps))]

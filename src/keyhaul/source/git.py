@@ -7,8 +7,8 @@ import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from keyhaul.activity import Place, doing
 from keyhaul.errors import KeyhaulError, SourceError, UnavailableError
@@ -57,8 +57,7 @@ _FAILURES = [
 ]
 
 
-@dataclass(frozen=True)
-class TreeEntry:
+class TreeEntry(NamedTuple):
     mode: str
     id: str
     size: int
@@ -273,6 +272,29 @@ class Mirror:
             mode, _, object_id, size = description.split()
             entries.append(TreeEntry(mode, object_id, int(size) if size.isdigit() else 0, path))
         return entries
+
+    def differences(self, old: str, new: str) -> list[TreeEntry] | None:
+        """What `new` has at each path that differs, with no sizes.
+
+        None if the mirror lacks a commit, or if a submodule differs.
+        """
+        listed = self.git("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new)
+        if listed.status != 0:
+            return None
+        fields, entries = os.fsdecode(listed.stdout).split("\0")[:-1], []
+        for description, path in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, mode, _, object_id, _ = description.split()
+            if "160000" in (old_mode.lstrip(":"), mode):
+                return None
+            entries.append(TreeEntry(mode, object_id, 0, path))
+        return entries
+
+    def sizes(self, ids: Sequence[str]) -> list[int]:
+        listed = self._checked("cat-file", "--batch-check", stdin="\n".join(ids).encode() + b"\n")
+        sizes = [line.split()[-1] for line in listed.splitlines()]
+        if not all(size.isdigit() for size in sizes):
+            raise self._damaged(["an object is missing"])
+        return list(map(int, sizes))
 
     def blobs(self, ids: Sequence[str]) -> dict[str, bytes]:
         output = self._checked("cat-file", "--batch", "--buffer", stdin="\n".join(ids).encode() + b"\n")

@@ -9,7 +9,7 @@ from urllib.parse import urlencode, urljoin
 
 from keyhaul.errors import InputError, SetupError, SourceError, UnavailableError
 from keyhaul.model import dig
-from keyhaul.source.chart_cache import cached_archive
+from keyhaul.source.chart_cache import ChartCache
 from keyhaul.source.download import Access, Answer, download
 from keyhaul.source.url import GitUrl
 from keyhaul.source.versions import best_match, is_exact
@@ -33,7 +33,14 @@ PAGE_SIZE = 1000
 
 class Registry:
     def __init__(
-        self, address: str, login: str | None, access: Access, *, insecure: bool, seconds: float
+        self,
+        address: str,
+        login: str | None,
+        access: Access,
+        *,
+        insecure: bool,
+        seconds: float,
+        cache: ChartCache,
     ) -> None:
         """`login` is an Authorization header. `insecure` means plain HTTP."""
         if not (match := _ADDRESS.fullmatch(address)):
@@ -42,6 +49,7 @@ class Registry:
         self._host = _api_host(match[1])
         self._scheme = "http" if insecure else "https"
         self._login, self._tls, self._seconds = login, access.tls, seconds
+        self._cache = cache
         self._authorization: str | None = None
 
     def resolve(self, wanted: str) -> str:
@@ -89,7 +97,7 @@ class Registry:
         if not (digest := _digest_of(next(fitting, None))):
             wanted = f" of the type {media_type}" if media_type else ""
             raise SourceError(f"{self._address}:{reference} has no layer{wanted}")
-        return cached_archive(digest, lambda: self._get(f"blobs/{digest}").content())
+        return self._cache.archive(digest, lambda: self._get(f"blobs/{digest}").content())
 
     def _image(self, reference: str) -> Any:
         """As in Flux, an index stands for its first image for linux/amd64 or for no platform."""

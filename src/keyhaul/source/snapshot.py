@@ -2,7 +2,7 @@
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -62,6 +62,15 @@ class Snapshot(ABC):
     @abstractmethod
     def content(self, path: str) -> bytes:
         """A file's bytes, or a symlink's target."""
+
+    @property
+    def version(self) -> str | None:
+        """Two snapshots of one source that have the same version have the same files. A folder has none."""
+        return None
+
+    def changed_since(self, version: str) -> Set[str] | None:
+        """Every path of which anything may differ, a folder's listing included. None if that is unknown."""
+        return frozenset() if version == self.version else None
 
     def is_ignored(self, path: str) -> bool:
         """Whether it lies in a work tree, and Git ignores it or a folder above it."""

@@ -1,20 +1,24 @@
 """Follows the Flux Kustomizations and Argo CD Applications of a render, to any depth."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from keyhaul import limits
+from keyhaul.build.context import Context
 from keyhaul.build.duplicates import as_written, fail_duplicates
 from keyhaul.build.lookup import AwaitedError, Lookup
-from keyhaul.build.parallel import in_parallel
+from keyhaul.build.reads import Reads
 from keyhaul.build.redaction import redacted
+from keyhaul.build.tasks import Outcome, problems_of, remembered, run_tasks
 from keyhaul.dialects.declaration import Declaration
 from keyhaul.dialects.kinds import KUSTOMIZATION, is_followed, marked
 from keyhaul.dialects.paths import Rendered, learn_secrets
 from keyhaul.dialects.readers import declaration_of
 from keyhaul.errors import KeyhaulError, LimitError, NotFollowedError
-from keyhaul.model import ObjectId, Unit
+from keyhaul.model import CRD, Manifest, ObjectId, Unit
 from keyhaul.tree.graph import Graph
-from keyhaul.tree.tenants import Cluster, Tenants
+from keyhaul.tree.tenants import Chain, Cluster, Declared, Tenants, audience, chain_with
 
 
 def follow(rendered: Rendered, default_namespace: str = "default", cluster: Cluster | None = None) -> None:
@@ -28,8 +32,8 @@ def follow(rendered: Rendered, default_namespace: str = "default", cluster: Clus
 
 
 def substitute_in_roots(rendered: Rendered, default_namespace: str = "default") -> None:
-    for unit in rendered.units:
-        _substitute_given(rendered, unit)
+    for root in rendered.units:
+        _finished_root(rendered.context, root, marks=False).fill(root)
     _settle_values_files(rendered, default_namespace)
 
 
@@ -37,148 +41,282 @@ def _settle_values_files(rendered: Rendered, default_namespace: str) -> None:
     if any(manifest.as_values for unit in rendered.units for manifest in unit.manifests):
         from keyhaul.dialects.flux.values_files import settle_values_files
 
-        rendered.context.warnings.extend(settle_values_files(rendered.units, default_namespace))
+        context = rendered.context
+        context.warnings += settle_values_files(rendered.units, default_namespace, context.synced.opener.memo)
 
 
-def _substitute_given(rendered: Rendered, root: Unit) -> None:
-    if given := rendered.context.settings.variables:
-        from keyhaul.dialects.flux.variables import Gathered, substitute_in
+def _finished_root(context: Context, root: Unit, *, marks: bool) -> Outcome:
+    """With the operator's variables."""
 
-        substitute_in(rendered.context, root, Gathered().with_given(given))
-        if root.errors:
-            root.fail()
+    def finish(own: Context, _: Lookup) -> Outcome:
+        unit = Unit(root.name, root.manifests.copy(), root.skipped.copy(), root.errors.copy())
+        if given := own.settings.variables:
+            from keyhaul.dialects.flux.variables import Gathered, substitute_in
+
+            substitute_in(own, unit, Gathered().with_given(given))
+        if unit.errors:
+            unit.fail()
+            own.note_unknown_input()
+        if marks:
+            unit.manifests = [marked(own, each) for each in unit.manifests]
+        outcome = Outcome(unit)
+        if context.builds and (earlier := context.builds.last_result(name)):
+            outcome.share_with(earlier)
+        return outcome
+
+    name, key = ("root", root.name), (root.manifests.copy(), root.skipped.copy(), len(root.errors))
+    return remembered(name, key, context, Lookup((), "", context.files.redactor), finish)
 
 
-class _Walk:
-    def __init__(self, rendered: Rendered, default_namespace: str, cluster: Cluster | None) -> None:
-        self._rendered, self._context = rendered, rendered.context
-        self._lookup = Lookup((), default_namespace, rendered.redactor, cluster)
-        self._seen: set[ObjectId] = set()
-        self._depths: dict[str | None, int] = {None: -1}
-        self._due: list[Declaration] = []
-        self._waiting: dict[Declaration, ObjectId] = {}
-        self._given_up: dict[Declaration, set[ObjectId]] = {}
-        self._tenants = Tenants(self._lookup, cluster)
-        self._placeholders: list[tuple[Declaration, Unit]] = []
+class _Node:
+    """A declared unit on its way through one render. Its reader is made only if it has to be built."""
 
-    def run(self) -> None:
-        """In rounds, since a unit may need a Secret or a source that any other declares."""
-        self._lookup.is_complete = False
-        for root in list(self._rendered.units):
-            self._start_at(root)
-        self._render_all()
-        for declaration, parent in self._placeholders:  # last, so that none takes the name of a real unit
-            if declaration.unit.id not in self._seen:
-                self._enqueue(declaration, parent)
-        self._render_all()
+    def __init__(self, manifest: Manifest, object_id: ObjectId) -> None:
+        self.manifest, self.id = manifest, object_id
+        self.unit = Unit(str(object_id), id=object_id, declared_by=manifest)
+        self.name: Hashable = object_id
+        self.stage = 0
+        self.variables: Mapping[str, str] = {}
+        self.path_manifests: list[Manifest] = []
+        """If it takes the place of a path: the operator's variables, and what the path itself rendered."""
+        self.above: Chain = ()
+        self.lookup: Lookup
+        self.given_up: frozenset[ObjectId] = frozenset()
+        self.provisional: list[Manifest] = []
+        self._declaration: Declaration | None = None
 
-    def _render_all(self) -> None:
-        while self._due or self._waiting:
-            found = [
-                each for each, awaited in self._waiting.items() if awaited in self._lookup_for(each).rendered
-            ]
-            batch, self._due = [*found, *self._due] or self._give_up(), []
-            for declaration, awaited in zip(batch, in_parallel(self._render, batch), strict=True):
-                self._waiting.pop(declaration, None)
-                if awaited:
-                    self._waiting[declaration] = awaited
-                else:
-                    self._accept(declaration.unit)
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return self.manifest, self.above, self.given_up, bool(self.variables)
 
-    def _start_at(self, root: Unit) -> None:
-        """A bootstrap declares the very path that it lies in, and its patches and variables hold there."""
-        namespace, lookup = self._lookup.default_namespace, self._lookup.with_more(root.manifests)
-        for manifest in filter(is_followed, root.manifests):
-            declaration = declaration_of(manifest, manifest.placed(namespace))
-            path = self._context.synced.resolve(root.name)
-            if declaration.covers(self._context, lookup, path):
-                declaration.variables = self._context.settings.variables
-                declaration.path_manifests, root.manifests, root.skipped = root.manifests, [], []
-                self._depths[root.name] = 0
-                self._enqueue(declaration, root)
-                return
-        _substitute_given(self._rendered, root)
-        self._accept(root)
+    def so_far(self) -> Unit:
+        unit = Unit(self.unit.name, id=self.id, declared_by=self.manifest)
+        if self._declaration:
+            unit.policy = self._declaration.unit.policy
+        return unit
 
-    def _give_up(self) -> list[Declaration]:
-        """On one object at a time, since the next that a unit needs may still come."""
-        batch = self._first_to_give_up()
-        for each in batch:
-            self._given_up.setdefault(each, set()).add(self._waiting[each])
-        return batch
-
-    def _first_to_give_up(self) -> list[Declaration]:
-        """Those that may bring what the others wait for."""
-        held = {
-            each: {manifest.placed(self._lookup.default_namespace) for manifest in each.provisional()}
-            for each in self._waiting
-        }
-        promised, awaited = set[ObjectId]().union(*held.values()), set(self._waiting.values())
-        hopeless = [each for each, needed in self._waiting.items() if needed not in promised] or list(
-            self._waiting
-        )
-        return [
-            each for each in hopeless if held[each] & awaited or any(map(is_followed, each.provisional()))
-        ] or hopeless
-
-    def _lookup_for(self, declaration: Declaration) -> Lookup:
-        return self._tenants.lookup_for(declaration.unit, declaration.path_manifests)
-
-    def _render(self, declaration: Declaration) -> ObjectId | None:
-        """Returns what it has to wait for."""
-        unit, lookup = declaration.unit, self._lookup_for(declaration)
-        lookup.given_up = self._given_up.get(declaration, ())
-        # Argo CD finds credentials by label, so it waits for no one object but for the rest of the render.
-        lookup.is_complete = bool(lookup.given_up) and declaration.manifest.id.type != KUSTOMIZATION
+    def build(self, context: Context, lookup: Lookup) -> Outcome:
+        if self._declaration is None:
+            self._declaration = declaration_of(self.manifest, self.id)
+            self._declaration.variables = self.variables
+        declaration, unit, redactor = self._declaration, self._declaration.unit, context.files.redactor
+        above = self.above
         try:
-            context = self._context.with_settings(accounts=lambda: self._tenants.chain_of(unit))
-            declaration.render(context, lookup)
+            declaration.render(context.with_settings(accounts=lambda: chain_with(above, unit)), lookup)
         except AwaitedError as waiting:
-            return waiting.object_id
+            return Outcome(self.so_far(), waiting.object_id, declaration.provisional())
         except NotFollowedError as error:
-            warning = redacted(error, declaration.manifest, self._rendered.redactor)
+            warning = redacted(error, self.manifest, redactor)
             warning.message = f"not followed: {warning.message}"
-            self._context.warnings.append(unit.blame(warning))
+            context.warnings.append(unit.blame(warning))
             unit.manifests, unit.is_followed = [], False
             unit.policy = replace(unit.policy, paused=warning.message, prunes_when_removed=False)
         except KeyhaulError as error:
             unit.errors.append(error)
         if unit.errors:
-            errors = [redacted(each, declaration.manifest, self._rendered.redactor) for each in unit.errors]
-            unit.manifests, unit.errors = [], [each if each.file else unit.blame(each) for each in errors]
+            errors = [redacted(each, self.manifest, redactor) for each in unit.errors]
+            unit.manifests = []
+            unit.errors = [each.at(each.file) if each.file else unit.blame(each) for each in errors]
+        problems = problems_of(unit.errors)
         if unit.errors and unit.policy.paused:  # being broken is a reason to suspend it
-            self._context.warnings.extend(unit.errors)
+            context.warnings.extend(unit.errors)
             unit.errors = []
+        unit.manifests = [marked(context, each) for each in unit.manifests]
+        learn_secrets(redactor, [unit])
+        return Outcome(unit, problems=problems)
+
+
+class _Walk:
+    def __init__(self, rendered: Rendered, default_namespace: str, cluster: Cluster | None) -> None:
+        self._rendered, self._context, self._builds = rendered, rendered.context, rendered.context.builds
+        self._lookup = Lookup((), default_namespace, rendered.redactor, cluster)
+        self._lookup.is_complete = False
+        self._seen: set[ObjectId] = set()
+        self._depths: dict[str | None, int] = {None: -1}
+        self._due: list[_Node] = []
+        self._waiting: dict[_Node, ObjectId] = {}
+        self._tenants = Tenants(self._lookup, cluster)
+        self._placeholders: list[tuple[_Node, Unit]] = []
+        self._awaited: dict[str | None, Chain] = {}
+        """The units whose build is not known yet, each with its tenants."""
+        self._outdated: dict[ObjectId, str] = {}
+        """The objects of their last builds, each with its unit."""
+
+    def run(self) -> None:
+        """In rounds, since a unit may need a Secret or a source that any other declares."""
+        for root in list(self._rendered.units):
+            self._start_at(root)
+        self._render_all()
+        for node, parent in self._placeholders:  # last, so that none takes the name of a real unit
+            if node.id not in self._seen:
+                self._enqueue(node, parent)
+        self._render_all()
+
+    def _render_all(self) -> None:
+        while self._due or self._waiting:
+            found = [
+                node for node, needed in self._waiting.items() if needed in self._lookup_for(node).rendered
+            ]
+            batch, self._due = [*found, *self._due] or self._give_up(), []
+            for node in batch:
+                node.lookup = self._lookup_for(node)
+            outcomes = run_tasks(self._context, batch)
+            # All of a round see the same objects, so none of them waits for another.
+            reasons = [
+                each.awaited or self._held_by(node) for node, each in zip(batch, outcomes, strict=True)
+            ]
+            for node, outcome, reason in zip(batch, outcomes, reasons, strict=True):
+                self._waiting.pop(node, None)
+                if outcome.needs:
+                    self._waiting[node], node.provisional = outcome.needs, outcome.provisional
+                    outcome.fill(node.unit)
+                    node.stage += 1
+                elif reason:
+                    self._put_off(node, reason, outcome.unit)
+                else:
+                    if self._builds and not outcome.has_failed:
+                        self._builds.deliver(node)
+                    self._accept(node.unit, outcome)
+
+    def _start_at(self, root: Unit) -> None:
+        """A bootstrap declares the very path that it lies in, and its patches and variables hold there."""
+        followed = list(filter(is_followed, root.manifests))
+        namespace, lookup = (
+            self._lookup.default_namespace,
+            self._lookup.with_more(root.manifests * bool(followed)),
+        )
+
+        def find_bootstrap(context: Context, lookup: Lookup) -> int | None:
+            path = context.synced.resolve(root.name)
+            for index, manifest in enumerate(followed):
+                if declaration_of(manifest, manifest.placed(namespace)).covers(context, lookup, path):
+                    return index
+            return None
+
+        index = None
+        if followed:  # offline, because no other repository can be the synced one
+            offline = self._context.with_settings(offline=True)
+            index = remembered(("bootstrap", root.name), (followed,), offline, lookup, find_bootstrap)
+        if index is None:
+            outcome = _finished_root(self._context, root, marks=True)
+            learn_secrets(self._rendered.redactor, [outcome.unit])
+            self._accept(root, outcome)
+            return
+        node = _Node(followed[index], followed[index].placed(namespace))
+        node.variables = self._context.settings.variables
+        node.path_manifests, root.manifests, root.skipped = root.manifests, [], []
+        self._depths[root.name] = 0
+        if root.awaited:
+            self._awaited[root.name] = ()
+        self._enqueue(node, root)
+
+    def _give_up(self) -> list[_Node]:
+        """On one object at a time, since the next that a unit needs may still come.
+
+        The batch is empty if all that would give up have to wait for a unit that is awaited.
+        """
+        batch = []
+        for node in self._first_to_give_up():
+            needed = self._waiting[node]
+            if holder := self._may_yet_declare(needed, node.above):
+                del self._waiting[node]
+                self._put_off(node, _build_of(holder), node.unit)
+            else:
+                node.given_up |= {needed}
+                batch.append(node)
+        return batch
+
+    def _first_to_give_up(self) -> list[_Node]:
+        """Those that may bring what the others wait for."""
+        held = {
+            node: {manifest.placed(self._lookup.default_namespace) for manifest in node.provisional}
+            for node in self._waiting
+        }
+        promised, awaited = set[ObjectId]().union(*held.values()), set(self._waiting.values())
+        hopeless = [node for node, needed in self._waiting.items() if needed not in promised] or list(
+            self._waiting
+        )
+        return [
+            node for node in hopeless if held[node] & awaited or any(map(is_followed, node.provisional))
+        ] or hopeless
+
+    def _lookup_for(self, node: _Node) -> Lookup:
+        lookup = self._tenants.lookup_for(node.unit)
+        if node.path_manifests or node.given_up:
+            lookup = lookup.with_more(node.path_manifests)
+            lookup.given_up = node.given_up
+            # Argo CD finds credentials by label, so it waits for the whole rest of the render.
+            lookup.is_complete = bool(node.given_up) and node.id.type != KUSTOMIZATION
+        return lookup
+
+    def _may_yet_declare(self, object_id: ObjectId, asker: Chain) -> str | None:
+        """An awaited unit whose object of this name would count for the asker."""
+        for name, chain in self._awaited.items():
+            below = audience(chain, object_id.namespace)
+            # With no namespace it stands for any, and a tenant's objects in its own count for all.
+            if not object_id.namespace or asker[: len(below)] == below:
+                return name
         return None
 
-    def _accept(self, unit: Unit) -> None:
+    def _held_by(self, node: _Node) -> str | None:
+        """A new build is not given out if it rests on what an awaited unit declared earlier."""
+        if not self._awaited or not self._builds:
+            return None
+        for reads in self._builds.undelivered_reads(node):
+            if node.unit.parent in self._awaited:
+                return _build_of(node.unit.parent)
+            if holder := self._awaited_holder(reads, node.above):
+                return _build_of(holder)
+        return None
+
+    def _awaited_holder(self, reads: Reads, asker: Chain) -> str | None:
+        found = [*reads.objects, *(each for selected in reads.selections.values() for each in selected)]
+        if holder := next(filter(None, map(self._outdated.get, found)), None):
+            return holder
+        if (CRD[1], None) in reads.selections:  # a schema decides the type of a substituted value
+            return next((name for name, chain in self._awaited.items() if asker[: len(chain)] == chain), None)
+        return None
+
+    def _put_off(self, node: _Node, reason: str, so_far: Unit) -> None:
+        """With its last build, so that its children and its claims stay."""
+        assert self._builds
+        node.unit.awaited = reason
+        last = self._builds.last_delivered(self._context, node)
+        self._accept(node.unit, last or Outcome(Unit(so_far.name, policy=so_far.policy)))
+
+    def _accept(self, unit: Unit, outcome: Outcome) -> None:
+        outcome.fill(unit)
         self._depths[unit.name] = self._depths[unit.parent] + 1
-        learn_secrets(self._rendered.redactor, [unit])
-        unit.manifests = [marked(self._context, each) for each in unit.manifests]
-        hooks_first = sorted(filter(is_followed, unit.manifests), key=lambda each: not each.is_placeholder)
-        declared = {each.placed(self._namespace_of(unit)): each for each in hooks_first}
-        new = {object_id: each for object_id, each in declared.items() if object_id not in self._seen}
+        namespace = unit.policy.namespace or self._lookup.default_namespace
+        if outcome.summary is None or outcome.summary[0] != namespace:
+            outcome.summary = namespace, Declared(unit.manifests, namespace)
+        declared: Declared = outcome.summary[1]
+        if unit.awaited:
+            self._awaited[unit.name] = chain_with(self._tenants.chain_above(unit), unit)
+            self._outdated |= dict.fromkeys((*declared.objects, *declared.hooks), unit.name)
+        new = {object_id: each for object_id, each in declared.units.items() if object_id not in self._seen}
         try:
             if new and self._depths[unit.name] >= limits.UNIT_DEPTH:
                 raise LimitError(f"units are nested more than {limits.UNIT_DEPTH} deep")
             if len(self._seen) + len(new) > limits.UNITS:
                 raise LimitError(f"the source declares more than {limits.UNITS:,} units")
-            self._tenants.publish(unit, self._namespace_of(unit))
+            self._tenants.publish(unit, declared)
         except KeyhaulError as error:
             unit.fail(error if error.file else unit.blame(error))
             return
         for object_id, manifest in new.items():
             if manifest.is_placeholder:
-                self._placeholders.append((declaration_of(manifest, object_id), unit))
+                self._placeholders.append((_Node(manifest, object_id), unit))
             else:
-                self._enqueue(declaration_of(manifest, object_id), unit)
+                self._enqueue(_Node(manifest, object_id), unit)
 
-    def _namespace_of(self, unit: Unit) -> str:
-        return unit.policy.namespace or self._lookup.default_namespace
+    def _enqueue(self, node: _Node, parent: Unit) -> None:
+        node.unit.parent = parent.name
+        node.above = self._tenants.chain_above(node.unit)
+        self._seen.add(node.id)
+        self._rendered.units.append(node.unit)
+        self._due.append(node)
 
-    def _enqueue(self, declaration: Declaration, parent: Unit) -> None:
-        assert declaration.unit.id
-        declaration.unit.parent = parent.name
-        self._seen.add(declaration.unit.id)
-        self._rendered.units.append(declaration.unit)
-        self._due.append(declaration)
+
+def _build_of(name: str | None) -> str:
+    return f"the build of {name}"

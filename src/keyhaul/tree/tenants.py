@@ -4,12 +4,11 @@ A tenant is a unit with a ServiceAccount, and all below it. The sync asks the cl
 anything for one; but by then the render has read Secrets and sent them to the sources that name them.
 """
 
-from collections import ChainMap
-from collections.abc import Iterable, MutableMapping
+import copy
 from typing import NamedTuple, Protocol
 
 from keyhaul.build.charts.cluster import ChartCluster
-from keyhaul.build.lookup import Lookup
+from keyhaul.build.lookup import Lookup, Objects, layered
 from keyhaul.dialects.helm.release import SOURCE_GROUP, V1_GROUP
 from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION, is_followed
 from keyhaul.errors import RejectedError
@@ -55,39 +54,68 @@ def audience(chain: Chain, namespace: str) -> Chain:
     return audience(chain[:-1], namespace) if chain and chain[-1].namespace == namespace else chain
 
 
+def chain_with(above: Chain, unit: Unit) -> Chain:
+    if not unit.policy.service_account:
+        return above
+    own = Account(unit.id.namespace if unit.id else "", unit.policy.service_account)
+    return above if own in (*CONTROLLER_ACCOUNTS, *above) else (*above, own)
+
+
+class Declared:
+    """What one build adds to a render. It is worked out once, however many renders use the build."""
+
+    def __init__(self, manifests: list[Manifest], namespace: str) -> None:
+        """`namespace` is for the objects that name none."""
+        placed = [(manifest.placed(namespace), manifest) for manifest in manifests]
+        real = [(object_id, manifest) for object_id, manifest in placed if not manifest.is_placeholder]
+        self.objects = {object_id: manifest for object_id, manifest in real if not manifest.hook}
+        self.hooks = {object_id: manifest for object_id, manifest in reversed(real) if manifest.hook}
+        self.namespaces = {object_id.namespace for object_id, _ in real}
+        followed = [(object_id, manifest) for object_id, manifest in placed if is_followed(manifest)]
+        self.units = dict(sorted(followed, key=lambda each: not each[1].is_placeholder))
+        self.readers = followed + [each for each in placed if each[0].group in (SOURCE_GROUP, V1_GROUP)]
+        """Those that make a render read Secrets."""
+
+
 class Tenants:
     def __init__(self, lookup: Lookup, cluster: Cluster | None) -> None:
         self._lookup, self._cluster = lookup, cluster
         self._chains: dict[str | None, Chain] = {}
-        self._visible: dict[Chain, MutableMapping[ObjectId, Manifest]] = {(): lookup.rendered}
+        self._visible: dict[Chain, Objects] = {(): lookup.objects}
+        self._lookups: dict[Chain, Lookup] = {(): lookup}
 
-    def lookup_for(self, unit: Unit, more: Iterable[Manifest]) -> Lookup:
-        """With what the tenants above it declare outside their namespaces."""
-        lookup, chain = self._lookup.with_more(more), self._chains.get(unit.parent, ())
-        if chain:
-            claims = (self._visible.get(chain[: end + 1], {}) for end in range(len(chain)))
-            lookup.rendered = ChainMap(lookup.rendered, *claims)
-        return lookup
+    def lookup_for(self, unit: Unit) -> Lookup:
+        """With what the tenants above it declare outside their namespaces. Other units share it."""
+        chain = self.chain_above(unit)
+        if chain not in self._lookups:
+            claims = (self._visible_below(chain[: end + 1]) for end in range(len(chain)))
+            self._lookups[chain] = lookup = copy.copy(self._lookup)
+            lookup.rendered = layered(lookup.rendered, *claims)
+        return self._lookups[chain]
 
-    def chain_of(self, unit: Unit) -> Chain:
-        chain = self._chains.get(unit.parent, ())
-        own = Account(unit.id.namespace if unit.id else "", unit.policy.service_account)
-        if own.name and own not in (*CONTROLLER_ACCOUNTS, *chain):
-            return (*chain, own)
-        return chain
+    def chain_above(self, unit: Unit) -> Chain:
+        return self._chains.get(unit.parent, ())
 
-    def publish(self, unit: Unit, namespace: str) -> None:
-        """Lets other units look up its objects. `namespace` is for those that name none."""
-        chain = self.chain_of(unit)
-        placed = [(manifest.placed(namespace), manifest) for manifest in unit.manifests]
+    def publish(self, unit: Unit, declared: Declared) -> None:
+        """Lets other units look up its objects."""
+        chain = chain_with(self.chain_above(unit), unit)
         for tenant in chain:
-            for object_id, manifest in placed:
+            for object_id, manifest in declared.readers:
                 self._check_may_declare(tenant, manifest, object_id)
         self._chains[unit.name] = chain
-        for object_id, manifest in placed:
-            visible = self._visible.setdefault(audience(chain, object_id.namespace), {})
-            if not manifest.is_placeholder and not (manifest.hook and object_id in visible):
-                visible[object_id] = manifest
+        audiences = {audience(chain, namespace) for namespace in declared.namespaces}
+        if len(audiences) == 1 and not declared.hooks:
+            self._visible_below(audiences.pop()).add(declared.objects)
+            return
+        for object_id, manifest in (declared.hooks | declared.objects).items():
+            visible = self._visible_below(audience(chain, object_id.namespace))
+            if not (manifest.hook and object_id in visible):
+                visible.add({object_id: manifest})
+
+    def _visible_below(self, chain: Chain) -> Objects:
+        if chain not in self._visible:
+            self._visible[chain] = Objects()
+        return self._visible[chain]
 
     def _check_may_declare(self, tenant: Account, manifest: Manifest, object_id: ObjectId) -> None:
         """With no cluster there is nobody to ask, and no Secret but those that the user's own keys open."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from keyhaul.build.context import RenderSettings
 from keyhaul.dialects.paths import Rendered, render
@@ -10,6 +11,10 @@ from keyhaul.source.snapshot import Snapshot
 from keyhaul.tree.follow import follow, substitute_in_roots
 from keyhaul.tree.tenants import Cluster
 from keyhaul.tree.tracking import tracked_branch
+
+if TYPE_CHECKING:
+    from keyhaul.build.builds import Builds
+    from keyhaul.source.sources import Sources
 
 
 def render_whole(
@@ -21,7 +26,10 @@ def render_whole(
     follows: bool = True,
     namespace: str = "default",
     cluster: Cluster | None = None,
+    sources: "Sources | None" = None,
+    builds: "Builds | None" = None,
 ) -> Rendered:
+    """The agent gives `sources` and `builds`, which last from one render to the next."""
     if cluster:
         settings = replace(
             settings,
@@ -30,12 +38,12 @@ def render_whole(
             recorded_branch=cluster.recorded_branch,
             cluster=cluster.for_charts,
         )
-    rendered = render(snapshot, opener, paths, settings)
+    rendered = render(snapshot, opener, paths, settings, sources, builds)
     if (branch := tracked_branch(rendered, namespace)) is not None:
         settings = replace(settings, tracked_branch=branch)
         rendered.context.settings = replace(rendered.context.settings, tracked_branch=branch)
         if rendered.context.synced_refs.results():  # a remote base was read before the branch was known
-            rendered = render(snapshot, opener, paths, settings)
+            rendered = render(snapshot, opener, paths, settings, sources, builds)
     if follows:
         follow(rendered, namespace, cluster)
     else:

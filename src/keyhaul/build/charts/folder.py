@@ -7,13 +7,14 @@ from functools import cache
 
 from keyhaul import limits
 from keyhaul.build.charts.chart import Chart, Members, dependencies, subcharts
-from keyhaul.build.charts.remote import Server, fetch_archive
+from keyhaul.build.charts.remote import fetch_archive
 from keyhaul.build.context import Context
 from keyhaul.build.place import Place
 from keyhaul.errors import InputError, LimitError, NoKeyError
 from keyhaul.limits import check_count
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Object
+from keyhaul.source.charts import Server
 from keyhaul.source.snapshot import Kind, join
 from keyhaul.source.versions import best_match
 from keyhaul.yamlio.objects import scalar_text

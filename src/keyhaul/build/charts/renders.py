@@ -78,7 +78,7 @@ class Renders:
 def capabilities_for(context: Context, needs: Needs, written: Capabilities) -> Capabilities | None:
     """What the repository says comes first. None if there is no cluster."""
     settings = context.settings
-    found = settings.cluster.capabilities() if settings.cluster else None
+    found = context.ask_the_cluster(_capabilities) if settings.cluster else None
     if found is None:
         return None
     wanted = written.or_else(Capabilities(settings.kube_version or "", settings.api_versions))
@@ -87,6 +87,16 @@ def capabilities_for(context: Context, needs: Needs, written: Capabilities) -> C
     # Helm 4 adds the built-in versions by itself only when it has no server.
     built_in = [each for each in found.api_versions if wanted.api_versions and _is_built_in(each)]
     return wanted._replace(api_versions=(*wanted.api_versions, *built_in)).or_else(found)
+
+
+def _capabilities(context: Context) -> Capabilities | None:
+    assert context.settings.cluster
+    return context.settings.cluster.capabilities()
+
+
+def _replies(context: Context, accounts: Accounts, paths: tuple[str, ...]) -> dict[str, Reply]:
+    assert context.settings.cluster
+    return dict(zip(paths, context.settings.cluster.replies(accounts, paths), strict=True))
 
 
 def _is_built_in(api: str) -> bool:
@@ -108,9 +118,15 @@ def render_live(
     # A memo's key cannot hold what the charts will look up, so that is checked afterwards.
     remembered: list[Renders] = context.files.opener.memo.get(("live", key, accounts), list)
     renders = remembered[0] if remembered else None
-    if renders is None or cluster.replies(accounts, list(renders.replies)) != list(renders.replies.values()):
+
+    def is_current(renders: Renders) -> bool:
+        return context.ask_the_cluster(_replies, accounts, tuple(renders.replies)) == renders.replies
+
+    if renders is None or not is_current(renders):
         renders = _Runs(cluster, accounts, charts, program, Variant()).all()
         remembered[:] = [renders]
+        if context.reads and not is_current(renders):
+            context.note_unknown_input()
 
     def read(output: bytes) -> list[Manifest]:
         return list(manifests_in_output(context, file, output))

@@ -19,7 +19,7 @@ from keyhaul.build.charts.needs import (
     needs_of_chart,
     needs_of_values,
 )
-from keyhaul.build.charts.remote import Server, fetch_archive
+from keyhaul.build.charts.remote import fetch_archive
 from keyhaul.build.charts.renders import LiveChart, capabilities_for
 from keyhaul.build.kustomize.references import spellings
 from keyhaul.build.kustomize.staging import Staging
@@ -28,6 +28,7 @@ from keyhaul.build.problems import NotHonouredError
 from keyhaul.errors import InputError
 from keyhaul.model import Object
 from keyhaul.programs.catalog import find
+from keyhaul.source.charts import Server
 from keyhaul.source.snapshot import Kind
 from keyhaul.yamlio.objects import load_yaml
 

@@ -33,7 +33,6 @@ from keyhaul.build.kustomize.vetting import INLINE_PATCHES, check_aliases, vette
 from keyhaul.build.place import Place
 from keyhaul.build.problems import NotHonouredError
 from keyhaul.build.sources.git import remote_base_root
-from keyhaul.build.sources.revision import Revision
 from keyhaul.errors import InputError, KeyhaulError, SourceError
 from keyhaul.masking.decoys import at
 from keyhaul.masking.feed import Feed
@@ -42,6 +41,7 @@ from keyhaul.redact import MASK
 from keyhaul.secrets.file import File
 from keyhaul.secrets.opener import Stored
 from keyhaul.source.refs import HEAD
+from keyhaul.source.revision import Revision
 from keyhaul.source.snapshot import Kind
 from keyhaul.source.url import GitUrl
 from keyhaul.yamlio.objects import dump_yaml, leaves, load_yaml, to_object

@@ -10,13 +10,13 @@ from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.place import Place
 from keyhaul.build.redaction import redacting
-from keyhaul.build.sources.git import fetched_root, root_at_hand, synced_root
+from keyhaul.build.sources.git import fetched_root, is_synced_repository, root_at_hand, synced_root
 from keyhaul.build.sources.local import local_by_name, local_by_url
 from keyhaul.build.sources.spec import Include, SourceObject
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError
 from keyhaul.model import ObjectId
-from keyhaul.source.combined import CombinedSnapshot
 from keyhaul.source.login import Login
+from keyhaul.source.remote import Use
 from keyhaul.source.snapshot import Kind
 
 BOOTSTRAP = ("GitRepository", "flux-system", "flux-system")
@@ -29,11 +29,20 @@ class FluxSource:
     not_honoured: list[str]
 
 
-def open_source(context: Context, lookup: Lookup, source_id: ObjectId) -> FluxSource:
-    return _open(context, lookup, (source_id,), itertools.count())
+def open_source(
+    context: Context, lookup: Lookup, source_id: ObjectId, chart: Use | None = None
+) -> FluxSource:
+    """`chart` says how often a chart that is in it wants it polled."""
+    return _open(context, lookup, (source_id,), itertools.count(), chart)
 
 
-def _open(context: Context, lookup: Lookup, chain: tuple[ObjectId, ...], count: Iterator[int]) -> FluxSource:
+def _open(
+    context: Context,
+    lookup: Lookup,
+    chain: tuple[ObjectId, ...],
+    count: Iterator[int],
+    chart: Use | None = None,
+) -> FluxSource:
     """Opens the last source of `chain`. Each of the others includes the next."""
     source_id = chain[-1]
     if source_id in chain[:-1]:
@@ -52,11 +61,11 @@ def _open(context: Context, lookup: Lookup, chain: tuple[ObjectId, ...], count: 
     if (body := lookup.find(source_id)) is None:
         raise lookup.missing(source_id)
     try:
-        source = SourceObject.read(body, source_id.namespace)
+        source = SourceObject.read(body, source_id.namespace).for_chart(chart)
     except KeyhaulError as error:
         raise error.at(None, subject=str(source_id)) from None
     root = root or source_root(context, lookup, source)
-    not_honoured = source.not_honoured
+    not_honoured = not_honoured_of(context, source)
     for include in source.spec.include:
         included = _open(context, lookup, (*chain, source_id._replace(name=include.repository.name)), count)
         root = _combined(context, root, included.root, include)
@@ -64,6 +73,14 @@ def _open(context: Context, lookup: Lookup, chain: tuple[ObjectId, ...], count: 
         if included.ignore:
             not_honoured.append(f"spec.ignore of the included GitRepository {include.repository.name}")
     return FluxSource(root, source.spec.ignore, not_honoured)
+
+
+def not_honoured_of(context: Context, source: SourceObject) -> list[str]:
+    """Only the agent has a last state to leave a suspended source at. It always polls its own repository."""
+    is_kept = context.sources and source.use.is_suspended
+    if is_kept and not (source.kind == "GitRepository" and is_synced_repository(context, source.spec.url)):
+        return [each for each in source.not_honoured if not each.startswith("spec.suspend ")]
+    return source.not_honoured
 
 
 def source_root(context: Context, lookup: Lookup, source: SourceObject) -> Place:
@@ -92,7 +109,9 @@ def _repository_root(context: Context, lookup: Lookup, source: SourceObject) -> 
     def login() -> Login:
         return Login.from_secret(source.secret(lookup, spec.secret_ref))
 
-    return fetched_root(context, spec.url, revision, login, submodules=spec.recurse_submodules)
+    return fetched_root(
+        context, spec.url, revision, login, submodules=spec.recurse_submodules, use=source.use
+    )
 
 
 def _combined(context: Context, root: Place, other: Place, include: Include) -> Place:
@@ -103,5 +122,4 @@ def _combined(context: Context, root: Place, other: Place, include: Include) -> 
         raise InputError(f"the included GitRepository {name} has no {part.path}")
     if not at and part.kind is not Kind.FOLDER:
         raise InputError(f"the file included from the GitRepository {name} needs a toPath with a name")
-    layers = root.files.snapshot, at, other.files.snapshot, part.path
-    return Place(context.other_source(layers, lambda: CombinedSnapshot(*layers)), "", root.remote)
+    return Place(context.combined(root.files, at, other.files, part.path), "", root.remote)

@@ -32,9 +32,17 @@ def _comparable(url: str) -> str:
 
 
 def _root(context: Context, folder: Path, name: str) -> Place:
-    if not folder.is_dir():
+    if not context.ask(_is_folder, folder):
         raise SourceError(f"there is no folder {folder}, which --source gives for {name}")
-    synced = context.synced.snapshot
+    synced = context.root.synced.snapshot
     if isinstance(synced, FolderSnapshot) and synced.root == folder.resolve():
         return Place(context.synced, "")
-    return Place(context.other_source(folder.resolve(), lambda: FolderSnapshot(folder)), "", name)
+    return Place(context.open(_folder, folder), "", name)
+
+
+def _is_folder(_: Context, folder: Path) -> bool:
+    return folder.is_dir()
+
+
+def _folder(context: Context, folder: Path) -> FolderSnapshot:
+    return context.once(folder.resolve(), lambda: FolderSnapshot(folder))

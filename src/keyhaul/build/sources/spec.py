@@ -1,14 +1,16 @@
 """The spec of Flux's GitRepository, OCIRepository and HelmRepository."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.schema import NamedObject, Spec, read_spec
-from keyhaul.build.sources.revision import Revision
+from keyhaul.durations import parse_duration
 from keyhaul.errors import InputError
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.source.refs import BRANCHES, TAGS
+from keyhaul.source.remote import Use, public_address
+from keyhaul.source.revision import Revision
 
 
 class Reference(Spec, frozen=True):
@@ -57,17 +59,31 @@ class SourceSpec(Spec, frozen=True):
     verify: Any = None
 
 
+def use_of(subject: str, spec: Any) -> Use:
+    return Use(subject, parse_duration(str(dig(spec, "interval"))), dig(spec, "suspend") is True)
+
+
 @dataclass(frozen=True, repr=False)
 class SourceObject:
     id: ObjectId
     spec: SourceSpec
     unknown: list[str]
+    use: Use
 
     @classmethod
     def read(cls, body: Object, namespace: str) -> "SourceObject":
         group, name = str(body.get("apiVersion")).rpartition("/")[0], str(dig(body, "metadata", "name"))
         source_id = ObjectId(group, str(body.get("kind")), namespace, name)
-        return cls(source_id, *read_spec(body.get("spec"), SourceSpec))
+        spec, unknown = read_spec(body.get("spec"), SourceSpec)
+        subject = str(source_id) if name else public_address(spec.url)  # helm-operator's have no object
+        return cls(source_id, spec, unknown, use_of(subject, body.get("spec")))
+
+    def for_chart(self, chart: Use | None) -> "SourceObject":
+        """A chart's own interval counts if it is shorter."""
+        if chart is None:
+            return self
+        seconds = min(filter(None, (self.use.seconds, chart.seconds)), default=None)
+        return replace(self, use=Use(self.use.subject, seconds, self.use.is_suspended or chart.is_suspended))
 
     @property
     def kind(self) -> str:

@@ -10,9 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from keyhaul.build.context import Context
-from keyhaul.build.sources.revision import Revision
 from keyhaul.errors import SourceError, UnavailableError
-from keyhaul.secrets.files import Files
 from keyhaul.source.clone import ORIGIN, Clone
 from keyhaul.source.commit import CommitSnapshot
 from keyhaul.source.git import Mirror
@@ -28,6 +26,8 @@ from keyhaul.source.refs import (
     is_short_name,
 )
 from keyhaul.source.repository import Repository
+from keyhaul.source.revision import Revision
+from keyhaul.source.snapshot import Snapshot
 from keyhaul.source.url import GitUrl
 
 UNREACHABLE = (SourceError, UnavailableError)
@@ -240,7 +240,7 @@ class SyncedRepository:
             str(url), lambda: self._repository.refs_at(url, context.settings.fetch_seconds)
         )
 
-    def from_server(self, revision: Revision, refs: Refs, *, submodules: bool) -> Files:
+    def from_server(self, revision: Revision, refs: Refs, *, submodules: bool) -> Snapshot:
         name, watched = revision.name, self._repository.watched
         if revision.versions:
             watched.add(TAGS)
@@ -252,7 +252,7 @@ class SyncedRepository:
         watched.add(name)
         return self._commit(self._url, name, refs, submodules)
 
-    def from_clone(self, revision: Revision, *, submodules: bool) -> Files | None:
+    def from_clone(self, revision: Revision, *, submodules: bool) -> Snapshot | None:
         """None if the clone lacks it. Its copy of a branch may be old, so that is only for previews."""
         if (clone := self.clone) is None:
             return None
@@ -285,7 +285,7 @@ class SyncedRepository:
             return self.clone.commit(refs.ids[name])
         return self.clone.commit(name) if COMMIT.fullmatch(name) else None
 
-    def _commit(self, url: GitUrl, name: str, refs: Refs | None, submodules: bool) -> Files:
+    def _commit(self, url: GitUrl, name: str, refs: Refs | None, submodules: bool) -> Snapshot:
         def fetch() -> CommitSnapshot:
             return CommitSnapshot(
                 url,
@@ -296,13 +296,21 @@ class SyncedRepository:
                 tips_only=refs is None and bool(self.clone and self.clone.is_partial),
                 login=self._repository.login,
                 submodules=submodules,
+                is_kept=True,
             )
 
-        return self.verified(self._context.other_source(("synced", str(url), name, submodules), fetch))
+        def kept() -> CommitSnapshot:
+            """A later render takes the same, for as long as the server lists the same for the name."""
+            commit = name if is_full_commit(name) else refs and refs.ids.get(name)
+            memo = self._context.synced.opener.memo
+            return memo.get((*key, commit, self._repository.login), fetch) if commit else fetch()
 
-    def verified(self, files: Files) -> Files:
+        key = "synced", str(url), name, submodules
+        return self.verified(self._context.once(key, kept))
+
+    def verified(self, snapshot: Snapshot) -> Snapshot:
         """Where commits must be signed, naming another ref is no way around that."""
-        snapshot, verify = files.snapshot, self._repository.verify
+        verify = self._repository.verify
         if verify and isinstance(snapshot, CommitSnapshot) and snapshot.origin.revision:
             self._context.verified.get(snapshot, partial(verify, snapshot.mirror, snapshot.origin.revision))
-        return files
+        return snapshot

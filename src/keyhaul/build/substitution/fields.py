@@ -52,6 +52,10 @@ class Fields:
     def __init__(self, known: Callable[[], Iterable[Manifest]] = tuple) -> None:
         self._known = known
 
+    def close(self) -> None:
+        """Lets go of the render. A values file, which is filled in later, has no custom resources."""
+        self._known = tuple
+
     def at(self, manifest: Manifest, path: KeyPath) -> Field:
         group, kind = manifest.id.type
         if (kind, *path[:-1]) in _BASE64 or path[-1] == "caBundle":

@@ -1,7 +1,6 @@
 """An Argo CD Application as a unit."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from keyhaul.build.context import Context
 from keyhaul.build.lookup import AwaitedError, Lookup
@@ -51,10 +50,9 @@ class Application(Declaration):
             spec.project,
             _refs(sources),
             repositories,
-            [*unknown, *not_honoured(spec, lookup.rendered)],
+            [*unknown, *not_honoured(spec, lookup.matching("AppProject"))],
         )
-        own = context.reading(context.files)
-        own.settings = replace(context.settings, for_argocd=True)
+        own = context.with_settings(for_argocd=True)
         with repositories.awaiting_credentials():
             parts = [
                 _render(own, build, written, where, self._mask_of(index))

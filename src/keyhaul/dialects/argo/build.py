@@ -28,7 +28,7 @@ class Build:
 
     def expand(self, context: Context, source: Source, text: str) -> str:
         """Argo CD's build environment. An unknown variable is empty, and `$$` is `$`."""
-        variables = self._variables(context, source)
+        variables = self._variables(context, source, text)
         if not variables["ARGOCD_APP_REVISION"] and "ARGOCD_APP_REVISION" in text:
             self.remarks.append("$ARGOCD_APP_REVISION is empty, because a folder is read and not a commit")
         variables["$"] = "$"
@@ -36,13 +36,13 @@ class Build:
 
     def expand_known(self, context: Context, source: Source, text: str) -> str:
         """Leaves every other `$` as it is."""
-        variables = self._variables(context, source)
+        variables = self._variables(context, source, text)
         return _VARIABLE.sub(lambda match: variables.get(match[1] or match[2], match[0]), text)
 
-    def _variables(self, context: Context, source: Source) -> dict[str, str]:
-        revision = (
-            source.target_revision if source.is_archive else context.files.snapshot.origin.revision or ""
-        )
+    def _variables(self, context: Context, source: Source, text: str) -> dict[str, str]:
+        revision = source.target_revision if source.is_archive else ""
+        if not source.is_archive and "ARGOCD_APP_REVISION" in text:  # every commit then changes the build
+            revision = context.files.snapshot.origin.revision or ""
         return {
             "ARGOCD_APP_NAME": self.manifest.id.name,
             "ARGOCD_APP_NAMESPACE": self.namespace,

@@ -4,19 +4,19 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from keyhaul.build.charts.remote import Server
 from keyhaul.build.context import Context
 from keyhaul.build.lookup import AwaitedError, Lookup
 from keyhaul.build.place import Place
 from keyhaul.build.sources.git import fetched_root, root_at_hand
-from keyhaul.build.sources.revision import Revision
 from keyhaul.dialects.argo.spec import Destination
 from keyhaul.dialects.kinds import THIS_CLUSTER, is_this_cluster
 from keyhaul.errors import InputError, NotFollowedError, SourceError
-from keyhaul.model import SECRET, ObjectId, dig
+from keyhaul.model import SECRET, ObjectId
+from keyhaul.source.charts import Server
 from keyhaul.source.download import basic
 from keyhaul.source.login import Login
 from keyhaul.source.refs import HEAD
+from keyhaul.source.revision import Revision
 
 _TYPE_LABEL = "argocd.argoproj.io/secret-type"
 _ANY_SECRET = ObjectId(*SECRET, "", "")
@@ -44,8 +44,8 @@ class Repositories:
 
     def _login_for(self, url: str) -> Login:
         credentials = self._secret_for(url)
-        for object_id in list(self._lookup.rendered) if "sshPrivateKey" in credentials else ():
-            if (object_id.kind, object_id.name) == ("ConfigMap", _KNOWN_HOSTS):
+        for object_id in self._lookup.matching("ConfigMap") if "sshPrivateKey" in credentials else ():
+            if object_id.name == _KNOWN_HOSTS:
                 credentials["known_hosts"] = (self._lookup.data(object_id) or {}).get("ssh_known_hosts", b"")
         return Login.from_secret(credentials)
 
@@ -99,11 +99,8 @@ class Repositories:
         return max(templates, key=lambda each: len(each["url"]), default={}) | own
 
     def _secrets(self, secret_type: str) -> Iterator[dict[str, bytes]]:
-        for object_id, manifest in list(self._lookup.rendered.items()):
-            if (
-                object_id.type == SECRET
-                and dig(manifest.body, "metadata", "labels", _TYPE_LABEL) == secret_type
-            ):
+        for object_id in self._lookup.matching("Secret", (_TYPE_LABEL, secret_type)):
+            if object_id.type == SECRET:
                 yield self._lookup.data(object_id) or {}
 
 

@@ -94,6 +94,8 @@ class FluxKustomization(Declaration):
         if keys and any(isinstance(error, NoKeyError) for error in built.unit.errors):
             from keyhaul.build.sources.keys import with_keys_of
 
+            if context.reads:  # it starts again or fails, so no file that stayed shut is passed over
+                context.reads.missed_a_key = False
             secret = ObjectId("", "Secret", self._namespace, keys.name)
             if entries := lookup.data(secret):
                 context = with_keys_of(context, secret, entries)

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from keyhaul.dialects.helm.units import release_units, releases_of
 from keyhaul.errors import KeyhaulError
+from keyhaul.memo import Memo
 from keyhaul.model import Manifest, ObjectId, Unit, dig
 
 
-def settle_values_files(units: Sequence[Unit], default_namespace: str) -> list[KeyhaulError]:
+def settle_values_files(units: Sequence[Unit], default_namespace: str, memo: Memo) -> list[KeyhaulError]:
     """After all is rendered, since the release may be in any unit. Returns warnings."""
     keys: defaultdict[ObjectId, set[str]] = defaultdict(set)
     for release in releases_of(release_units(units, default_namespace)):
@@ -17,16 +18,24 @@ def settle_values_files(units: Sequence[Unit], default_namespace: str) -> list[K
             keys[ObjectId("", source.kind, source.namespace, source.name)].add(source.key)
     warnings: list[KeyhaulError] = []
     for unit in units:
+        if not any(each.as_values for each in unit.manifests):
+            continue
         manifests, errors = [], []
         for each in unit.manifests:
             try:
                 read = keys.get(each.placed(unit.policy.namespace or default_namespace), set())
-                manifests.append(_settled(each, read) if each.as_values else each)
+                manifests.append(_settled_once(each, read, memo) if each.as_values else each)
             except KeyhaulError as error:
                 errors.append(error.at(each.file, each.line, str(each.id)))
         unit.manifests = [] if errors else manifests
         (warnings if unit.policy.paused else unit.errors).extend(errors)
     return warnings
+
+
+def _settled_once(manifest: Manifest, keys: set[str], memo: Memo) -> Manifest:
+    """The memo holds the manifest too, so that no other can get its id."""
+    key = "settled", id(manifest), frozenset(keys)
+    return memo.get(key, lambda: (manifest, _settled(manifest, keys)))[1]
 
 
 def _settled(manifest: Manifest, keys: set[str]) -> Manifest:

@@ -15,7 +15,7 @@ from keyhaul.build.substitution.fields import Fields
 from keyhaul.build.substitution.objects import UndefinedVariableError, Variables, substitute
 from keyhaul.dialects.flux.spec import PostBuild
 from keyhaul.errors import InputError, KeyhaulError
-from keyhaul.model import Manifest, ObjectId, Unit, dig
+from keyhaul.model import CRD, Manifest, ObjectId, Unit, dig
 from keyhaul.yamlio.objects import scalar_text
 
 
@@ -28,7 +28,7 @@ class Gathered:
     always: bool = False
     unresolved: set[str] = field(default_factory=set)
     known: Callable[[], Iterable[Manifest]] = tuple
-    """The objects that have been rendered so far."""
+    """The CRDs that have been rendered so far."""
 
     def set(self, name: str, value: str, is_secret: bool, holder: Manifest | None = None) -> None:
         is_unresolved = holder and holder.is_unresolved and "${" in value
@@ -43,7 +43,8 @@ class Gathered:
 
 
 def gather(post_build: PostBuild, declaration: Manifest, namespace: str, lookup: Lookup) -> Gathered:
-    gathered = Gathered(always=post_build.substitute_strategy == "Always", known=lookup.rendered.values)
+    gathered = Gathered(always=post_build.substitute_strategy == "Always")
+    gathered.known = lambda: lookup.matching(CRD[1]).values()
     for source in post_build.substitute_from:
         holder = ObjectId("", source.kind, namespace, source.name)
         entries, manifest = lookup.data(holder), lookup.rendered.get(holder)
@@ -90,6 +91,7 @@ def substitute_in(context: Context, unit: Unit, gathered: Gathered, used: Iterab
             manifests.append(substituted)
             kept |= names
     unit.manifests = manifests
+    fields.close()
     if kept:
         sources = ", ".join(map(str, gathered.unread))
         message = f"left as written, because {sources} is not in the repository: {', '.join(sorted(kept))}"

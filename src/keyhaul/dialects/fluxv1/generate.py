@@ -28,6 +28,7 @@ def generate(context: Context, config: FluxConfig, unit: Unit) -> None:
                 "it has commands, and keyhaul runs code from a repository only with --manifest-generation",
                 hint="pass it if you trust everyone who can push; for kustomize alone, delete this file",
             )
+        context.note_unknown_input()  # a command may read anything
         if config.has_updaters:
             reason = "not honoured: keyhaul writes nothing back to Git"
             context.warnings.append(

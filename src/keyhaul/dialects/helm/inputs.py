@@ -19,6 +19,7 @@ from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.problems import NotHonouredError
 from keyhaul.build.redaction import redacting
+from keyhaul.build.tasks import remembered
 from keyhaul.dialects.helm.integers import marked, unmarked
 from keyhaul.dialects.helm.release import Release, ValuesSource
 from keyhaul.dialects.helm.sources import Located, Sources
@@ -88,11 +89,16 @@ def with_decoy(gather: Callable[[Feed], Inputs]) -> Inputs:
 
 
 def gather_inputs(context: Context, lookup: Lookup, release: Release) -> Inputs:
-    """Starts no helm process."""
+    """Starts no helm process. The agent gets the very same inputs until something changes that they read."""
+
+    def gather(own: Context, found: Lookup) -> Inputs:
+        with redacting(release.manifest, own.files.redactor):
+            return with_decoy(partial(_gather, own, found, release))
+
     lookup = copy.copy(lookup)
     lookup.cluster = lookup.cluster and cache(lookup.cluster)
-    with redacting(release.manifest, context.files.redactor):
-        return with_decoy(partial(_gather, context, lookup, release))
+    with context.synced.opener.keyring.in_use():
+        return remembered(("inputs", release.id), (release.manifest,), context, lookup, gather)
 
 
 def _gather(context: Context, lookup: Lookup, release: Release, feed: Feed) -> Inputs:

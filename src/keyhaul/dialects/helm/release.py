@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, Object, ObjectId, is_left_alone
+from keyhaul.source.remote import Use
 
 V2_GROUP, V1_GROUP, SOURCE_GROUP = "helm.toolkit.fluxcd.io", "helm.fluxcd.io", "source.toolkit.fluxcd.io"
 CHART_SOURCES = ("HelmRepository", "HelmChart", "OCIRepository", "GitRepository")
@@ -51,6 +52,8 @@ class ChartSource:
     version: str = ""
     values_files: tuple[str, ...] = ()
     ignore_missing_values_files: bool = False
+    use: Use | None = None
+    """How the chart itself wants its source polled."""
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ from keyhaul.build.charts.remote import chart_from, fetch_archive
 from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.place import Place
+from keyhaul.build.redaction import redacting
 from keyhaul.build.schema import read_spec
-from keyhaul.build.sources.flux import open_source, source_root
+from keyhaul.build.sources.flux import not_honoured_of, open_source, source_root
 from keyhaul.build.sources.local import local_by_name, local_by_url
 from keyhaul.build.sources.oci import pull_layer, server_of
-from keyhaul.build.sources.spec import SourceObject
+from keyhaul.build.sources.spec import SourceObject, use_of
 from keyhaul.dialects.helm.release import ChartSource
 from keyhaul.dialects.helm.v2 import ChartSpec
 from keyhaul.dialects.helm.values import merge_maps, parse_values
@@ -47,10 +48,11 @@ class Sources:
         """As in Flux, valuesFiles take the place of the chart's values.yaml."""
         source = wanted.source
         if isinstance(source, ObjectId) and source.kind == "HelmChart":
-            spec, _ = read_spec(self._find(source).get("spec"), ChartSpec)
+            written = self._find(source).get("spec")
+            spec, _ = read_spec(written, ChartSpec)
             if spec.source_ref.kind == "HelmChart":
                 raise InputError("a HelmChart cannot come from another")
-            return self.locate(spec.source(source.namespace))
+            return self.locate(replace(spec.source(source.namespace), use=use_of(str(source), written)))
         located = self._from_source(wanted)
         if not wanted.values_files:
             return located
@@ -73,7 +75,7 @@ class Sources:
         if not isinstance(source, ObjectId):
             return self._from_object(wanted, source, str(dig(source, "metadata", "namespace")))
         if source.kind == "GitRepository":
-            opened = open_source(self._context, self._lookup, source)
+            opened = open_source(self._context, self._lookup, source, wanted.use)
             self.not_honoured += opened.not_honoured
             self.not_honoured += ["spec.ignore of its GitRepository"] if opened.ignore else []
             return self._in_folder(opened.root, wanted.chart)
@@ -84,8 +86,8 @@ class Sources:
         return self._from_object(wanted, self._find(source), source.namespace)
 
     def _from_object(self, wanted: ChartSource, body: Object, namespace: str) -> Located:
-        source = SourceObject.read(body, namespace)
-        self.not_honoured += source.not_honoured
+        source = SourceObject.read(body, namespace).for_chart(wanted.use)
+        self.not_honoured += not_honoured_of(self._context, source)
         if source.kind == "GitRepository":
             return self._in_folder(source_root(self._context, self._lookup, source), wanted.chart)
         if source.kind == "OCIRepository" and (local := local_by_url(self._context, source.spec.url)):
@@ -93,7 +95,8 @@ class Sources:
         source.refuse_verify()
         if source.kind == "HelmRepository":
             server = server_of(self._lookup, source)
-            archive = fetch_archive(self._context, server, wanted.chart, wanted.version)
+            with redacting(self._lookup.rendered.get(source.id), self._context.files.redactor):
+                archive = fetch_archive(self._context, server, wanted.chart, wanted.version, source.use)
         else:
             archive = pull_layer(self._context, self._lookup, source, CHART_LAYER)
         chart = chart_from(archive)

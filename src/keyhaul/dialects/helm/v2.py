@@ -18,8 +18,10 @@ from keyhaul.dialects.helm.release import (
     ValuesSource,
     flags,
 )
+from keyhaul.durations import parse_duration
 from keyhaul.errors import InputError
 from keyhaul.model import Manifest, Object, ObjectId
+from keyhaul.source.remote import Use
 
 _LONGEST_NAME = 53
 
@@ -32,6 +34,7 @@ class ChartSpec(Spec, frozen=True):
     values_files: tuple[str, ...] = ()
     ignore_missing_values_files: bool = False
     reconcile_strategy: str = ""
+    interval: Any = None
     verify: Any = None
 
     def source(self, namespace: str) -> ChartSource:
@@ -46,6 +49,7 @@ class ChartSpec(Spec, frozen=True):
             self.version,
             files,
             self.ignore_missing_values_files,
+            Use(self.chart, parse_duration(str(self.interval))),
         )
 
 

@@ -3,8 +3,8 @@
 import codecs
 import hashlib
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -68,6 +68,10 @@ class Keyring:
         self._age_recipients: AgeRecipients | None = None
         self._pgp_recipients: PgpRecipients | None = None
         self._cleanup = ExitStack()
+        self._pass = 0
+        self._users: list[int] = []
+        """The pass in which each began."""
+        self._retired: dict[int, ExitStack] = {}
         self._lock = threading.Lock()
         self._asking = threading.Lock()
 
@@ -82,6 +86,8 @@ class Keyring:
     def __exit__(self, *_: object) -> None:
         self._data_keys.clear()
         self._age = None  # it may hold data keys that were opened ahead
+        while self._retired:
+            self._retired.popitem()[1].close()
         self._cleanup.close()
 
     @property
@@ -90,7 +96,7 @@ class Keyring:
         return list(self._warnings.copy().values())
 
     def new_pass(self) -> None:
-        """Forgets outages and warnings, and reads the key files again. Call it while no file is opening.
+        """Forgets outages and warnings, and reads the key files again. Work that spans it must be `in_use`.
 
         Data keys and working credentials stay until they expire, unless a key file has changed.
         """
@@ -103,8 +109,29 @@ class Keyring:
                 self._remote.new_pass()
             self._age = self._pgp = self._age_recipients = self._pgp_recipients = None
             self._laggards, self._warnings = set(), {}
+            self._retired[self._pass], self._cleanup = self._cleanup, ExitStack()
+            self._pass += 1
         self._data_keys.drop_expired()
-        self._cleanup.close()
+        self._close_retired()
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keeps a new pass from removing what the providers have set up, such as GnuPG's folder."""
+        with self._lock:
+            self._users.append(began := self._pass)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users.remove(began)
+            self._close_retired()
+
+    def _close_retired(self) -> None:
+        with self._lock:
+            oldest = min(self._users, default=self._pass)
+            unused = [self._retired.pop(each) for each in list(self._retired) if each < oldest]
+        for cleanup in unused:
+            cleanup.close()
 
     @property
     def seconds_left(self) -> float:
