@@ -29,7 +29,7 @@ class Memo:
     def new_pass(self) -> None:
         """Drops what the last pass did not use."""
         self._previous, self._current = self._current, {}
-        for each in self._previous.values():
+        for each in list(self._previous.values()):  # a build that was left running may add to it
             if isinstance(each, Memo):
                 each.new_pass()
 

@@ -396,3 +396,32 @@ def test_a_slow_failure_is_reported_and_holds_while_it_is_tried_again(repo, gate
                 )
 
     asyncio.run(scenario())
+
+
+def test_a_slow_tenant_holds_up_nobody_who_looks_in_another_namespace(repo, gate):
+    variables = {"substituteFrom": [{"kind": "ConfigMap", "name": "absent", "optional": True}]}
+    tenant = unit("slow", {"namespace": "team"}, serviceAccountName="team")
+    files = slow_tree("slowly") | {
+        "root/a.yaml": tenant + unit("user", postBuild=variables | {"substitute": {"word": "given"}})
+    }
+
+    async def scenario():
+        async with rendering(repo) as renders:
+            renders.commit(files)
+            during = await renders.render()
+            assert [each.id.name for each in during.units if each.awaited] == ["slow"]
+            assert data_of(during, "user") == {"word": "slowly given"}
+
+    asyncio.run(scenario())
+
+
+def test_a_repository_that_comes_back_into_use_does_not_go_back_in_time(repo, team):
+    async def scenario():
+        async with rendering(repo) as renders:
+            await renders.settled({"root/a.yaml": team.declared()})
+            await renders.settled({"root/a.yaml": config_map("alone")})
+            team.push("new")
+            await renders.renderer.refresh_sources()
+            assert data_of(await renders.settled({"root/a.yaml": team.declared()}), "team") == {"word": "new"}
+
+    asyncio.run(scenario())

@@ -1,6 +1,7 @@
 """The agent's renders, and what one keeps for the next: keys, other sources, decrypted files and builds."""
 
 import asyncio
+import gc
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,9 @@ from keyhaul.source.snapshot import Snapshot
 from keyhaul.tree.tenants import Cluster
 from keyhaul.tree.whole import render_whole
 
+_COLLECTION_SECONDS = 1.0
+"""After a render, so that it does not delay what is applied."""
+
 
 class Renderer:
     def __init__(self, settings: AgentSettings, keyring: Keyring) -> None:
@@ -28,6 +32,7 @@ class Renderer:
         self._rendering = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._expiry: asyncio.TimerHandle | None = None
+        self._collection: asyncio.TimerHandle | None = None
 
     @property
     def is_rendering(self) -> bool:
@@ -51,7 +56,16 @@ class Renderer:
         while self.is_rendering:
             await asyncio.sleep(0.1)
         self._expire()
-        return await in_thread(render)
+        try:
+            return await in_thread(render)
+        finally:
+            if self._collection is None:
+                self._collection = self._loop.call_later(_COLLECTION_SECONDS, self._collect)
+
+    def _collect(self) -> None:
+        """Builds leave cycles that hold their whole render, and the command line holds the collector back."""
+        self._collection = None
+        gc.collect(1)
 
     async def poll_sources(self) -> None:
         """Until it is cancelled."""

@@ -5,6 +5,7 @@ and notes them. All else that can differ between two renders is asked for with `
 cannot note for certain makes the build one that is never used again.
 """
 
+import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -44,11 +45,13 @@ def is_same(one: Any, other: Any) -> bool:
         return True
     if type(one) is not type(other) or one != other:
         return False
+    if isinstance(one, list | tuple):
+        return all(map(operator.is_, one, other)) or all(map(is_same, one, other))
     if isinstance(one, Manifest):
         return is_same(one.body, other.body)
     if isinstance(one, dict):
         return list(one) == list(other) and all(map(is_same, one.values(), other.values()))
-    return all(map(is_same, one, other)) if isinstance(one, list | tuple) else True
+    return True
 
 
 class Reads:
@@ -75,7 +78,7 @@ class Reads:
         for object_id, manifest in self.objects.copy().items():
             if not is_same(manifest, lookup.rendered.get(object_id)):
                 return False
-        return all(
+        return not self.selections or all(
             is_same(found, lookup.matching(*wanted)) for wanted, found in self.selections.copy().items()
         )
 

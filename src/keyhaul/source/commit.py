@@ -10,7 +10,7 @@ from keyhaul import limits
 from keyhaul.errors import InputError, LimitError, SourceError, UnavailableError, located
 from keyhaul.limits import check_count, check_size
 from keyhaul.once import Once
-from keyhaul.source.git import Mirror, TreeEntry
+from keyhaul.source.git import Difference, Mirror, TreeEntry
 from keyhaul.source.login import Login
 from keyhaul.source.refs import Refs
 from keyhaul.source.snapshot import Kind, Origin, Snapshot, join
@@ -75,7 +75,7 @@ class CommitSnapshot(Snapshot):
         self._is_kept, self._is_derived = is_kept, False
         self._has_links = False
         """To submodules, entered or not."""
-        self._differences: Once[str, list[TreeEntry] | None] = Once()
+        self._differences: Once[str, list[Difference] | None] = Once()
         self._changed: Once[str, Set[str] | None] = Once()
         self._lock = threading.Lock()
         is_chosen = bool(trusted_server) and url.server != self._trusted_server
@@ -110,20 +110,18 @@ class CommitSnapshot(Snapshot):
         return self._changed.get(version, lambda: self._paths_changed_since(version))
 
     def _paths_changed_since(self, commit: str) -> Set[str] | None:
-        if (entries := self._differences_from(commit)) is None:
+        if (differences := self._differences_from(commit)) is None:
             return None
-        paths = {""} if entries else set()
-        for entry in entries:
+        paths: set[str] = set()
+        for entry, is_edit in differences:
             # These have a say over paths that the difference does not list.
             if entry.path.endswith((".gitattributes", ".gitmodules")):
                 return None
-            path = entry.path
-            while path and path not in paths:
-                paths.add(path)
-                path = posixpath.dirname(path)
+            above = _folders_above(entry.path)
+            paths.update([entry.path], above[-1:] if is_edit else above)
         return paths
 
-    def _differences_from(self, commit: str) -> list[TreeEntry] | None:
+    def _differences_from(self, commit: str) -> list[Difference] | None:
         if commit == self._commit:
             return []
         return self._differences.get(commit, lambda: self.mirror.differences(commit, self._commit))
@@ -132,9 +130,9 @@ class CommitSnapshot(Snapshot):
         """Takes over its listing and mends that, which is far quicker than to list a large commit."""
         if previous._has_links or str(previous.mirror.url) != str(self.mirror.url):
             return False
-        entries = self._differences_from(previous._commit)
-        if entries is None:
+        if (differences := self._differences_from(previous._commit)) is None:
             return False
+        entries = [each.entry for each in differences]
         present = [each for each in entries if each.mode != _DELETED_MODE]
         sizes = self.mirror.sizes([each.id for each in present]) if present else []
         self._is_derived = True

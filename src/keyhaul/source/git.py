@@ -64,6 +64,13 @@ class TreeEntry(NamedTuple):
     path: str
 
 
+class Difference(NamedTuple):
+    entry: TreeEntry
+    """As the newer commit has it, with no size."""
+    is_edit: bool
+    """Both commits have the path."""
+
+
 class Mirror:
     def __init__(
         self,
@@ -273,20 +280,17 @@ class Mirror:
             entries.append(TreeEntry(mode, object_id, int(size) if size.isdigit() else 0, path))
         return entries
 
-    def differences(self, old: str, new: str) -> list[TreeEntry] | None:
-        """What `new` has at each path that differs, with no sizes.
-
-        None if the mirror lacks a commit, or if a submodule differs.
-        """
+    def differences(self, old: str, new: str) -> list[Difference] | None:
+        """None if the mirror lacks one of the commits, or if a submodule differs."""
         listed = self.git("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new)
         if listed.status != 0:
             return None
         fields, entries = os.fsdecode(listed.stdout).split("\0")[:-1], []
         for description, path in zip(fields[::2], fields[1::2], strict=True):
-            old_mode, mode, _, object_id, _ = description.split()
+            old_mode, mode, _, object_id, status = description.split()
             if "160000" in (old_mode.lstrip(":"), mode):
                 return None
-            entries.append(TreeEntry(mode, object_id, 0, path))
+            entries.append(Difference(TreeEntry(mode, object_id, 0, path), status == "M"))
         return entries
 
     def sizes(self, ids: Sequence[str]) -> list[int]:

@@ -27,6 +27,8 @@ _PATIENT_BACKOFF = 30.0
 """A failing source is left alone for up to this long, even if its interval is shorter."""
 _KEPT_SECONDS = 300.0
 """How long a part outlives its use. A unit that is broken for a moment must not cost it its last state."""
+_SECONDS_TO_CATCH_UP = 2.0
+"""For a part that comes back into use. Then its earlier state serves, as in an outage."""
 _PARTS_AT_ONCE = 4
 
 
@@ -83,12 +85,15 @@ class Sources:
     def get(self, remote: Remote[T], use: Use, shared: Shared, patience: float | None = None) -> Fetched[T]:
         """Raises FirstFetchError once a first fetch has taken `patience` seconds."""
         part = self._use(remote, use, shared)
-        left = None if patience is None else max(0, part.started + patience - time.monotonic())
+        has_earlier = patience is None and part.fetched is not None
+        seconds = _SECONDS_TO_CATCH_UP if has_earlier else patience
+        left = None if seconds is None else max(0, part.started + seconds - time.monotonic())
         wait([part.first], left)
         with self._lock:
             if not part.first.done():
                 part.is_awaited = True
-                raise FirstFetchError
+                if not has_earlier:
+                    raise FirstFetchError
             assert part.fetched
             return part.fetched
 

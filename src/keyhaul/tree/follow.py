@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 from keyhaul import limits
@@ -19,6 +21,8 @@ from keyhaul.errors import KeyhaulError, LimitError, NotFollowedError
 from keyhaul.model import CRD, Manifest, ObjectId, Unit
 from keyhaul.tree.graph import Graph
 from keyhaul.tree.tenants import Chain, Cluster, Declared, Tenants, audience, chain_with
+
+_NOTHING: frozenset[ObjectId] = frozenset()
 
 
 def follow(rendered: Rendered, default_namespace: str = "default", cluster: Cluster | None = None) -> None:
@@ -38,7 +42,7 @@ def substitute_in_roots(rendered: Rendered, default_namespace: str = "default") 
 
 
 def _settle_values_files(rendered: Rendered, default_namespace: str) -> None:
-    if any(manifest.as_values for unit in rendered.units for manifest in unit.manifests):
+    if any(map(attrgetter("as_values"), chain.from_iterable(unit.manifests for unit in rendered.units))):
         from keyhaul.dialects.flux.values_files import settle_values_files
 
         context = rendered.context
@@ -81,7 +85,7 @@ class _Node:
         """If it takes the place of a path: the operator's variables, and what the path itself rendered."""
         self.above: Chain = ()
         self.lookup: Lookup
-        self.given_up: frozenset[ObjectId] = frozenset()
+        self.given_up: frozenset[ObjectId] = _NOTHING
         self.provisional: list[Manifest] = []
         self._declaration: Declaration | None = None
 
@@ -180,29 +184,27 @@ class _Walk:
 
     def _start_at(self, root: Unit) -> None:
         """A bootstrap declares the very path that it lies in, and its patches and variables hold there."""
-        followed = list(filter(is_followed, root.manifests))
-        namespace, lookup = (
-            self._lookup.default_namespace,
-            self._lookup.with_more(root.manifests * bool(followed)),
-        )
+        namespace, manifests = self._lookup.default_namespace, root.manifests.copy()
 
         def find_bootstrap(context: Context, lookup: Lookup) -> int | None:
-            path = context.synced.resolve(root.name)
-            for index, manifest in enumerate(followed):
-                if declaration_of(manifest, manifest.placed(namespace)).covers(context, lookup, path):
+            if not any(map(is_followed, manifests)):
+                return None
+            path, lookup = context.synced.resolve(root.name), lookup.with_more(manifests)
+            for index, each in enumerate(manifests):
+                if is_followed(each) and declaration_of(each, each.placed(namespace)).covers(
+                    context, lookup, path
+                ):
                     return index
             return None
 
-        index = None
-        if followed:  # offline, because no other repository can be the synced one
-            offline = self._context.with_settings(offline=True)
-            index = remembered(("bootstrap", root.name), (followed,), offline, lookup, find_bootstrap)
+        offline = self._context.with_settings(offline=True)  # no other repository can be the synced one
+        index = remembered(("bootstrap", root.name), (manifests,), offline, self._lookup, find_bootstrap)
         if index is None:
             outcome = _finished_root(self._context, root, marks=True)
             learn_secrets(self._rendered.redactor, [outcome.unit])
             self._accept(root, outcome)
             return
-        node = _Node(followed[index], followed[index].placed(namespace))
+        node = _Node(manifests[index], manifests[index].placed(namespace))
         node.variables = self._context.settings.variables
         node.path_manifests, root.manifests, root.skipped = root.manifests, [], []
         self._depths[root.name] = 0
@@ -251,8 +253,8 @@ class _Walk:
 
     def _may_yet_declare(self, object_id: ObjectId, asker: Chain) -> str | None:
         """An awaited unit whose object of this name would count for the asker."""
-        for name, chain in self._awaited.items():
-            below = audience(chain, object_id.namespace)
+        for name, tenants in self._awaited.items():
+            below = audience(tenants, object_id.namespace)
             # With no namespace it stands for any, and a tenant's objects in its own count for all.
             if not object_id.namespace or asker[: len(below)] == below:
                 return name
@@ -274,7 +276,7 @@ class _Walk:
         if holder := next(filter(None, map(self._outdated.get, found)), None):
             return holder
         if (CRD[1], None) in reads.selections:  # a schema decides the type of a substituted value
-            return next((name for name, chain in self._awaited.items() if asker[: len(chain)] == chain), None)
+            return next((name for name, above in self._awaited.items() if asker[: len(above)] == above), None)
         return None
 
     def _put_off(self, node: _Node, reason: str, so_far: Unit) -> None:

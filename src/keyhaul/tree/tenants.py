@@ -103,7 +103,7 @@ class Tenants:
             for object_id, manifest in declared.readers:
                 self._check_may_declare(tenant, manifest, object_id)
         self._chains[unit.name] = chain
-        audiences = {audience(chain, namespace) for namespace in declared.namespaces}
+        audiences = {audience(chain, namespace) for namespace in declared.namespaces} if chain else {chain}
         if len(audiences) == 1 and not declared.hooks:
             self._visible_below(audiences.pop()).add(declared.objects)
             return

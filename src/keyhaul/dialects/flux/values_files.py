@@ -17,14 +17,15 @@ def settle_values_files(units: Sequence[Unit], default_namespace: str, memo: Mem
         for source in (each for each in release.values_from if not each.target_path):
             keys[ObjectId("", source.kind, source.namespace, source.name)].add(source.key)
     warnings: list[KeyhaulError] = []
-    for unit in units:
-        if not any(each.as_values for each in unit.manifests):
+    names = {holder.name for holder in keys}
+    for unit in units if names else ():
+        if not any(each.as_values and each.id.name in names for each in unit.manifests):
             continue
         manifests, errors = [], []
         for each in unit.manifests:
             try:
                 read = keys.get(each.placed(unit.policy.namespace or default_namespace), set())
-                manifests.append(_settled_once(each, read, memo) if each.as_values else each)
+                manifests.append(_settled_once(each, read, memo) if each.as_values and read else each)
             except KeyhaulError as error:
                 errors.append(error.at(each.file, each.line, str(each.id)))
         unit.manifests = [] if errors else manifests
