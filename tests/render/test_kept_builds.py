@@ -10,6 +10,8 @@ import weakref
 import pytest
 
 from keyhaul.dialects.flux.kustomization import FluxKustomization
+from keyhaul.engine.chart_reader import ChartReader
+from keyhaul.kube.config import load_config
 from keyhaul.model import ObjectId
 from keyhaul.source.open import open_source
 from keyhaul.source.snapshot import Kind, join
@@ -231,6 +233,34 @@ def test_commands_are_run_for_every_render(repo, tmp_path):
             assert data_of(await renders.settled({"root/.flux.yaml": config}), "made") == {"a": "old"}
             outside.write_text(config_map("made", a="new"))
             assert data_of(await renders.settled(), "made") == {"a": "new"}
+
+    asyncio.run(scenario())
+
+
+def test_a_chart_is_built_again_when_what_it_looked_up_changes(repo, cluster):
+    found = f'(lookup "v1" "ConfigMap" "{cluster.name}" "live")'
+    template = (
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: seen}\n"
+        f'data: {{word: {{{{ dig "data" "word" "none" {found} }}}}, drawn: a{{{{ randAlpha 9 }}}}}}\n'
+    )
+    files = under("chart", CHART | {"templates/map.yaml": template})
+    files["root/a.yaml"] = application(
+        "app", {"repoURL": repo.url, "targetRevision": "main", "path": "chart"}
+    )
+
+    async def scenario():
+        async with rendering(repo) as renders:
+
+            async def seen(files=None):
+                config = load_config(cluster.box.kubeconfig)
+                renders.cluster.for_charts = ChartReader(config, renders.settings.sync)
+                return unit_named(await renders.settled(files), "app").manifests[0]
+
+            first = await seen(files)
+            assert first.body["data"]["word"] == "none"
+            assert await seen({"README": ""}) is first
+            cluster.kubectl("create", "configmap", "live", "-n", cluster.name, "--from-literal=word=there")
+            assert (await seen()).body["data"]["word"] == "there"
 
     asyncio.run(scenario())
 

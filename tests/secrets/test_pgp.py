@@ -1,5 +1,6 @@
 import base64
 import json
+import os
 import random
 import zlib
 from pathlib import Path
@@ -247,3 +248,13 @@ def test_says_when_a_message_needs_gpg_and_there_is_none(gnupg, key, monkeypatch
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "")
         assert "gpg is not on PATH" in failure(NoKeyError, reveal, message, key)
+
+
+def test_a_new_pass_leaves_gpg_to_the_work_that_began_before_it(gnupg, key):
+    message, staging = gnupg.encrypt(PLAIN, key, *WAYS["gpg"]), Path(os.environ[STAGING_VARIABLE])
+    with Keyring([key.file]) as keyring:
+        with keyring.in_use():
+            assert keyring.open_pgp_message(message)[0] == PLAIN
+            keyring.new_pass()
+            assert list(staging.iterdir())
+        assert not list(staging.iterdir())
