@@ -311,6 +311,46 @@ def test_syncs_listed_namespaces_over_ssh(agents_home, cluster, encrypted, tmp_p
         assert home.name not in home.kubectl("get", "clusterroles,clusterrolebindings", "-o", "name")
 
 
+@pytest.mark.parametrize("may_watch", [True, False], ids=["current", "without watch, as first released"])
+def test_roles_with_listed_verbs_see_a_sync_through(agents_home, cluster, repo, tmp_path, may_watch):
+    home, verbs = agents_home, ["get", "list", "create", "update", "patch", "delete"]
+    rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": verbs + ["watch"] * may_watch}]
+    check = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "name": "data", "namespace": cluster.name}
+    waited_for = kustomization(
+        "a",
+        "./app",
+        {"namespace": cluster.name},
+        sourceRef=BOOTSTRAP,
+        targetNamespace=cluster.name,
+        healthChecks=[check],
+    )
+    size = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claim = manifest("v1", "PersistentVolumeClaim", "data", spec=size)
+    first = repo.write({"root/a.yaml": waited_for, "app/claim.yaml": claim}).commit()
+    admitted = install(
+        home,
+        git={"url": f"file://{repo.path}", "paths": ["root"]},
+        namespaces=[cluster.name],
+        rbac={"rules": rules},
+    )
+    path = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{home.name}/roles"
+    (role,) = home.request("GET", path)["items"]
+    assert all("watch" in rule["verbs"] for rule in role["rules"] if "list" in rule["verbs"])
+    if not may_watch:
+        role["rules"][0]["verbs"].remove("watch")
+        home.request("PUT", f"{path}/{role['metadata']['name']}", role)
+    pod = Pod(home, admitted, tmp_path / "mounts")
+    try:
+        pod.until(lambda: cluster.get("persistentvolumeclaims", "data"))
+        assert pod.may("watch", "secrets", home.name) == may_watch
+        assert pod.may("watch", "persistentvolumeclaims", cluster.name) == may_watch
+        cluster.patch("persistentvolumeclaims", "data/status", {"status": {"phase": "Bound"}})
+        pod.synced(first)
+    finally:
+        status = pod.stop()
+    assert (status, re.findall(r"(?i).*(?:forbidden|traceback).*", "".join(pod.output))) == (0, [])
+
+
 def test_values_stay_text(cluster):
     texts = {"note": HOSTILE}
     pod = install(

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -13,7 +12,7 @@ from keyhaul.kube.config import load_config
 from keyhaul.kube.resources import NAMESPACES, SECRETS, Resource
 from keyhaul.kube.watch import watcher_of
 from keyhaul.model import ObjectId
-from tests.support.cluster import Cluster, eventually, write_kubeconfig
+from tests.support.cluster import Cluster, eventually, until, write_kubeconfig
 from tests.support.relay import refusal
 from tests.support.stand_in import RESET
 
@@ -37,13 +36,6 @@ def watching(cluster, relay):
 @pytest.fixture
 def quick(monkeypatch):
     monkeypatch.setattr(watch, "POLL_SECONDS", 0.1)
-
-
-async def until(check):
-    deadline = time.monotonic() + 60
-    while not check():
-        assert time.monotonic() < deadline, "the condition never held"
-        await asyncio.sleep(0.01)
 
 
 class Heard:
@@ -188,6 +180,20 @@ def test_an_id_with_no_name_hears_of_a_list_only_if_it_differs(cluster, relay, w
         assert await relist(heard, lambda: change(cluster, "b")) == [(every, None)]
         assert await relist(heard, lambda: delete(cluster, "a")) == [(every, None)]
         assert len(await relist(heard, lambda: create(Cluster(cluster.box), "a"))) == anywhere
+
+    watching(test)
+
+
+def test_an_id_with_no_name_hears_of_what_an_outage_hid_from_its_first_list(cluster, relay, watching):
+    create(cluster, "a")
+    relay.intercept = lambda request: refusal(401, "Unauthorized")
+
+    async def test(watcher):
+        heard = Heard(watcher, id_in(cluster, ""))
+        await heard.subscription.started()
+        delete(cluster, "a")
+        relay.intercept = lambda request: None
+        await heard.of(id_in(cluster, ""), None)
 
     watching(test)
 

@@ -1,5 +1,6 @@
 """One test's corner of the real API server: a namespace and a sync name of its own."""
 
+import asyncio
 import base64
 import http.client
 import json
@@ -47,6 +48,14 @@ def eventually(check, seconds=60):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.05)
     return result
+
+
+async def until(check, seconds=60):
+    """`eventually`, on an event loop."""
+    deadline = time.monotonic() + seconds
+    while not check():
+        assert time.monotonic() < deadline, "the condition never held"
+        await asyncio.sleep(0.01)
 
 
 class Cluster:

@@ -31,7 +31,7 @@ rules:
   # The inventory and the deploy key. A large inventory's pieces have random names.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, create, update, patch, delete]
+    verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]

@@ -3,23 +3,25 @@
 import time
 from asyncio import Event
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from keyhaul.activity import doing
 from keyhaul.errors import InputError, InterruptedWaitError, KeyhaulError, NotReadyError
 from keyhaul.health.expressions import rule_for, unready_by_rule
 from keyhaul.health.readiness import Unready, has_readiness, unavailable, unready
+from keyhaul.kube.changes import Version, following, version_of
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery, discover
 from keyhaul.kube.live import read_live
 from keyhaul.model import HealthRule, Object, ObjectId, dig
 from keyhaul.tree.targets import Target
-from keyhaul.waiting import is_set_within
+from keyhaul.waiting import waiting_for
 
-_LONGEST_PAUSE = 2.0
+_FIRST_PAUSE = 0.2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Watch:
     id: ObjectId
     judge: Callable[[ObjectId, Object], Unready | None]
@@ -69,35 +71,69 @@ async def wait_for(
     client: Client, discovery: Discovery, waiting: Sequence[Watch], seconds: float, interruption: Event | None
 ) -> list[KeyhaulError]:
     errors: list[KeyhaulError] = []
-    deadline, pause = time.monotonic() + seconds, 0.2
-    with doing("waiting for readiness") as activity:
-        while waiting:
-            if not all(discovery.versions(*watch.id.type) for watch in waiting):
+    deadline = time.monotonic() + seconds
+    versions: dict[ObjectId, Version] = {}
+    reword: Callable[[str], None] | None = None
+
+    def placed(watch: Watch) -> ObjectId:
+        return discovery.place(watch.id, client.transport.config.namespace)
+
+    with ExitStack() as stack:
+        activity = stack.enter_context(doing("waiting for readiness"))
+        changes = stack.enter_context(following(client, interruption, _FIRST_PAUSE))
+        due = waiting
+        while due:
+            if not all(discovery.versions(*watch.id.type) for watch in due):
                 discovery = await discover(client)
-            ids = [discovery.place(watch.id, client.transport.config.namespace) for watch in waiting]
-            live = await read_live(client, discovery, ids, metadata_only=False)
-            overdue, watched, waiting = time.monotonic() >= deadline, waiting, []
-            for watch, placed in zip(watched, ids, strict=True):
-                try:
-                    state = _state(watch, live.get(placed), discovery)
-                except InputError as error:
-                    details = [client.transport.scrub(line, watch.id) for line in error.details]
-                    errors.append(watch.blame(InputError(error.message, details=details)))
-                    continue
-                if state and (state.final or overdue):
-                    reason = client.transport.scrub(state.reason, watch.id)
-                    verdict = "failed" if state.final else f"not ready after {seconds:g} s"
-                    errors.append(watch.blame(NotReadyError(f"{verdict}: {reason}")))
-                elif state:
-                    waiting.append(watch)
-            if waiting:
-                others = f" and {len(waiting) - 1} more" if len(waiting) > 1 else ""
-                activity.description = f"waiting for {waiting[0].id}{others} to be ready"
-                if await is_set_within(interruption or Event(), min(pause, deadline - time.monotonic())):
-                    given_up = InterruptedWaitError("not ready when the wait was interrupted")
-                    return [*errors, *(watch.blame(given_up) for watch in waiting)]
-                pause = min(pause * 1.5, _LONGEST_PAUSE)
+            is_overdue = time.monotonic() >= deadline
+            live = await read_live(client, discovery, map(placed, due), metadata_only=False)
+            settled = set()
+            for watch in due:
+                found = live.get(placed(watch))
+                versions[placed(watch)] = version_of(found)
+                is_settled, error = _verdict(client, discovery, watch, found, seconds if is_overdue else None)
+                if is_settled:
+                    settled.add(watch)
+                if error:
+                    errors.append(watch.blame(error))
+            waiting = [watch for watch in waiting if watch not in settled]
+            if not waiting:
+                break
+            others = f" and {len(waiting) - 1} more" if len(waiting) > 1 else ""
+            what = f"{waiting[0].id}{others} to be ready"
+            activity.description = f"waiting for {what}"
+            if reword:
+                reword(what)
+            else:
+                reword = stack.enter_context(waiting_for(what))
+            read = {each: versions.get(each) for each in map(placed, waiting)}
+            changed = await changes.due(discovery, read, deadline)
+            if changed is None:
+                given_up = InterruptedWaitError("not ready when the wait was interrupted")
+                return [*errors, *(watch.blame(given_up) for watch in waiting)]
+            due = [watch for watch in waiting if placed(watch) in changed]
     return errors
+
+
+def _verdict(
+    client: Client,
+    discovery: Discovery,
+    watch: Watch,
+    live: Object | KeyhaulError | None,
+    overdue_after: float | None,
+) -> tuple[bool, KeyhaulError | None]:
+    """Whether the wait for it is over, and the error if it ended badly."""
+    try:
+        state = _state(watch, live, discovery)
+    except InputError as error:
+        details = [client.transport.scrub(line, watch.id) for line in error.details]
+        return True, InputError(error.message, details=details)
+    if state is None:
+        return True, None
+    if not state.final and overdue_after is None:
+        return False, None
+    verdict = "failed" if state.final else f"not ready after {overdue_after:g} s"
+    return True, NotReadyError(f"{verdict}: {client.transport.scrub(state.reason, watch.id)}")
 
 
 def _state(watch: Watch, live: Object | KeyhaulError | None, discovery: Discovery) -> Unready | None:

@@ -25,6 +25,8 @@ class Subscriber:
     on_change: OnChange
     is_new: bool = True
     """No list of its scope has been tried, so there is nothing to compare the next one with."""
+    is_blind: bool = False
+    """Every list of its scope has failed so far, so the next one counts as a change."""
     is_closed: bool = False
 
     def tell(self, metadata: Object | None) -> None:
@@ -99,8 +101,11 @@ class Subscribers:
         changed = [
             each
             for each in nameless
-            if not each.is_new and summaries[each.scope].differs_from(self._summaries[each.scope])
+            if each.is_blind
+            or (not each.is_new and summaries[each.scope].differs_from(self._summaries[each.scope]))
         ]
+        for subscriber in nameless:
+            subscriber.is_new = subscriber.is_blind = False
         for scope in list(filter(serves, self._summaries)):
             del self._summaries[scope]
         self._summaries.update({scope: summaries[scope] for scope in filter(serves, summaries)})

@@ -163,6 +163,7 @@ class _Kind:
             self.subscribers.add(subscriber)
             if watch := self.watch_of(scope):
                 subscriber.is_new = not watch.has_tried
+                subscriber.is_blind = watch.has_tried and not watch.has_listed
                 if watch.is_unserved:  # its CRD may just have been applied
                     watch.woken.set()
             else:
@@ -195,7 +196,8 @@ class _Kind:
 
     def note_tried(self, serves: Serves) -> None:
         for subscriber in self.subscribers.served(serves):
-            subscriber.is_new = False
+            if subscriber.is_new:
+                subscriber.is_new, subscriber.is_blind = False, True
         self._note_progress()
 
     def _note_progress(self) -> None:
@@ -317,7 +319,7 @@ class _Watch:
         self._now = asyncio.get_running_loop().time
         self._opened_at = self._current_at = self._now()
         self._failures = 0
-        self.is_open = self.has_tried = self.is_unserved = False
+        self.is_open = self.has_tried = self.has_listed = self.is_unserved = False
         self.woken = asyncio.Event()
         self.task = start(self._run())
 
@@ -375,6 +377,7 @@ class _Watch:
         if not self._version:
             self._version = await feed.list(self._scope, Listing(self._kind.subscribers, self._serves))
             self._current_at, self.is_unserved = self._now(), self._version is None
+            self.has_listed = True
             self._note_tried()
         if self._version:
             await feed.watch(self._scope, self._version, self._on_open, self._on_event)

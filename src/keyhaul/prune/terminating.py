@@ -8,13 +8,14 @@ from datetime import datetime
 
 from keyhaul.activity import doing
 from keyhaul.errors import KeyhaulError
+from keyhaul.kube.changes import Version, following, version_of
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.live import read_live
 from keyhaul.model import NAMESPACE, Object, ObjectId, dig
-from keyhaul.waiting import is_set_within
+from keyhaul.waiting import waiting_for
 
-_LONGEST_PAUSE = 2.0
+_FIRST_PAUSE = 0.05
 
 
 class TerminatingError(KeyhaulError):
@@ -47,7 +48,7 @@ class Deletions:
         self, client: Client, discovery: Discovery, seconds: float, interruption: asyncio.Event | None = None
     ) -> None:
         self._client, self._discovery, self._seconds = client, discovery, seconds
-        self._interruption = interruption or asyncio.Event()
+        self._interruption = interruption
         self.remaining: dict[ObjectId, Terminating] = {}
         self.was_interrupted = False
 
@@ -60,31 +61,47 @@ class Deletions:
 
     async def wait(self, ids: Collection[ObjectId], seconds: float = float("inf")) -> None:
         """Until each has gone or is stuck. It looks at least once."""
-        end, pause = time.monotonic() + seconds, 0.05
-        while waiting := [each for each in ids if each in self.remaining]:
-            await self._look_at(waiting)
-            deadlines = [self.remaining[each].deadline for each in waiting if each in self.remaining]
-            if (left := min(end, max(deadlines, default=0)) - time.monotonic()) <= 0:
-                return
-            with doing(f"waiting for {waiting[0]} to go"):
-                if await is_set_within(self._interruption, min(pause, left)):
+        end = time.monotonic() + seconds
+        versions = await self._look_at([each for each in ids if each in self.remaining])
+        if time.monotonic() >= self._last_deadline(ids, end):
+            return
+        with (
+            following(self._client, self._interruption, _FIRST_PAUSE) as changes,
+            doing("waiting for deletions") as activity,
+            waiting_for(self._awaited(ids)) as reword,
+        ):
+            while time.monotonic() < (deadline := self._last_deadline(ids, end)):
+                reword(self._awaited(ids))
+                activity.description = f"waiting for {self._awaited(ids)}"
+                read = {each: versions.get(each) for each in ids if each in self.remaining}
+                due = await changes.due(self._discovery, read, deadline)
+                if due is None:
                     self.was_interrupted = True
                     return
-            pause = min(2 * pause, _LONGEST_PAUSE)
+                versions |= await self._look_at(due)
 
-    async def _look_at(self, ids: Collection[ObjectId]) -> None:
+    def _last_deadline(self, ids: Collection[ObjectId], end: float) -> float:
+        deadlines = [self.remaining[each].deadline for each in ids if each in self.remaining]
+        return min(end, max(deadlines, default=0))
+
+    def _awaited(self, ids: Collection[ObjectId]) -> str:
+        first, *others = (each for each in ids if each in self.remaining)
+        return f"{first} and {len(others)} more to go" if others else f"{first} to go"
+
+    async def _look_at(self, ids: Collection[ObjectId]) -> dict[ObjectId, Version]:
         namespaces = [each for each in ids if each.type == NAMESPACE]
         live = await read_live(self._client, self._discovery, set(ids) - set(namespaces), metadata_only=True)
         live |= await read_live(self._client, self._discovery, namespaces, metadata_only=False)
         for object_id in ids:
-            found, state = live.get(object_id), self.remaining[object_id]
-            if isinstance(found, KeyhaulError):
+            found, state = live.get(object_id), self.remaining.get(object_id)
+            if isinstance(found, KeyhaulError) or state is None:
                 continue
             if found is None or found["metadata"]["uid"] != state.uid:
                 del self.remaining[object_id]
             else:
                 state.finalizers = (*finalizers_of(found), *(dig(found, "spec", "finalizers") or ()))
                 state.details = _conditions_of(found)
+        return {each: version_of(live.get(each)) for each in ids}
 
 
 def finalizers_of(live: Object) -> tuple[str, ...]:
