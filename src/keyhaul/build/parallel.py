@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from keyhaul.programs.cpus import cpu_limit
+from keyhaul.programs.priority import give_way
 from keyhaul.programs.process import kill_all
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 # Threads mostly wait for a slot, and those that wait together can share one program.
-_THREADS = 64
+_THREADS = min(64, 32 * cpu_limit())
 
 program_slots = threading.Semaphore(min(8, max(2, cpu_limit())))
 
@@ -22,9 +23,13 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         return [work(item) for item in items]
     from concurrent.futures import ThreadPoolExecutor
 
+    def in_its_turn(item: T) -> R:
+        give_way()
+        return work(item)
+
     with ThreadPoolExecutor(_THREADS) as pool:
         try:
-            return list(pool.map(work, items))
+            return list(pool.map(in_its_turn, items))
         except KeyboardInterrupt:
             pool.shutdown(wait=False, cancel_futures=True)
             kill_all()  # the workers then unwind, and remove what they staged

@@ -1,9 +1,8 @@
 """The one session with an API server: its connections, credentials and clock, and the right to write."""
 
-import asyncio
 import math
 import time
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Protocol
 
@@ -15,8 +14,7 @@ from keyhaul.errors import SetupError
 from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.credentials import Credential, Credentials
 from keyhaul.kube.proxy import proxy_for
-
-_REQUESTS_AT_ONCE = 64
+from keyhaul.kube.slots import Slots
 
 Headers = list[tuple[str, str]]
 
@@ -25,11 +23,34 @@ class Closable(Protocol):
     async def close(self) -> None: ...
 
 
+class ServerClock:
+    """The API server's clock, up to a second behind. Machines that share a Lease agree on it."""
+
+    def __init__(self) -> None:
+        self._date = ""
+        self._offset: float | None = None
+
+    def now(self) -> float:
+        return time.time() if self._offset is None else time.monotonic() + self._offset
+
+    def note(self, date: str, sent: float) -> None:
+        """An answer that was read late must not set it back: others would take the Lease too early."""
+        if date == self._date:
+            return
+        with suppress(ValueError):
+            stamp = parsedate_to_datetime(date).timestamp()
+            least, most = stamp - time.monotonic(), stamp + 1 - sent
+            is_in_bounds = self._offset is not None and least <= self._offset <= most
+            self._date, self._offset = date, self._offset if is_in_bounds else least
+
+
 class Cluster:
-    def __init__(self, config: ClusterConfig) -> None:
+    def __init__(self, config: ClusterConfig, beside: "Cluster | None" = None) -> None:
+        """A session `beside` another is for another thread. They share only credentials and the clock."""
         self.config = config
-        self.credentials = Credentials(config)
-        self.slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self.credentials: Credentials = beside.credentials if beside else Credentials(config)
+        self.clock: ServerClock = beside.clock if beside else ServerClock()
+        self.slots = Slots()
         """Not the connector's own limit, in whose queue a renewal of the Lease would have to wait."""
         self.writable_until = math.inf
         """On the event loop's clock. The holder of a Lease moves it on with each renewal."""
@@ -37,7 +58,6 @@ class Cluster:
         self.watcher: Closable | None = None
         """Made by `watcher_of`, when it is first needed."""
         self.is_closed = False
-        self._server_date: tuple[str, float] | None = None
         self._proxy = proxy_for(config)
         self._session = aiohttp.ClientSession(
             connector=self._connector(),
@@ -65,14 +85,7 @@ class Cluster:
             await self._session.close()
 
     def server_time(self) -> float:
-        """The API server's clock, up to a second behind. Machines that share a Lease agree on it."""
-        if self._server_date is None:
-            return time.time()
-        date, received = self._server_date
-        return parsedate_to_datetime(date).timestamp() + time.monotonic() - received
-
-    def note_date(self, date: str) -> None:
-        self._server_date = date, time.monotonic()
+        return self.clock.now()
 
     def send(
         self,

@@ -5,7 +5,9 @@ import base64
 import json
 import math
 import ssl
+import threading
 import time
+from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -16,6 +18,7 @@ from keyhaul.errors import SetupError
 from keyhaul.kube.config import ClusterConfig, pem, read_file
 from keyhaul.model import Object, dig
 from keyhaul.programs.process import run
+from keyhaul.programs.threads import in_background
 from keyhaul.programs.tls import tls_context
 
 PLUGIN_SECONDS = 60.0
@@ -32,18 +35,32 @@ class Credential:
 
 
 class Credentials:
+    """Shared with the thread that renews the Lease, so it belongs to no event loop."""
+
     def __init__(self, config: ClusterConfig) -> None:
         self._config = config
         self._current: Credential | None = None
         self._contexts: dict[tuple[bytes | None, bytes | None], ssl.SSLContext] = {}
-        self._lock = asyncio.Lock()
+        self._loading: Future[Credential] | None = None
+        self._lock = threading.Lock()
         self.renewable = bool(config.user.get("exec") or config.user.get("tokenFile"))
 
-    async def get(self) -> Credential:
-        async with self._lock:
-            if self._current is None or time.time() >= self._current.renew_at:
-                self._current = await asyncio.to_thread(self._load)
-            return self._current
+    async def get(self, *, cannot_wait: bool = False) -> Credential:
+        """Who `cannot_wait` for a slow plugin goes on with the old one, until the server refuses that."""
+        current = self._current
+        if current and time.time() < current.renew_at:
+            return current
+        with self._lock:
+            if self._loading is None or self._loading.done():
+                self._loading = in_background(self._renew)
+            loading = self._loading
+        if current and cannot_wait:
+            return current
+        return await asyncio.wrap_future(loading)
+
+    def _renew(self) -> Credential:
+        self._current = credential = self._load()
+        return credential
 
     def refused(self, credential: Credential) -> None:
         if self._current is credential:
@@ -77,9 +94,8 @@ class Credentials:
         env = {str(dig(each, "name")): str(dig(each, "value")) for each in plugin.get("env") or ()}
         with doing(f"waiting for the credential plugin {command[0]}"):
             try:
-                finished = run(
-                    command, seconds=PLUGIN_SECONDS, env=env | {"KUBERNETES_EXEC_INFO": json.dumps(request)}
-                )
+                env["KUBERNETES_EXEC_INFO"] = json.dumps(request)
+                finished = run(command, seconds=PLUGIN_SECONDS, env=env, urgent=True)
             except SetupError as error:
                 raise SetupError(error.message, hint=plugin.get("installHint") or error.hint) from None
         if finished.status != 0:

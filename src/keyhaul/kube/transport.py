@@ -64,8 +64,8 @@ class Transport:
         headers = [("Accept", accept), ("Content-Type", content_type)]
         failures, renewed, started = 0, False, time.monotonic()
         while True:
-            credential = await self.cluster.credentials.get()
-            answer, retry_after = await self._attempt(method, url, data, headers, credential)
+            credential = await self.cluster.credentials.get(cannot_wait=self.keeps_lease)
+            answer, retry_after = await self._attempt(method, path, url, data, headers, credential)
             if not isinstance(answer, KeyhaulError):
                 return answer
             status = answer.status if isinstance(answer, ApiError) else None
@@ -109,10 +109,14 @@ class Transport:
     async def stream(
         self, method: str, path: str, query: Mapping[str, str], headers: Headers, data: bytes
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Another program's request, as it is. That program has its own deadline and retries."""
+        """A watch, or another program's request as it is. The caller has its own deadline and retries."""
         url = URL(self.config.server + path, encoded=True).with_query(query)
         credential = await self.cluster.credentials.get()
-        async with self._send(method, url, data or None, headers, credential, None) as response:
+        is_endless = query.get("watch") in ("true", "1") or query.get("follow") == "true"
+        async with (
+            nullcontext() if is_endless else self.cluster.slots.one_for(method, path),
+            self._send(method, url, data or None, headers, credential, None) as response,
+        ):
             if response.status == 401:
                 self.cluster.credentials.refused(credential)
             yield response
@@ -140,21 +144,21 @@ class Transport:
     async def _attempt(
         self,
         method: str,
+        path: str,
         url: URL,
         data: bytes | None,
         headers: Headers,
         credential: Credential,
     ) -> tuple[Object | KeyhaulError, float | None]:
         try:
-            async with (
-                nullcontext() if self.keeps_lease else self.cluster.slots,
-                self._send(method, url, data, headers, credential, REQUEST_SECONDS) as response,
-            ):
-                payload = await response.read()
+            async with nullcontext() if self.keeps_lease else self.cluster.slots.one_for(method, path):
+                sent = time.monotonic()
+                async with self._send(method, url, data, headers, credential, REQUEST_SECONDS) as response:
+                    payload = await response.read()
         except self.cluster.network_errors as error:
             return self._unreachable(error), None
         if date := response.headers.get("Date"):
-            self.cluster.note_date(date)
+            self.cluster.clock.note(date, sent)
 
         def scrub(text: str) -> str:
             if method == "GET" and response.status == 404:

@@ -18,6 +18,7 @@ from weakref import WeakSet
 from keyhaul import limits
 from keyhaul.errors import LimitError, SetupError, UnavailableError
 from keyhaul.programs.catalog import find
+from keyhaul.programs.priority import lower_priority
 
 Environment = Mapping[str, str | None]
 """Changes to keyhaul's own environment; None removes a variable."""
@@ -53,14 +54,18 @@ def run(
     pass_fds: Sequence[int] = (),
     tether: bool = False,
     bounded: bool = False,
+    urgent: bool = False,
 ) -> Finished:
     """`tether` is for a program that must not go on writing after keyhaul has been killed.
 
-    `bounded` is for one that prints as much as a repository tells it to.
+    `bounded` is for one that prints as much as a repository tells it to. An `urgent` one keeps its
+    priority under `putting_first`.
     """
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     begin = tethered if tether else started
     with begin(command, env, cwd=cwd, pass_fds=pass_fds, **streams) as process:
+        if not urgent:
+            lower_priority(process.pid)
         try:
             if bounded:
                 stdout, stderr = _communicate_bounded(process, stdin, seconds, Path(command[0]).name)
@@ -144,6 +149,7 @@ def conversation(command: Sequence[str], *, seconds: float) -> Iterator[tuple[IO
     with started(command, None, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, bufsize=0) as process:
         assert process.stdin is not None
         assert process.stdout is not None
+        lower_priority(process.pid)
         overdue = threading.Event()
 
         def expire() -> None:

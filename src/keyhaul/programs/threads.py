@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
+from keyhaul.programs.priority import give_way
+
 T = TypeVar("T")
 
 
@@ -20,7 +22,11 @@ async def in_thread(work: Callable[[], T]) -> T:
 
     from keyhaul.programs.process import kill_started_by
 
-    outcome, thread = _start(work)
+    def in_its_turn() -> T:
+        give_way()
+        return work()
+
+    outcome, thread = _start(in_its_turn)
     try:
         return await asyncio.wrap_future(outcome)
     except asyncio.CancelledError:
@@ -37,6 +43,7 @@ def for_each(items: Sequence[T], work: Callable[[T], object], at_once: int) -> N
                 item = waiting.popleft()
             except IndexError:
                 return
+            give_way()
             work(item)
 
     try:

@@ -1,9 +1,15 @@
-"""The Lease that admits one writer for each sync."""
+"""The Lease that admits one writer for each sync.
+
+It is taken and released on the main event loop, and renewed by a thread with a loop and a connection of its
+own, so that no work of the holder can delay that. Each renewal moves on `Cluster.writable_until`, the fence
+that every write is checked against. The thread renews only for a main loop that still answers.
+"""
 
 import asyncio
 import os
 import secrets
 import socket
+import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -12,15 +18,25 @@ from datetime import UTC, datetime
 from keyhaul.activity import doing
 from keyhaul.errors import KeyhaulError, UnavailableError
 from keyhaul.kube.client import Client
+from keyhaul.kube.cluster import Cluster
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import LEASES, NAMESPACES
+from keyhaul.kube.transport import Transport
 from keyhaul.model import Object, dig
+from keyhaul.programs.priority import putting_first
+from keyhaul.programs.threads import in_background
+from keyhaul.redact import Redactor
 from keyhaul.state.settings import SyncName
+from keyhaul.waiting import is_set_within
 
 DURATION_SECONDS = 15
 # A holder that cannot renew stops writing well before anyone else may start.
 GIVE_UP_SECONDS = 10.0
 RENEW_SECONDS = 2.0
+WEDGED_SECONDS = 60.0
+"""A main loop that has not run for so long is given up. The chart's liveness probe allows as much."""
+_ATTEMPT_SECONDS = 5.0
+_LATE_SECONDS = 0.5
 _POLL_SECONDS = 0.5
 _RELEASE_SECONDS = 3
 _AGENT = "agent_"
@@ -37,15 +53,19 @@ async def sole_writer(
 
     An `agent` is shown the Lease each time that it is read, since requests for it are written there.
     """
-    lease = _Lease(client.for_lease(), name, agent)
-    await lease.acquire(patience)
+    identity = f"{_AGENT * bool(agent)}{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(3)}"
+    clock = asyncio.get_running_loop().time
+    lease = _Lease(client.for_lease(), name, identity, clock)
+    await lease.acquire(patience, agent)
+    client.cluster.writable_until = lease.held_until
+
+    def is_late() -> bool:
+        return 0 < client.cluster.writable_until - clock() < GIVE_UP_SECONDS - RENEW_SECONDS - _LATE_SECONDS
+
     try:
-        async with asyncio.timeout_at(client.cluster.writable_until) as deadline:
-            renewing = asyncio.create_task(lease.keep(deadline))
-            try:
+        with putting_first(is_late):
+            async with asyncio.timeout(None) as deadline, _Renewal(client.cluster, lease, deadline, agent):
                 yield
-            finally:
-                renewing.cancel()
     except TimeoutError:
         if not deadline.expired():
             raise
@@ -54,6 +74,7 @@ async def sole_writer(
             hint="run again; what was begun is in the inventory",
         ) from None
     finally:
+        client.cluster.writable_until = 0
         await lease.release()
 
 
@@ -69,19 +90,133 @@ def current_holder(lease: Object | None, now: float) -> str | None:
     return dig(lease, "spec", "holderIdentity") or None
 
 
-class _Lease:
-    def __init__(self, client: Client, name: SyncName, agent: Onlooker | None) -> None:
-        self._client, self._cluster = client, client.cluster
-        self._agent = agent
-        self._name = name
-        self._identity = f"{_AGENT * bool(agent)}{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(3)}"
+class _Renewal:
+    """Keeps the Lease for the length of a block, and ends the block by its deadline if that fails."""
 
-    async def acquire(self, patience: float) -> None:
+    def __init__(
+        self, cluster: Cluster, lease: "_Lease", deadline: asyncio.Timeout, agent: Onlooker | None
+    ) -> None:
+        self._cluster, self._lease, self._deadline, self._agent = cluster, lease, deadline, agent
+        self._main = asyncio.get_running_loop()
+        self._answered_at = self._main.time()
+        self._latest = lease.latest
+        self._connected, self._renewed = asyncio.Event(), asyncio.Event()
+        self._lock = threading.Lock()
+        self._is_over = False
+        self._stop_thread: Callable[[], object] = lambda: None
+
+    async def __aenter__(self) -> None:
+        self._timer = self._main.call_at(self._cluster.writable_until, self._check_fence)
+        self._showing = asyncio.create_task(self._show_renewals())
+        self._showing.add_done_callback(lambda _: self._lose())
+        self._thread = in_background(lambda: asyncio.run(self._renew_until_stopped()))
+        try:  # connecting takes many turns at the GIL, so it comes before the work that competes for them
+            await is_set_within(self._connected, RENEW_SECONDS)
+        except BaseException:
+            await self.__aexit__()
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        self._stop()
+        for each in (self._showing, self._thread):
+            if each.done() and not each.cancelled() and (bug := each.exception()):
+                raise bug
+        self._showing.cancel()
+
+    def _stop(self) -> None:
+        self._timer.cancel()
+        with self._lock:  # a renewal that is under way must not open the fence again
+            self._is_over = True
+            self._stop_thread()
+            self._stop_thread = lambda: None
+
+    def _lose(self) -> None:
+        if not self._is_over:
+            self._stop()
+            self._cluster.writable_until = 0
+            self._deadline.reschedule(self._main.time())
+
+    def _check_fence(self) -> None:
+        """A timer that fires after a long step looks first, since the thread has renewed meanwhile."""
+        self._timer.cancel()
+        self._answered_at = self._main.time()
+        if self._answered_at >= self._cluster.writable_until:
+            self._lose()
+        elif not self._is_over:
+            self._timer = self._main.call_at(self._cluster.writable_until, self._check_fence)
+
+    async def _show_renewals(self) -> None:
+        while True:
+            await self._renewed.wait()
+            self._renewed.clear()
+            if self._agent:
+                with suppress(KeyhaulError, TimeoutError):
+                    async with asyncio.timeout(_ATTEMPT_SECONDS):
+                        await self._agent(self._latest, False)
+
+    # The rest runs in the thread.
+
+    async def _renew_until_stopped(self) -> None:
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        assert task is not None
+        with self._lock:
+            if self._is_over:
+                return
+            self._stop_thread = lambda: loop.call_soon_threadsafe(task.cancel)
+        session = Cluster(self._cluster.config, beside=self._cluster)
+        try:
+            with suppress(asyncio.CancelledError):
+                await self._renew(self._lease.through(Client(Transport(session, Redactor())).for_lease()))
+        finally:
+            with self._lock:
+                self._stop_thread = lambda: None
+            await session.close()
+
+    async def _renew(self, lease: "_Lease") -> None:
+        with suppress(KeyhaulError, TimeoutError):
+            async with asyncio.timeout(RENEW_SECONDS):
+                await lease.read()
+        with self._lock:
+            if not self._is_over:
+                self._main.call_soon_threadsafe(self._connected.set)
+        while lease.held_until:
+            sent = lease.held_until - GIVE_UP_SECONDS
+            await asyncio.sleep(max(sent + RENEW_SECONDS - self._main.time(), RENEW_SECONDS / 4))
+            if self._main.time() - self._answered_at > WEDGED_SECONDS:
+                continue
+            with suppress(KeyhaulError, TimeoutError):
+                async with asyncio.timeout(_ATTEMPT_SECONDS):
+                    await lease.renew()
+                self._publish(lease)
+
+    def _publish(self, lease: "_Lease") -> None:
+        with self._lock:
+            if not self._is_over:
+                self._cluster.writable_until, self._latest = lease.held_until, lease.latest
+                self._main.call_soon_threadsafe(self._check_fence)
+                if lease.held_until:
+                    self._main.call_soon_threadsafe(self._renewed.set)
+
+
+class _Lease:
+    def __init__(self, client: Client, name: SyncName, identity: str, clock: Callable[[], float]) -> None:
+        self._client, self._cluster = client, client.cluster
+        self._name, self._identity, self._clock = name, identity, clock
+        self.latest: Object | None = None
+        """As it was last written."""
+        self.held_until = 0.0
+
+    def through(self, client: Client) -> "_Lease":
+        other = _Lease(client, self._name, self._identity, self._clock)
+        other.latest, other.held_until = self.latest, self.held_until
+        return other
+
+    async def acquire(self, patience: float, agent: Onlooker | None) -> None:
         started = unchanged_since = time.monotonic()
         seen = None
         with doing(f"taking the Lease of the sync {self._name}") as activity:
             while True:
-                lease = await self._read()
+                lease = await self.read()
                 if lease != seen:
                     seen, unchanged_since = lease, time.monotonic()
                 holder = current_holder(lease, self._cluster.server_time())
@@ -89,8 +224,8 @@ class _Lease:
                 is_free = (
                     holder in (None, self._identity) or time.monotonic() - unchanged_since > DURATION_SECONDS
                 )
-                if self._agent:
-                    await self._agent(lease, not is_free)
+                if agent:
+                    await agent(lease, not is_free)
                 elif is_agent(holder) and not is_free and time.monotonic() - started > DURATION_SECONDS:
                     raise UnavailableError(
                         f"{holder} runs the sync {self._name}", hint="`keyhaul trigger` asks it for a pass"
@@ -105,52 +240,49 @@ class _Lease:
                     )
                 await asyncio.sleep(_POLL_SECONDS)
 
-    async def keep(self, deadline: asyncio.Timeout) -> None:
-        while True:
-            await asyncio.sleep(RENEW_SECONDS)
-            with suppress(KeyhaulError, TimeoutError):
-                async with asyncio.timeout(2 * RENEW_SECONDS):
-                    lease = await self._read()
-                    if dig(lease, "spec", "holderIdentity") != self._identity:
-                        self._cluster.writable_until = 0
-                    else:
-                        await self._write(lease, self._identity)
-                        if self._agent:
-                            await self._agent(lease, False)
-            if not deadline.expired():
-                deadline.reschedule(self._cluster.writable_until)
+    async def renew(self) -> None:
+        """One request, unless someone has written to the Lease, as `trigger` does."""
+        lease = self.latest
+        while not await self._write(lease, self._identity):
+            lease = await self.read()
+            if dig(lease, "spec", "holderIdentity") != self._identity:
+                self.held_until = 0
+                return
 
     async def release(self) -> None:
         with suppress(KeyhaulError, TimeoutError):  # it expires by itself
             async with asyncio.timeout(_RELEASE_SECONDS):
-                while dig(lease := await self._read(), "spec", "holderIdentity") == self._identity:
+                while dig(lease := await self.read(), "spec", "holderIdentity") == self._identity:
                     if await self._write(lease, None):
                         return
 
-    async def _read(self) -> Object | None:
+    async def read(self) -> Object | None:
         return await self._client.get(LEASES, self._name.state_namespace, self._name.object_name)
 
     async def _write(self, lease: Object | None, holder: str | None) -> bool:
         """False if someone else wrote first."""
-        sent = asyncio.get_running_loop().time()
+        sent = self._clock()
         now = datetime.fromtimestamp(self._cluster.server_time(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = {"holderIdentity": holder, "leaseDurationSeconds": DURATION_SECONDS, "renewTime": now}
         try:
-            await (self._client.replace(LEASES, {**lease, "spec": spec}) if lease else self._create(spec))
+            if lease:
+                self.latest = await self._client.replace(LEASES, {**lease, "spec": spec})
+            else:
+                self.latest = await self._create(spec)
         except ApiError as error:
-            if error.status != 409:
+            if error.status != 409 and not (lease and error.status == 404):
                 raise
             return False
-        self._cluster.writable_until = sent + GIVE_UP_SECONDS if holder else 0
+        self.held_until = sent + GIVE_UP_SECONDS if holder else 0
         return True
 
-    async def _create(self, spec: Object) -> None:
+    async def _create(self, spec: Object) -> Object:
         namespace = self._name.state_namespace
         lease = {"metadata": {"name": self._name.object_name, "namespace": namespace}, "spec": spec}
         try:
-            await self._client.create(LEASES, lease)
+            return await self._client.create(LEASES, lease)
         except ApiError as error:
             if error.missing_kind != "namespaces":
                 raise
             await self._client.create(NAMESPACES, {"metadata": {"name": namespace}})
-            await self._client.create(LEASES, lease)
+            return await self._client.create(LEASES, lease)
