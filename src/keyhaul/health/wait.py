@@ -47,7 +47,7 @@ async def wait_until_ready(
         if rule or has_readiness(target.id):
             if_missing = None if expires else Unready("it was deleted", final=True)
             watches.append(Watch(target.id, unready, rule, if_missing, target.blame))
-    return await wait_for(client, discovery, watches, seconds, interruption)
+    return await wait_for(client, discovery, watches, seconds, interruption, tell_status=True)
 
 
 async def wait_for_checks(
@@ -64,12 +64,20 @@ async def wait_for_checks(
         missing = Unready("it does not exist")
         return Watch(each, unavailable, rule_for(each, rules), missing, lambda e: e.at(None, None, str(each)))
 
-    return await wait_for(client, discovery, list(map(watch, dict.fromkeys(ids))), seconds, interruption)
+    watches = list(map(watch, dict.fromkeys(ids)))
+    return await wait_for(client, discovery, watches, seconds, interruption, tell_status=True)
 
 
 async def wait_for(
-    client: Client, discovery: Discovery, waiting: Sequence[Watch], seconds: float, interruption: Event | None
+    client: Client,
+    discovery: Discovery,
+    waiting: Sequence[Watch],
+    seconds: float,
+    interruption: Event | None,
+    *,
+    tell_status: bool = False,
 ) -> list[KeyhaulError]:
+    """Without `tell_status`, the caller has words of its own for the unit's status, as a hook has."""
     errors: list[KeyhaulError] = []
     deadline = time.monotonic() + seconds
     versions: dict[ObjectId, Version] = {}
@@ -104,7 +112,7 @@ async def wait_for(
             activity.description = f"waiting for {what}"
             if reword:
                 reword(what)
-            else:
+            elif tell_status:
                 reword = stack.enter_context(waiting_for(what))
             read = {each: versions.get(each) for each in map(placed, waiting)}
             changed = await changes.due(discovery, read, deadline)
