@@ -62,7 +62,7 @@ def test_plaintext_goes_even_if_no_pass_comes(monkeypatch):
         monkeypatch.setattr(renderer, "_render", lambda *_: None)
         with mock.patch.object(asyncio.get_running_loop(), "call_later") as call_later:
             await renderer.render(mock.Mock(), "default", mock.Mock())
-            memo, (delay, due) = weakref.ref(renderer._memo), call_later.call_args.args
+            memo, (delay, due) = weakref.ref(renderer._memo), call_later.call_args_list[0].args
             monkeypatch.setattr(cache, "monotonic", lambda: delay)
             due()
         gc.collect()

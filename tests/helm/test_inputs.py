@@ -422,7 +422,8 @@ def test_the_crds_of_a_subchart_that_is_switched_off_are_left_out():
 def test_a_password_in_a_repositorys_address_is_not_shown(repo, scheme, options):
     text = source("HelmRepository", f"{scheme}://user:{CANARY}@127.0.0.1:9/team")
     result = expand(repo.write({"all.yaml": text + release(chart=from_repository())}), *options, status=1)
-    assert "HelmRelease/default/app" in result.err
+    is_outage = scheme == "http" and not options
+    assert ("HelmRepository/default/charts" if is_outage else "HelmRelease/default/app") in result.err
     assert CANARY not in result.err
 
 
