@@ -18,11 +18,11 @@ STAGES = {
     "SOPS metadata": ["secrets.sops.container:parse_sops", "secrets.sops.metadata:parse_metadata"],
     "unwrapping data keys": ["secrets.keys.keyring:Keyring.data_key"],
     "decrypting values, and the MAC": ["secrets.sops.decrypt:decrypt_documents"],
-    "making and checking objects": ["render.context:Context.remembered"],
-    "staging builds, and starting kustomize": ["render.kustomize.build:_build"],
+    "making and checking objects": ["build.context:Context.remembered"],
+    "staging builds, and starting kustomize": ["build.kustomize.build:_build"],
     "units, substitution and origins": ["dialects.flux.kustomization:FluxKustomization.render"],
-    "planning": ["sync.targets:make_targets", "sync.plan:make_plan"],
-    "masking and writing YAML": ["render.masking:masked", "yamlio.objects:dump_yaml"],
+    "planning": ["tree.targets:Targets.of", "apply.plan:make_plan"],
+    "masking and writing YAML": ["masking.shown:masked", "yamlio.objects:dump_yaml"],
 }
 START = "starting Python, and imports"
 

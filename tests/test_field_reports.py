@@ -5,9 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from keyhaul.errors import IntegrityError, KeyhaulError, UnavailableError
-from keyhaul.model import ObjectId
-from keyhaul.releases import setbacks
+from keyhaul.errors import IntegrityError
 from tests.support import kustomize
 from tests.support.agent import running_agent
 from tests.support.argo import application, follow_root, objects_of, unit_of
@@ -140,17 +138,6 @@ def test_a_recreated_stateful_set_does_not_take_its_volumes_along(cluster, relay
     assert actions(cluster.sync(declare("two"))) == {"db": "recreated"}
     (deletion,) = [each for each in relay.writes() if each.method == "DELETE"]
     assert json.loads(deletion.body)["propagationPolicy"] == "Orphan"
-
-
-def test_a_failing_release_never_runs_out_of_tries(monkeypatch):
-    now, known, app = [0.0], setbacks.Setbacks(), ObjectId("", "HelmRelease", "shop", "app")
-    monkeypatch.setattr(setbacks, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
-    for _ in range(100):
-        known.check(app, "inputs")
-        known.failed(app, "inputs", UnavailableError("the image cannot be pulled"))
-        with pytest.raises(KeyhaulError, match="the image cannot be pulled"):
-            known.check(app, "inputs")
-        now[0] += 3600
 
 
 def test_a_hashed_secret_rolls_its_user_for_new_data_but_not_for_new_ciphertext(

@@ -1,6 +1,6 @@
 """Objects and units: the values that pass from rendering to syncing."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -294,6 +294,10 @@ class Unit:
     policy: UnitPolicy = UnitPolicy()
     is_followed: bool = True
     """If not, nobody knows what it declares."""
+    source: Hashable = None
+    """What its objects were read from, as `Context.source_of` gives it."""
+    revision: str | None = None
+    """Of that source. None if it is that of its parent."""
     awaited: str | None = None
     """What its build still waits for. Until then it has what it last built and is not applied."""
 

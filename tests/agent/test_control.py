@@ -194,6 +194,7 @@ def test_suspend_and_resume_as_json(cluster, repo):
         "units": [],
         "suspended": [],
         "request": None,
+        "underWay": [],
         "warnings": [],
         "errors": [],
     }

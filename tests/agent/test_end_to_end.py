@@ -220,9 +220,10 @@ def test_a_standby_takes_over_from_a_killed_leader_and_never_writes_before(repo,
     assert cluster.get("configmaps", "a")["data"] == {"v": "3"}
 
 
-def test_a_leader_that_was_frozen_writes_nothing_once_another_leads(repo, cluster, relay):
+def test_a_leader_that_was_frozen_writes_nothing_once_another_leads(repo, cluster, relay, tmp_path):
     first = repo.write({"a.yaml": config_map("a", v="1")}).commit()
-    with running_agent(cluster, repo, "--sync-interval=100ms") as frozen:
+    own_cache = {"KEYHAUL_CACHE_DIR": tmp_path / "cache"}  # it may be frozen with its clone locked
+    with running_agent(cluster, repo, "--sync-interval=100ms", env=own_cache) as frozen:
         frozen.synced(first)
         frozen.process.send_signal(signal.SIGSTOP)
         try:

@@ -54,13 +54,12 @@ def test_a_fetch_that_fails_and_recovers_does_not_end_a_health_wait(repo, cluste
     repo.write({"a.yaml": workload("slow")}).commit()
     repo.git("branch", "live")
     with brisk_agent(cluster, repo, "--ref=live", *WAITING, *NEVER, *hooked) as agent:
-        agent.until(lambda: cluster.names("deployments"))
+        [before] = agent.until(lambda: [each for each in agent.status()["units"] if each["waitingFor"]])
         for change, ready in ((("--delete", "live"), 0), (("live",), 1)):
             repo.git("branch", *change)
             agent.push(HOOK_SECRET)
             agent.until(lambda ready=ready: f"flux_git_ready {ready}" in agent.get("/metrics")[1])
-        cluster.request("DELETE", cluster.path("deployments", "slow"))
-        assert "deleted" in agent.reaches(state="failed")["errors"][0]["message"]
+        assert agent.reaches(state="pending")["units"] == [before]
         assert "pass interrupted" not in events(agent)
 
 
@@ -71,6 +70,7 @@ def test_a_request_ends_a_health_wait_whose_writes_and_failures_are_still_told(r
     repo.write(folders(root=root, slow=workload("slow"), other=other)).commit()
     with brisk_agent(cluster, repo, "--path=root", *WAITING, *NEVER) as agent:
         agent.until(lambda: cluster.names("deployments"))
+        agent.until(lambda: ("sync failed" if is_broken else "applied") in events(agent))
         mended = repo.write(folders(slow=config_map("b"), other=config_map("a"))).commit()
         assert mended[:12] in steer(cluster, "trigger", "--timeout=30s").stdout
         assert 'keyhaul_object_writes_total{action="created"} 3.0' in agent.get("/metrics")[1]
@@ -186,7 +186,7 @@ def test_an_abandoned_render_does_not_hold_up_the_exit(repo, cluster, tmp_path):
         assert agent.stop() == 0
 
 
-def test_a_frozen_leaders_helm_does_not_undo_its_successor(repo, cluster):
+def test_a_frozen_leaders_helm_does_not_undo_its_successor(repo, cluster, tmp_path):
     def commit(version, *hooks):
         return repo.write(released("app", config_map("version", v=version), *hooks)).commit()
 
@@ -194,7 +194,8 @@ def test_a_frozen_leaders_helm_does_not_undo_its_successor(repo, cluster):
     hook = manifest("v1", "Pod", "migrate", annotated("helm.sh/hook", "pre-upgrade"), spec=spec)
     cluster.kubectl("create", "serviceaccount", "default")
     first = commit("1")
-    with brisk_agent(cluster, repo, "--path=root", "--git-poll-interval=100ms") as agent:
+    own_cache = {"KEYHAUL_CACHE_DIR": tmp_path / "cache"}  # it may be frozen with its clone locked
+    with brisk_agent(cluster, repo, "--path=root", "--git-poll-interval=100ms", env=own_cache) as agent:
         agent.synced(first)
         commit("2", hook)
         agent.until(lambda: cluster.get("pods", "migrate"))
@@ -228,7 +229,7 @@ def test_a_failing_release_rests_until_it_changes_or_is_asked_for(repo, cluster)
         steer(cluster, "trigger", status=1)
         assert len(history(cluster)) == 2
         agent.reaches(revision=commit("blue"))
-        assert len(history(cluster)) == 3
+        agent.until(lambda: history(cluster) == ["failed"] * 3)
 
 
 def test_a_commit_rolls_an_unchanged_workload_and_can_be_reverted(repo, cluster, hooked):

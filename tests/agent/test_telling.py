@@ -77,7 +77,9 @@ def hook(tmp_path):
 
 def teller(**files):
     notifier = notify.Notifier(SyncName(), NotifySettings(**files))
-    return lambda *reports: [asyncio.run(notifier.tell(result)) for result in passes(*reports)]
+    return lambda *reports: [
+        asyncio.run(notifier.tell(result.report, result.summary.started_at)) for result in passes(*reports)
+    ]
 
 
 def record(cluster, *reports, between=lambda: None):
@@ -85,7 +87,8 @@ def record(cluster, *reports, between=lambda: None):
         events = Events(name := SyncName(cluster.name, cluster.name))
         async with connect(load_config(cluster.kubeconfig)) as client, sole_writer(client, name, 10):
             for result in passes(*reports):
-                await events.passed(client, result)
+                await events.changed(client, result.report)
+                await events.judged(client, result.report)
                 between()
 
     asyncio.run(run())

@@ -1,5 +1,6 @@
 """Charts that are templated and not installed: an Application's, and a kustomization's helmCharts."""
 
+import asyncio
 import base64
 import gzip
 import json
@@ -7,6 +8,7 @@ import json
 import pytest
 
 from keyhaul.engine.chart_reader import ChartReader
+from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
 from keyhaul.state.settings import SyncName, SyncSettings
 from tests.support import kustomize
@@ -298,7 +300,13 @@ def test_a_lookup_stays_in_the_allowed_namespaces(cluster):
         "/api/v1/namespaces/default",
         "/api/v1/configmaps",
     ]
-    service, namespace, every = ChartReader(load_config(cluster.kubeconfig), settings).replies((), paths)
+
+    async def ask():
+        async with connect(load_config(cluster.kubeconfig)) as client:
+            reader = ChartReader(client, asyncio.get_running_loop(), settings)
+            return await asyncio.to_thread(reader.replies, (), paths)
+
+    service, namespace, every = asyncio.run(ask())
     assert (service.status, namespace.status) == (403, 403)
     assert [each["metadata"]["name"] for each in every.body["items"]] == ["inside"]
 

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from keyhaul.build.context import RenderSettings
-from keyhaul.engine.run import sync
+from keyhaul.engine.sync import sync
 from keyhaul.errors import BugError
 from keyhaul.kube.config import load_config
 from keyhaul.review.diff.cluster.compare import against_cluster
@@ -48,11 +48,9 @@ class Site:
         name = self.cluster.name
         with Keyring([self.key.file] * has_key) as keyring:
             opener = Opener(keyring, stands_in=not has_key)
-            rendered = render_whole(
-                FolderSnapshot(self.repo.path), opener, ["root"], RenderSettings(), namespace=name
-            )
+            snapshot = FolderSnapshot(self.repo.path)
             yield (
-                rendered,
+                lambda _: render_whole(snapshot, opener, ["root"], RenderSettings(), namespace=name),
                 load_config(self.cluster.kubeconfig),
                 SyncSettings(SyncName(name), name, **options),
             )

@@ -5,8 +5,9 @@ import re
 import pytest
 
 from keyhaul.dialects.paths import render
-from keyhaul.engine.run import sync
+from keyhaul.engine.sync import sync
 from keyhaul.errors import BugError, IntegrityError, NoKeyError
+from keyhaul.kube.config import ClusterConfig
 from keyhaul.masking.shown import masked
 from keyhaul.secrets.git_crypt import MAGIC
 from keyhaul.secrets.keys.keyring import Keyring
@@ -106,5 +107,8 @@ def test_a_git_crypt_file_is_opaque(repo):
 @pytest.mark.parametrize("dry_run", [False, True])
 def test_sync_refuses_them_before_it_looks_at_a_cluster(repo, age_key, dry_run):
     repo.write({"a.yaml": age_key.encrypt(secret("a", key="value"), "a.yaml", *SECRET_DATA)})
+    nowhere = ClusterConfig({"server": "http://127.0.0.1:9"}, {})
     with pytest.raises(BugError, match="stand-ins"):
-        asyncio.run(sync(rendered(repo), None, SyncSettings(SyncName("a", "b"), dry_run=dry_run)))
+        asyncio.run(
+            sync(lambda _: rendered(repo), nowhere, SyncSettings(SyncName("a", "b"), dry_run=dry_run))
+        )

@@ -12,7 +12,7 @@ from keyhaul.kube.discovery import discover
 from keyhaul.kube.live import read_live
 from keyhaul.model import Manifest, Mask, Unit, UnitPolicy
 from keyhaul.state.settings import SyncName, SyncSettings
-from keyhaul.tree.targets import make_targets
+from keyhaul.tree.targets import Targets
 
 
 class Objects:
@@ -35,7 +35,7 @@ class Objects:
     def target(self, discovery, text, hook=None, **policy):
         manifest = Manifest(yaml.safe_load(text), "x.yaml", 1, Mask(), hook=hook)
         unit = Unit("unit", [manifest], policy=UnitPolicy(**policy))
-        return make_targets([unit], discovery, self.cluster.name, self.name, b"key")[0]
+        return Targets(self.cluster.name, self.name, b"key").of([unit], discovery)["unit"][0]
 
     def write(self, text, adopt=False, **policy):
         """Plans and writes one object, and says what happened to it."""
@@ -43,7 +43,7 @@ class Objects:
         async def work(client, discovery):
             target, settings = self.target(discovery, text, **policy), SyncSettings(self.name, adopt=adopt)
             live = await read_live(client, discovery, [target.id], metadata_only=True)
-            plan = make_plan([target], self.entries, live, settings, ())
+            plan = make_plan([target], {each.id: each for each in self.entries}, live, settings)
             [change], self.warnings = plan.changes, plan.warnings
             if change.step in (Step.KEEP, Step.IGNORE, Step.REFUSE):
                 return change.step.name.lower()

@@ -11,9 +11,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from keyhaul.agent.metrics import Metrics
 from keyhaul.agent.settings import Address, WebSettings
-from keyhaul.agent.status import AgentStatus, PassResult, PassSummary, timestamp
+from keyhaul.agent.status import AgentStatus, PassResult, PassSummary
 from keyhaul.agent.web.server import serving
-from keyhaul.state.report import Action, ObjectResult, Report, UnitResult, UnitState
+from keyhaul.state.report import Action, ObjectResult, Report, UnitResult, UnitState, timestamp
 
 ANY_PORT = Address("127.0.0.1", 0)
 

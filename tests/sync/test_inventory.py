@@ -242,10 +242,18 @@ def test_the_stored_form_of_units(cluster, repo):
             "dependsOn": [a],
         },
     ]
+    idle = {"revision": None, "waitingFor": None, "since": None}
     assert stored["outcome"]["units"] == [
-        {"name": "root", "parent": None, "state": "synced", "reason": None, "dependsOn": []},
-        {"name": a, "parent": "root", "state": "synced", "reason": None, "dependsOn": []},
-        {"name": b, "parent": "root", "state": "paused", "reason": "it is suspended", "dependsOn": [a]},
+        {"name": "root", "parent": None, "state": "synced", "reason": None, "dependsOn": [], **idle},
+        {"name": a, "parent": "root", "state": "synced", "reason": None, "dependsOn": [], **idle},
+        {
+            "name": b,
+            "parent": "root",
+            "state": "paused",
+            "reason": "it is suspended",
+            "dependsOn": [a],
+            **idle,
+        },
     ]
 
 

@@ -11,7 +11,7 @@ from keyhaul.prune.rules import Contents, plan_removals
 from keyhaul.state.inventory import Dropped, Entry, Inventory
 from keyhaul.state.settings import SyncName, SyncSettings
 from keyhaul.tree.graph import Graph
-from keyhaul.tree.targets import make_targets
+from keyhaul.tree.targets import Targets
 from keyhaul.yamlio.objects import load_yaml
 from tests.support.helm import release
 from tests.support.manifests import config_map
@@ -42,7 +42,7 @@ def fate(entry=None, marks=OURS, metadata=None, live=True, contents=None, unit=N
     (installed,) = releases_of(graph.releases)
     removals = plan_removals(
         [root],
-        make_targets([root], Discovery(), "shop", NAME, b"key"),
+        Targets("shop", NAME, b"key").of([root], Discovery())["."],
         [installed],
         {installed.stored_id: contents or Contents()},
         [entry],

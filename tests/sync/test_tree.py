@@ -83,6 +83,9 @@ def test_one_sync_fills_an_empty_cluster_and_the_next_writes_nothing(repo, age_k
             "state": "synced",
             "reason": None,
             "dependsOn": ["Kustomization/flux-system/crds"],
+            "revision": None,
+            "waitingFor": None,
+            "since": None,
         }
         text = cluster.status().out
         assert "synced  └─ Kustomization/flux-system/flux-system\n" in text

@@ -136,7 +136,7 @@ class Rights:
     """Stands for a cluster in which `admin` may do anything, and others anything in their own namespace."""
 
     def __init__(self, *granted):
-        self.granted = granted
+        self.granted, self.refused = granted, {}
 
     def __call__(self, object_id):
         return None

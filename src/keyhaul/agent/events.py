@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from keyhaul.agent import log
-from keyhaul.agent.status import PassResult, timestamp
 from keyhaul.agent.summary import at_revision, failure_of, listing, written
 from keyhaul.kube.client import Client
 from keyhaul.kube.errors import ApiError
@@ -14,7 +13,7 @@ from keyhaul.kube.resources import LEASES, Resource
 from keyhaul.model import dig
 from keyhaul.printable import plain
 from keyhaul.problems import shortened
-from keyhaul.state.report import Report
+from keyhaul.state.report import Report, timestamp
 from keyhaul.state.settings import SyncName
 
 EVENTS = Resource("", "v1", "Event", "events", namespaced=True)
@@ -34,19 +33,19 @@ class Events:
     def __init__(self, name: SyncName) -> None:
         self._name, self._has_warned = name, False
         self._failure: _Failure | None = None
+        self._has_failed = False
 
     def forget(self) -> None:
-        self._failure = None
+        self._failure, self._has_failed = None, False
 
-    async def passed(self, client: Client, result: PassResult) -> None:
-        report = result.report
+    async def judged(self, client: Client, report: Report) -> None:
+        had_failed, self._has_failed = self._has_failed, not report.ok
         if report.ok:
-            self.forget()
-        await self.changed(client, report)
+            self._failure = None
         with self._warning_if_forbidden():
             if not report.ok:
                 await self._failed(client, report)
-            elif result.previous and not result.previous.ok:
+            elif had_failed:
                 await _create(client, self._name, "Normal", "Recovered", f"Recovered{at_revision(report)}")
 
     async def changed(self, client: Client, report: Report) -> None:

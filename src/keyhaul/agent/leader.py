@@ -1,146 +1,313 @@
-"""The agent while it holds the Lease: decides when a pass is due, makes it, and answers requests."""
+"""The agent while it holds the Lease: starts passes, tells of them, and answers requests.
+
+A pass is the span from a trigger until the units that it woke have settled. Several can be open at once.
+"""
 
 import asyncio
 import gc
 import time
+from collections.abc import Coroutine
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from keyhaul.agent import log
-from keyhaul.agent.backoff import backoff
 from keyhaul.agent.fetcher import Fetched, Fetcher
 from keyhaul.agent.login import Logins
 from keyhaul.agent.marker import Marker
-from keyhaul.agent.passes import Passes
 from keyhaul.agent.poller import Poller
+from keyhaul.agent.renderer import Renderer
+from keyhaul.agent.secret_folders import SecretFolders
 from keyhaul.agent.settings import AgentSettings
 from keyhaul.agent.sinks import Sinks
-from keyhaul.agent.status import PassResult, PassSummary, Trigger, timestamp
-from keyhaul.errors import InterruptedWaitError, PruneHeldError
+from keyhaul.agent.status import PassResult, PassSummary, Trigger
+from keyhaul.agent.summary import failure_of, gist, written
+from keyhaul.dialects.paths import Rendered
+from keyhaul.engine import queue
+from keyhaul.engine.continuous import Cause, Continuous
+from keyhaul.engine.queue import Run
+from keyhaul.engine.reader import ClusterReader
+from keyhaul.engine.sync import sync_through
+from keyhaul.errors import KeyhaulError, PruneHeldError, SourceError, as_reportable
 from keyhaul.kube.client import Client
+from keyhaul.problems import Problem
 from keyhaul.state.outcome import record_failure
-from keyhaul.state.report import Report
+from keyhaul.state.report import Report, timestamp
 from keyhaul.state.requests import answer
-from keyhaul.waiting import is_set_within
+from keyhaul.waiting import cancel_all, is_set_within
 
-_FROM_INTERRUPTION = (InterruptedWaitError.code, PruneHeldError.code)
+_FETCHING: tuple[Trigger, ...] = ("start", "interval", "retry", "request")
+_FULL: tuple[Trigger, ...] = ("start", "interval", "request")
+_QUIET: tuple[Trigger, ...] = ("drift", "input")
+"""Such a pass is told only if it has changed something."""
+_COLLECT_SECONDS = 2.0
+
+
+@dataclass
+class _Pass:
+    trigger: Trigger
+    started: float = field(default_factory=time.monotonic)
+    started_at: str = field(default_factory=timestamp)
+    stages: dict[str, float] = field(default_factory=dict)
+    request: int = 0
+    is_interim: bool = False
+    """Some of its units are still waiting."""
 
 
 class Leader:
     def __init__(
-        self, settings: AgentSettings, client: Client, logins: Logins, passes: Passes, sinks: Sinks
+        self, settings: AgentSettings, client: Client, logins: Logins, renderer: Renderer, sinks: Sinks
     ) -> None:
-        self._settings, self._client, self._passes = settings, client, passes
+        self._settings, self._client, self._renderer = settings, client, renderer
         self._sinks, self._status, self._marker = sinks, sinks.status, Marker(settings, client)
         fetcher = Fetcher(settings, client, logins, sinks.metrics.fetched)
-        self.poller = Poller(fetcher.fetch, settings.poll_seconds, self._on_news)
-        self._wake, self._interruption = asyncio.Event(), asyncio.Event()
+        self._poller = Poller(fetcher.fetch, settings.poll_seconds, lambda: self._start("commit"))
+        self._session = Continuous(client, settings.sync, self._render, self, settings.interval_seconds)
+        self._folders = SecretFolders()
+        self._passes: set[asyncio.Task[None]] = set()
+        self._chores: set[asyncio.Task[None]] = set()
+        self._starting: set[Trigger] = set()
+        """Those that have not rendered yet, so another of the same kind would add nothing."""
+        self._taking, self._telling, self._stopping = asyncio.Lock(), asyncio.Lock(), asyncio.Event()
+        self._rendered: Fetched | None = None
         self._previous: Report | None = None
-        self._requested = self._answered = self._failures = 0
+        self._failure: KeyhaulError | None = None
+        """Why the last render did not reach the units."""
+        self._retry: asyncio.TimerHandle | None = None
+        self._collection: asyncio.TimerHandle | None = None
+        self._next_interval = 0.0
+        self._requested = self._served = self._answered = self._failures = 0
         self._unsent_answer: Report | None = None
-        self._syncing: str | None = None
-        self._is_in_sync = self._is_stopping = False
+        self._doubted: str | None = None
+        """The revision that was last rendered anew because its pruning was held."""
 
     def on_request(self, number: int) -> None:
         """Called at each renewal of the Lease, with 0 if no request is pending."""
         if number and number != self._requested:
             self._requested = number
-            self._wake.set()
-            if self._status.is_syncing:  # it may be a standby's webhook, whose commit ends a health wait
-                self.poller.wake()
+            self._start("request")
         elif self._unsent_answer:
-            self._wake.set()
+            self._spawn(self._send_answer(), self._chores)
+
+    def on_push(self) -> None:
+        self._poller.wake()
+        self._spawn(self._renderer.refresh_sources(), self._chores)
+
+    def on_woken(self, cause: Cause, runs: list[Run]) -> None:
+        self._spawn(self._finish(_Pass(cause), runs), self._passes)
+
+    def on_retry(self) -> None:
+        self._start("retry")
+
+    def on_progress(self, report: Report) -> None:
+        self._folders.hide_in(report)
+        self._sinks.progressed(report)
 
     def stop(self) -> None:
-        """The pass under way finishes, but waits for nothing's health."""
-        self._is_stopping = True
-        self._interruption.set()
-        self._wake.set()
+        """The passes under way finish, but wait for nothing's health."""
+        self._stopping.set()
+        self._session.stop()
 
-    async def run(self) -> None:
-        watching = asyncio.create_task(self.poller.run())
+    async def run(self, request: int) -> None:
+        """`request` is one that is already pending, or 0."""
+        self._requested = request
+        loop, interval = asyncio.get_running_loop(), self._settings.interval_seconds
+        self._renderer.on_news = lambda: self._start("input")
         try:
-            trigger: Trigger | None = "start"
-            next_check = 0.0
-            while trigger:
-                if trigger != "commit":
-                    next_check = time.monotonic() + self._settings.interval_seconds
-                fetched = await self._make_pass(trigger)
-                gc.collect()  # between passes, since the collector is held back during one
-                trigger = await self._next_trigger(fetched, next_check)
+            self._start("start")
+            self._spawn(self._poller.run(), self._chores)
+            self._spawn(self._renderer.poll_sources(), self._chores)
+            while True:
+                self._next_interval = loop.time() + interval
+                if await is_set_within(self._stopping, interval):
+                    break
+                self._start("interval")
+            while self._passes:
+                await asyncio.wait(self._passes)
         finally:
-            watching.cancel()
+            self._stopping.set()
+            await cancel_all(self._chores | self._passes)
+            await self._session.close()
+            for timer in filter(None, (self._retry, self._collection)):
+                timer.cancel()
+            self._status.is_syncing = False
 
-    async def _next_trigger(self, done: Fetched | None, next_check: float) -> Trigger | None:
-        """A pass that outlasts the interval is followed by a pause all the same."""
-        now = time.monotonic()
-        next_check = max(next_check, now + min(self._settings.interval_seconds, 1))
-        due = min(next_check, now + backoff(self._failures)) if self._failures else next_check
-        self._status.next_pass_at = timestamp(time.time() + due - now)
-        while not self._is_stopping:
-            self._wake.clear()
-            await self._send_answer()
-            if self._requested != self._answered:
-                return "request"
-            if time.monotonic() >= due:
-                return "retry" if self._failures else "interval"
-            if done is None or (self.poller.latest and self.poller.latest.finding != done.finding):
-                return "commit"
-            await is_set_within(self._wake, due - time.monotonic())
-        return None
+    def _start(self, trigger: Trigger) -> None:
+        if trigger not in self._starting and "start" not in self._starting:
+            self._starting.add(trigger)
+            self._spawn(self._make_pass(_Pass(trigger)), self._passes)
 
-    async def _make_pass(self, trigger: Trigger) -> Fetched | None:
-        """None if it was interrupted. Another must follow, even if the new commit has gone again."""
-        status, request = self._status, self._requested
-        started, started_at = time.monotonic(), timestamp()
-        status.is_syncing, status.next_pass_at = True, None
-        if trigger in ("start", "request"):
-            self._passes.retry_releases()
+    def _spawn(self, work: Coroutine[Any, Any, None], tasks: set[asyncio.Task[None]]) -> None:
+        if self._stopping.is_set():
+            work.close()
+            return
+        task = asyncio.create_task(work)
+        tasks.add(task)
+        task.add_done_callback(self._on_done)
+        self._status.is_syncing = bool(self._passes)
+
+    def _on_done(self, task: asyncio.Task[None]) -> None:
+        self._passes.discard(task)
+        self._chores.discard(task)
+        if not task.cancelled() and isinstance(error := task.exception(), Exception):
+            log.problem("a pass failed", as_reportable(error))
+        self._status.is_syncing = bool(self._passes)
+        engine, now = self._session.engine, asyncio.get_running_loop().time()
+        times = [self._next_interval, self._retry and self._retry.when(), engine and engine.queue.next_due()]
+        due = min(each for each in times if isinstance(each, float))
+        self._status.next_pass_at = None if self._passes else timestamp(time.time() + due - now)
+
+    async def _make_pass(self, span: _Pass) -> None:
+        trigger, runs = span.trigger, []
         try:
-            fetched = (trigger == "commit" and self.poller.latest) or await self.poller.look()
-            self._syncing = fetched.revision or self._syncing
-            if not self._is_stopping:
-                self._interruption.clear()
-            # Drift is left to the interval, so that a commit need not wait for every object to be read.
-            only_changes = trigger == "commit" and self._is_in_sync
-            report = await self._passes.make(
-                self._client, fetched, self._interruption, only_changes=only_changes
+            span.request = self._requested if trigger in ("start", "request") else 0
+            if trigger in _FETCHING:
+                await asyncio.gather(self._poller.look(), self._renderer.refresh_sources())
+            await self._taking.acquire()
+        finally:
+            self._starting.discard(trigger)
+        try:
+            if trigger in ("start", "request") and span.request != self._requested:
+                self._start("request")  # it came after the fetch had begun
+            fetched = self._poller.latest
+            if not fetched or (
+                trigger == "commit" and self._rendered and fetched.finding == self._rendered.finding
+            ):
+                return
+            if trigger in _FETCHING or trigger == "commit":
+                span.stages["fetch"] = fetched.seconds
+            span.started -= fetched.seconds * (trigger == "commit")
+            self._rendered = fetched
+            if self._settings.sync.dry_run:
+                await self._tell(span, await self._try_out(span, fetched), is_interrupted=False)
+                return
+            runs = await self._take(span, fetched)
+        finally:
+            self._taking.release()
+        await self._finish(span, runs)
+
+    async def _render(self, reader: ClusterReader) -> Rendered:
+        if not (self._rendered and self._rendered.snapshot):
+            raise SourceError("there is no revision that can be trusted")
+        namespace = self._settings.sync.namespace or self._client.cluster.config.namespace
+        rendered = await self._renderer.render(self._rendered.snapshot, namespace, reader)
+        self._folders.learn(rendered.units)
+        return rendered
+
+    async def _take(self, span: _Pass, fetched: Fetched) -> list[Run]:
+        session, runs, self._failure = self._session, [], None
+        session.stages = {}
+        try:
+            if fetched.snapshot:
+                how = queue.Trigger.FULL if span.trigger in _FULL else queue.Trigger.CHANGE
+                runs = await session.take(how, is_request=span.trigger == "request")
+            else:
+                session.hold()
+        except Exception as error:  # a bug must not end the agent
+            self._failure = as_reportable(error)
+        session.errors = [each for each in (fetched.error, self._failure) if each]
+        span.stages |= session.stages
+        return runs
+
+    async def _try_out(self, span: _Pass, fetched: Fetched) -> Report:
+        """A dry run changes nothing, so it has nothing to watch, and each pass starts afresh."""
+        settings, errors = self._settings.sync, [fetched.error] if fetched.error else []
+        report = Report(name=settings.name.name, dry_run=True)
+        try:
+            report = await sync_through(self._client, self._render, settings) if fetched.snapshot else report
+        except Exception as error:
+            errors.append(as_reportable(error))
+        report.errors[:0] = map(Problem.of, errors)
+        report.ok = not report.errors
+        span.stages |= report.stages
+        self._plan_retry(has_failed=not report.ok)
+        return report
+
+    async def _finish(self, span: _Pass, runs: list[Run]) -> None:
+        started, ending = time.monotonic(), asyncio.ensure_future(queue.settled(runs))
+        try:
+            while await self._session.stalls(ending):
+                await self._conclude(replace(span, request=0, is_interim=True), started, is_interrupted=False)
+        finally:
+            ending.cancel()
+        is_interrupted = any(run.interruption.is_set() and not run.successors for run in ending.result())
+        await self._conclude(span, started, is_interrupted=is_interrupted)
+
+    async def _conclude(self, span: _Pass, started: float, *, is_interrupted: bool) -> None:
+        session, applied = self._session, time.monotonic()
+        await session.sweep()
+        if "plan" in span.stages or span.trigger in _QUIET:
+            span.stages = span.stages | {"apply": applied - started, "prune": time.monotonic() - applied}
+        async with self._telling:
+            report = await session.conclude()
+            self._plan_retry(has_failed=bool(session.errors) or not session.is_stored)
+            if not (report.units or report.ok):  # it did not get as far as the inventory
+                with log.if_it_fails("recording the failure"):
+                    await record_failure(self._client, self._settings.sync.name, report)
+            await self._tell(span, report, is_interrupted=is_interrupted)
+
+    async def _tell(self, span: _Pass, report: Report, *, is_interrupted: bool) -> None:
+        self._folders.hide_in(report)
+        report.stages = {name: round(seconds, 3) for name, seconds in span.stages.items()}
+        is_under_way, previous = bool(report.running) or self._session.is_under_way, self._previous
+        summary = PassSummary.of(report, span.trigger, span.started_at, time.monotonic() - span.started)
+        if report.ok and is_under_way and is_interrupted:
+            await self._sinks.interrupted(self._client, report)
+        elif not (span.trigger in _QUIET or span.is_interim) or _is_news(report, previous):
+            if not is_under_way and self._rendered:
+                with log.if_it_fails("marking the revision"):
+                    await self._marker.move(self._rendered.snapshot, report)
+            await self._sinks.passed(self._client, PassResult(summary, report, previous, is_under_way))
+            self._previous = report
+        else:
+            self._sinks.progressed(report, is_under_way=is_under_way)
+        self._served = max(self._served, span.request)
+        if self._served > self._answered and not is_under_way:
+            self._answered, self._unsent_answer = self._served, report
+            await self._send_answer()
+        self._doubt_held_render(report)
+        if span.trigger != "drift" and self._collection is None:
+            self._collection = asyncio.get_running_loop().call_later(_COLLECT_SECONDS, self._collect)
+
+    def _collect(self) -> None:
+        """Some time after a pass, since the collector is held back while work is done."""
+        self._collection = None
+        gc.collect()
+
+    def _plan_retry(self, *, has_failed: bool) -> None:
+        """For a failure that is no unit's."""
+        if not has_failed:
+            if self._retry:
+                self._retry.cancel()
+            self._retry, self._failures = None, 0
+        elif self._retry is None:
+            self._failures += 1
+            self._retry = asyncio.get_running_loop().call_later(
+                queue.retry_seconds(self._failures), self._retry_now
             )
-        finally:
-            status.is_syncing = False
-        self._is_in_sync = report.ok
-        is_interrupted = any(error.code == InterruptedWaitError.code for error in report.errors)
-        if is_interrupted:
-            # Other failures are told, or a stream of commits would hide them for ever.
-            report.errors = [each for each in report.errors if each.code not in _FROM_INTERRUPTION]
-            if all(each.temporary for each in report.errors):
-                await self._sinks.interrupted(self._client, report)
-                return None
-        self._failures = 0 if report.ok else self._failures + 1
-        seconds = time.monotonic() - started + fetched.seconds * (trigger == "commit")
-        await self._record_in_cluster(fetched, report)
-        summary = PassSummary.of(report, trigger, started_at, seconds)
-        await self._sinks.passed(self._client, PassResult(summary, report, self._previous))
-        self._previous = report
-        if is_interrupted:
-            return None
-        if request != self._answered:
-            self._answered, self._unsent_answer = request, report
-            await self._send_answer()
-        return fetched
 
-    async def _record_in_cluster(self, fetched: Fetched, report: Report) -> None:
-        if not (report.units or report.ok or report.dry_run):  # it did not get as far as the inventory
-            with log.if_it_fails("recording the failure"):
-                await record_failure(self._client, self._settings.sync.name, report)
-        with log.if_it_fails("marking the revision"):
-            await self._marker.move(fetched.snapshot, report)
+    def _retry_now(self) -> None:
+        self._retry = None
+        self._start("retry")
+
+    def _doubt_held_render(self, report: Report) -> None:
+        """Objects may be missing only because a remembered build was wrong, so each is made once more."""
+        is_held = any(each.code == PruneHeldError.code for each in report.errors)
+        if is_held and self._doubted != (revision := report.revision or ""):
+            self._doubted = revision
+            self._renderer.forget()
 
     async def _send_answer(self) -> None:
-        if self._unsent_answer:
+        if report := self._unsent_answer:
             with log.if_it_fails("answering a request"):
-                await answer(self._client, self._settings.sync.name, self._answered, self._unsent_answer)
-                self._unsent_answer = None
+                await answer(self._client, self._settings.sync.name, self._answered, report)
+                if self._unsent_answer is report:
+                    self._unsent_answer = None
 
-    def _on_news(self, fetched: Fetched) -> None:
-        if fetched.revision not in (None, self._syncing):  # the end of an outage is no new commit
-            self._interruption.set()
-        self._wake.set()
+
+def _is_news(report: Report, previous: Report | None) -> bool:
+    return bool(written(report)) or not previous or _gist(report) != _gist(previous)
+
+
+def _gist(report: Report) -> tuple[object, ...]:
+    units = [(each.name, each.state, each.revision) for each in report.units]
+    return report.revision, failure_of(report), units, set(map(gist, report.warnings))

@@ -9,23 +9,23 @@ from contextlib import AsyncExitStack, suppress
 from typing import Literal
 
 from keyhaul.agent import log
-from keyhaul.agent.backoff import backoff
 from keyhaul.agent.leader import Leader
 from keyhaul.agent.login import Logins
-from keyhaul.agent.passes import Passes
+from keyhaul.agent.renderer import Renderer
 from keyhaul.agent.settings import AgentSettings
 from keyhaul.agent.signatures import refuse_unused_keys
 from keyhaul.agent.sinks import Sinks
 from keyhaul.agent.web.server import serving
+from keyhaul.engine.queue import retry_seconds
 from keyhaul.errors import as_reportable
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import load_config
 from keyhaul.model import Object
-from keyhaul.problems import Problem
 from keyhaul.programs.process import kill_all
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.state.lease import sole_writer
 from keyhaul.state.requests import pending_request, request_sync
+from keyhaul.state.store import Store
 
 # Kubernetes waits 30 s for a pod to stop.
 GRACE_SECONDS = 15.0
@@ -46,13 +46,13 @@ def run_agent(settings: AgentSettings) -> None:
             asyncio.run(agent.run())
         finally:
             kill_all()
-        _end_render(agent.passes)
+        _end_render(agent.renderer)
 
 
-def _end_render(passes: Passes) -> None:
+def _end_render(renderer: Renderer) -> None:
     """Python would wait for an abandoned render, which goes on to start its other programs."""
     deadline = time.monotonic() + _UNWIND_SECONDS
-    while passes.renderer.is_rendering:
+    while renderer.is_rendering:
         kill_all()  # its threads then unwind, and remove what they staged
         if time.monotonic() > deadline:
             os._exit(0)
@@ -61,7 +61,7 @@ def _end_render(passes: Passes) -> None:
 
 class _Agent:
     def __init__(self, settings: AgentSettings, keyring: Keyring) -> None:
-        self._settings, self.passes, self._logins = settings, Passes(settings, keyring), Logins(settings)
+        self._settings, self.renderer, self._logins = settings, Renderer(settings, keyring), Logins(settings)
         self._sinks = Sinks(settings)
         self._status = self._sinks.status
         self._leader: Leader | None = None
@@ -99,9 +99,8 @@ class _Agent:
                 error = as_reportable(caught)
                 self._failures += 1
                 self._set_role("starting")
-                self._status.errors = [Problem.of(error)]
-                log.problem("cannot lead", error)
-                await asyncio.sleep(min(backoff(self._failures), _LONGEST_PAUSE))
+                await self._sinks.cannot_lead(error, is_first=self._failures == 1)
+                await asyncio.sleep(min(retry_seconds(self._failures), _LONGEST_PAUSE))
 
     async def _take_turn(self, client: Client) -> None:
         settings = self._settings
@@ -113,7 +112,10 @@ class _Agent:
             if not is_taken:
                 return
             self._set_role("standby")
-            self._sinks.another_leads()
+            stored = await Store(client, settings.sync.name).load() if self._sinks.has_told_outage else None
+            await self._sinks.another_leads(
+                is_synced=bool(stored and stored.latest and not stored.latest.errors)
+            )
             if self._has_push:  # a Service may send a webhook to either replica
                 self._has_push = False  # first, so that one which arrives meanwhile is passed on too
                 try:
@@ -127,12 +129,11 @@ class _Agent:
                 await stack.enter_async_context(
                     sole_writer(client, settings.sync.name, math.inf, agent=on_lease)
                 )
-            self._leader = Leader(settings, client, self._logins, self.passes, self._sinks)
+            self._leader = Leader(settings, client, self._logins, self.renderer, self._sinks)
             self._has_push = False
-            self._leader.on_request(self._request)
             self._set_role("leader")
             try:
-                await self._leader.run()
+                await self._leader.run(self._request)
             finally:
                 self._leader = self._status.next_pass_at = None
 
@@ -143,6 +144,6 @@ class _Agent:
 
     def _on_push(self) -> None:
         if self._leader:
-            self._leader.poller.wake()
+            self._leader.on_push()
         else:
             self._has_push = True

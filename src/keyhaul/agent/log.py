@@ -163,8 +163,10 @@ def passed(result: PassResult) -> None:
             "errors": len(report.errors) or None,
             "warnings": len(report.warnings) or None,
         }
-    if report.ok:
+    if result.is_success:
         info("synced", **fields)
+    elif report.ok:
+        info("applied", **fields, running=[each.name for each in report.running[:_PROBLEMS]] or None)
     else:
         _log.lines.error("sync failed", **fields)
 

@@ -8,10 +8,10 @@ from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
 from keyhaul import __version__
-from keyhaul.agent.status import WRITES, PassResult
+from keyhaul.agent.status import PassResult
 from keyhaul.agent.summary import written
 from keyhaul.secrets.keys.calls import calls_made
-from keyhaul.state.report import Action, Report, UnitState
+from keyhaul.state.report import WRITES, Action, Report, UnitState
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _FLUXD_BUCKETS = (0.5, 5, 10, 20, 30, 40, 50, 60, 75, 90, 120, 240)
@@ -74,7 +74,7 @@ class Metrics:
             self._stages.labels(stage).observe(seconds)
         self._errors.set(len(report.errors))
         self.count_writes(report)
-        if report.ok:
+        if result.is_success:
             self._show(self._last_success).set_to_current_time()
         if report.units or report.ok:  # a pass that ended early says nothing new of them
             self._count(report)
@@ -82,6 +82,11 @@ class Metrics:
     def count_writes(self, report: Report) -> None:
         for each in () if report.dry_run else written(report):
             self._writes.labels(each.action.value).inc()
+
+    def count_units(self, report: Report) -> None:
+        states = Tally(each.state for each in report.units)
+        for state in UnitState if states else ():
+            self._units.labels(state.value).set(states[state])
 
     def fetched(self, ok: bool) -> None:
         self._show(self._git_ready).set(ok)
@@ -97,8 +102,7 @@ class Metrics:
         # A unit that cannot be rendered has no objects to fail, but must raise the same alert.
         self._manifests.labels("false").set(max(actions[Action.FAILED], states[UnitState.FAILED]))
         self._files.set(len(report.decrypted))
-        for state in UnitState:
-            self._units.labels(state.value).set(states[state])
+        self.count_units(report)
 
     def _show(self, gauge: Gauge) -> Gauge:
         if gauge not in self._shown:

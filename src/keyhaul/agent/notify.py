@@ -14,7 +14,6 @@ from yarl import URL
 from keyhaul import __version__
 from keyhaul.agent import log
 from keyhaul.agent.settings import NotifySettings
-from keyhaul.agent.status import PassResult
 from keyhaul.agent.summary import at_revision, failure_of, listing
 from keyhaul.errors import KeyhaulError, SetupError, UnavailableError
 from keyhaul.kube.config import ClusterConfig
@@ -23,6 +22,7 @@ from keyhaul.model import Object
 from keyhaul.printable import plain
 from keyhaul.problems import brief, shortened
 from keyhaul.source.mounted import read_mounted
+from keyhaul.state.report import Report
 from keyhaul.state.settings import SyncName
 
 DEADLINE_SECONDS = 10.0
@@ -30,34 +30,32 @@ _ERRORS = 20
 _SLACK_BYTES = 3000  # of a section's text
 
 
-def _headline(name: SyncName, result: PassResult) -> str:
-    report = result.report
+def _headline(name: SyncName, report: Report) -> str:
     verdict = "recovered" if report.ok else "failed"
     return f"keyhaul: the {'dry run' if report.dry_run else 'sync'} {name} {verdict}{at_revision(report)}"
 
 
-def _generic_body(name: SyncName, result: PassResult) -> Object:
-    report = result.report
+def _generic_body(name: SyncName, report: Report, started_at: str) -> Object:
     return {
         "event": "recovered" if report.ok else "failed",
-        "summary": _headline(name, result),
+        "summary": _headline(name, report),
         "name": name.name,
         "stateNamespace": name.state_namespace,
         "source": report.source,
         "revision": report.revision,
         "dryRun": report.dry_run,
-        "startedAt": result.summary.started_at,
+        "startedAt": started_at,
         "errorCount": len(report.errors),
         "errors": [brief(each) for each in report.errors[:_ERRORS]],
     }
 
 
-def _slack_body(name: SyncName, result: PassResult) -> Object:
+def _slack_body(name: SyncName, report: Report, _started_at: str) -> Object:
     """The repository's words go only into plain_text, where Slack makes no mention, link or formatting."""
-    headline = _for_slack(_headline(name, result))
+    headline = _for_slack(_headline(name, report))
     errors = [
         _for_slack(each.headline) + (f"\n    hint: {_for_slack(each.hint)}" if each.hint else "")
-        for each in result.report.errors
+        for each in report.errors
     ]
     texts = filter(None, (headline, listing(errors, _SLACK_BYTES)))
     return {
@@ -78,7 +76,7 @@ def _for_slack(text: str) -> str:
 class _Channel:
     title: str
     url_file: Path
-    body_of: Callable[[SyncName, PassResult], Object]
+    body_of: Callable[[SyncName, Report, str], Object]
     unsent: list[bytes] = field(default_factory=list)
 
 
@@ -93,13 +91,16 @@ class Notifier:
         for channel in self._channels:
             channel.unsent.clear()
 
-    async def tell(self, result: PassResult) -> None:
-        if (failure := failure_of(result.report)) != self._failure:
+    async def tell(self, report: Report, started_at: str) -> None:
+        if (failure := failure_of(report)) != self._failure:
             self._failure = failure
             for channel in self._channels:
                 if failure:  # it makes older news obsolete
                     channel.unsent.clear()
-                channel.unsent.append(msgspec.json.encode(channel.body_of(self._name, result)))
+                channel.unsent.append(msgspec.json.encode(channel.body_of(self._name, report, started_at)))
+        await self.deliver()
+
+    async def deliver(self) -> None:
         await asyncio.gather(*map(_deliver, self._channels))
 
 

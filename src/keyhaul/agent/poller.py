@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from keyhaul.agent.backoff import backoff
 from keyhaul.agent.fetcher import Fetched
+from keyhaul.engine.queue import retry_seconds
 from keyhaul.waiting import is_set_within
 
 # Webhooks that come quicker than this share a fetch.
@@ -16,7 +16,7 @@ class Poller:
         self,
         fetch: Callable[[], Awaitable[Fetched]],
         poll_seconds: float,
-        on_news: Callable[[Fetched], None],
+        on_news: Callable[[], None],
     ) -> None:
         self._fetch, self._poll_seconds, self._on_news = fetch, poll_seconds, on_news
         self._wake = asyncio.Event()
@@ -29,16 +29,20 @@ class Poller:
 
     async def run(self) -> None:
         while True:
-            pause = min(self._poll_seconds, backoff(self._failures)) if self._failures else self._poll_seconds
+            pause = (
+                min(self._poll_seconds, retry_seconds(self._failures))
+                if self._failures
+                else self._poll_seconds
+            )
             await is_set_within(self._wake, pause)
             self._wake.clear()
-            await self.look()
+            if await self.look():
+                self._on_news()
             await asyncio.sleep(_SHORTEST_PAUSE)
 
-    async def look(self) -> Fetched:
+    async def look(self) -> bool:
+        """Returns whether it found anything new."""
         async with self._fetching:
             before, self.latest = self.latest, await self._fetch()
             self._failures = self._failures + 1 if self.latest.error else 0
-            if before and before.finding != self.latest.finding:
-                self._on_news(self.latest)
-            return self.latest
+            return before is not None and before.finding != self.latest.finding

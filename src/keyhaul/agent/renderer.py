@@ -86,7 +86,14 @@ class Renderer:
             self.forget()
         if self._expiry:
             self._expiry.cancel()
-        self._expiry = asyncio.get_running_loop().call_later(self._keyring.seconds_left, self._expire)
+        self._expiry = asyncio.get_running_loop().call_later(self._keyring.seconds_left, self._expire_between)
+
+    def _expire_between(self) -> None:
+        """The engine holds plaintext too, until it gets another render."""
+        memo = self._memo
+        self._expire()
+        if self._memo is not memo:
+            self.on_news()
 
     def _render(self, snapshot: Snapshot, namespace: str, cluster: Cluster) -> Rendered:
         settings, key_files = self._settings, self._keyring.files

@@ -2,13 +2,13 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from typing import TypeVar
 
 from msgspec import structs
 
 from keyhaul.dialects.helm.release import is_release
-from keyhaul.model import Unit
+from keyhaul.model import NOTHING_SECRET, Unit
 from keyhaul.problems import Problem, storable
 from keyhaul.redact import MASK
 from keyhaul.state.report import DecryptedFile, ObjectResult, Report, SkippedFile
@@ -19,6 +19,22 @@ Named = TypeVar("Named", ObjectResult, DecryptedFile, SkippedFile, Problem)
 _PATH_FIELDS = {"path", "chart", "valuesFile", "valuesFiles", "valueFiles"}
 _NOT_PATHS = {"values", "valuesObject", "patches", "postRenderers"}
 _TEXT_FIELDS = ("file", "message", "reason", "hint")
+
+
+class SecretFolders:
+    def __init__(self) -> None:
+        self._paths: set[str] = set()
+        """Earlier ones too, since the inventory names the file of what is pruned."""
+
+    def learn(self, units: Sequence[Unit]) -> None:
+        masked = (each for unit in units for each in unit.manifests if each.mask is not NOTHING_SECRET)
+        if any(unit.declared_by and unit.declared_by.mask for unit in units) or any(
+            is_release(each.id) for each in masked
+        ):
+            self._paths |= secret_paths(units)
+
+    def hide_in(self, report: Report) -> None:
+        hide_paths(report, self._paths)
 
 
 def secret_paths(units: Iterable[Unit]) -> set[str]:

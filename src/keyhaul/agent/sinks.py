@@ -1,4 +1,4 @@
-"""Tells of each pass: on the status page, in the metrics, the log and Events, and by notification."""
+"""Where the statuses go: the status page, the metrics, the log, Events and notifications."""
 
 from keyhaul.agent import log
 from keyhaul.agent.events import Events
@@ -6,8 +6,10 @@ from keyhaul.agent.metrics import Metrics
 from keyhaul.agent.notify import Notifier
 from keyhaul.agent.settings import AgentSettings
 from keyhaul.agent.status import AgentStatus, PassResult
+from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client
-from keyhaul.state.report import Report
+from keyhaul.problems import Problem
+from keyhaul.state.report import Report, UnitState, timestamp
 
 
 class Sinks:
@@ -17,27 +19,81 @@ class Sinks:
         self.status, self.metrics = AgentStatus.at_start(settings), Metrics()
         self._events = Events(settings.sync.name)
         self._notifier = Notifier(settings.sync.name, settings.notify)
+        self._broken: set[str] = set()
+        """The units that failed, and have neither been synced since nor left."""
+        self.has_told_outage = False
 
     async def passed(self, client: Client, result: PassResult) -> None:
+        report = result.report
         self.status.record(result)
         self.metrics.observe(result)
         log.passed(result)
-        if not result.report.dry_run:
-            with log.if_it_fails("recording Events"):
-                await self._events.passed(client, result)
-        with log.if_it_fails("notifying"):
-            await self._notifier.tell(result)
-
-    async def interrupted(self, client: Client, report: Report) -> None:
-        """Such a pass has no result, but may have written objects."""
-        self.metrics.count_writes(report)
-        log.interrupted(report)
+        if report.units:
+            self._broken = {
+                each.name
+                for each in report.units
+                if each.state is UnitState.FAILED
+                or (each.name in self._broken and each.state is not UnitState.SYNCED)
+            }
+        # To suspend a broken unit mends nothing.
+        is_verdict = not report.ok or (result.is_success and not self._broken)
         if not report.dry_run:
             with log.if_it_fails("recording Events"):
                 await self._events.changed(client, report)
+                if is_verdict:
+                    await self._events.judged(client, report)
+        self.has_told_outage = False
+        with log.if_it_fails("notifying"):
+            await (
+                self._notifier.tell(report, result.summary.started_at)
+                if is_verdict
+                else self._notifier.deliver()
+            )
 
-    def another_leads(self) -> None:
-        """That one tells of what follows."""
-        self.status.errors = []
+    def progressed(self, report: Report, *, is_under_way: bool = True) -> None:
+        is_running = is_under_way and (bool(report.running) or self.status.state == "pending")
+        self.status.follow(report, is_under_way=is_running)
+        self.metrics.count_units(report)
+
+    async def interrupted(self, client: Client, report: Report) -> None:
+        """Such a pass has no result, but may have written objects."""
+        self.progressed(report)
+        self.metrics.count_writes(report)
+        log.interrupted(report)
+        with log.if_it_fails("recording Events"):
+            await self._events.changed(client, report)
+
+    async def cannot_lead(self, error: KeyhaulError, *, is_first: bool) -> None:
+        """The cluster can keep no word of this, so only a notification reaches anyone.
+
+        The first failure may be no more than a Lease that another replica has taken.
+        """
+        self.status.errors = [Problem.of(error)]
+        log.problem("cannot lead", error)
+        if not (is_first or self.has_told_outage):  # once, since the wording changes as a server goes down
+            self.has_told_outage = True
+            await self._notify(self.status.errors)
+        else:
+            with log.if_it_fails("notifying"):
+                await self._notifier.deliver()
+
+    async def another_leads(self, *, is_synced: bool) -> None:
+        """That one tells of what follows, but knows nothing of an outage that only this one had."""
+        if self.has_told_outage and is_synced:
+            await self._notify([])
+        self.status.errors, self.has_told_outage, self._broken = [], False, set()
         self._events.forget()
         self._notifier.forget()
+
+    async def _notify(self, errors: list[Problem]) -> None:
+        status = self.status
+        report = Report(
+            ok=not errors,
+            name=status.name,
+            source=status.source,
+            revision=status.revision,
+            dry_run=status.dry_run,
+            errors=errors,
+        )
+        with log.if_it_fails("notifying"):
+            await self._notifier.tell(report, timestamp())

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Literal
 
 from msgspec import Struct, field
@@ -11,18 +10,12 @@ from keyhaul import __version__
 from keyhaul.agent.settings import AgentSettings
 from keyhaul.problems import Problem, storable
 from keyhaul.source.url import GitUrl, looks_like_url
-from keyhaul.state.report import Action, DecryptedFile, ObjectResult, Report, UnitResult
+from keyhaul.state.report import WRITES, DecryptedFile, ObjectResult, Report, UnitResult
 
-Trigger = Literal["start", "commit", "interval", "retry", "request"]
+Trigger = Literal["start", "commit", "interval", "retry", "request", "drift", "input"]
 
-WRITES = (Action.CREATED, Action.CONFIGURED, Action.RECREATED, Action.PRUNED)
 _REMEMBERED_PASSES = 20
 _REMEMBERED_CHANGES = 100
-
-
-def timestamp(seconds: float | None = None) -> str:
-    moment = datetime.now(UTC) if seconds is None else datetime.fromtimestamp(seconds, UTC)
-    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class PassSummary(Struct, rename="camel", kw_only=True, frozen=True):
@@ -58,6 +51,12 @@ class PassResult:
     report: Report
     previous: Report | None
     """The pass before, if this process made one."""
+    is_under_way: bool = False
+    """Units that it did not wake are still running, so it is no success of the whole."""
+
+    @property
+    def is_success(self) -> bool:
+        return self.report.ok and not self.is_under_way
 
 
 class AgentStatus(Struct, rename="camel", kw_only=True):
@@ -70,6 +69,7 @@ class AgentStatus(Struct, rename="camel", kw_only=True):
     role: Literal["starting", "standby", "leader"] = "starting"
     """`starting` until it has seen the Lease, and again while it cannot."""
     state: Literal["pending", "synced", "failed"] = "pending"
+    """`pending` before the first pass has ended, and while a unit is running and none has failed."""
     is_syncing: bool = field(default=False, name="syncing")
     revision: str | None = None
     """Of the last pass."""
@@ -100,9 +100,12 @@ class AgentStatus(Struct, rename="camel", kw_only=True):
         summary, report, last = result.summary, result.report, self.last_pass
         if summary.changes or not last or (last.revision, last.ok) != (summary.revision, summary.ok):
             self.history = [summary, *self.history][:_REMEMBERED_PASSES]
-        self.last_pass, self.state = summary, "synced" if report.ok else "failed"
-        self.revision = report.revision or self.revision
-        self.synced_revision = report.revision if report.ok else self.synced_revision
-        self.warnings, self.errors = report.warnings, report.errors
-        if report.units:  # a failed fetch says nothing new of them
-            self.units, self.decrypted = report.units, report.decrypted
+        self.last_pass, self.warnings = summary, report.warnings
+        self.synced_revision = report.revision if result.is_success else self.synced_revision
+        self.decrypted = report.decrypted if report.units else self.decrypted
+        self.follow(report, is_under_way=result.is_under_way)
+
+    def follow(self, report: Report, *, is_under_way: bool) -> None:
+        self.state = "failed" if report.errors else "pending" if is_under_way else "synced"
+        self.revision, self.errors = report.revision or self.revision, report.errors
+        self.units = report.units or self.units  # a failed fetch says nothing new of them

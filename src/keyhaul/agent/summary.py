@@ -3,9 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from keyhaul.agent.status import WRITES
 from keyhaul.problems import Problem
-from keyhaul.state.report import ObjectResult, Report
+from keyhaul.state.report import WRITES, ObjectResult, Report
 
 _LIST_END = "\nand 1,000,000 more"
 

@@ -54,7 +54,6 @@ class Applier:
         self._written: list[Target] = []
         self._new_crds: dict[ObjectId, Object] = {}
         self._may_postpone = True
-        self.applied: list[Target] = []
         self.postponed: list[tuple[Change, KeyhaulError]] = []
         """They lack a CRD, a Namespace or a permission, which another unit or a release may bring."""
         self._deferred: list[tuple[Change, KeyhaulError]] = []
@@ -62,6 +61,7 @@ class Applier:
     async def apply(self, changes: Sequence[Change]) -> None:
         self._written, self._new_crds = [], {}
         stages: dict[Stage, list[Change]] = defaultdict(list)
+        terminating = []
         for change in changes:
             if change.step is Step.KEEP:
                 self._succeeded(change.target, Action.UNCHANGED, change.live, change.reason)
@@ -69,6 +69,8 @@ class Applier:
                 self._recorder.note(change.target.entry(), Action.IGNORED, change.reason)
             elif change.refusal:
                 self._recorder.failed(change.target, change.refusal)
+            elif _awaits_finalizer(change):
+                terminating.append(change)
             else:
                 stages[stage_of(change.target.id)].append(change)
         for stage in Stage:
@@ -78,7 +80,17 @@ class Applier:
             if stage is Stage.DEFINITIONS:
                 await self._await_new_types()
         await self._retry_deferred()
-        self._view.changes += bool(self._written)
+        await for_each("replacing deleted objects", terminating, self._apply_one)
+        if self._written:
+            self._view.note_change()
+
+    def pass_those_provided_for(self) -> None:
+        """In a dry run, what another unit would have made by now is as good as made."""
+        waiting, self.postponed = self.postponed, []
+        for change, error in waiting:
+            self._handle_failure(change, error)
+        if len(self.postponed) < len(waiting):
+            self._view.note_change()
 
     def take_those_now_served(self) -> list[Target]:
         waiting, self.postponed, due = self.postponed, [], []
@@ -119,19 +131,20 @@ class Applier:
             return
         marks = release_of(change.live) if change.live and target.leaves_release else None
         self._succeeded(target, action, result, marks and f"taken over from the Helm release {marks.name}")
-        if action is not Action.UNCHANGED:
-            self._written.append(target)
-            self._view.written.append(target)
-            if target.id.type == CRD:
-                self._new_crds[target.id] = {"metadata": result["metadata"]}
+        if writer.previewed:
+            self._view.previewed[target.id] = writer.previewed
+        if action is not Action.UNCHANGED and target.id.type == CRD:
+            self._new_crds[target.id] = {"metadata": result["metadata"]}
 
     def _succeeded(
         self, target: Target, action: Action, result: Object | None, reason: str | None = None
     ) -> None:
         self._recorder.succeeded(target, action, result, reason)
-        self.applied.append(target)
-        if self._settings.preview and action is not Action.UNCHANGED:
-            self._settings.preview.written.setdefault(target.id, None)
+        if action is not Action.UNCHANGED:
+            self._written.append(target)
+            self._view.written[target.id] = target
+            if self._settings.dry_run:
+                self._view.previewed.setdefault(target.id, None)
 
     def _handle_failure(self, change: Change, error: KeyhaulError) -> None:
         if self._settings.dry_run and (needed := self._unwritten_need(change.target, error)):
@@ -149,7 +162,7 @@ class Applier:
     def _lacks_permission(self, error: KeyhaulError) -> bool:
         """A tenant's RoleBinding is often in the same tree."""
         is_refused = isinstance(error, ApiError) and error.status == 403
-        return is_refused and self._client is not self._view.client
+        return is_refused and bool(self._client.transport.user)
 
     def _unwritten_need(self, target: Target, error: KeyhaulError) -> str | None:
         view = self._view
@@ -169,7 +182,7 @@ class Applier:
 
     def _unwritten_prerequisite(self, target: Target, error: KeyhaulError) -> Target | None:
         """A dry run stores nothing, so the server misses what an earlier stage would have made."""
-        for earlier in self._view.written:
+        for earlier in self._view.written.values():
             if earlier.id.type == CRD:
                 # Either nothing serves its version yet, or the old schema judged it.
                 is_new = target.body["apiVersion"] in _served_versions(earlier)
@@ -219,9 +232,7 @@ class Applier:
         await self._note_status_writes()
         for crd in waiting:
             hint = f"`kubectl describe crd {crd.id.name}` shows why; its names may clash with another's"
-            self._recorder.error(
-                crd.blame(NotReadyError("the API server does not serve it yet", hint=hint)), crd.unit
-            )
+            self._recorder.error(crd.blame(NotReadyError("the API server does not serve it yet", hint=hint)))
 
     async def _note_status_writes(self) -> None:
         """The server writes a new CRD's status at once. Noting that spares the next sync its only write."""
@@ -242,7 +253,7 @@ class Applier:
     async def _await_backends(self, changes: Sequence[Change]) -> None:
         """Some backends become ready only once they are registered, so this wait is short and not fatal."""
         new = [change.target for change in changes if change.step is Step.CREATE]
-        backends = backends_of(new, self._recorder.applied)
+        backends = backends_of(new, [*self._recorder.applied, *self._view.written.values()]) if new else []
         if backends and not self._settings.dry_run:
             seconds = min(self._settings.timeout, BACKEND_SECONDS)
             for error in await wait_until_ready(
@@ -264,6 +275,12 @@ class Applier:
 
 class _NotServedError(RejectedError):
     pass
+
+
+def _awaits_finalizer(change: Change) -> bool:
+    """It goes last, since that can take long. What goes into a Namespace or needs a CRD has to wait."""
+    is_deleted = bool(dig(change.live, "metadata", "deletionTimestamp"))
+    return is_deleted and stage_of(change.target.id) is not Stage.DEFINITIONS
 
 
 def _lacks_definition(error: KeyhaulError) -> bool:

@@ -1,7 +1,7 @@
 """Desired objects, inventory and live metadata in; a Plan out. No I/O."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
@@ -46,27 +46,18 @@ class Change:
 class Plan:
     changes: list[Change]
     intent: dict[ObjectId, Entry]
-    """The inventory to store before the first write, so that a crash orphans nothing."""
+    """The entries to store before the first write, so that a crash orphans nothing."""
     warnings: list[KeyhaulError] = field(default_factory=list)
 
 
 def make_plan(
-    targets: Sequence[Target],
-    entries: Sequence[Entry],
-    live: Live,
-    settings: SyncSettings,
-    withheld: Collection[ObjectId],
+    targets: Sequence[Target], entries: Mapping[ObjectId, Entry], live: Live, settings: SyncSettings
 ) -> Plan:
-    """`withheld` objects are keyhaul's to act on: they are not sent, and a live copy is not pruned."""
-    recorded = {entry.id: entry for entry in entries}
     changes = [
-        _change(_with_rules_in_digest(target), recorded.get(target.id), live.get(target.id), settings)
+        _change(_with_rules_in_digest(target), entries.get(target.id), live.get(target.id), settings)
         for target in targets
-        if target.id not in withheld
     ]
-    intent = recorded | {
-        change.target.id: change.target.entry() for change in changes if _gets_new_uid(change, recorded)
-    }
+    intent = {change.target.id: change.target.entry() for change in changes if _gets_new_uid(change, entries)}
     return Plan(changes, intent, _jq_warnings(targets))
 
 
@@ -83,10 +74,14 @@ def as_recorded(targets: Sequence[Target], entries: Mapping[ObjectId, Entry], na
     }
 
 
+def is_as_recorded(live: Object) -> bool:
+    return _AS_RECORDED in live
+
+
 def _change(
     target: Target, entry: Entry | None, live: Object | KeyhaulError | None, settings: SyncSettings
 ) -> Change:
-    if isinstance(live, dict) and _AS_RECORDED in live:
+    if isinstance(live, dict) and is_as_recorded(live):
         return Change(target, Step.KEEP, live)
     if reason := reason_to_ignore(target.body, live if isinstance(live, dict) else None):
         return Change(target, Step.IGNORE, reason=reason)
@@ -161,7 +156,7 @@ def _jq_warnings(targets: Sequence[Target]) -> list[KeyhaulError]:
     ]
 
 
-def _gets_new_uid(change: Change, recorded: dict[ObjectId, Entry]) -> bool:
+def _gets_new_uid(change: Change, recorded: Mapping[ObjectId, Entry]) -> bool:
     if change.step in (Step.KEEP, Step.IGNORE, Step.REFUSE):
         return False
     entry = recorded.get(change.target.id)

@@ -67,7 +67,7 @@ def wants_rolling(target: Target) -> bool:
 
 
 class Rollouts:
-    """For one pass."""
+    """For one run of a unit."""
 
     def __init__(
         self, view: ClusterView, recorder: Recorder, settings: SyncSettings, digest_key: bytes
@@ -84,7 +84,7 @@ class Rollouts:
         used = {source for each in live.values() if isinstance(each, dict) for source in inputs_of(each)}
         sources = await self._read(client, list(used))
         if self._settings.dry_run:
-            for target in [each for each in self._view.written if each.id in used]:
+            for target in [each for each in self._view.written.values() if each.id in used]:
                 sources[target.id] = await self._preview(client, target)
 
         async def roll_one(target: Target) -> None:
@@ -94,7 +94,7 @@ class Rollouts:
             except KeyhaulError as error:
                 blamed = target.blame(error)
                 blamed.message = f"cannot be rolled for its Secrets and ConfigMaps: {error.message}"
-                self._recorder.error(blamed, target.unit)
+                self._recorder.error(blamed)
 
         await for_each("rolling workloads", workloads, roll_one)
         return rolled
@@ -149,7 +149,7 @@ class Rollouts:
         return bool(changed)
 
     def _report(self, target: Target, changed: list[str]) -> None:
-        results, label = self._recorder.report.objects, str(target.id)
+        results, label = self._recorder.objects, str(target.id)
         for index, each in enumerate(results):
             if each.name != target.id.name or each.label != label or each.unit != target.entry().unit:
                 continue

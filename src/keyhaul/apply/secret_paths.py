@@ -25,7 +25,7 @@ _MOST_PATTERNS = 32
 
 
 class SecretPaths:
-    """For one pass. An object's only grow, since a rollback or a second manager can keep an old value."""
+    """An object's only grow, since a rollback or a second manager can keep an old value."""
 
     def __init__(self, entries: Iterable[Entry]) -> None:
         self._known = {each.id: each.secret_paths for each in entries if each.secret_paths is not None}
@@ -56,6 +56,9 @@ class SecretPaths:
             self._known[stored_id] = joined(kept, secret_value_paths(tried[0].manifest, tried[1]))
 
     def added_to(self, entries: Mapping[ObjectId, Entry]) -> tuple[Entry, ...]:
+        """For storing. It forgets the objects that have left the inventory."""
+        self._known = {key: paths for key, paths in self._known.items() if key in entries}
+        self.has_grown = False
         return tuple(replace(entry, secret_paths=self._known.get(key)) for key, entry in entries.items())
 
 

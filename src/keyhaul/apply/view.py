@@ -1,69 +1,58 @@
-"""What the units of one pass know of each other's work."""
+"""What units know of the cluster, and of each other's work in it."""
 
-import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import NamedTuple
 
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery, discover
+from keyhaul.model import Object, ObjectId
 from keyhaul.tree.targets import Target
+from keyhaul.waiting import Coalesced
 
-_GLANCE_SECONDS = 0.05
+
+class Versions(NamedTuple):
+    live: Object | None
+    after: Object
+    """As the server would store it."""
 
 
 class ClusterView:
-    def __init__(self, client: Client, discovery: Discovery) -> None:
-        self.discovery = discovery
-        self.written: list[Target] = []
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        """With keyhaul's own rights."""
+        self.discovery = Discovery()
+        self.written: dict[ObjectId, Target] = {}
+        """Since the engine was last idle."""
         self.changes = 0
         """Rises whenever a CRD, a Namespace or a permission may have appeared."""
         self.has_changed_release = False
         self.namespaces_to_come: set[str] = set()
         """Those that only a dry run did not make."""
-        self.client = client
-        self._busy = 0
+        self.previewed: dict[ObjectId, Versions | None] = {}
+        """What a dry run would have written. None where the server could not say."""
+        self.on_change: Callable[[], None] = lambda: None
         self._discovered_at = 0
-        self._discovering = asyncio.Lock()
+        self._discover = Coalesced(self._discover_now)
 
     @property
     def has_changed_binding(self) -> bool:
-        return any(each.id.kind.endswith("RoleBinding") for each in self.written)
+        return any(each.kind.endswith("RoleBinding") for each in self.written)
 
-    @contextmanager
-    def busy(self, by: int = 1) -> Iterator[None]:
-        self._busy += by
-        try:
-            yield
-        finally:
-            self._busy -= by
+    def note_change(self) -> None:
+        self.changes += 1
+        self.on_change()
 
-    @contextmanager
-    def idle(self) -> Iterator[None]:
-        """Inside `busy`, for the time spent waiting for other units."""
-        with self.busy(-1):
-            yield
-
-    async def has_news(self, seen: int) -> bool:
-        """Waits until something has changed, or until every unit is waiting and so nothing will."""
-        quiet = 0
-        with self.idle():
-            while self.changes == seen and quiet < 2:  # one that has just been woken is not busy yet
-                await asyncio.sleep(_GLANCE_SECONDS)
-                quiet = 0 if self._busy else quiet + 1
-        return self.changes != seen
-
-    async def has_new_kinds(self, known: Discovery) -> bool:
-        """Waits as `has_news` does."""
-        while True:
-            seen = self.changes
-            await self.rediscover()
-            if any(served and not known.versions(*kind) for kind, served in self.discovery.served.items()):
-                return True
-            if not await self.has_news(seen):
-                return False
+    def forget_writes(self) -> None:
+        self.written, self.has_changed_release = {}, False
 
     async def rediscover(self, *, always: bool = False) -> None:
-        async with self._discovering:
-            if always or self._discovered_at != self.changes:
-                self._discovered_at = self.changes
-                self.discovery = await discover(self.client)
+        if always or self._discovered_at != self.changes:
+            await self._discover()
+
+    async def close(self) -> None:
+        await self._discover.close()
+
+    async def _discover_now(self) -> None:
+        changes = self.changes
+        self.discovery = await discover(self.client)
+        self._discovered_at = changes

@@ -10,14 +10,15 @@ from keyhaul.apply.immutable import immutable_fields, is_immutable_error, obstac
 from keyhaul.apply.ownership import claims, managers_after_takeover, managers_to_absorb, marks_to_remove
 from keyhaul.apply.plan import Change, Step
 from keyhaul.apply.replicas import Count, count_to_keep, hold, may_reset_count
-from keyhaul.errors import ImmutableError, NotReadyError
+from keyhaul.apply.view import Versions
+from keyhaul.errors import ImmutableError, InterruptedWaitError, NotReadyError
 from keyhaul.kube.client import FIELD_MANAGER, Client
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, ObjectId, dig
-from keyhaul.releases.preview import Versions
 from keyhaul.state.report import Action
 from keyhaul.state.settings import OWNER_ANNOTATION, SyncSettings
+from keyhaul.waiting import is_set_within, waiting_for
 
 _ATTEMPTS = 5
 _STRATEGY = "spec.strategy.rollingUpdate"
@@ -40,6 +41,7 @@ class Writer:
         self._change = change
         self._settings = settings
         self._body = change.target.body
+        self.previewed: Versions | None = None
         self._address = resource, change.target.id.namespace, change.target.id.name
 
     async def write(self) -> tuple[Action, Object]:
@@ -114,9 +116,8 @@ class Writer:
             preview = await self._client.apply(self._resource, tried, dry_run=True)
             if live and content_of(live) == content_of(preview) and not takes_over:
                 return Action.UNCHANGED, live
-            if self._settings.preview:
-                self._settings.preview.written[target.id] = Versions(live, preview)
             if dry_run:
+                self.previewed = Versions(live, preview)
                 return Action.CONFIGURED, preview
         if live and count:
             held = await hold(self._client, self._resource, live, count)
@@ -167,11 +168,17 @@ class Writer:
 
     async def _await_deletion(self, old: Object) -> None:
         seconds = 0 if self._settings.dry_run else min(self._settings.timeout, 60)
-        await await_deletion(self._client, self._resource, self._change.target.id, old, seconds)
+        object_id, interruption = self._change.target.id, self._settings.interruption
+        await await_deletion(self._client, self._resource, object_id, old, seconds, interruption)
 
 
 async def await_deletion(
-    client: Client, resource: Resource, object_id: ObjectId, old: Object, seconds: float
+    client: Client,
+    resource: Resource,
+    object_id: ObjectId,
+    old: Object,
+    seconds: float,
+    interruption: asyncio.Event | None = None,
 ) -> None:
     deadline = time.monotonic() + seconds
     with doing(f"waiting for the old {object_id} to go"):
@@ -184,7 +191,9 @@ async def await_deletion(
                 raise NotReadyError(
                     "it is still being deleted", details=details, hint="sync again once it is gone"
                 )
-            await asyncio.sleep(0.25)
+            with waiting_for(f"the old {object_id} to go"):
+                if await is_set_within(interruption or asyncio.Event(), 0.25):
+                    raise InterruptedWaitError("it was still being deleted when the wait was interrupted")
 
 
 def _only_at_version_of(live: Object, body: Object) -> Object:

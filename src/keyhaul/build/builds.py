@@ -276,6 +276,15 @@ class Builds:
         return job.outcome
 
 
+def run_tasks(
+    builds: Builds | None, context: Context, tasks: Sequence[Task], *, waits: bool = False
+) -> list[Outcome]:
+    """In the order of the tasks. A command that renders once keeps nothing, and waits for all."""
+    if builds:
+        return builds.run(context, tasks, waits=waits)
+    return in_parallel(lambda task: task.build(context, task.lookup), tasks)
+
+
 def _build(job: _Job) -> None:
     try:
         with job.context.synced.opener.keyring.in_use():

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from keyhaul.build.charts.cluster import Accounts, ChartCluster
 from keyhaul.build.lookup import Lookup
@@ -35,7 +35,6 @@ from keyhaul.source.snapshot import Snapshot
 from keyhaul.source.url import GitUrl
 
 if TYPE_CHECKING:
-    from keyhaul.build.builds import Builds
     from keyhaul.source.sources import Sources
 
 T = TypeVar("T")
@@ -75,6 +74,21 @@ class RenderSettings:
     """Asks the cluster which branch of a repository its syncs were told to follow."""
 
 
+class KeptBuilds(Protocol):
+    """The part of `Builds` that work inside a render can use."""
+
+    def remember(
+        self,
+        name: Hashable,
+        key: tuple[Any, ...],
+        context: "Context",
+        lookup: Lookup,
+        work: Callable[["Context", Lookup], T],
+    ) -> T: ...
+
+    def last_result(self, name: Hashable) -> Any: ...
+
+
 class Context:
     """Each build of the agent has a copy that notes in `reads` all that the build takes from it."""
 
@@ -83,7 +97,7 @@ class Context:
         files: Files,
         settings: RenderSettings,
         sources: "Sources | None" = None,
-        builds: "Builds | None" = None,
+        builds: KeptBuilds | None = None,
     ) -> None:
         """The agent gives what it keeps between renders."""
         self.files = files
@@ -160,6 +174,16 @@ class Context:
             for each in (base.snapshot, other.snapshot)
         ]
         return self.open(_combined, layers[0], at, layers[1], part)
+
+    @staticmethod
+    def source_of(files: Files) -> Hashable:
+        """What a unit keeps of its source. Any later render can say at which revision that is."""
+        snapshot = files.snapshot
+        return snapshot.address if isinstance(snapshot, RecordingSnapshot) else snapshot
+
+    def revision_of(self, source: Any) -> str | None:
+        snapshot: Snapshot = source if isinstance(source, Snapshot) else self._answer(source)
+        return snapshot.origin.revision
 
     def note_unknown_input(self) -> None:
         """The build depends on something that cannot be recorded, so it is never used again."""

@@ -1,5 +1,6 @@
 """An object may be defined only once in all that is synced."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from keyhaul.build.hook_names import drop_displacing_hooks
@@ -11,44 +12,69 @@ class DuplicateError(InputError):
     code = "duplicate"
 
 
-def fail_duplicates(
-    units: Sequence[Unit], identify: Callable[[Unit, Manifest], ObjectId]
-) -> list[KeyhaulError]:
-    """Both units fail, since neither definition is known to be the right one.
+Precedence = Callable[[ObjectId, Unit], int]
+"""How good a unit's claim to an object is. Higher wins."""
 
-    Flux and Argo CD trees often repeat an object exactly. The first unit keeps it, and a warning is returned.
+
+def fail_duplicates(
+    units: Sequence[Unit],
+    identify: Callable[[Unit, Manifest], ObjectId],
+    precedence: Precedence = lambda _object_id, _unit: 0,
+) -> list[KeyhaulError]:
+    """The unit with the lesser claim fails. If neither has one, both do, since neither is known to be right.
+
+    Flux and Argo CD trees often repeat an object exactly. One unit keeps it, and a warning is returned.
     A suspended unit applies nothing, so it gives way to any other.
     """
-    first_seen: dict[ObjectId, tuple[Unit, Manifest]] = {}
     clashes = drop_displacing_hooks(units, identify)
-    warnings: list[KeyhaulError] = []
-    for unit in sorted(units, key=lambda each: bool(each.policy.paused)):
-        repeated = set()
+    claims: dict[ObjectId, list[tuple[Unit, Manifest]]] = defaultdict(list)
+    for unit in units:
         for manifest in unit.manifests:
-            if not manifest.body["metadata"].get("name") or manifest.gives_way:
-                continue  # each gets a name of its own from generateName, or is made anew for each run
-            object_id = identify(unit, manifest)
-            other_unit, other = first_seen.setdefault(object_id, (unit, manifest))
-            if other is manifest and other_unit is unit:
-                continue
-            if object_id == unit.id and manifest.body.get("spec") == other.body.get("spec"):
-                repeated.add(id(manifest))  # it includes itself, and may have labelled the copy
-            elif unit.policy.paused:
-                repeated.add(id(manifest))
-                if not manifest.unsent or manifest.body != other.body:
-                    warnings.append(_clash(object_id, manifest, other, other_unit))
-            elif other_unit is unit:
-                clashes.append((unit, _clash(object_id, manifest, other, None)))
-            elif unit.id and manifest.body == other.body:
-                repeated.add(id(manifest))
-                if not manifest.unsent:
-                    warnings.append(_clash(object_id, manifest, other, other_unit, ", alike"))
-            else:
-                clashes.append((unit, _clash(object_id, manifest, other, other_unit)))
-                clashes.append((other_unit, _clash(object_id, other, manifest, unit)))
-        unit.manifests = [each for each in unit.manifests if id(each) not in repeated]
+            # Otherwise each gets a name of its own from generateName, or is made anew for each run.
+            if manifest.body["metadata"].get("name") and not manifest.gives_way:
+                claims[identify(unit, manifest)].append((unit, manifest))
+    warnings: list[KeyhaulError] = []
+    for object_id, rivals in claims.items():
+        if len(rivals) > 1:
+            warnings += _settle(object_id, rivals, precedence, clashes)
     for unit, error in clashes:
         unit.fail(error)
+    return warnings
+
+
+def _settle(
+    object_id: ObjectId,
+    rivals: list[tuple[Unit, Manifest]],
+    precedence: Precedence,
+    clashes: list[tuple[Unit, KeyhaulError]],
+) -> list[KeyhaulError]:
+    """Adds to `clashes`, and takes harmless repeats out of their units."""
+
+    def rank(unit: Unit) -> tuple[bool, bool, int]:
+        return bool(unit.policy.paused), unit.id == object_id, -precedence(object_id, unit)
+
+    (first_unit, first), *others = sorted(rivals, key=lambda rival: rank(rival[0]))
+    warnings = []
+    for unit, manifest in others:
+        is_repeat = True
+        if object_id == unit.id and manifest.body.get("spec") == first.body.get("spec"):
+            pass  # it includes itself, and may have labelled the copy
+        elif unit.policy.paused:
+            if not manifest.unsent or manifest.body != first.body:
+                warnings.append(_clash(object_id, manifest, first, first_unit))
+        elif unit is first_unit:
+            is_repeat = False
+            clashes.append((unit, _clash(object_id, manifest, first, None)))
+        elif (unit.id or first_unit.id) and manifest.body == first.body:
+            if not manifest.unsent:
+                warnings.append(_clash(object_id, manifest, first, first_unit, ", alike"))
+        else:
+            is_repeat = False
+            clashes.append((unit, _clash(object_id, manifest, first, first_unit)))
+            if precedence(object_id, unit) >= precedence(object_id, first_unit):
+                clashes.append((first_unit, _clash(object_id, first, manifest, unit)))
+        if is_repeat:
+            del unit.manifests[max(at for at, each in enumerate(unit.manifests) if each is manifest)]
     return warnings
 
 
@@ -67,3 +93,11 @@ def _clash(
 
 def as_written(unit: Unit, manifest: Manifest) -> ObjectId:
     return manifest.placed(unit.policy.namespace)
+
+
+def fail_duplicates_in_render(units: Sequence[Unit], *, for_cluster: bool) -> list[KeyhaulError]:
+    """Only a cluster knows which of two units has an object now, so a sync settles those itself."""
+    if not for_cluster:
+        return fail_duplicates(units, as_written)
+    repeating = (unit for unit in units if len({each.id for each in unit.manifests}) < len(unit.manifests))
+    return [warning for unit in repeating for warning in fail_duplicates([unit], as_written)]

@@ -1,13 +1,12 @@
 """One stage of a unit's build: what is to be done, and what came of it."""
 
 import copy
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
-from keyhaul.build.parallel import in_parallel
 from keyhaul.build.reads import is_same
 from keyhaul.errors import BugError, KeyhaulError, as_reportable
 from keyhaul.model import Manifest, ObjectId, Unit
@@ -74,13 +73,6 @@ class Task(Protocol):
 
     def so_far(self) -> Unit:
         """With no manifests: what a build that has not ended knows of its unit."""
-
-
-def run_tasks(context: Context, tasks: Sequence[Task], *, waits: bool = False) -> list[Outcome]:
-    """In the order of the tasks. A command that renders once keeps nothing, and waits for all."""
-    if context.builds:
-        return context.builds.run(context, tasks, waits=waits)
-    return in_parallel(lambda task: task.build(context, task.lookup), tasks)
 
 
 def remembered(

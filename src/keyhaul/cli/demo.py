@@ -8,7 +8,7 @@ from keyhaul.cli import terminal
 from keyhaul.cli.output import print_report, print_table
 from keyhaul.demo import KEYS, example, rotate_password, secrets_in_cluster
 from keyhaul.dialects.paths import render
-from keyhaul.engine.run import sync
+from keyhaul.engine.sync import sync
 from keyhaul.kube.config import ClusterConfig, load_config
 from keyhaul.kube.sandbox import sandbox
 from keyhaul.programs.catalog import find
@@ -47,8 +47,8 @@ def _heading(text: str) -> None:
 def _sync_and_show(repository: Path, config: ClusterConfig) -> None:
     with terminal.progress(), Keyring([KEYS]) as keyring:
         keyring.files = [KeyFile(Path(file.origin).name, file.data) for file in keyring.files]  # short names
-        rendered = render(FolderSnapshot(repository), Opener(keyring))
-        report = asyncio.run(sync(rendered, config, SyncSettings(SyncName(), prune=True)))
+        snapshot, settings = FolderSnapshot(repository), SyncSettings(SyncName(), prune=True)
+        report = asyncio.run(sync(lambda _: render(snapshot, Opener(keyring)), config, settings))
     print_report(report, verbose=False)
     if not report.ok:
         raise click.exceptions.Exit(1)

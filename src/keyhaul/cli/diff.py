@@ -10,7 +10,6 @@ from keyhaul.cli.options import cluster_options, dns_label, key_options, option,
 from keyhaul.cli.output import print_json, show_problems
 from keyhaul.cli.rendering import RenderRequest, build_options, no_keys_option, take_request
 from keyhaul.cli.reviewing import review_of
-from keyhaul.engine.reader import ClusterReader
 from keyhaul.errors import as_reportable
 from keyhaul.kube.config import load_config
 from keyhaul.problems import Problem
@@ -106,8 +105,9 @@ def _with_cluster(
         snapshot = open_source(
             request.source, request.ref, git_seconds=request.git_timeout, offline=request.offline
         )
-        rendered = review.render_as_sync(snapshot, ClusterReader(config, settings.name, is_preview=True))
-        return asyncio.run(against_cluster(rendered, config, settings))
+        return asyncio.run(
+            against_cluster(lambda reader: review.render_as_sync(snapshot, reader), config, settings)
+        )
 
 
 def _with_commit(request: RenderRequest, ref: str, no_keys: bool, namespace: str) -> Difference:

@@ -79,7 +79,8 @@ def explain(
             from keyhaul.review.explain.cluster import with_cluster, with_last_results
 
             sync = SyncName(name, state_namespace)
-            found = run.explain(snapshot, with_cluster(review, kubeconfig, context, sync), file, root)
+            with with_cluster(review, kubeconfig, context, sync) as seeing:
+                found = run.explain(snapshot, seeing, file, root)
             found = with_last_results(found, snapshot.origin.repository, kubeconfig, context, sync)
     if output == "json":
         print_json(found)

@@ -24,6 +24,7 @@ _COLOURS: dict[str, str] = {
     Action.HELD: "yellow",
     Action.STALE: "yellow",
     UnitState.BLOCKED: "yellow",
+    UnitState.RUNNING: "cyan",
 }
 
 
@@ -58,11 +59,22 @@ def print_tree(units: Sequence[UnitResult]) -> None:
             is_last = unit is children[parent][-1]
             branch, trunk = ("", "") if parent is None else ("└─ ", "   ") if is_last else ("├─ ", "│  ")
             after = f"after {', '.join(unit.depends_on)}" if unit.depends_on else ""
-            yield unit.state, indent + branch + unit.name, unit.reason or after
+            revision = (unit.revision or "")[:12]
+            yield unit.state, indent + branch + unit.name, revision, _with_wait(unit) or after
             yield from rows(unit.name, indent + trunk)
 
-    if any(unit.parent or unit.state is UnitState.PAUSED for unit in units):
-        print_table(("STATE", "UNIT", ""), rows(None, ""))
+    if any(unit.parent or unit.state in (UnitState.PAUSED, UnitState.RUNNING) for unit in units):
+        table = [("STATE", "UNIT", "REVISION", ""), *rows(None, "")]
+        if not any(unit.revision for unit in units):
+            table = [(*row[:2], row[3]) for row in table]
+        print_table(table[0], table[1:])
+
+
+def _with_wait(unit: UnitResult) -> str | None:
+    if not unit.waiting_for:
+        return unit.reason
+    wait = f"waiting for {unit.waiting_for} since {unit.since}"
+    return wait if unit.state is UnitState.RUNNING else f"{unit.reason}; trying again, {wait}"
 
 
 def show_problems(level: str, problems: Sequence[Problem], verbose: bool) -> None:

@@ -22,6 +22,9 @@ from keyhaul.source.open import open_source
 from keyhaul.tree.tenants import Cluster
 from keyhaul.tree.whole import render_whole
 
+Render = Callable[[str, Cluster | None], Rendered]
+"""Takes the default namespace."""
+
 
 def _variable(text: str) -> tuple[str, str]:
     if not (match := re.fullmatch(r"([_A-Za-z]\w*)=(.*)", text, re.DOTALL | re.ASCII)):
@@ -122,34 +125,25 @@ class RenderRequest:
         )
 
     @contextmanager
-    def render(
-        self, namespace: str, cluster: Cluster | None = None, *, shows_secrets: bool = False
-    ) -> Iterator[Rendered]:
-        """The keys stay at hand during the block, for charts and values files."""
+    def opened(self, *, shows_secrets: bool = False) -> Iterator[Render]:
+        """Each render is of the same revision. The keys stay at hand during the block."""
         with opener_for(self.keys, self.sops_ignore_mac) as opener:
             snapshot = open_source(self.source, self.ref, git_seconds=self.git_timeout, offline=self.offline)
-            yield render_whole(
+            settings = replace(self.settings, shows_secrets=shows_secrets)
+            yield lambda namespace, cluster: render_whole(
                 snapshot,
                 opener,
                 self.paths,
-                replace(self.settings, shows_secrets=shows_secrets),
+                settings,
                 follows=not self.no_follow,
                 namespace=namespace,
                 cluster=cluster,
             )
 
-    def render_again(self, earlier: Rendered, namespace: str, cluster: Cluster) -> Rendered:
-        """The same revision, inside the block of `render`."""
-        files = earlier.context.synced
-        return render_whole(
-            files.snapshot,
-            files.opener,
-            self.paths,
-            self.settings,
-            follows=not self.no_follow,
-            namespace=namespace,
-            cluster=cluster,
-        )
+    @contextmanager
+    def render(self, namespace: str, *, shows_secrets: bool = False) -> Iterator[Rendered]:
+        with self.opened(shows_secrets=shows_secrets) as render:
+            yield render(namespace, None)
 
 
 def take_request(options: dict[str, Any]) -> RenderRequest:

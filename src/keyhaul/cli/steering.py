@@ -14,13 +14,15 @@ from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import load_config
 from keyhaul.problems import Problem
 from keyhaul.state.control import Suspension, read_suspensions
+from keyhaul.state.report import UnitResult
 from keyhaul.state.requests import request_of_agent
 from keyhaul.state.settings import SyncName
+from keyhaul.state.status import under_way
 
 Change = Callable[[Client, SyncName, Sequence[str]], Awaitable[list[str]]]
 
 
-class _Steered(Struct, kw_only=True):
+class _Steered(Struct, rename="camel", kw_only=True):
     """The shape of `-o json`."""
 
     ok: bool = True
@@ -28,6 +30,7 @@ class _Steered(Struct, kw_only=True):
     units: list[str] = []
     suspended: list[Suspension] = []
     request: int | None = None
+    under_way: list[UnitResult] = []
     warnings: list[Problem] = []
     errors: list[Problem] = []
 
@@ -55,6 +58,11 @@ def steer(
                     error.message = f"the agent was not asked for a pass: {error.message}"
                     result.warnings.append(Problem.of(error))
             result.suspended = await read_suspensions(client, sync)
+            if verb == "Suspended" and result.suspended:
+                result.under_way = await under_way(
+                    client, sync, result.units or [each.unit for each in result.suspended]
+                )
+                result.warnings += map(_still_running, result.under_way)
 
     try:
         with terminal.progress():
@@ -69,6 +77,16 @@ def steer(
     show_problems("error", result.errors, verbose=False)
     if not result.ok:
         raise click.exceptions.Exit(1)
+
+
+def _still_running(unit: UnitResult) -> Problem:
+    wait = f", and has been waiting for {unit.waiting_for} since {unit.since}" if unit.waiting_for else ""
+    return Problem(
+        code="under-way",
+        object=unit.name,
+        message=f"it is still under way{wait}",
+        hint="an agent stops it at its next step, but lets a running hook finish; see `keyhaul status`",
+    )
 
 
 def _print(verb: str, result: _Steered) -> None:

@@ -22,12 +22,9 @@ from keyhaul.cli.options import (
 )
 from keyhaul.cli.output import print_json, print_report, show_problems_of
 from keyhaul.cli.rendering import build_options, take_request
-from keyhaul.dialects.paths import Rendered
-from keyhaul.engine.reader import ClusterReader
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import load_config
 from keyhaul.problems import Problem
-from keyhaul.programs.threads import in_thread
 from keyhaul.state.report import ClusterName, Report
 from keyhaul.state.settings import SyncName, SyncSettings
 
@@ -75,21 +72,14 @@ def sync(
             click.echo(terminal.plain(f"Cluster: {cluster}") + "\n")
         with terminal.progress():
             # What a sync needs takes as long to load as Git takes to fetch, so the two overlap.
-            loading = threading.Thread(target=importlib.import_module, args=("keyhaul.engine.run",))
+            loading = threading.Thread(target=importlib.import_module, args=("keyhaul.engine.sync",))
             loading.start()
-            with request.render(
-                settings.namespace or config.namespace, ClusterReader(config, settings.name)
-            ) as rendered:
+            with request.opened() as render:
                 loading.join()
-                from keyhaul.engine import rounds, run
+                from keyhaul.engine.sync import sync as sync_once
 
-                def render_again() -> Rendered:
-                    namespace = settings.namespace or config.namespace
-                    return request.render_again(rendered, namespace, ClusterReader(config, settings.name))
-
-                sync_once = partial(run.sync, config=config, settings=settings)
                 report = asyncio.run(
-                    rounds.sync_until_settled(rendered, partial(in_thread, render_again), sync_once)
+                    sync_once(partial(render, settings.namespace or config.namespace), config, settings)
                 )
     except KeyhaulError as error:
         report = Report(name=name, cluster=cluster, dry_run=settings.dry_run, errors=[Problem.of(error)])

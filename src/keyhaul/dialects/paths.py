@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from keyhaul import activity
+from keyhaul.build.builds import Builds, run_tasks
 from keyhaul.build.context import Context, RenderSettings
-from keyhaul.build.duplicates import as_written, fail_duplicates
+from keyhaul.build.duplicates import fail_duplicates_in_render
 from keyhaul.build.kustomize.references import kustomization_in
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.plain import render_folder
-from keyhaul.build.tasks import Outcome, problems_of, run_tasks
+from keyhaul.build.tasks import Outcome, problems_of
 from keyhaul.dialects.fluxv1.config import find_config
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import SECRET, Manifest, Skipped, Unit
@@ -24,7 +25,6 @@ from keyhaul.source.snapshot import Origin, Snapshot, join
 from keyhaul.yamlio.objects import leaves
 
 if TYPE_CHECKING:
-    from keyhaul.build.builds import Builds
     from keyhaul.source.sources import Sources
 
 
@@ -36,6 +36,7 @@ class Rendered:
     units: list[Unit]
     tree_errors: list[KeyhaulError] = field(default_factory=list)
     """Of how the units depend on each other."""
+    builds: Builds | None = None
 
     @property
     def origin(self) -> Origin:
@@ -89,7 +90,7 @@ def render(
     paths: Sequence[str] = (),
     settings: RenderSettings | None = None,
     sources: "Sources | None" = None,
-    builds: "Builds | None" = None,
+    builds: Builds | None = None,
 ) -> Rendered:
     remove_leftovers()
     context = Context(Files(snapshot, opener), settings or RenderSettings(), sources, builds)
@@ -100,15 +101,15 @@ def render(
     # Where only the paths can tell which branch is tracked, nothing is built until they all are.
     waits = snapshot.repository is not None and not snapshot.repository.ref
     units = [Unit(name) for name in names]
-    for unit, task, outcome in zip(units, tasks, run_tasks(context, tasks, waits=waits), strict=True):
+    for unit, task, outcome in zip(units, tasks, run_tasks(builds, context, tasks, waits=waits), strict=True):
         if builds and outcome.awaited:
             unit.awaited, outcome = outcome.awaited, builds.last_delivered(context, task) or outcome
         elif builds and not outcome.has_failed:
             builds.deliver(task)
         outcome.fill(unit)
-    fail_duplicates(units, as_written)
+    fail_duplicates_in_render(units, for_cluster=context.settings.for_cluster)
     learn_secrets(context.files.redactor, units)
-    return Rendered(context, units)
+    return Rendered(context, units, builds=builds)
 
 
 class _PathTask:

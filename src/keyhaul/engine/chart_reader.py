@@ -1,29 +1,29 @@
-"""The cluster as the charts of one render see it."""
+"""The cluster as charts see it."""
 
 import asyncio
 import re
-from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
+from typing import Any, TypeVar
 
 from keyhaul.build.charts.cluster import Accounts, Capabilities, Reply, Witness
-from keyhaul.kube.config import ClusterConfig
-from keyhaul.model import Object
+from keyhaul.engine.lookups import look_up, looked_at, rule_for_helm
+from keyhaul.errors import KeyhaulError
+from keyhaul.kube.client import Client
+from keyhaul.kube.discovery import Discovery, discover
+from keyhaul.kube.gateway import gateway
+from keyhaul.model import Object, ObjectId
 from keyhaul.once import Once
-from keyhaul.programs.threads import in_background
 from keyhaul.state.settings import SyncSettings
 
-if TYPE_CHECKING:
-    from keyhaul.kube.client import Client
-    from keyhaul.kube.discovery import Discovery
+T = TypeVar("T")
 
 
 class ChartReader:
-    """Blocks, so it is for threads with no event loop. It connects, and imports, only when it is asked."""
+    """Its answers hold until `refresh`. It blocks, so it is for other threads than that of `loop`."""
 
-    def __init__(self, config: ClusterConfig, settings: SyncSettings) -> None:
-        self._config, self._settings = config, settings
+    def __init__(self, client: Client, loop: asyncio.AbstractEventLoop, settings: SyncSettings) -> None:
+        self._client, self._loop, self._settings = client, loop, settings
         self._survey: Once[None, tuple[Capabilities, Discovery]] = Once()
         self._replies: dict[tuple[Accounts, str], Reply] = {}
 
@@ -35,79 +35,55 @@ class ChartReader:
         return self._surveyed()[0]
 
     def replies(self, accounts: Accounts, paths: Sequence[str]) -> list[Reply]:
-        from keyhaul.kube.client import connect
-
         discovery = self._surveyed()[1]
-
-        async def read() -> list[Reply]:
-            async with connect(self._config) as client:
-                return [await self._reply(client, discovery, accounts, path) for path in paths]
-
-        return asyncio.run(read()) if paths else []
+        return [self._ask(self._reply(discovery, accounts, path)) for path in paths]
 
     @contextmanager
     def serving(self, accounts: Accounts, capabilities: Capabilities, witness: Witness) -> Iterator[Object]:
-        from keyhaul.engine.lookups import rule_for_helm
-        from keyhaul.kube.client import connect
-        from keyhaul.kube.gateway import gateway
+        discovery, stack = self._surveyed()[1], AsyncExitStack()
 
-        discovery = self._surveyed()[1]
-        address: Future[str] = Future()
-        finished: Future[None] = Future()
+        async def witnessed(path: str) -> Reply:
+            return witness(path, await self._reply(discovery, accounts, path))
 
-        async def serve() -> None:
-            async with connect(self._config) as client:
-
-                async def look_up(path: str) -> Reply:
-                    return witness(path, await self._reply(client, discovery, accounts, path))
-
-                async with gateway(client, rule_for_helm(capabilities, look_up)) as server:
-                    address.set_result(server)
-                    await asyncio.wrap_future(finished)
-
-        server = in_background(lambda: asyncio.run(serve()))
+        rule = rule_for_helm(capabilities, witnessed)
+        server = self._ask(stack.enter_async_context(gateway(self._client, rule)))
         try:
-            either: list[Future[Any]] = [address, server]
-            wait(either, return_when=FIRST_COMPLETED)
-            if server.done():
-                server.result()  # raises what kept it from starting
             yield {
                 "current-context": "gateway",
-                "clusters": [{"name": "gateway", "cluster": {"server": address.result()}}],
+                "clusters": [{"name": "gateway", "cluster": {"server": server}}],
                 "contexts": [{"name": "gateway", "context": {"cluster": "gateway"}}],
             }
         finally:
-            finished.set_result(None)
-            server.result()
+            self._ask(stack.aclose())
 
-    def is_outdated(self) -> bool:
+    def looked_at(self) -> set[ObjectId]:
+        """One with no name stands for a list."""
+        found = (
+            looked_at(discovery, path)
+            for _, discovery in self._survey.results()
+            for _, path in [*self._replies]
+        )
+        return {each for each in found if each}
+
+    async def refresh(self) -> bool:
         """Whether the cluster would now answer anything otherwise."""
-        now = ChartReader(self._config, self._settings)
-        if now.capabilities() != self.capabilities():
-            return True
-        for accounts in {accounts for accounts, _ in self._replies}:
-            asked = {path: reply for (asker, path), reply in self._replies.items() if asker == accounts}
-            if now.replies(accounts, list(asked)) != list(asked.values()):
-                return True
-        return False
+        if not (surveys := self._survey.results()):
+            self._survey = Once()  # it may hold a failure
+            return False
+        earlier, survey = dict(self._replies), Once[None, tuple[Capabilities, Discovery]]()
+        try:
+            now = await self.survey()
+        except KeyhaulError:
+            self._survey, self._replies = survey, {}
+            return True  # the next render reports it, if it lasts
+        replies = {key: await look_up(self._client, now[1], self._settings, *key) for key in earlier}
+        survey.get(None, lambda: now)
+        self._survey, self._replies = survey, self._replies | replies
+        return now[0] != surveys[0][0] or replies != earlier
 
-    async def _reply(self, client: "Client", discovery: "Discovery", accounts: Accounts, path: str) -> Reply:
-        from keyhaul.engine.lookups import look_up
-
-        if (accounts, path) not in self._replies:
-            reply = await look_up(client, discovery, self._settings, accounts, path)
-            self._replies.setdefault((accounts, path), reply)
-        return self._replies[accounts, path]
-
-    def _surveyed(self) -> "tuple[Capabilities, Discovery]":
-        return self._survey.get(None, lambda: asyncio.run(self._make_survey()))
-
-    async def _make_survey(self) -> "tuple[Capabilities, Discovery]":
-        from keyhaul.kube.client import connect
-        from keyhaul.kube.discovery import discover
-
-        async with connect(self._config) as client:
-            version, discovery = await client.transport.request("GET", "/version"), await discover(client)
+    async def survey(self) -> tuple[Capabilities, Discovery]:
+        version = await self._client.transport.request("GET", "/version")
+        discovery = await discover(self._client)
         resources = [resource for served in discovery.served.values() for resource in served]
         apis = {each.api_version for each in resources} | {
             f"{each.api_version}/{each.kind}" for each in resources
@@ -115,3 +91,15 @@ class ChartReader:
         # As in Argo CD, without a vendor's suffix, which a chart's range would take for a pre-release.
         numbers = re.search(r"\d+(?:\.\d+)+", str(version.get("gitVersion")))
         return Capabilities(f"v{numbers[0]}" if numbers else "", tuple(sorted(apis))), discovery
+
+    async def _reply(self, discovery: Discovery, accounts: Accounts, path: str) -> Reply:
+        if reply := self._replies.get((accounts, path)):
+            return reply
+        reply = await look_up(self._client, discovery, self._settings, accounts, path)
+        return self._replies.setdefault((accounts, path), reply)
+
+    def _surveyed(self) -> tuple[Capabilities, Discovery]:
+        return self._survey.get(None, lambda: self._ask(self.survey()))
+
+    def _ask(self, question: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(question, self._loop).result()

@@ -1,22 +1,19 @@
 """Keeps one inventory to one source. Another source would see everything in it as stale."""
 
 import posixpath
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import OwnershipError, SourceError
-from keyhaul.kube.client import connect
-from keyhaul.kube.config import ClusterConfig
-from keyhaul.problems import Problem, storable
+from keyhaul.problems import storable
 from keyhaul.programs.threads import in_thread
 from keyhaul.source.folder import FolderSnapshot
 from keyhaul.source.history import SyncedCommit, branch_ahead, is_behind, synced_commit
 from keyhaul.source.refs import BRANCHES, HEAD
 from keyhaul.state.inventory import Inventory
-from keyhaul.state.report import Report
-from keyhaul.state.settings import SyncName, SyncSettings
-from keyhaul.state.store import Store
+from keyhaul.state.settings import SyncSettings
 from keyhaul.tree.targets import Target
 
 
@@ -62,18 +59,18 @@ def _with_revision(inventory: Inventory, rendered: Rendered) -> Inventory:
     return replace(inventory, commit=commit and replace(commit, branch=storable(commit.branch)))
 
 
-async def refuse_stale_clone(
-    stored: Inventory | None, rendered: Rendered, settings: SyncSettings, report: Report
-) -> None:
+async def stale_clone(
+    stored: Inventory | None, rendered: Rendered, settings: SyncSettings
+) -> StaleCloneError | None:
     """A clone that was not pulled would undo what others have synced, and prune what they added."""
     folder, how = rendered.context.synced.snapshot, rendered.context.settings
     if stored is None or not isinstance(folder, FolderSnapshot):
-        return
+        return None
     last = stored.commit
     if last is None and stored.outcome and stored.outcome.revision:
         last = SyncedCommit(id=stored.outcome.revision)
     if last is None or stored.repository != storable(folder.origin.repository):
-        return
+        return None
     is_outdated = folder.repository and folder.repository.outdated_branch == stored.branch
     tracked = (not is_outdated and stored.branch) or how.tracked_branch or HEAD
     if await in_thread(lambda: is_behind(folder, last, seconds=how.fetch_seconds, offline=how.offline)):
@@ -90,20 +87,11 @@ async def refuse_stale_clone(
             hint=f"fetch {branch}, and merge it or rebase onto it; to go back on purpose, pass --ref HEAD",
         )
     else:
-        return
-    if not settings.preview:
-        raise error
-    report.warnings.append(Problem.of(error))
+        return None
+    return error
 
 
-async def read_tracked_branch(config: ClusterConfig, name: SyncName, repository: str) -> str:
-    """Empty if no sync of this repository has chosen one."""
-    async with connect(config) as client:
-        stored = await Store(client, name).load()
-    return stored.branch if stored and stored.repository == storable(repository) else ""
-
-
-def claim_namespace(inventory: Inventory, targets: list[Target], settings: SyncSettings) -> Inventory:
+def claim_namespace(inventory: Inventory, targets: Iterable[Target], settings: SyncSettings) -> Inventory:
     """Switching kubectl's namespace must not move objects, and prune them where they were."""
     default = next(
         (

@@ -73,6 +73,16 @@ def _discovery(api_versions: tuple[str, ...]) -> Object:
     return {"apiVersion": "apidiscovery.k8s.io/v2", "kind": "APIGroupDiscoveryList", "items": items}
 
 
+def looked_at(discovery: Discovery, path: str) -> ObjectId | None:
+    """The object that a lookup of this path reads. For a list, it has no name."""
+    if match := _PATH.fullmatch(path):
+        wanted = _Wanted(**{part: unquote(text or "") for part, text in match.groupdict().items()})
+        for (group, kind), served in discovery.served.items():
+            if group == wanted.group and any(each.plural == wanted.plural for each in served):
+                return ObjectId(group, kind, wanted.namespace, wanted.name)
+    return None
+
+
 async def look_up(
     client: Client, discovery: Discovery, settings: SyncSettings, accounts: Accounts, path: str
 ) -> Reply:

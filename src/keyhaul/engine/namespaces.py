@@ -1,32 +1,46 @@
 """Namespaces that are made when they are missing, and belong to no inventory."""
 
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from keyhaul.dialects.kinds import APPLICATION
 from keyhaul.errors import RejectedError
 from keyhaul.kube.client import Client
 from keyhaul.kube.resources import NAMESPACES
-from keyhaul.model import NAMESPACE, Object, Unit, dig
-from keyhaul.tree.targets import Target
+from keyhaul.model import NAMESPACE, Object, ObjectId, dig
+from keyhaul.tree.tenancy import tenants_of
+from keyhaul.tree.tree import Tree
 
 
-def controllers_namespaces(
-    units: Sequence[Unit], sent: Sequence[Target], more: Iterable[str]
-) -> list[Object]:
+def controllers_namespaces(tree: Tree) -> set[str]:
     """Installing Flux or Argo CD would have made these, so a repository need not declare them."""
-    roots = {unit.name for unit in units if unit.id is None}
-    homes = {
-        unit.id.namespace
-        for unit in units
-        if unit.id and (unit.parent in roots or unit.id.type == APPLICATION)
+    nodes, roots = tree.graph.nodes, {node.name for node in tree.graph.children[None]}
+    homes = [
+        (node.id.namespace, name)
+        for name, node in nodes.items()
+        if node.id and not node.is_release and (node.parent in roots or node.id.type == APPLICATION)
+    ]
+    homes += [
+        (key.name, each.unit)
+        for key, each in tree.targets.items()
+        if key.kind == NAMESPACE[1] and each.manifest.unsent
+    ]
+    names: set[str] = set()
+    for name, unit in homes:
+        if name not in names and not tenants_of(
+            tree.graph, unit
+        ):  # none is made for it with keyhaul's rights
+            names.add(name)
+    declared = (tree.targets.get(ObjectId(*NAMESPACE, "", name)) for name in names)
+    names -= {each.id.name for each in declared if each and tree.is_applied(each)}
+    used = {
+        key.namespace
+        for key, each in tree.targets.items()
+        if key.namespace in names and tree.is_applied(each)
     }
-    homes |= {
-        each.id.name for unit in units for each in unit.manifests if each.unsent and each.id.type == NAMESPACE
-    }
-    declared = {target.id.name for target in sent if target.id.type == NAMESPACE}
-    used = {target.id.namespace for target in sent}.union(more)
-    return [{"metadata": {"name": name}} for name in sorted((homes & used) - declared)]
+    for node in tree.graph.releases:
+        if node.release and node.name not in tree.suspended.reasons:
+            used |= {node.release.target_namespace, node.release.storage_namespace}
+    return names & used
 
 
 async def ensure_namespace(client: Client, wanted: Object) -> bool:

@@ -1,9 +1,8 @@
-"""Carries out the removals of a pass."""
+"""Carries out the removals that the sweep has decided on."""
 
-import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -17,6 +16,7 @@ from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.pool import for_each
 from keyhaul.kube.resources import Resource
 from keyhaul.model import NAMESPACE, ObjectId
+from keyhaul.problems import Problem
 from keyhaul.prune.holds import Holds
 from keyhaul.prune.lineage import Lineage
 from keyhaul.prune.order import Order
@@ -26,7 +26,6 @@ from keyhaul.prune.terminating import Deletions, finalizers_of
 from keyhaul.releases.entries import dropped_entry
 from keyhaul.releases.history import disown, read_history
 from keyhaul.releases.holdings import holdings, read_metadata
-from keyhaul.releases.session import HELM_AT_ONCE
 from keyhaul.releases.takeover import leave_to_release
 from keyhaul.releases.uninstall import to_delete, uninstall
 from keyhaul.state.inventory import Entry, ReleaseRecord
@@ -49,42 +48,53 @@ class Pruner:
         lineage: Lineage,
         recorder: Recorder,
         settings: SyncSettings,
+        entries: Mapping[ObjectId, Entry],
+        go_on: Callable[[], Awaitable[None]],
     ) -> None:
-        """`declared` are the objects of the whole tree, those of its releases included."""
+        """`declared` are the objects of the whole tree, those of its releases included.
+
+        `entries` are those that the removals were planned from.
+        """
+        self._planned, self._go_on = dict(entries), go_on
         self._client, self._discovery, self._declared = client, discovery, declared
         self._lineage, self._recorder, self._settings = lineage, recorder, settings
-        self._slots = asyncio.Semaphore(HELM_AT_ONCE)
         self._order = Order(lineage)
         self._deletions = Deletions(client, discovery, settings.timeout, settings.interruption)
         self._going: dict[ObjectId, Removal] = {}
-        """Deleted, in this pass or before it, and perhaps not gone."""
+        """Deleted, in this sweep or before it, and perhaps not gone."""
         self._undeleted: list[Removal] = []
         self._unreleased: set[ObjectId] = set()
         self._held: dict[tuple[Fate, str | None], list[Removal]] = defaultdict(list)
 
-    async def prune(self, removals: Sequence[Removal], holds: Holds) -> None:
+    async def prune(
+        self, removals: Sequence[Removal], holds: Holds, parts: Mapping[ObjectId, Sequence[ObjectId]]
+    ) -> None:
+        """`parts` are the objects that would go with each release."""
         marked = [each for each in removals if each.fate is Fate.RELEASE and each.uid]
         if marked and not self._settings.dry_run:
             await for_each("releasing", marked, self._unmark)
         removals = [each for each in removals if each.entry.id not in self._unreleased]
-        pending = [each for each in map(holds.doubted, removals) if not self._leave_in_place(each, holds)]
+        pending = [
+            each
+            for each in map(holds.doubted, removals)
+            if not await self._leave_in_place(each, holds, parts.get(each.entry.id, ()))
+        ]
         while pending := await self._without_blocked(pending):
             batch = self._order.next_batch(pending)
             await for_each("pruning", batch, self._delete)
             done = {each.entry.id for each in batch}
             pending = [each for each in pending if each.entry.id not in done]
         await self._report_going()
-        self._explain_renames(removals)
         for group in self._held.values():
             self._recorder.error(_held_error(group))
 
-    def _leave_in_place(self, removal: Removal, holds: Holds) -> bool:
-        """Records the removals for which no deletion is in question on this pass."""
-        entry, recorder = removal.entry, self._recorder
+    async def _leave_in_place(self, removal: Removal, holds: Holds, parts: Sequence[ObjectId]) -> bool:
+        """Records the removals for which no deletion is in question now."""
+        entry = removal.entry
         if removal.fate is Fate.GONE:
-            recorder.forget(entry.id)
+            self._forget(entry.id)
         elif removal.fate is Fate.RELEASE:
-            recorder.forget(entry.id)
+            self._forget(entry.id)
             self._note(entry, Action.RELEASED, removal.reason)
         elif removal.fate is Fate.SPARE:
             self._note(entry, Action.IGNORED, removal.reason)
@@ -92,7 +102,7 @@ class Pruner:
             self._follow(removal)
         elif removal.needs_prune and not self._settings.prune:
             self._note(entry, Action.STALE, removal.reason or "--prune would delete it")
-        elif reason := holds.reason(entry):
+        elif reason := await holds.reason(entry, parts):
             self._note(entry, Action.HELD, reason)
         elif removal.fate is not Fate.DELETE:
             self._hold(removal)
@@ -151,7 +161,7 @@ class Pruner:
             elif state:
                 self._note(removal.entry, Action.HELD, state.reason)
             if state is None:
-                recorder.forget(object_id)
+                self._forget(object_id)
             elif state.deadline <= time.monotonic():
                 recorder.error(state.error(object_id))
             else:
@@ -159,18 +169,10 @@ class Pruner:
         if deletions.was_interrupted:
             recorder.error(InterruptedWaitError("the wait for deleted objects to go was interrupted"))
 
-    def _explain_renames(self, removals: Sequence[Removal]) -> None:
-        report, entries = self._recorder.report, self._recorder.entries
-        old = [each.entry for each in removals if each.fate is Fate.DELETE and each.entry.id in entries]
-        for index, problem in enumerate(report.errors):
-            if problem.code in (RejectedError.code, HelmError.code) and not problem.hint:
-                kind = (problem.object or "").partition("/")[0]
-                # A chart's object may be of any kind, and helm's words name it.
-                words = " ".join(problem.details) if problem.code == HelmError.code else ""
-                alike = [each.id for each in old if each.kind == kind or each.kind in words]
-                report.errors[index] = msgspec.structs.replace(
-                    problem, hint=how_to_rename(problem.details, alike)
-                )
+    def _forget(self, object_id: ObjectId) -> None:
+        """Unless a unit has recorded it anew meanwhile."""
+        if self._recorder.entries.get(object_id) is self._planned.get(object_id):
+            self._recorder.forget(object_id)
 
     def _client_for(self, entry: Entry) -> Client:
         if entry.release:
@@ -178,6 +180,7 @@ class Pruner:
         return acting_as(self._client, self._lineage.account(entry.unit))
 
     async def _unmark(self, removal: Removal) -> None:
+        await self._go_on()
         entry, client = removal.entry, self._client_for(removal.entry)
         if removal.heir and await self._leave_to(removal.heir, entry):
             return
@@ -209,6 +212,7 @@ class Pruner:
         self._recorder.note(entry, action, reason)
 
     async def _delete(self, removal: Removal) -> None:
+        await self._go_on()
         entry, client, dry_run = removal.entry, self._client_for(removal.entry), self._settings.dry_run
         is_gone = True
         try:
@@ -216,15 +220,14 @@ class Pruner:
                 address = self._resource(entry), entry.namespace, entry.name
                 is_gone = await client.delete(*address, removal.uid, dry_run=dry_run)
             else:
-                async with self._slots:
-                    await self._uninstall(client, removal, entry.release)
+                await self._uninstall(client, removal, entry.release)
         except KeyhaulError as error:
             self._note(entry, Action.FAILED, "it could not be deleted")
             self._recorder.error(error.at(None, subject=str(entry.declared_id)))
             self._undeleted.append(replace(removal, reason=None))
             return
         if is_gone or dry_run:
-            self._recorder.forget(entry.id)
+            self._forget(entry.id)
             self._note(entry, Action.PRUNED, removal.reason)
         else:
             self._follow(removal)
@@ -253,7 +256,7 @@ class Pruner:
                 entry.own_unit, entry.file, held.marks, object_id, listed[object_id], live
             )
             if deleted_at := live["metadata"].get("deletionTimestamp"):
-                self._recorder.entries[object_id] = remnant
+                self._recorder.entries[object_id] = self._planned[object_id] = remnant
                 fate, finalizers = Fate.TERMINATING, finalizers_of(live)
                 self._follow(
                     Removal(remnant, fate, uid=remnant.uid, finalizers=finalizers, deleted_at=deleted_at)
@@ -262,12 +265,23 @@ class Pruner:
                 object_id not in doomed
                 and ObjectId(*NAMESPACE, "", object_id.namespace) in self._recorder.entries
             ):
-                self._recorder.entries[object_id] = remnant
+                self._recorder.entries[object_id] = self._planned[object_id] = remnant
         if failure:
             raise failure
 
     def _resource(self, entry: Entry) -> Resource:
         return self._discovery.versions(*entry.id.type)[0]
+
+
+def with_rename_hint(problem: Problem, undeleted: Sequence[Entry]) -> Problem:
+    """A new object may be refused because the one that it replaces is still there."""
+    if problem.code not in (RejectedError.code, HelmError.code) or problem.hint:
+        return problem
+    kind = (problem.object or "").partition("/")[0]
+    # A chart's object may be of any kind, and helm's words name it.
+    words = " ".join(problem.details) if problem.code == HelmError.code else ""
+    alike = [each.id for each in undeleted if each.kind == kind or each.kind in words]
+    return msgspec.structs.replace(problem, hint=how_to_rename(problem.details, alike))
 
 
 def _held_error(removals: list[Removal]) -> PruneHeldError:

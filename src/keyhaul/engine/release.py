@@ -1,27 +1,39 @@
-"""Brings the releases of a render to their desired state."""
+"""Brings each release to its desired state."""
 
 import asyncio
+import hmac
 import secrets
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
+import msgspec
+from msgspec.structs import replace
+
 from keyhaul.activity import doing
 from keyhaul.apply.recorder import Recorder
 from keyhaul.apply.view import ClusterView
+from keyhaul.build.problems import MissingObjectError
 from keyhaul.dialects.helm.inputs import Inputs, gather_inputs
 from keyhaul.dialects.helm.program import HelmError
 from keyhaul.dialects.helm.release import Release
 from keyhaul.dialects.helm.units import ReleaseUnit, releases_of
-from keyhaul.dialects.paths import Rendered
-from keyhaul.engine.reader import check_may_read
-from keyhaul.errors import DriftError, KeyhaulError, OwnershipError
+from keyhaul.engine.attempt import Attempt
+from keyhaul.engine.helm_failure import Failure
+from keyhaul.engine.order import Order
+from keyhaul.engine.reader import LiveObjects
+from keyhaul.engine.records import Records
+from keyhaul.errors import DriftError, InterruptedWaitError, KeyhaulError, OwnershipError, SourceOutageError
 from keyhaul.kube.client import Client
-from keyhaul.model import CRD, Object, ObjectId, dig
+from keyhaul.kube.discovery import Discovery
+from keyhaul.kube.errors import ApiError
+from keyhaul.kube.resources import NAMESPACES
+from keyhaul.model import CRD, NAMESPACE, Object, ObjectId, dig
+from keyhaul.problems import Problem
 from keyhaul.programs.threads import in_thread
 from keyhaul.prune.rules import Contents
-from keyhaul.releases.claims import Claims, Declared
+from keyhaul.releases.claims import Claims
 from keyhaul.releases.contents import contents_of, read_contents
 from keyhaul.releases.crds import crds_of
 from keyhaul.releases.deploy import Deployment
@@ -37,16 +49,20 @@ from keyhaul.releases.history import (
     read_record,
     recovered,
 )
+from keyhaul.releases.plan import ReleasePlan
 from keyhaul.releases.planner import Planner
-from keyhaul.releases.session import HELM_AT_ONCE
-from keyhaul.releases.setbacks import Setbacks
+from keyhaul.releases.preview import Preview
+from keyhaul.state.inventory import Entry
 from keyhaul.state.report import Action, UnitState
 from keyhaul.state.settings import SyncSettings
-from keyhaul.tree.graph import Graph
 from keyhaul.tree.tenancy import acting_as, check_may_declare, lookup_for, tenants_of
 from keyhaul.tree.tenants import Account
-from keyhaul.tree.unseen import Unseen
+from keyhaul.tree.tree import Tree
+from keyhaul.waiting import slot_of
 
+_GATHERED_AT_ONCE = 8
+_GATHER_SECONDS = 2.0
+"""After that it is waiting for a server."""
 _NO_KIND = "no matches for kind"
 _NOT_VALIDATED = "not validated: it needs a CRD or a recovery first"
 
@@ -61,215 +77,322 @@ class Releases:
     def __init__(
         self,
         view: ClusterView,
-        graph: Graph,
-        rendered: Rendered,
-        tree: Declared,
-        unseen: Unseen,
-        recorder: Recorder,
+        records: Records,
+        order: Order,
+        values: LiveObjects,
         settings: SyncSettings,
-        digest_key: bytes,
-        save_inventory: Callable[[], Awaitable[None]],
+        preview: Preview | None,
     ) -> None:
-        self._client, self._view, self._graph, self._rendered = view.client, view, graph, rendered
-        self._tree, self._unseen, self._recorder = tree, unseen, recorder
-        self._settings, self._digest_key = settings, digest_key
-        self._slots = asyncio.Semaphore(HELM_AT_ONCE)
-        # A release that asks what another declares holds its own slot meanwhile.
-        self._foresight_slots = asyncio.Semaphore(HELM_AT_ONCE)
-        self._loop = asyncio.get_running_loop()
-        namespace = settings.namespace or self._client.transport.config.namespace
-        self._lookup_for = cache(
-            lambda tenants: lookup_for(tenants, graph, namespace, rendered.redactor, self._from_cluster)
-        )
+        """`values` reads the Secrets and ConfigMaps that only the cluster has."""
+        self._view, self._records, self._order, self._values = view, records, order, values
+        self._settings, self._preview = settings, preview
+        self._gathering = asyncio.Semaphore(_GATHERED_AT_ONCE)
         self._histories: dict[ObjectId, History | KeyhaulError] = {}
+        """Read together when a tree came, for the first run of each."""
+        self._installed: set[ObjectId] = set()
         self._crds: dict[ObjectId, set[ObjectId]] = {}
+        self._findings: dict[ObjectId, str | Problem] = {}
+        """What each one's last run was given: the digest of its inputs, or why there were none."""
         self._converged: set[ObjectId] = set()
-        self.declared = releases_of(graph.releases)
-        self.in_tree = tree.releases
-        """Those, or the ones that are delegated."""
-        self._setbacks = settings.setbacks or Setbacks()
-        self._setbacks.keep_only({each.id for each in self.declared})
-        self.claims = Claims(view, settings, tree, recorder.entries, unseen, self._foresee)
-        self._planner = Planner(rendered.context, view, self.claims, recorder, settings, save_inventory)
+        self.watched: dict[ObjectId, Collection[ObjectId]] = {}
+        """The objects of those that ask for drift detection."""
+        self.claims = Claims(view, settings, records.entries, self._foresee)
 
-    async def recover(self) -> None:
+    def follow(self, tree: Tree) -> None:
+        self._tree, present = tree, {each.id for each in tree.graph.releases}
+        self._lookup_for = cache(
+            lambda tenants: lookup_for(
+                tenants, tree.graph, tree.namespace, tree.rendered.redactor, self._values
+            )
+        )
+        self.claims.follow(tree)
+        for known in (self._crds, self._findings, self.watched):
+            for gone in known.keys() - present:
+                del known[gone]
+
+    async def recover(self, units: Collection[ReleaseUnit]) -> None:
         """Reads each history. helm cannot say what a chart declares while a killed run has left it locked."""
-        self._histories = await read_histories(self._client, [each.stored_id for each in self.declared])
-        active = releases_of(each for each in self._graph.releases if not (each.policy.paused or each.errors))
+        client = self._view.client
+        histories = await read_histories(client, [each.stored_id for each in releases_of(units)])
+        active = releases_of(each for each in units if not (each.policy.paused or each.errors))
         for release in () if self._settings.dry_run else active:
-            history = self._histories[release.stored_id]
+            history = histories[release.stored_id]
             if isinstance(history, list) and history and history[-1].owner == str(self._settings.name):
                 with suppress(KeyhaulError):  # its own turn tries again
-                    self._histories[release.stored_id] = await recovered(self._client_for(release), history)
+                    histories[release.stored_id] = await recovered(_acting_for(client, release), history)
+        self._histories |= histories
+        self._installed = (self._installed - histories.keys()) | {
+            key for key, each in histories.items() if each
+        }
 
-    def intend(self) -> None:
-        """Adds the intent to install, for each release that is not known to be ours."""
-        entries = self._recorder.entries
-        for unit in self._graph.releases:
-            if not (release := unit.release):
-                continue
-            history, recorded = self._histories[release.stored_id], entries.get(release.stored_id)
-            is_recorded = (
-                isinstance(history, list) and history and recorded and recorded.uid == history[-1].uid
-            )
-            if not is_recorded and not release.is_paused and not unit.errors:
-                entries[release.stored_id] = entry_of(unit.parent, release)
-            elif recorded:  # a new pruning annotation counts even if this pass fails
-                revision = int(recorded.resource_version or 0)
-                entries[release.stored_id] = entry_of(unit.parent, release, recorded.uid, revision)
+    def is_installed(self, unit: ReleaseUnit) -> bool:
+        return unit.release is not None and unit.release.stored_id in self._installed
 
-    def installed(self) -> set[str]:
-        return {str(each.id) for each in self.declared if self._histories[each.stored_id]}
+    def expect_change(self, unit: ReleaseUnit) -> None:
+        self._findings.pop(unit.id, None)
+        self._converged.discard(unit.id)
 
-    def creating_namespaces(self, parent: str) -> list[Release]:
-        units = (node.unit for node in self._graph.children.get(parent, ()))
-        active = (each for each in units if isinstance(each, ReleaseUnit) and not each.errors)
-        return [
-            release
-            for release in releases_of(each for each in active if not each.policy.paused)
-            if release.create_namespace and self._histories[release.stored_id] == []
-        ]
+    async def has_new_inputs(self, unit: ReleaseUnit) -> bool:
+        """False if it has not come as far as reading them, since it will then read the newest."""
+        if unit.release is None or unit.id not in self._findings or _awaited_values(self._tree, unit.release):
+            return False
+        finding: str | Problem
+        try:
+            finding = (await self._inputs_of(self._tree, unit.release))[1]
+        except KeyhaulError as error:
+            finding = Problem.of(error)
+        return finding != self._findings.get(unit.id, finding)
 
-    async def reconcile(self, unit: ReleaseUnit) -> tuple[UnitState, str | None]:
-        release, recorder = unit.release, self._recorder
-        if unit.policy.paused:
-            if release:
-                recorder.note(entry_of(unit.parent, release), Action.IGNORED, unit.policy.paused)
-            return UnitState.PAUSED, unit.policy.paused
+    async def intend(self, attempt: Attempt, unit: ReleaseUnit) -> None:
+        """Adds the intent to install, unless the release is known to be ours."""
+        if not (release := unit.release):
+            return
+        if release.stored_id not in self._histories:
+            self._histories |= await read_histories(attempt.client, [release.stored_id])
+        history, recorded = self._histories[release.stored_id], self._records.entries.get(release.stored_id)
+        is_recorded = isinstance(history, list) and history and recorded and recorded.uid == history[-1].uid
+        if not is_recorded and not release.is_paused and not unit.errors:
+            intent = attempt.tree.suspended.with_prune_mark(entry_of(unit.parent, release))
+            self._records.intend({release.stored_id: intent})
+        elif recorded:  # a new pruning annotation counts even if this run fails
+            entry = entry_of(unit.parent, release, recorded.uid, int(recorded.resource_version or 0))
+            entry = attempt.tree.suspended.with_prune_mark(replace(entry, digest=recorded.digest))
+            self._records.entries[release.stored_id] = entry
+
+    def end_run(self, unit: ReleaseUnit) -> None:
+        if unit.release:
+            self._histories.pop(unit.release.stored_id, None)
+
+    async def reconcile(self, attempt: Attempt, unit: ReleaseUnit) -> tuple[UnitState, str | None]:
+        release, recorder = unit.release, attempt.recorder
         if unit.errors or release is None:
             raise unit.errors[0]
+        await self._await_namespaces(attempt, {release.target_namespace, release.storage_namespace})
+        self._converged.discard(release.id)
         try:
-            action = await self._converge_patiently(unit.parent, release)
-        except KeyhaulError:
+            action = await self._converge_patiently(attempt, unit.parent, release)
+        except InterruptedWaitError:
+            raise
+        except KeyhaulError as error:
+            if isinstance(error, SourceOutageError) and (entry := self._left_as_installed(release)):
+                recorder.note(entry, Action.UNCHANGED, f"{error.subject} does not answer")
+                recorder.error(error)
+                attempt.is_applied = attempt.is_ready = True
+                return UnitState.SYNCED, f"left as installed, since {error.subject} does not answer"
             recorder.note(entry_of(unit.parent, release), Action.FAILED)
             raise
         self._converged.add(release.id)
+        self._installed.add(release.stored_id)
+        attempt.is_applied = attempt.is_ready = True
         if action in (Action.CREATED, Action.CONFIGURED):
-            self._view.changes += 1
             self._view.has_changed_release = True
+            self._view.note_change()
         return UnitState.SYNCED, None
 
-    async def contents(self) -> dict[ObjectId, Contents]:
-        """Of each release in the tree or the inventory, once all have had their turn."""
-        stored_ids = {each.stored_id for each in self.in_tree}
-        stored_ids.update(key for key, entry in self._recorder.entries.items() if entry.release)
-        contents = await read_contents(self._client, self._view.discovery, stored_ids)
-        for release in self.in_tree:
-            stored, planned = contents[release.stored_id], self.claims.planned(release)
-            settled, tried = stored.settled, stored.tried.union(planned or (), self._crds.get(release.id, ()))
-            if release.id in self._converged:
-                settled = frozenset(settled if planned is None else planned).union(
-                    self._crds.get(release.id, ())
-                )
-                tried = frozenset()
+    async def contents(
+        self, tree: Tree, foreseen: Mapping[ObjectId, Collection[ObjectId]]
+    ) -> dict[ObjectId, Contents]:
+        """Of each release in the tree or the inventory. `foreseen` is for those that have yet to finish."""
+        stored_ids = {each.stored_id for each in tree.releases}
+        stored_ids.update(key for key, entry in self._records.entries.items() if entry.release)
+        contents = await read_contents(self._view.client, self._view.discovery, stored_ids)
+        for release in tree.releases:
+            stored, crds = contents[release.stored_id], self._crds.get(release.id, set())
+            planned = foreseen.get(release.id, self.claims.last_planned.get(release.id))
+            settled, tried = stored.settled, stored.tried.union(planned or (), crds)
+            if release.id in self._converged and release.id not in foreseen:
+                settled, tried = frozenset(settled if planned is None else planned).union(crds), frozenset()
             contents[release.stored_id] = Contents(settled, tried, stored.is_known, stored.hooks)
-            self._unseen.add_chart(release, settled | tried)
+            tree.unseen.add_chart(release, settled | tried)
         return contents
 
     async def _foresee(self, release: Release) -> Collection[ObjectId] | None:
-        node, client = self._graph.nodes[str(release.id)], self._client_for(release)
+        tree, view = self._tree, self._view
+        node, client = tree.graph.nodes.get(str(release.id)), _acting_for(view.client, release)
         with suppress(KeyhaulError):
-            async with self._foresight_slots:
-                history = await read_history(self._client, release.stored_id)
-                if not node.unit.policy.paused and release.id not in self._converged:
-                    for name in self._graph.chain(node):  # before any Secret is read for it
-                        await check_may_declare(self._client, self._graph, self._graph.nodes[name])
-                    inputs, digest = await self._inputs_of(release)
-                    if not _is_current(history, digest):
-                        deployment = Deployment(client, self._planner, release, inputs, digest, "")
-                        return objects_by_id(await deployment.foresee(history), self._view.discovery)
-                contents = await contents_of(self._client, self._view.discovery, history)
-                return contents.settled | contents.tried
+            history = await read_history(view.client, release.stored_id)
+            if node and not node.unit.policy.paused:
+                for name in tree.graph.chain(node):  # before any Secret is read for it
+                    await check_may_declare(view.client, tree.graph, tree.graph.nodes[name])
+                inputs, digest = await self._inputs_of(tree, release)
+                if digest == self._findings.get(release.id) and release.id in self.claims.last_planned:
+                    return self.claims.last_planned[release.id]
+                if not _is_current(history, digest):
+                    planner = self._planner(tree, release, self._records.recorder(), self._settings)
+                    deployment = Deployment(client, planner, release, inputs, digest, "")
+                    return objects_by_id(await deployment.foresee(history), view.discovery)
+            contents = await contents_of(view.client, view.discovery, history)
+            return contents.settled | contents.tried
         return None
 
-    def _client_for(self, release: Release) -> Client:
-        return acting_as(self._client, Account(release.id.namespace, release.service_account))
+    def _planner(self, tree: Tree, release: Release, recorder: Recorder, settings: SyncSettings) -> Planner:
+        async def mask(
+            client: Client, inputs: Inputs, stored: Object | None, error: HelmError, plan: ReleasePlan | None
+        ) -> None:
+            failure = Failure(tree.rendered.context, client, self._view.discovery, release, inputs, stored)
+            await failure.mask(error, plan)
 
-    async def _inputs_of(self, release: Release) -> tuple[Inputs, str]:
-        lookup = self._lookup_for(tenants_of(self._graph, self._graph.nodes[str(release.id)].parent))
-        inputs = await in_thread(lambda: gather_inputs(self._rendered.context, lookup, release))
-        return inputs, inputs.digest(self._digest_key, release.target_namespace)
+        return Planner(
+            self._view, self.claims, recorder, settings, self._records.store_now, mask, self._preview
+        )
+
+    async def _inputs_of(self, tree: Tree, release: Release) -> tuple[Inputs, str]:
+        lookup = self._lookup_for(tenants_of(tree.graph, tree.graph.nodes[str(release.id)].parent))
+        async with slot_of(self._gathering, _GATHER_SECONDS):
+            inputs = await in_thread(lambda: gather_inputs(tree.rendered.context, lookup, release))
+        return inputs, inputs.digest(self._records.head.digest_key, release.target_namespace)
 
     async def _note_crds(self, release: Release, inputs: Inputs) -> None:
         """A CRD that has left the manifests may have moved into crds/, which no record lists."""
-        entries = self._recorder.entries
-        if any(each.type == CRD and each not in self._tree.targets for each in entries):
+        if any(each.type == CRD for each in self._records.entries.keys() - self._tree.targets.keys()):
             with suppress(KeyhaulError):  # a release that needs them reports it
                 crds = await in_thread(lambda: crds_of(inputs))
                 self._crds[release.id] = {ObjectId(*CRD, "", str(each["metadata"]["name"])) for each in crds}
 
-    async def _converge_patiently(self, parent: str, release: Release) -> Action:
+    async def _await_namespaces(self, attempt: Attempt, names: set[str]) -> None:
+        """Those that another unit is about to make. helm is not tried again as an object is."""
+        for name in sorted(names):
+            wanted = ObjectId(*NAMESPACE, "", name)
+            while wanted in attempt.tree.targets:
+                seen = self._view.changes
+                with suppress(ApiError):
+                    if wanted in self._view.written or await attempt.client.get(NAMESPACES, "", name):
+                        break
+                if not await self._order.has_news(attempt.run, seen, f"another unit to make {wanted}"):
+                    break
+
+    async def _converge_patiently(self, attempt: Attempt, parent: str, release: Release) -> Action:
         """Its chart may need a CRD that another unit brings, though no dependsOn says so."""
         while True:
             known = self._view.discovery
             try:
-                return await self._converge(parent, release)
+                return await self._converge(attempt, parent, release)
             except HelmError as error:
-                if _NO_KIND not in error.said or not await self._view.has_new_kinds(known):
+                if _NO_KIND not in error.said or not await self._has_new_kinds(attempt, known):
                     raise
-            self._histories |= await read_histories(self._client, [release.stored_id])
+            self._histories |= await read_histories(attempt.client, [release.stored_id])
 
-    async def _converge(self, parent: str, release: Release) -> Action:
-        history, recorder = self._histories[release.stored_id], self._recorder
+    async def _has_new_kinds(self, attempt: Attempt, known: Discovery) -> bool:
+        while True:
+            seen = self._view.changes
+            await self._view.rediscover()
+            served = self._view.discovery.served
+            if any(versions and not known.versions(*kind) for kind, versions in served.items()):
+                return True
+            if not await self._order.has_news(attempt.run, seen, "another unit to bring a CRD"):
+                return False
+
+    async def _converge(self, attempt: Attempt, parent: str, release: Release) -> Action:
+        history, recorder = self._histories[release.stored_id], attempt.recorder
         if isinstance(history, KeyhaulError):
             raise history
         await self._check_ownership(release, history)
         latest = history[-1] if history else None
         is_ours = latest and latest.owner == str(self._settings.name)
         uid = latest.uid if latest and is_ours and latest.uid else secrets.token_hex(16)
-        client = self._client_for(release)
-        async with self._slots:
-            if not self._settings.dry_run:
-                await mark_superseded(client, history)
-            inputs, digest = await self._inputs_of(release)
-            recorder.secret_paths.try_release(release, inputs)
-            if _is_current(history, digest):
-                corrected = await self._handle_drift(client, release, history)
-                result = _Result(
-                    Action.CONFIGURED if corrected else Action.UNCHANGED, history[-1].number, corrected
-                )
-            else:
-                deployment = Deployment(client, self._planner, release, inputs, digest, uid)
-                result = await self._deploy(deployment, release, history, digest)
-            await self._note_crds(release, inputs)
-        recorder.entries[release.stored_id] = entry = entry_of(parent, release, uid, result.revision)
+        client = _acting_for(attempt.client, release)
+        if not self._settings.dry_run:
+            await mark_superseded(client, history)
+        inputs, digest = await self._fresh_inputs(attempt, release)
+        newest = attempt.tree.graph.nodes[attempt.node.name].unit
+        release = (isinstance(newest, ReleaseUnit) and newest.release) or release
+        client = client.scrubbing(attempt.tree.rendered.redactor, attempt.client.transport.warnings)
+        recorder.secret_paths.try_release(release, inputs)
+        if _is_current(history, digest):
+            corrected = await self._handle_drift(attempt, client, release, history)
+            result = _Result(
+                Action.CONFIGURED if corrected else Action.UNCHANGED, history[-1].number, corrected
+            )
+        else:
+            await self._records.store_intents()
+            attempt.run.stop_if_superseded()
+            planner = self._planner(attempt.tree, release, recorder, attempt.settings)
+            result = await self._deploy(
+                attempt, Deployment(client, planner, release, inputs, digest, uid), history
+            )
+            if release.drift != "disabled":
+                self.watched[release.id] = list(self.claims.last_planned.get(release.id, ()))
+        await self._note_crds(release, inputs)
+        entry = replace(entry_of(parent, release, uid, result.revision), digest=self._spec_digest(release))
+        recorder.entries[release.stored_id] = entry
         recorder.note(
             entry, result.action, result.reason or f"release {release.name}, revision {result.revision}"
         )
         return result.action
 
-    async def _deploy(
-        self, deployment: Deployment, release: Release, history: History, digest: str
-    ) -> _Result:
-        action = Action.CONFIGURED if last_good(history) else Action.CREATED
-        attempt = digest, release.manifest.body.get("spec")
-        self._setbacks.check(release.id, attempt)
-        with doing(f"running helm for {release.id}"):
+    async def _fresh_inputs(self, attempt: Attempt, release: Release) -> tuple[Inputs, str]:
+        """From the newest tree. It has the same HelmRelease, but may have another chart or other values."""
+        await self._values.refresh()
+        finding: str | Problem
+        while True:
+            attempt.run.stop_if_superseded()
+            attempt.tree = tree = self._tree
+            if missing := _awaited_values(tree, release):
+                await self._order.await_next_tree(attempt.run, f"a build that may declare {missing}")
+                continue
             try:
-                number = await deployment.deploy(history)
+                inputs, finding = await self._inputs_of(tree, release)
+            except KeyhaulError as error:
+                if tree is not self._tree:
+                    continue
+                if isinstance(error, MissingObjectError) and tree.is_awaited:
+                    await self._order.await_next_tree(attempt.run, "a build that may declare what it names")
+                    continue
+                self._findings[release.id] = Problem.of(error)
+                raise
+            if tree is self._tree:
+                break
+        if self._findings.get(release.id) != finding:
+            self.claims.last_planned.pop(release.id, None)
+        self._findings[release.id] = finding
+        return inputs, finding
+
+    def _spec_digest(self, release: Release) -> str:
+        spec = msgspec.json.encode(release.manifest.body.get("spec"), order="sorted")
+        return hmac.digest(self._records.head.digest_key, spec, "sha256")[:16].hex()
+
+    def _left_as_installed(self, release: Release) -> Entry | None:
+        """Its entry, if the revision that is deployed was made from this very HelmRelease."""
+        entry, history = self._records.entries.get(release.stored_id), self._histories[release.stored_id]
+        if not (entry and isinstance(history, list) and history and history[-1].status == "deployed"):
+            return None
+        is_same = (entry.digest, entry.resource_version) == (
+            self._spec_digest(release),
+            str(history[-1].number),
+        )
+        return entry if is_same else None
+
+    async def _deploy(self, attempt: Attempt, deployment: Deployment, history: History) -> _Result:
+        action = Action.CONFIGURED if last_good(history) else Action.CREATED
+        with doing(f"running helm for {attempt.node.name}"):
+            try:
+                return _Result(action, await deployment.deploy(history))
             except HelmError as error:
                 words = error.said
                 if self._settings.dry_run and (_NO_KIND in words or "is in progress" in words):
                     return _Result(action, next_number(history), _NOT_VALIDATED)
-                if _NO_KIND not in words:  # that makes no revision, and its CRD may come any moment
-                    self._setbacks.failed(release.id, attempt, error)
+                attempt.rests = (
+                    _NO_KIND not in words
+                )  # that makes no revision, and its CRD may come any moment
                 raise
-        self._setbacks.succeeded(release.id)
-        return _Result(action, number)
 
-    async def _handle_drift(self, client: Client, release: Release, history: History) -> str | None:
+    async def _handle_drift(
+        self, attempt: Attempt, client: Client, release: Release, history: History
+    ) -> str | None:
         if release.drift == "disabled":
+            self.watched.pop(release.id, None)
             return None
         from keyhaul.releases.drift import check_drift
 
         objects = objects_by_id(await read_record(client, history[-1]), self._view.discovery)
+        self.watched[release.id] = list(objects)
         correct = release.drift == "enabled" and not self._settings.dry_run
         found = await check_drift(client, self._view.discovery, release, objects, correct=correct)
-        if self._settings.preview and release.drift == "enabled":
-            self._settings.preview.drifted[release.id] = found
+        if self._preview and release.drift == "enabled":
+            self._preview.drifted[release.id] = found
         drifted = ", ".join(map(str, found))
         if drifted and release.drift == "warn":
-            self._recorder.warn(release.blame(DriftError(f"differs from the release: {drifted}")))
+            attempt.recorder.warn(release.blame(DriftError(f"differs from the release: {drifted}")))
         return f"drift in {drifted}" if drifted and release.drift == "enabled" else None
 
     async def _check_ownership(self, release: Release, history: History) -> None:
@@ -289,12 +412,23 @@ class Releases:
 
     async def _get(self, object_id: ObjectId) -> Object | None:
         served = self._view.discovery.versions(*object_id.type)
-        return await self._client.get(served[0], object_id.namespace, object_id.name) if served else None
+        return await self._view.client.get(served[0], object_id.namespace, object_id.name) if served else None
 
-    def _from_cluster(self, object_id: ObjectId) -> Object | None:
-        """Called from the threads that gather inputs."""
-        check_may_read(object_id, self._settings)
-        return asyncio.run_coroutine_threadsafe(self._get(object_id), self._loop).result()
+
+def _awaited_values(tree: Tree, release: Release) -> ObjectId | None:
+    """A source of its values that a build which has not ended may bring or change."""
+    for source in release.values_from if tree.is_awaited else ():
+        wanted = ObjectId("", source.kind, source.namespace, source.name)
+        target = tree.targets.get(wanted)
+        if source.kind in ("Secret", "ConfigMap") and (
+            not target or tree.graph.nodes[target.unit].unit.awaited
+        ):
+            return wanted
+    return None
+
+
+def _acting_for(client: Client, release: Release) -> Client:
+    return acting_as(client, Account(release.id.namespace, release.service_account))
 
 
 def _is_current(history: History, digest: str) -> bool:

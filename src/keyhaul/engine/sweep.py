@@ -1,109 +1,196 @@
-"""The deletions of one pass, decided across all units: first in outline, and for good at its end."""
+"""The one decision that is made across units: what has left all of them, and may be deleted.
 
-from collections.abc import Awaitable, Callable, Collection
+The sweep waits for builds and for no unit's helm or health. A unit that has not succeeded holds back only
+what it could claim or may still need.
+"""
 
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import replace
+
+from keyhaul.apply.plan import as_recorded
 from keyhaul.apply.ports import SERVICE, delete_holders, holders_of_ports
 from keyhaul.apply.recorder import Recorder
 from keyhaul.apply.view import ClusterView
+from keyhaul.dialects.helm.units import ReleaseUnit
+from keyhaul.engine.attempt import Attempt
 from keyhaul.engine.pruner import Pruner
+from keyhaul.engine.queue import Queue, Run, Trigger
+from keyhaul.engine.records import Records
 from keyhaul.engine.release import Releases
-from keyhaul.kube.live import Live, read_for_deletion, unserved_but_stored
+from keyhaul.kube.client import Client
+from keyhaul.kube.live import Live, read_for_deletion, read_live, unserved_but_stored
 from keyhaul.kube.resources import Resource
-from keyhaul.model import ObjectId
-from keyhaul.prune.holds import Holds
-from keyhaul.prune.lineage import Lineage
-from keyhaul.prune.rules import Contents, Fate, Removal, plan_removals
+from keyhaul.model import ObjectId, dig
+from keyhaul.problems import storable
+from keyhaul.prune.holds import Holds, Unsettled
+from keyhaul.prune.rules import REMAINS, Contents, Fate, Removal, plan_removals
 from keyhaul.releases.contents import read_departed
+from keyhaul.releases.preview import Preview
 from keyhaul.state.inventory import Entry
 from keyhaul.state.report import Action
-from keyhaul.state.settings import SyncSettings
-from keyhaul.tree.graph import Graph
 from keyhaul.tree.scope import why_entry_is_outside
 from keyhaul.tree.targets import Target
 from keyhaul.tree.tenancy import acting_as
-from keyhaul.tree.unseen import Unseen
+from keyhaul.tree.tree import Tree
+
+SWEEP = "\0sweep"
+"""Its name in the queue, which no unit can have."""
 
 
 class Sweep:
     def __init__(
         self,
         view: ClusterView,
-        graph: Graph,
-        lineage: Lineage,
-        unseen: Unseen,
+        records: Records,
         releases: Releases,
-        recorder: Recorder,
-        settings: SyncSettings,
+        queue: Queue,
+        preview: Preview | None,
+        *,
+        is_dry_run: bool,
     ) -> None:
-        self._client, self._view, self._graph, self._lineage = view.client, view, graph, lineage
-        self._unseen, self._releases, self._recorder, self._settings = unseen, releases, recorder, settings
-        self._removals: list[Removal] = []
+        self._view, self._records, self._lineage = view, records, records.lineage
+        self._releases, self._queue, self._preview, self.is_dry_run = releases, queue, preview, is_dry_run
+        self._touched: set[ObjectId] = set()
+        """What the run under way may delete or let go."""
+        self.undeleted: list[Entry] = []
+        """What the last run would have deleted, had nothing held it."""
 
-    def may_delete(self, targets: Collection[Target]) -> bool:
-        return any(self._settings.prune or each.dropped for each in self._departed(targets))
+    def departed(self, tree: Tree) -> list[Entry]:
+        entries = self._records.entries
+        return [entries[each] for each in entries.keys() - tree.wanted]
 
-    async def outline(self, targets: Collection[Target], live: Live) -> dict[ObjectId, Entry]:
-        """Before any release has said what it declares. Returns the entries that have left the render."""
-        self._removals = await self._plan(targets, live, {})
-        return {each.entry.id: each.entry for each in self._removals}
+    async def keep_clear(self, attempt: Attempt) -> None:
+        """A commit may bring back what is just being deleted. Then the unit waits, and makes it anew."""
+        unit = attempt.node.unit
+        wanted = {each.id for each in attempt.tree.by_unit.get(unit.name, ())} if self._touched else set()
+        if isinstance(unit, ReleaseUnit) and unit.release:
+            wanted.add(unit.release.stored_id)
+        while (run := self._queue.running.get(SWEEP)) and not self._touched.isdisjoint(wanted):
+            attempt.run.triggers.add(Trigger.FULL)
+            await self._queue.park(attempt.run, run, "the deletion of what it declares again")
 
-    async def make_room(self, resource: Resource, target: Target) -> list[ObjectId]:
+    async def make_room(self, attempt: Attempt, resource: Resource, target: Target) -> list[ObjectId]:
         """Prunes ahead of time the Services that hold what a new one needs."""
+        tree, client = attempt.tree, attempt.client
+        if not tree.settings.prune or not any(each.id.type == SERVICE for each in self.departed(tree)):
+            return []
+        entries = dict(self._records.entries)
+        removals = await self._plan(client, tree, entries, await self._read_wanted(client, tree), {})
         candidates = {
             each.entry.id: each
-            for each in self._removals
-            if self._settings.prune and each.fate is Fate.DELETE and each.entry.id.type == SERVICE
+            for each in removals
+            if each.fate is Fate.DELETE and each.entry.id.type == SERVICE
         }
         doomed = {each: candidates[each].uid for each in await self._releases.claims.unclaimed(candidates)}
-        holders = await holders_of_ports(self._client, resource, target.body, doomed)
-        for object_id, live in () if self._settings.dry_run else holders.items():
+        holders = await holders_of_ports(client, resource, target.body, doomed)
+        for object_id, live in () if self.is_dry_run else holders.items():
             entry = candidates[object_id].entry
-            client = acting_as(self._client, self._lineage.account(entry.unit))
-            await delete_holders(client, resource, {object_id: live})
-            self._recorder.forget(object_id)
-            self._recorder.note(entry, Action.PRUNED, f"{target.id} needs its port or address")
+            await delete_holders(
+                acting_as(client, self._lineage.account(entry.unit)), resource, {object_id: live}
+            )
+            attempt.recorder.forget(object_id)
+            attempt.recorder.note(entry, Action.PRUNED, f"{target.id} needs its port or address")
         return list(holders)
 
-    async def finish(
-        self, targets: Collection[Target], read: Callable[[], Awaitable[Live]], *, was_replanned: bool
+    async def run(
+        self,
+        run: Run,
+        tree: Tree,
+        client: Client,
+        recorder: Recorder,
+        unsettled: Collection[Unsettled],
+        go_on: Callable[[], Awaitable[None]],
     ) -> None:
-        """`read` gives the live objects of the targets."""
-        recorder, declared = self._recorder, {target.id for target in targets}
-        has_releases = self._releases.in_tree or any(each.release for each in recorder.entries.values())
-        # A release may have taken or dropped an object, and a new CRD may have corrected a guess.
-        if (was_replanned or has_releases) and (departed := self._departed(targets)):
-            contents = await self._releases.contents()
-            for release in self._releases.in_tree:
+        """`go_on` comes before each deletion, and raises if there is a newer tree."""
+        # As they are at this moment. What a unit records later is for the next sweep.
+        entries, running = dict(self._records.entries), set(map(storable, self._queue.running))
+        departed, declared, contents = self.departed(tree), set(tree.targets), {}
+        self.undeleted = []
+        if self._preview:
+            self._preview.claimed = declared
+        if not departed:
+            return
+        foreseen = await self._foresee(tree, unsettled)
+        live = await self._read_wanted(client, tree)
+        if tree.releases or any(each.release for each in entries.values()):
+            contents = await self._releases.contents(tree, foreseen)
+            for release in tree.releases:
                 declared |= contents[release.stored_id].settled | contents[release.stored_id].tried
-            uninstalled = [entry for entry in departed if entry.release]
-            live = await read() | await read_departed(
-                self._client, self._view.discovery, uninstalled, declared
-            )
-            self._removals = await self._plan(targets, live, contents)
-        if preview := self._settings.preview:
-            preview.claimed = declared
-        left = recorder.entries.keys() - self._wanted(targets)
-        pruner = Pruner(self._client, self._view.discovery, declared, self._lineage, recorder, self._settings)
-        holds = Holds(self._graph, self._lineage, self._unseen, recorder.units)
-        await pruner.prune([each for each in self._removals if each.entry.id in left], holds)
+            uninstalled = [each for each in departed if each.release and _is_inside(tree, each)]
+            live |= await read_departed(client, self._view.discovery, uninstalled, declared)
+        removals = [
+            each
+            for each in await self._plan(client, tree, entries, live, contents)
+            # Until a unit has ended, its entries are its own. A deletion is still shown as held.
+            if running.isdisjoint((each.entry.unit, each.unit))
+            or (each.fate not in (Fate.GONE, Fate.RELEASE) and _has_not_left(tree, running, each))
+        ]
+        known = {str(each) for each in foreseen}
+        units = [each._replace(is_chart_known=each.name in known) for each in unsettled]
+        parts = {
+            each.id: [part.id for part in remains.deleted]
+            for each in departed
+            if (remains := dig(live.get(each.id), REMAINS))
+        }
+        await go_on()
+        self._touched = {each.entry.id for each in removals}.union(*parts.values())
+        settings = replace(tree.settings, interruption=run.interruption)
+        pruner = Pruner(
+            client, self._view.discovery, declared, self._lineage, recorder, settings, entries, go_on
+        )
+        try:
+            await pruner.prune(removals, Holds(tree.graph, self._lineage, tree.unseen, units), parts)
+        finally:
+            self._touched = set()
+        left = self._records.entries
+        self.undeleted = [
+            each.entry for each in removals if each.fate is Fate.DELETE and each.entry.id in left
+        ]
+
+    async def _foresee(
+        self, tree: Tree, unsettled: Collection[Unsettled]
+    ) -> dict[ObjectId, Collection[ObjectId]]:
+        """What the releases that have yet to finish will declare, as far as helm can say."""
+        foreseen = {}
+        for each in unsettled:
+            unit = tree.graph.nodes[each.name].unit
+            if each.is_running and isinstance(unit, ReleaseUnit) and unit.release:
+                objects = await self._releases.claims.of(unit.release)
+                if objects is not None:
+                    foreseen[unit.id] = objects
+        return foreseen
+
+    async def _read_wanted(self, client: Client, tree: Tree) -> Live:
+        """The guards on a deletion need to see everything."""
+        targets = list(filter(tree.is_applied, tree.targets.values()))
+        if not any(tree.settings.prune or each.dropped for each in self.departed(tree)):
+            return as_recorded(targets, self._records.entries, tree.settings.name)
+        return await read_live(
+            client, self._view.discovery, [each.id for each in targets], metadata_only=True
+        )
 
     async def _plan(
-        self, targets: Collection[Target], live: Live, contents: dict[ObjectId, Contents]
+        self,
+        client: Client,
+        tree: Tree,
+        entries: Mapping[ObjectId, Entry],
+        live: Live,
+        contents: dict[ObjectId, Contents],
     ) -> list[Removal]:
-        objects = [entry.id for entry in self._departed(targets) if not entry.release]
-        live = live | await read_for_deletion(self._client, self._view.discovery, objects)
-        live |= await unserved_but_stored(self._client, self._view.discovery, objects)
-        units, entries = [node.unit for node in self._graph.nodes.values()], self._recorder.entries.values()
-        releases = self._releases.in_tree
-        return plan_removals(units, targets, releases, contents, entries, live, self._settings, self._lineage)
+        left = (entries[each] for each in entries.keys() - tree.wanted)
+        objects = [each.id for each in left if not each.release and _is_inside(tree, each)]
+        live = live | await read_for_deletion(client, self._view.discovery, objects)
+        live |= await unserved_but_stored(client, self._view.discovery, objects)
+        units, targets = [node.unit for node in tree.graph.nodes.values()], tree.targets.values()
+        return plan_removals(
+            units, targets, tree.releases, contents, entries.values(), live, tree.settings, self._lineage
+        )
 
-    def _wanted(self, targets: Collection[Target]) -> set[ObjectId]:
-        return {target.id for target in targets} | {each.stored_id for each in self._releases.declared}
 
-    def _departed(self, targets: Collection[Target]) -> list[Entry]:
-        wanted = self._wanted(targets)
-        return [
-            entry
-            for entry in self._recorder.entries.values()
-            if entry.id not in wanted and not why_entry_is_outside(self._settings, entry)
-        ]
+def _is_inside(tree: Tree, entry: Entry) -> bool:
+    return not why_entry_is_outside(tree.settings, entry)
+
+
+def _has_not_left(tree: Tree, running: set[str], removal: Removal) -> bool:
+    """The holds know only the units of the tree."""
+    return all(name in tree.graph.nodes for name in running.intersection((removal.entry.unit, removal.unit)))

@@ -1,29 +1,46 @@
-"""Applies one unit: its waves and hooks in order, then its health checks."""
+"""Applies one unit: its plan, its waves and hooks in order, then its health checks."""
 
 import asyncio
 import hashlib
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+
+from msgspec import structs
 
 from keyhaul.apply.applier import Applier, RoomMaker
 from keyhaul.apply.denials import redacting_client
-from keyhaul.apply.hooks import HookFailedError, HookRun, clean_up_hooks, former_object, run_hook
-from keyhaul.apply.plan import Change, Step
-from keyhaul.apply.recorder import Recorder
+from keyhaul.apply.hooks import (
+    HookFailedError,
+    HookRun,
+    await_earlier_runs,
+    clean_up_hooks,
+    former_object,
+    run_hook,
+)
+from keyhaul.apply.plan import Change, Step, as_recorded, make_plan
+from keyhaul.apply.rollout import Rollouts, wants_rolling
 from keyhaul.apply.stages import stage_of
 from keyhaul.apply.view import ClusterView
 from keyhaul.dialects.kinds import APPLICATION
-from keyhaul.engine.schedule import Schedule, Verdict
-from keyhaul.errors import KeyhaulError
+from keyhaul.engine.attempt import Attempt
+from keyhaul.engine.order import Order
+from keyhaul.engine.queue import Trigger
+from keyhaul.engine.records import Records
+from keyhaul.engine.status import HOOK
+from keyhaul.errors import InterruptedWaitError, KeyhaulError
 from keyhaul.health.wait import wait_for_checks, wait_until_ready
-from keyhaul.kube.client import Client
-from keyhaul.model import ObjectId, UnitPolicy
+from keyhaul.kube.live import MetadataReader
+from keyhaul.problems import Problem, storable
+from keyhaul.releases.claims import Claims
+from keyhaul.releases.preview import Preview
 from keyhaul.state.report import Action, UnitState
-from keyhaul.state.settings import SyncSettings
 from keyhaul.tree.graph import Node
 from keyhaul.tree.targets import Target
+from keyhaul.tree.tree import Tree
 
+Verdict = tuple[UnitState, str | None]
+_NEW_CONTENT = (Step.CREATE, Step.UPDATE)
 _PHASES = ("PreSync", "Sync", "PostSync")
 # The CRDs in a chart's templates take a moment to be served, unless helm has waited for them.
 # So does a new binding to be honoured.
@@ -32,15 +49,18 @@ _LAST_CHANCES = 3
 
 @dataclass(frozen=True, repr=False)
 class Shared:
-    """What is the same for every unit of a pass."""
+    """What is the same for every run of a unit."""
 
     view: ClusterView
-    recorder: Recorder
-    schedule: Schedule
-    settings: SyncSettings
-    withheld: Collection[ObjectId]
-    replan: Callable[[list[Target]], Awaitable[list[Change]]]
-    make_room: RoomMaker
+    records: Records
+    order: Order
+    claims: Claims
+    reader: MetadataReader
+    place: Callable[[Tree], None]
+    on_ready: Callable[[Attempt], None]
+    has_read_live: Callable[[], bool]
+    is_continuous: bool
+    preview: Preview | None
 
 
 @dataclass(repr=False)
@@ -58,67 +78,181 @@ def sequence_digest(targets: Sequence[Target]) -> str:
 
 
 class UnitRun:
-    def __init__(self, shared: Shared, client: Client, node: Node, policy: UnitPolicy) -> None:
-        self._shared, self._client, self._node, self._policy = shared, client, node, policy
-        self._view, self._recorder = shared.view, shared.recorder
-        self._settings = replace(shared.settings, timeout=policy.seconds or shared.settings.timeout)
+    def __init__(self, shared: Shared, attempt: Attempt, make_room: RoomMaker) -> None:
+        self._shared, self._attempt, self._view, self._order = shared, attempt, shared.view, shared.order
+        self._run, self._tree, self._node = attempt.run, attempt.tree, attempt.node
+        self._client, self._recorder, self._policy = (
+            attempt.acting,
+            attempt.recorder,
+            attempt.node.unit.policy,
+        )
+        self._settings = replace(attempt.settings, timeout=self._policy.seconds or attempt.settings.timeout)
         self._hook_runs: list[HookRun] = []
-        self.applier = Applier(client, shared.view, shared.recorder, shared.settings, shared.make_room)
+        self._applier = Applier(self._client, self._view, self._recorder, attempt.settings, make_room)
 
-    async def apply(self, changes: Sequence[Change], hooks: Sequence[Target], *, in_sequence: bool) -> None:
+    async def converge(self) -> Verdict:
+        changes = await self._plan(await self._placed_targets())
+        targets, records = self._tree.by_unit[self._node.name], self._shared.records.lineage.records
+        name, digest = storable(self._node.name), sequence_digest(targets)
+        # A path has no record, and so no memory of its hooks but its status.
+        is_new = records[name].synced != digest if name in records else not self._attempt.last.is_applied
+        hooks = [each for each in targets if each.manifest.hook and not each.manifest.unsent]
+        in_sequence = bool(digest) and (is_new or any(change.step is Step.CREATE for change in changes))
+        await self._apply(changes, hooks if is_new else (), in_sequence=in_sequence)
+        await self._roll()
+        if self._has_failed:
+            return UnitState.FAILED, "not all of its objects were applied"
+        if record := self._shared.records.lineage.records.get(name):
+            self._shared.records.lineage.records[name] = structs.replace(record, synced=digest)
+        self._attempt.is_applied = True
+        return await self._judge_health()
+
+    async def look_after(self) -> Verdict:
+        """For a unit that is applied: rolls what another unit's writes concern, and judges it anew."""
+        self._attempt.is_applied, last = True, self._attempt.last
+        self._recorder.objects += last.objects
+        self._recorder.warnings += last.warnings
+        applied = {each.label for each in last.objects if each.action is Action.UNCHANGED}
+        self._recorder.applied += [
+            each
+            for each in self._tree.by_unit[self._node.name]
+            if self._tree.is_applied(each) and str(each.id) in applied
+        ]
+        if Trigger.ROLL in self._run.triggers:
+            await self._roll()
+        if self._has_failed:
+            return UnitState.FAILED, "not all of its objects were applied"
+        return await self._judge_health()
+
+    async def _placed_targets(self) -> list[Target]:
+        targets, view = self._tree.by_unit[self._node.name], self._view
+        wanted = list(filter(self._tree.is_applied, targets))
+        if not all(view.discovery.find(each.body["apiVersion"], each.id.kind) for each in wanted):
+            await view.rediscover(always=True)
+        if any(self._is_misplaced(each) for each in wanted):
+            self._shared.place(self._tree)
+            return list(filter(self._tree.is_applied, self._tree.by_unit[self._node.name]))
+        return wanted
+
+    def _is_misplaced(self, target: Target) -> bool:
+        served = self._view.discovery.versions(*target.id.type)
+        return bool(served) and served[0].namespaced != bool(target.id.namespace)
+
+    async def _plan(self, targets: list[Target]) -> list[Change]:
+        """Returns once the intent is stored."""
+        attempt, shared, records = self._attempt, self._shared, self._shared.records
+        live = {}
+        if Trigger.FULL not in self._run.triggers:  # the watches vouch for the rest
+            trusted = [each for each in targets if each.id not in attempt.drifted]
+            live = as_recorded(trusted, records.entries, attempt.settings.name)
+        unread = [each.id for each in targets if each.id not in live]
+        live |= await shared.reader.read(self._view.client, self._view.discovery, unread)
+        targets = await shared.claims.with_handovers(targets, live)
+        self._run.stop_if_superseded()
+        plan = make_plan(targets, records.entries, live, attempt.settings)
+        self._recorder.warnings += map(Problem.of, plan.warnings)
+        records.intend(plan.intent)
+        records.secret_paths.intend(each.target for each in plan.changes if each.step in _NEW_CONTENT)
+        if shared.preview:
+            shared.preview.targets += [change.target for change in plan.changes]
+        if any(change.step is not Step.KEEP for change in plan.changes) or any(
+            each.hook for each in self._node.unit.manifests
+        ):
+            await records.store_intents()
+        return plan.changes
+
+    async def _apply(self, changes: Sequence[Change], hooks: Sequence[Target], *, in_sequence: bool) -> None:
         """Mending drift runs no hook and waits for no wave, as in Argo CD."""
         waves = self._waves(changes, hooks if in_sequence else (), in_sequence)
+        succeeded = None  # as long as it may be interrupted
+        try:
+            if in_sequence:
+                await await_earlier_runs(self._client, self._view.discovery, hooks, self._settings)
+            await self._apply_waves(waves)
+            succeeded = not self._has_failed
+            if self._has_failed and in_sequence and not self._settings.dry_run:
+                await self._run_hooks(
+                    [each for each in hooks if each.manifest.hook and "SyncFail" in each.manifest.hook.phases]
+                )
+        except KeyhaulError:
+            await self._clean_up(succeeded)
+            raise
+        await self._clean_up(succeeded)
+
+    async def _apply_waves(self, waves: Sequence[_Wave]) -> None:
         for wave in waves:
+            self._run.stop_if_superseded()
             await self._apply_wave(wave)
             if not self._has_failed and wave is not waves[-1]:
                 await self._finish_wave(wave)
+            if any(each.code == InterruptedWaitError.code for each in self._recorder.errors):
+                raise InterruptedWaitError("it was interrupted")  # which is no failure for a hook to answer
             if self._has_failed:
-                break
-        if self._has_failed and in_sequence and not self._settings.dry_run:
-            await self._run_hooks(
-                [each for each in hooks if each.manifest.hook and "SyncFail" in each.manifest.hook.phases]
-            )
-        for error in await clean_up_hooks(self._client, self._hook_runs, succeeded=not self._has_failed):
+                return
+
+    async def _clean_up(self, succeeded: bool | None) -> None:
+        for error in await clean_up_hooks(self._client, self._hook_runs, succeeded=succeeded):
             self._recorder.warn(error)
 
-    async def judge_health(self) -> Verdict:
-        policy, schedule, settings = self._policy, self._shared.schedule, self._settings
+    async def _roll(self) -> None:
+        if any(map(wants_rolling, self._recorder.applied)):
+            key = self._shared.records.head.digest_key
+            rollouts = Rollouts(self._view, self._recorder, self._attempt.settings, key)
+            await rollouts.roll(self._client, self._recorder.applied)
+
+    async def _judge_health(self) -> Verdict:
+        policy, tree, settings, run = self._policy, self._tree, self._settings, self._run
         if settings.dry_run:
+            self._attempt.is_ready = True
             return UnitState.SYNCED, None
+        run.may_restart = True
         checks = [
             each
             for each in policy.health_checks
-            if str(each) not in schedule.graph.nodes and each not in self._shared.withheld
+            if str(each) not in tree.graph.nodes
+            and not (each in tree.targets and tree.is_withheld(tree.targets[each]))
         ]
+        discovery, rules = self._view.discovery, policy.health_rules
         errors = await wait_for_checks(
-            self._client,
-            self._view.discovery,
-            checks,
-            policy.health_rules,
-            settings.timeout,
-            settings.interruption,
+            self._client, discovery, checks, rules, settings.timeout, run.interruption
         )
         if policy.wait:
-            errors += await self._unready(self.applier.applied)
+            errors += await self._unready(self._recorder.applied)
         for error in errors:
             self._recorder.error(self._node.blame(error))
         if policy.wait or checks:
-            self._view.changes += 1  # an operator may register its CRDs as it starts
+            self._view.note_change()  # an operator may register its CRDs as it starts
         if errors:
             return UnitState.FAILED, f"{errors[0].subject} is not healthy"
         for name in self._node.awaits:
-            if await schedule.state_of(name) in (UnitState.FAILED, UnitState.BLOCKED):
+            await self._order.await_end(run, name)
+            if self._order.has_failed(name):
                 return UnitState.FAILED, f"it waits for {name}, which is not ready"
-        return UnitState.SYNCED, None
+        self._attempt.is_ready = True
+        # --wait holds up no other unit. A single sync leaves it until all have been applied.
+        if (
+            settings.wait
+            and not policy.wait
+            and (self._shared.is_continuous or Trigger.HEALTH in run.triggers)
+        ):
+            self._shared.on_ready(self._attempt)
+            seconds, client = self._attempt.settings.timeout, self._attempt.client
+            errors = await wait_until_ready(
+                client, discovery, self._recorder.applied, seconds, run.interruption
+            )
+            self._recorder.errors += map(Problem.of, errors)
+        return (
+            (UnitState.FAILED, f"{errors[0].subject} is not healthy") if errors else (UnitState.SYNCED, None)
+        )
 
     async def _unready(self, targets: Sequence[Target]) -> list[KeyhaulError]:
         """Waits for them for as long as the unit allows."""
-        seconds, interruption = self._settings.timeout, self._settings.interruption
+        seconds, interruption = self._settings.timeout, self._run.interruption
         return await wait_until_ready(self._client, self._view.discovery, targets, seconds, interruption)
 
     @property
     def _has_failed(self) -> bool:
-        return self._node.name in self._recorder.troubled
+        return bool(self._recorder.errors)
 
     def _waves(self, changes: Sequence[Change], hooks: Sequence[Target], in_sequence: bool) -> list[_Wave]:
         waves: dict[tuple[int, int], _Wave] = defaultdict(_Wave)
@@ -126,7 +260,7 @@ class UnitRun:
         for change in changes:
             phase_index = _PHASES.index(change.target.manifest.phase) if in_sequence else main
             waves[phase_index, change.target.manifest.wave * in_sequence].changes.append(change)
-        for child in self._shared.schedule.graph.children.get(self._node.name, ()):
+        for child in self._tree.graph.children.get(self._node.name, ()):
             waves[main, child.manifest.wave if child.manifest and in_sequence else 0].children.append(child)
         for target in hooks:
             for phase in set(target.manifest.hook.phases if target.manifest.hook else ()) & set(_PHASES):
@@ -134,47 +268,51 @@ class UnitRun:
         return [waves[key] for key in sorted(waves)]
 
     async def _apply_wave(self, wave: _Wave) -> None:
-        await self.applier.apply(wave.changes)
+        await self._applier.apply(wave.changes)
+        self._run.stop_if_superseded()
         for child in wave.children:  # a release among them may bring what was postponed
-            self._shared.schedule.let_start(child)
-        if not self._settings.dry_run:
-            await self._catch_up()
+            self._order.set_gate(self._run, child.name, is_open=True)
+        await self._catch_up()
         if not self._has_failed:
             await self._run_hooks(wave.hooks)
 
     async def _catch_up(self) -> None:
-        """Applies what lacked a CRD or a Namespace. Its scope was a guess, so it is planned again."""
-        applier, view, chances = self.applier, self._view, _LAST_CHANCES
-        seen = 0  # the plan is older than all that other units have done, before this one started too
-        is_tenant = self._client is not view.client
+        """Applies what lacked a CRD, a Namespace or a right. Its scope was a guess, so it is planned anew."""
+        applier, view, chances = self._applier, self._view, _LAST_CHANCES
+        seen = -1 if view.changes else 0  # another unit may have brought it while this one was applying
         while applier.postponed:
-            has_news = await view.has_news(seen)
-            chances = _LAST_CHANCES if has_news else chances - 1
-            if not has_news:
-                if chances < 0 or not (view.has_changed_release or (is_tenant and view.has_changed_binding)):
-                    applier.give_up_waiting()
-                    return
-                with view.idle():
-                    await asyncio.sleep(1)
-            seen = view.changes
-            await view.rediscover(always=not has_news)
-            if due := applier.take_those_now_served():
-                await applier.apply(await self._shared.replan(due))
+            what = f"another unit to bring what {applier.postponed[0][0].target.id} needs"
+            has_news = await self._order.has_news(self._run, seen, what)
+            seen, chances = view.changes, _LAST_CHANCES if has_news else chances - 1
+            if self._settings.dry_run:
+                applier.pass_those_provided_for()
+            is_tenant = bool(self._client.transport.user)
+            may_come = view.has_changed_release or (is_tenant and view.has_changed_binding)
+            if not has_news and (chances < 0 or not may_come or self._settings.dry_run):
+                applier.give_up_waiting()
+            elif not self._settings.dry_run:
+                if not has_news:
+                    await self._order.pause(self._run, 1, what)
+                await view.rediscover(always=not has_news)
+                if due := {id(each.manifest) for each in applier.take_those_now_served()}:
+                    targets = [each for each in await self._placed_targets() if id(each.manifest) in due]
+                    await applier.apply(await self._plan(targets))
 
     async def _finish_wave(self, wave: _Wave) -> None:
         if self._settings.dry_run:
             return
         written = {id(change.target.manifest) for change in wave.changes if change.step is not Step.IGNORE}
-        targets = [each for each in self.applier.applied if id(each.manifest) in written]
+        targets = [each for each in self._recorder.applied if id(each.manifest) in written]
         for error in await self._unready(targets):
-            self._recorder.error(error, self._node.name)
+            self._recorder.error(error)
         for child in wave.children:
             if child.id and child.id.type == APPLICATION:
-                await self._shared.schedule.state_of(child.name)
+                await self._order.await_end(self._run, child.name)
 
     async def _run_hooks(self, hooks: Sequence[Target]) -> None:
         """Stage by stage, since a Job may need the ServiceAccount that is a hook beside it."""
         for stage in sorted({stage_of(each.id) for each in hooks}):
+            self._run.stop_if_superseded()
             if not all(
                 await asyncio.gather(*(self._run_hook(each) for each in hooks if stage_of(each.id) is stage))
             ):
@@ -182,7 +320,7 @@ class UnitRun:
 
     async def _run_hook(self, target: Target) -> bool:
         try:
-            uid = former_object(target, self._recorder, self._shared.schedule.graph)
+            uid = former_object(target, self._recorder, self._tree.graph)
             async with redacting_client(self._client, self._view.discovery, target) as client:
                 run = await run_hook(client, self._view.discovery, target, self._settings, uid)
         except KeyhaulError as error:
@@ -190,6 +328,6 @@ class UnitRun:
             self._recorder.failed(target, error)
             return False
         self._hook_runs += [run] if run else []
-        self._view.changes += 1
-        self._recorder.note(target.entry(), Action.CREATED, "a hook")
+        self._view.note_change()
+        self._recorder.note(target.entry(), Action.CREATED, HOOK)
         return True

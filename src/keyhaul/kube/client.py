@@ -29,9 +29,11 @@ class Client:
             raise InputError("the name of a ServiceAccount holds a line break or a control character")
         return Client(replace(self.transport, user=user))
 
-    def scrubbing(self, redactor: Redactor) -> "Client":
-        """For one pass, with its secrets and its own list of the server's warnings."""
-        return Client(replace(self.transport, redactor=redactor, warnings={}))
+    def scrubbing(self, redactor: Redactor, warnings: dict[str, None] | None = None) -> "Client":
+        """With the secrets of one render, and its own list of the server's warnings."""
+        return Client(
+            replace(self.transport, redactor=redactor, warnings={} if warnings is None else warnings)
+        )
 
     def for_lease(self) -> "Client":
         return Client(replace(self.transport, keeps_lease=True))

@@ -18,6 +18,7 @@ from aiohttp import web
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client
 from keyhaul.kube.errors import without_live_values
+from keyhaul.kube.listener import Listener
 from keyhaul.model import Object
 
 _PASSED_HEADERS = ("Accept", "Content-Type", "User-Agent")
@@ -102,15 +103,10 @@ async def gateway(client: Client, rule: Rule) -> AsyncIterator[str]:
         headers = {"Content-Type": answer.content_type}
         return web.Response(body=json.dumps(answer.body).encode(), status=answer.status, headers=headers)
 
-    runner = web.ServerRunner(
-        web.Server(relay, handler_cancellation=True, access_log=None), shutdown_timeout=0.1
-    )
-    await runner.setup()
     try:
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}{prefix}"
+        async with Listener(relay) as port:
+            yield f"http://127.0.0.1:{port}{prefix}"
     finally:
-        await runner.cleanup()
         if bugs:
             raise bugs[0]
 
@@ -127,6 +123,7 @@ async def _forward(client: Client, request: web.BaseRequest, relayed: Relayed) -
                     status=answer.status, headers=kept, body=without_live_values(await answer.read())
                 )
             response = web.StreamResponse(status=answer.status, headers=kept)
+            response.force_close()
             await response.prepare(request)
             async for chunk in answer.content.iter_any():  # a watch never ends
                 await response.write(chunk)

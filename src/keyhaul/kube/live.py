@@ -1,21 +1,29 @@
 """Reads the objects that a sync cares about, with as few requests as it can."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 from keyhaul.errors import KeyhaulError, UnavailableError
 from keyhaul.kube.client import Client
+from keyhaul.kube.cluster import Cluster
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.pool import for_each
 from keyhaul.model import CRD, Object, ObjectId, dig
+from keyhaul.waiting import cancel_all
 
 Live = dict[ObjectId, Object | KeyhaulError]
 """An object that does not exist is absent. An error means that nobody knows."""
 
 STATEFUL_SET = ("apps", "StatefulSet")
 _WORTH_A_LIST = 5
+_ITEMS_PER_REQUEST = 50
+"""About as many listed items cost as much as one request for a single object."""
+_sizes: WeakKeyDictionary[Cluster, dict[tuple[str, str, str], int]] = WeakKeyDictionary()
+"""How many objects of a kind a namespace had at least, when it was last listed."""
 
 
 async def read_live(
@@ -29,12 +37,20 @@ async def read_live(
         elif each.group in discovery.unavailable_groups:
             live[each] = UnavailableError(f"the server of the API group {each.group} does not answer")
 
+    sizes = _sizes.setdefault(client.cluster, {})
+
+    def is_worth_a_list(key: tuple[str, str, str]) -> bool:
+        wanted = len(groups[key])
+        return wanted >= _WORTH_A_LIST and wanted * _ITEMS_PER_REQUEST >= sizes.get(key, 0)
+
     async def list_group(key: tuple[str, str, str]) -> None:
-        resource, wanted = discovery.versions(*key[:2])[0], groups[key]
+        resource, wanted, size = discovery.versions(*key[:2])[0], groups[key], 0
         with suppress(ApiError):  # a role may allow get and not list
             async for item in client.list(resource, key[2], metadata_only=metadata_only):
+                size += 1
                 if found := wanted.get(item["metadata"]["name"]):
                     live[found] = item
+            sizes[key] = size
             del groups[key]
 
     async def get(each: ObjectId) -> None:
@@ -45,11 +61,39 @@ async def read_live(
         except ApiError as error:
             live[each] = error
 
-    await for_each(
-        "reading the cluster", [key for key in groups if len(groups[key]) >= _WORTH_A_LIST], list_group
-    )
+    await for_each("reading the cluster", list(filter(is_worth_a_list, groups)), list_group)
     await for_each("reading the cluster", [each for group in groups.values() for each in group.values()], get)
     return live
+
+
+class MetadataReader:
+    """Joins the reads of units that start together, so that one list can serve them all."""
+
+    def __init__(self) -> None:
+        self._open: tuple[set[ObjectId], asyncio.Task[Live]] | None = None
+        self._tasks: set[asyncio.Task[Live]] = set()
+        self._discovery = Discovery()
+
+    async def read(self, client: Client, discovery: Discovery, ids: list[ObjectId]) -> Live:
+        if not ids:
+            return {}
+        if self._open is None:
+            joined: set[ObjectId] = set()
+            self._open = joined, asyncio.create_task(self._read_all(client, joined))
+            self._tasks.add(self._open[1])
+            self._open[1].add_done_callback(self._tasks.discard)
+        self._discovery = discovery
+        self._open[0].update(ids)
+        live = await asyncio.shield(self._open[1])
+        return {each: live[each] for each in ids if each in live}
+
+    async def close(self) -> None:
+        await cancel_all(self._tasks)
+
+    async def _read_all(self, client: Client, ids: set[ObjectId]) -> Live:
+        await asyncio.sleep(0)  # for the units that were woken in the same turn
+        self._open = None
+        return await read_live(client, self._discovery, ids, metadata_only=True)
 
 
 async def read_for_deletion(client: Client, discovery: Discovery, ids: Iterable[ObjectId]) -> Live:

@@ -76,7 +76,7 @@ async def record_leftovers(
     for group in sorted(discovery.unavailable_groups):
         if not is_excluded(settings.fluxd, f"{group}/v1", ""):
             recorder.warn(_not_searched(f"the API group {group}"))
-    recorder.entries |= {entry.id: entry for entry in found.values()}
+    recorder.entries.update({entry.id: entry for entry in found.values()})
 
 
 def _kind_defined_by(object_id: ObjectId, discovery: Discovery) -> str:

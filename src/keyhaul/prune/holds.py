@@ -1,43 +1,54 @@
-"""Which pruning is held back by the units that failed, and by those whose objects nobody has seen."""
+"""Which pruning is held back by units that have not succeeded, and by those whose objects nobody has seen."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
+from keyhaul.dialects.helm.units import ReleaseUnit
 from keyhaul.model import ObjectId
 from keyhaul.prune.lineage import Lineage
 from keyhaul.prune.rules import HOW_TO_CONFIRM, Fate, Removal
 from keyhaul.state.inventory import Entry
-from keyhaul.state.report import UnitResult, UnitState
 from keyhaul.tree.graph import Graph
 from keyhaul.tree.unseen import HOLDS_PRUNING, Unseen
 
 _NAMED_AT_MOST = 10
 
 
+class Unsettled(NamedTuple):
+    """A unit that has failed, is blocked or is still running."""
+
+    name: str
+    is_running: bool = False
+    is_applied: bool = False
+    """It is only waiting for its objects to be ready, and has been synced before."""
+    is_chart_known: bool = False
+    """For a running release: what it will declare is among the contents that the rules were given."""
+
+    @property
+    def condition(self) -> str:
+        return "is still running" if self.is_running else "failed"
+
+
 class Holds:
-    def __init__(
-        self, graph: Graph, lineage: Lineage, unseen: Unseen, results: Mapping[str, UnitResult]
-    ) -> None:
-        self._lineage, self._unseen = lineage, unseen
-        self._failed = sorted(
-            name for name, each in results.items() if each.state in (UnitState.FAILED, UnitState.BLOCKED)
-        )
+    def __init__(self, graph: Graph, lineage: Lineage, unseen: Unseen, units: Iterable[Unsettled]) -> None:
+        self._graph, self._lineage, self._unseen = graph, lineage, unseen
+        self._units: Mapping[str, Unsettled] = {each.name: each for each in sorted(units)}
         self._unreadable = {unit.name for unit in graph.releases if unit.release is None}
-        self._charts = {
-            unit.release.target_namespace: unit.name
-            for unit in graph.releases
-            if unit.release and unit.name in self._failed
+        nodes = [(graph.nodes[name], each) for name, each in self._units.items()]
+        self._affected = {
+            str(needed): each for node, each in nodes for needed in node.depends_on if not each.is_applied
         }
-        nodes = [graph.nodes[name] for name in self._failed]
-        self._affected = {str(needed): node.name for node in nodes for needed in node.depends_on}
-        self._affected |= {str(node.parent): node.name for node in nodes if node.is_release}
-        self._affected |= {node.name: node.name for node in nodes}
+        self._affected |= {
+            str(node.parent): each for node, each in nodes if node.is_release and not each.is_applied
+        }
+        self._affected |= self._units
 
     def doubted(self, removal: Removal) -> Removal:
         """A unit may be left unrendered for good, so here the operator's word takes the place of proof."""
         if removal.fate is not Fate.DELETE or removal.is_confirmed:
             return removal
-        if not (spots := self._unseen.spots_for(_placed(removal.entry))):
+        if not (spots := self._unseen.spots_for(_placed(removal.entry)[0])):
             return removal
         hint = HOW_TO_CONFIRM
         if names := [each.name for each in spots if each.manifest][:_NAMED_AT_MOST]:
@@ -47,29 +58,46 @@ class Holds:
         reason = f"{spots[0].name} {spots[0].why}, and may declare it now"
         return replace(removal, fate=Fate.HOLD, reason=reason, hint=hint)
 
-    def reason(self, entry: Entry) -> str | None:
-        """For a hold that ends with the failure, which no confirmation lifts."""
-        name = str(entry.declared_id)
-        if entry.release and (name in self._failed or name in self._unreadable):
+    async def reason(self, entry: Entry, contents: Sequence[ObjectId] = ()) -> str | None:
+        """For a hold that ends with the failure, which no confirmation lifts.
+
+        `contents` are the objects that would go with a release.
+        """
+        name, places = str(entry.declared_id), [*_placed(entry), *contents]
+        if entry.release and (name in self._units or name in self._unreadable):
             return f"{name} is still declared, and nothing has taken this release's place"
-        if not self._failed:
-            return None
-        if self._unseen.unrendered:
-            return f"{self._unseen.unrendered} did not render, and may declare it now"
+        for place in places:
+            if claimant := await self._unseen.unbuilt_claimant(place):
+                verb = "is still being built" if claimant.awaited else "did not render"
+                return f"{claimant.name} {verb}, and may declare it now"
         unit = self._lineage.survivor(entry.unit)
         if unit is None or self._lineage.departed(entry.unit):
-            return f"its unit has left, and {self._failed[0]}, which failed, may be the successor"
-        if culprit := self._affected.get(unit.name):
-            return f"{culprit} failed, and may still need it"
-        # Any chart may declare a cluster-scoped object.
-        namespace = _placed(entry).namespace
-        if chart := self._charts.get(namespace) if namespace else next(iter(self._charts.values()), None):
-            return f"{chart} failed, and its chart may declare it now"
+            for other in self._units.values():
+                if not other.is_applied and await self._may_claim(other, places):
+                    return (
+                        f"its unit has left, and {other.name}, which {other.condition}, may be the successor"
+                    )
+        elif culprit := self._affected.get(unit.name):
+            return f"{culprit.name} {culprit.condition}, and may still need it"
+        for other in self._units.values():
+            if self._may_be_in_chart(other, places[0]) and await self._may_claim(other, places):
+                return f"{other.name} {other.condition}, and its chart may declare it now"
         return None
 
+    async def _may_claim(self, unit: Unsettled, places: Sequence[ObjectId]) -> bool:
+        return any([await self._unseen.may_claim(unit.name, place) for place in places])
 
-def _placed(entry: Entry) -> ObjectId:
-    """A release counts as being where its objects are."""
-    if entry.release:
-        return entry.declared_id._replace(namespace=entry.release.target_namespace)
-    return entry.id
+    def _may_be_in_chart(self, unsettled: Unsettled, place: ObjectId) -> bool:
+        """Any chart may declare a cluster-scoped object."""
+        unit = self._graph.nodes[unsettled.name].unit
+        if not isinstance(unit, ReleaseUnit) or not unit.release or unsettled.is_chart_known:
+            return False
+        return unsettled.is_running or place.namespace in ("", unit.release.target_namespace)
+
+
+def _placed(entry: Entry) -> list[ObjectId]:
+    """A release counts as being where its objects are, and where it is stored."""
+    if not entry.release:
+        return [entry.id]
+    stored = ObjectId("", "Secret", entry.release.storage_namespace, "")
+    return [entry.declared_id._replace(namespace=entry.release.target_namespace), stored]

@@ -31,12 +31,13 @@ class Lineage:
                 self.records[result.name] = replace(record, depends_on=record.depends_on or result.depends_on)
 
     def update(self, graph: Graph) -> None:
+        self._new_below = {}
         self._units = {storable(name): node.unit for name, node in graph.nodes.items()}
         for node in graph.nodes.values():
             unit, old = node.unit, self.records.get(storable(node.name))
             if node.manifest is None:
                 continue
-            if unit.errors and old:  # its spec may be what is broken
+            if (unit.errors or unit.awaited) and old:  # its spec may be what is broken
                 continue
             # What a tenant declares is pruned with rights of its own only once it has been admitted.
             tenants, parent = tenants_of(graph, node.parent), storable(unit.parent or "")
@@ -51,7 +52,7 @@ class Lineage:
                 name=storable(unit.name),
                 parent=parent,
                 file=storable(node.manifest.file),
-                prunes_when_removed=unit.policy.prunes_when_removed and not unit.errors,
+                prunes_when_removed=unit.policy.prunes_when_removed and not (unit.errors or unit.awaited),
                 service_account=account,
                 synced=old.synced if old else None,
                 depends_on=tuple(storable(str(each)) for each in node.depends_on),
@@ -69,10 +70,14 @@ class Lineage:
         record = self.records.get(name)
         return Account(*record.service_account.split("/", 1)) if record else Account()
 
+    def accounts_from(self, name: str) -> list[Account]:
+        """Those of the units that it has had below it."""
+        return [self.account(each) for each in self.below(storable(name))]
+
     def is_unknown(self, name: str) -> bool:
         """Whether nobody can say what has left this unit."""
         unit = self.survivor(name)
-        return unit is not None and bool(unit.errors or unit.policy.paused)
+        return unit is not None and bool(unit.errors or unit.policy.paused or unit.awaited)
 
     def departed(self, name: str) -> list[UnitRecord]:
         """The unit and those above it, as far as they have left the render."""
@@ -101,7 +106,8 @@ class Lineage:
         owners = {name for entry in entries for name in (entry.unit, entry.own_unit)}
         owners.update(filter(self.is_unknown, self.records))
         kept = {*self._units, *(record.name for name in owners for record in self.departed(name))}
-        return tuple(record for name, record in sorted(self.records.items()) if name in kept)
+        self.records = {name: record for name, record in sorted(self.records.items()) if name in kept}
+        return tuple(self.records.values())
 
 
 def _stored(account: Account) -> str:

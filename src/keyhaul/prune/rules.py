@@ -1,4 +1,4 @@
-"""Decides what becomes of each object that has left the render. holds.py adds what the pass found."""
+"""Decides what becomes of each object that has left the render. holds.py adds what the units' runs found."""
 
 import dataclasses
 from collections import Counter
@@ -130,14 +130,15 @@ def plan_removals(
     rules = _Rules(units, wanted, unsent, releases, contents, entries, live, settings, lineage)
     removals = [rules.without_proof(entry) or rules.deletion(entry) for entry in missing]
     doomed = [each.entry for each in removals if each.fate is Fate.DELETE and not each.entry.dropped]
-    mass_loss = _mass_loss(doomed, len(entries))
+    mass_loss = _mass_loss(doomed)
     return [
         rules.guarded(removal, mass_loss) if removal.fate is Fate.DELETE else rules.unmarked(removal)
         for removal in removals
     ]
 
 
-def _mass_loss(doomed: list[Entry], total: int) -> str | None:
+def _mass_loss(doomed: list[Entry]) -> str | None:
+    total = max((entry.lost_from for entry in doomed), default=0)
     for before, lost in [(total, len(doomed)), *Counter(entry.lost_from for entry in doomed).items()]:
         if lost > MASS_LOSS_MINIMUM and 2 * lost > before:
             return f"{lost} of {before} objects left the repository"

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from keyhaul.apply.ownership import release_of, sync_of
 from keyhaul.apply.replicas import may_reset_count
@@ -11,6 +11,7 @@ from keyhaul.apply.view import ClusterView
 from keyhaul.dialects.helm.release import Marks, Release, stored_as
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.autoscalers import scaled_by
+from keyhaul.kube.client import Client
 from keyhaul.kube.live import Live
 from keyhaul.model import Object, ObjectId
 from keyhaul.releases.history import mark_outdated, read_history
@@ -18,53 +19,56 @@ from keyhaul.releases.plan import Neighbours
 from keyhaul.state.inventory import Entry
 from keyhaul.state.settings import SyncSettings
 from keyhaul.tree.targets import Target
-from keyhaul.tree.unseen import Unseen
+from keyhaul.tree.tree import Tree
+from keyhaul.waiting import cancel_all
 
 _PATIENCE_SECONDS = 60
 
 Foresight = Callable[[Release], Awaitable[Collection[ObjectId] | None]]
-"""What a release will have once this pass has come to it. None if that cannot be known yet."""
-
-
-@dataclass(frozen=True, repr=False)
-class Declared:
-    """What the tree says before any chart has run."""
-
-    targets: Mapping[ObjectId, Target]
-    sent: Mapping[ObjectId, Target]
-    """Those that keyhaul applies as objects."""
-    releases: Collection[Release]
-    """Delegated ones too."""
+"""What a release will have once it has run. None if that cannot be known yet."""
 
 
 class Claims:
     def __init__(
-        self,
-        view: ClusterView,
-        settings: SyncSettings,
-        tree: Declared,
-        entries: Mapping[ObjectId, Entry],
-        unseen: Unseen,
-        foresee: Foresight,
+        self, view: ClusterView, settings: SyncSettings, entries: Mapping[ObjectId, Entry], foresee: Foresight
     ) -> None:
-        self._client, self._view, self._settings, self._entries = view.client, view, settings, entries
-        self.targets, self._sent = tree.targets, tree.sent
-        self._releases = releases = [] if settings.delegate_releases else tree.releases
-        self._delegated = {each.marks for each in tree.releases} if settings.delegate_releases else set()
-        self._unseen, self._foresee = unseen, foresee
+        self._view, self._settings, self._entries, self._foresee = view, settings, entries, foresee
         self._planned: dict[ObjectId, Collection[ObjectId]] = {}
         self._foreseen: dict[ObjectId, asyncio.Future[Collection[ObjectId] | None]] = {}
-        self.own = {each.marks for each in releases}
-        self.own |= {each.release.marks for each in entries.values() if each.release and each.uid}
-        self.own |= {each.dropped.marks for each in entries.values() if each.dropped}
+        self._tasks: set[asyncio.Future[Collection[ObjectId] | None]] = set()
+        self.last_planned: dict[ObjectId, Collection[ObjectId]] = {}
+        """By each release's latest run, which may be of an earlier tree."""
+
+    def follow(self, tree: Tree) -> None:
+        """What was planned for another tree proves nothing of this one."""
+        self._tree, self._planned, self._foreseen = tree, {}, {}
+        is_delegated, marks = self._settings.delegate_releases, {each.marks for each in tree.releases}
+        self._releases = {} if is_delegated else {each.id: each for each in tree.releases}
+        self._delegated = marks if is_delegated else set()
+        self.last_planned = {key: each for key, each in self.last_planned.items() if key in self._releases}
+        self.own = marks - self._delegated
+        self.own |= {each.release.marks for each in self._entries.values() if each.release and each.uid}
+        self.own |= {each.dropped.marks for each in self._entries.values() if each.dropped}
+
+    @property
+    def targets(self) -> Mapping[ObjectId, Target]:
+        return self._tree.targets
+
+    @property
+    def _client(self) -> Client:
+        return self._view.client
 
     async def close(self) -> None:
-        for task in self._foreseen.values():
-            task.cancel()
-        await asyncio.gather(*self._foreseen.values(), return_exceptions=True)
+        await cancel_all(self._tasks)
 
     def publish(self, release: Release, objects: Collection[ObjectId]) -> None:
-        self._planned[release.id] = objects
+        self.last_planned[release.id] = objects
+        if self._releases.get(release.id) is release:
+            self._planned[release.id] = objects
+
+    def is_declared(self, object_id: ObjectId, asker: Release) -> bool:
+        """By another unit, as far as that is known at this moment."""
+        return object_id in self.targets or bool(self.planned_by_others(asker, [object_id]))
 
     def planned(self, release: Release) -> Collection[ObjectId] | None:
         return self._planned.get(release.id)
@@ -77,7 +81,7 @@ class Claims:
     async def neighbours(
         self, release: Release, wanted: set[ObjectId], live: Mapping[ObjectId, Object], dropped: set[ObjectId]
     ) -> Neighbours:
-        self._unseen.add_chart(release, wanted)
+        self._tree.unseen.add_chart(release, wanted)
         charts, given_up = {}, set()
         for object_id in wanted & live.keys():
             marks = release_of(live[object_id])
@@ -87,19 +91,23 @@ class Claims:
                 else:
                     given_up.add(object_id)
         unclaimed = await self.unclaimed(dropped, release)
-        return Neighbours(self._sent, charts | self.planned_by_others(release, wanted), given_up, unclaimed)
+        return Neighbours(
+            self._tree.sent, charts | self.planned_by_others(release, wanted), given_up, unclaimed
+        )
 
     async def unclaimed(self, ids: Collection[ObjectId], asker: Release | None = None) -> set[ObjectId]:
         """Those that nothing in the tree declares, with proof. Pruning judges the rest when all has run."""
         free = {each for each in ids if each not in self.targets}
-        if not free or self._unseen.unrendered:
+        tree = self._tree
+        free = {each for each in free if not await tree.unseen.unbuilt_claimant(each)}
+        if not free:
             return set()
-        others = [each for each in self._releases if asker is None or each.id != asker.id]
-        for objects in await asyncio.gather(*map(self._of, others)):
+        others = [each for each in self._releases.values() if asker is None or each.id != asker.id]
+        for objects in await asyncio.gather(*map(self.of, others)):
             if objects is None:
                 return set()
             free.difference_update(objects)
-        return {each for each in free if not self._unseen.spots_for(each)}
+        return {each for each in free if tree is self._tree and not tree.unseen.spots_for(each)}
 
     async def with_handovers(self, targets: Iterable[Target], live: Live) -> list[Target]:
         marked = []
@@ -129,7 +137,7 @@ class Claims:
 
     async def autoscaled_by_charts(self) -> set[ObjectId | None]:
         """By the revisions that are to come. The autoscalers of the others are in the cluster."""
-        charts = await asyncio.gather(*map(self._of, self._releases))
+        charts = await asyncio.gather(*map(self.of, self._releases.values()))
         return {scaled_by(*each) for chart in charts if isinstance(chart, dict) for each in chart.items()}
 
     def _may_shrink(self, target: Target, live: Object) -> bool:
@@ -155,21 +163,23 @@ class Claims:
 
     async def _holder(self, marks: Marks, object_id: ObjectId) -> Release | None:
         """The release with these marks, unless it is known to declare the object no longer."""
-        for release in self._releases:
+        for release in self._releases.values():
             if release.marks == marks:
-                objects = await self._of(release)
+                objects = await self.of(release)
                 if objects is None or object_id in objects:
                     return release
         return None
 
-    async def _of(self, release: Release) -> Collection[ObjectId] | None:
+    async def of(self, release: Release) -> Collection[ObjectId] | None:
         if release.id in self._planned:
             return self._planned[release.id]
         if release.id not in self._foreseen:
             self._foreseen[release.id] = asyncio.ensure_future(self._foresee(release))
+            self._tasks.add(self._foreseen[release.id])
+            self._foreseen[release.id].add_done_callback(self._tasks.discard)
         task = self._foreseen[release.id]
         await asyncio.wait([task], timeout=_PATIENCE_SECONDS)
         foreseen = task.result() if task.done() else None
         if foreseen:
-            self._unseen.add_chart(release, foreseen)
+            self._tree.unseen.add_chart(release, foreseen)
         return self._planned.get(release.id, foreseen)

@@ -21,7 +21,6 @@ from keyhaul.prune.renames import how_to_rename
 from keyhaul.prune.rules import DROPPED, is_expendable
 from keyhaul.releases.crds import apply_crds, crds_of
 from keyhaul.releases.entries import dropped_entry
-from keyhaul.releases.failure import Failure
 from keyhaul.releases.guard import Guard
 from keyhaul.releases.history import (
     History,
@@ -62,20 +61,20 @@ class Deployment:
         self._client, self._planner = client, planner
         self._release, self._inputs, self._digest, self._uid = release, inputs, digest, uid
         self._settings, self._view = planner.settings, planner.view
-        self._guard = Guard(client, planner.view, release)
+        self._guard = Guard(client, planner.view, release, planner.claims.is_declared)
         self._server_side = True
         self._stored: Object | None = None
 
     async def foresee(self, history: History) -> Object:
         """The record that the next revision would have. Nothing is written."""
-        if preview := self._settings.preview:
+        if preview := self._planner.preview:
             preview.admit(self._release, self._inputs)
         operation = self._release.upgrade if last_good(history) else self._release.install
         return await self._dry_run(operation, history)
 
     async def deploy(self, history: History) -> int:
         """The new revision's number."""
-        if preview := self._settings.preview:
+        if preview := self._planner.preview:
             preview.admit(self._release, self._inputs)
         record = None
         if history and history[-1].status != "uninstalled":
@@ -263,6 +262,8 @@ class Deployment:
             guard.overwritten = _unknown_to_patch(plan, held, status)
         if status == "pending-install":  # an install deletes nothing, not even after an interrupted one
             for each in sorted(plan.deleted):
+                if self._planner.claims.is_declared(each, self._release):
+                    continue
                 resource = self._view.discovery.versions(*each.type)[0]
                 await self._client.delete(
                     resource, each.namespace, each.name, plan.live[each]["metadata"]["uid"]
@@ -284,9 +285,7 @@ class Deployment:
         return helm.with_chart(verb, release.name, self._inputs, flags, operation.seconds)
 
     async def _mask(self, error: HelmError) -> None:
-        context, discovery = self._planner.context, self._view.discovery
-        failure = Failure(context, self._client, discovery, self._release, self._inputs, self._stored)
-        await failure.mask(error, self._guard.plan)
+        await self._planner.mask_failure(self._client, self._inputs, self._stored, error, self._guard.plan)
 
     async def _remediate(self, failure: HelmError, history: History) -> None:
         """Spares what the failed attempts did not make, and all that pruning would not delete unasked."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import re2
 
+from keyhaul.apply.view import Versions
 from keyhaul.apply.writer import content_of
 from keyhaul.dialects.helm.release import Release
 from keyhaul.kube.client import Client
@@ -13,7 +14,6 @@ from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.releases.plan import as_applied
-from keyhaul.releases.preview import Versions
 
 _OPT_OUT = "helm.toolkit.fluxcd.io/driftDetection"
 

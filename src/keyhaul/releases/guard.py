@@ -35,7 +35,14 @@ PlanMaker = Callable[[Object], Awaitable[ReleasePlan]]
 
 
 class Guard:
-    def __init__(self, client: Client, view: ClusterView, release: Release) -> None:
+    def __init__(
+        self,
+        client: Client,
+        view: ClusterView,
+        release: Release,
+        is_declared: Callable[[ObjectId, Release], bool],
+    ) -> None:
+        self._is_declared = is_declared
         self._client, self._view, self._release = client, view, release
         self._make_plan: PlanMaker | None = None
         self._prepared: set[ObjectId] = set()
@@ -107,7 +114,8 @@ class Guard:
 
     def _judge_deletion(self, plan: ReleasePlan, request: Relayed, object_id: ObjectId) -> Answer | None:
         """helm does not wait for what an upgrade deletes, so it can be told that a spared object is gone."""
-        if object_id in plan.deleted:
+        # A later commit may have moved it to another unit while a hook ran.
+        if object_id in plan.deleted and not self._is_declared(object_id, self._release):
             only_with_uid(request, plan.live[object_id])
             self.deleted.add(object_id)
             return None
@@ -123,7 +131,11 @@ class Guard:
         is_first = object_id not in self._prepared
         self._prepared.add(object_id)
         if is_first and object_id.type == SERVICE:
-            doomed = {each: plan.live[each]["metadata"]["uid"] for each in plan.expendable}
+            doomed = {
+                each: plan.live[each]["metadata"]["uid"]
+                for each in plan.expendable
+                if not self._is_declared(each, self._release)
+            }
             holders = await holders_of_ports(self._client, resource, body, doomed)
             await delete_holders(self._client, resource, holders)
             self.deleted.update(holders)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from keyhaul.apply.ownership import release_of
 from keyhaul.apply.recorder import Recorder
 from keyhaul.apply.view import ClusterView
-from keyhaul.build.context import Context
 from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.dialects.helm.program import HelmError, helm
 from keyhaul.dialects.helm.release import Operation, Release
@@ -21,19 +20,22 @@ from keyhaul.releases.history import objects_by_id
 from keyhaul.releases.holdings import Holdings, Objects, read_metadata
 from keyhaul.releases.hooks import hooks_of, run_at
 from keyhaul.releases.plan import Proposal, ReleasePlan, may_shrink, plan_release, secret_keys
+from keyhaul.releases.preview import Preview
 from keyhaul.state.settings import SyncSettings
 
 
 @dataclass(frozen=True, repr=False)
 class Planner:
-    """For all the releases of a pass."""
+    """For one run of a release."""
 
-    context: Context
     view: ClusterView
     claims: Claims
     recorder: Recorder
     settings: SyncSettings
     save_inventory: Callable[[], Awaitable[None]]
+    mask_failure: Callable[[Client, Inputs, Object | None, HelmError, ReleasePlan | None], Awaitable[None]]
+    """Takes helm's record of the revision that was to be replaced."""
+    preview: Preview | None
 
     async def plan(
         self,

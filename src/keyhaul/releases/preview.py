@@ -2,45 +2,37 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
 
+from keyhaul.apply.view import Versions
+from keyhaul.dialects.helm.inputs import Inputs
+from keyhaul.dialects.helm.release import Release
+from keyhaul.kube.discovery import Discovery
 from keyhaul.model import Object, ObjectId
-
-if TYPE_CHECKING:
-    from keyhaul.dialects.helm.inputs import Inputs
-    from keyhaul.dialects.helm.release import Release
-    from keyhaul.kube.discovery import Discovery
-    from keyhaul.releases.plan import ReleasePlan
-    from keyhaul.state.inventory import Entry
-    from keyhaul.tree.targets import Target
-
-
-class Versions(NamedTuple):
-    live: Object | None
-    after: Object
-    """As the server would store it."""
+from keyhaul.releases.plan import ReleasePlan
+from keyhaul.state.inventory import Entry
+from keyhaul.tree.targets import Target
 
 
 @dataclass(repr=False)
 class ReleasePreview:
-    inputs: "Inputs"
+    inputs: Inputs
     stored: Object | None
     """Helm's record of the revision that an upgrade would replace."""
     crds: list[Object]
     replaces_crds: bool
-    plan: "ReleasePlan | None" = None
+    plan: ReleasePlan | None = None
     """None if helm could not try it."""
 
 
 @dataclass(repr=False)
 class Preview:
-    admit: Callable[["Release", "Inputs"], None]
+    admit: Callable[[Release, Inputs], None]
     """Raises to keep helm from trying a release."""
-    discovery: "Discovery | None" = None
-    entries: dict[ObjectId, "Entry"] = field(default_factory=dict)
+    discovery: Discovery | None = None
+    entries: dict[ObjectId, Entry] = field(default_factory=dict)
     """As the inventory had them."""
-    targets: list["Target"] = field(default_factory=list)
-    declared: list["Release"] = field(default_factory=list)
+    targets: list[Target] = field(default_factory=list)
+    declared: list[Release] = field(default_factory=list)
     claimed: set[ObjectId] = field(default_factory=set)
     """The objects of the whole tree, as far as pruning had to know them."""
     written: dict[ObjectId, Versions | None] = field(default_factory=dict)

@@ -1,7 +1,6 @@
 """Points helm at the cluster through a gateway, with the rights of one release."""
 
 import json
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -13,8 +12,6 @@ from keyhaul.kube.gateway import Answer, Relayed, Rule, gateway
 from keyhaul.kube.resources import SECRETS, Resource
 from keyhaul.model import Object, ObjectId, dig
 
-# helm mostly waits for pods, so more of them run than there are cores; each takes some 100 MB.
-HELM_AT_ONCE = min(8, 2 * (os.cpu_count() or 1))
 _RECORD = "sh.helm.release.v1."
 
 

@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Callable, Collection, Sequence
-from datetime import UTC, datetime
 
 import msgspec
 from msgspec import Struct
@@ -12,6 +11,7 @@ from keyhaul.kube.client import Client
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import SECRETS
 from keyhaul.model import Object, dig
+from keyhaul.state.report import timestamp
 from keyhaul.state.settings import SyncName
 from keyhaul.state.store import Store
 
@@ -33,7 +33,7 @@ async def suspend_units(client: Client, name: SyncName, words: Sequence[str]) ->
     """Returns their full names. If one word is wrong, nothing changes."""
     known = await _known_units(client, name)
     units = list(dict.fromkeys(resolve(word, known, f"unit of the sync {name}") for word in words))
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    now = timestamp()
 
     def add(before: list[Suspension]) -> list[Suspension]:
         return [*before, *(Suspension(unit, now) for unit in units if all(unit != s.unit for s in before))]
@@ -75,9 +75,9 @@ def _short_forms(unit: str) -> set[str]:
 
 async def _known_units(client: Client, name: SyncName) -> set[str]:
     inventory = await Store(client, name).load_existing()
-    if inventory.outcome and inventory.outcome.units:
-        return {unit.name for unit in inventory.outcome.units}
-    return {  # a pass is under way, or was killed
+    if inventory.latest and inventory.latest.units:
+        return {unit.name for unit in inventory.latest.units}
+    return {  # an earlier release's sync was killed
         *(each for record in inventory.units for each in (record.name, record.parent) if each),
         *(entry.unit for entry in inventory.entries),
         *(str(entry.declared_id) for entry in inventory.entries if entry.release),

@@ -122,5 +122,11 @@ class Inventory(Struct, rename="camel", kw_only=True, frozen=True):
     units: tuple[UnitRecord, ...] = ()
     generated: tuple[GeneratedRecord, ...] = ()
     outcome: Outcome | None = None
-    """None while a sync that adds objects is under way, and after one that was killed."""
+    """None while a unit is running, and after a sync that was killed."""
+    progress: Outcome | None = None
+    """How far the units have come, for as long as there is no outcome."""
     changed_at: str = ""
+
+    @property
+    def latest(self) -> Outcome | None:
+        return self.outcome or self.progress

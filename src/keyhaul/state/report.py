@@ -1,5 +1,6 @@
 """What a sync did. These are the shapes of `-o json`, so fields may be added but never changed."""
 
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
@@ -25,6 +26,14 @@ class Action(StrEnum):
     RELEASED = "released"
 
 
+WRITES = (Action.CREATED, Action.CONFIGURED, Action.RECREATED, Action.PRUNED)
+
+
+def timestamp(seconds: float | None = None) -> str:
+    moment = datetime.now(UTC) if seconds is None else datetime.fromtimestamp(seconds, UTC)
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
 class ObjectResult(Struct, rename="camel", kw_only=True, frozen=True):
     action: Action
     api_version: str
@@ -45,6 +54,7 @@ class UnitState(StrEnum):
     FAILED = "failed"
     BLOCKED = "blocked"
     PAUSED = "paused"
+    RUNNING = "running"
 
 
 class UnitResult(Struct, rename="camel", kw_only=True, frozen=True):
@@ -55,6 +65,11 @@ class UnitResult(Struct, rename="camel", kw_only=True, frozen=True):
     state: UnitState
     reason: str | None = None
     depends_on: tuple[str, ...] = ()
+    revision: str | None = None
+    """The last revision of its source at which it was synced."""
+    waiting_for: str | None = None
+    since: str | None = None
+    """When that wait began."""
 
 
 class KeyResult(Struct, frozen=True):
@@ -105,3 +120,7 @@ class Report(Struct, rename="camel", kw_only=True):
     errors: list[Problem] = []
     stages: dict[str, float] = {}
     """Seconds."""
+
+    @property
+    def running(self) -> list[UnitResult]:
+        return [each for each in self.units if each.state is UnitState.RUNNING]

@@ -1,15 +1,10 @@
-"""What the caller chooses for a pass."""
+"""What the caller chooses for a sync."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from keyhaul.releases.preview import Preview
-
 if TYPE_CHECKING:
     from asyncio import Event
-
-    from keyhaul.releases.setbacks import Setbacks
-
 
 OWNER_ANNOTATION = "keyhaul.dev/sync"
 
@@ -52,18 +47,10 @@ class SyncSettings:
     adopt: bool = False
     wait: bool = False
     delegate_releases: bool = False
-    has_lease: bool = False
-    """The caller holds it from one pass to the next."""
-    only_changes: bool = False
-    """Takes the inventory's word for the objects that have not changed in Git, so it finds no drift."""
     timeout: float = 300
     """For each wait: the Lease, a CRD, a deletion, readiness."""
     allowed_namespaces: frozenset[str] = frozenset()
     """Empty for all of them."""
     fluxd: Fluxd | None = None
-    preview: Preview | None = None
-    """For a dry run to fill in."""
     interruption: "Event | None" = None
-    """Once it is set, waits for readiness give up."""
-    setbacks: "Setbacks | None" = None
-    """The failed releases that an agent remembers from one pass to the next."""
+    """Each run of a unit has its own. Once it is set, that run's waits give up."""

@@ -1,14 +1,17 @@
 """What the cluster remembers of a sync. Its shape is that of `status -o json`."""
 
-from msgspec import Struct
+from collections.abc import Collection
 
-from keyhaul.kube.client import connect
+from msgspec import Struct
+from msgspec.structs import replace
+
+from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.resources import LEASES
 from keyhaul.model import dig
 from keyhaul.problems import Problem
 from keyhaul.state.lease import current_holder
-from keyhaul.state.report import UnitResult
+from keyhaul.state.report import UnitResult, UnitState
 from keyhaul.state.settings import SyncName
 from keyhaul.state.store import Store
 
@@ -45,9 +48,16 @@ async def read_status(config: ClusterConfig, name: SyncName) -> Status:
         inventory = await Store(client, name).load_existing()
         lease = await client.get(LEASES, name.state_namespace, name.object_name)
         holder = current_holder(lease, client.cluster.server_time())
-    outcome, renewed = inventory.outcome, dig(lease, "spec", "renewTime")
-    unfinished = "running" if holder else "interrupted"
-    state = unfinished if outcome is None else "failed" if outcome.errors else "synced"
+    outcome, renewed = inventory.latest, dig(lease, "spec", "renewTime")
+    if inventory.outcome is None and not holder:
+        state = "interrupted"
+    elif outcome and outcome.errors:
+        state = "failed"
+    else:
+        state = "synced" if inventory.outcome else "running"
+    units = outcome.units if outcome else ()
+    if not holder:  # nobody is waiting any more
+        units = tuple(replace(each, waiting_for=None, since=None) for each in units)
     return Status(
         ok=state in ("synced", "running"),
         name=name.name,
@@ -59,7 +69,7 @@ async def read_status(config: ClusterConfig, name: SyncName) -> Status:
         changed_at=inventory.changed_at or None,
         checked_at=renewed and renewed.partition(".")[0] + "Z",
         holder=holder,
-        units=outcome.units if outcome else (),
+        units=units,
         objects=[
             OwnedObject(
                 api_version=entry.api_version,
@@ -77,3 +87,18 @@ async def read_status(config: ClusterConfig, name: SyncName) -> Status:
         ],
         errors=outcome.errors if outcome else (),
     )
+
+
+async def under_way(client: Client, name: SyncName, units: Collection[str]) -> list[UnitResult]:
+    """Those of the units, or below them, that are being worked on at this moment."""
+    inventory = await Store(client, name).load()
+    lease = await client.get(LEASES, name.state_namespace, name.object_name)
+    if not (inventory and inventory.latest and current_holder(lease, client.cluster.server_time())):
+        return []
+    parents = {each.name: each.parent for each in inventory.latest.units}
+
+    def is_meant(unit: str | None) -> bool:
+        return unit is not None and (unit in units or is_meant(parents.get(unit)))
+
+    busy = (each for each in inventory.latest.units if each.state is UnitState.RUNNING or each.waiting_for)
+    return [each for each in busy if is_meant(each.name)]

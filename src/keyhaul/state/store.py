@@ -15,7 +15,7 @@ from keyhaul.errors import StateError, UnavailableError
 from keyhaul.kube.client import Client
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import SECRETS
-from keyhaul.model import Object
+from keyhaul.model import Object, dig
 from keyhaul.source.compressed import inflated
 from keyhaul.state.inventory import Inventory
 from keyhaul.state.settings import SyncName
@@ -44,6 +44,12 @@ class Store:
             if self._head == previous:  # otherwise a writer replaced the pieces as we read
                 raise self._damaged("one of its Secrets is missing")
             previous = self._head
+
+    async def is_overtaken(self) -> bool:
+        """Whether anyone else has written or deleted it since `load` or `save`."""
+        place = SECRETS, self._name.state_namespace, self._name.object_name
+        head = await self._client.get(*place, metadata_only=True)
+        return len({dig(each, "metadata", "resourceVersion") for each in (head, self._head)}) > 1
 
     async def load_existing(self) -> Inventory:
         if (inventory := await self.load()) is None:

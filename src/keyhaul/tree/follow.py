@@ -7,12 +7,13 @@ from operator import attrgetter
 from typing import Any
 
 from keyhaul import limits
+from keyhaul.build.builds import run_tasks
 from keyhaul.build.context import Context
-from keyhaul.build.duplicates import as_written, fail_duplicates
+from keyhaul.build.duplicates import fail_duplicates_in_render
 from keyhaul.build.lookup import AwaitedError, Lookup
 from keyhaul.build.reads import Reads
 from keyhaul.build.redaction import redacted
-from keyhaul.build.tasks import Outcome, problems_of, remembered, run_tasks
+from keyhaul.build.tasks import Outcome, problems_of, remembered
 from keyhaul.dialects.declaration import Declaration
 from keyhaul.dialects.kinds import KUSTOMIZATION, is_followed, marked
 from keyhaul.dialects.paths import Rendered, learn_secrets
@@ -29,7 +30,7 @@ def follow(rendered: Rendered, default_namespace: str = "default", cluster: Clus
     """Adds a unit for each. `cluster` has the variables, keys and sources that the repository lacks."""
     _Walk(rendered, default_namespace, cluster).run()
     _settle_values_files(rendered, default_namespace)
-    rendered.context.warnings.extend(fail_duplicates(rendered.units, as_written))
+    rendered.context.warnings.extend(fail_duplicates_in_render(rendered.units, for_cluster=bool(cluster)))
     if not cluster:  # otherwise the sync reports these, and can look for a dependency in the cluster
         graph = Graph(rendered.units, default_namespace)
         rendered.tree_errors.extend([*graph.cycles.values(), *graph.missing()])
@@ -132,9 +133,10 @@ class _Node:
 
 class _Walk:
     def __init__(self, rendered: Rendered, default_namespace: str, cluster: Cluster | None) -> None:
-        self._rendered, self._context, self._builds = rendered, rendered.context, rendered.context.builds
+        self._rendered, self._context, self._builds = rendered, rendered.context, rendered.builds
         self._lookup = Lookup((), default_namespace, rendered.redactor, cluster)
         self._lookup.is_complete = False
+        self._refused = cluster.refused if cluster else {}
         self._seen: set[ObjectId] = set()
         self._depths: dict[str | None, int] = {None: -1}
         self._due: list[_Node] = []
@@ -164,7 +166,7 @@ class _Walk:
             batch, self._due = [*found, *self._due] or self._give_up(), []
             for node in batch:
                 node.lookup = self._lookup_for(node)
-            outcomes = run_tasks(self._context, batch)
+            outcomes = run_tasks(self._builds, self._context, batch)
             # All of a round see the same objects, so none of them waits for another.
             reasons = [
                 each.awaited or self._held_by(node) for node, each in zip(batch, outcomes, strict=True)
@@ -289,6 +291,11 @@ class _Walk:
     def _accept(self, unit: Unit, outcome: Outcome) -> None:
         outcome.fill(unit)
         self._depths[unit.name] = self._depths[unit.parent] + 1
+        if errors := self._refused.get(unit.name):
+            unit.fail(*errors)
+            return
+        if outcome.unit.source and not (unit.awaited or outcome.has_failed):
+            unit.revision = self._context.revision_of(outcome.unit.source)
         namespace = unit.policy.namespace or self._lookup.default_namespace
         if outcome.summary is None or outcome.summary[0] != namespace:
             outcome.summary = namespace, Declared(unit.manifests, namespace)

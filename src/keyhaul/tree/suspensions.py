@@ -1,4 +1,4 @@
-"""How a pass honours what was suspended by command. control.py keeps the list."""
+"""How a tree honours what was suspended by command. state/control.py keeps the list."""
 
 import shlex
 from collections.abc import Collection, Mapping, Sequence
@@ -7,11 +7,10 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from keyhaul.dialects.helm.units import release_units, releases_of
-from keyhaul.errors import PruneHeldError
+from keyhaul.errors import KeyhaulError, PruneHeldError
 from keyhaul.model import ObjectId, Unit
-from keyhaul.problems import Problem, storable
+from keyhaul.problems import storable
 from keyhaul.state.inventory import Entry, Inventory, UnitRecord
-from keyhaul.state.report import Report
 from keyhaul.state.settings import SyncName, SyncSettings
 from keyhaul.tree.graph import Graph
 
@@ -24,52 +23,40 @@ class Suspended:
     """As those releases had them before."""
     records: Mapping[str, UnitRecord] = field(default_factory=dict)
     """Of those units that did not render, as they were before: the spec may be what is broken."""
+    warnings: Sequence[KeyhaulError] = ()
+    holds_pruning: bool = False
 
-    def restore_prune_marks(self, entries: dict[ObjectId, Entry]) -> None:
+    def with_prune_mark(self, entry: Entry) -> Entry:
         """A release that Git suspends outlives its HelmRelease. A command must not have that effect."""
-        for stored_id, mark in self.prune_marks.items():
-            if (entry := entries.get(stored_id)) and entry.release:
-                release = msgspec.structs.replace(entry.release, prune=mark)
-                entries[stored_id] = msgspec.structs.replace(entry, release=release)
+        if not entry.release or entry.id not in self.prune_marks:
+            return entry
+        release = msgspec.structs.replace(entry.release, prune=self.prune_marks[entry.id])
+        return msgspec.structs.replace(entry, release=release)
 
 
 def honour(
-    names: Collection[str],
-    units: Sequence[Unit],
-    stored: Inventory | None,
-    settings: SyncSettings,
-    namespace: str,
-    report: Report,
-) -> tuple[Suspended, SyncSettings]:
-    """Pauses the units, and gives the settings for the pass."""
-    if not names:
-        return Suspended(), settings
+    names: Collection[str], units: Sequence[Unit], stored: Inventory, settings: SyncSettings, namespace: str
+) -> Suspended:
+    """Pauses the units."""
     graph, reasons = Graph(units, namespace, with_releases=not settings.delegate_releases), {}
     for node in graph.nodes.values():
         if cause := next((each for each in map(storable, graph.chain(node)) if each in names), None):
             who = "it" if cause == storable(node.name) else cause
             reasons[node.name] = f"{who} is suspended until `{_resume_command(cause, settings.name)}`"
     broken = {storable(unit.name) for unit in units if unit.errors and unit.name in reasons}
-    records = {each.name: each for each in stored.units if each.name in broken} if stored else {}
+    records = {each.name: each for each in stored.units if each.name in broken}
+    warnings = []
     for unit in (each for each in units if each.name in reasons):
-        _pause(unit, reasons[unit.name], report)
-    releases = [entry for entry in stored.entries if entry.release] if stored else []
-    if settings.prune and stored and (gone := _departed(names, graph, stored, namespace)):
-        settings = replace(settings, prune=False)
-        report.warnings += [Problem.of(_holds_pruning(each, settings.name)) for each in gone]
+        warnings += unit.errors  # being broken is a reason to suspend it
+        unit.policy, unit.errors = replace(unit.policy, paused=reasons[unit.name]), []
+    gone = _departed(names, graph, stored, namespace) if settings.prune else []
+    warnings += [_holds_pruning(each, settings.name) for each in gone]
     marks = {
-        each.id: each.release.prune for each in releases if each.release and str(each.declared_id) in reasons
+        each.id: each.release.prune
+        for each in stored.entries
+        if each.release and str(each.declared_id) in reasons
     }
-    return Suspended(reasons, marks, records), settings
-
-
-def _pause(unit: Unit, reason: str, report: Report) -> None:
-    unit.policy = replace(unit.policy, paused=reason)
-    if unit.errors:  # being broken is a reason to suspend it
-        problems = dict.fromkeys(map(Problem.of, unit.errors))
-        report.errors = [each for each in report.errors if each not in problems]
-        report.warnings += problems
-        unit.errors = []
+    return Suspended(reasons, marks, records, warnings, holds_pruning=bool(gone))
 
 
 def _departed(names: Collection[str], graph: Graph, stored: Inventory, namespace: str) -> list[str]:

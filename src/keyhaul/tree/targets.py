@@ -2,14 +2,15 @@
 
 import base64
 import hmac
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from operator import is_
 
 import msgspec
 
-from keyhaul.build.duplicates import fail_duplicates
 from keyhaul.errors import InputError, KeyhaulError
-from keyhaul.kube.autoscalers import scaled_by
+from keyhaul.kube.autoscalers import AUTOSCALERS, scaled_by
 from keyhaul.kube.discovery import Discovery
 from keyhaul.model import CRD, SECRET, Manifest, Object, ObjectId, Unit, UnitPolicy, dig
 from keyhaul.problems import storable
@@ -21,7 +22,7 @@ _REFUSED_METADATA = ("uid", "resourceVersion", "managedFields")
 _SERVER_METADATA = {*_REFUSED_METADATA, "creationTimestamp", "generation", "selfLink", "namespace"}
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, slots=True)
 class Target:
     id: ObjectId
     unit: str
@@ -33,6 +34,10 @@ class Target:
     """The repository declares an autoscaler for it."""
     leaves_release: bool = False
     """The live object has the marks of a Helm release that is to have no more part in it."""
+
+    @property
+    def is_named(self) -> bool:
+        return bool(self.body["metadata"].get("name"))
 
     def entry(self, applied: Object | None = None) -> Entry:
         """With no applied object, the record of an intent."""
@@ -59,40 +64,91 @@ class Target:
             yield self.blame(InputError(f"not sent, because the server sets it: {', '.join(ignored)}"))
 
 
-def make_targets(
-    units: Sequence[Unit], discovery: Discovery, default_namespace: str, owner: SyncName, digest_key: bytes
-) -> list[Target]:
-    """Fails the units whose objects turn out to be the same once namespaces are filled in."""
-    declared = {
-        defined_type(manifest.body): dig(manifest.body, "spec", "scope") == "Namespaced"
-        for unit in units
-        for manifest in unit.manifests
-        if manifest.id.type == CRD
+@dataclass(frozen=True, repr=False)
+class _Made:
+    manifests: tuple[Manifest, ...]
+    policy: UnitPolicy
+    scopes: dict[tuple[str, str], bool]
+    targets: list[Target]
+
+
+class Targets:
+    """Makes each unit's targets, and again only if its manifests or their kinds' scopes have changed."""
+
+    def __init__(self, default_namespace: str, owner: SyncName, digest_key: bytes) -> None:
+        self._namespace, self._owner, self._key = default_namespace, owner, digest_key
+        self._made: dict[str, _Made] = {}
+
+    def of(self, units: Sequence[Unit], discovery: Discovery) -> dict[str, list[Target]]:
+        """By unit. An unchanged unit gets the very list that it got before."""
+        declared = {
+            defined_type(manifest.body): dig(manifest.body, "spec", "scope") == "Namespaced"
+            for unit in units
+            for manifest in unit.manifests
+            if manifest.id.kind == CRD[1] and manifest.id.group == CRD[0]
+        }
+
+        @cache
+        def is_namespaced(kind: tuple[str, str]) -> bool:
+            served = discovery.versions(*kind)
+            return served[0].namespaced if served else declared.get(kind, True)
+
+        self._made = {unit.name: self._of_unit(unit, is_namespaced) for unit in units}
+        return _with_neighbours(self._made)
+
+    def _of_unit(self, unit: Unit, is_namespaced: Callable[[tuple[str, str]], bool]) -> _Made:
+        made, reusable = self._made.get(unit.name), {}
+        if made and made.policy == unit.policy and all(is_namespaced(k) == v for k, v in made.scopes.items()):
+            if len(made.manifests) == len(unit.manifests) and all(map(is_, made.manifests, unit.manifests)):
+                return made
+            reusable = {id(each.manifest): each for each in made.targets}
+        scopes = {each.id.type: is_namespaced(each.id.type) for each in unit.manifests}
+        targets = [
+            reusable.get(id(each)) or self._target(unit, each, scopes[each.id.type])
+            for each in unit.manifests
+        ]
+        return _Made(tuple(unit.manifests), unit.policy, scopes, targets)
+
+    def _target(self, unit: Unit, manifest: Manifest, is_namespaced: bool) -> Target:
+        object_id = manifest.id
+        namespace = (object_id.namespace or unit.policy.namespace or self._namespace) if is_namespaced else ""
+        if namespace != object_id.namespace:
+            object_id = object_id._replace(namespace=namespace)
+        body = _request_body(manifest, object_id, self._owner)
+        digest = hmac.digest(self._key, msgspec.json.encode(body, order="sorted"), "sha256")[:16].hex()
+        return Target(object_id, unit.name, manifest, body, digest, unit.policy)
+
+
+def _with_neighbours(made: Mapping[str, _Made]) -> dict[str, list[Target]]:
+    """Adds what depends on the objects of other units."""
+    by_unit = {name: each.targets for name, each in made.items()}
+    autoscaled = {
+        scaled_by(target.id, target.body)
+        for each in made.values()
+        if not each.scopes.keys().isdisjoint(AUTOSCALERS)
+        for target in each.targets
+        if not target.manifest.unsent
+    } - {None}
+    unnamed = {each.id for targets in by_unit.values() for each in targets if not each.is_named}
+    if not autoscaled and not unnamed:
+        return by_unit
+    taken = {
+        each.id
+        for targets in by_unit.values()
+        for each in targets
+        if each.id in unnamed and each.is_named and not each.manifest.unsent
     }
 
-    def identify(unit: Unit, manifest: Manifest) -> ObjectId:
-        written = manifest.id
-        served = discovery.versions(*written.type)
-        namespaced = served[0].namespaced if served else declared.get(written.type, True)
-        return written._replace(
-            namespace=(written.namespace or unit.policy.namespace or default_namespace) if namespaced else ""
-        )
+    def adjusted(target: Target) -> Target:
+        if target.id in taken and not target.is_named:  # a generateName is only a prefix
+            return replace(target, id=target.id._replace(name=f"{target.id.name}*"))
+        return replace(target, is_autoscaled=True) if target.id in autoscaled else target
 
-    fail_duplicates(units, identify)
-    sent = [(identify(unit, each), each) for unit in units for each in unit.manifests if not each.unsent]
-    autoscaled = {scaled_by(object_id, manifest.body) for object_id, manifest in sent}
-    named = {object_id for object_id, manifest in sent if manifest.body["metadata"].get("name")}
-    targets = []
-    for unit in units:
-        for manifest in unit.manifests:
-            object_id = identify(unit, manifest)
-            if object_id in named and not manifest.body["metadata"].get("name"):
-                object_id = object_id._replace(name=f"{object_id.name}*")  # a generateName is only a prefix
-            body = _request_body(manifest, object_id, owner)
-            digest = hmac.digest(digest_key, msgspec.json.encode(body, order="sorted"), "sha256")[:16].hex()
-            is_autoscaled = object_id in autoscaled
-            targets.append(Target(object_id, unit.name, manifest, body, digest, unit.policy, is_autoscaled))
-    return targets
+    affected = taken | autoscaled
+    return {
+        name: list(map(adjusted, targets)) if any(each.id in affected for each in targets) else targets
+        for name, targets in by_unit.items()
+    }
 
 
 def defined_type(crd: Object) -> tuple[str, str]:

@@ -4,17 +4,20 @@ Flux keeps a tenant in by the right to create its objects. keyhaul sends none, s
 """
 
 import re
+from collections.abc import Callable
 
 from keyhaul.build.lookup import FromCluster, Lookup
 from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS
-from keyhaul.errors import RejectedError
+from keyhaul.errors import KeyhaulError, RejectedError
 from keyhaul.kube.client import Client
+from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.redact import Redactor
 from keyhaul.tree.graph import Graph, Node
 from keyhaul.tree.tenants import Account, Chain, audience
 
+_WRITING = ("patch", "create")
 _REVIEWS = Resource(
     "authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False
 )
@@ -87,9 +90,36 @@ async def check_may_declare(client: Client, graph: Graph, node: Node) -> None:
 
 async def may_create(client: Client, account: Account, object_id: ObjectId) -> bool:
     """For Flux's and Argo CD's kinds, which the cluster need not serve."""
-    plural = re.sub("y$", "ie", object_id.kind.lower()) + "s"
+    plural = _plural(object_id.kind)
     right = {"verb": "create", "group": object_id.group, "resource": plural, "namespace": object_id.namespace}
     return await _is_allowed(client, account, right)
+
+
+class Rights:
+    """What accounts may write, as the cluster says. It is asked once for each kind and namespace."""
+
+    def __init__(self, client: Client, discovery: Callable[[], Discovery]) -> None:
+        self._client, self._discovery = client, discovery
+        self._answers: dict[tuple[Account, ObjectId], bool] = {}
+
+    async def may_write(self, account: Account, object_id: ObjectId) -> bool:
+        """True unless the cluster denies it."""
+        key = account, object_id._replace(name="")
+        if key not in self._answers:
+            served = self._discovery().versions(*object_id.type)
+            plural = served[0].plural if served else _plural(object_id.kind)
+            place = {"group": object_id.group, "resource": plural, "namespace": object_id.namespace}
+            try:
+                self._answers[key] = any(
+                    [await _is_allowed(self._client, account, {**place, "verb": verb}) for verb in _WRITING]
+                )
+            except KeyhaulError:
+                self._answers[key] = True
+        return self._answers[key]
+
+
+def _plural(kind: str) -> str:
+    return re.sub("y$", "ie", kind.lower()) + "s"
 
 
 async def _is_allowed(client: Client, account: Account, right: Object) -> bool:

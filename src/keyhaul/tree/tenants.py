@@ -5,13 +5,14 @@ anything for one; but by then the render has read Secrets and sent them to the s
 """
 
 import copy
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from keyhaul.build.charts.cluster import ChartCluster
 from keyhaul.build.lookup import Lookup, Objects, layered
 from keyhaul.dialects.helm.release import SOURCE_GROUP, V1_GROUP
 from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION, is_followed
-from keyhaul.errors import RejectedError
+from keyhaul.errors import KeyhaulError, RejectedError
 from keyhaul.model import Manifest, Object, ObjectId, Unit, dig
 from keyhaul.yamlio.objects import leaves
 
@@ -37,6 +38,10 @@ class Cluster(Protocol):
 
     @property
     def is_preview(self) -> bool: ...
+
+    @property
+    def refused(self) -> Mapping[str, list[KeyhaulError]]:
+        """The units that have lost an object to another. What they declare is hidden from the rest."""
 
     def __call__(self, object_id: ObjectId) -> Object | None: ...
 

@@ -1,17 +1,19 @@
 """The parts of a tree that keyhaul cannot see into. An object that has left may have moved there."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from keyhaul.dialects.helm.delegate import values_secret_name
 from keyhaul.dialects.helm.release import V1_GROUP, V2_GROUP, Release, is_release
 from keyhaul.dialects.helm.units import ReleaseUnit
 from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET, KUSTOMIZATION, is_for_another_cluster
-from keyhaul.model import SECRET, Manifest, ObjectId, dig
+from keyhaul.model import SECRET, Manifest, ObjectId, Unit, dig
 from keyhaul.tree.graph import Graph
 from keyhaul.tree.targets import Target
+from keyhaul.tree.tenancy import account_of
+from keyhaul.tree.tenants import Account
 
 HOLDS_PRUNING = "keyhaul.dev/holds-pruning"
 _CHARTS = {(V2_GROUP, "HelmRelease"), (V1_GROUP, "HelmRelease"), ("helm.cattle.io", "HelmChart")}
@@ -42,21 +44,51 @@ class BlindSpot:
         return self.namespaces is None or not object_id.namespace or object_id.namespace in self.namespaces
 
 
+MayWrite = Callable[[Account, ObjectId], Awaitable[bool]]
+
+
 class Unseen:
-    def __init__(self, graph: Graph, targets: Collection[Target]) -> None:
-        self._graph, self._targets = graph, targets
+    def __init__(
+        self,
+        graph: Graph,
+        targets: Collection[Target],
+        may_write: MayWrite,
+        accounts_below: Callable[[str], list[Account]],
+    ) -> None:
+        """`accounts_below` gives those of the units that a unit had below it when it was last built."""
+        self._graph, self._targets, self._may_write = graph, targets, may_write
+        self._accounts_below = cache(accounts_below)
         self._in_charts: dict[str, BlindSpot] = {}
 
-    @cached_property
-    def unrendered(self) -> str | None:
-        """A unit that failed before it could say what it declares."""
-        for name, node in self._graph.nodes.items():
-            if isinstance(node.unit, ReleaseUnit):
-                if node.unit.release is None and not node.unit.policy.paused:
-                    return name
-            elif node.unit.errors:
-                return name
+    async def unbuilt_claimant(self, object_id: ObjectId) -> Unit | None:
+        """A unit that has not said what it declares, and could declare this."""
+        for unit in self._unbuilt:
+            if await self.may_claim(unit.name, object_id):
+                return unit
         return None
+
+    async def may_claim(self, name: str, object_id: ObjectId) -> bool:
+        """Whether the unit, or one that it has had below it, could apply the object."""
+        node, below = self._graph.nodes[name], self._accounts_below(name)
+        if node.id and node.id.type == KUSTOMIZATION and node.manifest and not below:
+            confined_to = dig(node.manifest.body, "spec", "targetNamespace")
+            if confined_to and object_id.namespace not in ("", confined_to):
+                return False
+        for account in dict.fromkeys([account_of(self._graph, node), *below]):
+            # It may be about to get its rights, and its own namespace is where it would have them.
+            is_at_home = account.namespace == object_id.namespace
+            if not account.name or is_at_home or await self._may_write(account, object_id):
+                return True
+        return False
+
+    @cached_property
+    def _unbuilt(self) -> list[Unit]:
+        def is_unbuilt(unit: Unit) -> bool:
+            if isinstance(unit, ReleaseUnit):
+                return unit.release is None and not unit.policy.paused
+            return bool(unit.errors or unit.awaited)
+
+        return [node.unit for node in self._graph.nodes.values() if is_unbuilt(node.unit)]
 
     def add_chart(self, release: Release, objects: Collection[ObjectId]) -> None:
         name = str(release.id)

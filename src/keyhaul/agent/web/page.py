@@ -8,8 +8,9 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from keyhaul.agent.status import WRITES, AgentStatus
+from keyhaul.agent.status import AgentStatus
 from keyhaul.agent.web import view
+from keyhaul.state.report import WRITES
 
 _STYLE, _SCRIPT = (
     files(__package__).joinpath("assets", name).read_text("utf-8") for name in ("page.css", "page.js")

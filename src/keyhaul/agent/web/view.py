@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from keyhaul.agent.status import AgentStatus
 from keyhaul.state.report import DecryptedFile, KeyResult, UnitResult, UnitState
 
-_WORST_FIRST = (UnitState.FAILED, UnitState.BLOCKED, UnitState.PAUSED, UnitState.SYNCED)
+_WORST_FIRST = (UnitState.FAILED, UnitState.BLOCKED, UnitState.RUNNING, UnitState.PAUSED, UnitState.SYNCED)
 
 
 class Verdict(NamedTuple):
@@ -32,7 +32,7 @@ def verdict(status: AgentStatus) -> Verdict:
     if status.role == "starting":
         return Verdict("idle", "Starting", "Connecting to the cluster.")
     if status.state == "pending":
-        return Verdict("idle", "First sync under way")
+        return Verdict("idle", "Sync under way" if status.last_pass else "First sync under way")
     if status.state == "failed":
         return Verdict("failed", "Sync failed")
     if status.dry_run:

@@ -62,6 +62,7 @@ class Application(Declaration):
             unit.fail(*errors)
             return
         unit.manifests, unit.skipped = [], [each for part in parts for each in part.skipped]
+        unit.source = next((part.source for part in parts if part.source), None)
         unit.add(_last_of_each(parts, build.namespace or lookup.default_namespace))
         context.warnings.extend(map(unit.blame, _remarks(build, unit)))
 

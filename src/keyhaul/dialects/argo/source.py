@@ -59,7 +59,7 @@ def render_source(context: Context, build: Build, written: Object, where: str, m
         root = build.repositories.git(source.repo_url, source.target_revision)
         if root.remote and mask.hides(("repoURL",)):
             root = Place(root.files, root.path, MASK)  # it goes into the names of files
-        folder = root.follow(source.path)
+        folder, unit.source = root.follow(source.path), context.source_of(root.files)
         if folder.kind is not Kind.FOLDER:
             raise InputError(f"{folder} is not a folder of the repository", key_path=(where, "path"))
         source, unknown = read_source(_with_overrides(build, folder, written, Feed()), where)

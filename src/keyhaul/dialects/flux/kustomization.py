@@ -54,6 +54,7 @@ class FluxKustomization(Declaration):
             raise NotFollowedError("it is for another cluster", key_path=("spec", "kubeConfig"))
         if self._built is None:
             source = self._source(context, lookup, spec)
+            unit.source = context.source_of(source.root.files)
             if ignored := unknown + source.not_honoured:
                 warning = NotHonouredError(f"not honoured: {', '.join(ignored)}")
                 context.warnings.append(unit.blame(redacted(warning, self.manifest, context.files.redactor)))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from keyhaul.build.duplicates import as_written, fail_duplicates
+from keyhaul.build.duplicates import fail_duplicates_in_render
 from keyhaul.build.lookup import Lookup
 from keyhaul.dialects.helm.release import V2_GROUP, ValuesSource, is_release
 from keyhaul.dialects.helm.units import read_release
@@ -59,7 +59,7 @@ def delegate_releases(rendered: Rendered, default_namespace: str, stamp: Stamp) 
             except KeyhaulError as error:
                 unit.errors.append(error.at(manifest.file, manifest.line, str(manifest.id)))
         unit.manifests = [] if unit.errors else manifests
-    fail_duplicates(rendered.units, as_written)
+    fail_duplicates_in_render(rendered.units, for_cluster=rendered.context.settings.for_cluster)
 
 
 def _delegated(manifest: Manifest, lookup: Lookup, default_namespace: str, stamp: Stamp) -> list[Manifest]:

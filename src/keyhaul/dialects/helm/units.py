@@ -71,6 +71,13 @@ def _unit_of(manifest: Manifest, parent: Unit, namespace: str) -> ReleaseUnit:
 
 def _fail_clashes(units: Sequence[ReleaseUnit]) -> None:
     first: dict[ObjectId, ReleaseUnit] = {}
+    named: dict[str, ReleaseUnit] = {}
+    for unit in units:
+        twin = named.setdefault(unit.name, unit)
+        if twin.id != unit.id:
+            for one, two in ((unit, twin), (twin, unit)):
+                message = f"the HelmRelease of {two.id.group} in {two.declared_by.place} has the same name"
+                one.errors = [one.blame(InputError(message, hint="rename one, and keep its releaseName"))]
     for unit in units:
         other = first.setdefault(unit.release.stored_id, unit) if unit.release else unit
         if other.id != unit.id:

@@ -2,8 +2,9 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,8 +14,9 @@ from msgspec.structs import replace
 from keyhaul.build.charts.cluster import Capabilities
 from keyhaul.engine.chart_reader import ChartReader
 from keyhaul.errors import KeyhaulError
-from keyhaul.kube.config import ClusterConfig, load_config
-from keyhaul.once import Once
+from keyhaul.kube.client import connect
+from keyhaul.kube.config import load_config
+from keyhaul.kube.discovery import Discovery
 from keyhaul.programs.threads import in_background
 from keyhaul.review.explain.result import UNKNOWN, Explanation, LastSync, Yielded
 from keyhaul.review.rendering import Review
@@ -46,31 +48,40 @@ class _Abandonable(ThreadPoolExecutor):
 class _OptionalReader(ChartReader):
     """A cluster that is missing or silent leaves charts with helm's defaults."""
 
-    def __init__(self, config: ClusterConfig, name: SyncName) -> None:
-        super().__init__(config, SyncSettings(name))
-        self._answer: Once[None, Capabilities | None] = Once()
-
     def capabilities(self) -> Capabilities | None:
-        return self._answer.get(None, self._ask)
-
-    def _ask(self) -> Capabilities | None:
-        async def survey() -> Capabilities:
-            asyncio.get_running_loop().set_default_executor(_Abandonable())
-            return (await asyncio.wait_for(self._make_survey(), CLUSTER_SECONDS))[0]
-
         try:
-            return asyncio.run(survey())
+            return super().capabilities()
         except (KeyhaulError, TimeoutError):
             return None
 
+    async def survey(self) -> tuple[Capabilities, Discovery]:
+        return await asyncio.wait_for(super().survey(), CLUSTER_SECONDS)
 
-def with_cluster(review: Review, kubeconfig: Path | None, context: str | None, name: SyncName) -> Review:
+
+@contextmanager
+def with_cluster(
+    review: Review, kubeconfig: Path | None, context: str | None, name: SyncName
+) -> Iterator[Review]:
     """Its charts then see what they would in a sync."""
+    opened: Future[_OptionalReader | None] = Future()
+    finished: Future[None] = Future()
+
+    async def serve() -> None:
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(_Abandonable())
+        async with connect(load_config(kubeconfig, context)) as client:
+            opened.set_result(_OptionalReader(client, loop, SyncSettings(name)))
+            await asyncio.wrap_future(finished)
+
+    session = in_background(lambda: asyncio.run(serve()))
+    session.add_done_callback(lambda _: None if opened.done() else opened.set_result(None))
     try:
-        reader = _OptionalReader(load_config(kubeconfig, context), name)
-    except KeyhaulError:
-        return review
-    return dataclasses.replace(review, settings=dataclasses.replace(review.settings, cluster=reader))
+        yield dataclasses.replace(
+            review, settings=dataclasses.replace(review.settings, cluster=opened.result())
+        )
+    finally:
+        finished.set_result(None)
+        session.exception()  # waits for it. With no kubeconfig it has failed, and there was no reader
 
 
 def with_last_results(

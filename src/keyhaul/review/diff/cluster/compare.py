@@ -1,14 +1,14 @@
 """What a sync would change: its own dry run, with the fields filled in."""
 
 import dataclasses
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from keyhaul.build.context import Context
 from keyhaul.dialects.paths import Rendered
-from keyhaul.engine.run import sync_through
+from keyhaul.engine.sync import sync_through
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import ClusterConfig
@@ -16,6 +16,7 @@ from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.pool import for_each
 from keyhaul.model import ObjectId
 from keyhaul.problems import Problem
+from keyhaul.programs.threads import in_thread
 from keyhaul.releases.preview import Preview
 from keyhaul.review.diff.cluster.objects import changed_fields, created_fields
 from keyhaul.review.diff.cluster.releases import ReleaseChanges
@@ -23,18 +24,32 @@ from keyhaul.review.diff.cluster.unopened import refuse_unopened, withhold_unope
 from keyhaul.review.diff.result import Difference, ObjectChange
 from keyhaul.state.report import Action, ObjectResult
 from keyhaul.state.settings import SyncSettings
+from keyhaul.tree.tenants import Cluster
 
 _WRITES = (Action.CREATED, Action.CONFIGURED, Action.RECREATED)
 _REMOVALS = (Action.PRUNED, Action.STALE, Action.HELD)
 
 
-async def against_cluster(rendered: Rendered, config: ClusterConfig, settings: SyncSettings) -> Difference:
+async def against_cluster(
+    render: Callable[[Cluster], Rendered], config: ClusterConfig, settings: SyncSettings
+) -> Difference:
     """Writes nothing and takes no Lease, whatever the settings say. Failures go into the result."""
-    preview = Preview(partial(refuse_unopened, rendered))
-    unopened = withhold_unopened(rendered, delegates_releases=settings.delegate_releases)
-    trial = dataclasses.replace(settings, dry_run=True, only_changes=False, preview=preview)
-    async with connect(config, rendered.redactor) as client:
-        report = await sync_through(client, rendered, trial, unopened)
+    renders: list[Rendered] = []
+    unopened: list[KeyhaulError] = []
+
+    async def without_stand_ins(reader: Cluster) -> Rendered:
+        renders[:] = [await in_thread(lambda: render(reader))]
+        unopened[:] = withhold_unopened(renders[0], delegates_releases=settings.delegate_releases)
+        return renders[0]
+
+    preview = Preview(lambda release, inputs: refuse_unopened(renders[0], release, inputs))
+    async with connect(config) as client:
+        report = await sync_through(
+            client, without_stand_ins, dataclasses.replace(settings, dry_run=True), preview
+        )
+        report.errors[:0] = map(Problem.of, unopened)
+        rendered = renders[0]
+        client = client.scrubbing(rendered.redactor)
         difference = Difference(
             against="cluster", revision=report.revision, warnings=report.warnings, errors=report.errors
         )

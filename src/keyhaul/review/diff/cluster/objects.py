@@ -8,6 +8,7 @@ from keyhaul.apply.annotations import is_create_only
 from keyhaul.apply.ignored_fields import spared_managers
 from keyhaul.apply.ownership import claims, managers_after_takeover, managers_to_absorb, marks_to_remove
 from keyhaul.apply.secret_paths import SECRET_KEY, Pattern, Patterns, covers, joined, pattern_of, secret_paths
+from keyhaul.apply.view import Versions
 from keyhaul.errors import KeyPath
 from keyhaul.kube.client import FIELD_MANAGER, Client
 from keyhaul.kube.discovery import Discovery
@@ -16,7 +17,6 @@ from keyhaul.kube.resources import Resource
 from keyhaul.masking.witness import hidden_texts
 from keyhaul.model import Manifest, Mask, Object
 from keyhaul.redact import Redactor
-from keyhaul.releases.preview import Versions
 from keyhaul.review.diff.cluster.field_sets import field_sets, managers_of, only_owned, without_dropped
 from keyhaul.review.diff.fields import Test, field_changes
 from keyhaul.review.diff.result import FieldChange

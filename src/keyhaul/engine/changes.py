@@ -1,0 +1,70 @@
+"""What a new tree changes for each unit."""
+
+from collections.abc import Sequence
+
+from keyhaul.problems import Problem
+from keyhaul.tree.graph import Node
+from keyhaul.tree.targets import Target
+from keyhaul.tree.tenancy import account_of, tenants_of
+from keyhaul.tree.tree import Tree
+
+
+def changed_units(old: Tree | None, new: Tree) -> tuple[set[str], set[str]]:
+    """The units that have a new input, and those of them that are declared otherwise than before."""
+    if old is None:
+        return set(new.graph.nodes), set(new.graph.nodes)
+    changed, redeclared = set[str](), set[str]()
+    for name, node in new.graph.nodes.items():  # each after its parent
+        before = old.graph.nodes.get(name)
+        if before is None or not _is_declared_alike(old, before, new, node, redeclared):
+            redeclared.add(name)
+            changed.update((name, node.parent or name))  # its parent must let it start anew
+        elif _input(old, before) != _input(new, node) or not _are_alike(
+            old.by_unit.get(name, ()), new.by_unit.get(name, ())
+        ):
+            changed.add(name)
+    return changed, redeclared
+
+
+def _is_declared_alike(old: Tree, before: Node, new: Tree, node: Node, redeclared: set[str]) -> bool:
+    first, second = before.manifest, node.manifest
+    if before.parent != node.parent:
+        return False
+    if first is not second and not (
+        first and second and (first.body, first.mask, first.file) == (second.body, second.mask, second.file)
+    ):
+        return False
+    if redeclared.isdisjoint(new.graph.chain(node)):
+        return True
+    rights = [(tenants_of(t.graph, n.name), account_of(t.graph, n)) for t, n in ((old, before), (new, node))]
+    return rights[0] == rights[1]
+
+
+def _input(tree: Tree, node: Node) -> tuple[object, ...]:
+    unit, graph = node.unit, tree.graph
+    cycle = graph.cycles.get(node.name)
+    needed = [graph.nodes.get(str(each)) for each in node.depends_on]
+    return (
+        unit.policy,
+        unit.awaited,
+        [Problem.of(each) for each in (*unit.errors, cycle) if each],
+        node.depends_on,
+        [each.unit.is_followed if each else (tree.is_awaited,) for each in needed],
+        node.awaits,
+        [child.name for child in graph.children.get(node.name, ())],
+        tree.suspended.reasons.get(node.name),
+    )
+
+
+def _are_alike(first: Sequence[Target], second: Sequence[Target]) -> bool:
+    if first is second:
+        return True
+    return len(first) == len(second) and all(
+        one is other or _gist(one) == _gist(other) for one, other in zip(first, second, strict=True)
+    )
+
+
+def _gist(target: Target) -> tuple[object, ...]:
+    manifest = target.manifest
+    how = manifest.unsent, manifest.wave, manifest.hook, manifest.phase, manifest.file, manifest.mask
+    return target.id, target.digest, target.is_autoscaled, how

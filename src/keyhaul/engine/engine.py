@@ -1,0 +1,415 @@
+"""The engine: takes each new render, wakes the units that it changes, runs them, and reports.
+
+`sync` runs it until it is idle. The agent never stops it, and adds retries and watches through `continuous`.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+
+from keyhaul.apply.plan import is_as_recorded
+from keyhaul.apply.recorder import Recorder
+from keyhaul.apply.rollout import wants_rolling
+from keyhaul.apply.view import ClusterView
+from keyhaul.dialects.helm.units import ReleaseUnit
+from keyhaul.engine.attempt import Attempt
+from keyhaul.engine.changes import changed_units
+from keyhaul.engine.order import AFTERCARE, BlockedError, Order
+from keyhaul.engine.queue import NEWS, NEXT_TREE, REST, RETRY, Ending, Queue, Run, Trigger, settled
+from keyhaul.engine.reader import ClusterReader, LiveObjects
+from keyhaul.engine.records import Records
+from keyhaul.engine.release import Releases
+from keyhaul.engine.status import Statuses, UnitStatus
+from keyhaul.engine.steps import Steps
+from keyhaul.engine.sweep import SWEEP, Sweep
+from keyhaul.engine.unit import Shared
+from keyhaul.errors import InterruptedWaitError, as_reportable
+from keyhaul.kube.client import Client
+from keyhaul.kube.live import MetadataReader
+from keyhaul.model import Object, ObjectId
+from keyhaul.problems import Problem
+from keyhaul.prune.holds import Unsettled
+from keyhaul.releases.preview import Preview
+from keyhaul.state.report import WRITES, UnitState
+from keyhaul.state.settings import SyncSettings
+from keyhaul.tree.tenancy import tenants_of
+from keyhaul.tree.tree import Tree
+from keyhaul.waiting import Coalesced
+
+_PATIENCE_SECONDS = 30.0
+_USED_BY_PODS = ("Secret", "ConfigMap", "HelmRelease")
+
+
+class Observer:
+    """What the engine tells its owner. A single sync needs little of it."""
+
+    is_continuous = False
+    longest_retry = RETRY.longest
+
+    def on_change(self) -> None:
+        """A run has begun or ended, or waits for something else."""
+
+    def on_due(self, name: str) -> None:
+        """A unit's back-off has run out."""
+
+    def on_start(self, attempt: Attempt) -> None:
+        """Before the run has read anything."""
+
+    def on_applied(self, object_id: ObjectId, metadata: Object) -> None:
+        """The live object is as it should be."""
+
+    def on_end(self, attempt: Attempt) -> None:
+        """Before the run's findings become its unit's status."""
+
+    def on_removed(self, name: str) -> None:
+        """The unit has left the tree."""
+
+
+class Engine:
+    def __init__(
+        self,
+        client: Client,
+        view: ClusterView,
+        records: Records,
+        reader: ClusterReader,
+        settings: SyncSettings,
+        observer: Observer,
+        place: Callable[[Tree], None],
+        check_inputs: Coalesced[None],
+        updating: asyncio.Lock,
+        preview: Preview | None,
+    ) -> None:
+        """`updating` is held while a newer tree is on its way."""
+        self._client, self._view, self._records, self._settings = client, view, records, settings
+        self._observer, self._place, self._updating = observer, place, updating
+        is_continuous, latest = observer.is_continuous, records.head.latest
+        on_due = observer.on_due if is_continuous else None
+        self.queue = Queue(self._work, observer.on_change, on_due, observer.longest_retry)
+        view.on_change = lambda: self.queue.signal(NEWS)
+        self.statuses = Statuses({each.name: each.revision for each in latest.units} if latest else {})
+        self.values, self._metadata = LiveObjects(client, settings), MetadataReader()
+        self._order = Order(self.queue, self.statuses, view, _PATIENCE_SECONDS if is_continuous else None)
+        self.releases = Releases(view, records, self._order, self.values, settings, preview)
+        self.sweep = Sweep(view, records, self.releases, self.queue, preview, is_dry_run=settings.dry_run)
+        shared = Shared(
+            view,
+            records,
+            self._order,
+            self.releases.claims,
+            self._metadata,
+            place,
+            self._on_ready,
+            lambda: reader.has_read,
+            is_continuous,
+            preview,
+        )
+        self.steps = Steps(shared, self.queue, self.releases, self.sweep, check_inputs)
+        self.tree: Tree | None = None
+        self.needs_sweep = False
+        self.has_written = False
+        """Since the last outcome was stored."""
+        self._vouched: set[str] = set()
+        """The units whose objects were all as they should be, when they were last looked at."""
+
+    def adopt(self, tree: Tree, trigger: Trigger) -> list[Run]:
+        """Nothing here waits, so no run sees half of the change."""
+        old, self.tree, records, queue = self.tree, tree, self._records, self.queue
+        nodes, runs = tree.graph.nodes, list[Run]()
+        changed, redeclared = changed_units(old, tree)
+        records.lineage.update(tree.graph)
+        records.lineage.records.update(tree.suspended.records)
+        self.releases.follow(tree)
+        self._order.checked = set()
+        for name in old.graph.nodes.keys() - nodes.keys() if old else ():
+            runs += filter(None, [self._remove(name)])
+        for name in changed:
+            self._take_new_input(tree, name, is_redeclared=name in redeclared)
+        records.mark_lost(records.entries.keys() - tree.wanted, len(records.entries))
+        if SWEEP in queue.running:
+            queue.remove(SWEEP)
+        self.needs_sweep = True
+        queue.signal(NEXT_TREE)
+        for name, node in nodes.items():
+            current, state = queue.running.get(name), self.statuses[name].state
+            if name in changed:
+                runs.append(queue.wake(name, trigger, supersedes=True))
+                if current and old and old.is_awaited:  # it had nothing to tell yet
+                    current.successors.append(runs[-1])
+            elif current:
+                if node.is_release:
+                    queue.wake(name, Trigger.CHANGE)
+            elif state is UnitState.BLOCKED or (trigger is Trigger.FULL and not queue.is_resting(name)):
+                runs.append(queue.wake(name, trigger))
+            elif node.is_release:
+                runs.append(queue.wake(name, Trigger.CHANGE))
+            else:
+                self.statuses.advance(name, tree.revision_of(name))
+        return runs
+
+    def check_releases(self) -> list[Run]:
+        """After a change to values that only the cluster has."""
+        assert self.tree
+        self._order.checked = set()
+        self.releases.follow(self.tree)
+        names = [each.name for each in self.tree.graph.releases]
+        idle = [name for name in names if name not in self.queue.running]
+        runs = {name: self.queue.wake(name, Trigger.CHANGE) for name in names}
+        return [runs[name] for name in idle]
+
+    async def supersede_outdated_releases(self) -> list[Run]:
+        """Only its chart and its values say whether a tree has changed a release that helm is waiting for."""
+        tree, runs = self.tree, []
+        for unit in tree.graph.releases if tree else ():
+            run = self.queue.running.get(unit.name)
+            is_outdated = unit.name in self.statuses.recorders and await self.releases.has_new_inputs(unit)
+            if is_outdated and self.tree is tree and self.queue.running.get(unit.name) is run:
+                self._begin_release_anew(unit)
+                runs.append(self.queue.wake(unit.name, Trigger.CHANGE, supersedes=True))
+        return runs
+
+    def wake_rolling(self, but_for: str | None = None) -> list[Run]:
+        assert self.tree
+        return [
+            self.queue.wake(name, Trigger.ROLL)
+            for name, targets in self.tree.by_unit.items()
+            if name != but_for
+            and (self.statuses[name].is_applied or name in self.queue.running)
+            and any(map(wants_rolling, targets))
+        ]
+
+    async def swept(self) -> list[Run]:
+        """Sweeps if anything has happened that may matter to it."""
+        if self.tree and self.needs_sweep:
+            if self.sweep.departed(self.tree) or self._settings.dry_run or SWEEP in self.queue.running:
+                return await settled([self.queue.wake(SWEEP, Trigger.FULL)])
+            self.needs_sweep = False
+            self.statuses.forget(SWEEP)
+            self.queue.remove(SWEEP)
+        return []
+
+    async def close(self) -> None:
+        await self.queue.close()
+        await self.releases.claims.close()
+        await self.values.close()
+        await self._metadata.close()
+
+    def _remove(self, name: str) -> Run | None:
+        self.statuses.forget(name)
+        self._order.gates.pop(name, None)
+        self._vouched.discard(name)
+        self._observer.on_removed(name)
+        return self.queue.remove(name)
+
+    def _take_new_input(self, tree: Tree, name: str, *, is_redeclared: bool) -> None:
+        node, gates = tree.graph.nodes[name], self._order.gates
+        self.statuses.begin_anew(name)
+        if isinstance(node.unit, ReleaseUnit):
+            self.releases.expect_change(node.unit)
+        if is_redeclared:
+            gates.pop(name, None)
+        for child in tree.graph.children.get(name, ()):
+            # A release may need what its unit is about to write, even if it is declared as before.
+            if child.is_release or not gates.get(child.name):
+                gates.pop(child.name, None)
+        # A tenant gets another's object only by writing it.
+        tenants = tenants_of(tree.graph, name)
+        targets = tree.by_unit.get(name, ())
+        self._records.move(each for each in targets if all(t.namespace == each.id.namespace for t in tenants))
+
+    def _begin_release_anew(self, unit: ReleaseUnit) -> None:
+        self.statuses.begin_anew(unit.name)
+        self.releases.expect_change(unit)
+        self.queue.end_backoff(unit.name)
+
+    async def _work(self, run: Run) -> Ending:
+        tree = self.tree
+        assert tree
+        if run.name == SWEEP:
+            return await self._run_sweep(run, tree)
+        if run.is_superseded or not await self._has_work(run, tree):
+            return Ending.UNDECIDED
+        tree = self.tree or tree
+        node = tree.graph.nodes[run.name]
+        if run.name not in self._vouched and not run.triggers <= AFTERCARE:
+            run.triggers.add(Trigger.FULL)
+        recorder, client = (
+            self._records.recorder(self._on_applied),
+            self._client.scrubbing(tree.rendered.redactor),
+        )
+        settings = replace(tree.settings, interruption=run.interruption)
+        attempt = Attempt(run, tree, node, self.statuses[run.name], recorder, client, settings)
+        self.statuses.recorders[run.name] = recorder
+        try:
+            self._observer.on_start(attempt)
+            state, reason = await self.steps.run(attempt)
+            ending = Ending.FAILED if state is UnitState.FAILED else Ending.SUCCEEDED
+        except Exception as caught:  # a bug in one unit's run must not end the others
+            error = as_reportable(caught)
+            if attempt.rests and self._observer.is_continuous:
+                seconds = REST.after(self.queue.failures(run.name) + 1)
+                rest = f"helm rests for {seconds:g} s; a change or `keyhaul trigger` ends that"
+                error.hint = f"{error.hint}\n{rest}" if error.hint else rest
+            recorder.error(node.blame(error))
+            state, reason, ending = (
+                UnitState.FAILED,
+                error.message,
+                Ending.RESTS if attempt.rests else Ending.FAILED,
+            )
+            if isinstance(error, BlockedError):
+                state, ending = UnitState.BLOCKED, Ending.SUCCEEDED if error.is_by_unit else Ending.FAILED
+        finally:
+            del self.statuses.recorders[run.name]
+            if isinstance(node.unit, ReleaseUnit):
+                self.releases.end_run(node.unit)
+        self._observer.on_end(attempt)
+        _add_server_warnings(recorder, client)
+        if run.is_superseded or any(each.code == InterruptedWaitError.code for each in recorder.errors):
+            self._end_interrupted(attempt)
+            return Ending.UNDECIDED
+        self._end(attempt, state, reason)
+        return (
+            Ending.FAILED
+            if ending is Ending.SUCCEEDED and state is UnitState.SYNCED and recorder.errors
+            else ending
+        )
+
+    async def _has_work(self, run: Run, tree: Tree) -> bool:
+        """Every tree wakes every release, since only its chart and its values say whether it has changed."""
+        unit, last = tree.graph.nodes[run.name].unit, self.statuses[run.name]
+        if run.triggers <= AFTERCARE:
+            return last.is_applied
+        if isinstance(unit, ReleaseUnit) and last.state not in (UnitState.RUNNING, UnitState.BLOCKED):
+            if await self.releases.has_new_inputs(unit):
+                self._begin_release_anew(unit)
+            elif run.triggers == {Trigger.CHANGE}:
+                if not run.is_superseded:
+                    self.statuses.advance(run.name, tree.revision_of(run.name))
+                return False
+        return not run.is_superseded
+
+    def _on_applied(self, object_id: ObjectId, live: Object) -> None:
+        if not is_as_recorded(live):
+            self._observer.on_applied(object_id, live["metadata"])
+
+    def _on_ready(self, attempt: Attempt) -> None:
+        name = attempt.node.name
+        was_ready = self.statuses[name].is_ready
+        self.statuses[name] = replace(self.statuses[name], is_applied=True, is_ready=True)
+        attempt.run.is_ready = True
+        self.queue.signal(attempt.run)
+        self._wake_downstream(attempt.run, is_news=not was_ready)
+
+    def _take_in_writes(self, attempt: Attempt) -> None:
+        run, recorder = attempt.run, attempt.recorder
+        if not recorder.has_written:
+            return
+        self.has_written = True
+        self.needs_sweep |= attempt.node.is_release
+        written = (each for each in recorder.objects if each.action in WRITES)
+        if self._observer.is_continuous and any(each.kind in _USED_BY_PODS for each in written):
+            idle = self.tree.by_unit.keys() - self.queue.running.keys() if self.tree else set()
+            run.successors += [each for each in self.wake_rolling(run.name) if each.name in idle]
+
+    def _end_interrupted(self, attempt: Attempt) -> None:
+        """Its lasting failures are kept, or a stream of commits would hide them for ever."""
+        assert self.tree
+        run, recorder, tree = attempt.run, attempt.recorder, self.tree
+        self._take_in_writes(attempt)
+        self.statuses.take_in(each for each in recorder.objects if each.action in WRITES)
+        self.needs_sweep = True
+        if not attempt.is_applied and (attempt.drifted or Trigger.FULL in run.triggers):
+            self._vouched.discard(run.name)
+        elif attempt.is_applied:
+            self._vouched.add(run.name)
+        if run.name in tree.graph.nodes:
+            last = self.statuses[run.name]
+            errors = tuple(each for each in recorder.errors if not each.temporary) or last.errors
+            is_cut_short = last.state is UnitState.SYNCED and not run.is_superseded
+            self.statuses[run.name] = replace(
+                last, errors=errors, state=UnitState.RUNNING if is_cut_short else last.state
+            )
+        # It may have written an object that has since moved to another unit, after that one looked.
+        moved = [tree.targets[each.id] for each in recorder.applied if each.id in tree.targets]
+        for name in {each.unit for each in moved} - {run.name}:
+            self._vouched.discard(name)
+            self._records.move(each for each in moved if each.unit == name)
+            run.successors.append(self.queue.wake(name, Trigger.FULL))
+
+    def _end(self, attempt: Attempt, state: UnitState, reason: str | None) -> None:
+        assert self.tree
+        run, recorder, name = attempt.run, attempt.recorder, attempt.node.name
+        last = self.statuses[name]
+        self._take_in_writes(attempt)
+        is_complete = state is UnitState.SYNCED and not recorder.errors
+        self.statuses[name] = UnitStatus(
+            state,
+            reason,
+            self.tree.revision_of(name) if is_complete else last.revision,
+            self.statuses.take_in(recorder.objects),
+            tuple(recorder.errors),
+            tuple(dict.fromkeys(recorder.warnings)),
+            attempt.is_applied,
+            attempt.is_ready,
+        )
+        (self._vouched.add if attempt.is_applied else self._vouched.discard)(name)
+        self.needs_sweep |= state is not last.state or attempt.node.is_release
+        for child in self.tree.graph.children.get(name, ()):
+            if child.name not in self._order.gates:
+                self._order.set_gate(run, child.name, is_open=False)
+        self._wake_downstream(run, is_news=attempt.is_ready and not last.is_ready)
+
+    def _wake_downstream(self, run: Run, *, is_news: bool) -> None:
+        """Those that are running will see for themselves."""
+        assert self.tree
+        tree, statuses, queue = self.tree, self.statuses, self.queue
+        is_fine = not self._order.has_failed(run.name)
+        for name in tree.awaiting.get(run.name, ()):
+            if name not in queue.running and statuses[name].is_applied and statuses[name].is_ready != is_fine:
+                run.successors.append(queue.wake(name, Trigger.HEALTH))
+        for name in tree.downstream(run.name) if is_news else ():
+            if name not in queue.running and statuses[name].state is UnitState.BLOCKED:
+                run.successors.append(queue.wake(name, Trigger.FULL))
+
+    async def _run_sweep(self, run: Run, tree: Tree) -> Ending:
+        async def go_on() -> None:
+            if self._updating.locked():
+                async with self._updating:
+                    pass
+            run.stop_if_superseded()
+
+        recorder, client = self._records.recorder(), self._client.scrubbing(tree.rendered.redactor)
+        self.statuses.recorders[SWEEP], self.needs_sweep, run.may_restart = recorder, False, True
+        try:
+            await self._view.rediscover(always=self._observer.is_continuous)
+            await go_on()
+            self._place(tree)
+            await self.sweep.run(run, tree, client, recorder, self._unsettled(tree), go_on)
+        except Exception as error:
+            recorder.error(as_reportable(error))
+        finally:
+            del self.statuses.recorders[SWEEP]
+        _add_server_warnings(recorder, client)
+        self.has_written |= recorder.has_written
+        objects = self.statuses.take_in(recorder.objects)
+        if run.is_superseded or any(each.code == InterruptedWaitError.code for each in recorder.errors):
+            self.needs_sweep = True
+            return Ending.UNDECIDED
+        errors, warnings = tuple(recorder.errors), tuple(recorder.warnings)
+        self.statuses[SWEEP] = UnitStatus(UnitState.SYNCED, objects=objects, errors=errors, warnings=warnings)
+        return Ending.FAILED if errors else Ending.SUCCEEDED
+
+    def _unsettled(self, tree: Tree) -> list[Unsettled]:
+        found = []
+        for name, node in tree.graph.nodes.items():
+            status, run = self.statuses[name], self.queue.running.get(name)
+            if status.state in (UnitState.FAILED, UnitState.BLOCKED):
+                found.append(Unsettled(name))
+            elif status.state is UnitState.RUNNING or (run and node.is_release):
+                # One that has never been synced may be the successor of a unit that has left.
+                is_applied = bool(run and (run.waits or run.may_restart) and status.revision)
+                found.append(Unsettled(name, is_running=True, is_applied=is_applied))
+        return found
+
+
+def _add_server_warnings(recorder: Recorder, client: Client) -> None:
+    recorder.warnings += [Problem(code="server-warning", message=text) for text in client.transport.warnings]

@@ -1,0 +1,131 @@
+"""Makes a unit wait for the one that declares it, and for those that it depends on."""
+
+from keyhaul.apply.view import ClusterView
+from keyhaul.dialects.helm.release import V2_GROUP, is_release
+from keyhaul.dialects.kinds import KUSTOMIZATION
+from keyhaul.engine.queue import NEWS, NEXT_TREE, SUPERSESSION, Queue, Run, Trigger
+from keyhaul.engine.status import Statuses
+from keyhaul.errors import InterruptedWaitError, NotReadyError
+from keyhaul.health.readiness import unready
+from keyhaul.health.wait import wait_for_checks
+from keyhaul.model import ObjectId, dig
+from keyhaul.state.report import UnitState
+from keyhaul.state.settings import SyncSettings
+from keyhaul.tree.graph import Node
+from keyhaul.tree.tree import Tree
+
+AFTERCARE = {Trigger.ROLL, Trigger.HEALTH}
+"""Such a run holds up nobody."""
+
+
+class BlockedError(NotReadyError):
+    is_by_unit = True
+    """If so, that unit wakes this one when it is ready. Otherwise only a retry finds out."""
+
+
+class Order:
+    def __init__(self, queue: Queue, statuses: Statuses, view: ClusterView, patience: float | None) -> None:
+        """`patience` bounds a wait for what no unit has promised, since an agent may never be idle."""
+        self._queue, self._statuses, self._view, self._patience = queue, statuses, view, patience
+        self.gates: dict[str, bool] = {}
+        """Whether each unit's parent has let it start. Absent until the parent has come that far."""
+        self.checked: set[str] = set()
+        """The units of this tree whose dependencies are known to have settled."""
+
+    def set_gate(self, run: Run, child: str, is_open: bool) -> None:
+        was_open, self.gates[child] = self.gates.get(child), is_open
+        self._queue.signal(("gate", child))
+        if was_open not in (None, is_open):
+            run.successors.append(self._queue.wake(child, Trigger.FULL))
+
+    async def may_start(self, run: Run, node: Node) -> bool:
+        while node.parent and node.name not in self.gates:
+            await self._queue.park(run, ("gate", node.name), f"{node.parent} to get as far as this")
+        return self.gates.get(node.name, True)
+
+    async def has_news(self, run: Run, seen: int, what: str) -> bool:
+        """Waits until another unit has changed the cluster, or none will."""
+        return self._view.changes != seen or await self._queue.park(run, NEWS, what, self._patience)
+
+    async def pause(self, run: Run, seconds: float, what: str) -> None:
+        await self._queue.park(run, SUPERSESSION, what, seconds)
+
+    async def await_next_tree(self, run: Run, what: str) -> None:
+        await self._queue.park(run, NEXT_TREE, what)
+
+    def has_failed(self, name: str) -> bool:
+        status = self._statuses[name]
+        return not status.is_ready and status.state is not UnitState.PAUSED
+
+    async def await_dependencies(self, run: Run, tree: Tree, node: Node, settings: SyncSettings) -> None:
+        for needed in node.depends_on:
+            other = tree.graph.nodes.get(str(needed))
+            is_unit = other is not None and other.unit.is_followed
+            if is_unit:
+                is_ready = await self.is_ready(run, tree, str(needed))
+            else:
+                is_ready = await self._is_ready_outside(run, tree, node, needed, settings)
+            if not is_ready:
+                error = BlockedError(f"it depends on {needed}, which is not ready")
+                error.is_by_unit = is_unit
+                raise error
+
+    async def await_end(self, run: Run, name: str) -> None:
+        while (other := self._queue.running.get(name)) and not (
+            other.is_ready or other.triggers <= AFTERCARE
+        ):
+            await self._queue.park(run, other, f"{name} to be ready")
+
+    async def is_ready(self, run: Run, tree: Tree, name: str) -> bool:
+        """A unit that had no need to run is ready only once all that it would have waited for is."""
+        checked = self.checked
+        pending, seen = [name], {name}
+        while pending:
+            await self.await_end(run, current := pending.pop())
+            status, node = self._statuses[current], tree.graph.nodes[current]
+            is_paused = status.state is UnitState.PAUSED
+            if not status.is_ready and (current == name or not is_paused):
+                return False
+            if current in checked or is_paused:
+                continue
+            upstream = {*map(str, node.depends_on), *node.awaits} - seen
+            pending += [each for each in upstream if _is_unit(tree, each)]
+            seen |= upstream
+        checked |= seen
+        return True
+
+    async def _is_ready_outside(
+        self, run: Run, tree: Tree, node: Node, needed: ObjectId, settings: SyncSettings
+    ) -> bool:
+        graph, client = tree.graph, self._view.client
+        is_known = str(needed) in graph.nodes
+        if not is_known and needed in graph.unsent:  # a part of Flux itself
+            return True
+        as_release = needed._replace(group=V2_GROUP, kind="HelmRelease")
+        if not is_known and needed.type == KUSTOMIZATION and _is_delegated(tree, as_release):
+            needed = as_release  # named with no kind, and the graph has no node for it
+        if _is_delegated(tree, needed):
+            if settings.dry_run:
+                return True
+            errors = await wait_for_checks(
+                client, self._view.discovery, [needed], (), settings.timeout, run.interruption
+            )
+            if errors and isinstance(errors[0], InterruptedWaitError):
+                raise errors[0]
+            return not errors
+        served = self._view.discovery.versions(*needed.type)
+        if live := served and await client.get(served[0], needed.namespace, needed.name):
+            return bool(dig(live, "status", "conditions")) and not unready(needed, live)
+        if tree.is_awaited and not is_known:
+            await self._queue.park(run, SUPERSESSION, f"a build that may declare {needed}")
+        if is_known or any(each.errors for each in tree.rendered.units):
+            return False
+        raise graph.missing_error(node, needed, "the repository or the cluster")
+
+
+def _is_unit(tree: Tree, name: str) -> bool:
+    return name in tree.graph.nodes and tree.graph.nodes[name].unit.is_followed
+
+
+def _is_delegated(tree: Tree, object_id: ObjectId) -> bool:
+    return is_release(object_id) and object_id in tree.targets and tree.is_applied(tree.targets[object_id])

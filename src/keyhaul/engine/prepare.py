@@ -1,0 +1,167 @@
+"""Joins a render with what the cluster has recorded, into the Tree that the units run from."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
+
+from msgspec import structs
+
+from keyhaul.apply.view import ClusterView
+from keyhaul.build.duplicates import fail_duplicates
+from keyhaul.dialects.helm.delegate import delegate_releases, keyed_stamp
+from keyhaul.dialects.helm.release import SOURCE_GROUP
+from keyhaul.dialects.helm.units import release_units, releases_of
+from keyhaul.dialects.kinds import is_followed
+from keyhaul.dialects.paths import Rendered
+from keyhaul.engine.claim import claim_namespace
+from keyhaul.engine.generated.keep import keep_generated
+from keyhaul.engine.records import Records
+from keyhaul.errors import KeyhaulError
+from keyhaul.model import SECRET, Unit
+from keyhaul.problems import storable
+from keyhaul.state.settings import SyncSettings
+from keyhaul.tree.graph import Graph
+from keyhaul.tree.scope import withhold_outsiders
+from keyhaul.tree.suspensions import Suspended, honour
+from keyhaul.tree.targets import Target, Targets
+from keyhaul.tree.tenancy import Rights, account_of, tenants_of
+from keyhaul.tree.tree import Tree
+from keyhaul.tree.unseen import Unseen
+
+_OUTSIDE_ITS_RIGHTS, _NEWCOMER, _SETTLED, _OWNER = range(4)
+
+
+class Preparer:
+    def __init__(self, view: ClusterView, records: Records, settings: SyncSettings) -> None:
+        self._view, self._records, self._settings = view, records, settings
+        self._namespace = settings.namespace or view.client.transport.config.namespace
+        self._targets = Targets(self._namespace, settings.name, records.head.digest_key)
+        self.refused: dict[str, list[KeyhaulError]] = {}
+        """The units of the last render that lost an object from which others can be built."""
+
+    async def prepare(self, rendered: Rendered, suspensions: Collection[str]) -> Tree:
+        """It changes the render's units: it fails some, pauses some, and fills in generated values."""
+        records, settings, units = self._records, self._settings, rendered.units
+        rights, suspended = Rights(self._view.client, lambda: self._view.discovery), Suspended()
+        if suspensions:
+            suspended = honour(suspensions, units, records.whole(), settings, self._namespace)
+        await self._keep_generated(units)
+        if settings.delegate_releases:
+            delegate_releases(rendered, self._namespace, keyed_stamp(records.head.digest_key))
+        warnings = [*suspended.warnings, *await self._settle_duplicates(units, rights)]
+        outside = {}
+        if settings.allowed_namespaces:
+            outside = withhold_outsiders(units, _flat(self._by_unit), settings, self._namespace)
+            self._make_targets(units)
+        graph = self._graph(units, suspended)
+        targets = self._by_id
+        records.head = claim_namespace(records.head, targets.values(), settings)
+        releases = graph.releases if not settings.delegate_releases else release_units(units, self._namespace)
+        return Tree(
+            rendered,
+            graph,
+            self._by_unit,
+            targets,
+            releases_of(releases),
+            Unseen(graph, targets.values(), rights.may_write, records.lineage.accounts_from),
+            suspended,
+            dataclasses.replace(settings, prune=settings.prune and not suspended.holds_pruning),
+            self._namespace,
+            outside,
+            warnings,
+        )
+
+    def place(self, tree: Tree) -> None:
+        """After new kinds have come. Their scope was a guess."""
+        served = self._view.discovery.versions
+        if any(
+            kinds[0].namespaced != bool(each.namespace)
+            for each in tree.targets
+            if "." in each.group and (kinds := served(*each.type))
+        ):
+            targets = Targets(self._namespace, self._settings.name, self._records.head.digest_key)
+            tree.by_unit = targets.of(tree.rendered.units, self._view.discovery)
+            tree.targets = {each.id: each for each in _flat(tree.by_unit)}
+            for name in ("sent", "wanted"):
+                vars(tree).pop(name, None)
+
+    def _make_targets(self, units: Sequence[Unit]) -> None:
+        self._by_unit = self._targets.of(units, self._view.discovery)
+        self._by_id = {each.id: each for targets in self._by_unit.values() for each in targets}
+
+    async def _keep_generated(self, units: Sequence[Unit]) -> None:
+        records = self._records
+        if records.head.generated or any(each.generated for unit in units for each in unit.manifests):
+            kept = await keep_generated(
+                self._view.client, self._view.discovery, units, records.whole(), self._settings
+            )
+            if kept.generated != records.head.generated:
+                records.head = structs.replace(records.head, generated=kept.generated)
+                records.must_store()
+
+    async def _settle_duplicates(self, units: Sequence[Unit], rights: Rights) -> list[KeyhaulError]:
+        self._make_targets(units)
+        self.refused = {}
+        if len(self._by_id) == sum(map(len, self._by_unit.values())):
+            return []
+        targets = _flat(self._by_unit)
+        contested = {key for key, count in Counter(each.id for each in targets).items() if count > 1}
+        graph = Graph(units, self._namespace, with_releases=False)
+        ranks = {
+            (each.id, each.unit): await self._precedence(graph, each, rights)
+            for each in targets
+            if each.id in contested
+        }
+        ids = {(each.unit, id(each.manifest)): each.id for each in targets}
+        warnings = fail_duplicates(
+            units,
+            lambda unit, manifest: (
+                ids.get((unit.name, id(manifest)))
+                or self._view.discovery.place(manifest.id, unit.policy.namespace or self._namespace)
+            ),
+            lambda object_id, unit: ranks.get((object_id, unit.name), _NEWCOMER),
+        )
+        readable = {each.unit for each in targets if each.id in contested and _is_read_by_builds(each)}
+        self.refused = {unit.name: unit.errors for unit in units if unit.errors and unit.name in readable}
+        self._make_targets(units)
+        return warnings
+
+    async def _precedence(self, graph: Graph, target: Target, rights: Rights) -> int:
+        for tenant in tenants_of(graph, target.unit):
+            is_at_home = tenant.namespace == target.id.namespace  # where it may be about to get its rights
+            if not is_at_home and not await rights.may_write(tenant, target.id):
+                return _OUTSIDE_ITS_RIGHTS
+        records, unit = self._records, storable(target.unit)
+        entry, record = records.entries.get(target.id), records.lineage.records.get(storable(str(target.id)))
+        if entry and entry.uid:
+            return _OWNER if entry.unit == unit else _NEWCOMER
+        if record:
+            return _OWNER if record.parent == unit else _NEWCOMER
+        # The inventory has no entry for a source, so the unit that has been here longer is taken to own it.
+        is_source = target.id.group == SOURCE_GROUP and not self._settings.delegate_releases
+        has_run = not graph.nodes[target.unit].id or any(
+            each.name == unit and each.synced is not None for each in records.lineage.records.values()
+        )
+        return _SETTLED if is_source and has_run else _NEWCOMER
+
+    def _graph(self, units: Sequence[Unit], suspended: Suspended) -> Graph:
+        graph = Graph(units, self._namespace, with_releases=not self._settings.delegate_releases)
+        for each in graph.releases:
+            if each.release:
+                account = account_of(graph, graph.nodes[each.name])
+                each.release = dataclasses.replace(each.release, service_account=account.name)
+            if each.name in suspended.reasons:
+                each.policy = dataclasses.replace(each.policy, paused=suspended.reasons[each.name])
+        return graph
+
+
+def _is_read_by_builds(target: Target) -> bool:
+    own = target.id
+    return (
+        own.type in (SECRET, ("", "ConfigMap")) or own.group == SOURCE_GROUP or is_followed(target.manifest)
+    )
+
+
+def _flat(by_unit: Mapping[str, list[Target]]) -> list[Target]:
+    return list(chain.from_iterable(by_unit.values()))

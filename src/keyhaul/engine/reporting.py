@@ -1,0 +1,66 @@
+"""Puts the statuses of all units together into a Report."""
+
+from keyhaul.apply.recorder import result_of
+from keyhaul.dialects.helm.units import stays_with_keyhaul
+from keyhaul.dialects.paths import Rendered
+from keyhaul.engine.engine import Engine
+from keyhaul.engine.pruner import with_rename_hint
+from keyhaul.engine.sweep import SWEEP
+from keyhaul.errors import PruneHeldError
+from keyhaul.problems import Problem, storable
+from keyhaul.secrets.file import Decryption
+from keyhaul.state.report import Action, DecryptedFile, KeyResult, Report, SkippedFile
+from keyhaul.tree.tree import Tree
+
+
+def add_units(report: Report, engine: Engine, tree: Tree) -> None:
+    """The part that the inventory keeps."""
+    statuses, running = engine.statuses, engine.queue.running
+    report.source, report.revision = storable(tree.rendered.origin.location), tree.rendered.origin.revision
+    report.units = [statuses.result(node, running.get(name)) for name, node in tree.graph.nodes.items()]
+    errors = [*report.errors, *map(Problem.of, tree.rendered.context.outages)]
+    errors += [each for name in (*tree.graph.nodes, SWEEP) for each in statuses[name].errors]
+    report.errors = sorted(
+        (with_rename_hint(each, engine.sweep.undeleted) for each in dict.fromkeys(errors)),
+        key=lambda each: (
+            each.code == PruneHeldError.code,
+            each.file or "",
+            each.line or 0,
+            each.object or "",
+        ),
+    )
+    report.ok = not report.errors
+
+
+def add_objects(report: Report, engine: Engine, tree: Tree) -> None:
+    """Each write is in one report only."""
+    names, is_native = (*tree.graph.nodes, SWEEP), not tree.settings.delegate_releases
+    warnings, outsiders = list(map(Problem.of, tree.warnings)), []
+    for target in (each for targets in tree.by_unit.values() for each in targets):
+        warnings += map(Problem.of, target.warnings())
+        is_source = is_native and stays_with_keyhaul(target.id) and target.id.kind != "HelmRelease"
+        if target.id in tree.outside:
+            outsiders.append(result_of(target.entry(), Action.IGNORED, tree.outside[target.id]))
+        elif reason := target.manifest.unsent or (is_source and "a source, which keyhaul reads"):
+            report.skipped.append(
+                SkippedFile(storable(target.manifest.file), f"{target.id} is not sent: {reason}")
+            )
+    report.objects = engine.statuses.drain(names, outsiders)
+    warnings += [each for name in names for each in engine.statuses[name].warnings]
+    report.warnings = list(dict.fromkeys([*report.warnings, *warnings]))
+
+
+def add_render(report: Report, rendered: Rendered) -> None:
+    report.source, report.revision = storable(rendered.origin.location), rendered.origin.revision
+    report.decrypted = [
+        _decrypted(file.path, each) for file in rendered.decrypted for each in file.decryptions
+    ]
+    report.skipped[:0] = [
+        SkippedFile(storable(each.file), storable(each.reason)) for each in rendered.skipped
+    ]
+    report.warnings[:0] = map(Problem.of, rendered.warnings)
+
+
+def _decrypted(path: str, decryption: Decryption) -> DecryptedFile:
+    keys = (KeyResult(key.provider, storable(key.key), storable(key.credential)) for key in decryption.keys)
+    return DecryptedFile(storable(path), decryption.scheme, tuple(keys))

@@ -1,0 +1,316 @@
+"""One sync's hold on one cluster: loads its inventory, feeds renders to the engine, stores statuses."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
+from contextlib import suppress
+from typing import Any
+
+from keyhaul.activity import doing
+from keyhaul.apply.fluxd_marks import is_marked_by
+from keyhaul.apply.view import ClusterView
+from keyhaul.dialects.paths import Rendered
+from keyhaul.engine.claim import claim_source, stale_clone
+from keyhaul.engine.engine import Engine, Observer
+from keyhaul.engine.namespaces import controllers_namespaces
+from keyhaul.engine.prepare import Preparer
+from keyhaul.engine.queue import Run, Trigger
+from keyhaul.engine.reader import ClusterReader
+from keyhaul.engine.records import Records
+from keyhaul.engine.reporting import add_objects, add_render, add_units
+from keyhaul.engine.sweep import SWEEP
+from keyhaul.errors import BugError, InputError, KeyhaulError
+from keyhaul.kube.client import Client
+from keyhaul.kube.live import read_live
+from keyhaul.problems import Problem
+from keyhaul.prune.fluxd_leftovers import record_leftovers
+from keyhaul.releases.preview import Preview
+from keyhaul.state.control import read_suspensions
+from keyhaul.state.inventory import Inventory
+from keyhaul.state.outcome import with_outcome
+from keyhaul.state.report import ClusterName, Report
+from keyhaul.state.settings import SyncSettings
+from keyhaul.state.store import Store
+from keyhaul.tree.tree import Tree
+from keyhaul.waiting import Coalesced, cancel_all
+
+Render = Callable[[ClusterReader], Awaitable[Rendered]]
+"""Renders the newest revision that is at hand."""
+
+_PROGRESS_SECONDS = 0.3
+_PROGRESS_ENTRIES_PER_SECOND = 5000
+"""The whole inventory is written each time, so a large one is written less often."""
+
+
+class Session(Observer):
+    def __init__(
+        self, client: Client, settings: SyncSettings, render: Render, preview: Preview | None = None
+    ) -> None:
+        self._client, self._settings, self._render, self._preview = client, settings, render, preview
+        self._view = ClusterView(client)
+        self._reader = ClusterReader(client, settings, is_preview=preview is not None)
+        self.engine: Engine | None = None
+        self.rendered: Rendered | None = None
+        self.errors: Sequence[KeyhaulError] = ()
+        """Of the sync as a whole."""
+        self.is_stored = True
+        self.stages: dict[str, float] = {}
+        self._warnings: list[Problem] = []
+        self._updating = asyncio.Lock()
+        self._check_inputs = Coalesced(self._check_inputs_now)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._progress: asyncio.Task[None] | None = None
+        self._has_news = self._is_concluding = False
+        self._namespaces: set[str] = set()
+
+    async def render(self) -> Rendered:
+        started = time.monotonic()
+        self.rendered = rendered = await self._render(self._reader)
+        # A preview's caller has withheld them, and a dry run stores nothing.
+        if rendered.may_hold_stand_ins and not (self._settings.dry_run and self._preview):
+            raise BugError("a render that may hold stand-ins for secrets cannot be synced")
+        self.stages["render"] = time.monotonic() - started
+        return rendered
+
+    async def update(self, trigger: Trigger, rendered: Rendered | None = None) -> list[Run]:
+        """Takes in a new render, and returns the runs that it has woken."""
+        async with self._updating:
+            if rendered is None:
+                await self._read_inputs_again(trigger)
+            return await self._update(trigger, rendered)
+
+    async def check_inputs(self) -> None:
+        await self._check_inputs()
+
+    def report(self, *, whole: bool = True) -> Report:
+        """Unless it is `whole`, it has only the units and their errors."""
+        settings, engine = self._settings, self.engine
+        report = Report(
+            name=settings.name.name,
+            cluster=ClusterName.of(self._client.transport.config),
+            dry_run=settings.dry_run,
+            errors=list(map(Problem.of, self.errors)),
+            warnings=list(self._warnings),
+        )
+        if engine and engine.tree:
+            add_units(report, engine, engine.tree)
+            if whole:
+                add_objects(report, engine, engine.tree)
+        elif self.rendered:
+            report.errors += [Problem.of(each) for unit in self.rendered.units for each in unit.errors]
+        if whole and self.rendered:
+            add_render(report, self.rendered)
+        report.ok = not report.errors
+        return report
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether the sweep has yet to finish. The units say for themselves."""
+        engine = self.engine
+        if not (engine and engine.tree):
+            return False
+        return (engine.needs_sweep or SWEEP in engine.queue.running) and bool(
+            engine.sweep.departed(engine.tree)
+        )
+
+    async def conclude(self) -> Report:
+        """Stores the statuses, and reports them."""
+        failures = []
+        if self.engine and self.engine.tree:
+            if not self.engine.queue.running:
+                self._view.forget_writes()
+            self._is_concluding = True
+            try:
+                await self._records.store_status()
+            except KeyhaulError as error:
+                failures.append(Problem.of(error))
+        self.is_stored = not failures
+        report = self.report()
+        report.errors += [each for each in failures if each not in report.errors]
+        report.ok = not report.errors
+        return report
+
+    @property
+    def has_changed_cluster(self) -> bool:
+        return bool(self._view.written) or self._view.has_changed_release
+
+    async def halt(self) -> None:
+        """Ends all that may write. What was found so far can still be reported."""
+        await self._check_inputs.close()
+        await cancel_all(self._tasks)
+        if self.engine:
+            await self.engine.close()
+            await self._records.close()
+        await cancel_all(self._tasks)
+
+    async def close(self) -> None:
+        await self.halt()
+        await self._reader.objects.close()
+        await self._view.close()
+
+    def on_change(self) -> None:
+        if self._progress is None and self.engine:
+            self._progress = self._spawn(self._tell_progress())
+
+    def on_progress(self, report: Report) -> None:
+        """Between two passes' reports. It has only the units and their errors."""
+
+    def on_woken(self, runs: list[Run]) -> None:
+        """By a live object that a build had read."""
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _read_inputs_again(self, trigger: Trigger) -> None:
+        values = [self.engine.values] if self.engine else []
+        if trigger is Trigger.FULL:
+            self._reader.forget()
+            for each in values:
+                each.forget()
+        else:
+            await asyncio.gather(self._reader.refresh(), *(each.refresh() for each in values))
+
+    async def _check_inputs_now(self) -> None:
+        async with self._updating:
+            if await self._reader.refresh():
+                self.on_woken(await self._update(Trigger.CHANGE, None, may_restart=False))
+
+    async def _update(
+        self, trigger: Trigger, rendered: Rendered | None, *, may_restart: bool = True
+    ) -> list[Run]:
+        self._reader.refused = {}
+        rendered = rendered or await self.render()
+        started, client = time.monotonic(), self._client.scrubbing(rendered.redactor)
+        self._view.client = client
+        with doing("reading the inventory"):
+            is_full = trigger is Trigger.FULL or self.engine is None
+            suspensions, is_overtaken, _ = await asyncio.gather(
+                read_suspensions(client, self._settings.name),
+                self._records.is_overtaken() if self.engine and may_restart else _no(),
+                self._view.rediscover(always=is_full),
+            )
+            if is_overtaken:  # as when someone has deleted it, or restored a backup
+                await self._drop_engine()
+            engine = self.engine or await self._load(rendered)
+        if engine.tree:
+            self._records.head = claim_source(self._records.head, rendered, self._settings)
+        tree = await self._prepare(rendered, {each.unit for each in suspensions})
+        if self._records.stored is None and not tree.targets:  # a mistyped path should not take the name
+            if not any(unit.errors or unit.awaited for unit in rendered.units):
+                self._warnings = [Problem.of(InputError("the source declares no object"))]
+            await self._drop_engine()
+            return []
+        old = engine.tree
+        await self._before_units(engine, tree, is_full=is_full or old is None)
+        runs = engine.adopt(tree, Trigger.FULL if old is None else trigger)
+        self._has_news |= old is not None and old.rendered.origin.revision != rendered.origin.revision
+        self.stages["plan"] = time.monotonic() - started
+        return runs
+
+    async def _load(self, rendered: Rendered) -> Engine:
+        settings, store = self._settings, Store(self._client, self._settings.name)
+        stored, self._warnings = await store.load(), []
+        if stale := await stale_clone(stored, rendered, settings):
+            if not self._preview:
+                raise stale
+            self._warnings.append(Problem.of(stale))
+        head = claim_source(stored, rendered, settings)
+        self._records = Records(None if settings.dry_run else store, stored, head, self._with_status)
+        self._preparer = Preparer(self._view, self._records, settings)
+        if self._preview:
+            self._preview.entries, self._preview.written = dict(self._records.entries), self._view.previewed
+        self.engine = Engine(
+            self._client,
+            self._view,
+            self._records,
+            self._reader,
+            settings,
+            self,
+            self._preparer.place,
+            self._check_inputs,
+            self._updating,
+            self._preview,
+        )
+        return self.engine
+
+    async def _drop_engine(self) -> None:
+        engine, self.engine = self.engine, None
+        if engine:
+            await engine.close()
+            await self._records.close()
+
+    async def _prepare(self, rendered: Rendered, suspensions: Collection[str]) -> Tree:
+        tree = await self._preparer.prepare(rendered, suspensions)
+        if refused := self._preparer.refused:  # others may have been built from what those declared
+            self._reader.refused = refused
+            tree = await self._preparer.prepare(await self.render(), suspensions)
+        return tree
+
+    async def _before_units(self, engine: Engine, tree: Tree, *, is_full: bool) -> None:
+        old, releases = engine.tree, tree.graph.releases
+        if old is None and self._records.stored is None and self._settings.fluxd:
+            await self._succeed_fluxd(tree)
+        if self._preview:
+            self._preview.targets += tree.targets.values()
+            self._preview.declared = [each.release for each in releases if each.release]
+            self._preview.discovery = self._view.discovery
+        new = [each for each in releases if old is None or each.name not in old.graph.nodes]
+        await engine.releases.recover([each for each in new if each.name not in engine.queue.running])
+        self._namespaces = set() if is_full else self._namespaces
+        for name in controllers_namespaces(tree) - self._namespaces:
+            await engine.steps.ensure_namespace(self._view.client, {"metadata": {"name": name}})
+            self._namespaces.add(name)
+
+    async def _succeed_fluxd(self, tree: Tree) -> None:
+        """fluxd kept no list, so what it left is found by its marks."""
+        client, discovery, settings = self._view.client, self._view.discovery, self._settings
+        targets, fluxd = list(tree.targets.values()), settings.fluxd
+        applied = [each.id for each in targets if tree.is_applied(each)]
+        if not (fluxd and fluxd.is_certain):
+            live = await read_live(client, discovery, applied, metadata_only=True)
+            if not any(
+                isinstance(found, dict) and is_marked_by(fluxd, key, found) for key, found in live.items()
+            ):
+                return
+        recorder, records = self._records.recorder(), self._records
+        await record_leftovers(client, discovery, tree.rendered.units, targets, settings, recorder)
+        records.mark_lost(list(records.entries), len(records.entries) + len(applied))
+        self._warnings += recorder.warnings
+
+    def _with_status(self, head: Inventory, is_before_writes: bool) -> Inventory:
+        assert self.engine
+        report, is_final, self._is_concluding = self.report(whole=False), self._is_concluding, False
+        is_running = (
+            is_before_writes
+            or bool(report.running)
+            or self.is_under_way
+            or (head.outcome is None and not is_final)
+        )
+        inventory = with_outcome(head, report, is_running=is_running, has_written=self.engine.has_written)
+        if not is_running:
+            self.engine.has_written = self._has_news = False
+        return inventory
+
+    async def _tell_progress(self) -> None:
+        """A sync that only finds all as it should be stores nothing, however long it takes."""
+        await asyncio.sleep(max(_PROGRESS_SECONDS, len(self._records.entries) / _PROGRESS_ENTRIES_PER_SECOND))
+        self._progress, engine = None, self.engine
+        if not (engine and engine.tree and engine.queue.running):
+            return
+        runs = engine.queue.running.values()
+        if (
+            self._has_news
+            or engine.has_written
+            or engine.tree.is_awaited
+            or any(map(engine.statuses.is_under_way, runs))
+        ):
+            self.on_progress(self.report(whole=False))
+            with suppress(KeyhaulError):  # the end of the pass tries again, and tells
+                await self._records.store_status()
+
+
+async def _no() -> bool:
+    return False

@@ -1,0 +1,117 @@
+"""Each unit's status. Reports, the stored status, the page, metrics and notifications come from here."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from msgspec import structs
+
+from keyhaul.apply.recorder import Recorder
+from keyhaul.engine.queue import Run
+from keyhaul.problems import Problem, storable
+from keyhaul.state.report import WRITES, Action, ObjectResult, UnitResult, UnitState, timestamp
+from keyhaul.tree.graph import Node
+
+HOOK = "a hook"
+_EVENTS = (*WRITES, Action.RELEASED)
+"""Told once. The other actions describe a state, and are told until it changes."""
+
+
+@dataclass(frozen=True, repr=False)
+class UnitStatus:
+    state: UnitState = UnitState.RUNNING
+    reason: str | None = None
+    revision: str | None = None
+    """The last at which it was synced."""
+    objects: tuple[ObjectResult, ...] = ()
+    errors: tuple[Problem, ...] = ()
+    warnings: tuple[Problem, ...] = ()
+    is_applied: bool = False
+    """All of its present input has been written."""
+    is_ready: bool = False
+    """Those that depend on it may start."""
+
+
+class Statuses:
+    def __init__(self, revisions: Mapping[str, str | None]) -> None:
+        """`revisions` are those that the inventory remembers."""
+        self._revisions = revisions
+        self._statuses: dict[str, UnitStatus] = {}
+        self._events: dict[tuple[str, str], ObjectResult] = {}
+        self.recorders: dict[str, Recorder] = {}
+        """Of the runs under way."""
+
+    def __getitem__(self, name: str) -> UnitStatus:
+        return self._statuses.get(name) or UnitStatus(revision=self._revisions.get(storable(name)))
+
+    def __setitem__(self, name: str, status: UnitStatus) -> None:
+        self._statuses[name] = status
+
+    def begin_anew(self, name: str) -> None:
+        """For a new input. What was found of the old one says nothing of it."""
+        self[name] = UnitStatus(revision=self[name].revision, objects=self[name].objects)
+
+    def advance(self, name: str, revision: str | None) -> None:
+        """For a new revision that has changed nothing of the unit."""
+        status = self[name]
+        if status.state is UnitState.SYNCED and status.revision != revision:
+            self[name] = replace(status, revision=revision)
+
+    def forget(self, name: str) -> None:
+        self._statuses.pop(name, None)
+
+    def take_in(self, objects: Iterable[ObjectResult]) -> tuple[ObjectResult, ...]:
+        """Keeps the writes for the next report, and returns the state that they leave."""
+        lasting = []
+        for result in objects:
+            if result.action not in _EVENTS:
+                lasting.append(result)
+                continue
+            key = _key(result)
+            earlier = self._events.get(key)
+            if not (earlier and (earlier.action, result.action) == (Action.CREATED, Action.CONFIGURED)):
+                self._events[key] = result
+            if result.action not in (Action.PRUNED, Action.RELEASED) and result.reason != HOOK:
+                lasting.append(structs.replace(result, action=Action.UNCHANGED, reason=None))
+        return tuple(lasting)
+
+    def drain(self, names: Iterable[str], more: Iterable[ObjectResult]) -> list[ObjectResult]:
+        """Every object's result, with what was written since the last call."""
+        events, self._events = self._events, {}
+        objects = [each for name in names for each in self[name].objects]
+        if events:
+            objects = [
+                events.pop(_key(each), each) if each.action is Action.UNCHANGED else each for each in objects
+            ]
+            objects += [each for each in events.values() if each.action in _EVENTS]
+        return sorted([*objects, *more], key=lambda each: (each.namespace or "", each.kind, each.name))
+
+    def is_under_way(self, run: Run) -> bool:
+        """A run that only confirms that all is well does not count."""
+        recorder = self.recorders.get(run.name)
+        return bool(run.waits or (recorder and recorder.has_written))
+
+    def result(self, node: Node, run: Run | None) -> UnitResult:
+        """A unit that is being tried again stays failed until it has succeeded."""
+        status = self[node.name]
+        state, reason = status.state, status.reason
+        if run and state is UnitState.SYNCED and self.is_under_way(run):
+            state = UnitState.RUNNING
+        wait = run.wait if run and state is not UnitState.SYNCED else None
+        if wait and state is UnitState.RUNNING:
+            reason = f"waiting for {wait.what}"
+        return UnitResult(
+            name=storable(node.name),
+            parent=node.parent and storable(node.parent),
+            state=state,
+            reason=reason and storable(reason),
+            depends_on=tuple(storable(str(each)) for each in node.depends_on),
+            revision=status.revision,
+            waiting_for=wait and storable(wait.what),
+            since=wait and timestamp(wait.since),
+        )
+
+
+def _key(result: ObjectResult) -> tuple[str, str]:
+    """After a rename, one HelmRelease has had a release pruned and another made."""
+    is_removal = result.action in (Action.PRUNED, Action.RELEASED)
+    return f"{result.api_version} {result.reason}" if is_removal else result.api_version, result.label

@@ -1,0 +1,166 @@
+"""One run of a unit, from its turn to its verdict. The steps raise, and the engine reports."""
+
+from contextlib import suppress
+from functools import partial
+
+from keyhaul.dialects.helm.units import ReleaseUnit
+from keyhaul.engine.attempt import Attempt
+from keyhaul.engine.namespaces import ensure_namespace
+from keyhaul.engine.order import AFTERCARE
+from keyhaul.engine.queue import SUPERSESSION, Queue
+from keyhaul.engine.release import Releases
+from keyhaul.engine.sweep import Sweep
+from keyhaul.engine.unit import Shared, UnitRun, Verdict
+from keyhaul.errors import InterruptedWaitError, KeyhaulError, RejectedError
+from keyhaul.kube.client import Client
+from keyhaul.model import Object
+from keyhaul.problems import storable
+from keyhaul.releases.entries import entry_of
+from keyhaul.state.report import Action, UnitState
+from keyhaul.tree.graph import Node
+from keyhaul.tree.tenancy import account_of, acting_as, check_may_declare
+from keyhaul.waiting import Coalesced
+
+_MOST_REBUILDS = 3
+"""For one unit in a row. What it reads may never stop changing."""
+
+
+class Steps:
+    def __init__(
+        self, shared: Shared, queue: Queue, releases: Releases, sweep: Sweep, check_inputs: Coalesced[None]
+    ) -> None:
+        """`check_inputs` supersedes the units that would now be built from other live objects."""
+        self._shared, self._order, self._view = shared, shared.order, shared.view
+        self._queue, self._releases, self._sweep, self._check_inputs = queue, releases, sweep, check_inputs
+        self._lineage = shared.records.lineage
+        self._rebuilds: dict[str, int] = {}
+        self._unadmitted: dict[str, str] = {}
+        """What a dry run lets pass, since a binding that it only pretends to make may give the right."""
+
+    async def run(self, attempt: Attempt) -> Verdict:
+        node, unit = attempt.node, attempt.node.unit
+        if unit.awaited:
+            await self._queue.park(attempt.run, SUPERSESSION, unit.awaited)
+        if attempt.run.triggers <= AFTERCARE and attempt.last.is_applied:
+            return await self._unit_run(attempt).look_after()
+        await self._sweep.keep_clear(attempt)
+        if isinstance(unit, ReleaseUnit):
+            await self._releases.intend(attempt, unit)
+        if verdict := await self._obstacle(attempt):
+            return verdict
+        if reason := attempt.tree.suspended.reasons.get(node.name) or unit.policy.paused:
+            return await self._leave_paused(attempt, reason)
+        await self._admit(attempt, node)
+        if isinstance(unit, ReleaseUnit):
+            # Its values and its chart's lookups would be read with rights that the tenant may never get.
+            if why := next(filter(None, map(self._unadmitted.get, attempt.tree.graph.chain(node))), None):
+                attempt.recorder.warn(node.blame(RejectedError(f"not tried: as the cluster is now, {why}")))
+                attempt.is_ready = True
+                return UnitState.SYNCED, "not tried"
+            return await self._releases.reconcile(attempt, unit)
+        if unit.policy.namespace_to_create:
+            await self.ensure_namespace(attempt.acting, unit.policy.namespace_to_create)
+        await self._create_for_releases(attempt)
+        return await self._unit_run(attempt).converge()
+
+    async def ensure_namespace(self, client: Client, namespace: Object) -> None:
+        if self._sweep.is_dry_run:
+            self._view.namespaces_to_come.add(namespace["metadata"]["name"])
+            self._view.note_change()
+        elif await ensure_namespace(client, namespace):
+            self._view.note_change()
+
+    def _unit_run(self, attempt: Attempt) -> UnitRun:
+        return UnitRun(self._shared, attempt, partial(self._sweep.make_room, attempt))
+
+    async def _obstacle(self, attempt: Attempt) -> Verdict | None:
+        run, node, graph = attempt.run, attempt.node, attempt.tree.graph
+        if node.unit.errors and not node.is_release:  # a release reports its own, unless it is paused
+            if node.depends_on and node.name not in graph.cycles and self._shared.has_read_live():
+                await self._await_missing_input(attempt)
+            for error in node.unit.errors:
+                attempt.recorder.error(error)
+            return UnitState.FAILED, "it did not render"
+        if node.name in graph.cycles:
+            raise graph.cycles[node.name]
+        # With nothing new to apply there is nothing to put in order, so drift is mended whatever others do.
+        is_settled = attempt.last.is_applied
+        if not (
+            self._order.gates.get(node.name, True) if is_settled else await self._order.may_start(run, node)
+        ):
+            self._set_gates(attempt, is_open=False)
+            return UnitState.BLOCKED, f"{node.parent} did not get as far as this"
+        if node.depends_on and not (is_settled or node.unit.policy.paused):
+            await self._await_dependencies(attempt)
+        return None
+
+    async def _await_dependencies(self, attempt: Attempt) -> None:
+        """They may have made what its build looked for, so that is read again before anything is applied."""
+        name = attempt.node.name
+        await self._order.await_dependencies(attempt.run, attempt.tree, attempt.node, attempt.settings)
+        rebuilds = self._rebuilds.pop(name, 0)
+        if rebuilds < _MOST_REBUILDS and self._shared.has_read_live() and not attempt.settings.dry_run:
+            await self._check_inputs()
+            if attempt.run.is_superseded:
+                self._rebuilds[name] = rebuilds + 1
+        attempt.run.stop_if_superseded()
+
+    async def _await_missing_input(self, attempt: Attempt) -> None:
+        try:
+            await self._await_dependencies(attempt)
+        except InterruptedWaitError:
+            raise
+        except KeyhaulError:
+            return  # its own failure says more
+
+    async def _leave_paused(self, attempt: Attempt, reason: str) -> Verdict:
+        tree, node, unit = attempt.tree, attempt.node, attempt.node.unit
+        children = tree.graph.children.get(node.name, ())
+        is_by_command = node.name in tree.suspended.reasons
+        if children and not is_by_command:  # they may carry on, with its rights
+            await self._admit(attempt, node)
+        for child in children:
+            # As under Flux, suspending a unit does not stop those that it has already made.
+            carries_on = is_by_command or child.is_release or self._was_synced(child)
+            self._order.set_gate(attempt.run, child.name, carries_on)
+        if isinstance(unit, ReleaseUnit) and unit.release:
+            attempt.recorder.note(entry_of(unit.parent, unit.release), Action.IGNORED, reason)
+        for target in tree.by_unit.get(node.name, ()):
+            if not tree.is_withheld(target):
+                attempt.recorder.note(target.entry(), Action.IGNORED, f"its unit is paused: {reason}")
+        attempt.is_ready = self._was_synced(node)
+        return UnitState.PAUSED, reason
+
+    def _was_synced(self, node: Node) -> bool:
+        record = self._lineage.records.get(storable(node.name))
+        is_installed = isinstance(node.unit, ReleaseUnit) and self._releases.is_installed(node.unit)
+        return is_installed or (record is not None and record.synced is not None)
+
+    def _set_gates(self, attempt: Attempt, *, is_open: bool) -> None:
+        for child in attempt.tree.graph.children.get(attempt.node.name, ()):
+            self._order.set_gate(attempt.run, child.name, is_open)
+
+    async def _admit(self, attempt: Attempt, node: Node) -> None:
+        graph = attempt.tree.graph
+        try:
+            await check_may_declare(attempt.client, graph, node)
+        except RejectedError as error:
+            if not (attempt.settings.dry_run and self._view.has_changed_binding):
+                if node is attempt.node:
+                    self._set_gates(attempt, is_open=False)
+                raise
+            self._unadmitted[node.name] = error.message
+        self._lineage.admit(node.name, account_of(graph, node))
+
+    async def _create_for_releases(self, attempt: Attempt) -> None:
+        """Early, since a release may wait for an object that goes into its namespace."""
+        graph = attempt.tree.graph
+        for node in graph.children.get(attempt.node.name, ()):
+            unit = node.unit
+            if not isinstance(unit, ReleaseUnit) or unit.errors or unit.policy.paused:
+                continue
+            if unit.release and unit.release.create_namespace and not self._releases.is_installed(unit):
+                with suppress(RejectedError):  # the release's own turn will report it
+                    await self._admit(attempt, node)
+                    client = acting_as(attempt.client, account_of(graph, node))
+                    await self.ensure_namespace(client, {"metadata": {"name": unit.release.target_namespace}})
