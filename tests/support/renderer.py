@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from keyhaul.agent.renderer import Renderer
 from keyhaul.agent.settings import AgentSettings, IdentitySettings
-from keyhaul.build.charts.cluster import Capabilities
+from keyhaul.build.cluster import Capabilities
 from keyhaul.build.context import RenderSettings
 from keyhaul.build.lookup import Lookup
 from keyhaul.dialects.helm.inputs import gather_inputs

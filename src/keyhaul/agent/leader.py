@@ -100,7 +100,9 @@ class Leader:
 
     def on_progress(self, report: Report) -> None:
         self._folders.hide_in(report)
-        self._sinks.progressed(report)
+        # Only the end of a pass may call it a success.
+        is_under_way = bool(report.running) or self._session.is_under_way or self._status.state != "synced"
+        self._sinks.progressed(report, is_under_way=is_under_way)
 
     def stop(self) -> None:
         """The passes under way finish, but wait for nothing's health."""
@@ -206,6 +208,8 @@ class Leader:
             self._failure = as_reportable(error)
         session.errors = [each for each in (fetched.error, self._failure) if each]
         span.stages |= session.stages
+        if self._status.state == "synced" and runs and fetched.revision not in (None, self._status.revision):
+            self._status.state, self._status.revision = "pending", fetched.revision
         return runs
 
     async def _try_out(self, span: _Pass, fetched: Fetched) -> Report:

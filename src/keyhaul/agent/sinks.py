@@ -50,14 +50,13 @@ class Sinks:
                 else self._notifier.deliver()
             )
 
-    def progressed(self, report: Report, *, is_under_way: bool = True) -> None:
-        is_running = is_under_way and (bool(report.running) or self.status.state == "pending")
-        self.status.follow(report, is_under_way=is_running)
+    def progressed(self, report: Report, *, is_under_way: bool) -> None:
+        self.status.follow(report, is_under_way=is_under_way)
         self.metrics.count_units(report)
 
     async def interrupted(self, client: Client, report: Report) -> None:
         """Such a pass has no result, but may have written objects."""
-        self.progressed(report)
+        self.progressed(report, is_under_way=True)
         self.metrics.count_writes(report)
         log.interrupted(report)
         with log.if_it_fails("recording Events"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from keyhaul.build.charts.cluster import Accounts, ChartCluster
+from keyhaul.build.cluster import Accounts, ChartCluster
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.problems import OfflineError
 from keyhaul.build.reads import (

@@ -81,7 +81,11 @@ class Rendered:
 
     @property
     def errors(self) -> list[KeyhaulError]:
-        return [*(error for unit in self.units for error in unit.errors), *self.tree_errors]
+        return [
+            *(error for unit in self.units for error in unit.errors),
+            *self.tree_errors,
+            *self.context.outages,
+        ]
 
 
 def render(

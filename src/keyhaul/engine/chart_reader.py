@@ -6,7 +6,7 @@ from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any, TypeVar
 
-from keyhaul.build.charts.cluster import Accounts, Capabilities, Reply, Witness
+from keyhaul.build.cluster import Accounts, Capabilities, Reply, Witness
 from keyhaul.engine.lookups import look_up, looked_at, rule_for_helm
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from keyhaul.build.charts.cluster import Accounts, Capabilities, Reply, user_of
+from keyhaul.build.cluster import Accounts, Capabilities, Reply, user_of
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery

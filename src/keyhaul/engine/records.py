@@ -57,7 +57,9 @@ class Records:
         """An object passes to the unit that declares it now, even if that unit does not get to run."""
         for target in targets:
             entry, unit = self.entries.get(target.id), storable(target.unit)
-            if entry and not target.manifest.gives_way and (entry.unit != unit or entry.lost_from):
+            if not entry or target.manifest.gives_way or self.lineage.unbuilt_owner(entry, target.unit):
+                continue
+            if entry.unit != unit or entry.lost_from:
                 self.entries[target.id] = replace(entry, unit=unit, lost_from=0)
 
     def mark_lost(self, ids: Iterable[ObjectId], total: int) -> None:

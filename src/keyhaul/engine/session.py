@@ -60,6 +60,7 @@ class Session(Observer):
         self._check_inputs = Coalesced(self._check_inputs_now)
         self._tasks: set[asyncio.Task[None]] = set()
         self._progress: asyncio.Task[None] | None = None
+        self._told_at = 0.0
         self._has_news = self._is_concluding = False
         self._namespaces: set[str] = set()
 
@@ -296,7 +297,8 @@ class Session(Observer):
 
     async def _tell_progress(self) -> None:
         """A sync that only finds all as it should be stores nothing, however long it takes."""
-        await asyncio.sleep(max(_PROGRESS_SECONDS, len(self._records.entries) / _PROGRESS_ENTRIES_PER_SECOND))
+        pause = len(self._records.entries) / _PROGRESS_ENTRIES_PER_SECOND - (time.monotonic() - self._told_at)
+        await asyncio.sleep(max(_PROGRESS_SECONDS, pause))
         self._progress, engine = None, self.engine
         if not (engine and engine.tree and engine.queue.running):
             return
@@ -307,6 +309,7 @@ class Session(Observer):
             or engine.tree.is_awaited
             or any(map(engine.statuses.is_under_way, runs))
         ):
+            self._told_at = time.monotonic()
             self.on_progress(self.report(whole=False))
             with suppress(KeyhaulError):  # the end of the pass tries again, and tells
                 await self._records.store_status()

@@ -22,6 +22,7 @@ from keyhaul.apply.plan import Change, Step, as_recorded, make_plan
 from keyhaul.apply.rollout import Rollouts, wants_rolling
 from keyhaul.apply.stages import stage_of
 from keyhaul.apply.view import ClusterView
+from keyhaul.build.duplicates import DuplicateError
 from keyhaul.dialects.kinds import APPLICATION
 from keyhaul.engine.attempt import Attempt
 from keyhaul.engine.order import Order
@@ -141,7 +142,7 @@ class UnitRun:
     async def _plan(self, targets: list[Target]) -> list[Change]:
         """Returns once the intent is stored."""
         attempt, shared, records = self._attempt, self._shared, self._shared.records
-        live = {}
+        targets, live = await self._without_those_of_others(targets), {}
         if Trigger.FULL not in self._run.triggers:  # the watches vouch for the rest
             trusted = [each for each in targets if each.id not in attempt.drifted]
             live = as_recorded(trusted, records.entries, attempt.settings.name)
@@ -160,6 +161,23 @@ class UnitRun:
         ):
             await records.store_intents()
         return plan.changes
+
+    async def _without_those_of_others(self, targets: list[Target]) -> list[Target]:
+        """A unit does not lose its objects to a newcomer just because it is broken for the moment."""
+        records, free = self._shared.records, []
+        for target in targets:
+            owner = records.lineage.unbuilt_owner(records.entries.get(target.id), target.unit)
+            while owner and owner.awaited:
+                await self._order.await_next_tree(
+                    self._run, f"the build of {owner.name}, which has {target.id}"
+                )
+                owner = records.lineage.unbuilt_owner(records.entries.get(target.id), target.unit)
+            if owner:
+                message = f"it belongs to {owner.name}, which did not render and may still declare it"
+                self._recorder.failed(target, DuplicateError(message, hint="mend that unit first"))
+            else:
+                free.append(target)
+        return free
 
     async def _apply(self, changes: Sequence[Change], hooks: Sequence[Target], *, in_sequence: bool) -> None:
         """Mending drift runs no hook and waits for no wave, as in Argo CD."""

@@ -79,6 +79,13 @@ class Lineage:
         unit = self.survivor(name)
         return unit is not None and bool(unit.errors or unit.policy.paused or unit.awaited)
 
+    def unbuilt_owner(self, entry: Entry | None, claimant: str) -> Unit | None:
+        """Another unit that has the object now, and has not said whether it still declares it."""
+        if entry is None or not entry.uid or entry.lost_from or entry.unit == storable(claimant):
+            return None
+        unit = self.survivor(entry.unit)
+        return unit if unit and unit.name != claimant and (unit.errors or unit.awaited) else None
+
     def departed(self, name: str) -> list[UnitRecord]:
         """The unit and those above it, as far as they have left the render."""
         chain: list[UnitRecord] = []

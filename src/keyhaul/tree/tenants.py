@@ -8,7 +8,7 @@ import copy
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
-from keyhaul.build.charts.cluster import ChartCluster
+from keyhaul.build.cluster import ChartCluster
 from keyhaul.build.lookup import Lookup, Objects, layered
 from keyhaul.dialects.helm.release import SOURCE_GROUP, V1_GROUP
 from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION, is_followed

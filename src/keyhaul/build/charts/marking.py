@@ -4,9 +4,9 @@ import hashlib
 from dataclasses import replace
 from typing import Any
 
-from keyhaul.build.charts.cluster import Accounts
 from keyhaul.build.charts.comparing import differences
 from keyhaul.build.charts.probing import STUB, decoded, with_time_stubs
+from keyhaul.build.cluster import Accounts
 from keyhaul.errors import KeyPath
 from keyhaul.masking.witness import twins
 from keyhaul.model import Generated, Manifest, Sample

@@ -17,11 +17,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from keyhaul.build.charts.cluster import Accounts, Capabilities, ChartCluster, Reply
 from keyhaul.build.charts.comparing import only_in
 from keyhaul.build.charts.marking import marked, with_times
 from keyhaul.build.charts.needs import GENERATES, Needs
 from keyhaul.build.charts.probing import TIMES
+from keyhaul.build.cluster import Accounts, Capabilities, ChartCluster, Reply
 from keyhaul.build.context import Context
 from keyhaul.build.documents import manifests_in_output
 from keyhaul.errors import KeyhaulError, RejectedError, UnavailableError

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from keyhaul.build.charts.chart import Chart, unpack
-from keyhaul.build.charts.cluster import Capabilities
 from keyhaul.build.charts.folder import read_members
 from keyhaul.build.charts.needs import (
     GENERATES,
@@ -21,6 +20,7 @@ from keyhaul.build.charts.needs import (
 )
 from keyhaul.build.charts.remote import fetch_archive
 from keyhaul.build.charts.renders import LiveChart, capabilities_for
+from keyhaul.build.cluster import Capabilities
 from keyhaul.build.kustomize.references import spellings
 from keyhaul.build.kustomize.staging import Staging
 from keyhaul.build.place import Place

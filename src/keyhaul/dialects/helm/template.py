@@ -7,7 +7,6 @@ from pathlib import Path
 from keyhaul import limits
 from keyhaul.activity import doing
 from keyhaul.build.charts.chart import Chart
-from keyhaul.build.charts.cluster import Capabilities
 from keyhaul.build.charts.needs import (
     GENERATES,
     NOTHING,
@@ -20,6 +19,7 @@ from keyhaul.build.charts.needs import (
 )
 from keyhaul.build.charts.probing import stubbed_file, stubbed_values
 from keyhaul.build.charts.renders import OUTPUTS, LiveChart, Variant, capabilities_for, render_live
+from keyhaul.build.cluster import Capabilities
 from keyhaul.build.context import Context
 from keyhaul.build.documents import manifests_in_output
 from keyhaul.build.lookup import Lookup

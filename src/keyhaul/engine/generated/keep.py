@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from keyhaul.build.charts.cluster import Accounts, user_of
 from keyhaul.build.charts.probing import CIPHERTEXT
+from keyhaul.build.cluster import Accounts, user_of
 from keyhaul.engine.generated.choosing import Choice, Live
 from keyhaul.engine.generated.fields import Field, fields_in, live_value, with_value
 from keyhaul.engine.generated.parts import OPAQUE

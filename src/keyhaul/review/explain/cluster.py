@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from keyhaul.build.charts.cluster import Capabilities
+from keyhaul.build.cluster import Capabilities
 from keyhaul.engine.chart_reader import ChartReader
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import connect

@@ -15,8 +15,8 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from keyhaul.errors import InputError, KeyPath, format_key_path
-from keyhaul.secrets.real_values import credentials_in, is_real, is_secret_name, without_public_keys
 from keyhaul.secrets.sops.envelope import MARKER, to_bytes
+from keyhaul.secrets.sops.real_values import credentials_in, is_real, is_secret_name, without_public_keys
 from keyhaul.secrets.sops.selection import Leaf, Rule, leaves_of
 from keyhaul.yamlio.parse import parse_json
 from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node

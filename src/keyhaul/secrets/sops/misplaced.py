@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from keyhaul.errors import KeyPath
-from keyhaul.secrets.real_values import is_real
 from keyhaul.secrets.sops.copies import is_credential
+from keyhaul.secrets.sops.real_values import is_real
 from keyhaul.secrets.sops.selection import Leaf, Rule, leaves_of
 from keyhaul.yamlio.tree import MERGE_KEY, Mapping
 

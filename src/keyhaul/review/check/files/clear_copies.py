@@ -6,11 +6,11 @@ from contextlib import suppress
 from keyhaul.errors import IntegrityError
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.lines import json_line, line_at
-from keyhaul.secrets.real_values import is_real
 from keyhaul.secrets.sops.container import Format, SopsFile
 from keyhaul.secrets.sops.copies import clear_copies, is_credential
 from keyhaul.secrets.sops.decrypt import decrypt_documents
 from keyhaul.secrets.sops.misplaced import MISPLACED, PUT_BACK, misplaced_values
+from keyhaul.secrets.sops.real_values import is_real
 from keyhaul.secrets.sops.selection import leaves_of
 from keyhaul.secrets.sops.wrapped_lines import wrapped_values
 from keyhaul.yamlio.tree import Mapping

@@ -12,8 +12,8 @@ from keyhaul.review.check.files.private_keys import key_finding, private_keys
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.lines import json_line, line_at
 from keyhaul.review.layout import MANIFEST_NAME
-from keyhaul.secrets.real_values import is_real
 from keyhaul.secrets.sops.container import SopsFile
+from keyhaul.secrets.sops.real_values import is_real
 from keyhaul.secrets.sops.selection import DEFAULT_RULE, Leaf, leaves_of
 from keyhaul.yamlio.parse import parse_json, parse_yaml
 from keyhaul.yamlio.scalars import sops_dialect

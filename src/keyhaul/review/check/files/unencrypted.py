@@ -15,10 +15,10 @@ from keyhaul.review.check.files.clear_secrets import KUSTOMIZATIONS, documents_o
 from keyhaul.review.check.files.sops_rules import governing
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.lines import json_line
-from keyhaul.secrets.real_values import is_real, is_reference, is_secret_name
 from keyhaul.secrets.sops.creation_rules import Configs, CreationRule
 from keyhaul.secrets.sops.dotenv import parse_dotenv
 from keyhaul.secrets.sops.ini import parse_ini
+from keyhaul.secrets.sops.real_values import is_real, is_reference, is_secret_name
 from keyhaul.secrets.sops.selection import DEFAULT_RULE, Leaf, leaves_of, matches
 from keyhaul.yamlio.tree import Mapping, Node, decode
 
