@@ -64,6 +64,7 @@ class Pruner:
         """Deleted, in this sweep or before it, and perhaps not gone."""
         self._undeleted: list[Removal] = []
         self._unreleased: set[ObjectId] = set()
+        self._stopped_by: InterruptedWaitError | None = None
         self._held: dict[tuple[Fate, str | None], list[Removal]] = defaultdict(list)
 
     async def prune(
@@ -72,21 +73,40 @@ class Pruner:
         """`parts` are the objects that would go with each release."""
         marked = [each for each in removals if each.fate is Fate.RELEASE and each.uid]
         if marked and not self._settings.dry_run:
-            await for_each("releasing", marked, self._unmark)
+            await self._until_stopped("releasing", marked, self._unmark)
+        if self._stopped_by:  # those that still have the mark must stay recorded
+            raise self._stopped_by
         removals = [each for each in removals if each.entry.id not in self._unreleased]
         pending = [
             each
             for each in map(holds.doubted, removals)
             if not await self._leave_in_place(each, holds, parts.get(each.entry.id, ()))
         ]
-        while pending := await self._without_blocked(pending):
+        while not self._stopped_by and (pending := await self._without_blocked(pending)):
             batch = self._order.next_batch(pending)
-            await for_each("pruning", batch, self._delete)
+            await self._until_stopped("pruning", batch, self._delete)
             done = {each.entry.id for each in batch}
             pending = [each for each in pending if each.entry.id not in done]
         await self._report_going()
+        if self._stopped_by:
+            raise self._stopped_by
         for group in self._held.values():
             self._recorder.error(_held_error(group))
+
+    async def _until_stopped(
+        self, description: str, removals: Sequence[Removal], work: Callable[[Removal], Awaitable[None]]
+    ) -> None:
+        """Those under way are seen through: a cancelled request may land after its object has come back."""
+
+        async def unless_stopped(removal: Removal) -> None:
+            try:
+                await self._go_on()
+            except InterruptedWaitError as error:
+                self._stopped_by = error
+            else:
+                await work(removal)
+
+        await for_each(description, removals, unless_stopped)
 
     async def _leave_in_place(self, removal: Removal, holds: Holds, parts: Sequence[ObjectId]) -> bool:
         """Records the removals for which no deletion is in question now."""
@@ -180,7 +200,6 @@ class Pruner:
         return acting_as(self._client, self._lineage.account(entry.unit))
 
     async def _unmark(self, removal: Removal) -> None:
-        await self._go_on()
         entry, client = removal.entry, self._client_for(removal.entry)
         if removal.heir and await self._leave_to(removal.heir, entry):
             return
@@ -212,7 +231,6 @@ class Pruner:
         self._recorder.note(entry, action, reason)
 
     async def _delete(self, removal: Removal) -> None:
-        await self._go_on()
         entry, client, dry_run = removal.entry, self._client_for(removal.entry), self._settings.dry_run
         is_gone = True
         try:

@@ -213,8 +213,8 @@ class Queue:
         for name in list(self._slots):
             self.remove(name)
         await waiting.cancel_all(self._tasks)
-        for run in self.running.values():  # cancelled before they began
-            run.ended.set()
+        for run in list(self.running.values()):  # cancelled before they began
+            self._end(self._slots[run.name], run, Ending.UNDECIDED)
 
     def _start(self, slot: _Slot, run: Run) -> Run:
         slot.current, slot.has_begun, self.running[run.name] = run, False, run

@@ -52,6 +52,8 @@ class Sweep:
         self._releases, self._queue, self._preview, self.is_dry_run = releases, queue, preview, is_dry_run
         self._touched: set[ObjectId] = set()
         """What the run under way may delete or let go."""
+        self._stale: set[ObjectId] = set()
+        """They have been out of the tree, unwatched and perhaps deleted, so their entries prove nothing."""
         self.undeleted: list[Entry] = []
         """What the last run would have deleted, had nothing held it."""
 
@@ -62,7 +64,11 @@ class Sweep:
     async def keep_clear(self, attempt: Attempt) -> None:
         """A commit may bring back what is just being deleted. Then the unit waits, and makes it anew."""
         unit = attempt.node.unit
-        wanted = {each.id for each in attempt.tree.by_unit.get(unit.name, ())} if self._touched else set()
+        targets = attempt.tree.by_unit.get(unit.name, ()) if self._touched or self._stale else ()
+        wanted = {each.id for each in targets}
+        if not self._stale.isdisjoint(wanted):
+            self._stale -= wanted
+            attempt.run.triggers.add(Trigger.FULL)
         if isinstance(unit, ReleaseUnit) and unit.release:
             wanted.add(unit.release.stored_id)
         while (run := self._queue.running.get(SWEEP)) and not self._touched.isdisjoint(wanted):
@@ -106,6 +112,7 @@ class Sweep:
         entries, running = dict(self._records.entries), set(map(storable, self._queue.running))
         departed, declared, contents = self.departed(tree), set(tree.targets), {}
         self.undeleted = []
+        self._stale = {each for each in self._stale if each in entries}.union(each.id for each in departed)
         if self._preview:
             self._preview.claimed = declared
         if not departed:
@@ -142,6 +149,7 @@ class Sweep:
             await pruner.prune(removals, Holds(tree.graph, self._lineage, tree.unseen, units), parts)
         finally:
             self._touched = set()
+            self._stale &= self._records.entries.keys()
         left = self._records.entries
         self.undeleted = [
             each.entry for each in removals if each.fate is Fate.DELETE and each.entry.id in left
