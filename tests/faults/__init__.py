@@ -1,3 +1,5 @@
 import pytest
 
-pytest.register_assert_rewrite(*(f"{__name__}.{name}" for name in ("trial", "moments", "network", "disk")))
+pytest.register_assert_rewrite(
+    *(f"{__name__}.{name}" for name in ("trial", "moments", "network", "disk", "agent"))
+)

@@ -8,7 +8,7 @@ from tests.support.aws import SECRET_KEY, STATIC
 from tests.support.helm import VALUES_ONLY, from_repository, release, source
 from tests.support.keys import SECRET_DATA
 from tests.support.kustomize import under
-from tests.support.manifests import config_map, secret
+from tests.support.manifests import config_map, secret, workload
 from tests.support.repository import Repository
 from tests.support.stand_in import Answer, StandIn
 from tests.support.tools import call
@@ -19,7 +19,10 @@ _ARN = "arn:aws:kms:eu-west-1:123456789012:key/faults"
 _CHART = {
     "Chart.yaml": "apiVersion: v2\nname: app\nversion: 1.0.0\n",
     "templates/all.yaml": secret("app", value="{{ .Values.password }}")
-    + config_map("app-{{ .Values.step }}", value="{{ .Values.step }}"),
+    + config_map("app-{{ .Values.step }}", value="{{ .Values.step }}")
+    + "{{- if .Values.stuck }}\n"
+    + workload("stuck")
+    + "{{- end }}\n",
 }
 
 APPLIED = ("age", "kms", "built", "moving", "left-2", "right-2", "root-2")
@@ -67,6 +70,11 @@ class History:
         call("helm", "repo", "index", web.files.path)
         self.repo = Repository(folder / "repo")
         self.commits = {}
+        """By step, and whether it has the release."""
+        self.stuck = {}
+        """By step. helm waits for a Deployment, which never becomes ready."""
+        self.slow = {}
+        """By step and unit. That unit cannot start until the ServiceAccount `gate` exists."""
         for step in (1, 2, 3):
             self._commit(step)
 
@@ -104,19 +112,35 @@ class History:
         objects |= {f"{unit}-{step}": shown for unit in plain}
         self.commits[step, False] = Commit(self.repo.commit(), objects)
 
-        # Waiting needs a watch, which the relay cannot pass on.
-        quick = {"disableWait": True, "disableOpenAPIValidation": True}
-        app = release(
-            chart=from_repository("1.0.0"),
-            install=quick,
-            upgrade=quick,
-            uninstall={"disableWait": True},
-            values={"password": hidden, "step": f"v{step}"},
-        )
-        helm = {
-            "root/charts.yaml": source("HelmRepository", self._web.url),
-            "root/app.yaml": for_age(app, VALUES_ONLY),
-        }
-        in_release = {"app": hidden, f"app-v{step}": f"v{step}"}
-        self.commits[step, True] = Commit(self.repo.write(helm).commit(), objects, in_release)
-        self.repo.remove(*helm)
+        def with_release(*, stuck):
+            how = {"disableWait": not stuck, "disableOpenAPIValidation": True}
+            app = release(
+                chart=from_repository("1.0.0"),
+                install=how,
+                upgrade=how,
+                uninstall={"disableWait": True},
+                values={"password": hidden, "step": f"v{step}", "stuck": stuck},
+            )
+            helm = {
+                "root/charts.yaml": source("HelmRepository", self._web.url),
+                "root/app.yaml": for_age(app, VALUES_ONLY),
+            }
+            in_release = {"app": hidden, f"app-v{step}": f"v{step}"}
+            commit = Commit(self.repo.write(helm).commit(), objects, in_release)
+            self.repo.remove(*helm)
+            return commit
+
+        self.commits[step, True] = with_release(stuck=False)
+        if step < 3:
+            self.stuck[step] = with_release(stuck=True)
+        if step > 1:
+            self._commit_slow(step, objects)
+
+    def _commit_slow(self, step, objects):
+        check = {"apiVersion": "v1", "kind": "ServiceAccount", "name": "gate"}
+        for slow, fast in (("left", "right"), ("right", "left")):
+            units = kustomization("gate", healthChecks=[check]) + kustomization(slow, after=["gate"])
+            gate = config_map("gate", value="same")
+            self.repo.write({"root/units.yaml": units + kustomization(fast), "gate/all.yaml": gate})
+            self.slow[step, slow] = Commit(self.repo.commit(), objects | {"gate": "same"})
+        self.repo.remove("gate/all.yaml")

@@ -13,7 +13,7 @@ from tests.support.relay import Relay, refusal, running
 from tests.support.stand_in import RESET
 
 _RARELY_HELM = {"apply": 3, "prune": 3, "inventory": 3, "helm": 1}
-_SEED_THAT_WAITS = 26
+_SEED_THAT_WAITS = 29
 """This kill is followed by a real wait for the Lease, which is too slow for the first round."""
 
 

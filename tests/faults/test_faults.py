@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from tests.faults import disk, network
+from tests.faults import agent, disk, network
 from tests.faults.moments import WRITES
 
 _MIRROR = "git/*/repository"
@@ -29,6 +29,9 @@ FAULTS = {
     "corrupt-chart": lambda trial: disk.corrupt(trial, "charts/*"),
     "two-at-once": network.two_at_once,
     "restart": network.restart,
+    "commit-during-helm-wait": agent.commit_during_helm_wait,
+    "broken-watch": agent.broken_watch,
+    "move-between-fast-and-slow": agent.move_between_fast_and_slow,
 }
 _FIRST = int(os.environ.get("FAULT_SEED", 1))
 SEEDS = range(_FIRST, _FIRST + int(os.environ.get("FAULT_TRIALS", len(FAULTS))))

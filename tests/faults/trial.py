@@ -6,8 +6,10 @@ import os
 import random
 from base64 import b64decode
 from collections import Counter
+from contextlib import contextmanager
 
 from tests.faults.history import leaked
+from tests.support.agent import running_agent
 from tests.support.cluster import write_kubeconfig
 from tests.support.forker import Running
 
@@ -28,6 +30,8 @@ class Trial:
         self.cache = self.folders["KEYHAUL_CACHE_DIR"]
         self.running = None
         self._uids = {}
+        self._options = ("--path", "root", "--prune", "--keys", world.age_key.file)
+        self._env = world.git.env | world.kms.env | {name: str(each) for name, each in self.folders.items()}
 
     def note(self, text):
         """pytest shows this if the trial fails."""
@@ -35,25 +39,42 @@ class Trial:
 
     def begin(self):
         """Syncs the first commit, and publishes the second."""
-        metadata = {"name": "bystander", "labels": {"app.kubernetes.io/managed-by": "someone"}}
-        body = {"metadata": metadata, "data": {"value": "untouched"}}
-        self._bystander = self.cluster.request("POST", self.cluster.path("configmaps"), body)
+        self._add_bystander()
         self.publish(1, self.with_release)
         self.must_converge(self.sync())
         self.publish(2, self.with_release)
 
+    @contextmanager
+    def agent(self, prelude=""):
+        """It starts on an empty namespace. Its interval never comes, so it cannot hide a missed event."""
+        self._add_bystander()
+        source, options = self.world.git.url("repo"), ("--git-poll-interval=200ms", "--sync-interval=1h")
+        with running_agent(
+            self.cluster, source, *self._options, *options, env=self._env, prelude=prelude
+        ) as agent:
+            yield agent
+            assert agent.stop() == 0
+        assert not leaked("".join(agent.output).encode())
+
+    def _add_bystander(self):
+        metadata = {"name": "bystander", "labels": {"app.kubernetes.io/managed-by": "someone"}}
+        body = {"metadata": metadata, "data": {"value": "untouched"}}
+        self._bystander = self.cluster.request("POST", self.cluster.path("configmaps"), body)
+
     def publish(self, step, with_release):
         self.note(f"commit {step}, {'with' if with_release else 'without'} the release")
-        self.commit = self.world.history.commits[step, with_release]
-        self.world.history.publish(self.commit)
+        self.publish_commit(self.world.history.commits[step, with_release])
+
+    def publish_commit(self, commit):
+        self.commit = commit
+        self.world.history.publish(commit)
 
     def start(self, *options, relay=None, file_bytes=None):
         world, relay = self.world, relay or self.relay
         kubeconfig = self.folder / f"{relay.server_port}.json"
         self.cluster.kubeconfig = write_kubeconfig(kubeconfig, {"server": relay.url}, {})
-        options = ("--path", "root", "--prune", "--keys", world.age_key.file, *options)
-        env = os.environ | world.git.env | world.kms.env | {k: str(v) for k, v in self.folders.items()}
-        arguments = self.cluster.sync_arguments(world.git.url("repo"), *options)
+        env = os.environ | self._env
+        arguments = self.cluster.sync_arguments(world.git.url("repo"), *self._options, *options)
         self.running = Running(arguments, env, env["HOME"], file_bytes)
         self.cleanup.callback(self.running.kill)
         return self.running
@@ -75,12 +96,23 @@ class Trial:
         """A sync may fail under a fault, but it may not lie, lose track of an object, or leak."""
         if result.status == 0:
             self.must_converge(result)
-        live = self._live()
-        self._must_keep(live)
-        entries = {each["name"] for each in self._inventory()["entries"]}
-        assert {name for name in live if not name.startswith("app")} <= entries
+        self.must_keep_track()
         # The staging folder of a killed run is the next run's to remove.
         self._must_not_leak(*(self.folders.keys() - {"KEYHAUL_STAGING_DIR"}))
+
+    def must_keep_track(self):
+        """A running agent records an object before it makes it, and forgets it after it has gone."""
+        before, live, after = self._inventory(), self._live(), self._inventory()
+        self._must_keep(live)
+        entries = {each["name"] for each in before["entries"] + after["entries"]}
+        assert {name for name in live if not name.startswith("app")} <= entries
+
+    def values(self):
+        return {name: _value(each) for name, each in self._live().items()}
+
+    def delete(self, plural, name):
+        self.cluster.request("DELETE", self.cluster.path(plural, name))
+        del self._uids[name]
 
     def expire_lease(self):
         path = self.cluster.path("leases", f"keyhaul-{self.cluster.name}", "keyhaul")
@@ -105,6 +137,9 @@ class Trial:
     def must_converge(self, result):
         assert result.status == 0
         assert result.json["revision"].endswith(self.commit.id)
+        self.must_match_commit()
+
+    def must_match_commit(self):
         live, inventory = self._live(), self._inventory()
         assert {
             name: _value(each) for name, each in live.items()
