@@ -54,7 +54,7 @@ def built(repo, names):
 
 
 def test_each_build_is_what_it_would_be_alone(repo, runs, monkeypatch):
-    monkeypatch.setattr("keyhaul.tree.follow.fail_duplicates", lambda *_: [])
+    monkeypatch.setattr("keyhaul.tree.follow.fail_duplicates_in_render", lambda *_, **__: [])
     for number in range(APPS):
         repo.write(app(number))
     names = [f"app-{number}" for number in range(APPS)]

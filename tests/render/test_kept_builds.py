@@ -11,6 +11,7 @@ import pytest
 
 from keyhaul.dialects.flux.kustomization import FluxKustomization
 from keyhaul.engine.chart_reader import ChartReader
+from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
 from keyhaul.model import ObjectId
 from keyhaul.source.open import open_source
@@ -249,11 +250,11 @@ def test_a_chart_is_built_again_when_what_it_looked_up_changes(repo, cluster):
     )
 
     async def scenario():
-        async with rendering(repo) as renders:
+        async with rendering(repo) as renders, connect(load_config(cluster.box.kubeconfig)) as client:
 
             async def seen(files=None):
-                config = load_config(cluster.box.kubeconfig)
-                renders.cluster.for_charts = ChartReader(config, renders.settings.sync)
+                loop = asyncio.get_running_loop()
+                renders.cluster.for_charts = ChartReader(client, loop, renders.settings.sync)
                 return unit_named(await renders.settled(files), "app").manifests[0]
 
             first = await seen(files)
@@ -338,3 +339,25 @@ def test_a_commit_that_is_derived_from_the_last_has_the_same_files(repo):
         if step % 2:
             assert files_of(derived) == snapshots[-1][1]
     assert all(files_of(snapshot) == expected for snapshot, expected in snapshots)
+
+
+@pytest.mark.parametrize("broken", ["root", "teams"])
+def test_the_units_below_a_broken_one_carry_on_with_its_account(repo, broken):
+    files = {
+        "root/units.yaml": unit("teams", serviceAccountName="team"),
+        "teams/units.yaml": unit("app"),
+        "app/a.yaml": config_map("a", v="1"),
+    }
+
+    async def scenario():
+        async with rendering(repo) as renders:
+            await renders.settled(files)
+            return await renders.settled(
+                {f"{broken}/typo.yaml": "a: [", "app/a.yaml": config_map("a", v="2")}
+            )
+
+    rendered = asyncio.run(scenario())
+    failed = unit_named(rendered, broken)
+    assert ([each.file for each in rendered.errors], failed.manifests) == ([f"{broken}/typo.yaml"], [])
+    assert data_of(rendered, "a") == {"v": "2"}
+    assert unit_named(rendered, "teams").policy.service_account == "team"

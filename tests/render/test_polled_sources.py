@@ -96,7 +96,7 @@ def test_a_render_asks_no_server_and_an_outage_fails_no_unit(repo, team):
             await refresh()
             await renders.hear_news()
             during = await renders.settled()
-            assert (during.errors, data_of(during, "team")) == ([], {"word": "old"})
+            assert (during.errors, data_of(during, "team")) == (during.context.outages, {"word": "old"})
             assert [each.subject for each in during.context.outages] == ["GitRepository/default/team"]
 
             team.status = None

@@ -23,6 +23,7 @@ class TableCluster:
     is_preview = False
 
     def __init__(self):
+        self.refused = {}
         self.objects, self.version, self.for_charts = {}, "v1.30.0", self
 
     def __call__(self, object_id):

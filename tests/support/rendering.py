@@ -1,7 +1,8 @@
 """Renders a folder in this process."""
 
 from keyhaul.build.context import RenderSettings
-from keyhaul.dialects.paths import Rendered, render
+from keyhaul.build.rendered import Rendered
+from keyhaul.dialects.paths import render
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.open import open_source

@@ -21,7 +21,7 @@ from keyhaul.agent.settings import AgentSettings
 from keyhaul.agent.sinks import Sinks
 from keyhaul.agent.status import PassResult, PassSummary, Trigger
 from keyhaul.agent.summary import failure_of, gist, written
-from keyhaul.dialects.paths import Rendered
+from keyhaul.build.rendered import Rendered
 from keyhaul.engine import queue
 from keyhaul.engine.continuous import Cause, Continuous
 from keyhaul.engine.queue import Run

@@ -9,7 +9,7 @@ from contextlib import suppress
 from keyhaul.agent.settings import AgentSettings
 from keyhaul.agent.sources import SourcePoller
 from keyhaul.build.builds import Builds
-from keyhaul.dialects.paths import Rendered
+from keyhaul.build.rendered import Rendered
 from keyhaul.memo import Memo
 from keyhaul.programs.threads import in_thread
 from keyhaul.secrets.keys.keyring import Keyring

@@ -170,6 +170,11 @@ class Builds:
             context.take_over(build.reads)
         return delivered[-1].result if delivered else None
 
+    def last_outcome(self, name: Hashable) -> Outcome | None:
+        """Only to look at. `last_delivered` makes it a part of the render."""
+        delivered = self._histories[name].delivered
+        return delivered[-1].result if delivered else None
+
     def _history(self, name: Hashable) -> _History:
         self._in_use.add(name)
         return self._histories.get(name) or self._histories.setdefault(name, _History())

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from keyhaul.build.namespaces import Scopes
+from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.kinds import KUSTOMIZATION
-from keyhaul.dialects.paths import Rendered
 from keyhaul.model import Manifest, Object, ObjectId, Unit
 from keyhaul.yamlio.objects import find_leaf
 

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from keyhaul.build.context import RenderSettings
+from keyhaul.build.rendered import Rendered
 from keyhaul.cli.options import (
     dns_label,
     duration,
@@ -17,7 +18,6 @@ from keyhaul.cli.options import (
     option,
     together,
 )
-from keyhaul.dialects.paths import Rendered
 from keyhaul.source.open import open_source
 from keyhaul.tree.tenants import Cluster
 from keyhaul.tree.whole import render_whole

@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from keyhaul import activity
@@ -12,80 +11,21 @@ from keyhaul.build.duplicates import fail_duplicates_in_render
 from keyhaul.build.kustomize.references import kustomization_in
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.plain import render_folder
-from keyhaul.build.tasks import Outcome, problems_of
+from keyhaul.build.rendered import Rendered
+from keyhaul.build.tasks import Outcome, Task, problems_of
 from keyhaul.dialects.fluxv1.config import find_config
+from keyhaul.dialects.kinds import is_followed
 from keyhaul.errors import InputError, KeyhaulError
-from keyhaul.model import SECRET, Manifest, Skipped, Unit
+from keyhaul.model import SECRET, Unit
 from keyhaul.programs.staging import remove_leftovers
 from keyhaul.redact import Redactor
-from keyhaul.secrets.file import File
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.opener import Opener
-from keyhaul.source.snapshot import Origin, Snapshot, join
+from keyhaul.source.snapshot import Snapshot, join
 from keyhaul.yamlio.objects import leaves
 
 if TYPE_CHECKING:
     from keyhaul.source.sources import Sources
-
-
-@dataclass(frozen=True, repr=False)
-class Rendered:
-    """`context` can read more, such as charts, for as long as its keyring is open."""
-
-    context: Context
-    units: list[Unit]
-    tree_errors: list[KeyhaulError] = field(default_factory=list)
-    """Of how the units depend on each other."""
-    builds: Builds | None = None
-
-    @property
-    def origin(self) -> Origin:
-        return self.context.files.snapshot.origin
-
-    @property
-    def redactor(self) -> Redactor:
-        return self.context.files.redactor
-
-    @property
-    def decrypted(self) -> list[File]:
-        return self.context.decrypted()
-
-    @property
-    def stood_in(self) -> list[File]:
-        """Those of `decrypted` that no key opened."""
-        return [file for file in self.decrypted if file.unopened]
-
-    @property
-    def may_hold_stand_ins(self) -> bool:
-        return self.context.synced.opener.stands_in
-
-    @property
-    def warnings(self) -> list[KeyhaulError]:
-        surprises = [
-            InputError(f"not applied: {each.reason}", file=each.file)
-            for each in self.skipped
-            if each.surprising
-        ]
-        own = {
-            str(each): each for each in (*self.context.warnings, *surprises)
-        }  # a base can be built many times
-        return [*self.context.files.opener.keyring.warnings, *own.values()]
-
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [manifest for unit in self.units for manifest in unit.manifests]
-
-    @property
-    def skipped(self) -> list[Skipped]:
-        return [skipped for unit in self.units for skipped in unit.skipped]
-
-    @property
-    def errors(self) -> list[KeyhaulError]:
-        return [
-            *(error for unit in self.units for error in unit.errors),
-            *self.tree_errors,
-            *self.context.outages,
-        ]
 
 
 def render(
@@ -104,16 +44,26 @@ def render(
     tasks = [_PathTask(name, context.settings.tracked_branch, lookup) for name in names]
     # Where only the paths can tell which branch is tracked, nothing is built until they all are.
     waits = snapshot.repository is not None and not snapshot.repository.ref
-    units = [Unit(name) for name in names]
+    units, broken = [Unit(name) for name in names], dict[str, Outcome]()
     for unit, task, outcome in zip(units, tasks, run_tasks(builds, context, tasks, waits=waits), strict=True):
         if builds and outcome.awaited:
             unit.awaited, outcome = outcome.awaited, builds.last_delivered(context, task) or outcome
         elif builds and not outcome.has_failed:
             builds.deliver(task)
+        elif builds and (last := last_with_children(builds, context, task, outcome)):
+            broken[unit.name], outcome = outcome, last
         outcome.fill(unit)
     fail_duplicates_in_render(units, for_cluster=context.settings.for_cluster)
     learn_secrets(context.files.redactor, units)
-    return Rendered(context, units, builds=builds)
+    return Rendered(context, units, builds=builds, broken=broken)
+
+
+def last_with_children(builds: Builds, context: Context, task: Task, failed: Outcome) -> Outcome | None:
+    """A typo in one unit must not stop those that it declared, so the tree is walked with its last build."""
+    last = builds.last_outcome(task.name) if failed.unit.errors else None
+    return (
+        builds.last_delivered(context, task) if last and any(map(is_followed, last.unit.manifests)) else None
+    )
 
 
 class _PathTask:

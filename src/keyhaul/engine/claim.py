@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from keyhaul.dialects.paths import Rendered
+from keyhaul.build.rendered import Rendered
 from keyhaul.errors import OwnershipError, SourceError
 from keyhaul.problems import storable
 from keyhaul.programs.threads import in_thread

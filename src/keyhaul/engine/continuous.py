@@ -6,9 +6,9 @@ from typing import Literal, Protocol
 
 from msgspec import structs
 
+from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.program import HelmError
 from keyhaul.dialects.helm.units import ReleaseUnit
-from keyhaul.dialects.paths import Rendered
 from keyhaul.engine.attempt import Attempt
 from keyhaul.engine.queue import Run, Trigger
 from keyhaul.engine.session import Render, Session

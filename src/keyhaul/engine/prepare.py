@@ -9,11 +9,11 @@ from msgspec import structs
 
 from keyhaul.apply.view import ClusterView
 from keyhaul.build.duplicates import fail_duplicates
+from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.delegate import delegate_releases, keyed_stamp
 from keyhaul.dialects.helm.release import SOURCE_GROUP
 from keyhaul.dialects.helm.units import release_units, releases_of
 from keyhaul.dialects.kinds import is_followed
-from keyhaul.dialects.paths import Rendered
 from keyhaul.engine.claim import claim_namespace
 from keyhaul.engine.generated.keep import keep_generated
 from keyhaul.engine.records import Records

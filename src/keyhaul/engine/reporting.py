@@ -1,8 +1,8 @@
 """Puts the statuses of all units together into a Report."""
 
 from keyhaul.apply.recorder import result_of
+from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.units import stays_with_keyhaul
-from keyhaul.dialects.paths import Rendered
 from keyhaul.engine.engine import Engine
 from keyhaul.engine.pruner import with_rename_hint
 from keyhaul.engine.sweep import SWEEP

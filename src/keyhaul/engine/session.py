@@ -9,7 +9,7 @@ from typing import Any
 from keyhaul.activity import doing
 from keyhaul.apply.fluxd_marks import is_marked_by
 from keyhaul.apply.view import ClusterView
-from keyhaul.dialects.paths import Rendered
+from keyhaul.build.rendered import Rendered
 from keyhaul.engine.claim import claim_source, stale_clone
 from keyhaul.engine.engine import Engine, Observer
 from keyhaul.engine.namespaces import controllers_namespaces

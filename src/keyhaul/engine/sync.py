@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 from keyhaul.activity import doing
-from keyhaul.dialects.paths import Rendered
+from keyhaul.build.rendered import Rendered
 from keyhaul.engine.engine import Engine
 from keyhaul.engine.queue import Trigger
 from keyhaul.engine.session import Render, Session

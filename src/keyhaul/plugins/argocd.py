@@ -10,8 +10,9 @@ from pathlib import Path
 import msgspec
 
 from keyhaul.build.context import RenderSettings
+from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.argo.own_plugin import refuse_jsonnet, template_chart
-from keyhaul.dialects.paths import Rendered, render
+from keyhaul.dialects.paths import render
 from keyhaul.errors import InputError
 from keyhaul.model import Manifest, Object
 from keyhaul.secrets.opener import Opener

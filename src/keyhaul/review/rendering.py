@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from keyhaul.build.context import RenderSettings
-from keyhaul.dialects.paths import Rendered
+from keyhaul.build.rendered import Rendered
 from keyhaul.errors import NoKeyError
 from keyhaul.memo import Memo
 from keyhaul.model import SECRET, ObjectId, Unit, dig

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from keyhaul.dialects.paths import Rendered
+from keyhaul.build.rendered import Rendered
 from keyhaul.secrets.files import Files
 
 

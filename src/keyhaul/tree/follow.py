@@ -1,5 +1,6 @@
 """Follows the Flux Kustomizations and Argo CD Applications of a render, to any depth."""
 
+import copy
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from itertools import chain
@@ -13,10 +14,11 @@ from keyhaul.build.duplicates import fail_duplicates_in_render
 from keyhaul.build.lookup import AwaitedError, Lookup
 from keyhaul.build.reads import Reads
 from keyhaul.build.redaction import redacted
+from keyhaul.build.rendered import Rendered
 from keyhaul.build.tasks import Outcome, problems_of, remembered
 from keyhaul.dialects.declaration import Declaration
 from keyhaul.dialects.kinds import KUSTOMIZATION, is_followed, marked
-from keyhaul.dialects.paths import Rendered, learn_secrets
+from keyhaul.dialects.paths import last_with_children, learn_secrets
 from keyhaul.dialects.readers import declaration_of
 from keyhaul.errors import KeyhaulError, LimitError, NotFollowedError
 from keyhaul.model import CRD, Manifest, ObjectId, Unit
@@ -29,6 +31,7 @@ _NOTHING: frozenset[ObjectId] = frozenset()
 def follow(rendered: Rendered, default_namespace: str = "default", cluster: Cluster | None = None) -> None:
     """Adds a unit for each. `cluster` has the variables, keys and sources that the repository lacks."""
     _Walk(rendered, default_namespace, cluster).run()
+    _fail_broken(rendered)
     _settle_values_files(rendered, default_namespace)
     rendered.context.warnings.extend(fail_duplicates_in_render(rendered.units, for_cluster=bool(cluster)))
     if not cluster:  # otherwise the sync reports these, and can look for a dependency in the cluster
@@ -39,7 +42,16 @@ def follow(rendered: Rendered, default_namespace: str = "default", cluster: Clus
 def substitute_in_roots(rendered: Rendered, default_namespace: str = "default") -> None:
     for root in rendered.units:
         _finished_root(rendered.context, root, marks=False).fill(root)
+    _fail_broken(rendered)
     _settle_values_files(rendered, default_namespace)
+
+
+def _fail_broken(rendered: Rendered) -> None:
+    """Each keeps the policy of its last build, since the units below it have their account from that."""
+    for unit in rendered.units if rendered.broken else ():
+        if failed := rendered.broken.get(unit.name):
+            unit.fail(*map(copy.copy, failed.unit.errors))
+            unit.skipped = failed.unit.skipped.copy()
 
 
 def _settle_values_files(rendered: Rendered, default_namespace: str) -> None:
@@ -182,6 +194,10 @@ class _Walk:
                 else:
                     if self._builds and not outcome.has_failed:
                         self._builds.deliver(node)
+                    elif self._builds and (
+                        last := last_with_children(self._builds, self._context, node, outcome)
+                    ):
+                        self._rendered.broken[node.unit.name], outcome = outcome, last
                     self._accept(node.unit, outcome)
 
     def _start_at(self, root: Unit) -> None:
@@ -294,7 +310,9 @@ class _Walk:
         if errors := self._refused.get(unit.name):
             unit.fail(*errors)
             return
-        if outcome.unit.source and not (unit.awaited or outcome.has_failed):
+        if outcome.unit.source and not (
+            unit.awaited or outcome.has_failed or unit.name in self._rendered.broken
+        ):
             unit.revision = self._context.revision_of(outcome.unit.source)
         namespace = unit.policy.namespace or self._lookup.default_namespace
         if outcome.summary is None or outcome.summary[0] != namespace:

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from keyhaul.build.context import Context
+from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.release import SOURCE_GROUP
 from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET, KUSTOMIZATION, is_for_another_cluster
-from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId, dig
 from keyhaul.source.refs import BRANCHES, COMMIT, HEAD

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.release import Release
 from keyhaul.dialects.helm.units import stays_with_keyhaul
-from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import ObjectId
 from keyhaul.state.settings import SyncSettings

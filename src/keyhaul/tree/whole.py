@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from keyhaul.build.context import RenderSettings
-from keyhaul.dialects.paths import Rendered, render
+from keyhaul.build.rendered import Rendered
+from keyhaul.dialects.paths import render
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.tree.follow import follow, substitute_in_roots

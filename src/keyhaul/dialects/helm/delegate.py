@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from keyhaul.build.duplicates import fail_duplicates_in_render
 from keyhaul.build.lookup import Lookup
+from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.release import V2_GROUP, ValuesSource, is_release
 from keyhaul.dialects.helm.units import read_release
 from keyhaul.dialects.helm.values import merge_values
-from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import NOTHING_SECRET, Manifest, Object, ObjectId, dig, policy
 from keyhaul.yamlio.objects import dump_values, leaves

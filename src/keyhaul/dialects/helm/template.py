@@ -24,11 +24,11 @@ from keyhaul.build.context import Context
 from keyhaul.build.documents import manifests_in_output
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.parallel import in_parallel, program_slots
+from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.inputs import Inputs, gather_inputs
 from keyhaul.dialects.helm.program import HelmError, helm
 from keyhaul.dialects.helm.release import Release, is_release
 from keyhaul.dialects.helm.units import release_units, releases_of
-from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import KeyhaulError, LimitError
 from keyhaul.masking.witness import Witness
 from keyhaul.masking.words import vouch

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from keyhaul.build.parallel import in_parallel
-from keyhaul.dialects.paths import Rendered
+from keyhaul.build.rendered import Rendered
 from keyhaul.errors import InputError
 from keyhaul.problems import storable
 from keyhaul.review.explain.encryption import encryption_of

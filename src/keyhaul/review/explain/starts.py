@@ -10,6 +10,7 @@ from keyhaul.build.ignore import IgnoreRules
 from keyhaul.build.kustomize.references import kustomization_in
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.place import Place
+from keyhaul.build.rendered import Rendered
 from keyhaul.build.scan import Scan
 from keyhaul.build.schema import read_spec
 from keyhaul.build.sources.flux import open_source
@@ -26,7 +27,6 @@ from keyhaul.dialects.helm.release import ChartSource, Release
 from keyhaul.dialects.helm.units import release_units
 from keyhaul.dialects.helm.v2 import ChartSpec
 from keyhaul.dialects.kinds import APPLICATION, KUSTOMIZATION
-from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Skipped, Unit, dig
 from keyhaul.review.explain.links import Link, chart_links, is_chart, is_component, link_to

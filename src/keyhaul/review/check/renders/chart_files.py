@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from keyhaul.build.lookup import Lookup
+from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.release import Release
 from keyhaul.dialects.helm.sources import Sources
 from keyhaul.dialects.helm.units import release_units, releases_of
-from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import KeyhaulError
 from keyhaul.masking.feed import Feed
 from keyhaul.model import ObjectId, dig

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from keyhaul.build.kustomize.references import Role
-from keyhaul.dialects.paths import Rendered
+from keyhaul.build.rendered import Rendered
 from keyhaul.errors import KeyhaulError
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.renders.inclusion import files_read

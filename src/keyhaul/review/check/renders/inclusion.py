@@ -9,8 +9,8 @@ from msgspec import structs
 
 from keyhaul.build.ksops import is_ksops
 from keyhaul.build.kustomize.references import Role
+from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.fluxv1.config import find_config
-from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import dig
 from keyhaul.review.check.findings import Code, Finding, finding

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from keyhaul.build.rendered import Rendered
 from keyhaul.build.substitution.fields import must_be_string
 from keyhaul.dialects.helm.units import stays_with_keyhaul
-from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import KeyPath, format_key_path
 from keyhaul.model import CRD, SECRET, Manifest, Unit, dig, is_identity
 from keyhaul.redact import MASK

@@ -22,10 +22,10 @@ from keyhaul.build.problems import (
     UnreadVariablesError,
 )
 from keyhaul.build.redaction import redacting
+from keyhaul.build.rendered import Rendered
 from keyhaul.build.substitution.objects import UndefinedVariableError
 from keyhaul.dialects.helm.inputs import check_target_paths
 from keyhaul.dialects.helm.units import release_units
-from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import (
     CiphertextError,
     InputError,

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec import structs
 
-from keyhaul.dialects.paths import Rendered
+from keyhaul.build.rendered import Rendered
 from keyhaul.errors import KeyhaulError
 from keyhaul.review.diff.access.files import FileComparison
 from keyhaul.review.diff.access.holdings import Commit

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from keyhaul.build.committed import Committed
-from keyhaul.dialects.paths import Rendered
+from keyhaul.build.rendered import Rendered
 from keyhaul.review.paths import is_within
 from keyhaul.secrets.sops.embedded import holds_encoded
 from keyhaul.secrets.sops.envelope import MARKER

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from keyhaul.build.context import Context
-from keyhaul.dialects.paths import Rendered
+from keyhaul.build.rendered import Rendered
 from keyhaul.engine.sync import sync_through
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client, connect

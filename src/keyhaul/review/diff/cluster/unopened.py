@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
+from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.dialects.helm.release import Release, is_release
-from keyhaul.dialects.paths import Rendered
 from keyhaul.errors import KeyhaulError, NoKeyError
 from keyhaul.model import Manifest, Unit
 from keyhaul.secrets.stand_in import holds_stand_in

@@ -11,7 +11,7 @@ from itertools import filterfalse
 from typing import Any
 
 from keyhaul.build.committed import Committed
-from keyhaul.dialects.paths import Rendered
+from keyhaul.build.rendered import Rendered
 from keyhaul.errors import InputError, KeyPath, NoKeyError, format_key_path
 from keyhaul.problems import storable
 from keyhaul.review.diff.result import Change, CiphertextChange

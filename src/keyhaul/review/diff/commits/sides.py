@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self, cast
 
 from keyhaul.build.context import Context
-from keyhaul.dialects.paths import Rendered
+from keyhaul.build.rendered import Rendered
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit, dig
 from keyhaul.review.diff.commits.ciphertexts import SteadyOpener
