@@ -5,7 +5,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from bench import agent, check, cold_sync, decrypting, key_services, masking, rekey, releases, scale, trees
+from bench import agent, check, cold_sync, decrypting, key_services, masking, rekey, releases, scale, trees, units
 from tests.support.tools import install_all, isolated_environment
 
 BENCHMARKS = {
@@ -14,6 +14,7 @@ BENCHMARKS = {
     "keys": key_services.measure,
     "trees": trees.measure,
     "agent": agent.measure,
+    "units": units.measure,
     "check": check.measure,
     "masking": masking.measure,
     "rekey": rekey.measure,

@@ -1,21 +1,16 @@
 """The agent on 1,000 encrypted files: after a webhook, at rest, over time, and in a handover."""
 
-import json
 import os
 import re
 import signal
 import time
-from contextlib import closing
-from pathlib import Path
 from unittest import mock
 
 from bench.cold_sync import SECRETS
-from bench.fixtures import Cluster, encrypted_secrets
+from bench.fixtures import Cluster, changes_to, encrypted_secrets, megabytes, running_agent
 from bench.timing import Comparison, Figure, Series
 from keyhaul.kube.sandbox import sandbox
-from tests.support.agent import running_agent
 from tests.support.aws import STATIC, Aws, moto_server
-from tests.support.cluster import connection_to
 from tests.support.keys import SECRET_DATA, AgeKey
 from tests.support.manifests import config_map, secret
 from tests.support.repository import Repository
@@ -53,16 +48,11 @@ def _webhook(box, folder, repo, key, options, rounds):
             with cold.timed():
                 empty.sync(repo.url, "--keys", key.file, env={"KEYHAUL_CACHE_DIR": folder / empty.name})
             revision = _change(repo, key, f"changed-{number}")
-            version = cluster.get("secrets", "s-7")["metadata"]["resourceVersion"]
-            watch = f"{cluster.path('secrets')}?watch=1&resourceVersion={version}"
-            watch += "&fieldSelector=metadata.name%3Ds-7"
-            with closing(connection_to(box)) as connection:
-                connection.request("GET", watch, headers={"Authorization": f"Bearer {box.token}"})
-                events = connection.getresponse()
+            with changes_to(cluster, "secrets", "s-7") as next_version:
                 time.sleep(1)
                 with live.timed():
                     agent.push(HOOK)
-                    assert json.loads(events.readline())["type"] == "MODIFIED"
+                    next_version()
             assert cluster.secret("s-7") == {"password": f"changed-{number}"}
             stages = agent.synced(revision)["lastPass"]["stages"]
     return Comparison(
@@ -102,8 +92,7 @@ def _at_rest(cluster, repo: Repository, key, aws, options):
         def after(passes):
             while _passes(agent) < passes:
                 time.sleep(0.2)
-            status = Path(f"/proc/{agent.process.pid}/status").read_text()
-            return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1024
+            return megabytes(agent.process.pid, "VmRSS")
 
         before, calls = _versions(cluster), len(aws.requests)
         assert calls >= KMS_FILES

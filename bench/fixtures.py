@@ -1,6 +1,12 @@
 """What the benchmarks run on."""
 
+import json
 import os
+import re
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+from unittest import mock
 
 from keyhaul.authoring.wrapping import Wrapper
 from keyhaul.secrets.keys.keyring import Keyring
@@ -9,7 +15,8 @@ from keyhaul.secrets.sops.encrypt import seal
 from keyhaul.secrets.sops.recipients import Recipient
 from keyhaul.yamlio.parse import parse_yaml
 from keyhaul.yamlio.scalars import sops_dialect
-from tests.support import cluster
+from tests.support import agent, cluster
+from tests.support.cluster import connection_to
 from tests.support.command import keyhaul
 from tests.support.keys import SECRET_DATA
 from tests.support.manifests import secret
@@ -22,18 +29,60 @@ class Cluster(cluster.Cluster):
         return keyhaul(*self.sync_arguments(source, *options), **how)
 
 
+class _Agent(agent.Agent):
+    @cached_property
+    def address(self):
+        """Searching a long log for it would count towards each webhook's time."""
+        return super().address
+
+
+@contextmanager
+def running_agent(*arguments, **how):
+    with mock.patch.object(agent, "Agent", _Agent), agent.running_agent(*arguments, **how) as running:
+        yield running
+
+
 def clear_secrets(count):
     return {f"s-{n}.yaml": secret(f"s-{n}", user=f"user-{n}", password=f"password-{n}") for n in range(count)}
 
 
-def encrypted_secrets(path, recipient, count, keys=()):
+def sealed(files, recipient, keys=()):
     """keyhaul seals them, since sops would take minutes."""
-    repo = Repository(path)
     with Keyring(keys) as keyring:
         wrapper, groups = Wrapper(keyring), [[Recipient.recognise(recipient)]]
-        for name, text in clear_secrets(count).items():
+
+        def sealed_text(text):
             data_key = os.urandom(32)
             block = wrapper.key_block(groups, 1, data_key) | {"encrypted_regex": SECRET_DATA[1]}
-            repo.write({name: seal(Format.YAML, parse_yaml(text, sops_dialect), block, data_key)})
+            return seal(Format.YAML, parse_yaml(text, sops_dialect), block, data_key)
+
+        return {name: sealed_text(text) for name, text in files.items()}
+
+
+def encrypted_secrets(path, recipient, count, keys=()):
+    repo = Repository(path).write(sealed(clear_secrets(count), recipient, keys))
     repo.commit()
     return repo
+
+
+@contextmanager
+def changes_to(cluster, plural, name):
+    """Yields a function that waits for the object's next version. The watch is open before any timing."""
+    version = cluster.get(plural, name)["metadata"]["resourceVersion"]
+    query = f"watch=1&resourceVersion={version}&fieldSelector=metadata.name%3D{name}"
+    with closing(connection_to(cluster.box)) as connection:
+        headers = {"Authorization": f"Bearer {cluster.box.token}"}
+        connection.request("GET", f"{cluster.path(plural)}?{query}", headers=headers)
+        events = connection.getresponse()
+
+        def next_version():
+            event = json.loads(events.readline())
+            assert event["type"] == "MODIFIED", event
+            return event["object"]
+
+        yield next_version
+
+
+def megabytes(pid, measure):
+    """`VmRSS` is what is resident now, and `VmHWM` its peak."""
+    return int(re.search(rf"{measure}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024

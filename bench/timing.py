@@ -22,8 +22,8 @@ class Series:
         self.seconds.append(time.perf_counter() - started)
 
     def __str__(self):
-        spread = f"{min(self.seconds):.2f} to {max(self.seconds):.2f}, n={len(self.seconds)}"
-        return f"  {self.name:<44}{median(self.seconds):7.2f} s  ({spread})"
+        spread = f"{min(self.seconds):.3f} to {max(self.seconds):.3f}, n={len(self.seconds)}"
+        return f"  {self.name:<44}{median(self.seconds):7.3f} s  ({spread})"
 
 
 @dataclass
@@ -62,13 +62,15 @@ class Figure:
 
     title: str
     value: float
-    at_most: float
+    at_most: float | None = None
 
     @property
     def is_met(self):
-        return self.value <= self.at_most
+        return self.at_most is None or self.value <= self.at_most
 
     def __str__(self):
+        if self.at_most is None:
+            return f"{self.title}\n  {self.value:.3g}\n"
         verdict = "met" if self.is_met else "MISSED"
         return f"{self.title}\n  {self.value:.3g}; the target of {self.at_most:g} is {verdict}\n"
 
