@@ -5,7 +5,19 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from bench import agent, check, cold_sync, decrypting, key_services, masking, rekey, releases, scale, trees, units
+from bench import (
+    agent,
+    check,
+    cold_sync,
+    decrypting,
+    key_services,
+    masking,
+    rekey,
+    releases,
+    scale,
+    trees,
+    units,
+)
 from tests.support.tools import install_all, isolated_environment
 
 BENCHMARKS = {

@@ -68,12 +68,12 @@ def encrypted_secrets(path, recipient, count, keys=()):
 @contextmanager
 def changes_to(cluster, plural, name):
     """Yields a function that waits for the object's next version. The watch is open before any timing."""
-    version = cluster.get(plural, name)["metadata"]["resourceVersion"]
-    query = f"watch=1&resourceVersion={version}&fieldSelector=metadata.name%3D{name}"
+    query = f"watch=1&resourceVersion=0&fieldSelector=metadata.name%3D{name}"
     with closing(connection_to(cluster.box)) as connection:
         headers = {"Authorization": f"Bearer {cluster.box.token}"}
         connection.request("GET", f"{cluster.path(plural)}?{query}", headers=headers)
         events = connection.getresponse()
+        assert json.loads(events.readline())["type"] == "ADDED"  # as it is now
 
         def next_version():
             event = json.loads(events.readline())

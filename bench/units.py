@@ -39,7 +39,9 @@ def measure(folder, rounds):
     options = [f"--audit-policy-file={policy}", f"--audit-log-path={audit}", "--audit-log-maxsize=10000"]
     with sandbox(options) as box, site(box, folder / "many", key, MANY) as many:
         with ExitStack() as stack:
-            few, stuck = (stack.enter_context(site(box, folder / name, key, FEW)) for name in ("few", "stuck"))
+            few, stuck = (
+                stack.enter_context(site(box, folder / name, key, FEW)) for name in ("few", "stuck")
+            )
             stuck.add_stuck_release()
             for number in range(samples):
                 for each in in_turn([few, stuck, many], number):

@@ -20,6 +20,8 @@ from keyhaul.tree.whole import render_whole
 
 _COLLECTION_SECONDS = 1.0
 """After a render, so that it does not delay what is applied."""
+_CROWDED_OBJECTS = 100_000
+"""A render that leaves so many is collected at once, and applying it then reuses that memory."""
 
 
 class Renderer:
@@ -33,6 +35,7 @@ class Renderer:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._expiry: asyncio.TimerHandle | None = None
         self._collection: asyncio.TimerHandle | None = None
+        self._has_forgotten = False
 
     @property
     def is_rendering(self) -> bool:
@@ -43,6 +46,7 @@ class Renderer:
         """The next render builds everything anew. Sources keep their last state, which is not decrypted."""
         forgotten = self._builds
         self._memo, self._builds = Memo(), Builds(self._tell_news)
+        self._has_forgotten = True
         forgotten.close()
 
     async def render(self, snapshot: Snapshot, namespace: str, cluster: Cluster) -> Rendered:
@@ -50,7 +54,10 @@ class Renderer:
 
         def render() -> Rendered:
             with self._rendering:
-                return self._render(snapshot, namespace, cluster)
+                rendered = self._render(snapshot, namespace, cluster)
+                if gc.get_count()[0] > _CROWDED_OBJECTS or gc.get_count()[1]:
+                    gc.collect(1)
+                return rendered
 
         self._loop = asyncio.get_running_loop()
         while self.is_rendering:
@@ -64,8 +71,8 @@ class Renderer:
 
     def _collect(self) -> None:
         """Builds leave cycles that hold their whole render, and the command line holds the collector back."""
-        self._collection = None
-        gc.collect(1)
+        generation, self._collection, self._has_forgotten = 2 if self._has_forgotten else 1, None, False
+        gc.collect(generation)
 
     async def poll_sources(self) -> None:
         """Until it is cancelled."""

@@ -7,8 +7,9 @@ from typing import TypeVar
 
 from msgspec import structs
 
+from keyhaul.build.sieve import Sieve
 from keyhaul.dialects.helm.release import is_release
-from keyhaul.model import NOTHING_SECRET, Unit
+from keyhaul.model import Unit
 from keyhaul.problems import Problem, storable
 from keyhaul.redact import MASK
 from keyhaul.state.report import DecryptedFile, ObjectResult, Report, SkippedFile
@@ -25,11 +26,11 @@ class SecretFolders:
     def __init__(self) -> None:
         self._paths: set[str] = set()
         """Earlier ones too, since the inventory names the file of what is pruned."""
+        self._masked_releases = Sieve(lambda manifest: is_release(manifest.id) and manifest.mask)
 
     def learn(self, units: Sequence[Unit]) -> None:
-        masked = (each for unit in units for each in unit.manifests if each.mask is not NOTHING_SECRET)
-        if any(unit.declared_by and unit.declared_by.mask for unit in units) or any(
-            is_release(each.id) for each in masked
+        if self._masked_releases.units_in(units) or any(
+            unit.declared_by and unit.declared_by.mask for unit in units
         ):
             self._paths |= secret_paths(units)
 

@@ -9,7 +9,7 @@ from keyhaul.build.checks import checked
 from keyhaul.build.ciphertext import may_stay_encrypted, refuse_envelopes
 from keyhaul.build.context import Context
 from keyhaul.errors import InputError, KeyhaulError, KeyPath, located
-from keyhaul.model import Manifest, Mask, Object, Skipped, dig
+from keyhaul.model import NOTHING_SECRET, Manifest, Mask, Object, Skipped, dig
 from keyhaul.secrets.file import File
 from keyhaul.secrets.opener import Stored
 from keyhaul.secrets.sops.container import Format
@@ -115,7 +115,7 @@ def _in_document(file: File, tree: Node, line: int | None) -> Iterator[Manifest 
         if dig(item, "metadata", "annotations", _LOCAL_CONFIG) in ("true", True):
             yield Skipped(file.path, f"annotated {_LOCAL_CONFIG}")
         else:
-            yield Manifest(item, file.path, line, Mask(paths))
+            yield Manifest(item, file.path, line, Mask(paths) if paths else NOTHING_SECRET)
 
 
 def _is_manifest(tree: Node) -> bool:

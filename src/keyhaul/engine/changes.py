@@ -34,7 +34,7 @@ def _is_declared_alike(old: Tree, before: Node, new: Tree, node: Node, redeclare
         first and second and (first.body, first.mask, first.file) == (second.body, second.mask, second.file)
     ):
         return False
-    if redeclared.isdisjoint(new.graph.chain(node)):
+    if not redeclared or redeclared.isdisjoint(new.graph.chain(node)):
         return True
     rights = [(tenants_of(t.graph, n.name), account_of(t.graph, n)) for t, n in ((old, before), (new, node))]
     return rights[0] == rights[1]
@@ -42,17 +42,18 @@ def _is_declared_alike(old: Tree, before: Node, new: Tree, node: Node, redeclare
 
 def _input(tree: Tree, node: Node) -> tuple[object, ...]:
     unit, graph = node.unit, tree.graph
-    cycle = graph.cycles.get(node.name)
-    needed = [graph.nodes.get(str(each)) for each in node.depends_on]
+    cycle, children = graph.cycles.get(unit.name), graph.children.get(unit.name)
+    needed = (graph.nodes.get(str(each)) for each in node.depends_on) if node.depends_on else None
+    # This is asked of every unit at every commit, so no list is made that would be empty.
     return (
         unit.policy,
         unit.awaited,
-        [Problem.of(each) for each in (*unit.errors, cycle) if each],
+        [Problem.of(each) for each in (*unit.errors, cycle) if each] if unit.errors or cycle else None,
         node.depends_on,
-        [each.unit.is_followed if each else (tree.is_awaited,) for each in needed],
+        needed and [each.unit.is_followed if each else (tree.is_awaited,) for each in needed],
         node.awaits,
-        [child.name for child in graph.children.get(node.name, ())],
-        tree.suspended.reasons.get(node.name),
+        [child.name for child in children] if children else None,
+        tree.suspended.reasons.get(unit.name),
     )
 
 

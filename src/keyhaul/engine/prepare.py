@@ -10,8 +10,9 @@ from msgspec import structs
 from keyhaul.apply.view import ClusterView
 from keyhaul.build.duplicates import fail_duplicates
 from keyhaul.build.rendered import Rendered
+from keyhaul.build.sieve import Sieve
 from keyhaul.dialects.helm.delegate import delegate_releases, keyed_stamp
-from keyhaul.dialects.helm.release import SOURCE_GROUP
+from keyhaul.dialects.helm.release import SOURCE_GROUP, is_release
 from keyhaul.dialects.helm.units import release_units, releases_of
 from keyhaul.dialects.kinds import is_followed
 from keyhaul.engine.claim import claim_namespace
@@ -37,6 +38,9 @@ class Preparer:
         self._view, self._records, self._settings = view, records, settings
         self._namespace = settings.namespace or view.client.transport.config.namespace
         self._targets = Targets(self._namespace, settings.name, records.head.digest_key)
+        self._generating = Sieve(lambda manifest: manifest.generated)
+        self._releasing = Sieve(lambda manifest: is_release(manifest.id))
+        self._last_graph: Graph | None = None
         self.refused: dict[str, list[KeyhaulError]] = {}
         """The units of the last render that lost an object from which others can be built."""
 
@@ -92,7 +96,7 @@ class Preparer:
 
     async def _keep_generated(self, units: Sequence[Unit]) -> None:
         records = self._records
-        if records.head.generated or any(each.generated for unit in units for each in unit.manifests):
+        if self._generating.units_in(units) or records.head.generated:
             kept = await keep_generated(
                 self._view.client, self._view.discovery, units, records.whole(), self._settings
             )
@@ -146,7 +150,15 @@ class Preparer:
         return _SETTLED if is_source and has_run else _NEWCOMER
 
     def _graph(self, units: Sequence[Unit], suspended: Suspended) -> Graph:
-        graph = Graph(units, self._namespace, with_releases=not self._settings.delegate_releases)
+        is_native = not self._settings.delegate_releases
+        graph = Graph(
+            units,
+            self._namespace,
+            with_releases=is_native,
+            with_charts=self._releasing.units_in(units),
+            earlier=self._last_graph,
+        )
+        self._last_graph = graph
         for each in graph.releases:
             if each.release:
                 account = account_of(graph, graph.nodes[each.name])

@@ -1,6 +1,7 @@
 """Units as the inventory remembers them, so that one that has left the repository still has its say."""
 
 from collections.abc import Iterable
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -33,6 +34,7 @@ class Lineage:
     def update(self, graph: Graph) -> None:
         self._new_below = {}
         self._units = {storable(name): node.unit for name, node in graph.nodes.items()}
+        tenants_above = cache(partial(tenants_of, graph))
         for node in graph.nodes.values():
             unit, old = node.unit, self.records.get(storable(node.name))
             if node.manifest is None:
@@ -40,7 +42,7 @@ class Lineage:
             if (unit.errors or unit.awaited) and old:  # its spec may be what is broken
                 continue
             # What a tenant declares is pruned with rights of its own only once it has been admitted.
-            tenants, parent = tenants_of(graph, node.parent), storable(unit.parent or "")
+            tenants, parent = tenants_above(node.parent), storable(unit.parent or "")
             if not tenants:
                 account = _stored(account_of(graph, node))
             elif old and old.parent == parent:

@@ -30,10 +30,13 @@ _NOTHING: frozenset[ObjectId] = frozenset()
 
 def follow(rendered: Rendered, default_namespace: str = "default", cluster: Cluster | None = None) -> None:
     """Adds a unit for each. `cluster` has the variables, keys and sources that the repository lacks."""
-    _Walk(rendered, default_namespace, cluster).run()
+    walk = _Walk(rendered, default_namespace, cluster)
+    walk.run()
     _fail_broken(rendered)
-    _settle_values_files(rendered, default_namespace)
-    rendered.context.warnings.extend(fail_duplicates_in_render(rendered.units, for_cluster=bool(cluster)))
+    if walk.has_values_files:
+        _settle_values_files(rendered, default_namespace)
+    if walk.has_repeats or not cluster:
+        rendered.context.warnings.extend(fail_duplicates_in_render(rendered.units, for_cluster=bool(cluster)))
     if not cluster:  # otherwise the sync reports these, and can look for a dependency in the cluster
         graph = Graph(rendered.units, default_namespace)
         rendered.tree_errors.extend([*graph.cycles.values(), *graph.missing()])
@@ -159,6 +162,8 @@ class _Walk:
         """The units whose build is not known yet, each with its tenants."""
         self._outdated: dict[ObjectId, str] = {}
         """The objects of their last builds, each with its unit."""
+        self.has_repeats = self.has_values_files = False
+        """Whether any unit has, so that a commit need not go through all manifests to find none."""
 
     def run(self) -> None:
         """In rounds, since a unit may need a Secret or a source that any other declares."""
@@ -318,6 +323,8 @@ class _Walk:
         if outcome.summary is None or outcome.summary[0] != namespace:
             outcome.summary = namespace, Declared(unit.manifests, namespace)
         declared: Declared = outcome.summary[1]
+        self.has_repeats |= declared.has_repeats
+        self.has_values_files |= declared.has_values_files
         if unit.awaited:
             self._awaited[unit.name] = chain_with(self._tenants.chain_above(unit), unit)
             self._outdated |= dict.fromkeys((*declared.objects, *declared.hooks), unit.name)

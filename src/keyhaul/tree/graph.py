@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from keyhaul.dialects.helm.release import V2_GROUP
@@ -61,18 +62,34 @@ def _shown(node: Node, needed: ObjectId) -> str:
 
 
 class Graph:
-    def __init__(self, units: Sequence[Unit], default_namespace: str, *, with_releases: bool = True) -> None:
-        self.releases = release_units(units, default_namespace) if with_releases else []
+    def __init__(
+        self,
+        units: Sequence[Unit],
+        default_namespace: str,
+        *,
+        with_releases: bool = True,
+        with_charts: Sequence[Unit] | None = None,
+        earlier: "Graph | None" = None,
+    ) -> None:
+        """The last two only save time: the units that have a HelmRelease, and the last commit's graph."""
+        self._units, self._namespace = units, default_namespace
+        with_charts = units if with_charts is None else with_charts
+        self.releases = release_units(with_charts, default_namespace) if with_releases else []
         self.nodes = {unit.name: Node(unit) for unit in (*units, *self.releases)}
-        self.unsent = {
-            each.placed(default_namespace) for unit in units for each in unit.manifests if each.unsent
-        }
         self.children: dict[str | None, list[Node]] = {}
         for node in self.nodes.values():
             self.children.setdefault(node.parent, []).append(node)
         for node in self.nodes.values():
             node.depends_on, node.awaits = list(self._dependencies(node)), self._awaited(node)
-        self.cycles = self._find_cycles()
+        self._edges = [(name, n.unit.parent, n.depends_on, n.awaits) for name, n in self.nodes.items()]
+        is_known = earlier and not earlier.cycles and earlier._edges == self._edges
+        self.cycles: dict[str, KeyhaulError] = {} if is_known else self._find_cycles()
+
+    @cached_property
+    def unsent(self) -> set[ObjectId]:
+        return {
+            each.placed(self._namespace) for unit in self._units for each in unit.manifests if each.unsent
+        }
 
     def chain(self, node: Node) -> list[str]:
         """From its path down to the node."""
@@ -95,7 +112,7 @@ class Graph:
     def _dependencies(self, node: Node) -> Iterator[ObjectId]:
         """An entry with no kind means the node's own kind, or else the other one."""
         listed = dig(node.manifest.body, "spec", "dependsOn") if node.manifest else None
-        if node.id is None or node.id.kind not in _TYPES or not isinstance(listed, list):
+        if not isinstance(listed, list) or node.id is None or node.id.kind not in _TYPES:
             return
         for each in listed:
             kind, namespace = str(dig(each, "kind") or ""), str(dig(each, "namespace") or node.id.namespace)

@@ -5,7 +5,7 @@ import hmac
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from operator import is_
+from operator import eq, is_
 
 import msgspec
 
@@ -70,6 +70,7 @@ class _Made:
     policy: UnitPolicy
     scopes: dict[tuple[str, str], bool]
     targets: list[Target]
+    unnamed: list[ObjectId]
 
 
 class Targets:
@@ -81,24 +82,31 @@ class Targets:
 
     def of(self, units: Sequence[Unit], discovery: Discovery) -> dict[str, list[Target]]:
         """By unit. An unchanged unit gets the very list that it got before."""
-        declared = {
-            defined_type(manifest.body): dig(manifest.body, "spec", "scope") == "Namespaced"
-            for unit in units
-            for manifest in unit.manifests
-            if manifest.id.kind == CRD[1] and manifest.id.group == CRD[0]
-        }
+
+        @cache
+        def declared() -> dict[tuple[str, str], bool]:
+            return {
+                defined_type(manifest.body): dig(manifest.body, "spec", "scope") == "Namespaced"
+                for unit in units
+                for manifest in unit.manifests
+                if manifest.id.kind == CRD[1] and manifest.id.group == CRD[0]
+            }
 
         @cache
         def is_namespaced(kind: tuple[str, str]) -> bool:
             served = discovery.versions(*kind)
-            return served[0].namespaced if served else declared.get(kind, True)
+            return served[0].namespaced if served else declared().get(kind, True)
 
         self._made = {unit.name: self._of_unit(unit, is_namespaced) for unit in units}
         return _with_neighbours(self._made)
 
     def _of_unit(self, unit: Unit, is_namespaced: Callable[[tuple[str, str]], bool]) -> _Made:
         made, reusable = self._made.get(unit.name), {}
-        if made and made.policy == unit.policy and all(is_namespaced(k) == v for k, v in made.scopes.items()):
+        if (
+            made
+            and (made.policy is unit.policy or made.policy == unit.policy)
+            and all(map(eq, map(is_namespaced, made.scopes), made.scopes.values()))
+        ):
             if len(made.manifests) == len(unit.manifests) and all(map(is_, made.manifests, unit.manifests)):
                 return made
             reusable = {id(each.manifest): each for each in made.targets}
@@ -107,7 +115,8 @@ class Targets:
             reusable.get(id(each)) or self._target(unit, each, scopes[each.id.type])
             for each in unit.manifests
         ]
-        return _Made(tuple(unit.manifests), unit.policy, scopes, targets)
+        unnamed = [each.id for each in targets if not each.is_named]
+        return _Made(tuple(unit.manifests), unit.policy, scopes, targets, unnamed)
 
     def _target(self, unit: Unit, manifest: Manifest, is_namespaced: bool) -> Target:
         object_id = manifest.id
@@ -129,7 +138,7 @@ def _with_neighbours(made: Mapping[str, _Made]) -> dict[str, list[Target]]:
         for target in each.targets
         if not target.manifest.unsent
     } - {None}
-    unnamed = {each.id for targets in by_unit.values() for each in targets if not each.is_named}
+    unnamed = {object_id for each in made.values() for object_id in each.unnamed}
     if not autoscaled and not unnamed:
         return by_unit
     taken = {

@@ -80,6 +80,8 @@ class Declared:
         self.units = dict(sorted(followed, key=lambda each: not each[1].is_placeholder))
         self.readers = followed + [each for each in placed if each[0].group in (SOURCE_GROUP, V1_GROUP)]
         """Those that make a render read Secrets."""
+        self.has_repeats = len({manifest.id for manifest in manifests}) < len(manifests)
+        self.has_values_files = any(manifest.as_values for manifest in manifests)
 
 
 class Tenants:
