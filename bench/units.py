@@ -122,8 +122,8 @@ def site(box, folder, key, units, **how):
     never = ("--git-poll-interval=1h", "--sync-interval=1h")
     with running_agent(cluster, repo, *options, *never, **how) as agent:
         started = Site(cluster, repo, agent, units)
-        status = started.passed(revision, seconds=600)
-        assert status["state"] == "synced", status["errors"]
+        status = started.status_when(lambda status: status["state"] != "pending", seconds=600)
+        assert status["syncedRevision"] == revision, status["errors"]
         assert len(cluster.names("configmaps")) == units * (OBJECTS - 4)
         yield started
 
@@ -151,7 +151,7 @@ class Site:
                 self.agent.push(HOOK)
                 live = next_version()
         assert live["data"] == {"value": "second"}
-        self.passed(revision)
+        self._pass_with(lambda last: last["revision"] == revision)
 
     def drift(self):
         name = f"app-{next(self._to_drift)}-1"
@@ -161,12 +161,12 @@ class Site:
                 self.cluster.patch("configmaps", name, {"data": {"value": "drifted"}})
                 values = [next_version()["data"]["value"] for _ in range(2)]
         assert values == ["drifted", "first"]
-        self._until(lambda last: name in (each["name"] for each in last["changes"]))
+        self._pass_with(lambda last: name in (each["name"] for each in last["changes"]))
 
     def full_pass(self):
         """A request reads and compares everything, as the interval does."""
         keyhaul("trigger", "--kubeconfig", self.cluster.kubeconfig, "--name", self.cluster.name)
-        last = self._until(lambda last: last["trigger"] == "request")["lastPass"]
+        last = self._pass_with(lambda last: last["trigger"] == "request")
         assert last["counts"]["unchanged"] >= self.units * OBJECTS, last
 
     def add_stuck_release(self):
@@ -184,8 +184,12 @@ class Site:
         assert self._helm_process() == self._helm
         return self._helm
 
-    def passed(self, revision, seconds=60):
-        return self._until(lambda last: last["revision"] == revision, seconds)
+    def status_when(self, is_wanted, seconds=60):
+        def status():
+            time.sleep(0.1)  # to answer is work for the agent
+            return is_wanted(found := self.agent.status()) and found
+
+        return eventually(status, seconds)
 
     @contextmanager
     def processor_time(self):
@@ -204,13 +208,8 @@ class Site:
         self.commits = Series(f"a commit, {self.units:,} units, {state}")
         self.repairs = Series(f"a repair, {self.units:,} units, {state}")
 
-    def _until(self, is_wanted, seconds=60):
-        def status():
-            time.sleep(0.1)  # to answer is work for the agent
-            found = self.agent.status()
-            return found["lastPass"] and is_wanted(found["lastPass"]) and found
-
-        return eventually(status, seconds)
+    def _pass_with(self, is_wanted):
+        return self.status_when(lambda status: is_wanted(status["lastPass"]))["lastPass"]
 
     def _helm_process(self):
         found = []
