@@ -377,8 +377,8 @@ def test_no_request_holds_a_stand_in_wherever_it_went(site, relay, delegates):
         one_note=config_map("note"),
         two_name=config_map("${WHO}"),
     )
-    with site.arguments(False, {}) as (rendered, *_):
-        assert sum(holds_stand_in(each.body) for each in rendered.manifests) == 5
+    with site.arguments(False, {}) as (render, *_):
+        assert sum(holds_stand_in(each.body) for each in render(None).manifests) == 5
     found = site.diff(has_key=False, prune=True, delegate_releases=delegates)
     assert {"clear", "note"} <= {each["name"] for each in found["objects"]}
     sent = [[each.path, json.loads(each.body or "{}")] for each in relay.requests]
