@@ -175,8 +175,8 @@ def test_a_chart_server_that_is_down_blocks_nothing_that_is_installed(cluster, r
     sync_tree(cluster, served_chart(repo, web))
     web.shutdown()
     web.server_close()
-    result = sync_tree(cluster, repo.write(folders(apps=config_map("apps", value="urgent"))), status=1)
-    assert [each["object"] for each in result.json["errors"]] == [f"HelmRepository/{cluster.name}/charts"]
+    result = sync_tree(cluster, repo.write(folders(apps=config_map("apps", value="urgent"))))
+    assert [each["object"] for each in result.json["warnings"]] == [f"HelmRepository/{cluster.name}/charts"]
     assert set(states(result).values()) == {"synced"}
     assert value(cluster, "apps") == "urgent"
 

@@ -96,7 +96,7 @@ def test_a_render_asks_no_server_and_an_outage_fails_no_unit(repo, team):
             await refresh()
             await renders.hear_news()
             during = await renders.settled()
-            assert (during.errors, data_of(during, "team")) == (during.context.outages, {"word": "old"})
+            assert (during.errors, data_of(during, "team")) == ([], {"word": "old"})
             assert [each.subject for each in during.context.outages] == ["GitRepository/default/team"]
 
             team.status = None
@@ -214,7 +214,7 @@ def test_an_outage_does_not_show_a_secret_address(repo, web, age_key):
 def fetched(repo, server, version="1.0.0"):
     """By a command that renders once."""
     context = rendered(repo.write({"none/README": ""}), "none").context
-    return fetch_archive(context, server, "app", version), [each.subject for each in context.outages]
+    return fetch_archive(context, server, "app", version), [each.subject for each in context.warnings]
 
 
 def test_a_pinned_chart_in_the_cache_needs_no_server(repo, web):

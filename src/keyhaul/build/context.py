@@ -382,7 +382,9 @@ def _fetched(context: Context, remote: Remote[T], use: Use) -> T:
         raise blamed_on(use, error)
     if error:
         outage = blamed_on(use, error)
-        context.once(("outage", use.subject), lambda: context.outages.append(_shown(context, outage)))
+        # Without the agent's sources, only a pinned version has a copy, so nothing is left undeployed.
+        told = context.outages if context.sources else context.warnings
+        context.once(("outage", use.subject), lambda: told.append(_shown(context, outage)))
     return value
 
 

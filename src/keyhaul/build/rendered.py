@@ -70,5 +70,4 @@ class Rendered:
         return [
             *(error for unit in self.units for error in unit.errors),
             *self.tree_errors,
-            *self.context.outages,
         ]

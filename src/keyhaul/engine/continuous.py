@@ -64,7 +64,7 @@ class Continuous(Session):
             return runs
         due, self._due, queue = self._due & engine.tree.graph.nodes.keys(), set(), engine.queue
         woken = {run.name for run in runs}
-        for name in due - woken:
+        for name in due:  # every tree wakes a release, but only to look for new inputs
             runs.append(queue.wake(name, Trigger.FULL))
         for name, run in list(queue.running.items()) if is_request else ():
             if name not in woken and name != SWEEP:

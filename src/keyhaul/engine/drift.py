@@ -92,7 +92,7 @@ class Drift:
         if not was_repaired:
             repairs.next_look = max(repairs.next_look, now + _FRUITLESS_SECONDS)
             return culprit
-        repairs.count, repairs.last, repairs.culprit = repairs.count + 1, now, culprit
+        repairs.count, repairs.last, repairs.culprit = repairs.count + 1, now, culprit or repairs.culprit
         excess = repairs.count - _PROMPT_REPAIRS + 1
         repairs.next_look = now + _FIGHT.after(excess) if excess > 0 else 0.0
         return culprit
@@ -113,10 +113,12 @@ class Drift:
 
     def _suspect(self, object_id: ObjectId, culprit: str) -> None:
         repairs = self._repairs.get(object_id)
-        if repairs and object_id not in self.suspects and self._now() - repairs.last > _CALM_SECONDS:
-            repairs.count = 0
+        # The event of our own repair may come before its answer. It is no new drift, and names nobody.
+        is_new = object_id not in self.suspects and object_id not in self._culprits
+        if repairs and repairs.count and is_new and self._now() - repairs.last > _CALM_SECONDS:
+            del self._repairs[object_id]
         self.suspects.add(object_id)
-        self._culprits[object_id] = culprit
+        self._culprits[object_id] = culprit or self._culprits.get(object_id, "")
 
     def _last_writer(self, metadata: Object) -> str:
         """A writer that only removes a field leaves no trace."""
