@@ -19,7 +19,10 @@ STAGES = {
     "unwrapping data keys": ["secrets.keys.keyring:Keyring.data_key"],
     "decrypting values, and the MAC": ["secrets.sops.decrypt:decrypt_documents"],
     "making and checking objects": ["build.context:Context.remembered"],
-    "staging builds, and starting kustomize": ["build.kustomize.build:_build"],
+    "staging builds, and starting kustomize": [
+        "build.kustomize.build:build_kustomization",
+        "build.kustomize.build:_Build.manifests",
+    ],
     "units, substitution and origins": ["dialects.flux.kustomization:FluxKustomization.render"],
     "planning": ["tree.targets:Targets.of", "apply.plan:make_plan"],
     "masking and writing YAML": ["masking.shown:masked", "yamlio.objects:dump_yaml"],

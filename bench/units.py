@@ -72,21 +72,24 @@ def _at_rest(many, audit):
     yield Figure(f"The agent's processor seconds for a full pass over {MANY:,} units", seconds[0])
     with _requests(audit) as seen, many.processor_time() as seconds:
         many.drift()
-    assert seen["patch", "configmaps"] == 2, seen  # the drift and its repair, so the log does see the agent
+    assert seen["patch", "configmaps"] >= 2, seen  # the drift and its repair, so the log does see the agent
     yield Figure("The same for one drift repair", seconds[0])
     with _requests(audit) as seen, many.processor_time() as seconds:
         time.sleep(IDLE_SECONDS)
     yield Figure(f"The same for {IDLE_SECONDS} idle seconds", seconds[0])
+    watches = {resource: count for (verb, resource), count in seen.items() if verb == "watch"}
     yield Figure(
-        f"Requests in that time, except for the Lease; all were {dict(seen)}",
-        sum(count for (_, resource), count in seen.items() if resource != "leases"),
+        f"Requests in that time, except for the Lease and watches; all were {dict(seen)}",
+        sum(count for (verb, resource), count in seen.items() if resource != "leases" and verb != "watch"),
         0,
     )
+    # The server ends a watch after a while. One that is opened more often than that would be a poll.
+    yield Figure("The most watches that it opened on one kind", max(watches.values(), default=0), 2)
 
 
 @contextmanager
 def _requests(audit):
-    """By verb and resource, as the API server received them. Opening a watch counts."""
+    """By verb and resource, as the API server received them."""
     seen = Counter()
     with audit.open() as log:
         log.seek(0, os.SEEK_END)

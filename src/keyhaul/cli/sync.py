@@ -1,6 +1,4 @@
 import asyncio
-import importlib
-import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -70,17 +68,12 @@ def sync(
         cluster = ClusterName.of(config)
         if output == "text":  # first, while there is time to interrupt a sync of the wrong one
             click.echo(terminal.plain(f"Cluster: {cluster}") + "\n")
-        with terminal.progress():
-            # What a sync needs takes as long to load as Git takes to fetch, so the two overlap.
-            loading = threading.Thread(target=importlib.import_module, args=("keyhaul.engine.sync",))
-            loading.start()
-            with request.opened() as render:
-                loading.join()
-                from keyhaul.engine.sync import sync as sync_once
+        with terminal.progress(), request.opened() as render:
+            from keyhaul.engine.sync import sync as sync_once
 
-                report = asyncio.run(
-                    sync_once(partial(render, settings.namespace or config.namespace), config, settings)
-                )
+            report = asyncio.run(
+                sync_once(partial(render, settings.namespace or config.namespace), config, settings)
+            )
     except KeyhaulError as error:
         report = Report(name=name, cluster=cluster, dry_run=settings.dry_run, errors=[Problem.of(error)])
     if output == "json":

@@ -16,7 +16,6 @@ from keyhaul.dialects.helm.release import SOURCE_GROUP, is_release
 from keyhaul.dialects.helm.units import release_units, releases_of
 from keyhaul.dialects.kinds import is_followed
 from keyhaul.engine.claim import claim_namespace
-from keyhaul.engine.generated.keep import keep_generated
 from keyhaul.engine.records import Records
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import SECRET, Unit
@@ -97,6 +96,8 @@ class Preparer:
     async def _keep_generated(self, units: Sequence[Unit]) -> None:
         records = self._records
         if self._generating.units_in(units) or records.head.generated:
+            from keyhaul.engine.generated.keep import keep_generated  # X.509 is slow to load
+
             kept = await keep_generated(
                 self._view.client, self._view.discovery, units, records.whole(), self._settings
             )
