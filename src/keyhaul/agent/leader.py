@@ -269,11 +269,11 @@ class Leader:
             self._answered, self._unsent_answer = self._served, report
             await self._send_answer()
         self._doubt_held_render(report)
-        if span.trigger != "drift" and self._collection is None:
+        if span.trigger in _FULL and self._collection is None:
             self._collection = asyncio.get_running_loop().call_later(_COLLECT_SECONDS, self._collect)
 
     def _collect(self) -> None:
-        """Some time after a pass, since the collector is held back while work is done."""
+        """It stops everything for as long as the tree is large, so a commit is not followed by one."""
         self._collection = None
         gc.collect()
 

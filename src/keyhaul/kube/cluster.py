@@ -2,6 +2,7 @@
 
 import math
 import time
+from asyncio import sslproto
 from contextlib import AbstractAsyncContextManager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Protocol
@@ -17,6 +18,9 @@ from keyhaul.kube.proxy import proxy_for
 from keyhaul.kube.slots import Slots
 
 Headers = list[tuple[str, str]]
+
+# asyncio gives each TLS connection a buffer of 256 KiB, though a record has at most 16.
+sslproto.SSLProtocol.max_size = 32 * 1024
 
 
 class Closable(Protocol):

@@ -10,16 +10,16 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
-
-from aiohttp import web
 
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client
 from keyhaul.kube.errors import without_live_values
-from keyhaul.kube.listener import Listener
 from keyhaul.model import Object
+
+if TYPE_CHECKING:
+    from aiohttp import web
 
 _PASSED_HEADERS = ("Accept", "Content-Type", "User-Agent")
 _RETURNED_HEADERS = ("Content-Type", "Retry-After")
@@ -78,6 +78,10 @@ def refusal(status: int, message: str) -> Answer:
 @asynccontextmanager
 async def gateway(client: Client, rule: Rule) -> AsyncIterator[str]:
     """Yields the server's address. Its random path is what keeps other local users out."""
+    from aiohttp import web  # a sync with no chart needs no server
+
+    from keyhaul.kube.listener import Listener
+
     prefix = f"/gateway-{secrets.token_hex(24)}"
     bugs: list[Exception] = []
 
@@ -111,7 +115,9 @@ async def gateway(client: Client, rule: Rule) -> AsyncIterator[str]:
             raise bugs[0]
 
 
-async def _forward(client: Client, request: web.BaseRequest, relayed: Relayed) -> web.StreamResponse:
+async def _forward(client: Client, request: "web.BaseRequest", relayed: Relayed) -> "web.StreamResponse":
+    from aiohttp import web
+
     headers = [(name, request.headers[name]) for name in _PASSED_HEADERS if name in request.headers]
     sending = client.transport.stream(relayed.method, relayed.path, relayed.query, headers, relayed.body)
     response = web.StreamResponse(status=502)
