@@ -1,7 +1,7 @@
 """What keyhaul is busy with right now, for whoever shows progress.
 
 Work announces itself with `doing`; a display polls `current`. Descriptions hold no secret, so an address or a
-path that a repository may have chosen is given as a `Place`.
+path that a repository may have chosen is given as a `ShownPlace`.
 """
 
 import re
@@ -40,7 +40,7 @@ def ask_for_clear_text(source: ClearText) -> None:
 
 
 @dataclass
-class Place:
+class ShownPlace:
     """Shown only as far as the operator gave it, or a file spells it out in clear.
 
     So it does not matter how a secret got into it, or what was made of that on the way.
@@ -70,7 +70,7 @@ def _spells_out(text: bytes, place: str) -> bool:
 
 
 class Activity:
-    def __init__(self, description: str, total: int | None, place: Place | None = None) -> None:
+    def __init__(self, description: str, total: int | None, place: ShownPlace | None = None) -> None:
         self.description = description
         self.total = total
         self.done = 0
@@ -93,7 +93,9 @@ _running: list[Activity] = []
 
 
 @contextmanager
-def doing(description: str, total: int | None = None, *, place: Place | None = None) -> Iterator[Activity]:
+def doing(
+    description: str, total: int | None = None, *, place: ShownPlace | None = None
+) -> Iterator[Activity]:
     activity = Activity(description, total, place)
     _running.append(activity)
     try:

@@ -5,7 +5,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from keyhaul.agent.settings import Address, MarkerSettings
+from keyhaul.agent.settings import ListenAddress, MarkerSettings
 from keyhaul.apply.fluxd_marks import safe_url, sync_set
 from keyhaul.cli.fluxd import IGNORED
 from keyhaul.cli.run import run
@@ -52,7 +52,7 @@ def test_git_url_has_fluxds_defaults(parse):
     assert (settings.identity.secret_name, settings.identity.secret_namespace) == ("flux-git-deploy", "flux")
     assert settings.identity.mount == Path("/etc/fluxd/ssh")
     assert settings.sync.name.state_namespace == "flux"
-    assert settings.web.listen == Address("127.0.0.1", 3030)
+    assert settings.web.listen == ListenAddress("127.0.0.1", 3030)
 
 
 @pytest.mark.parametrize(
@@ -81,8 +81,8 @@ def test_git_url_has_fluxds_defaults(parse):
         ("--sync-interval 0", "interval_seconds", 1),
         ("--k8s-allow-namespace=a,b --k8s-namespace-whitelist=c", "sync.allowed_namespaces", set("abc")),
         ("--k8s-default-namespace=shop", "sync.namespace", "shop"),
-        ("-l :3030", "web.listen", Address("", 3030)),
-        ("--listen-metrics=[::1]:9", "web.metrics", Address("::1", 9)),
+        ("-l :3030", "web.listen", ListenAddress("", 3030)),
+        ("--listen-metrics=[::1]:9", "web.metrics", ListenAddress("::1", 9)),
         ("--listen-metrics=", "web.metrics", None),
         ("--sops", "sync.delegate_releases", True),
         ("--helm-releases=native", "sync.delegate_releases", False),

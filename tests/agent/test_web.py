@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from keyhaul.agent.settings import Address
+from keyhaul.agent.settings import ListenAddress
 from keyhaul.agent.web import server
 from keyhaul.errors import SetupError
 from keyhaul.problems import Problem
@@ -49,7 +49,7 @@ def test_port_zero_never_puts_the_page_beside_what_was_given_its_own_address():
 def test_a_taken_port_is_named_and_the_other_listeners_are_closed():
     page = free_address()
     with socket.create_server(ANY_PORT) as other:
-        taken = Address(*other.getsockname())
+        taken = ListenAddress(*other.getsockname())
         with pytest.raises(SetupError) as raised, served(page, metrics=taken):
             pass
     assert str(raised.value) == f"cannot listen on 127.0.0.1:{taken.port}: address already in use"

@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from keyhaul.authoring.edit.edit import edit_file
-from keyhaul.authoring.edit.session import Session
+from keyhaul.authoring.edit.session import EditSession
 from keyhaul.cli.root import root
 from keyhaul.errors import InputError
 from keyhaul.secrets.keys.keyring import Keyring
@@ -187,7 +187,7 @@ def test_a_string_keeps_the_text_that_was_typed(secret):
 def test_what_would_not_be_kept_is_offered_again(age_key, name, editor, cause):
     Path(name).write_bytes(before := age_key.encrypt(FORMATS[name], name))
     asked = []
-    session = Session(shlex.split(editor), lambda error: asked.append(told(error)))
+    session = EditSession(shlex.split(editor), lambda error: asked.append(told(error)))
     failure(InputError, edit_file, Path(name), session, Opener(Keyring()))
     assert cause in asked[0]
     assert Path(name).read_bytes() == before
@@ -248,7 +248,7 @@ def test_a_file_that_is_no_manifest_gets_a_new_clear_value_only_with_permission(
 
 def test_an_editor_that_changes_nothing_ends_the_retries(secret):
     asked = []
-    session = Session(["sed", "-i", "s/old/[/"], lambda error: not asked.append(error))
+    session = EditSession(["sed", "-i", "s/old/[/"], lambda error: not asked.append(error))
     failure(InputError, edit_file, secret, session, Opener(Keyring()))
     assert len(asked) == 1
 

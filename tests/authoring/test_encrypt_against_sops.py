@@ -11,7 +11,7 @@ from keyhaul.secrets.sops.yaml_scalars import spell
 from keyhaul.yamlio.objects import load_yaml
 from keyhaul.yamlio.parse import parse_yaml
 from keyhaul.yamlio.scalars import sops_dialect
-from keyhaul.yamlio.tree import Comment, Entry, Mapping
+from keyhaul.yamlio.tree import Comment, MapEntry, Mapping
 from tests.support.encrypting import encrypt, run, secret
 from tests.support.keys import AgeKey
 from tests.support.random_files import RULES, RandomFiles
@@ -124,7 +124,7 @@ def count_comments(data):
     def texts(node):
         if isinstance(node, Comment) or (isinstance(node, str) and node.endswith("type:comment]")):
             return [node]
-        if isinstance(node, Entry):
+        if isinstance(node, MapEntry):
             return texts(node.value)
         children = node.items if isinstance(node, Mapping) else node if isinstance(node, list) else []
         return [text for child in children for text in texts(child)]

@@ -4,7 +4,7 @@ import math
 import pytest
 
 from keyhaul.releases import slots
-from keyhaul.releases.slots import Slots, free_memory
+from keyhaul.releases.slots import HelmSlots, free_memory
 
 MIB = 2**20
 
@@ -47,7 +47,7 @@ def test_a_waiting_helm_makes_room_for_another_only_while_memory_lasts(monkeypat
             await asyncio.Event().wait()
 
     async def start_ten():
-        pool = Slots()
+        pool = HelmSlots()
         tasks = [asyncio.create_task(wait(pool)) for _ in range(10)]
         for _ in range(3 * len(tasks)):
             await asyncio.sleep(0)

@@ -12,7 +12,7 @@ from keyhaul.kube import client as kube_client
 from keyhaul.kube import transport
 from keyhaul.kube.config import load_config
 from keyhaul.kube.discovery import discover
-from keyhaul.kube.errors import Cause
+from keyhaul.kube.errors import FieldCause
 from keyhaul.kube.resources import SECRETS, Resource
 from tests.support.cluster import actions, codes, write_kubeconfig
 from tests.support.manifests import config_map, config_maps, crd, widget, workload
@@ -141,7 +141,7 @@ def test_an_object_too_large_for_the_server_is_sent_once(cluster, relay, repo, k
 @pytest.mark.parametrize("piece", ["updates to ", '\\"'])
 def test_a_long_refusal_is_read_in_one_pass(piece):
     """A scan from each piece to the end would take hours."""
-    assert not Cause("spec", piece * 300_000).is_immutable
+    assert not FieldCause("spec", piece * 300_000).is_immutable
 
 
 def test_no_write_is_sent_once_the_lease_has_run_out(cluster, relay):

@@ -24,7 +24,7 @@ from keyhaul.source.archive import ArchiveSnapshot
 from keyhaul.source.download import basic
 from keyhaul.source.login import Login
 from keyhaul.source.open import open_source as open_snapshot
-from keyhaul.source.revision import Revision
+from keyhaul.source.revision import WantedRevision
 from keyhaul.source.snapshot import Kind, Origin
 from tests.support.git_servers import https_server, ssh_server, tls_in_front_of
 from tests.support.helm import registry
@@ -69,7 +69,7 @@ def opened(context, source, *bodies):
 
 
 def git_root(context, url, ref, entries=None):
-    revision = Revision(ref or "HEAD")
+    revision = WantedRevision(ref or "HEAD")
     at_hand = root_at_hand(context, url, revision)
     return at_hand or fetched_root(context, url, revision, lambda: Login.from_secret(entries or {}))
 

@@ -10,7 +10,7 @@ from keyhaul.errors import NoKeyError
 from keyhaul.model import ObjectId
 from keyhaul.secrets.keys.untrusted import harmless_keys
 from keyhaul.source.refs import HEAD
-from keyhaul.source.revision import Revision
+from keyhaul.source.revision import WantedRevision
 from tests.render.test_sources import ELSEWHERE, context_of
 from tests.support.aws import STATIC
 from tests.support.command import keyhaul
@@ -36,14 +36,16 @@ def test_the_secrets_keys_join_the_operators_for_that_secret_alone(repo, tmp_pat
     joined = with_keys_of(context, SECRET, entries)
     for path in ("own.yaml", "tenant.yaml"):
         assert joined.files.read(path).data.decode() == PLAIN
-    assert root_at_hand(joined, ELSEWHERE, Revision(HEAD)).files.read("base.yaml").data.decode() == PLAIN
+    assert (
+        root_at_hand(joined, ELSEWHERE, WantedRevision(HEAD)).files.read("base.yaml").data.decode() == PLAIN
+    )
     assert with_keys_of(context, SECRET, entries).files is joined.files
     assert sorted(file.path for file in context.decrypted()) == ["base.yaml", "own.yaml", "tenant.yaml"]
     for other in (context, with_keys_of(joined, SECRET._replace(name="other"), {})):
         with pytest.raises(NoKeyError):
             other.files.read("tenant.yaml")
         with pytest.raises(NoKeyError):
-            root_at_hand(other, ELSEWHERE, Revision(HEAD)).files.read("base.yaml")
+            root_at_hand(other, ELSEWHERE, WantedRevision(HEAD)).files.read("base.yaml")
 
 
 def test_render_opens_a_tenants_source_with_a_key_that_the_operators_key_opens(repo, tmp_path, age_key):

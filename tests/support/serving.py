@@ -10,12 +10,12 @@ from types import SimpleNamespace
 from prometheus_client.parser import text_string_to_metric_families
 
 from keyhaul.agent.metrics import Metrics
-from keyhaul.agent.settings import Address, WebSettings
+from keyhaul.agent.settings import ListenAddress, WebSettings
 from keyhaul.agent.status import AgentStatus, PassResult, PassSummary
 from keyhaul.agent.web.server import serving
 from keyhaul.state.report import Action, ObjectResult, Report, UnitResult, UnitState, timestamp
 
-ANY_PORT = Address("127.0.0.1", 0)
+ANY_PORT = ListenAddress("127.0.0.1", 0)
 
 
 def unit(name, state="synced", parent=None, **more):
@@ -29,7 +29,7 @@ def changed(name, action="created", file="all.yaml"):
 
 def free_address():
     with socket.create_server(ANY_PORT) as probe:
-        return Address(*probe.getsockname())
+        return ListenAddress(*probe.getsockname())
 
 
 class Served:

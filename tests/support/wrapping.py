@@ -11,7 +11,7 @@ from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.sops.container import Format
 from keyhaul.secrets.sops.encrypt import seal
 from keyhaul.secrets.sops.recipients import Recipient
-from keyhaul.yamlio.tree import Entry, Mapping
+from keyhaul.yamlio.tree import MapEntry, Mapping
 from tests.support.sops import CANARY, Sops
 
 
@@ -23,7 +23,7 @@ def sealed(*groups, threshold=0, keys=(), **options) -> bytes:
     with Keyring(keys, **options) as keyring:
         block = Wrapper(keyring).key_block(recipients, threshold, data_key)
     block["unencrypted_suffix"] = "_unencrypted"
-    return seal(Format.YAML, [Mapping([Entry("password", CANARY, 1)], 1)], block, data_key)
+    return seal(Format.YAML, [Mapping([MapEntry("password", CANARY, 1)], 1)], block, data_key)
 
 
 def opened_by_sops(file: bytes, **env) -> bytes:

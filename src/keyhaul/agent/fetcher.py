@@ -19,7 +19,7 @@ from keyhaul.source.snapshot import Snapshot
 
 
 @dataclass(frozen=True, repr=False)
-class Fetched:
+class FetchedRevision:
     snapshot: Snapshot | None
     """What to sync. After an error it is the last good one, if there is any."""
     seconds: float
@@ -52,7 +52,7 @@ class Fetcher:
         self._good: Snapshot | None = None
         self._watched: set[str] = set()
 
-    async def fetch(self) -> Fetched:
+    async def fetch(self) -> FetchedRevision:
         started, error = time.monotonic(), None
         try:
             snapshot = await self._open()
@@ -61,7 +61,7 @@ class Fetcher:
         except Exception as caught:
             error = as_reportable(caught)
             await self._drop_if_no_longer_trusted()
-        return Fetched(self._good, time.monotonic() - started, error)
+        return FetchedRevision(self._good, time.monotonic() - started, error)
 
     async def _open(self) -> Snapshot:
         snapshot = None

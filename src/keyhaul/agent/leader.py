@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from keyhaul.agent import log
-from keyhaul.agent.fetcher import Fetched, Fetcher
+from keyhaul.agent.fetcher import FetchedRevision, Fetcher
 from keyhaul.agent.login import Logins
 from keyhaul.agent.marker import Marker
 from keyhaul.agent.poller import Poller
@@ -68,7 +68,7 @@ class Leader:
         self._starting: set[Trigger] = set()
         """Those that have not rendered yet, so another of the same kind would add nothing."""
         self._taking, self._telling, self._stopping = asyncio.Lock(), asyncio.Lock(), asyncio.Event()
-        self._rendered: Fetched | None = None
+        self._rendered: FetchedRevision | None = None
         self._previous: Report | None = None
         self._failure: KeyhaulError | None = None
         """Why the last render did not reach the units."""
@@ -195,7 +195,7 @@ class Leader:
         self._folders.learn(rendered.units)
         return rendered
 
-    async def _take(self, span: _Pass, fetched: Fetched) -> list[Run]:
+    async def _take(self, span: _Pass, fetched: FetchedRevision) -> list[Run]:
         session, runs, self._failure = self._session, [], None
         session.stages = {}
         try:
@@ -212,7 +212,7 @@ class Leader:
             self._status.state, self._status.revision = "pending", fetched.revision
         return runs
 
-    async def _try_out(self, span: _Pass, fetched: Fetched) -> Report:
+    async def _try_out(self, span: _Pass, fetched: FetchedRevision) -> Report:
         """A dry run changes nothing, so it has nothing to watch, and each pass starts afresh."""
         settings, errors = self._settings.sync, [fetched.error] if fetched.error else []
         report = Report(name=settings.name.name, dry_run=True)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from keyhaul.agent.fetcher import Fetched
+from keyhaul.agent.fetcher import FetchedRevision
 from keyhaul.engine.queue import retry_seconds
 from keyhaul.waiting import is_set_within
 
@@ -14,7 +14,7 @@ _SHORTEST_PAUSE = 0.2
 class Poller:
     def __init__(
         self,
-        fetch: Callable[[], Awaitable[Fetched]],
+        fetch: Callable[[], Awaitable[FetchedRevision]],
         poll_seconds: float,
         on_news: Callable[[], None],
     ) -> None:
@@ -22,7 +22,7 @@ class Poller:
         self._wake = asyncio.Event()
         self._fetching = asyncio.Lock()
         self._failures = 0
-        self.latest: Fetched | None = None
+        self.latest: FetchedRevision | None = None
 
     def wake(self) -> None:
         self._wake.set()

@@ -15,7 +15,7 @@ from keyhaul.programs.threads import in_thread
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.snapshot import Snapshot
-from keyhaul.tree.tenants import Cluster
+from keyhaul.tree.tenants import ClusterQueries
 from keyhaul.tree.whole import render_whole
 
 _COLLECTION_SECONDS = 1.0
@@ -49,7 +49,7 @@ class Renderer:
         self._has_forgotten = True
         forgotten.close()
 
-    async def render(self, snapshot: Snapshot, namespace: str, cluster: Cluster) -> Rendered:
+    async def render(self, snapshot: Snapshot, namespace: str, cluster: ClusterQueries) -> Rendered:
         """One at a time. A unit whose build is slow is `awaited`, and `on_news` tells when that has ended."""
 
         def render() -> Rendered:
@@ -102,7 +102,7 @@ class Renderer:
         if self._memo is not memo:
             self.on_news()
 
-    def _render(self, snapshot: Snapshot, namespace: str, cluster: Cluster) -> Rendered:
+    def _render(self, snapshot: Snapshot, namespace: str, cluster: ClusterQueries) -> Rendered:
         settings, key_files = self._settings, self._keyring.files
         self._keyring.new_pass()
         if self._keyring.files != key_files:  # a key that was taken away must stop working

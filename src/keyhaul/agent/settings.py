@@ -9,21 +9,21 @@ from keyhaul.secrets.keys.keyring import ATTEMPT_SECONDS
 from keyhaul.state.settings import SyncName, SyncSettings
 
 
-class Address(NamedTuple):
+class ListenAddress(NamedTuple):
     host: str
     """Empty for every interface."""
     port: int
 
 
-LOOPBACK = Address("127.0.0.1", 3030)
+LOOPBACK = ListenAddress("127.0.0.1", 3030)
 
 
 @dataclass(frozen=True)
 class WebSettings:
-    listen: Address = LOOPBACK
+    listen: ListenAddress = LOOPBACK
     """Serves the page, and each of the others that has no address of its own."""
-    metrics: Address | None = None
-    webhooks: Address | None = None
+    metrics: ListenAddress | None = None
+    webhooks: ListenAddress | None = None
     webhook_secret: Path | None = None
 
 

@@ -4,18 +4,18 @@ from collections.abc import Callable, Hashable
 
 from keyhaul.errors import KeyPath
 from keyhaul.secrets.sops.envelope import to_bytes, type_name
-from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, Revealed, Scalar
+from keyhaul.yamlio.tree import Comment, MapEntry, Mapping, Node, Revealed, Scalar
 
 Change = Callable[[KeyPath, Scalar], Node]
 
 
-def content(node: Node | Comment | Entry) -> Hashable:
+def content(node: Node | Comment | MapEntry) -> Hashable:
     """Equal for equal plaintext. Python alone takes 1 for True, and NaN for unequal to itself."""
     if isinstance(node, Mapping):
         return "map", tuple(map(content, node.items))
     if isinstance(node, list):
         return "list", tuple(map(content, node))
-    if isinstance(node, Entry):
+    if isinstance(node, MapEntry):
         return "entry", content(node.key), content(node.value)
     if isinstance(node, Comment):
         return "comment", node.text
@@ -29,8 +29,8 @@ def content(node: Node | Comment | Entry) -> Hashable:
 def with_values(mapping: Mapping, change: Change, path: KeyPath = ()) -> Mapping:
     """As in the context of an encrypted value, the path has keys but no indexes."""
     items = [
-        Entry(item.key, _changed(item.value, change, (*path, str(item.key))), item.line)
-        if isinstance(item, Entry)
+        MapEntry(item.key, _changed(item.value, change, (*path, str(item.key))), item.line)
+        if isinstance(item, MapEntry)
         else item
         for item in mapping.items
     ]

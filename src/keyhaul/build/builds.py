@@ -16,7 +16,7 @@ from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.parallel import in_parallel
 from keyhaul.build.reads import Reads, is_same, recording_lookup
-from keyhaul.build.tasks import Outcome, Task
+from keyhaul.build.tasks import BuildOutcome, Task
 from keyhaul.programs.process import kill_started_by
 from keyhaul.programs.threads import in_background
 from keyhaul.source.sources import FirstFetchError
@@ -49,11 +49,11 @@ class _Job:
     context: Context
     reads: Reads
     patience: float | None
-    stand_in: Build[Outcome] | None = None
+    stand_in: Build[BuildOutcome] | None = None
     """A failure that was slow to come. It holds while the same build is tried again."""
     thread: threading.Thread | None = None
     started: float = 0
-    outcome: Outcome | None = None
+    outcome: BuildOutcome | None = None
     crash: BaseException | None = None
     has_ended: bool = False
     is_left: bool = False
@@ -63,8 +63,8 @@ class _Job:
 class _History:
     """Of one unit."""
 
-    stages: list[Build[Outcome]] = field(default_factory=list)
-    delivered: list[Build[Outcome]] = field(default_factory=list)
+    stages: list[Build[BuildOutcome]] = field(default_factory=list)
+    delivered: list[Build[BuildOutcome]] = field(default_factory=list)
     """The stages of the last build that a render gave out as sound."""
     running: _Job | None = None
     was_slow: bool = False
@@ -133,10 +133,10 @@ class Builds:
         last = self._others.get(name) or self._earlier_others.get(name)
         return last.result if last else None
 
-    def run(self, context: Context, tasks: Sequence[Task], *, waits: bool = False) -> list[Outcome]:
+    def run(self, context: Context, tasks: Sequence[Task], *, waits: bool = False) -> list[BuildOutcome]:
         """Unless it `waits`, a task that takes too long is left running, and its outcome is `awaited`."""
         histories = [self._history(task.name) for task in tasks]
-        found: list[Outcome | _Job | None] = [None] * len(tasks)
+        found: list[BuildOutcome | _Job | None] = [None] * len(tasks)
 
         def decide(index: int) -> None:
             found[index] = self._decide(context, tasks[index], histories[index], waits)
@@ -164,13 +164,13 @@ class Builds:
         stages = history.stages[: task.stage + 1]
         return [] if stages == history.delivered else [each.reads for each in stages]
 
-    def last_delivered(self, context: Context, task: Task) -> Outcome | None:
+    def last_delivered(self, context: Context, task: Task) -> BuildOutcome | None:
         delivered = self._histories[task.name].delivered
         for build in delivered:
             context.take_over(build.reads)
         return delivered[-1].result if delivered else None
 
-    def last_outcome(self, name: Hashable) -> Outcome | None:
+    def last_outcome(self, name: Hashable) -> BuildOutcome | None:
         """Only to look at. `last_delivered` makes it a part of the render."""
         delivered = self._histories[name].delivered
         return delivered[-1].result if delivered else None
@@ -179,7 +179,7 @@ class Builds:
         self._in_use.add(name)
         return self._histories.get(name) or self._histories.setdefault(name, _History())
 
-    def _decide(self, context: Context, task: Task, history: _History, waits: bool) -> Outcome | _Job:
+    def _decide(self, context: Context, task: Task, history: _History, waits: bool) -> BuildOutcome | _Job:
         key, stage, lookup = _full_key(task.key, context, task.lookup), task.stage, task.lookup
         running = history.running
         if running and running.stage == stage and not waits:
@@ -187,7 +187,7 @@ class Builds:
                 return _served(context, running.stand_in)
             is_wanted = not running.stand_in and is_same(running.key, key)
             if is_wanted and context.has_same(running.reads, lookup, is_finished=False):
-                return Outcome(running.task.so_far(), awaited=_ITS_BUILD)
+                return BuildOutcome(running.task.so_far(), awaited=_ITS_BUILD)
         stages, stand_in = history.stages, None
         last = stages[stage] if stage < len(stages) else None
         if last and not last.result.awaited:
@@ -267,11 +267,11 @@ class Builds:
             return job.is_left and job.outcome.problems != job.stand_in.result.problems
         return job.is_left
 
-    def _outcome(self, context: Context, job: _Job) -> Outcome:
+    def _outcome(self, context: Context, job: _Job) -> BuildOutcome:
         if job.is_left and job.stand_in:
             return _served(context, job.stand_in)
         if job.is_left:
-            return Outcome(job.task.so_far(), awaited=_ITS_BUILD)
+            return BuildOutcome(job.task.so_far(), awaited=_ITS_BUILD)
         if job.crash:
             raise job.crash
         assert job.outcome
@@ -283,7 +283,7 @@ class Builds:
 
 def run_tasks(
     builds: Builds | None, context: Context, tasks: Sequence[Task], *, waits: bool = False
-) -> list[Outcome]:
+) -> list[BuildOutcome]:
     """In the order of the tasks. A command that renders once keeps nothing, and waits for all."""
     if builds:
         return builds.run(context, tasks, waits=waits)
@@ -295,9 +295,9 @@ def _build(job: _Job) -> None:
         with job.context.synced.opener.keyring.in_use():
             job.outcome = job.task.build(job.context, recording_lookup(job.task.lookup, job.reads))
     except FirstFetchError:
-        job.outcome = Outcome(job.task.so_far(), awaited=_ITS_SOURCE)
+        job.outcome = BuildOutcome(job.task.so_far(), awaited=_ITS_SOURCE)
     except BaseException as error:
-        job.crash, job.outcome = error, Outcome.of_crash(job.task.so_far(), error)
+        job.crash, job.outcome = error, BuildOutcome.of_crash(job.task.so_far(), error)
     job.context.end_recording()
 
 
@@ -310,6 +310,6 @@ def _holds(build: Build[Any], key: tuple[Any, ...], context: Context, lookup: Lo
     return is_same(build.key, key) and context.has_same(build.reads, lookup, is_finished=True)
 
 
-def _served(context: Context, build: Build[Outcome]) -> Outcome:
+def _served(context: Context, build: Build[BuildOutcome]) -> BuildOutcome:
     context.take_over(build.reads)
     return build.result

@@ -6,7 +6,7 @@ from dataclasses import replace
 from keyhaul.secrets.file import File
 from keyhaul.secrets.sops.container import Format, format_plaintext
 from keyhaul.yamlio.objects import to_object
-from keyhaul.yamlio.tree import Entry, Mapping, Revealed
+from keyhaul.yamlio.tree import MapEntry, Mapping, Revealed
 
 _SUFFIXES = {
     Format.YAML: (".yaml", ".yml"),
@@ -59,6 +59,6 @@ def _as_json(file: File) -> File:
         return file
     with suppress(UnicodeError):
         text.encode()
-        tree = Mapping([Entry("data", Revealed(text))])
+        tree = Mapping([MapEntry("data", Revealed(text))])
         return replace(file, raw=b"", sops_format=Format.JSON, sops_trees=[tree])
     return file

@@ -41,7 +41,7 @@ def _collect(
     context: Context, found: Sequence[Found], built: dict[Kustomization, _Outcome], unit: Unit
 ) -> None:
     files = context.files
-    with doing("reading", len(found), place=activity.Place(unit.name, "a folder")) as progress:
+    with doing("reading", len(found), place=activity.ShownPlace(unit.name, "a folder")) as progress:
         files.prefetch((entry for entry in found if isinstance(entry, str)), partial(_is_wanted, files))
         for entry in found:
             outcome: _Outcome

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from keyhaul.build.builds import Builds
 from keyhaul.build.context import Context
-from keyhaul.build.tasks import Outcome
+from keyhaul.build.tasks import BuildOutcome
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import Manifest, Skipped, Unit
 from keyhaul.redact import Redactor
@@ -21,7 +21,7 @@ class Rendered:
     tree_errors: list[KeyhaulError] = field(default_factory=list)
     """Of how the units depend on each other."""
     builds: Builds | None = None
-    broken: dict[str, Outcome] = field(default_factory=dict)
+    broken: dict[str, BuildOutcome] = field(default_factory=dict)
     """The failures of the units that have their last build in their place, until the walk has ended."""
 
     @property

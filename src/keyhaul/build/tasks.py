@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 @dataclass(eq=False, repr=False)
-class Outcome:
+class BuildOutcome:
     """Several renders may share it, so each takes a copy of the unit."""
 
     unit: Unit
@@ -31,7 +31,7 @@ class Outcome:
     """What the tree has worked out from its manifests."""
 
     @classmethod
-    def of_crash(cls, unit: Unit, crash: BaseException) -> "Outcome":
+    def of_crash(cls, unit: Unit, crash: BaseException) -> "BuildOutcome":
         error = as_reportable(crash) if isinstance(crash, Exception) else BugError("the build was stopped")
         unit.fail(unit.blame(copy.copy(error)))
         return cls(unit, problems=(str(error),))
@@ -46,7 +46,7 @@ class Outcome:
         shell.errors = list(map(copy.copy, unit.errors))
         shell.policy, shell.is_followed = unit.policy, unit.is_followed
 
-    def share_with(self, earlier: "Outcome") -> None:
+    def share_with(self, earlier: "BuildOutcome") -> None:
         """An object that has not changed stays the very same, so that it is not looked at again."""
         known = {each.id: each for each in earlier.unit.manifests}
         self.unit.manifests = [
@@ -69,7 +69,7 @@ class Task(Protocol):
     def key(self) -> tuple[Any, ...]:
         """All that it is given, apart from what it reads."""
 
-    def build(self, context: Context, lookup: Lookup) -> Outcome: ...
+    def build(self, context: Context, lookup: Lookup) -> BuildOutcome: ...
 
     def so_far(self) -> Unit:
         """With no manifests: what a build that has not ended knows of its unit."""

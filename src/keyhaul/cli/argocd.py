@@ -5,7 +5,7 @@ import click
 from keyhaul.cli import terminal
 from keyhaul.cli.options import key_options, opener_for, option
 from keyhaul.cli.output import show_problems
-from keyhaul.plugins.argocd import Application, output_for
+from keyhaul.plugins.argocd import PluginApplication, output_for
 from keyhaul.plugins.discovery import find_encrypted
 from keyhaul.problems import Problem
 from keyhaul.secrets.files import Files
@@ -19,7 +19,7 @@ def argocd() -> None:
 @argocd.command()
 def discover() -> None:
     """Print the name of an encrypted file, if the application has one."""
-    application = Application.from_environment()
+    application = PluginApplication.from_environment()
     with opener_for((), False) as opener:
         if found := find_encrypted(Files(application.snapshot, opener), application.folder):
             click.echo(terminal.plain(found))
@@ -30,7 +30,7 @@ def discover() -> None:
 @option("--manifest-generation", is_flag=True, help="Allow the commands in .flux.yaml to run.")
 def generate(keys: tuple[Path, ...], sops_ignore_mac: bool, manifest_generation: bool) -> None:
     """Print the application's objects in plaintext. If any part fails, print nothing."""
-    application = Application.from_environment()
+    application = PluginApplication.from_environment()
     with (
         terminal.progress(),
         opener_for(keys, sops_ignore_mac or application.is_on("sops-ignore-mac")) as opener,

@@ -14,12 +14,12 @@ from keyhaul.cli.options import (
 from keyhaul.cli.output import print_json, show_problems
 from keyhaul.doctor.cluster import ClusterChoice
 from keyhaul.doctor.diagnose import SourceChoice, diagnose
-from keyhaul.doctor.findings import Check, Diagnosis, KeyFinding, Status
+from keyhaul.doctor.findings import Check, CheckStatus, Diagnosis, KeyFinding
 from keyhaul.errors import KeyhaulError
 from keyhaul.problems import Problem
 
 _FILES_SHOWN = 3
-_COLOURS = {Status.OK: "green", Status.FAILED: "red", Status.NOT_NEEDED: "yellow"}
+_COLOURS = {CheckStatus.OK: "green", CheckStatus.FAILED: "red", CheckStatus.NOT_NEEDED: "yellow"}
 
 
 @click.command()
@@ -88,7 +88,7 @@ def _print_check(check: Check) -> None:
     _fact("fix", check.hint)
 
 
-def _headline(status: Status, text: str) -> None:
+def _headline(status: CheckStatus, text: str) -> None:
     label = click.style(f"{status.replace('-', ' '):<12}", fg=_COLOURS[status], bold=True)
     click.echo(label + terminal.plain(text))
 
@@ -102,7 +102,7 @@ def _fact(label: str, text: str | None) -> None:
 def _print_verdict(found: Diagnosis) -> None:
     encrypted = len({file for key in found.keys for file in key.files})
     parts = [f"{encrypted - len(found.unopened_files)} of {encrypted} encrypted files have a working key"]
-    parts += [f"{check.name} failed" for check in found.checks if check.status is Status.FAILED]
+    parts += [f"{check.name} failed" for check in found.checks if check.status is CheckStatus.FAILED]
     parts += [f"{len(found.errors)} could not be read"] if found.errors else []
     verdict = click.style("Ready" if found.ok else "Not ready", fg="green" if found.ok else "red", bold=True)
     click.echo(f"\n{verdict}: {terminal.plain(', '.join(parts))}")

@@ -31,10 +31,10 @@ def edit(
     keep their ciphertext.
     """
     from keyhaul.authoring.edit.edit import edit_file
-    from keyhaul.authoring.edit.session import Session, editor_command
+    from keyhaul.authoring.edit.session import EditSession, editor_command
 
     is_attended = terminal.has_terminal()
-    session = Session(editor_command(is_attended), _wants_retry if is_attended else None)
+    session = EditSession(editor_command(is_attended), _wants_retry if is_attended else None)
     with opener_for(keys, sops_ignore_mac) as opener:
         edited = edit_file(file, session, opener, allow_clear=allow_clear, config=config)
     show_warnings((*edited.warnings, *opener.keyring.warnings))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from keyhaul.authoring.rekey.rekey import Change, Rekey, RekeyReport
+from keyhaul.authoring.rekey.rekey import KeyChange, Rekey, RekeyReport
 from keyhaul.cli import terminal
 from keyhaul.cli.options import config_option, key_options, opener_for, option, output_option
 from keyhaul.cli.output import failure_as_json, print_json, print_table, show_problems
@@ -94,7 +94,7 @@ def _show_problems(report: RekeyReport, verbose: bool) -> None:
     show_problems("error", report.errors, verbose=True)
 
 
-def _story(change: Change) -> Iterator[str]:
+def _story(change: KeyChange) -> Iterator[str]:
     for sign, keys in (("+", change.added), ("-", change.removed)):
         for provider, _, name in (key.partition(" ") for key in keys):
             yield f"{sign}{provider} {abbreviate(name)}"

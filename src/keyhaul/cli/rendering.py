@@ -19,10 +19,10 @@ from keyhaul.cli.options import (
     together,
 )
 from keyhaul.source.open import open_source
-from keyhaul.tree.tenants import Cluster
+from keyhaul.tree.tenants import ClusterQueries
 from keyhaul.tree.whole import render_whole
 
-Render = Callable[[str, Cluster | None], Rendered]
+Render = Callable[[str, ClusterQueries | None], Rendered]
 """Takes the default namespace."""
 
 

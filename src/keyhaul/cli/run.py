@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from keyhaul.agent.settings import (
-    Address,
     AgentSettings,
     IdentitySettings,
+    ListenAddress,
     NotifySettings,
     SignatureSettings,
     WebSettings,
@@ -26,13 +26,13 @@ from keyhaul.state.settings import SyncName, SyncSettings
 _SYNC_FIELDS = ("namespace", "dry_run", "prune", "allow_mass_prune", "adopt", "wait", "timeout")
 
 
-def _address(text: str | Address) -> Address:
-    if isinstance(text, Address):
+def _address(text: str | ListenAddress) -> ListenAddress:
+    if isinstance(text, ListenAddress):
         return text
     match = re.fullmatch(r"(?:\[([^\[\]\s]+)\]|([^:\[\]\s/]*)):([0-9]{1,5})", text)
     if not match or int(match[3]) > 65535:
         raise click.BadParameter(f"{text!r} is not HOST:PORT, such as 127.0.0.1:3030, [::1]:3030 or :3030")
-    return Address(match[1] or match[2], int(match[3]))
+    return ListenAddress(match[1] or match[2], int(match[3]))
 
 
 def _listener(*names: str, **settings: Any) -> Callable[[Any], Any]:

@@ -12,7 +12,7 @@ from keyhaul.build.kustomize.references import kustomization_in
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.plain import render_folder
 from keyhaul.build.rendered import Rendered
-from keyhaul.build.tasks import Outcome, Task, problems_of
+from keyhaul.build.tasks import BuildOutcome, Task, problems_of
 from keyhaul.dialects.fluxv1.config import find_config
 from keyhaul.dialects.kinds import is_followed
 from keyhaul.errors import InputError, KeyhaulError
@@ -44,7 +44,7 @@ def render(
     tasks = [_PathTask(name, context.settings.tracked_branch, lookup) for name in names]
     # Where only the paths can tell which branch is tracked, nothing is built until they all are.
     waits = snapshot.repository is not None and not snapshot.repository.ref
-    units, broken = [Unit(name) for name in names], dict[str, Outcome]()
+    units, broken = [Unit(name) for name in names], dict[str, BuildOutcome]()
     for unit, task, outcome in zip(units, tasks, run_tasks(builds, context, tasks, waits=waits), strict=True):
         if builds and outcome.awaited:
             unit.awaited, outcome = outcome.awaited, builds.last_delivered(context, task) or outcome
@@ -58,7 +58,9 @@ def render(
     return Rendered(context, units, builds=builds, broken=broken)
 
 
-def last_with_children(builds: Builds, context: Context, task: Task, failed: Outcome) -> Outcome | None:
+def last_with_children(
+    builds: Builds, context: Context, task: Task, failed: BuildOutcome
+) -> BuildOutcome | None:
     """A typo in one unit must not stop those that it declared, so the tree is walked with its last build."""
     last = builds.last_outcome(task.name) if failed.unit.errors else None
     return (
@@ -73,9 +75,9 @@ class _PathTask:
         self.name: Hashable = path, tracked_branch
         self._path, self.lookup = path, lookup
 
-    def build(self, context: Context, lookup: Lookup) -> Outcome:
+    def build(self, context: Context, lookup: Lookup) -> BuildOutcome:
         unit = _render_path(context, self._path)
-        return Outcome(unit, problems=problems_of(unit.errors))
+        return BuildOutcome(unit, problems=problems_of(unit.errors))
 
     def so_far(self) -> Unit:
         return Unit(self._path)

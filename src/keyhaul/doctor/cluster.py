@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from keyhaul.activity import doing
-from keyhaul.doctor.findings import Check, Status, failed, passed
+from keyhaul.doctor.findings import Check, CheckStatus, failed, passed
 from keyhaul.errors import KeyhaulError, RejectedError, UnavailableError
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import ClusterConfig, load_config
@@ -35,7 +35,7 @@ def check_cluster(choice: ClusterChoice) -> Check:
     except KeyhaulError as error:
         # With no kubeconfig at all, this machine only renders and decrypts.
         is_meant = choice.kubeconfig or choice.context or error.file
-        return failed("cluster", error, status=Status.FAILED if is_meant else Status.NOT_NEEDED)
+        return failed("cluster", error, status=CheckStatus.FAILED if is_meant else CheckStatus.NOT_NEEDED)
     try:
         with doing("waiting for the API server"):
             detail = asyncio.run(_probe(config, choice.state_namespace))

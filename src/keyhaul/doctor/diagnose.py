@@ -9,7 +9,7 @@ from pathlib import Path
 
 from keyhaul.activity import doing
 from keyhaul.doctor.cluster import ClusterChoice, check_cluster
-from keyhaul.doctor.findings import Check, Diagnosis, KeyFinding, Status, failed, passed
+from keyhaul.doctor.findings import Check, CheckStatus, Diagnosis, KeyFinding, failed, passed
 from keyhaul.doctor.keys import KeyTrials
 from keyhaul.doctor.programs import check_program
 from keyhaul.doctor.survey import Survey
@@ -51,7 +51,7 @@ def diagnose(source: SourceChoice, opener: Opener, cluster: ClusterChoice | None
         found.checks += [check_program(name, file) for name, file in survey.programs.items()]
     if cluster:
         found.checks.append(check_cluster(cluster))
-    has_failure = any(check.status is Status.FAILED for check in found.checks)
+    has_failure = any(check.status is CheckStatus.FAILED for check in found.checks)
     found.ok = not (has_failure or found.errors or found.unopened_files)
     return found
 
@@ -63,12 +63,16 @@ def _git_programs(choice: SourceChoice) -> Iterator[Check]:
     has_own_ssh = os.environ.get("GIT_SSH_COMMAND") or os.environ.get("GIT_SSH")
     with suppress(SourceError):  # opening the source reports it
         if is_url and GitUrl(choice.source).scheme == "ssh":
-            yield check_program("ssh", "the source", Status.NOT_NEEDED if has_own_ssh else Status.FAILED)
+            yield check_program(
+                "ssh", "the source", CheckStatus.NOT_NEEDED if has_own_ssh else CheckStatus.FAILED
+            )
 
 
 def _gpg(keys: list[KeyFinding]) -> Iterator[Check]:
     """Most OpenPGP key files work without it, so only trying them tells."""
     users = [key for key in keys if any(step.name == "gpg" for step in key.steps)]
     if users:
-        is_needed = any(key.status is Status.FAILED for key in users)
-        yield check_program(gpg_program(), "OpenPGP keys", Status.FAILED if is_needed else Status.NOT_NEEDED)
+        is_needed = any(key.status is CheckStatus.FAILED for key in users)
+        yield check_program(
+            gpg_program(), "OpenPGP keys", CheckStatus.FAILED if is_needed else CheckStatus.NOT_NEEDED
+        )

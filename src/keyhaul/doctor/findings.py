@@ -9,14 +9,14 @@ from keyhaul.problems import Problem, storable
 from keyhaul.secrets.keys.provider import Cause
 
 
-class Status(StrEnum):
+class CheckStatus(StrEnum):
     OK = "ok"
     FAILED = "failed"
     NOT_NEEDED = "not-needed"
     """It does not work here, and nothing depends on it."""
 
 
-class Step(Struct, frozen=True):
+class CheckStep(Struct, frozen=True):
     name: str
     seconds: float
 
@@ -27,11 +27,11 @@ class KeyFinding(Struct, kw_only=True):
     role: str | None = None
     profile: str | None = None
     context: str | None = None
-    status: Status
+    status: CheckStatus
     files: list[str]
     credential: str | None
     seconds: float
-    steps: list[Step]
+    steps: list[CheckStep]
     cause: Cause | None = None
     reason: str | None = None
     hint: str | None = None
@@ -41,7 +41,7 @@ class Check(Struct, kw_only=True):
     """The source, a program or the cluster."""
 
     name: str
-    status: Status
+    status: CheckStatus
     seconds: float = 0.0
     detail: str
     hint: str | None = None
@@ -57,9 +57,11 @@ class Diagnosis(Struct, rename="camel", kw_only=True):
 
 
 def passed(name: str, detail: str, seconds: float) -> Check:
-    return Check(name=name, status=Status.OK, seconds=round(seconds, 3), detail=storable(detail))
+    return Check(name=name, status=CheckStatus.OK, seconds=round(seconds, 3), detail=storable(detail))
 
 
-def failed(name: str, error: KeyhaulError, seconds: float = 0.0, status: Status = Status.FAILED) -> Check:
+def failed(
+    name: str, error: KeyhaulError, seconds: float = 0.0, status: CheckStatus = CheckStatus.FAILED
+) -> Check:
     detail = storable("; ".join([str(error), *error.details]))
     return Check(name=name, status=status, seconds=round(seconds, 3), detail=detail, hint=error.hint)

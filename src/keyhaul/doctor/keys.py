@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from keyhaul.activity import doing
 from keyhaul.build.documents import stays_encrypted
-from keyhaul.doctor.findings import KeyFinding, Status, Step
+from keyhaul.doctor.findings import CheckStatus, CheckStep, KeyFinding
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NoKeyError
 from keyhaul.problems import storable
 from keyhaul.programs.threads import for_each
@@ -128,11 +128,15 @@ def _finding(key: _Key) -> KeyFinding:
         role=storable(entry.text("role")) or None,
         profile=storable(entry.text("aws_profile")) or None,
         context=storable(pairs or entry.text("context")) or None,
-        status=Status.OK if not miss else Status.FAILED if key.is_needed else Status.NOT_NEEDED,
+        status=CheckStatus.OK
+        if not miss
+        else CheckStatus.FAILED
+        if key.is_needed
+        else CheckStatus.NOT_NEEDED,
         files=[storable(path) for path in key.files],
         credential=key.trace.credential and storable(key.trace.credential),
         seconds=round(key.seconds, 3),
-        steps=[Step(name, round(seconds, 3)) for name, seconds in key.trace.seconds().items()],
+        steps=[CheckStep(name, round(seconds, 3)) for name, seconds in key.trace.seconds().items()],
         cause=miss.cause if miss else None,
         reason=storable(miss.reason) if miss else None,
         hint=miss.hint if miss else None,

@@ -3,7 +3,7 @@
 import re
 import time
 
-from keyhaul.doctor.findings import Check, Status, failed, passed
+from keyhaul.doctor.findings import Check, CheckStatus, failed, passed
 from keyhaul.errors import KeyhaulError, SetupError
 from keyhaul.problems import storable
 from keyhaul.programs.catalog import find
@@ -13,7 +13,7 @@ _SECONDS = 10.0
 _VERSION_ARGUMENTS = {"ssh": ("-V",), "kustomize": ("version",), "helm": ("version", "--short")}
 
 
-def check_program(name: str, needed_for: str, if_broken: Status = Status.FAILED) -> Check:
+def check_program(name: str, needed_for: str, if_broken: CheckStatus = CheckStatus.FAILED) -> Check:
     started = time.monotonic()
     try:
         path = find(name)

@@ -25,7 +25,7 @@ _MOST_DRY_RUNS = 10
 
 
 @dataclass(frozen=True, repr=False)
-class Failure:
+class HelmFailure:
     context: Context
     client: Client
     discovery: Discovery

@@ -10,7 +10,7 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.errors import ApiError
-from keyhaul.kube.gateway import Answer, Relayed, Rule, refusal
+from keyhaul.kube.gateway import GatewayAnswer, Relayed, Rule, refusal
 from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, ObjectId
 from keyhaul.state.settings import SyncSettings
@@ -35,18 +35,20 @@ class _Wanted(NamedTuple):
 def rule_for_helm(capabilities: Capabilities, look_up: Callable[[str], Awaitable[Reply]]) -> Rule:
     """Helm 4 takes a chart's capabilities from the server whenever it has one, so those are given too."""
 
-    async def rule(request: Relayed) -> Answer:
+    async def rule(request: Relayed) -> GatewayAnswer:
         if request.method != "GET":
             return refusal(403, "a chart may only read")
         if request.path == "/version":
-            return Answer(200, _version(capabilities.kube_version))
+            return GatewayAnswer(200, _version(capabilities.kube_version))
         # lookup has no timeout in its query. It comes to /api only for a kind that is not served.
         if request.path in ("/api", "/apis") and "timeout" in request.query:
             listed = capabilities.api_versions if request.path == "/api" else ()
-            return Answer(200, _discovery(listed), _DISCOVERY)
+            return GatewayAnswer(200, _discovery(listed), _DISCOVERY)
         reply = await look_up(request.path)
         return (
-            Answer(200, reply.body) if reply.status == 200 else refusal(reply.status, reply.body["message"])
+            GatewayAnswer(200, reply.body)
+            if reply.status == 200
+            else refusal(reply.status, reply.body["message"])
         )
 
     return rule

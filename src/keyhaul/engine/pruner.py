@@ -19,7 +19,7 @@ from keyhaul.model import NAMESPACE, ObjectId
 from keyhaul.problems import Problem
 from keyhaul.prune.holds import Holds
 from keyhaul.prune.lineage import Lineage
-from keyhaul.prune.order import Order
+from keyhaul.prune.order import DeletionOrder
 from keyhaul.prune.renames import how_to_rename
 from keyhaul.prune.rules import Fate, Removal
 from keyhaul.prune.terminating import Deletions, finalizers_of
@@ -58,7 +58,7 @@ class Pruner:
         self._planned, self._go_on = dict(entries), go_on
         self._client, self._discovery, self._declared = client, discovery, declared
         self._lineage, self._recorder, self._settings = lineage, recorder, settings
-        self._order = Order(lineage)
+        self._order = DeletionOrder(lineage)
         self._deletions = Deletions(client, discovery, settings.timeout, settings.interruption)
         self._going: dict[ObjectId, Removal] = {}
         """Deleted, in this sweep or before it, and perhaps not gone."""

@@ -20,7 +20,7 @@ from keyhaul.dialects.helm.program import HelmError
 from keyhaul.dialects.helm.release import Release
 from keyhaul.dialects.helm.units import ReleaseUnit, releases_of
 from keyhaul.engine.attempt import Attempt
-from keyhaul.engine.helm_failure import Failure
+from keyhaul.engine.helm_failure import HelmFailure
 from keyhaul.engine.order import Order
 from keyhaul.engine.reader import LiveObjects
 from keyhaul.engine.records import Records
@@ -229,7 +229,9 @@ class Releases:
         async def mask(
             client: Client, inputs: Inputs, stored: Object | None, error: HelmError, plan: ReleasePlan | None
         ) -> None:
-            failure = Failure(tree.rendered.context, client, self._view.discovery, release, inputs, stored)
+            failure = HelmFailure(
+                tree.rendered.context, client, self._view.discovery, release, inputs, stored
+            )
             await failure.mask(error, plan)
 
         return Planner(

@@ -17,13 +17,13 @@ from keyhaul.releases.preview import Preview
 from keyhaul.state.lease import sole_writer
 from keyhaul.state.report import Report
 from keyhaul.state.settings import SyncSettings
-from keyhaul.tree.tenants import Cluster
+from keyhaul.tree.tenants import ClusterQueries
 
 _MOST_REBUILDS = 3
 
 
 async def sync(
-    render: Callable[[Cluster], Rendered], config: ClusterConfig, settings: SyncSettings
+    render: Callable[[ClusterQueries], Rendered], config: ClusterConfig, settings: SyncSettings
 ) -> Report:
     """`render` blocks, and gives the same revision each time."""
     async with connect(config) as client:

@@ -19,7 +19,7 @@ _BUSY_INPUT = Backoff(0.1, 30)
 _CALM_SECONDS = 30.0
 
 
-class Listener(Protocol):
+class WatchListener(Protocol):
     def can_mend(self, name: str) -> bool:
         """False while the unit's own run may be what changes its objects."""
 
@@ -58,7 +58,7 @@ class _Throttle:
 
 
 class Watches:
-    def __init__(self, view: ClusterView, listener: Listener) -> None:
+    def __init__(self, view: ClusterView, listener: WatchListener) -> None:
         self._view, self._listener, self._loop = view, listener, asyncio.get_running_loop()
         self.drift = Drift(view.client.cluster.server_time)
         self._subscriptions: dict[Hashable, tuple[frozenset[ObjectId], list[Subscription]]] = {}

@@ -22,7 +22,7 @@ _HINTS = {
 }
 
 
-class Cause(NamedTuple):
+class FieldCause(NamedTuple):
     field: str
     message: str
 
@@ -35,7 +35,7 @@ class Cause(NamedTuple):
 class ApiError(RejectedError):
     status = 0
     reason = ""
-    causes: tuple[Cause, ...] = ()
+    causes: tuple[FieldCause, ...] = ()
     """Not scrubbed: for telling errors apart, never for showing."""
     missing_kind = ""
     """What a 404 did not find, such as `namespaces`."""
@@ -50,7 +50,7 @@ def without_live_values(payload: bytes) -> bytes:
         for cause in status["details"]["causes"]:
             words = cause["message"]
             cause["message"] = (
-                "field is immutable" if Cause("", words).is_immutable else words.partition("\n")[0]
+                "field is immutable" if FieldCause("", words).is_immutable else words.partition("\n")[0]
             )
             status["message"] = status["message"].replace(words, cause["message"])
         return json.dumps(status).encode()
@@ -65,13 +65,13 @@ def api_error(status: int, payload: bytes, scrub: Callable[[str], str]) -> ApiEr
         body = None
     listed = dig(body, "details", "causes") if dig(body, "reason") == "Invalid" else None
     causes = tuple(
-        Cause(str(dig(each, "field") or ""), str(dig(each, "message") or "")) for each in listed or ()
+        FieldCause(str(dig(each, "field") or ""), str(dig(each, "message") or "")) for each in listed or ()
     )
 
     def safe(words: str) -> str:
         return scrub(words.strip())[:_LONGEST_MESSAGE]  # cut afterwards, or half a secret would stay
 
-    def shown(cause: Cause) -> str:
+    def shown(cause: FieldCause) -> str:
         # These come with a diff against the live object, whose old secrets no redactor knows.
         words = "cannot be changed in place" if cause.is_immutable else safe(cause.message).partition("\n")[0]
         return f"{cause.field}: {words}".removeprefix(": ")
@@ -82,7 +82,7 @@ def api_error(status: int, payload: bytes, scrub: Callable[[str], str]) -> ApiEr
         details=list(map(shown, causes)) or safe(message).splitlines(),
         hint=_HINTS.get(status),
     )
-    error.status, error.reason, error.causes = status, reason, causes or (Cause("", message),)
+    error.status, error.reason, error.causes = status, reason, causes or (FieldCause("", message),)
     error.missing_kind = str(dig(body, "details", "kind") or "") if status == 404 else ""
     error.continue_token = str(dig(body, "metadata", "continue") or "")
     is_too_large = status == 500 and bool(_TOO_LARGE.search(message))

@@ -26,7 +26,7 @@ SILENT_SECONDS = 60.0
 _ANSWER_SECONDS = 15.0
 
 
-class Feed:
+class WatchFeed:
     def __init__(self, client: Client, resource: Resource) -> None:
         self._client, self._transport = client, client.transport
         self._resource = resource

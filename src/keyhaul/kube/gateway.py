@@ -57,22 +57,22 @@ class Relayed:
         return Address(group, version, plural, namespace, name, subresource)
 
 
-class Answer(NamedTuple):
+class GatewayAnswer(NamedTuple):
     status: int
     body: Object
     content_type: str = "application/json"
 
 
-Rule = Callable[[Relayed], Awaitable[Answer | None]]
+Rule = Callable[[Relayed], Awaitable[GatewayAnswer | None]]
 """None lets the request pass."""
 
-SUCCESS = Answer(200, {"apiVersion": "v1", "kind": "Status", "status": "Success"})
+SUCCESS = GatewayAnswer(200, {"apiVersion": "v1", "kind": "Status", "status": "Success"})
 
 
-def refusal(status: int, message: str) -> Answer:
+def refusal(status: int, message: str) -> GatewayAnswer:
     reason = HTTPStatus(status).phrase.replace(" ", "")
     failure = {"status": "Failure", "code": status, "reason": reason, "message": message}
-    return Answer(status, SUCCESS.body | failure)
+    return GatewayAnswer(status, SUCCESS.body | failure)
 
 
 @asynccontextmanager

@@ -17,7 +17,7 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client
 from keyhaul.kube.cluster import Cluster
 from keyhaul.kube.errors import ApiError
-from keyhaul.kube.feed import Feed
+from keyhaul.kube.feed import WatchFeed
 from keyhaul.kube.resources import Resource
 from keyhaul.kube.subscribers import Listing, OnChange, Serves, Subscriber, Subscribers
 from keyhaul.kube.transport import Transport
@@ -63,7 +63,7 @@ class Watcher:
         """
         key = resource.group, resource.plural, resource.namespaced
         if key not in self.kinds:
-            self.kinds[key] = _Kind(self, key, Feed(self.client, resource))
+            self.kinds[key] = _Kind(self, key, WatchFeed(self.client, resource))
         subscribers = [Subscriber(each, self._scope_of(resource, each), on_change) for each in set(ids)]
         return Subscription(self.kinds[key], subscribers)
 
@@ -138,7 +138,7 @@ class _Refusal(NamedTuple):
 class _Kind:
     """Decides which scopes of one kind are watched, and polls the others."""
 
-    def __init__(self, watcher: Watcher, key: tuple[str, str, bool], feed: Feed) -> None:
+    def __init__(self, watcher: Watcher, key: tuple[str, str, bool], feed: WatchFeed) -> None:
         self._watcher, self._key = watcher, key
         self.feed = feed
         self.subscribers = Subscribers()

@@ -15,7 +15,7 @@ from keyhaul.secrets.sops.container import Format, format_plaintext
 from keyhaul.yamlio.objects import dump_yaml, to_object
 from keyhaul.yamlio.parse import parse_yaml
 from keyhaul.yamlio.scalars import kubectl_dialect
-from keyhaul.yamlio.tree import Entry, Mapping, Revealed
+from keyhaul.yamlio.tree import MapEntry, Mapping, Revealed
 
 Choice = Callable[[KeyPath], bool]
 
@@ -173,10 +173,10 @@ def _content(file: File, is_env: bool) -> bytes:
 
 
 def _flat(section: Mapping, is_all_secret: bool) -> Mapping:
-    def value_of(entry: Entry) -> Any:
+    def value_of(entry: MapEntry) -> Any:
         if isinstance(entry.value, Mapping):
             return _flat(entry.value, is_all_secret)
         is_secret = is_all_secret or isinstance(entry.value, Revealed)
         return decoy(to_object(entry.value)) if is_secret else entry.value
 
-    return Mapping([Entry(entry.key, value_of(entry)) for entry in section.entries()])
+    return Mapping([MapEntry(entry.key, value_of(entry)) for entry in section.entries()])

@@ -34,13 +34,13 @@ class _Parameter(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Application:
+class PluginApplication:
     snapshot: FolderSnapshot
     folder: str
     parameters: dict[str, list[str]]
 
     @classmethod
-    def from_environment(cls) -> "Application":
+    def from_environment(cls) -> "PluginApplication":
         here = Path.cwd()
         root = _repository_root(here)
         snapshot = FolderSnapshot(root)

@@ -16,7 +16,7 @@ def may_be_operator(object_id: ObjectId) -> bool:
     return object_id.kind in _WORKLOADS or stage_of(object_id) is Stage.RELEASES
 
 
-class Order:
+class DeletionOrder:
     def __init__(self, lineage: Lineage) -> None:
         self._lineage = lineage
         self._needs = cache(self._find_needs)

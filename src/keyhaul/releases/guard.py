@@ -17,7 +17,7 @@ from keyhaul.dialects.helm.release import Release
 from keyhaul.errors import KeyhaulError, NotReadyError
 from keyhaul.kube.client import Client
 from keyhaul.kube.errors import ApiError
-from keyhaul.kube.gateway import SUCCESS, Answer, Relayed
+from keyhaul.kube.gateway import SUCCESS, GatewayAnswer, Relayed
 from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.releases.history import decode_record
@@ -62,7 +62,7 @@ class Guard:
         self.deleted, self._made_anew = set(), set()
         self.overwritten, self.left_over = set(), set()
 
-    async def __call__(self, request: Relayed) -> Answer | None:
+    async def __call__(self, request: Relayed) -> GatewayAnswer | None:
         if request.method == "GET":
             await self._before_read(request)
             return None
@@ -112,7 +112,9 @@ class Guard:
             self.refusal = error
             raise
 
-    def _judge_deletion(self, plan: ReleasePlan, request: Relayed, object_id: ObjectId) -> Answer | None:
+    def _judge_deletion(
+        self, plan: ReleasePlan, request: Relayed, object_id: ObjectId
+    ) -> GatewayAnswer | None:
         """helm does not wait for what an upgrade deletes, so it can be told that a spared object is gone."""
         # A later commit may have moved it to another unit while a hook ran.
         if object_id in plan.deleted and not self._is_declared(object_id, self._release):
@@ -126,7 +128,7 @@ class Guard:
 
     async def _before_write(
         self, plan: ReleasePlan, request: Relayed, resource: Resource, object_id: ObjectId
-    ) -> Answer | None:
+    ) -> GatewayAnswer | None:
         body, is_apply = plan.objects[object_id], request.content_type == _APPLY
         is_first = object_id not in self._prepared
         self._prepared.add(object_id)
@@ -160,7 +162,7 @@ class Guard:
         if is_first and (keys := plan.dropped_keys.get(object_id)):
             await self._client.merge(*address, {"data": dict.fromkeys(keys)}, manager=HELM_MANAGER)
         if request.method == "PUT":  # it would remove the manifest's fields
-            return Answer(200, await self._client.apply(resource, body, manager=HELM_MANAGER))
+            return GatewayAnswer(200, await self._client.apply(resource, body, manager=HELM_MANAGER))
         return None
 
     async def _live_count(

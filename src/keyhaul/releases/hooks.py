@@ -15,14 +15,14 @@ _BEFORE = "before-hook-creation"
 _CAN_FAIL = (("batch", "Job"), ("", "Pod"))
 
 
-class Hook(NamedTuple):
+class ChartHook(NamedTuple):
     body: Object
     events: Collection[str]
     is_deleted_before: bool
     is_deleted_after: bool
 
 
-Hooks = dict[ObjectId, Hook]
+Hooks = dict[ObjectId, ChartHook]
 
 
 def hooks_of(record: Object, discovery: Discovery) -> Hooks:
@@ -37,7 +37,7 @@ def hooks_of(record: Object, discovery: Discovery) -> Hooks:
                 "hook-failed" in policies and object_id.type in _CAN_FAIL
             )
             may_go = object_id.type != CRD
-            found[object_id] = Hook(body, events, may_go and _BEFORE in policies, may_go and after)
+            found[object_id] = ChartHook(body, events, may_go and _BEFORE in policies, may_go and after)
     return found
 
 
@@ -57,7 +57,7 @@ def left_over(hooks: Hooks, live: Mapping[ObjectId, Object]) -> set[ObjectId]:
 
 
 def displacement(
-    object_id: ObjectId, hook: Hook, live: Object, settings: SyncSettings, *, was_declared: bool
+    object_id: ObjectId, hook: ChartHook, live: Object, settings: SyncSettings, *, was_declared: bool
 ) -> KeyhaulError | None:
     """For a live object that nothing declares now. `was_declared` says that a release of this sync had it."""
     if not (hook.is_deleted_before or hook.is_deleted_after):

@@ -20,7 +20,7 @@ from keyhaul.dialects.helm.program import Helm, HelmError, major_version
 from keyhaul.errors import InterruptedWaitError, KeyhaulError, NotReadyError
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
-from keyhaul.kube.gateway import Answer, Relayed, Rule, refusal
+from keyhaul.kube.gateway import GatewayAnswer, Relayed, Rule, refusal
 from keyhaul.model import ObjectId
 from keyhaul.programs.threads import in_thread
 from keyhaul.releases.hooks import Hooks
@@ -148,7 +148,7 @@ class Progress:
             return bool(live and has_ended(live))
         return True
 
-    async def _rule(self, request: Relayed) -> Answer | None:
+    async def _rule(self, request: Relayed) -> GatewayAnswer | None:
         if self._is_stopped:
             raise interrupted()
         if is_about_history(request, self._stored_id.name):
@@ -166,7 +166,7 @@ class Progress:
                 return refusal(403, f"the hook {running} is still running, and is left to finish")
         return await self._guard(request)
 
-    async def _on_history(self, request: Relayed) -> Answer | None:
+    async def _on_history(self, request: Relayed) -> GatewayAnswer | None:
         if request.method == "GET":
             return await self._guard(request)
         self._waits_since = self._awaited_hook = None

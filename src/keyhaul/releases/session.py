@@ -8,7 +8,7 @@ from keyhaul.dialects.helm.program import Helm, helm
 from keyhaul.kube.client import Client
 from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.discovery import Discovery
-from keyhaul.kube.gateway import Answer, Relayed, Rule, gateway
+from keyhaul.kube.gateway import GatewayAnswer, Relayed, Rule, gateway
 from keyhaul.kube.resources import SECRETS, Resource
 from keyhaul.model import Object, ObjectId, dig
 
@@ -21,7 +21,7 @@ async def helm_session(
 ) -> AsyncIterator[Helm]:
     in_target, in_storage = SECRETS.path(target_namespace), SECRETS.path(stored_id.namespace)
 
-    async def rule(request: Relayed) -> Answer | None:
+    async def rule(request: Relayed) -> GatewayAnswer | None:
         # Flux can store a release apart from where it installs it. The helm program has no option for that.
         if request.path.startswith(in_target) and is_about_history(request, stored_id.name):
             request.path = in_storage + request.path.removeprefix(in_target)

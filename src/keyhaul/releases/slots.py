@@ -20,7 +20,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 _MEMORY_INFO = Path("/proc/meminfo")
 
 
-class Slots:
+class HelmSlots:
     def __init__(self) -> None:
         # helm spends much of its time on round trips, so more of them work than there are CPUs.
         count = min(_MOST_AT_WORK, 2 * cpu_limit())
@@ -53,15 +53,15 @@ class Slots:
         return True
 
 
-_slots: WeakKeyDictionary[asyncio.AbstractEventLoop, Slots] = WeakKeyDictionary()
+_slots: WeakKeyDictionary[asyncio.AbstractEventLoop, HelmSlots] = WeakKeyDictionary()
 
 
-def slots() -> Slots:
+def slots() -> HelmSlots:
     loop = asyncio.get_running_loop()
     if loop not in _slots:
         for closed in [each for each in _slots if each.is_closed()]:
             del _slots[closed]  # a semaphore refers to its loop
-        _slots[loop] = Slots()
+        _slots[loop] = HelmSlots()
     return _slots[loop]
 
 

@@ -12,7 +12,7 @@ from keyhaul.dialects.helm.release import Uninstall, stored_as
 from keyhaul.errors import KeyhaulError, OwnershipError
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
-from keyhaul.kube.gateway import Answer, Relayed
+from keyhaul.kube.gateway import GatewayAnswer, Relayed
 from keyhaul.model import CRD, NAMESPACE, ObjectId
 from keyhaul.prune.order import may_be_operator
 from keyhaul.prune.rules import is_finalized_by_operator, opts_out
@@ -102,7 +102,7 @@ class _Guard:
         self._lock, self._has_finalized = asyncio.Lock(), False
         self.refusal: KeyhaulError | None = None
 
-    async def __call__(self, request: Relayed) -> Answer | None:
+    async def __call__(self, request: Relayed) -> GatewayAnswer | None:
         if request.method == "GET" or is_about_history(request, self._held.marks.name):
             return None
         if not (named := named_by(request, self._discovery)):

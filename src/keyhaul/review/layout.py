@@ -37,12 +37,12 @@ _DECLARES = re.compile(rb"""apiVersion"?: *["']?(?:kustomize\.toolkit\.fluxcd\.i
 _PLACEHOLDER = re.compile(r"\{\{[^{}]*+\}\}|\$\{[^{}]*+\}")
 
 
-class Use(NamedTuple):
+class LayoutUse(NamedTuple):
     path: str
     role: Role
 
 
-class Target(NamedTuple):
+class LayoutTarget(NamedTuple):
     """A folder that a Flux or Argo CD object names."""
 
     folder: str
@@ -51,10 +51,10 @@ class Target(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Overlay:
+class LayoutOverlay:
     file: str
     document: Object
-    uses: list[Use]
+    uses: list[LayoutUse]
     generators: list[tuple[str, Object]]
     """KSOPS configurations, each with its file."""
 
@@ -74,8 +74,8 @@ class Layout:
         self.files = files
         self.folders: list[str] = []
         self.manifests: list[str] = []
-        self.kustomizations: dict[str, Overlay] = {}
-        self.targets: list[Target] = []
+        self.kustomizations: dict[str, LayoutOverlay] = {}
+        self.targets: list[LayoutTarget] = []
         self.astray: list[str] = []
         """Files whose unit names a missing folder, below a top-level folder that exists."""
         self._ignored = GitIgnored(files, "")
@@ -106,7 +106,7 @@ class Layout:
         """The nearest folder above it that has a kustomization."""
         return next((each for each in folders_above(path) if each in self.kustomizations), None)
 
-    def is_scanned(self, path: str, target: Target) -> bool:
+    def is_scanned(self, path: str, target: LayoutTarget) -> bool:
         """Whether a unit for the target comes upon this file, or this folder with a kustomization."""
         if not is_within(path, target.folder) or path == target.folder:
             return path == target.folder
@@ -114,34 +114,34 @@ class Layout:
         is_near = target.is_recursive or (posixpath.dirname(path) == target.folder and path in self.manifests)
         return is_near and (enclosing is None or not is_within(enclosing, target.folder))
 
-    def inputs(self, folders: Iterable[str]) -> set[Use]:
+    def inputs(self, folders: Iterable[str]) -> set[LayoutUse]:
         """Of the kustomizations in these folders, and of those that they use."""
-        waiting, found = list(folders), set[Use]()
+        waiting, found = list(folders), set[LayoutUse]()
         while waiting:
             if each := self.kustomizations.get(waiting.pop()):
-                new = {Use(each.file, Role.PLUGINS), *each.uses} - found
+                new = {LayoutUse(each.file, Role.PLUGINS), *each.uses} - found
                 found |= new
                 waiting += [use.path for use in new]
         return found
 
-    def targets_of(self, body: Object, file: str) -> Iterator[Target]:
+    def targets_of(self, body: Object, file: str) -> Iterator[LayoutTarget]:
         type_ = str(body.get("apiVersion")).rpartition("/")[0], body.get("kind")
         spec = body.get("spec")
         if type_ == KUSTOMIZATION:
             path, components = str(dig(spec, "path") or ".").lstrip("/"), dig(spec, "components")
             for each in (".", *(components if isinstance(components, list) else ())):
-                yield from (Target(folder, file) for folder in self._matching(join(path, str(each))))
+                yield from (LayoutTarget(folder, file) for folder in self._matching(join(path, str(each))))
         if type_ == APPLICATION_SET:
             for where, value in leaves(dig(spec, "generators")):
                 if where[-3:-2] == ("directories",) and where[-1] == "path":
-                    yield from (Target(folder, file) for folder in self._matching(str(value)))
+                    yield from (LayoutTarget(folder, file) for folder in self._matching(str(value)))
             spec = dig(spec, "template", "spec")
         if type_ in (APPLICATION, APPLICATION_SET):
             listed = dig(spec, "sources")
             for source in listed if isinstance(listed, list) else [dig(spec, "source")]:
                 chooses = any(dig(source, "directory", name) for name in ("recurse", "include", "exclude"))
                 if path := dig(source, "path"):
-                    yield from (Target(folder, file, chooses) for folder in self._matching(str(path)))
+                    yield from (LayoutTarget(folder, file, chooses) for folder in self._matching(str(path)))
 
     def _matching(self, written: str) -> list[str]:
         pattern = posixpath.normpath(_PLACEHOLDER.sub("*", written))
@@ -186,32 +186,34 @@ class Layout:
             return all(field.search(data) for field in _FIELDS)
         return False
 
-    def _read_kustomization(self, folder: str, file: str) -> Overlay:
+    def _read_kustomization(self, folder: str, file: str) -> LayoutOverlay:
         documents = [body for path in self._resolved("", file) for body in self.documents(path)]
-        overlay = Overlay(file, documents[0] if documents else {}, [], [])
+        overlay = LayoutOverlay(file, documents[0] if documents else {}, [], [])
         self._note_uses(folder, overlay, overlay.document, KUSTOMIZATION_FIELDS)
         return overlay
 
-    def _note_uses(self, folder: str, overlay: Overlay, document: Object, fields: dict[str, Role]) -> None:
+    def _note_uses(
+        self, folder: str, overlay: LayoutOverlay, document: Object, fields: dict[str, Role]
+    ) -> None:
         for reference in references(document, fields):
             text = (
                 reference.text.rpartition("=")[2] if reference.role is Role.GENERATOR_FILE else reference.text
             )
             paths = [] if reference.is_inline else self._resolved(folder, text)
-            overlay.uses.extend(Use(path, reference.role) for path in paths)
+            overlay.uses.extend(LayoutUse(path, reference.role) for path in paths)
             if reference.role is Role.PLUGINS:
                 with suppress(KeyhaulError):
                     inline = load_yaml(text.encode(errors="replace")) if reference.is_inline else []
                     for config in [*inline, *(body for path in paths for body in self.documents(path))]:
                         self._note_plugin(folder, overlay, paths[0] if paths else overlay.file, config)
 
-    def _note_plugin(self, folder: str, overlay: Overlay, file: str, config: Any) -> None:
+    def _note_plugin(self, folder: str, overlay: LayoutOverlay, file: str, config: Any) -> None:
         if not isinstance(config, dict):
             return
         if ksops.is_ksops(config):
             paths = [
                 path for each in ksops.Generator(config).paths() for path in self._resolved(folder, each)
             ]
-            overlay.uses.extend(Use(path, Role.RESOURCE) for path in paths)
+            overlay.uses.extend(LayoutUse(path, Role.RESOURCE) for path in paths)
             overlay.generators.append((file, config))
         self._note_uses(folder, overlay, config, BUILT_IN_FIELDS.get(str(config.get("kind")), {}))

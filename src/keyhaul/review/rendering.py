@@ -14,7 +14,7 @@ from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import GitCryptKeys, Opener, Stored
 from keyhaul.secrets.stand_in import holds_stand_in
 from keyhaul.source.snapshot import Snapshot
-from keyhaul.tree.tenants import Cluster
+from keyhaul.tree.tenants import ClusterQueries
 from keyhaul.tree.whole import render_whole
 
 
@@ -85,7 +85,7 @@ class Review:
             rendered = self._render(snapshot, opener.afresh(), paths)
         return rendered
 
-    def render_as_sync(self, snapshot: Snapshot, cluster: Cluster) -> Rendered:
+    def render_as_sync(self, snapshot: Snapshot, cluster: ClusterQueries) -> Rendered:
         """With stand-ins only if a sync would fail for want of a key."""
         if self.keyring:
             rendered = self._render(snapshot, Opener(self.keyring, self.ignore_mac), self.paths, cluster)
@@ -94,7 +94,7 @@ class Review:
         return self._render(snapshot, self.opener(), self.paths, cluster)
 
     def _render(
-        self, snapshot: Snapshot, opener: Opener, paths: Sequence[str], cluster: Cluster | None = None
+        self, snapshot: Snapshot, opener: Opener, paths: Sequence[str], cluster: ClusterQueries | None = None
     ) -> Rendered:
         return render_whole(
             snapshot,

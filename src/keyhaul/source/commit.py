@@ -10,7 +10,7 @@ from keyhaul import limits
 from keyhaul.errors import InputError, LimitError, SourceError, UnavailableError, located
 from keyhaul.limits import check_count, check_size
 from keyhaul.once import Once
-from keyhaul.source.git import Difference, Mirror, TreeEntry
+from keyhaul.source.git import Mirror, TreeDifference, TreeEntry
 from keyhaul.source.login import Login
 from keyhaul.source.refs import Refs
 from keyhaul.source.snapshot import Kind, Origin, Snapshot, join
@@ -75,7 +75,7 @@ class CommitSnapshot(Snapshot):
         self._is_kept, self._is_derived = is_kept, False
         self._has_links = False
         """To submodules, entered or not."""
-        self._differences: Once[str, list[Difference] | None] = Once()
+        self._differences: Once[str, list[TreeDifference] | None] = Once()
         self._changed: Once[str, Set[str] | None] = Once()
         self._lock = threading.Lock()
         is_chosen = bool(trusted_server) and url.server != self._trusted_server
@@ -121,7 +121,7 @@ class CommitSnapshot(Snapshot):
             paths.update([entry.path], above[-1:] if is_edit else above)
         return paths
 
-    def _differences_from(self, commit: str) -> list[Difference] | None:
+    def _differences_from(self, commit: str) -> list[TreeDifference] | None:
         if commit == self._commit:
             return []
         return self._differences.get(commit, lambda: self.mirror.differences(commit, self._commit))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urljoin, urlsplit
 
 from keyhaul import limits
-from keyhaul.activity import Place, doing
+from keyhaul.activity import ShownPlace, doing
 from keyhaul.errors import SourceError, UnavailableError
 from keyhaul.limits import check_size
 from keyhaul.source.url import GitUrl
@@ -34,7 +34,7 @@ class Access:
 
 
 @dataclass(frozen=True, repr=False)
-class Answer:
+class Download:
     url: str
     server: str
     """The one that answered, which after a redirect is not that of `url`."""
@@ -58,13 +58,13 @@ def basic(username: str, password: str) -> str:
     return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
 
 
-def download(url: str, seconds: float, access: Access | None = None, accept: str = "*/*") -> Answer:
+def download(url: str, seconds: float, access: Access | None = None, accept: str = "*/*") -> Download:
     parsed = GitUrl(url)
     shown = str(parsed)  # without a password or a query, which may hold a token
     access = access or Access()
     if parsed.username:
         access = Access({parsed.server: basic(parsed.username, parsed.password)}, access.tls)
-    outcome: Future[Answer] = Future()
+    outcome: Future[Download] = Future()
 
     def fetch() -> None:
         try:
@@ -74,7 +74,7 @@ def download(url: str, seconds: float, access: Access | None = None, accept: str
 
     # A socket's time-out covers one read, and a slow server can send a byte at a time.
     threading.Thread(target=fetch, daemon=True).start()
-    with doing("fetching", place=Place(shown, "a file")):
+    with doing("fetching", place=ShownPlace(shown, "a file")):
         try:
             return outcome.result(seconds)
         except TimeoutError:
@@ -84,7 +84,7 @@ def download(url: str, seconds: float, access: Access | None = None, accept: str
             ) from None
 
 
-def _persist(ask: Callable[[], Answer], seconds: float) -> Answer:
+def _persist(ask: Callable[[], Download], seconds: float) -> Download:
     """Asks a busy server again, unless the wait that it wants would pass the deadline."""
     deadline, answer = time.monotonic() + seconds, ask()
     for usual in _PAUSES:
@@ -106,7 +106,7 @@ def is_metadata_address(text: str) -> bool:
     )
 
 
-def _follow(url: str, shown: str, seconds: float, access: Access, accept: str) -> Answer:
+def _follow(url: str, shown: str, seconds: float, access: Access, accept: str) -> Download:
     import http.client
     from urllib import request
 
@@ -131,7 +131,7 @@ def _follow(url: str, shown: str, seconds: float, access: Access, accept: str) -
                 if response.length:
                     raise http.client.IncompleteRead(b"")
                 answered = {name.lower(): value for name, value in response.headers.items()}
-                return Answer(shown, server, response.status, answered, data)
+                return Download(shown, server, response.status, answered, data)
     except (OSError, ValueError, http.client.HTTPException) as error:
         reason = getattr(error, "reason", None) or type(error).__name__
         raise UnavailableError(f"cannot fetch {shown}: {reason}") from None

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
-from keyhaul.activity import Place, doing
+from keyhaul.activity import ShownPlace, doing
 from keyhaul.errors import KeyhaulError, SourceError, UnavailableError
 from keyhaul.programs.cache import cache_folder, exclusive
 from keyhaul.programs.process import Environment, Finished, run
@@ -64,7 +64,7 @@ class TreeEntry(NamedTuple):
     path: str
 
 
-class Difference(NamedTuple):
+class TreeDifference(NamedTuple):
     entry: TreeEntry
     """As the newer commit has it, with no size."""
     is_edit: bool
@@ -87,7 +87,7 @@ class Mirror:
         With `tips_only` it is another copy, which holds no history.
         """
         self.url = url
-        self._place = Place(str(url), "a repository")
+        self._place = ShownPlace(str(url), "a repository")
         self.listed = listed
         self._seconds = seconds
         self._login = login or Login()
@@ -280,7 +280,7 @@ class Mirror:
             entries.append(TreeEntry(mode, object_id, int(size) if size.isdigit() else 0, path))
         return entries
 
-    def differences(self, old: str, new: str) -> list[Difference] | None:
+    def differences(self, old: str, new: str) -> list[TreeDifference] | None:
         """None if the mirror lacks one of the commits, or if a submodule differs."""
         listed = self.git("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new)
         if listed.status != 0:
@@ -290,7 +290,7 @@ class Mirror:
             old_mode, mode, _, object_id, status = description.split()
             if "160000" in (old_mode.lstrip(":"), mode):
                 return None
-            entries.append(Difference(TreeEntry(mode, object_id, 0, path), status == "M"))
+            entries.append(TreeDifference(TreeEntry(mode, object_id, 0, path), status == "M"))
         return entries
 
     def sizes(self, ids: Sequence[str]) -> list[int]:

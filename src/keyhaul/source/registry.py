@@ -10,7 +10,7 @@ from urllib.parse import urlencode, urljoin
 from keyhaul.errors import InputError, SetupError, SourceError, UnavailableError
 from keyhaul.model import dig
 from keyhaul.source.chart_cache import ChartCache
-from keyhaul.source.download import Access, Answer, download
+from keyhaul.source.download import Access, Download, download
 from keyhaul.source.url import GitUrl
 from keyhaul.source.versions import best_match, is_exact
 
@@ -115,7 +115,7 @@ class Registry:
             raise SourceError(f"{self._address} answered with another manifest than {reference}")
         return manifest
 
-    def _get(self, path: str, accept: str = "*/*") -> Answer:
+    def _get(self, path: str, accept: str = "*/*") -> Download:
         answer = self._ask(path, accept)
         # A server that it redirects to, such as its storage, must not say where the login goes.
         if answer.status == 401 and answer.server == GitUrl(answer.url).server:
@@ -123,7 +123,7 @@ class Registry:
             answer = self._ask(path, accept)
         return answer
 
-    def _ask(self, path: str, accept: str) -> Answer:
+    def _ask(self, path: str, accept: str) -> Download:
         url = f"{self._scheme}://{self._host}/v2/{self._name}/{path}"
         known = {GitUrl(url).server: self._authorization} if self._authorization else {}
         try:
@@ -139,7 +139,7 @@ class Registry:
         self._scheme = "http"
         return self._ask(path, accept)
 
-    def _authorize(self, refusal: Answer) -> str | None:
+    def _authorize(self, refusal: Download) -> str | None:
         """The login goes to the registry, or to the token service that the registry itself names."""
         challenge = refusal.headers.get("www-authenticate", "")
         fields = dict(_CHALLENGE_FIELD.findall(challenge))
@@ -178,7 +178,7 @@ def _api_host(named: str) -> str:
     return hosts.get(named.lower(), named)
 
 
-def _json(answer: Answer) -> Any:
+def _json(answer: Download) -> Any:
     try:
         if answer.status == 404 and answer.body.lstrip().startswith(b"<"):
             raise ValueError  # a web site; a registry words its errors in JSON

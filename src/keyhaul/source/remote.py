@@ -12,7 +12,7 @@ from keyhaul.source.commit import CommitSnapshot
 from keyhaul.source.git import Mirror
 from keyhaul.source.login import Login
 from keyhaul.source.refs import HEAD, Refs, is_full_commit
-from keyhaul.source.revision import Revision
+from keyhaul.source.revision import WantedRevision
 from keyhaul.source.url import GitUrl
 
 T = TypeVar("T")
@@ -94,7 +94,7 @@ class RemoteFile(Remote[bytes]):
 @dataclass(frozen=True, repr=False)
 class RemoteRepository(Remote[CommitSnapshot]):
     url: str
-    revision: Revision
+    revision: WantedRevision
     login: Login
     submodules: bool
     trusted_server: str

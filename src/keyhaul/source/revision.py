@@ -10,7 +10,7 @@ from keyhaul.source.versions import best_match, is_exact
 
 
 @dataclass(frozen=True)
-class Revision:
+class WantedRevision:
     name: str = HEAD
     """HEAD, a commit, or the short or full name of a ref."""
     versions: str = ""

@@ -15,7 +15,7 @@ from keyhaul.build.lookup import AwaitedError, Lookup
 from keyhaul.build.reads import Reads
 from keyhaul.build.redaction import redacted
 from keyhaul.build.rendered import Rendered
-from keyhaul.build.tasks import Outcome, problems_of, remembered
+from keyhaul.build.tasks import BuildOutcome, problems_of, remembered
 from keyhaul.dialects.declaration import Declaration
 from keyhaul.dialects.kinds import KUSTOMIZATION, is_followed, marked
 from keyhaul.dialects.paths import last_with_children, learn_secrets
@@ -23,12 +23,14 @@ from keyhaul.dialects.readers import declaration_of
 from keyhaul.errors import KeyhaulError, LimitError, NotFollowedError
 from keyhaul.model import CRD, Manifest, ObjectId, Unit
 from keyhaul.tree.graph import Graph
-from keyhaul.tree.tenants import Chain, Cluster, Declared, Tenants, audience, chain_with
+from keyhaul.tree.tenants import Chain, ClusterQueries, Declared, Tenants, audience, chain_with
 
 _NOTHING: frozenset[ObjectId] = frozenset()
 
 
-def follow(rendered: Rendered, default_namespace: str = "default", cluster: Cluster | None = None) -> None:
+def follow(
+    rendered: Rendered, default_namespace: str = "default", cluster: ClusterQueries | None = None
+) -> None:
     """Adds a unit for each. `cluster` has the variables, keys and sources that the repository lacks."""
     walk = _Walk(rendered, default_namespace, cluster)
     walk.run()
@@ -65,10 +67,10 @@ def _settle_values_files(rendered: Rendered, default_namespace: str) -> None:
         context.warnings += settle_values_files(rendered.units, default_namespace, context.synced.opener.memo)
 
 
-def _finished_root(context: Context, root: Unit, *, marks: bool) -> Outcome:
+def _finished_root(context: Context, root: Unit, *, marks: bool) -> BuildOutcome:
     """With the operator's variables."""
 
-    def finish(own: Context, _: Lookup) -> Outcome:
+    def finish(own: Context, _: Lookup) -> BuildOutcome:
         unit = Unit(root.name, root.manifests.copy(), root.skipped.copy(), root.errors.copy())
         if given := own.settings.variables:
             from keyhaul.dialects.flux.variables import Gathered, substitute_in
@@ -79,7 +81,7 @@ def _finished_root(context: Context, root: Unit, *, marks: bool) -> Outcome:
             own.note_unknown_input()
         if marks:
             unit.manifests = [marked(own, each) for each in unit.manifests]
-        outcome = Outcome(unit)
+        outcome = BuildOutcome(unit)
         if context.builds and (earlier := context.builds.last_result(name)):
             outcome.share_with(earlier)
         return outcome
@@ -115,7 +117,7 @@ class _Node:
             unit.policy = self._declaration.unit.policy
         return unit
 
-    def build(self, context: Context, lookup: Lookup) -> Outcome:
+    def build(self, context: Context, lookup: Lookup) -> BuildOutcome:
         if self._declaration is None:
             self._declaration = declaration_of(self.manifest, self.id)
             self._declaration.variables = self.variables
@@ -124,7 +126,7 @@ class _Node:
         try:
             declaration.render(context.with_settings(accounts=lambda: chain_with(above, unit)), lookup)
         except AwaitedError as waiting:
-            return Outcome(self.so_far(), waiting.object_id, declaration.provisional())
+            return BuildOutcome(self.so_far(), waiting.object_id, declaration.provisional())
         except NotFollowedError as error:
             warning = redacted(error, self.manifest, redactor)
             warning.message = f"not followed: {warning.message}"
@@ -143,11 +145,11 @@ class _Node:
             unit.errors = []
         unit.manifests = [marked(context, each) for each in unit.manifests]
         learn_secrets(redactor, [unit])
-        return Outcome(unit, problems=problems)
+        return BuildOutcome(unit, problems=problems)
 
 
 class _Walk:
-    def __init__(self, rendered: Rendered, default_namespace: str, cluster: Cluster | None) -> None:
+    def __init__(self, rendered: Rendered, default_namespace: str, cluster: ClusterQueries | None) -> None:
         self._rendered, self._context, self._builds = rendered, rendered.context, rendered.builds
         self._lookup = Lookup((), default_namespace, rendered.redactor, cluster)
         self._lookup.is_complete = False
@@ -307,9 +309,9 @@ class _Walk:
         assert self._builds
         node.unit.awaited = reason
         last = self._builds.last_delivered(self._context, node)
-        self._accept(node.unit, last or Outcome(Unit(so_far.name, policy=so_far.policy)))
+        self._accept(node.unit, last or BuildOutcome(Unit(so_far.name, policy=so_far.policy)))
 
-    def _accept(self, unit: Unit, outcome: Outcome) -> None:
+    def _accept(self, unit: Unit, outcome: BuildOutcome) -> None:
         outcome.fill(unit)
         self._depths[unit.name] = self._depths[unit.parent] + 1
         if errors := self._refused.get(unit.name):

@@ -30,7 +30,7 @@ class Account(NamedTuple):
     """Empty for keyhaul's own rights."""
 
 
-class Cluster(Protocol):
+class ClusterQueries(Protocol):
     """What a render may ask of the cluster."""
 
     @property
@@ -85,7 +85,7 @@ class Declared:
 
 
 class Tenants:
-    def __init__(self, lookup: Lookup, cluster: Cluster | None) -> None:
+    def __init__(self, lookup: Lookup, cluster: ClusterQueries | None) -> None:
         self._lookup, self._cluster = lookup, cluster
         self._chains: dict[str | None, Chain] = {}
         self._visible: dict[Chain, Objects] = {(): lookup.objects}

@@ -10,7 +10,7 @@ from keyhaul.dialects.paths import render
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.tree.follow import follow, substitute_in_roots
-from keyhaul.tree.tenants import Cluster
+from keyhaul.tree.tenants import ClusterQueries
 from keyhaul.tree.tracking import tracked_branch
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def render_whole(
     *,
     follows: bool = True,
     namespace: str = "default",
-    cluster: Cluster | None = None,
+    cluster: ClusterQueries | None = None,
     sources: "Sources | None" = None,
     builds: "Builds | None" = None,
 ) -> Rendered:

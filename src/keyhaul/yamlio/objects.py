@@ -11,7 +11,7 @@ from keyhaul.yamlio.scalars import format_float, kubectl_dialect, sops_dialect
 from keyhaul.yamlio.tree import (
     MERGE_KEY,
     Comment,
-    Entry,
+    MapEntry,
     Mapping,
     Node,
     QuotedKey,
@@ -50,7 +50,7 @@ def to_object(node: Node, revealed: set[KeyPath] | None = None, path: KeyPath = 
     return node
 
 
-def _merged(mapping: Mapping) -> Iterator[Entry]:
+def _merged(mapping: Mapping) -> Iterator[MapEntry]:
     """Entries in the order in which kubectl sets them: a merge overrides the keys above it."""
     for entry in mapping.items:
         if isinstance(entry, Comment):
@@ -65,7 +65,7 @@ def _merged(mapping: Mapping) -> Iterator[Entry]:
                 raise InputError("a merge key (<<) needs a map or a list of maps", line=entry.line)
 
 
-def _key_text(entry: Entry) -> str:
+def _key_text(entry: MapEntry) -> str:
     if entry.key is None or isinstance(entry.key, Mapping | list):
         raise InputError(
             "a map key is not text", line=entry.line, hint="quote a value that starts with { or ["

@@ -12,7 +12,7 @@ from yaml._yaml import CParser
 from keyhaul import limits
 from keyhaul.errors import InputError, LimitError
 from keyhaul.yamlio.scalars import Dialect
-from keyhaul.yamlio.tree import MERGE_KEY, Comment, Entry, Mapping, Node, QuotedKey, Scalar
+from keyhaul.yamlio.tree import MERGE_KEY, Comment, MapEntry, Mapping, Node, QuotedKey, Scalar
 
 if TYPE_CHECKING:
     from keyhaul.yamlio.comments import Comments
@@ -50,7 +50,7 @@ def parse_json(text: str) -> Node:
     import json
 
     def mapping(pairs: list[tuple[str, Node]]) -> Mapping:
-        return Mapping([Entry(QuotedKey(key) if key == MERGE_KEY else key, value) for key, value in pairs])
+        return Mapping([MapEntry(QuotedKey(key) if key == MERGE_KEY else key, value) for key, value in pairs])
 
     def integer(digits: str) -> int | float:
         fits = len(digits) <= 20 and digits != "-0" and -(2**63) <= int(digits) < 2**63
@@ -173,7 +173,7 @@ class _Builder:
         return float(value) if event.tag == _TAG + "float" and isinstance(value, int) else value
 
     def _mapping(self, start: Any, depth: int) -> Mapping:
-        items: list[Entry | Comment] = []
+        items: list[MapEntry | Comment] = []
         comments = self._comments
         while type(key_event := self._next()) is not MappingEndEvent:
             if comments:
@@ -186,7 +186,7 @@ class _Builder:
                 items += comments.ending_a_line_before(value_event.start_mark.index)
                 if not isinstance(value_event, yaml.CollectionStartEvent):
                     items += comments.beside(value_event.end_mark.index)
-            items.append(Entry(key, self._node(value_event, depth + 1), key_event.start_mark.line + 1))
+            items.append(MapEntry(key, self._node(value_event, depth + 1), key_event.start_mark.line + 1))
         if comments:
             closing = self._closing_comments(comments, start, key_event)
             items += closing if items else []  # sops drops a comment between empty braces

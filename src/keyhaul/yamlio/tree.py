@@ -38,7 +38,7 @@ class Revealed:
 
 
 @dataclass(slots=True)
-class Entry:
+class MapEntry:
     """One key of a map, with its value."""
 
     key: "Node"
@@ -50,20 +50,20 @@ class Entry:
 class Mapping:
     """A map, in the order in which it was written."""
 
-    items: list[Entry | Comment] = field(default_factory=list)
+    items: list[MapEntry | Comment] = field(default_factory=list)
     line: int | None = None
 
-    def entries(self) -> list[Entry]:
-        return [item for item in self.items if isinstance(item, Entry)]
+    def entries(self) -> list[MapEntry]:
+        return [item for item in self.items if isinstance(item, MapEntry)]
 
     def get(self, key: str) -> "Node":
         for item in self.items:
-            if isinstance(item, Entry) and item.key == key:
+            if isinstance(item, MapEntry) and item.key == key:
                 return item.value
         return None
 
     def __contains__(self, key: str) -> bool:
-        return key in [item.key for item in self.items if isinstance(item, Entry)]
+        return key in [item.key for item in self.items if isinstance(item, MapEntry)]
 
 
 Node: TypeAlias = Scalar | Revealed | Mapping | list["Node | Comment"]

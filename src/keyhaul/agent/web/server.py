@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 
 from keyhaul.agent import log
 from keyhaul.agent.metrics import CONTENT_TYPE, Metrics
-from keyhaul.agent.settings import Address, WebSettings
+from keyhaul.agent.settings import ListenAddress, WebSettings
 from keyhaul.agent.status import AgentStatus
 from keyhaul.agent.web.page import POLICY, render_page
 from keyhaul.agent.web.webhooks import Webhooks
@@ -46,7 +46,7 @@ async def serving(
         "metrics": [_get("/metrics", CONTENT_TYPE, lambda: metrics.text(is_leader=status.role == "leader"))],
         "webhooks": [web.post("/webhook", webhooks.handle)],
     }
-    listeners: dict[tuple[Address, str], list[str]] = {}
+    listeners: dict[tuple[ListenAddress, str], list[str]] = {}
     for part, address in zip(routes, (wanted.listen, wanted.metrics, wanted.webhooks), strict=True):
         owner, address = (part, address) if address else ("page", wanted.listen)
         listeners.setdefault((address, "" if address.port else owner), []).append(part)  # 0 is a new port
@@ -62,7 +62,7 @@ async def serving(
 
 
 @asynccontextmanager
-async def _listening(address: Address, part: str, routes: list[web.RouteDef]) -> AsyncIterator[str]:
+async def _listening(address: ListenAddress, part: str, routes: list[web.RouteDef]) -> AsyncIterator[str]:
     app = web.Application(middlewares=[_guarded])
     app.add_routes(routes)
     runner = web.AppRunner(

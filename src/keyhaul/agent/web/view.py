@@ -11,33 +11,33 @@ from keyhaul.state.report import DecryptedFile, KeyResult, UnitResult, UnitState
 _WORST_FIRST = (UnitState.FAILED, UnitState.BLOCKED, UnitState.RUNNING, UnitState.PAUSED, UnitState.SYNCED)
 
 
-class Verdict(NamedTuple):
+class PageVerdict(NamedTuple):
     tone: Literal["synced", "failed", "idle"]
     title: str
     explanation: str = ""
 
 
-def verdict(status: AgentStatus) -> Verdict:
+def verdict(status: AgentStatus) -> PageVerdict:
     if status.role == "standby":
-        return Verdict(
+        return PageVerdict(
             "idle",
             "On standby",
             "Another process holds the Lease and does the syncing. This one writes no object, passes "
             "webhooks on, and takes over when the Lease is free. The leader's page has the present state.",
         )
     if status.role == "starting" and status.errors:
-        return Verdict(
+        return PageVerdict(
             "failed", "Cannot lead", "Nothing is synced until the Lease can be read. It keeps trying."
         )
     if status.role == "starting":
-        return Verdict("idle", "Starting", "Connecting to the cluster.")
+        return PageVerdict("idle", "Starting", "Connecting to the cluster.")
     if status.state == "pending":
-        return Verdict("idle", "Sync under way" if status.last_pass else "First sync under way")
+        return PageVerdict("idle", "Sync under way" if status.last_pass else "First sync under way")
     if status.state == "failed":
-        return Verdict("failed", "Sync failed")
+        return PageVerdict("failed", "Sync failed")
     if status.dry_run:
-        return Verdict("synced", "Dry run passed", "Nothing is written. These changes would be made.")
-    return Verdict("synced", "In sync")
+        return PageVerdict("synced", "Dry run passed", "Nothing is written. These changes would be made.")
+    return PageVerdict("synced", "In sync")
 
 
 @dataclass

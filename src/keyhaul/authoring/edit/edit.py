@@ -9,7 +9,7 @@ from typing import Any
 
 from keyhaul.authoring.edit import unsaved
 from keyhaul.authoring.edit.draft import Draft, Edited
-from keyhaul.authoring.edit.session import Session
+from keyhaul.authoring.edit.session import EditSession
 from keyhaul.authoring.encrypt.encrypt import encrypt_content
 from keyhaul.authoring.encrypt.settings import Flags, settings_for
 from keyhaul.authoring.on_disk import check_unchanged, read_regular, rule_for
@@ -30,7 +30,7 @@ _MEND = "restore it from Git, or mend it with `keyhaul edit --sops-ignore-mac` i
 
 
 def edit_file(
-    path: Path, session: Session, opener: Opener, *, allow_clear: bool = False, config: Path | None = None
+    path: Path, session: EditSession, opener: Opener, *, allow_clear: bool = False, config: Path | None = None
 ) -> Edited:
     if os.path.lexists(path):
         edited = _change(path, session, opener, allow_clear, config)
@@ -41,7 +41,9 @@ def edit_file(
     return edited
 
 
-def _change(path: Path, session: Session, opener: Opener, allow_clear: bool, config: Path | None) -> Edited:
+def _change(
+    path: Path, session: EditSession, opener: Opener, allow_clear: bool, config: Path | None
+) -> Edited:
     name, before = str(path), read_regular(path)
     with located(name):
         if not (file := parse_sops(before, name)):
@@ -76,7 +78,7 @@ def _retired_keys(path: Path, file: SopsFile, named: Path | None) -> list[Keyhau
     return []
 
 
-def _create(path: Path, session: Session, keyring: Keyring, flags: Flags) -> Edited:
+def _create(path: Path, session: EditSession, keyring: Keyring, flags: Flags) -> Edited:
     def accept(text: bytes) -> Edited:
         if not text.strip():
             return Edited(None)
@@ -120,7 +122,7 @@ def _save(path: Path, before: bytes | None, edited: Edited) -> None:
 
 @contextmanager
 def _keeping_unsaved(
-    session: Session, shown: bytes, path: Path, block: dict[str, Any], data_key: bytes
+    session: EditSession, shown: bytes, path: Path, block: dict[str, Any], data_key: bytes
 ) -> Iterator[None]:
     try:
         yield

@@ -35,7 +35,7 @@ def editor_command(has_terminal: bool) -> list[str]:
 
 
 @dataclass(repr=False)
-class Session:
+class EditSession:
     command: list[str]
     wants_retry: Callable[[KeyhaulError], bool] | None
     """Shows the error and waits for the user. None if nobody is there."""

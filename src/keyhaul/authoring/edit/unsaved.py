@@ -17,7 +17,7 @@ from keyhaul.secrets.sops.container import Format
 from keyhaul.secrets.sops.encrypt import seal
 from keyhaul.secrets.sops.selection import RULE_NAMES
 from keyhaul.secrets.standalone import decrypt_file
-from keyhaul.yamlio.tree import Entry, Mapping
+from keyhaul.yamlio.tree import MapEntry, Mapping
 
 _SUFFIX = ".unsaved"
 
@@ -25,7 +25,7 @@ _SUFFIX = ".unsaved"
 def keep(text: bytes, path: Path, block: dict[str, Any], data_key: bytes) -> str:
     """Gives the hint that says where it is."""
     keys = {name: value for name, value in block.items() if name not in RULE_NAMES}
-    whole = Mapping([Entry("data", text.decode(errors="surrogateescape"))])
+    whole = Mapping([MapEntry("data", text.decode(errors="surrogateescape"))])
     folder = _folder()
     try:
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)

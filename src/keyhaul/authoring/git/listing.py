@@ -17,7 +17,7 @@ from keyhaul.secrets.sops.container import SopsFile
 from keyhaul.secrets.sops.decrypt import context_of
 from keyhaul.secrets.sops.envelope import to_bytes
 from keyhaul.secrets.sops.recipients import Recipient
-from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, Revealed
+from keyhaul.yamlio.tree import Comment, MapEntry, Mapping, Node, Revealed
 
 _BYTES_THAT_GIT_SNIFFS = 8000
 
@@ -100,11 +100,11 @@ class _Listing:
                 yield f"{label}: {text}"
 
     def _items(
-        self, stored: Sequence[Any], items: Sequence[Node | Comment | Entry], path: KeyPath
+        self, stored: Sequence[Any], items: Sequence[Node | Comment | MapEntry], path: KeyPath
     ) -> Iterator[str]:
         index = 0
         for original, item in zip(stored, items, strict=True):
-            if isinstance(item, Entry):
+            if isinstance(item, MapEntry):
                 yield from self._node(original.value, item.value, (*path, str(item.key)))
             elif isinstance(item, Comment):
                 text = original.text if isinstance(original, Comment) else original

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from keyhaul.authoring.trees import content
-from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node
+from keyhaul.yamlio.tree import Comment, MapEntry, Mapping, Node
 
 
 @dataclass(repr=False)
@@ -22,7 +22,7 @@ class Member:
 Members = dict[Hashable, Member]
 
 
-def split(items: Sequence[Node | Comment | Entry]) -> tuple[list[Member], list[Comment]]:
+def split(items: Sequence[Node | Comment | MapEntry]) -> tuple[list[Member], list[Comment]]:
     """Each member with the comments before it, and the comments after the last."""
     members: list[Member] = []
     comments: list[Comment] = []
@@ -30,7 +30,7 @@ def split(items: Sequence[Node | Comment | Entry]) -> tuple[list[Member], list[C
         if isinstance(item, Comment):
             comments.append(item)
             continue
-        step, value = (str(item.key), item.value) if isinstance(item, Entry) else (len(members), item)
+        step, value = (str(item.key), item.value) if isinstance(item, MapEntry) else (len(members), item)
         members.append(Member(step, value, comments))
         comments = []
     return members, comments

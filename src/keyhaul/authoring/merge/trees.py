@@ -14,7 +14,7 @@ from keyhaul.authoring.merge.members import (
 from keyhaul.authoring.trees import content
 from keyhaul.errors import KeyPath, format_key_path
 from keyhaul.secrets.sops.container import Format
-from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node
+from keyhaul.yamlio.tree import Comment, MapEntry, Mapping, Node
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ class _Merge:
     def mapping(self, base: Mapping, ours: Mapping, theirs: Mapping, path: KeyPath) -> Mapping:
         direction = self._direction if path else 1
         members, feet = zip(*(split(each.items[::direction]) for each in (base, ours, theirs)), strict=True)
-        items: list[Entry | Comment] = []
+        items: list[MapEntry | Comment] = []
         for member in self._members([by_key(each) for each in members], path):
-            items += [*member.comments, Entry(member.step, member.value)]
+            items += [*member.comments, MapEntry(member.step, member.value)]
         return Mapping([*items, *self._comments(feet, path)][::direction])
 
     def sequence(

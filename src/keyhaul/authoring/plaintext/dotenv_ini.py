@@ -6,14 +6,14 @@ Programs disagree on quotes and comments in these formats, so it is the text of 
 import codecs
 import re
 
-from keyhaul.authoring.plaintext.reading import Plaintext, Source
+from keyhaul.authoring.plaintext.reading import Plaintext, PlaintextSource
 from keyhaul.errors import InputError
 from keyhaul.secrets.sops.copies import is_credential
 from keyhaul.secrets.sops.dotenv import parse_dotenv
 from keyhaul.secrets.sops.ini import format_ini, parse_ini, written_value
 from keyhaul.secrets.sops.selection import leaves_of
 from keyhaul.secrets.sops.wrapped_lines import wrapped_values
-from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, decode
+from keyhaul.yamlio.tree import Comment, MapEntry, Mapping, Node, decode
 
 _WHOLE = "encrypt the file whole with --input-type binary"
 _ONE_LINE = f"write a line break in a value as \\n and start a comment in column one, or {_WHOLE}"
@@ -21,7 +21,7 @@ _BESIDE = re.compile(r"""("[^"#;]*"|'[^'#;]*'|(?!["'])[^#;]*?)(?:(?<![^\s])|[ \t
 _LONGEST_WITH_COMMENT = 1000
 
 
-def _lines(source: Source) -> list[str]:
+def _lines(source: PlaintextSource) -> list[str]:
     """A CR ends a line, unless the file that is being edited has it in that value."""
     if source.data.startswith((b"\xff\xfe", b"\xfe\xff")):
         decode(source.data)  # its error names UTF-16
@@ -33,7 +33,7 @@ def _lines(source: Source) -> list[str]:
     return [line if line in shown else line.removesuffix("\r") for line in lines]
 
 
-def read_dotenv(source: Source, result: Plaintext) -> list[Node]:
+def read_dotenv(source: PlaintextSource, result: Plaintext) -> list[Node]:
     lines = [line if line.strip() else "" for line in _lines(source)]
     shown = set(source.shown.decode(errors="surrogateescape").split("\n"))
     # sops would take the later lines of such a value for keys, and those stay in clear.
@@ -68,7 +68,7 @@ def _refuse_wrapped(tree: Mapping) -> None:
         )
 
 
-def read_ini(source: Source, result: Plaintext) -> list[Node]:
+def read_ini(source: PlaintextSource, result: Plaintext) -> list[Node]:
     lines = _lines(source)
     try:
         tree = parse_ini("\n".join(lines), joins_lines=False)
@@ -105,11 +105,11 @@ def read_ini(source: Source, result: Plaintext) -> list[Node]:
     return [tree]
 
 
-def _entries(section: Entry) -> list[Entry]:
+def _entries(section: MapEntry) -> list[MapEntry]:
     return section.value.entries() if isinstance(section.value, Mapping) else []
 
 
-def _keep(entry: Entry, written: str, *, is_clear: bool) -> tuple[str, str] | None:
+def _keep(entry: MapEntry, written: str, *, is_clear: bool) -> tuple[str, str] | None:
     """Gives the entry the value that is printed as it was written, or else gives a problem and its hint."""
     value = str(entry.value)
     if written in (f"`{value}`", f'"""{value}"""'):
@@ -137,7 +137,7 @@ def _keep(entry: Entry, written: str, *, is_clear: bool) -> tuple[str, str] | No
 
 
 def _printed(value: str) -> str:
-    return format_ini(Mapping([Entry("DEFAULT", Mapping([Entry("k", value)]))]))[len("k = ") : -1]
+    return format_ini(Mapping([MapEntry("DEFAULT", Mapping([MapEntry("k", value)]))]))[len("k = ") : -1]
 
 
 def _read(printed: str) -> Node:

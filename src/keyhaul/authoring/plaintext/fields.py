@@ -21,7 +21,7 @@ _TEXTS_OF_CONTAINERS = {("env", "value"), ("args",), ("command",)}
 
 
 @dataclass(frozen=True)
-class Field:
+class PlaintextField:
     path: KeyPath = ()
     kind: str | None = None
     """Of the nearest object around it."""
@@ -75,5 +75,5 @@ class Field:
         )
 
 
-def top_of(name: str) -> Field:
-    return Field(in_values_file="values" in name.rpartition("/")[2].lower())
+def top_of(name: str) -> PlaintextField:
+    return PlaintextField(in_values_file="values" in name.rpartition("/")[2].lower())

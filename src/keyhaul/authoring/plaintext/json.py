@@ -5,14 +5,14 @@ import math
 import re
 from typing import Any
 
-from keyhaul.authoring.plaintext.fields import Field, top_of
-from keyhaul.authoring.plaintext.reading import Plaintext, Source
+from keyhaul.authoring.plaintext.fields import PlaintextField, top_of
+from keyhaul.authoring.plaintext.reading import Plaintext, PlaintextSource
 from keyhaul.errors import InputError
 from keyhaul.secrets.sops.json_writer import format_number
 from keyhaul.secrets.sops.selection import leaves_of
 from keyhaul.yamlio.parse import parse_json
 from keyhaul.yamlio.scalars import format_float
-from keyhaul.yamlio.tree import Entry, Mapping, Node, decode
+from keyhaul.yamlio.tree import MapEntry, Mapping, Node, decode
 
 _HALF_A_PAIR = re.compile("[\ud800-\udfff]")
 
@@ -21,17 +21,17 @@ class _Number(str):
     """As it was written."""
 
 
-def read_json(source: Source, result: Plaintext) -> list[Node]:
+def read_json(source: PlaintextSource, result: Plaintext) -> list[Node]:
     text = decode(source.data)
     before = leaves_of(parse_json(decode(source.shown)), source.rule) if source.shown else ()
     shown = {(leaf.path, repr(leaf.value)) for leaf in before}
 
-    def read(node: Any, written: Any, field: Field) -> Node:
+    def read(node: Any, written: Any, field: PlaintextField) -> Node:
         if isinstance(node, Mapping):
             field, entries = field.entering(node), []
             for entry, (key, child) in zip(node.entries(), written, strict=True):
                 _check_text(key, field)
-                entries.append(Entry(entry.key, read(entry.value, child, field.below(str(entry.key)))))
+                entries.append(MapEntry(entry.key, read(entry.value, child, field.below(str(entry.key)))))
             return Mapping([*entries])
         if isinstance(node, list):
             return [read(item, written[index], field.below(index)) for index, item in enumerate(node)]
@@ -71,7 +71,7 @@ def _is_kept(number: float, written: str) -> bool:
     )
 
 
-def _check_text(text: str, field: Field) -> None:
+def _check_text(text: str, field: PlaintextField) -> None:
     if _HALF_A_PAIR.search(text):
         raise InputError(
             "the text has half of a surrogate pair, which UTF-8 cannot hold",

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from keyhaul.authoring.plaintext.dotenv_ini import read_dotenv, read_ini
 from keyhaul.authoring.plaintext.json import read_json
-from keyhaul.authoring.plaintext.reading import Plaintext, Source
+from keyhaul.authoring.plaintext.reading import Plaintext, PlaintextSource
 from keyhaul.authoring.plaintext.warnings import exposure_warnings
 from keyhaul.authoring.plaintext.yaml import read_yaml
 from keyhaul.errors import InputError, KeyhaulError, KeyPath, located
 from keyhaul.limits import check_size
 from keyhaul.secrets.sops.container import Format
 from keyhaul.secrets.sops.selection import Rule
-from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node
+from keyhaul.yamlio.tree import Comment, MapEntry, Mapping, Node
 
 _SUFFIXES = {
     ".yaml": Format.YAML,
@@ -37,11 +37,11 @@ def refuse_empty(data: bytes, hint: str) -> None:
 def parse_plaintext(data: bytes, format: Format, name: str, rule: Rule, shown: bytes = b"") -> Plaintext:
     check_size(name, len(data))
     if format is Format.BINARY:
-        return Plaintext([Mapping([Entry("data", data.decode(errors="surrogateescape"))])])
+        return Plaintext([Mapping([MapEntry("data", data.decode(errors="surrogateescape"))])])
     result = Plaintext()
     warnings = result.warnings
     with located(name):
-        trees = _READERS[format](Source(data, name, rule, shown), result)
+        trees = _READERS[format](PlaintextSource(data, name, rule, shown), result)
         if not trees or (format is Format.YAML and all(tree is None for tree in trees)):
             raise InputError("the file holds no document")
         documents = [_root(tree, number, format) for number, tree in enumerate(trees, 1)]

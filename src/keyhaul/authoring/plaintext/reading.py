@@ -8,7 +8,7 @@ from keyhaul.yamlio.tree import Mapping
 
 
 @dataclass(frozen=True, repr=False)
-class Source:
+class PlaintextSource:
     data: bytes
     name: str
     rule: Rule

@@ -6,15 +6,15 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from keyhaul.authoring.plaintext.fields import Field, top_of
-from keyhaul.authoring.plaintext.reading import Plaintext, Source
+from keyhaul.authoring.plaintext.fields import PlaintextField, top_of
+from keyhaul.authoring.plaintext.reading import Plaintext, PlaintextSource
 from keyhaul.errors import InputError, KeyPath, format_key_path
 from keyhaul.secrets.sops.copies import is_credential, is_name
 from keyhaul.secrets.sops.selection import Rule, leaves_of
 from keyhaul.secrets.sops.yaml_scalars import Block, spell
 from keyhaul.yamlio.parse import parse_yaml
 from keyhaul.yamlio.scalars import YAML_1_1_BOOLEANS, format_float, sops_dialect
-from keyhaul.yamlio.tree import MERGE_KEY, Comment, Entry, Mapping, Node, Timestamp, decode
+from keyhaul.yamlio.tree import MERGE_KEY, Comment, MapEntry, Mapping, Node, Timestamp, decode
 from keyhaul.yamlio.written import Written, written_documents
 
 _TYPES = {"bool": bool, "int": int, "float": int | float, "null": type(None), "timestamp": Timestamp}
@@ -28,7 +28,7 @@ _SOPS_INDENT = 4
 _Spelling = tuple[tuple[str, ...], str]
 
 
-def read_yaml(source: Source, result: Plaintext) -> list[Node]:
+def read_yaml(source: PlaintextSource, result: Plaintext) -> list[Node]:
     text = re.sub("\r\n?", "\n", decode(source.data))
     shown = _spellings(source.shown)
     trees, lines = [], re.split("[\n\x85\u2028\u2029]", text)
@@ -76,10 +76,10 @@ class _Reader:
         self._anchors: dict[Written, KeyPath] = {}
         self.aliases: list[tuple[KeyPath, KeyPath, int]] = []
 
-    def _change(self, written: Written, field: Field, message: str, hint: str = _KEEP) -> None:
+    def _change(self, written: Written, field: PlaintextField, message: str, hint: str = _KEEP) -> None:
         self._result.changes.append(InputError(message, line=written.line, key_path=field.path, hint=hint))
 
-    def node(self, node: Node, written: Written, field: Field) -> Node:
+    def node(self, node: Node, written: Written, field: PlaintextField) -> Node:
         if written.target:
             if (anchor := self._anchors.get(written.target)) is not None:
                 self.aliases.append((anchor, field.path, written.line))
@@ -124,20 +124,20 @@ class _Reader:
         ending = rf"{re.escape(written.source)}[ \t]+#[^\s#]"
         return bool(written.text and written.is_plain and re.search(ending, self._lines[written.line - 1]))
 
-    def _mapping(self, node: Mapping, written: Written, field: Field) -> Mapping:
+    def _mapping(self, node: Mapping, written: Written, field: PlaintextField) -> Mapping:
         children = iter(written.children)
-        items: list[Entry | Comment] = []
+        items: list[MapEntry | Comment] = []
         for item in node.items:
-            if isinstance(item, Entry):
+            if isinstance(item, MapEntry):
                 key, child = self._key(item.key, next(children), field), next(children)
-                item = Entry(key, self.node(item.value, child, field.below(key)), item.line)
+                item = MapEntry(key, self.node(item.value, child, field.below(key)), item.line)
                 sources = item.value if isinstance(item.value, list) else [item.value]
                 if key == MERGE_KEY and not all(isinstance(each, Mapping | Comment) for each in sources):
                     self._change(child, field.below(key), "a merge key needs a map", "rename the key")
             items.append(item)
         return Mapping(items, node.line)
 
-    def _key(self, key: Node, written: Written, parent: Field) -> str:
+    def _key(self, key: Node, written: Written, parent: PlaintextField) -> str:
         text = (written.target or written).text
         field = parent.below(text or "")
         if text is None:
@@ -161,7 +161,7 @@ class _Reader:
             hint = "quote it"
         raise InputError("sops allows only text as a key", line=written.line, key_path=parent.path, hint=hint)
 
-    def _scalar(self, value: Node, written: Written, text: str, field: Field) -> Node:
+    def _scalar(self, value: Node, written: Written, text: str, field: PlaintextField) -> Node:
         tag, is_blank = written.tag, written.is_plain and not text
         # A password that starts with ! or & reads as a tag or an anchor, so neither is named.
         is_joined = bool(written.anchor and re.match(r"&[\w-]++\S", written.source))
@@ -181,7 +181,7 @@ class _Reader:
             self._change(written, field, "the value reads as a comment", hint)
         return self._typed(value, written, text, field)
 
-    def _typed(self, value: Node, written: Written, text: str, field: Field) -> Node:
+    def _typed(self, value: Node, written: Written, text: str, field: PlaintextField) -> Node:
         if value is not None and not isinstance(value, str) and field.is_text:
             return text
         if isinstance(value, Timestamp):
@@ -209,7 +209,7 @@ class _Reader:
             self._change(written, field, message, hint)
         return value
 
-    def _empty_block(self, value: Node, written: Written, header: str, field: Field) -> Node:
+    def _empty_block(self, value: Node, written: Written, header: str, field: PlaintextField) -> Node:
         """A password that starts with | or > reads as the header of a block that has no lines."""
         line = written.source.partition("\n")[0].rstrip()
         rest = line.removeprefix(header)
@@ -222,7 +222,7 @@ class _Reader:
         return value
 
 
-def _is_doubtful_anchor(written: Written, field: Field) -> bool:
+def _is_doubtful_anchor(written: Written, field: PlaintextField) -> bool:
     """No alias uses it, and it may as well be the first word of a password."""
     if not written.anchor or written.has_alias or not written.is_plain:
         return False
@@ -251,7 +251,7 @@ def _is_canonical(value: Node, text: str) -> bool:
     return isinstance(value, Timestamp) or (isinstance(value, int) and spell(value) == text)
 
 
-def _check_tag(written: Written, text: str, field: Field) -> None:
+def _check_tag(written: Written, text: str, field: PlaintextField) -> None:
     tag, problem = written.tag, None
     if tag in _TYPES:
         value = sops_dialect(text)

@@ -32,7 +32,7 @@ class LockOutError(KeyhaulError):
     code = "lock-out"
 
 
-class Change(Struct, rename="camel", kw_only=True):
+class KeyChange(Struct, rename="camel", kw_only=True):
     file: str
     added: list[str]
     removed: list[str]
@@ -45,7 +45,7 @@ class Change(Struct, rename="camel", kw_only=True):
 class RekeyReport(Struct, rename="camel", kw_only=True):
     ok: bool = False
     dry_run: bool
-    changes: list[Change] = []
+    changes: list[KeyChange] = []
     unchanged: list[str] = []
     skipped: list[SkippedFile] = []
     reminder: str | None = None
@@ -61,7 +61,7 @@ class Rekey:
         self._rotate = rotate
         self._journal = Journal(self._survey.folder) if self._survey.folder == target else None
         self._rekeyer = Rekeyer(opener)
-        self._made: dict[Path, tuple[Change, Replacement]] = {}
+        self._made: dict[Path, tuple[KeyChange, Replacement]] = {}
         self._former: dict[Path, tuple[Metadata, ...]] = {}
         self._errors = list(self._survey.errors)
         self._warnings: list[KeyhaulError] = []
@@ -122,7 +122,7 @@ class Rekey:
         is_reshaped = any(
             (len(each.groups), each.threshold) != (len(rule.groups), rule.threshold) for each in former
         )
-        change = Change(
+        change = KeyChange(
             file=_name(found.path),
             added=added,
             removed=removed,

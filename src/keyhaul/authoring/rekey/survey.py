@@ -52,14 +52,14 @@ class Found:
 
 
 @dataclass
-class Survey:
+class KeySurvey:
     folder: Path
     files: list[Found] = field(default_factory=list)
     passed_over: list[PassedOver] = field(default_factory=list)
     errors: list[KeyhaulError] = field(default_factory=list)
 
 
-def survey(target: Path, config: Path | None) -> Survey:
+def survey(target: Path, config: Path | None) -> KeySurvey:
     """`target` is a folder or one file. Paths in the result start as it does."""
     surveyor = _Surveyor(target if os.path.isdir(target) else target.parent, config)  # noqa: PTH112
     result = surveyor.result
@@ -79,7 +79,7 @@ def survey(target: Path, config: Path | None) -> Survey:
 
 class _Surveyor:
     def __init__(self, folder: Path, config: Path | None) -> None:
-        self.result = Survey(folder)
+        self.result = KeySurvey(folder)
         self._given = read_config(config) if config else None
         self._nearest = cache(config_on_disk)
 

@@ -69,7 +69,7 @@ def build_kustomization(
             decoy_output()
         return []
 
-    with doing("building", place=activity.Place(folder or ".", "a kustomization")):
+    with doing("building", place=activity.ShownPlace(folder or ".", "a kustomization")):
         try:
             build = _Build(context, chain, feed, used, Nesting(), overlay)
             confinement = build.staging.confinement

@@ -41,7 +41,7 @@ from keyhaul.redact import MASK
 from keyhaul.secrets.file import File
 from keyhaul.secrets.opener import Stored
 from keyhaul.source.refs import HEAD
-from keyhaul.source.revision import Revision
+from keyhaul.source.revision import WantedRevision
 from keyhaul.source.snapshot import Kind
 from keyhaul.source.url import GitUrl
 from keyhaul.yamlio.objects import dump_yaml, leaves, load_yaml, to_object
@@ -166,7 +166,7 @@ class Stager:
             return local if local and local.kind is Kind.FOLDER else None
         if is_web_file(text) or (not is_plainly_git(text) and self._serves_manifests(text)):
             return None
-        base = remote_base_root(self._context, remote.url, Revision(remote.ref or HEAD))
+        base = remote_base_root(self._context, remote.url, WantedRevision(remote.ref or HEAD))
         if text in self._staging.feed.addresses:
             base = replace(base, remote=MASK)  # it goes into the names of files
         if (base := base.follow(remote.folder)).kind is not Kind.FOLDER:

@@ -14,7 +14,7 @@ from keyhaul.secrets.files import Files
 from keyhaul.source.login import Login
 from keyhaul.source.refs import is_full_commit
 from keyhaul.source.remote import RemoteRepository, Use
-from keyhaul.source.revision import Revision
+from keyhaul.source.revision import WantedRevision
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.source.url import GitUrl
 
@@ -25,7 +25,7 @@ class _UnlistedError(SourceError):
     reason: KeyhaulError
 
 
-def root_at_hand(context: Context, url: str, revision: Revision) -> Place | None:
+def root_at_hand(context: Context, url: str, revision: WantedRevision) -> Place | None:
     """The revision being synced, or a local folder. Neither needs a credential."""
     address, local = GitUrl(url), local_by_url(context, url)
     if local and context.ask(_prefix):
@@ -51,7 +51,7 @@ def is_synced_repository(context: Context, url: str) -> bool:
 def fetched_root(
     context: Context,
     url: str,
-    revision: Revision,
+    revision: WantedRevision,
     login: Callable[[], Login] = Login,
     *,
     submodules: bool = True,
@@ -74,7 +74,7 @@ def fetched_root(
     return Place(files, "", str(address))
 
 
-def remote_base_root(context: Context, url: str, revision: Revision) -> Place:
+def remote_base_root(context: Context, url: str, revision: WantedRevision) -> Place:
     """For kustomize. It is read with the keys of the unit that is being built."""
     address, snapshot = GitUrl(url), context.synced.snapshot
     if local := local_by_url(context, url):
@@ -97,7 +97,7 @@ def _is_synced_repository(context: Context, url: str) -> bool:
     return SyncedRepository.at(context, GitUrl(url)) is not None
 
 
-def _is_being_synced(context: Context, url: str, revision: Revision, has_stand_in: bool) -> bool:
+def _is_being_synced(context: Context, url: str, revision: WantedRevision, has_stand_in: bool) -> bool:
     synced = SyncedRepository.at(context, GitUrl(url))
     return synced is not None and synced.is_being_synced(revision, has_stand_in=has_stand_in)
 
@@ -108,7 +108,7 @@ def _synced_at(context: Context, url: str) -> SyncedRepository:
     return synced
 
 
-def _other_revision(context: Context, url: str, revision: Revision, submodules: bool) -> Snapshot:
+def _other_revision(context: Context, url: str, revision: WantedRevision, submodules: bool) -> Snapshot:
     synced = _synced_at(context, url)
     if is_full_commit(revision.name):
         with suppress(*UNREACHABLE):  # a partial clone may lack the commit's files
@@ -132,7 +132,7 @@ def _other_revision(context: Context, url: str, revision: Revision, submodules: 
 def _without_listing(
     context: Context,
     url: str,
-    revision: Revision,
+    revision: WantedRevision,
     as_named: Callable[[], Files],
     submodules: bool,
     failure: KeyhaulError,

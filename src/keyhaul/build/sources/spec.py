@@ -10,10 +10,10 @@ from keyhaul.errors import InputError
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.source.refs import BRANCHES, TAGS
 from keyhaul.source.remote import Use, public_address
-from keyhaul.source.revision import Revision
+from keyhaul.source.revision import WantedRevision
 
 
-class Reference(Spec, frozen=True):
+class SourceReference(Spec, frozen=True):
     branch: str = ""
     tag: str = ""
     name: str = ""
@@ -23,15 +23,15 @@ class Reference(Spec, frozen=True):
     semver_filter: str = ""
 
     @property
-    def revision(self) -> Revision:
+    def revision(self) -> WantedRevision:
         """Of a GitRepository, with its fields ranked as in Flux."""
         if self.commit or self.name:
-            return Revision(self.commit or self.name)
+            return WantedRevision(self.commit or self.name)
         if self.semver:
-            return Revision(versions=self.semver)
+            return WantedRevision(versions=self.semver)
         if self.tag:
-            return Revision(TAGS + self.tag)
-        return Revision(BRANCHES + (self.branch or "master"), is_implied=not self.branch)
+            return WantedRevision(TAGS + self.tag)
+        return WantedRevision(BRANCHES + (self.branch or "master"), is_implied=not self.branch)
 
 
 class Layer(Spec, frozen=True):
@@ -48,7 +48,7 @@ class Include(Spec, frozen=True):
 class SourceSpec(Spec, frozen=True):
     url: str
     type: str = ""
-    ref: Reference = Reference()
+    ref: SourceReference = SourceReference()
     layer_selector: Layer = Layer()
     secret_ref: NamedObject | None = None
     cert_secret_ref: NamedObject | None = None

@@ -26,7 +26,7 @@ from keyhaul.source.refs import (
     is_short_name,
 )
 from keyhaul.source.repository import Repository
-from keyhaul.source.revision import Revision
+from keyhaul.source.revision import WantedRevision
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.source.url import GitUrl
 
@@ -51,7 +51,7 @@ class SyncedRepository:
             return cls(context, repository, remote)
         return None
 
-    def is_being_synced(self, revision: Revision, *, has_stand_in: bool = False) -> bool:
+    def is_being_synced(self, revision: WantedRevision, *, has_stand_in: bool = False) -> bool:
         """`has_stand_in` says that a local folder is read otherwise, and not the server."""
         name = revision.name
         if revision.versions:
@@ -240,7 +240,7 @@ class SyncedRepository:
             str(url), lambda: self._repository.refs_at(url, context.settings.fetch_seconds)
         )
 
-    def from_server(self, revision: Revision, refs: Refs, *, submodules: bool) -> Snapshot:
+    def from_server(self, revision: WantedRevision, refs: Refs, *, submodules: bool) -> Snapshot:
         name, watched = revision.name, self._repository.watched
         if revision.versions:
             watched.add(TAGS)
@@ -252,7 +252,7 @@ class SyncedRepository:
         watched.add(name)
         return self._commit(self._url, name, refs, submodules)
 
-    def from_clone(self, revision: Revision, *, submodules: bool) -> Snapshot | None:
+    def from_clone(self, revision: WantedRevision, *, submodules: bool) -> Snapshot | None:
         """None if the clone lacks it. Its copy of a branch may be old, so that is only for previews."""
         if (clone := self.clone) is None:
             return None
@@ -265,11 +265,11 @@ class SyncedRepository:
             commit = self._as_last_fetched(revision)
         return self._commit(GitUrl(str(clone.top)), commit, None, submodules) if commit else None
 
-    def _names_tag(self, revision: Revision) -> bool:
+    def _names_tag(self, revision: WantedRevision) -> bool:
         full_name = self._known_refs().full_name(revision.name) or revision.name
         return full_name.startswith(TAGS) and not revision.versions
 
-    def _as_last_fetched(self, revision: Revision) -> str | None:
+    def _as_last_fetched(self, revision: WantedRevision) -> str | None:
         assert self.clone
         known, name = self.clone.known_refs, revision.name
         refs = Refs({**known.ids, **self.clone.refs(self._remote).ids}, known.default)

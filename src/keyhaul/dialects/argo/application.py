@@ -7,7 +7,7 @@ from keyhaul.build.lookup import AwaitedError, Lookup
 from keyhaul.build.problems import NotHonouredError
 from keyhaul.build.schema import read_spec
 from keyhaul.build.sources.git import root_at_hand
-from keyhaul.dialects.argo.build import Build
+from keyhaul.dialects.argo.build import ApplicationBuild
 from keyhaul.dialects.argo.hooks import listed, scheduled
 from keyhaul.dialects.argo.policy import not_honoured, options_not_honoured, paused, unit_policy
 from keyhaul.dialects.argo.repositories import Repositories, revision_of
@@ -44,7 +44,7 @@ class Application(Declaration):
         repositories = Repositories(context, lookup)
         repositories.require_this_cluster(spec.destination)
         sources = _sources(body["spec"])
-        build = Build(
+        build = ApplicationBuild(
             self.manifest,
             spec.destination.namespace,
             spec.project,
@@ -90,7 +90,7 @@ def _refs(sources: dict[str, Object]) -> dict[str, Source]:
     return refs
 
 
-def _render(context: Context, build: Build, written: Object, where: str, mask: Mask) -> Unit:
+def _render(context: Context, build: ApplicationBuild, written: Object, where: str, mask: Mask) -> Unit:
     try:
         return render_source(context, build, written, where, mask)
     except NotFollowedError as error:
@@ -117,7 +117,7 @@ def _last_of_each(parts: list[Unit], namespace: str) -> list[Manifest | Skipped]
     return [*(manifest for _, manifest in last.values()), *dropped]
 
 
-def _remarks(build: Build, unit: Unit) -> list[InputError]:
+def _remarks(build: ApplicationBuild, unit: Unit) -> list[InputError]:
     ignored = build.not_honoured + [
         f"the sync option {option} of {manifest.id}"
         for manifest in unit.manifests

@@ -17,7 +17,7 @@ FedSource = Callable[[Feed], Source]
 
 
 @dataclass(frozen=True, repr=False)
-class Build:
+class ApplicationBuild:
     manifest: Manifest
     namespace: str
     project: str

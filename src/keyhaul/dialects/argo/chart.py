@@ -8,7 +8,7 @@ from keyhaul.build.charts.folder import read_chart
 from keyhaul.build.charts.remote import chart_from, fetch_archive
 from keyhaul.build.context import Context
 from keyhaul.build.place import Place
-from keyhaul.dialects.argo.build import Build, FedSource
+from keyhaul.dialects.argo.build import ApplicationBuild, FedSource
 from keyhaul.dialects.argo.parameters import settings_of
 from keyhaul.dialects.argo.spec import Source
 from keyhaul.dialects.argo.values import Values
@@ -22,7 +22,7 @@ from keyhaul.source.snapshot import join
 
 
 def template_folder(
-    context: Context, build: Build, source: Source, fed: FedSource, root: Place
+    context: Context, build: ApplicationBuild, source: Source, fed: FedSource, root: Place
 ) -> list[Manifest]:
     folder = root.follow(source.path)
     file = join(folder.path, "Chart.yaml")
@@ -35,7 +35,9 @@ def template_folder(
     return _template(context, build, source, gather, file)
 
 
-def template_archive(context: Context, build: Build, source: Source, fed: FedSource) -> list[Manifest]:
+def template_archive(
+    context: Context, build: ApplicationBuild, source: Source, fed: FedSource
+) -> list[Manifest]:
     name = source.chart
     if source.repo_url.startswith("oci://"):  # this form of address names the artifact itself
         is_whole = not name or source.repo_url.rstrip("/").endswith(f"/{name}")
@@ -51,14 +53,14 @@ def template_archive(context: Context, build: Build, source: Source, fed: FedSou
 
 
 def _inputs(
-    context: Context, build: Build, fed: FedSource, feed: Feed, chart: Chart, root: Place | None
+    context: Context, build: ApplicationBuild, fed: FedSource, feed: Feed, chart: Chart, root: Place | None
 ) -> Inputs:
     values = Values(context, build, fed(feed), chart, root, feed)
     return Inputs.of(chart, values.merged(settings_of(context, build, fed, feed)))
 
 
 def _template(
-    context: Context, build: Build, source: Source, gather: Callable[[Feed], Inputs], file: str
+    context: Context, build: ApplicationBuild, source: Source, gather: Callable[[Feed], Inputs], file: str
 ) -> list[Manifest]:
     helm, settings = source.helm, context.settings
     name = helm.release_name or build.manifest.id.name

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from keyhaul.build.choices import Choices, Result
 from keyhaul.build.context import Context
-from keyhaul.dialects.argo.build import Build, FedSource
+from keyhaul.dialects.argo.build import ApplicationBuild, FedSource
 from keyhaul.dialects.argo.spec import Parameter
 from keyhaul.dialects.helm.values import Assignments, choose, parse_set
 from keyhaul.errors import KeyhaulError
@@ -18,12 +18,14 @@ _OTHER_VARIABLE = re.compile(r"\$[-*#@!?\w{]", re.ASCII)
 _WHY = "Argo CD reads $, backslashes and braces in a parameter as syntax, and gives words and digits a type"
 
 
-class Setting(NamedTuple):
+class ParameterSetting(NamedTuple):
     name: str
     assignments: Assignments
 
 
-def settings_of(context: Context, build: Build, fed: FedSource, feed: Feed) -> list[Setting]:
+def settings_of(
+    context: Context, build: ApplicationBuild, fed: FedSource, feed: Feed
+) -> list[ParameterSetting]:
     source = fed(feed)
     if not source.helm.parameters:
         return []
@@ -50,7 +52,7 @@ def settings_of(context: Context, build: Build, fed: FedSource, feed: Feed) -> l
             loses_text=bool(_OTHER_VARIABLE.search(_OWN_VARIABLE.sub("", parameter.value))),
             why=_WHY,
         )
-        found.append(Setting(name, chosen))
+        found.append(ParameterSetting(name, chosen))
     return found
 
 

@@ -16,7 +16,7 @@ from keyhaul.source.charts import Server
 from keyhaul.source.download import basic
 from keyhaul.source.login import Login
 from keyhaul.source.refs import HEAD
-from keyhaul.source.revision import Revision
+from keyhaul.source.revision import WantedRevision
 
 _TYPE_LABEL = "argocd.argoproj.io/secret-type"
 _ANY_SECRET = ObjectId(*SECRET, "", "")
@@ -24,11 +24,11 @@ _KNOWN_HOSTS = "argocd-ssh-known-hosts-cm"
 _VERSION_RANGE = re.compile(r"[*^~]|\|\||^[<>=]|^!=|\s")
 
 
-def revision_of(written: str) -> Revision:
+def revision_of(written: str) -> WantedRevision:
     """A targetRevision of a Git repository is a ref, or a range of versions over its tags."""
     if _VERSION_RANGE.search(written):
-        return Revision(versions=written)
-    return Revision(written or HEAD)
+        return WantedRevision(versions=written)
+    return WantedRevision(written or HEAD)
 
 
 class Repositories:

@@ -12,12 +12,20 @@ from keyhaul.build.kustomize.references import kustomization_in
 from keyhaul.build.kustomize.stager import Overlay
 from keyhaul.build.place import Place
 from keyhaul.build.plain import render_folder
-from keyhaul.dialects.argo.build import Build, FedSource
+from keyhaul.dialects.argo.build import ApplicationBuild, FedSource
 from keyhaul.dialects.argo.chart import template_archive, template_folder
 from keyhaul.dialects.argo.directory import render_directory
 from keyhaul.dialects.argo.kustomize import amend
 from keyhaul.dialects.argo.own_plugin import refuse_jsonnet, template_chart
-from keyhaul.dialects.argo.spec import Directory, Helm, Kustomize, Plugin, Source, merge_patch, read_part
+from keyhaul.dialects.argo.spec import (
+    Directory,
+    HelmOptions,
+    Kustomize,
+    Plugin,
+    Source,
+    merge_patch,
+    read_part,
+)
 from keyhaul.dialects.helm.values import parse_values
 from keyhaul.errors import InputError, KeyhaulError, NotFollowedError
 from keyhaul.masking.decoys import at
@@ -27,7 +35,7 @@ from keyhaul.redact import MASK
 from keyhaul.source.snapshot import Kind
 from keyhaul.yamlio.tree import decode
 
-_NO_OPTIONS = {"directory": Directory(), "kustomize": Kustomize(), "helm": Helm(), "plugin": None}
+_NO_OPTIONS = {"directory": Directory(), "kustomize": Kustomize(), "helm": HelmOptions(), "plugin": None}
 _FIXED = ("repoURL", "path", "chart", "targetRevision")
 # Plugins with such names exist only to give `kustomize build` its flags, or KSOPS.
 _KUSTOMIZE_WORDS = {"kustomize", "ksops", "sops", "build", "with", "enable", "helm", "plugin", "cmp"}
@@ -44,7 +52,7 @@ def read_source(written: Any, where: str) -> tuple[Source, list[str]]:
     return replace(source, helm=replace(source.helm, values_object=values)), unknown
 
 
-def render_source(context: Context, build: Build, written: Object, where: str, mask: Mask) -> Unit:
+def render_source(context: Context, build: ApplicationBuild, written: Object, where: str, mask: Mask) -> Unit:
     source, unknown = read_source(written, where)
     unit = Unit(where)
 
@@ -91,7 +99,7 @@ def _require_chart(source: Source, where: str) -> None:
         raise NotFollowedError("an OCI source is followed only where it is a chart")
 
 
-def _with_overrides(build: Build, folder: Place, written: Object, feed: Feed) -> Object:
+def _with_overrides(build: ApplicationBuild, folder: Place, written: Object, feed: Feed) -> Object:
     for name in (".argocd-source.yaml", f".argocd-source-{build.manifest.id.name}.yaml"):
         if (file := folder.follow(name)).kind is Kind.FILE:
             with file.blamed():
@@ -101,7 +109,7 @@ def _with_overrides(build: Build, folder: Place, written: Object, feed: Feed) ->
 
 
 def _render_folder(
-    context: Context, build: Build, source: Source, fed: FedSource, root: Place, unit: Unit
+    context: Context, build: ApplicationBuild, source: Source, fed: FedSource, root: Place, unit: Unit
 ) -> None:
     folder = root.follow(source.path)
     chosen = _named_tools(source)
@@ -142,7 +150,9 @@ def _only_builds(plugin: Plugin, folder: Place) -> bool:
     return is_plain and set(plugin.name.split("-")) <= _KUSTOMIZE_WORDS and _detect(folder) == "kustomize"
 
 
-def _as_own_plugin(context: Context, build: Build, plugin: Plugin, folder: Place, unit: Unit) -> None:
+def _as_own_plugin(
+    context: Context, build: ApplicationBuild, plugin: Plugin, folder: Place, unit: Unit
+) -> None:
     given = {each.name: each.array or (each.string,) * bool(each.string) for each in plugin.parameters}
     name, namespace = build.manifest.id.name, build.namespace or "default"
     values_files = given.pop("values-files", ())

@@ -53,7 +53,7 @@ class FileParameter(Spec, frozen=True):
     path: Name
 
 
-class Helm(Spec, frozen=True):
+class HelmOptions(Spec, frozen=True):
     release_name: str = ""
     namespace: str = ""
     value_files: tuple[Name, ...] = ()
@@ -91,7 +91,7 @@ class Source(Spec, frozen=True):
     name: str = ""
     directory: Directory = Directory()
     kustomize: Kustomize = Kustomize()
-    helm: Helm = Helm()
+    helm: HelmOptions = HelmOptions()
     plugin: Plugin | None = None
 
     @property
@@ -112,7 +112,7 @@ class Automated(Spec, frozen=True):
     self_heal: bool | None = None
 
 
-class Metadata(Spec, frozen=True):
+class ManagedMetadata(Spec, frozen=True):
     labels: dict[str, str] = msgspec.field(default_factory=dict)
     annotations: dict[str, str] = msgspec.field(default_factory=dict)
 
@@ -120,10 +120,10 @@ class Metadata(Spec, frozen=True):
 class SyncPolicy(Spec, frozen=True):
     automated: Automated | None = None
     sync_options: tuple[str, ...] = ()
-    managed_namespace_metadata: Metadata = Metadata()
+    managed_namespace_metadata: ManagedMetadata = ManagedMetadata()
 
 
-class Difference(Spec, frozen=True):
+class IgnoredDifference(Spec, frozen=True):
     group: str = ""
     kind: str = ""
     namespace: str = ""
@@ -139,7 +139,7 @@ class ApplicationSpec(Spec, frozen=True):
     source: Any = None
     sources: tuple[Any, ...] = ()
     sync_policy: SyncPolicy = SyncPolicy()
-    ignore_differences: tuple[Difference, ...] = ()
+    ignore_differences: tuple[IgnoredDifference, ...] = ()
     # These two only feed Argo CD's own pages.
     info: Any = None
     revision_history_limit: Any = None

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from keyhaul.build.charts.chart import Chart
 from keyhaul.build.context import Context
 from keyhaul.build.place import Place
-from keyhaul.dialects.argo.build import Build
-from keyhaul.dialects.argo.parameters import Setting
+from keyhaul.dialects.argo.build import ApplicationBuild
+from keyhaul.dialects.argo.parameters import ParameterSetting
 from keyhaul.dialects.argo.paths import glob, walk
 from keyhaul.dialects.argo.spec import Source
 from keyhaul.dialects.helm.integers import marked
@@ -44,14 +44,14 @@ _File = Place | _Download | str
 @dataclass(frozen=True, repr=False)
 class Values:
     context: Context
-    build: Build
+    build: ApplicationBuild
     source: Source
     chart: Chart
     root: Place | None
     """Of the repository that holds the chart, unless it came as an archive."""
     feed: Feed
 
-    def merged(self, parameters: list[Setting]) -> Object:
+    def merged(self, parameters: list[ParameterSetting]) -> Object:
         helm, values = self.source.helm, Object()
         for file in self._values_files():
             with located(str(file)):
@@ -62,7 +62,7 @@ class Values:
             files, _ = self._find(each.path, is_optional=False)
             parameters = [
                 *parameters,
-                *(Setting(each.name, [(each.name, decode(self._read(file)))]) for file in files),
+                *(ParameterSetting(each.name, [(each.name, decode(self._read(file)))]) for file in files),
             ]
         if parameters:
             values = parse_values(dump_values(values))  # a copy, with no part shared through an alias

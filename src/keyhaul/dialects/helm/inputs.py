@@ -22,7 +22,7 @@ from keyhaul.build.redaction import redacting
 from keyhaul.build.tasks import remembered
 from keyhaul.dialects.helm.integers import marked, unmarked
 from keyhaul.dialects.helm.release import Release, ValuesSource
-from keyhaul.dialects.helm.sources import Located, Sources
+from keyhaul.dialects.helm.sources import ChartSources, Located
 from keyhaul.dialects.helm.units import read_release
 from keyhaul.dialects.helm.values import merge_values
 from keyhaul.errors import InputError, KeyhaulError, KeyPath
@@ -105,7 +105,7 @@ def _gather(context: Context, lookup: Lookup, release: Release, feed: Feed) -> I
     manifest = release.manifest
     if (body := feed.fields(manifest.body, manifest.mask, _GIVEN_TO_HELM)) is not manifest.body:
         release = read_release(replace(manifest, body=body), release.id.namespace)
-    sources = Sources(context, lookup, feed)
+    sources = ChartSources(context, lookup, feed)
     located = sources.locate(release.chart)
     read = ((source, _read(context, lookup, located, source, feed)) for source in release.values_from)
     texts = [(_with_secrecy(lookup, source), decode(data)) for source, data in read if data is not None]

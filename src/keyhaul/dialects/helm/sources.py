@@ -37,7 +37,7 @@ class Located:
     """The chart's, from that root."""
 
 
-class Sources:
+class ChartSources:
     def __init__(self, context: Context, lookup: Lookup, feed: Feed) -> None:
         self._context = context
         self._lookup = lookup

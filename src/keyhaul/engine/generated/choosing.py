@@ -7,7 +7,7 @@ from typing import Any
 
 from keyhaul.build.charts.probing import CIPHERTEXT, HASH, PEM, RANDOM, STUB, TIME
 from keyhaul.engine.generated.credentials import hash_of, is_hash_of, laid_out_like, links, still_serves
-from keyhaul.engine.generated.fields import Field, digest
+from keyhaul.engine.generated.fields import GeneratedField, digest
 from keyhaul.engine.generated.parts import OPAQUE, Part, has_stub, parts_of, with_parts
 from keyhaul.engine.generated.sealing import Kept
 
@@ -24,7 +24,7 @@ class Live:
 
 @dataclass(repr=False, eq=False)
 class _Slot:
-    field: Field
+    field: GeneratedField
     part: Part
     other: Any
     old: Any = None
@@ -48,7 +48,7 @@ class _Slot:
 
 
 class Choice:
-    def __init__(self, fields: list[Field], earlier: dict[str, Kept | Live]) -> None:
+    def __init__(self, fields: list[GeneratedField], earlier: dict[str, Kept | Live]) -> None:
         self._fields, self._earlier = fields, earlier
         self._by_field = {field.key: _slots_of(field, earlier.get(field.key)) for field in fields}
         self._slots = [slot for slots in self._by_field.values() for slot in slots]
@@ -68,11 +68,11 @@ class Choice:
             values[field.key] = chosen[0] if is_whole else with_parts(field.probe, field.sample, chosen)
         return values
 
-    def unproven(self) -> Iterator[Field]:
+    def unproven(self) -> Iterator[GeneratedField]:
         """Those that kept a live value, which may have been made of something that Git no longer says."""
         return (slot.field for slot in self._slots if slot.is_blind and slot.is_live)
 
-    def torn(self) -> Iterator[Field]:
+    def torn(self) -> Iterator[GeneratedField]:
         """Those with no earlier value to keep, which may hold a password or belong with one that stays."""
         staying = {
             slot.field.inputs
@@ -168,7 +168,7 @@ def _filled(probe: str, values: list[str]) -> str:
     return STUB.sub(lambda _: next(waiting), probe)
 
 
-def _slots_of(field: Field, earlier: Kept | Live | None) -> list[_Slot]:
+def _slots_of(field: GeneratedField, earlier: Kept | Live | None) -> list[_Slot]:
     parts = field.parts(field.sample)
     others = field.parts(field.other)
     others = others if len(others) == len(parts) else parts
@@ -201,7 +201,7 @@ def _slots_of(field: Field, earlier: Kept | Live | None) -> list[_Slot]:
     return slots
 
 
-def _with_live(field: Field, slots: list[_Slot], live: Any) -> list[_Slot]:
+def _with_live(field: GeneratedField, slots: list[_Slot], live: Any) -> list[_Slot]:
     if slots[0].part.kind != OPAQUE:
         # The text around the drawn parts may have changed.
         olds = parts_of(field.probe, live) or parts_of(field.probe, field.carried_over(live))

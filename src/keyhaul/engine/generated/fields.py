@@ -27,7 +27,7 @@ def digest(value: Any) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class Field:
+class GeneratedField:
     index: int
     """Of its manifest in the unit."""
     key: str
@@ -101,10 +101,10 @@ class Field:
         return []
 
 
-def fields_in(manifests: list[Manifest]) -> tuple[list[Field], list[Field]]:
+def fields_in(manifests: list[Manifest]) -> tuple[list[GeneratedField], list[GeneratedField]]:
     """Those that were drawn, and those that were looked up in place of that."""
-    drawn: list[Field] = []
-    looked_up: list[Field] = []
+    drawn: list[GeneratedField] = []
+    looked_up: list[GeneratedField] = []
     seen: Counter[str] = Counter()
     for index, manifest in enumerate(manifests):
         if generated := manifest.generated:
@@ -118,13 +118,13 @@ def fields_in(manifests: list[Manifest]) -> tuple[list[Field], list[Field]]:
 
 def _fields(
     index: int, manifest: Manifest, generated: Generated, place: str, samples: dict[KeyPath, Sample]
-) -> Iterator[Field]:
+) -> Iterator[GeneratedField]:
     for path, sample in samples.items():
         key = json.dumps([place, *path])
-        yield Field(index, key, manifest.id.type, path, generated.build, generated.outline, *sample)
+        yield GeneratedField(index, key, manifest.id.type, path, generated.build, generated.outline, *sample)
 
 
-def with_value(manifest: Manifest, field: Field, value: Any) -> Manifest:
+def with_value(manifest: Manifest, field: GeneratedField, value: Any) -> Manifest:
     present = value_at(manifest.body, field.path)
     if present is None:
         return manifest

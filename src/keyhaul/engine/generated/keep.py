@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from keyhaul.build.charts.probing import CIPHERTEXT
 from keyhaul.build.cluster import Accounts, user_of
 from keyhaul.engine.generated.choosing import Choice, Live
-from keyhaul.engine.generated.fields import Field, fields_in, live_value, with_value
+from keyhaul.engine.generated.fields import GeneratedField, fields_in, live_value, with_value
 from keyhaul.engine.generated.parts import OPAQUE
 from keyhaul.engine.generated.sealing import History, Kept, seal, unseal
 from keyhaul.engine.reader import check_may_read
@@ -91,7 +91,7 @@ class _Keeper:
         self._client.transport.redactor.learn(lambda: filter(_is_distinctive, secrets))
         return history
 
-    def _after(self, field: Field, new: Kept, old: Kept | Live | None) -> list[Kept]:
+    def _after(self, field: GeneratedField, new: Kept, old: Kept | Live | None) -> list[Kept]:
         stored = self._history.get(field.key, [])
         if not isinstance(old, Kept) or old not in stored:
             return [new]
@@ -101,7 +101,7 @@ class _Keeper:
         is_same = old._replace(build=new.build) == new and new.parts[0][0] != OPAQUE
         return [old if is_same else new, *stored[stored.index(old) + 1 :]]
 
-    async def _earlier(self, field: Field) -> Kept | Live | None:
+    async def _earlier(self, field: GeneratedField) -> Kept | Live | None:
         if stored := self._history.get(field.key):
             last, before = stored[0], stored[-1]
             # A change that fails before it is applied, and is reverted, must not cost the password.
@@ -116,7 +116,7 @@ class _Keeper:
         former = self._histories.get(self._owners.get(self._id_of(field), ""), {}).get(field.key, [])
         return next((each for each in former if each.value == live), Live(live))
 
-    async def _last_synced(self, field: Field) -> Kept | None:
+    async def _last_synced(self, field: GeneratedField) -> Kept | None:
         """For the day when the object that the chart looks up is gone."""
         manifest = self._unit.manifests[field.index]
         value = live_value(
@@ -130,7 +130,7 @@ class _Keeper:
         is_unchecked = any(part[0] in (OPAQUE, CIPHERTEXT) for part in new.parts)
         return last if last and last.value == value and (is_unchecked or last.probe == new.probe) else new
 
-    async def _choice(self, fields: list[Field], earlier: dict[str, Kept | Live]) -> Choice:
+    async def _choice(self, fields: list[GeneratedField], earlier: dict[str, Kept | Live]) -> Choice:
         choice = Choice(fields, earlier)
         doubts = [(each, _UNPROVEN) for each in choice.unproven()]
         doubts += [(each, _CHANGED if each.key in earlier else _NEW) for each in choice.torn()]
@@ -151,7 +151,7 @@ class _Keeper:
         staying = {field.key for field in fields if field.inputs not in redrawn}
         return Choice(fields, {key: old for key, old in earlier.items() if key in staying})
 
-    def _refusal(self, field: Field, doubt: str) -> InputError:
+    def _refusal(self, field: GeneratedField, doubt: str) -> InputError:
         keep = "" if doubt == _CHANGED else f"{_ANSWER}=keep to keep the live values, or "
         return InputError(
             f"the chart computes this value from something random, and keyhaul cannot tell {doubt}",
@@ -163,16 +163,16 @@ class _Keeper:
             f"{_ANSWER}=redraw to draw them all anew",
         )
 
-    async def _live_value(self, field: Field) -> Any:
+    async def _live_value(self, field: GeneratedField) -> Any:
         return live_value(await self._object(field), field.path)
 
-    def _id_of(self, field: Field) -> ObjectId:
+    def _id_of(self, field: GeneratedField) -> ObjectId:
         default = self._settings.namespace or self._client.transport.config.namespace
         return self._discovery.place(
             self._unit.manifests[field.index].id, self._unit.policy.namespace or default
         )
 
-    async def _object(self, field: Field) -> Object:
+    async def _object(self, field: GeneratedField) -> Object:
         if field.index not in self._objects:
             manifest = self._unit.manifests[field.index]
             assert manifest.generated

@@ -15,7 +15,7 @@ from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.renders.chart_files import read_charts
 from keyhaul.review.check.renders.generators import generator_findings
 from keyhaul.review.check.renders.inclusion import files_read, not_included
-from keyhaul.review.check.renders.objects import Objects
+from keyhaul.review.check.renders.objects import ObjectChecks
 from keyhaul.review.check.renders.problems import Problems
 from keyhaul.review.layout import Layout
 from keyhaul.review.rendering import Review, ReviewOpener
@@ -62,7 +62,7 @@ def _render_findings(
         yield from problems.of_render()
         if not review.delegates_releases:
             yield from problems.of_releases(review.namespace)
-        yield from Objects(rendered, sends_releases=review.delegates_releases).findings()
+        yield from ObjectChecks(rendered, sends_releases=review.delegates_releases).findings()
         yield from generator_findings(rendered, layout)
     if review.paths and recipients:  # the other files may be another cluster's
         yield from () if review.delegates_releases else read_charts(wholes[0], review.namespace)

@@ -12,7 +12,7 @@ from keyhaul.errors import KeyPath
 from keyhaul.model import SECRET, Manifest, Object, dig, is_identity
 from keyhaul.problems import storable
 from keyhaul.redact import DISTINCTIVE_LENGTH, MASK
-from keyhaul.review.diff.pairing import ORDER, Place, Step, differences
+from keyhaul.review.diff.pairing import ORDER, PairedPlace, PathStep, differences
 from keyhaul.review.diff.result import FieldChange
 from keyhaul.tree.targets import with_string_data_folded
 from keyhaul.yamlio.objects import leaves, scalar_text
@@ -36,7 +36,7 @@ def field_changes(
     """One for each scalar. `is_doubtful` hides values of `before` whose origin nobody knows."""
     old, new = (_Side(manifest) if manifest else None for manifest in (before, after))
     comparison = _Comparison(old, new, is_doubtful)
-    ways = differences(Place((), old.body) if old else None, Place((), new.body) if new else None)
+    ways = differences(PairedPlace((), old.body) if old else None, PairedPlace((), new.body) if new else None)
     return tuple(map(comparison.describe, ways))
 
 
@@ -86,7 +86,7 @@ class _Comparison:
     def __init__(self, old: _Side | None, new: _Side | None, is_doubtful: Test) -> None:
         self._old, self._new, self._is_doubtful = old, new, is_doubtful
 
-    def describe(self, way: tuple[Step, ...]) -> FieldChange:
+    def describe(self, way: tuple[PathStep, ...]) -> FieldChange:
         before, after, _ = last = way[-1]
         is_order = bool(before and after and before.path[-1] == ORDER and len(way) > 1 and _is_list(way[-2]))
         is_secret = not is_order and (self._hides(last) or bool(before and self._is_doubtful(*before)))
@@ -102,19 +102,19 @@ class _Comparison:
     def _secrets(self) -> set[str]:
         return {text for side in (self._old, self._new) if side for text in side.secrets()}
 
-    def _sides(self, step: Step) -> list[tuple[_Side, Place]]:
+    def _sides(self, step: PathStep) -> list[tuple[_Side, PairedPlace]]:
         pairs = ((self._old, step.before), (self._new, step.after))
         return [(side, place) for side, place in pairs if side and place]
 
-    def _hides(self, step: Step) -> bool:
+    def _hides(self, step: PathStep) -> bool:
         return any(side.is_secret(*place) or self._repeats_secret(place) for side, place in self._sides(step))
 
-    def _repeats_secret(self, place: Place) -> bool:
+    def _repeats_secret(self, place: PairedPlace) -> bool:
         """One commit may have it encrypted, and the other, by mistake, in clear."""
         text = scalar_text(place.value)
         return place.path != ("apiVersion",) and any(secret in text for secret in self._secrets)
 
-    def _label(self, step: Step) -> str:
+    def _label(self, step: PathStep) -> str:
         sides = self._sides(step)
         key = sides[-1][1].path[-1]
         if isinstance(key, int):
@@ -123,22 +123,22 @@ class _Comparison:
             return f".{MASK}"
         return f".{key}" if _PLAIN_KEY.fullmatch(key) or key == ORDER else f"[{json.dumps(key)}]"
 
-    def _item_label(self, step: Step) -> str | None:
+    def _item_label(self, step: PathStep) -> str | None:
         if not (key := step.merge_key):
             return None
-        before, after = (each and Place((*each.path, key), each.value[key]) for each in step[:2])
+        before, after = (each and PairedPlace((*each.path, key), each.value[key]) for each in step[:2])
         name = after or before
-        if not name or self._hides(Step(before, after)) or (not after and self._is_doubtful(*name)):
+        if not name or self._hides(PathStep(before, after)) or (not after and self._is_doubtful(*name)):
             return None
         text = str(name.value)
         return f"[{key}={text if text.isprintable() and ']' not in text else json.dumps(text)}]"
 
 
-def _is_list(step: Step) -> bool:
+def _is_list(step: PathStep) -> bool:
     return bool(step.before and isinstance(step.before.value, list))
 
 
-def _shown(place: Place | None) -> Any:
+def _shown(place: PairedPlace | None) -> Any:
     return place and (storable(place.value) if isinstance(place.value, str) else place.value)
 
 

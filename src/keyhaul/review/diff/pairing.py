@@ -13,22 +13,22 @@ _LONGEST_ALIGNED = 1000
 ORDER = "(order)"
 
 
-class Place(NamedTuple):
+class PairedPlace(NamedTuple):
     path: KeyPath
     value: Any
 
 
-class Step(NamedTuple):
+class PathStep(NamedTuple):
     """One step down, with where it leads on each side that has it."""
 
-    before: Place | None
-    after: Place | None
+    before: PairedPlace | None
+    after: PairedPlace | None
     merge_key: str | None = None
 
 
 def differences(
-    before: Place | None, after: Place | None, way: tuple[Step, ...] = ()
-) -> Iterator[tuple[Step, ...]]:
+    before: PairedPlace | None, after: PairedPlace | None, way: tuple[PathStep, ...] = ()
+) -> Iterator[tuple[PathStep, ...]]:
     """The way to each scalar that differs. A null or an empty collection is as good as none."""
     before, after = (side if side and side.value not in (None, {}, []) else None for side in (before, after))
     shapes = {_shape(side.value) for side in (before, after) if side}
@@ -58,21 +58,23 @@ def is_same(one: Any, other: Any) -> bool:
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 
-def _child(parent: Place | None, key: str | int | None) -> Place | None:
-    return Place((*parent.path, key), parent.value[key]) if parent and key is not None else None
+def _child(parent: PairedPlace | None, key: str | int | None) -> PairedPlace | None:
+    return PairedPlace((*parent.path, key), parent.value[key]) if parent and key is not None else None
 
 
-def _entries(before: Place | None, after: Place | None) -> Iterator[Step]:
+def _entries(before: PairedPlace | None, after: PairedPlace | None) -> Iterator[PathStep]:
     old, new = before.value if before else {}, after.value if after else {}
     for key in sorted({*old, *new}):
-        yield Step(_child(before, key if key in old else None), _child(after, key if key in new else None))
+        yield PathStep(
+            _child(before, key if key in old else None), _child(after, key if key in new else None)
+        )
 
 
-def _items(before: Place | None, after: Place | None) -> Iterator[Step]:
+def _items(before: PairedPlace | None, after: PairedPlace | None) -> Iterator[PathStep]:
     old, new = before.value if before else [], after.value if after else []
     key = next((key for key in _MERGE_KEYS if _identifies(key, old) and _identifies(key, new)), None)
     for was, now in _by_key(key, old, new) if key else _aligned(old, new):
-        yield Step(_child(before, was), _child(after, now), key)
+        yield PathStep(_child(before, was), _child(after, now), key)
     if before and after and key:
         # Order matters to init containers, and to variables that name each other.
         orders = [[item[key] for item in side] for side in (old, new)]
@@ -81,7 +83,9 @@ def _items(before: Place | None, after: Place | None) -> Iterator[Step]:
         if orders[0] != orders[1]:
             ranks = {name: str(rank) for rank, name in enumerate(orders[0])}
             first, second = (" ".join(ranks[name] for name in order) for order in orders)
-            yield Step(Place((*before.path, ORDER), first), Place((*after.path, ORDER), second))
+            yield PathStep(
+                PairedPlace((*before.path, ORDER), first), PairedPlace((*after.path, ORDER), second)
+            )
 
 
 def _identifies(key: str, items: list[Any]) -> bool:

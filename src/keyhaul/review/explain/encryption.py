@@ -4,7 +4,7 @@ from typing import cast
 
 from keyhaul.errors import KeyhaulError, NoKeyError
 from keyhaul.problems import Problem
-from keyhaul.review.explain.result import Encryption, Recipient
+from keyhaul.review.explain.result import Encryption, ExplainedRecipient
 from keyhaul.review.rendering import ReviewOpener
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.keys.keyring import Keyring
@@ -15,20 +15,20 @@ from keyhaul.secrets.sops.metadata import Metadata
 def encryption_of(files: Files, path: str) -> Encryption | None:
     """`files` are those of a review's render."""
     schemes: list[str] = []
-    recipients: list[Recipient] = []
+    recipients: list[ExplainedRecipient] = []
     metadata, failure = None, None
     try:
         stored = files.peek(path)
         schemes += [layer.scheme for layer in stored.decryptions] + ["sops"] * bool(stored.sops)
         for layer in stored.decryptions:
             recipients += [
-                Recipient(layer.scheme, use.provider, use.key, opened_with=use.credential)
+                ExplainedRecipient(layer.scheme, use.provider, use.key, opened_with=use.credential)
                 for use in layer.keys
             ]
         if stored.unopened:
             for label, _, reason in (each.partition("\t") for each in stored.unopened.details):
                 provider, _, key = label.partition(" ")
-                recipients.append(Recipient(schemes[-1], provider, key, reason=reason))
+                recipients.append(ExplainedRecipient(schemes[-1], provider, key, reason=reason))
         if stored.sops:
             metadata = stored.sops.metadata
             opener = cast(ReviewOpener, files.opener).of_file(path, stored.data)
@@ -50,7 +50,7 @@ def encryption_of(files: Files, path: str) -> Encryption | None:
     )
 
 
-def _sops_recipients(keyring: Keyring, metadata: Metadata) -> list[Recipient]:
+def _sops_recipients(keyring: Keyring, metadata: Metadata) -> list[ExplainedRecipient]:
     """As a sync would try them, so no key service is called for a file that a local key opens."""
     uses: list[KeyUse] = []
     reasons: dict[str, str] = {}
@@ -65,5 +65,5 @@ def _sops_recipients(keyring: Keyring, metadata: Metadata) -> list[Recipient]:
         for key in group:
             reason = reasons.get(f"{prefix}{key.provider} {abbreviate(key.name)}")
             opened_with = credentials.get((key.provider, key.name))
-            recipients.append(Recipient("sops", key.provider, key.name, number, opened_with, reason))
+            recipients.append(ExplainedRecipient("sops", key.provider, key.name, number, opened_with, reason))
     return recipients

@@ -15,7 +15,7 @@ from keyhaul.problems import storable
 from keyhaul.review.explain.encryption import encryption_of
 from keyhaul.review.explain.objects import objects_of
 from keyhaul.review.explain.reasons import obstacles, why_unreached
-from keyhaul.review.explain.result import Cause, Explanation, Reason
+from keyhaul.review.explain.result import Explanation, Obstacle, Reason
 from keyhaul.review.explain.routes import Routes
 from keyhaul.review.explain.starts import Starts
 from keyhaul.review.layout import Layout
@@ -64,7 +64,9 @@ def _trees(layout: Layout) -> list[Tree]:
 def _joined(found: Sequence[Explanation]) -> Explanation:
     """The trees that lead to the file together, or else the one that comes closest."""
     if not (reaching := [each for each in found if each.chains]):
-        return min(found, key=lambda each: all(reason.code is Cause.OUTSIDE_PATHS for reason in each.reasons))
+        return min(
+            found, key=lambda each: all(reason.code is Obstacle.OUTSIDE_PATHS for reason in each.reasons)
+        )
     chains = tuple(dict.fromkeys(chain for each in reaching for chain in each.chains))
     return replace(
         reaching[0],

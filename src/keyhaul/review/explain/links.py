@@ -24,26 +24,26 @@ from keyhaul.build.place import Place
 from keyhaul.errors import KeyhaulError
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Object, dig
-from keyhaul.review.explain.result import Use
+from keyhaul.review.explain.result import FileUse
 from keyhaul.review.layout import maps_in
 from keyhaul.source.snapshot import Kind
 from keyhaul.yamlio.objects import load_yaml
 
 _USES = {
-    Role.FILE: Use.CONFIGURATION,
-    Role.PATCH: Use.PATCH,
-    Role.PLUGINS: Use.CONFIGURATION,
-    Role.VALUES: Use.VALUES_FILE,
-    Role.GENERATOR_FILE: Use.GENERATOR_INPUT,
-    Role.GENERATOR_ENV: Use.GENERATOR_INPUT,
-    Role.RESOURCE: Use.RESOURCE,
+    Role.FILE: FileUse.CONFIGURATION,
+    Role.PATCH: FileUse.PATCH,
+    Role.PLUGINS: FileUse.CONFIGURATION,
+    Role.VALUES: FileUse.VALUES_FILE,
+    Role.GENERATOR_FILE: FileUse.GENERATOR_INPUT,
+    Role.GENERATOR_ENV: FileUse.GENERATOR_INPUT,
+    Role.RESOURCE: FileUse.RESOURCE,
 }
 
 
 class Link(NamedTuple):
     path: str
     """A file, or a folder that has a kustomization."""
-    use: Use
+    use: FileUse
     through: str | None = None
     """The plugin's configuration that names it."""
     generates: tuple[str, str] | None = None
@@ -67,14 +67,16 @@ def chart_links(chart: Place, above: tuple[Place, ...] = ()) -> Iterator[Link]:
     with suppress(KeyhaulError):
         members = read_members(chart, Feed())
         for name in members:
-            yield Link(chart.follow(name).path, Use.VALUES_FILE if name == "values.yaml" else Use.CHART_FILE)
+            yield Link(
+                chart.follow(name).path, FileUse.VALUES_FILE if name == "values.yaml" else FileUse.CHART_FILE
+            )
         for each in dependencies(members, "Chart.yaml", "requirements.yaml"):
             if (address := str(each.get("repository"))).startswith("file://"):
                 other = chart.follow(address.removeprefix("file://"))
                 yield from () if other in above else chart_links(other, (*above, chart))
 
 
-def link_to(folder: Place, text: str, use: Use, generates: tuple[str, str] | None = None) -> list[Link]:
+def link_to(folder: Place, text: str, use: FileUse, generates: tuple[str, str] | None = None) -> list[Link]:
     with suppress(KeyhaulError):
         if (target := folder.follow(text)).kind:
             return [Link(target.path, use, generates=generates)]
@@ -83,12 +85,12 @@ def link_to(folder: Place, text: str, use: Use, generates: tuple[str, str] | Non
 
 def _field_links(folder: Place, document: Object, fields: dict[str, Role]) -> Iterator[Link]:
     for field, role in fields.items():
-        use = Use.COMPONENT if field == "components.*" else _USES[role]
+        use = FileUse.COMPONENT if field == "components.*" else _USES[role]
         if field.startswith("patches") or str(document.get("kind")).startswith("Patch"):
-            use = Use.PATCH
+            use = FileUse.PATCH
         for reference in references(document, {field: role}):
             text, generates = reference.text, None
-            if use is Use.GENERATOR_INPUT:
+            if use is FileUse.GENERATOR_INPUT:
                 is_secret = field.startswith("secret") or document.get("kind") == "SecretGenerator"
                 name = reference.owner.get("name") or dig(reference.owner, "metadata", "name")
                 text, generates = text.rpartition("=")[2], ("Secret" if is_secret else "ConfigMap", str(name))
@@ -113,10 +115,12 @@ def _config_links(folder: Place, config: Object) -> Iterator[Link]:
             yield from _inflated(folder, config, config.get("chartHome"))
         return
     for path in ksops.Generator({"files": config.get("files") or []}).paths():
-        yield from link_to(folder, path, Use.KSOPS_FILE)
+        yield from link_to(folder, path, FileUse.KSOPS_FILE)
     for secret in maps_in(config.get("secretFrom")):
         for path in ksops.Generator({"secretFrom": [secret]}).paths():
-            yield from link_to(folder, path, Use.KSOPS_FILE, ("Secret", str(dig(secret, "metadata", "name"))))
+            yield from link_to(
+                folder, path, FileUse.KSOPS_FILE, ("Secret", str(dig(secret, "metadata", "name")))
+            )
 
 
 def _inflated(folder: Place, chart: Object, home: object) -> Iterator[Link]:

@@ -7,7 +7,7 @@ from keyhaul.build.context import Context
 from keyhaul.build.documents import read_manifests
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest
-from keyhaul.review.explain.result import UNKNOWN, Use, Yielded
+from keyhaul.review.explain.result import UNKNOWN, FileUse, Yielded
 from keyhaul.review.explain.routes import Route
 from keyhaul.secrets.stand_in import holds_stand_in
 
@@ -35,12 +35,12 @@ def _manifests(context: Context, route: Route, file: str) -> list[Manifest]:
         return [route.start.release.manifest]
     # kustomize does not say where these came from, so they are found by name.
     unplaced = [each for each in manifests if each.file == each.built_by]
-    if link.use in (Use.CHART_FILE, Use.VALUES_FILE):
+    if link.use in (FileUse.CHART_FILE, FileUse.VALUES_FILE):
         return unplaced if route.links[1:] else [each for each in manifests if not each.built_by]
     if link.generates:
         return _renamed(unplaced, *link.generates)
     found = [each for each in manifests if each.file == file]
-    if link.path == file and route.links[1:] and link.use in (Use.RESOURCE, Use.KSOPS_FILE):
+    if link.path == file and route.links[1:] and link.use in (FileUse.RESOURCE, FileUse.KSOPS_FILE):
         with suppress(KeyhaulError):
             placed = {(each.id.kind, each.line) for each in found}
             for written in read_manifests(context, file):

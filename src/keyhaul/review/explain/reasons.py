@@ -16,7 +16,7 @@ from keyhaul.build.scan import OTHER_SUFFIX
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, Skipped, Unit
 from keyhaul.review.explain.links import Link, is_chart, is_component
-from keyhaul.review.explain.result import Cause, Reason, Use
+from keyhaul.review.explain.result import FileUse, Obstacle, Reason
 from keyhaul.review.explain.routes import Route, Routes
 from keyhaul.review.explain.starts import Start
 from keyhaul.review.layout import MANIFEST_NAME
@@ -40,8 +40,10 @@ def obstacles(context: Context, routes: Routes, route: Route, file: str) -> Iter
     yield from _state_of(unit)
     if release and release.is_paused and not unit.policy.paused:
         by = release.manifest
-        yield Reason(Cause.SUSPENDED, f"{release.id} is suspended", "lift the suspension", by.file, by.line)
-    is_scanned = route.links == (Link(file, Use.RESOURCE),)
+        yield Reason(
+            Obstacle.SUSPENDED, f"{release.id} is suspended", "lift the suspension", by.file, by.line
+        )
+    is_scanned = route.links == (Link(file, FileUse.RESOURCE),)
     if is_scanned and all(each.file != file for each in unit.manifests):
         with suppress(KeyhaulError):
             # What no key opens may well be a manifest.
@@ -61,16 +63,16 @@ def _state_of(unit: Unit) -> Iterator[Reason]:
     file, line = (unit.declared_by.file, unit.declared_by.line) if unit.declared_by else (None, None)
     if not unit.is_followed:
         fix = "change that field, or leave the unit to its own controller"
-        yield Reason(Cause.NOT_FOLLOWED, f"{unit.name} is {unit.policy.paused}", fix, file, line)
+        yield Reason(Obstacle.NOT_FOLLOWED, f"{unit.name} is {unit.policy.paused}", fix, file, line)
     elif unit.policy.paused:
         message = f"{unit.name} is not synced: {unit.policy.paused}"
-        yield Reason(Cause.SUSPENDED, message, "change that in the unit's declaration", file, line)
+        yield Reason(Obstacle.SUSPENDED, message, "change that in the unit's declaration", file, line)
     elif unit.errors:
         first = unit.errors[0]
         details = tuple(text for error in unit.errors[:5] for text in (str(error), *error.details))
         fix = first.hint or "mend that; a unit is applied whole or not at all"
         message = f"the unit {unit.name} does not render"
-        yield Reason(Cause.UNIT_FAILED, message, fix, first.file, first.line, details=details)
+        yield Reason(Obstacle.UNIT_FAILED, message, fix, first.file, first.line, details=details)
 
 
 def why_unreached(context: Context, routes: Routes, file: str) -> Iterator[Reason]:
@@ -111,7 +113,7 @@ def _outside(
     covering = [each for each in routes.starts if is_within(file, each.folder)]
     found = [_passed_over(routes.files, skip, each.unit) for each in covering for skip in _skips(each, file)]
     found += [
-        Reason(Cause.GENERATED, f"the commands in {name} decide what is read", "see what they print", name)
+        Reason(Obstacle.GENERATED, f"the commands in {name} decide what is read", "see what they print", name)
         for name in (each.commands_in for each in covering)
         if name
     ]
@@ -121,12 +123,12 @@ def _outside(
         return
     if listing and is_component(context, listing):
         fix = f"list {inner} under components: in a kustomization"
-        yield Reason(Cause.UNLISTED_KUSTOMIZATION, f"{listing} is a component that nothing includes", fix)
+        yield Reason(Obstacle.UNLISTED_KUSTOMIZATION, f"{listing} is a component that nothing includes", fix)
         return
     folder = (inner if listing else posixpath.dirname(file)) or "."
     paths = ", ".join(unit.name for unit in routes.units.values() if not unit.id)
     yield Reason(
-        Cause.OUTSIDE_PATHS,
+        Obstacle.OUTSIDE_PATHS,
         f"{folder} is outside every path ({paths}), and no unit or kustomization names it",
         f"add --path {shlex.quote(folder)}, or name that folder in a Kustomization or an Application",
         details=tuple(
@@ -140,15 +142,15 @@ def _outside(
 def _in_chart(routes: Routes, folder: str) -> Reason:
     if next(routes.to(join(folder, "Chart.yaml")), None):
         message = f"the chart {folder or '.'} is used, but without this file"
-        return Reason(Cause.CHART, message, "take it out of .helmignore, or name it as a values file")
+        return Reason(Obstacle.CHART, message, "take it out of .helmignore, or name it as a values file")
     message = f"it is part of the Helm chart {folder or '.'}, which no unit that renders uses"
-    return Reason(Cause.CHART, message, f"declare a HelmRelease or an Application for ./{folder}")
+    return Reason(Obstacle.CHART, message, f"declare a HelmRelease or an Application for ./{folder}")
 
 
 def _not_listed(context: Context, listing: str, inner: str, inner_listing: str | None) -> Reason:
     entry = posixpath.relpath(inner, posixpath.dirname(listing) or ".")
     entry = entry if re.fullmatch(r"[\w.][\w./-]*", entry, re.ASCII) else json.dumps(entry)
-    code = Cause.UNLISTED_KUSTOMIZATION if inner_listing else Cause.NOT_LISTED
+    code = Obstacle.UNLISTED_KUSTOMIZATION if inner_listing else Obstacle.NOT_LISTED
     message = f"{listing} does not list {inner}"
     if not inner_listing and not _is_manifest(context, inner):
         fix = f"it holds no manifest, so name {entry} in a generator or a patch there"
@@ -185,15 +187,17 @@ def _passed_over(files: Files, skipped: Skipped, unit: Unit) -> Reason:
     reason = skipped.reason
     message = f"the unit {unit.name} passes over {skipped.file}: {reason}"
     if skipped.ignored_by_git:
-        return Reason(Cause.IGNORED, message, "take it out of .gitignore, or add it with `git add --force`")
+        return Reason(
+            Obstacle.IGNORED, message, "take it out of .gitignore, or add it with `git add --force`"
+        )
     if reason.startswith("matched by ") and reason.endswith(IGNORE_FILE):
         return _ignored(files, skipped, message)
     if reason.startswith(OTHER_SUFFIX):
-        return Reason(Cause.WRONG_SUFFIX, message, "rename it so that it ends in .yaml")
+        return Reason(Obstacle.WRONG_SUFFIX, message, "rename it so that it ends in .yaml")
     if "not a manifest" in reason or "no document" in reason or skipped.doubtful:
-        return Reason(Cause.NOT_A_MANIFEST, message, _MAKE_A_MANIFEST)
+        return Reason(Obstacle.NOT_A_MANIFEST, message, _MAKE_A_MANIFEST)
     fix = next((fix for start, fix in _FIXES.items() if reason.startswith(start)), "")
-    return Reason(Cause.IGNORED if reason.startswith("matched by") else Cause.PASSED_OVER, message, fix)
+    return Reason(Obstacle.IGNORED if reason.startswith("matched by") else Obstacle.PASSED_OVER, message, fix)
 
 
 def _ignored(files: Files, skipped: Skipped, message: str) -> Reason:
@@ -207,5 +211,5 @@ def _ignored(files: Files, skipped: Skipped, message: str) -> Reason:
             number = max((n for n, line in enumerate(lines, 1) if line == rule), default=None)
     exception = "!/" + re.sub(r"[\\*?\[\] ]", r"\\\g<0>", relative)
     return Reason(
-        Cause.IGNORED, message, "remove that rule, or add this below it", ignore_file, number, exception
+        Obstacle.IGNORED, message, "remove that rule, or add this below it", ignore_file, number, exception
     )

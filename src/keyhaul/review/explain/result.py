@@ -11,7 +11,7 @@ UNKNOWN = "<encrypted>"
 """For a part of an object's name that no key at hand opens."""
 
 
-class Use(StrEnum):
+class FileUse(StrEnum):
     UNIT = "unit"
     RESOURCE = "resource"
     COMPONENT = "component"
@@ -23,7 +23,7 @@ class Use(StrEnum):
     CONFIGURATION = "configuration"
 
 
-class Cause(StrEnum):
+class Obstacle(StrEnum):
     OUTSIDE_PATHS = "outside-paths"
     NOT_LISTED = "not-listed"
     UNLISTED_KUSTOMIZATION = "unlisted-kustomization"
@@ -38,16 +38,16 @@ class Cause(StrEnum):
     UNIT_FAILED = "unit-failed"
 
 
-class Step(Struct, rename="camel", frozen=True):
+class ChainStep(Struct, rename="camel", frozen=True):
     """A unit or a file, and what the step before it uses it as."""
 
     name: str
-    role: Use
+    role: FileUse
     declared_in: str | None = None
 
 
 class Reason(Struct, rename="camel", frozen=True):
-    code: Cause
+    code: Obstacle
     message: str
     fix: str
     file: str | None = None
@@ -57,7 +57,7 @@ class Reason(Struct, rename="camel", frozen=True):
     details: tuple[str, ...] = ()
 
 
-class Recipient(Struct, rename="camel", frozen=True):
+class ExplainedRecipient(Struct, rename="camel", frozen=True):
     scheme: str
     provider: str
     key: str
@@ -72,7 +72,7 @@ class Encryption(Struct, rename="camel", kw_only=True, frozen=True):
     opens: bool
     rule: str | None = None
     threshold: int = 1
-    recipients: tuple[Recipient, ...] = ()
+    recipients: tuple[ExplainedRecipient, ...] = ()
     problem: Problem | None = None
 
 
@@ -104,7 +104,7 @@ class Explanation(Struct, rename="camel", kw_only=True, frozen=True):
     file: str
     stored_as: str | None
     included: bool
-    chains: tuple[tuple[Step, ...], ...]
+    chains: tuple[tuple[ChainStep, ...], ...]
     more_chains: bool
     reasons: tuple[Reason, ...]
     encryption: Encryption | None

@@ -9,7 +9,7 @@ from keyhaul.build.place import Place
 from keyhaul.model import Unit
 from keyhaul.problems import storable
 from keyhaul.review.explain.links import Link, kustomization_links
-from keyhaul.review.explain.result import Step, Use
+from keyhaul.review.explain.result import ChainStep, FileUse
 from keyhaul.review.explain.starts import Start
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind
@@ -58,12 +58,14 @@ class Routes:
         """From its path down to itself."""
         return [*self.lineage(self.units[unit.parent]), unit] if unit.parent else [unit]
 
-    def steps(self, route: Route) -> tuple[Step, ...]:
+    def steps(self, route: Route) -> tuple[ChainStep, ...]:
         named = [(unit.name, unit.declared_by) for unit in self.lineage(route.start.unit)]
         if release := route.start.release:
             named.append((str(release.id), release.manifest))
-        steps = [Step(storable(name), Use.UNIT, storable(by.place) if by else None) for name, by in named]
+        steps = [
+            ChainStep(storable(name), FileUse.UNIT, storable(by.place) if by else None) for name, by in named
+        ]
         for link in route.links:
-            steps += [Step(storable(link.through), Use.CONFIGURATION)] if link.through else []
-            steps.append(Step(storable(self.file_of(link)), link.use))
+            steps += [ChainStep(storable(link.through), FileUse.CONFIGURATION)] if link.through else []
+            steps.append(ChainStep(storable(self.file_of(link)), link.use))
         return tuple(steps)

@@ -30,7 +30,7 @@ from keyhaul.dialects.kinds import APPLICATION, KUSTOMIZATION
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Skipped, Unit, dig
 from keyhaul.review.explain.links import Link, chart_links, is_chart, is_component, link_to
-from keyhaul.review.explain.result import Use
+from keyhaul.review.explain.result import FileUse
 from keyhaul.source.snapshot import Kind, join
 
 _VALUES_SCHEME = re.compile(r"^(?:(?:secrets?|sops)://|secrets\+[-a-z]+://[^?]*\?)(?:sops!)?\??")
@@ -82,7 +82,7 @@ class Starts:
                 rules = IgnoreRules.above(self._files, folder.path).overridden_by(source.ignore)
                 start = self._scanned(unit, folder.path, rules, like_flux=True)
                 for each in spec.components:
-                    start.links += link_to(folder, each, Use.COMPONENT)
+                    start.links += link_to(folder, each, FileUse.COMPONENT)
                 yield start
         elif unit.id.type == APPLICATION:
             yield from self._of_application(unit, unit.declared_by)
@@ -93,12 +93,12 @@ class Starts:
     def _of_path(self, unit: Unit, path: str) -> Start:
         if config := find_config(self._files, path):
             if config.commands is not None:
-                links = link_to(Place(self._files, config.folder), config.patch_file or "/", Use.PATCH)
-                links.append(Link(config.file, Use.CONFIGURATION))
+                links = link_to(Place(self._files, config.folder), config.patch_file or "/", FileUse.PATCH)
+                links.append(Link(config.file, FileUse.CONFIGURATION))
                 return Start(unit, config.folder, links, commands_in=config.file)
             path = config.folder
         if self._files.kind(path) is Kind.FILE:
-            return Start(unit, path, [Link(path, Use.RESOURCE)])
+            return Start(unit, path, [Link(path, FileUse.RESOURCE)])
         return self._scanned(unit, path, IgnoreRules.above(self._files, path))
 
     def _scanned(self, unit: Unit, folder: str, rules: IgnoreRules, *, like_flux: bool = False) -> Start:
@@ -106,15 +106,15 @@ class Starts:
         if self._files.kind(folder) is not Kind.FOLDER:
             return start
         if kustomization_in(self._files, folder):
-            return Start(unit, folder, [Link(folder, Use.RESOURCE)])
+            return Start(unit, folder, [Link(folder, FileUse.RESOURCE)])
         with suppress(KeyhaulError):
             for found in Scan(self._files, folder, like_flux=like_flux).run(rules):
                 if isinstance(found, Skipped):
                     start.skipped.append(found)
                 elif isinstance(found, str):
-                    start.links.append(Link(found, Use.RESOURCE))
+                    start.links.append(Link(found, FileUse.RESOURCE))
                 elif not is_component(self._context, found.file):
-                    start.links.append(Link(found.folder, Use.RESOURCE))
+                    start.links.append(Link(found.folder, FileUse.RESOURCE))
         return start
 
     def _root(self, source: Source) -> Place | None:
@@ -145,9 +145,9 @@ class Starts:
         if folder.kind is not Kind.FOLDER:
             return start
         if kustomization_in(self._files, folder.path) and not is_directory:
-            start.links.append(Link(folder.path, Use.RESOURCE))
+            start.links.append(Link(folder.path, FileUse.RESOURCE))
             for each in source.kustomize.components:
-                start.links += link_to(folder, each, Use.COMPONENT)
+                start.links += link_to(folder, each, FileUse.COMPONENT)
         elif is_chart(folder) and not is_directory:
             start.links += chart_links(folder)
         elif source.plugin:
@@ -157,7 +157,10 @@ class Starts:
             with suppress(KeyhaulError):
                 render_directory(self._context, folder, source.directory, read)
             files = {*(each.file for each in read.manifests), *(each.file for each in read.errors)}
-            start.links, start.skipped = [Link(each, Use.RESOURCE) for each in files if each], read.skipped
+            start.links, start.skipped = (
+                [Link(each, FileUse.RESOURCE) for each in files if each],
+                read.skipped,
+            )
         return start
 
     def _of_release(self, unit: Unit, release: Release, chart: ChartSource) -> Iterator[Start]:
@@ -175,15 +178,15 @@ class Starts:
         if root and self._is_ours(root):
             folder = root.follow(chart.chart)
             named = [join(folder.path, each.name) for each in release.values_from if each.kind == "ChartFile"]
-            values = map(partial(link_to, root, use=Use.VALUES_FILE), (*chart.values_files, *named))
+            values = map(partial(link_to, root, use=FileUse.VALUES_FILE), (*chart.values_files, *named))
             links = {link.path: link for each in (chart_links(folder), *values) for link in each}
             yield Start(unit, folder.path, list(links.values()), release=release)
 
 
 def _values_links(folder: Place, entry: str) -> list[Link]:
     if not (wildcard := re.search(r"[*?\[]", entry)):
-        return link_to(folder, entry, Use.VALUES_FILE)
+        return link_to(folder, entry, FileUse.VALUES_FILE)
     fixed = entry[: entry.rfind("/", 0, wildcard.start()) + 1]
     folder, matches = folder.follow(fixed), glob(entry.removeprefix(fixed), "**", braces=True)
     names = (name for name, _ in walk(folder, lambda _: True)) if folder.kind is Kind.FOLDER else ()
-    return [link for name in names if matches(name) for link in link_to(folder, name, Use.VALUES_FILE)]
+    return [link for name in names if matches(name) for link in link_to(folder, name, FileUse.VALUES_FILE)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from keyhaul.review.explain.result import Encryption, Explanation, Reason, Step, Use
+from keyhaul.review.explain.result import ChainStep, Encryption, Explanation, FileUse, Reason
 from keyhaul.review.printing import inert
 from keyhaul.secrets.keys.provider import abbreviate
 
@@ -35,8 +35,8 @@ def _lines(found: Explanation) -> Iterator[str]:
         yield from ("", f"Last sync: {last.state}{revision}" + (f" ({last.reason})" if last.reason else ""))
 
 
-def _step(step: Step) -> str:
-    if step.role is not Use.UNIT:
+def _step(step: ChainStep) -> str:
+    if step.role is not FileUse.UNIT:
         return f"{step.name} ({step.role})"
     return f"{step.name} (declared in {step.declared_in})" if step.declared_in else f"path {step.name}"
 

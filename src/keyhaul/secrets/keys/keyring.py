@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from keyhaul.secrets.keys.age.recipients import AgeRecipients
     from keyhaul.secrets.keys.pgp.provider import PgpProvider
     from keyhaul.secrets.keys.pgp.recipients import PgpRecipients
-    from keyhaul.secrets.keys.remote import Remote
+    from keyhaul.secrets.keys.remote import KeyServiceCalls
 
 ATTEMPT_SECONDS = 10.0
 CACHE_SECONDS = 3600.0
@@ -64,7 +64,7 @@ class Keyring:
         self._warnings: dict[str, KeyhaulError] = {}
         self._age: AgeProvider | None = None
         self._pgp: PgpProvider | None = None
-        self._remote: Remote | None = None
+        self._remote: KeyServiceCalls | None = None
         self._age_recipients: AgeRecipients | None = None
         self._pgp_recipients: PgpRecipients | None = None
         self._cleanup = ExitStack()
@@ -245,11 +245,11 @@ class Keyring:
             self._pgp_recipients = self._pgp_recipients or PgpRecipients(self.files, self._cleanup)
             return self._pgp_recipients
 
-    def _remote_providers(self) -> "Remote":
-        from keyhaul.secrets.keys.remote import Remote
+    def _remote_providers(self) -> "KeyServiceCalls":
+        from keyhaul.secrets.keys.remote import KeyServiceCalls
 
         with self._lock:
-            self._remote = self._remote or Remote(self.files, self._attempt_seconds, self._warn)
+            self._remote = self._remote or KeyServiceCalls(self.files, self._attempt_seconds, self._warn)
             return self._remote
 
     def _warn(self, warning: KeyhaulError) -> None:
@@ -273,5 +273,5 @@ class _EmptyKeyring(Keyring):
     def _decrypt_pgp(self, message: bytes) -> Unwrapped:
         raise KeyMissError("not tried")
 
-    def _remote_providers(self) -> "Remote":
+    def _remote_providers(self) -> "KeyServiceCalls":
         raise KeyMissError("not tried")

@@ -15,7 +15,7 @@ from keyhaul.programs.threads import in_background
 from keyhaul.secrets.keys.calls import count_call
 from keyhaul.secrets.keys.keyfiles import KeyFile
 from keyhaul.secrets.keys.provider import Cause, KeyMissError, Unwrapped, WrappedKey
-from keyhaul.secrets.keys.services import CALLS_AT_ONCE, Route, Service, Setting, load_service
+from keyhaul.secrets.keys.services import CALLS_AT_ONCE, Service, ServiceRoute, Setting, load_service
 
 T = TypeVar("T")
 
@@ -32,14 +32,14 @@ class _Lane:
         self.outage: Future[KeyMissError] = Future()
 
 
-class Remote:
+class KeyServiceCalls:
     def __init__(self, files: list[KeyFile], seconds: float, warn: Callable[[KeyhaulError], None]) -> None:
         self._files = files
         self._seconds = seconds
         self._warn = warn
         self._services: dict[str, Service | KeyMissError] = {}
         self._troubled: set[str] = set()
-        self._lanes: dict[Route, _Lane] = {}
+        self._lanes: dict[ServiceRoute, _Lane] = {}
         self._loading = threading.Lock()
 
     def new_pass(self) -> None:
@@ -85,7 +85,12 @@ class Remote:
         return service
 
     def _persist(
-        self, call: Callable[[], T], provider: str, route: Route, lane: _Lane, wanted: Callable[[], bool]
+        self,
+        call: Callable[[], T],
+        provider: str,
+        route: ServiceRoute,
+        lane: _Lane,
+        wanted: Callable[[], bool],
     ) -> T:
         started = time.monotonic()
         for tries in itertools.count(1):
@@ -118,7 +123,7 @@ class Remote:
                     wait([lane.outage], pause)
         raise lane.outage.result()
 
-    def _attempt(self, call: Callable[[], T], route: Route, lane: _Lane) -> T:
+    def _attempt(self, call: Callable[[], T], route: ServiceRoute, lane: _Lane) -> T:
         # In a thread of its own, since a library's time-outs cover neither name lookups nor slow drips.
         outcome = in_background(call)
         either: list[Future[Any]] = [outcome, lane.outage]

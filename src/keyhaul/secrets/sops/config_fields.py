@@ -3,7 +3,7 @@
 from keyhaul.errors import InputError
 from keyhaul.yamlio.parse import parse_yaml
 from keyhaul.yamlio.scalars import kubectl_dialect, sops_dialect
-from keyhaul.yamlio.tree import MERGE_KEY, Entry, Mapping, Node, Scalar, decode
+from keyhaul.yamlio.tree import MERGE_KEY, MapEntry, Mapping, Node, Scalar, decode
 
 
 class _Typed(str):
@@ -15,21 +15,21 @@ def _as_written(text: str) -> Scalar:
     return value if value is None or isinstance(value, str) else _Typed(text)
 
 
-class Fields:
+class ConfigFields:
     def __init__(self, node: object, what: str, line: int | None) -> None:
         if node is not None and not isinstance(node, Mapping):
             raise InputError(f"{what} is not a map", line=line)
         self.line = (node.line if node else None) or line
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, MapEntry] = {}
         for entry in node.entries() if node else ():
             if self._entries.setdefault(str(entry.key), entry) is not entry:
                 raise InputError("a key is given twice", line=entry.line, hint="keep one of them")
         if merge := self._entries.pop(MERGE_KEY, None):
             for source in merge.value if isinstance(merge.value, list) else [merge.value]:
-                self._entries = Fields(source, "what << merges", merge.line)._entries | self._entries
+                self._entries = ConfigFields(source, "what << merges", merge.line)._entries | self._entries
 
     @classmethod
-    def of_file(cls, data: bytes) -> "Fields":
+    def of_file(cls, data: bytes) -> "ConfigFields":
         return cls(next(iter(parse_yaml(decode(data), _as_written)), None), "the file", 1)
 
     @property
@@ -62,11 +62,11 @@ class Fields:
             raise self.error(name, "is neither true nor false")
         return value
 
-    def map(self, name: str) -> "Fields":
-        return Fields(self._value(name), name, self.line_of(name))
+    def map(self, name: str) -> "ConfigFields":
+        return ConfigFields(self._value(name), name, self.line_of(name))
 
-    def maps(self, name: str) -> list["Fields"]:
-        return [Fields(item, f"an item of {name}", self.line_of(name)) for item in self._items(name)]
+    def maps(self, name: str) -> list["ConfigFields"]:
+        return [ConfigFields(item, f"an item of {name}", self.line_of(name)) for item in self._items(name)]
 
     def texts(self, name: str) -> list[str]:
         items = self._items(name)

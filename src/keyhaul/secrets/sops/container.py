@@ -14,7 +14,7 @@ from keyhaul.secrets.sops.metadata import Metadata, flatten, is_metadata, parse_
 from keyhaul.yamlio.objects import to_object
 from keyhaul.yamlio.parse import parse_json, parse_yaml
 from keyhaul.yamlio.scalars import sops_dialect
-from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, decode
+from keyhaul.yamlio.tree import Comment, MapEntry, Mapping, Node, decode
 
 _MARKER = MARKER.encode()
 _BOM = b"\xef\xbb\xbf"
@@ -150,18 +150,18 @@ def _from_ini(data: bytes) -> SopsFile | None:
     return SopsFile(Format.INI, [document], block) if is_metadata(block) else None
 
 
-def _key(item: Entry | Comment) -> str:
-    return item.key if isinstance(item, Entry) and isinstance(item.key, str) else ""
+def _key(item: MapEntry | Comment) -> str:
+    return item.key if isinstance(item, MapEntry) and isinstance(item.key, str) else ""
 
 
 def format_sops(file: SopsFile) -> bytes:
     """Flux recognises a file by the exact spelling of its `mac` line, in every document."""
     block = dict(sorted(file.block.items()))
-    added: list[Entry | Comment] = [Entry("sops", _tree_of(block))]
+    added: list[MapEntry | Comment] = [MapEntry("sops", _tree_of(block))]
     if file.format is Format.DOTENV:
-        added = [Entry(f"sops_{name}", text) for name, text in flatten(block)]
+        added = [MapEntry(f"sops_{name}", text) for name, text in flatten(block)]
     elif file.format is Format.INI:
-        added = [Entry("sops", _tree_of(dict(flatten(block))))]
+        added = [MapEntry("sops", _tree_of(dict(flatten(block))))]
     documents = [Mapping([*document.items, *added]) for document in file.documents]
     if file.format is Format.YAML:
         from keyhaul.secrets.sops.yaml_writer import format_yaml
@@ -174,7 +174,7 @@ def format_sops(file: SopsFile) -> bytes:
 
 def _tree_of(value: Any) -> Node:
     if isinstance(value, dict):
-        return Mapping([Entry(key, _tree_of(child)) for key, child in value.items()])
+        return Mapping([MapEntry(key, _tree_of(child)) for key, child in value.items()])
     return [_tree_of(child) for child in value] if isinstance(value, list) else value
 
 

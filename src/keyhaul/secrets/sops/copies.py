@@ -19,7 +19,7 @@ from keyhaul.secrets.sops.envelope import MARKER, to_bytes
 from keyhaul.secrets.sops.real_values import credentials_in, is_real, is_secret_name, without_public_keys
 from keyhaul.secrets.sops.selection import Leaf, Rule, leaves_of
 from keyhaul.yamlio.parse import parse_json
-from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node
+from keyhaul.yamlio.tree import Comment, MapEntry, Mapping, Node
 
 _DATA_FIELDS = {"data", "stringData"}
 _CREDENTIAL = re.compile(r"(?:.*[-_.])?(?i:pw|pin|secret|secret.?key|passcode|credentials?)")
@@ -161,7 +161,7 @@ def _clear_text(document: Mapping, rule: Rule, *, is_sealed: bool) -> Iterator[C
                 ):
                     waiting.append(item.text)
                 continue
-            if isinstance(item, Entry):
+            if isinstance(item, MapEntry):
                 key, line = str(item.key), item.line or line
                 child, below, governed = item.value, (*path, key), governed or rule.marks_key(key)
             else:

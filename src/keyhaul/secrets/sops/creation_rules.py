@@ -7,7 +7,7 @@ from pathlib import Path
 
 from keyhaul.errors import InputError, located
 from keyhaul.limits import check_size
-from keyhaul.secrets.sops.config_fields import Fields
+from keyhaul.secrets.sops.config_fields import ConfigFields
 from keyhaul.secrets.sops.recipients import Recipient
 from keyhaul.secrets.sops.selection import RULE_NAMES, Rule, matches, regex_problem
 from keyhaul.source.snapshot import Kind, Snapshot, join
@@ -61,7 +61,7 @@ class Config:
 
 def parse_config(data: bytes, file: str) -> Config:
     with located(file):
-        top = Fields.of_file(data)
+        top = ConfigFields.of_file(data)
         stores = top.map("stores")
         indents = {
             name: indent
@@ -123,7 +123,7 @@ class Configs:
         return None
 
 
-def _rule(fields: Fields) -> CreationRule:
+def _rule(fields: ConfigFields) -> CreationRule:
     # A field of the wrong type spoils the whole file for sops, so these are read outside the `try`.
     path_regex, threshold = fields.text("path_regex"), fields.number("shamir_threshold")
     selections = [Rule(name, pattern) for name in RULE_NAMES if (pattern := fields.text(name))]
@@ -141,7 +141,7 @@ def _rule(fields: Fields) -> CreationRule:
     )
 
 
-def _check_selection(fields: Fields, selections: list[Rule]) -> None:
+def _check_selection(fields: ConfigFields, selections: list[Rule]) -> None:
     for name in ("path_regex", *(rule.name for rule in selections if rule.name.endswith("regex"))):
         if problem := regex_problem(fields.text(name)):
             effect = ", so sops would encrypt nothing" if name.startswith("encrypted") else ""
@@ -152,7 +152,7 @@ def _check_selection(fields: Fields, selections: list[Rule]) -> None:
         )
 
 
-def _only_group(fields: Fields) -> tuple[Group, ...]:
+def _only_group(fields: ConfigFields) -> tuple[Group, ...]:
     profile = fields.text("aws_profile")
     keys = [
         key
@@ -163,13 +163,13 @@ def _only_group(fields: Fields) -> tuple[Group, ...]:
     return (tuple(keys),) if keys else ()
 
 
-def _group(fields: Fields) -> Group:
+def _group(fields: ConfigFields) -> Group:
     if not (keys := _members(fields)):
         raise InputError("a key group is empty", line=fields.line, hint="give it a key, or remove it")
     return keys
 
 
-def _members(fields: Fields) -> Group:
+def _members(fields: ConfigFields) -> Group:
     keys = [key for merged in fields.maps("merge") for key in _members(merged)]
     for text in fields.texts("age"):
         keys += _keys(fields, "age", "age", text)
@@ -189,7 +189,7 @@ def _members(fields: Fields) -> Group:
     return tuple(dict.fromkeys(keys))
 
 
-def _keys(fields: Fields, name: str, provider: str, text: str, profile: str = "") -> list[Recipient]:
+def _keys(fields: ConfigFields, name: str, provider: str, text: str, profile: str = "") -> list[Recipient]:
     try:
         return Recipient.parse_list(provider, text, profile)
     except InputError as error:

@@ -10,7 +10,7 @@ from keyhaul.errors import IntegrityError, KeyPath
 from keyhaul.secrets.sops.container import SopsFile
 from keyhaul.secrets.sops.envelope import MARKER, open_envelope, to_bytes
 from keyhaul.secrets.sops.metadata import Metadata
-from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, Revealed, Scalar
+from keyhaul.yamlio.tree import Comment, MapEntry, Mapping, Node, Revealed, Scalar
 
 
 class MacError(IntegrityError):
@@ -35,11 +35,11 @@ def decrypt_documents(
 def as_sealed(file: SopsFile, cipher: AESGCM) -> list[Mapping]:
     """The file's trees, with a byte-order mark back on the first key if its value was encrypted so."""
     items = file.documents[0].items if file.has_mark else []
-    if items and isinstance(first := items[0], Entry):
+    if items and isinstance(first := items[0], MapEntry):
         key = f"\ufeff{first.key}"
         with suppress(IntegrityError):
             open_envelope(str(first.value), cipher, context_of((key,)))
-            return [Mapping([Entry(key, first.value, first.line), *items[1:]])]
+            return [Mapping([MapEntry(key, first.value, first.line), *items[1:]])]
     return file.documents
 
 
@@ -52,7 +52,7 @@ class Decrypting:
         self._digest = new_digest(metadata)
 
     def mapping(self, mapping: Mapping, path: KeyPath, marked: bool) -> Mapping:
-        items: list[Entry | Comment] = []
+        items: list[MapEntry | Comment] = []
         governed = marked
         for item in mapping.items:
             if isinstance(item, Comment):
@@ -68,7 +68,7 @@ class Decrypting:
             except IntegrityError as error:
                 error.line = error.line or item.line
                 raise
-            items.append(Entry(item.key, value, item.line))
+            items.append(MapEntry(item.key, value, item.line))
             governed = marked
         return Mapping(items, mapping.line)
 

@@ -2,11 +2,11 @@
 
 from keyhaul.errors import InputError
 from keyhaul.yamlio.objects import scalar_text, to_object
-from keyhaul.yamlio.tree import Comment, Entry, Mapping
+from keyhaul.yamlio.tree import Comment, MapEntry, Mapping
 
 
 def parse_dotenv(text: str) -> Mapping:
-    items: list[Entry | Comment] = []
+    items: list[MapEntry | Comment] = []
     for number, line in enumerate(text.split("\n"), 1):
         if line.startswith("#"):
             items.append(Comment(line[1:]))
@@ -14,7 +14,7 @@ def parse_dotenv(text: str) -> Mapping:
             key, equals, value = line.partition("=")
             if not equals:
                 raise InputError("not valid dotenv: the line has no =", line=number)
-            items.append(Entry(key, value.replace("\\n", "\n"), number))
+            items.append(MapEntry(key, value.replace("\\n", "\n"), number))
     return Mapping(items)
 
 
@@ -22,7 +22,7 @@ def format_dotenv(document: Mapping) -> str:
     return "".join(f"{_line(item)}\n" for item in document.items)
 
 
-def _line(item: Entry | Comment) -> str:
+def _line(item: MapEntry | Comment) -> str:
     if isinstance(item, Comment):
         return f"#{item.text}"
     return f"{item.key}=" + scalar_text(to_object(item.value)).replace("\n", "\\n")

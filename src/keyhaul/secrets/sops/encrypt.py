@@ -15,7 +15,7 @@ from keyhaul.secrets.sops.decrypt import as_sealed, context_of, decrypt_document
 from keyhaul.secrets.sops.envelope import MARKER, open_envelope, seal_envelope, to_bytes, type_name
 from keyhaul.secrets.sops.metadata import Metadata, parse_metadata
 from keyhaul.secrets.sops.selection import Rule
-from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, Revealed, Scalar
+from keyhaul.yamlio.tree import Comment, MapEntry, Mapping, Node, Revealed, Scalar
 
 VERSION = "3.10.0"
 """The first sops that reads all that is written here."""
@@ -72,7 +72,7 @@ class _Walk:
                     self._kept[_plaintext(open_envelope(text, cipher, context_of(path)), path)].append(text)
 
     def mapping(self, mapping: Mapping, path: KeyPath, marked: bool) -> Mapping:
-        items: list[Entry | Comment] = []
+        items: list[MapEntry | Comment] = []
         governed = marked
         for item in mapping.items:
             if isinstance(item, Comment):
@@ -85,7 +85,7 @@ class _Walk:
                     "sops allows only text as a key", line=item.line, key_path=path, hint="quote it"
                 )
             value = self._node(item.value, (*path, item.key), governed or self._rule.marks_key(item.key))
-            items.append(Entry(item.key, value, item.line))
+            items.append(MapEntry(item.key, value, item.line))
             governed = marked
         return Mapping(items, mapping.line)
 
@@ -144,7 +144,9 @@ def _leaves(
     """In file order, repeated keys included. Paths leave out list indexes, as an envelope's context does."""
     if isinstance(node, Mapping | list):
         for item in node.items if isinstance(node, Mapping) else node:
-            child, below = (item.value, (*path, str(item.key))) if isinstance(item, Entry) else (item, path)
+            child, below = (
+                (item.value, (*path, str(item.key))) if isinstance(item, MapEntry) else (item, path)
+            )
             yield from _leaves(child, below, with_comments)
     elif with_comments or not isinstance(node, Comment):
         yield path, node.value if isinstance(node, Revealed) else node

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from keyhaul.errors import InputError
 from keyhaul.yamlio.objects import scalar_text, to_object
-from keyhaul.yamlio.tree import Comment, Entry, Mapping
+from keyhaul.yamlio.tree import Comment, MapEntry, Mapping
 
 _DEFAULT_SECTION = "DEFAULT"
 _HEADER = re.compile(r"\[(.+)\][^#;]*(.*)")
@@ -18,7 +18,7 @@ _Lines = Iterator[tuple[int, str]]
 def parse_ini(text: str, *, joins_lines: bool = True) -> Mapping:
     """A map of sections. A section's comment is its first item; a key's comment follows the key."""
     section = Mapping()
-    root = Mapping([Entry(_DEFAULT_SECTION, section)])
+    root = Mapping([MapEntry(_DEFAULT_SECTION, section)])
     comment = ""
     lines = enumerate(re.findall(r".*\n|.+", text), 1)
     for number, raw in lines:
@@ -30,10 +30,10 @@ def parse_ini(text: str, *, joins_lines: bool = True) -> Mapping:
             if not (header := _HEADER.match(line)):
                 raise InputError("not valid INI: a section header is not closed", line=number)
             section, beside = Mapping(), header[2]
-            root.items.append(Entry(header[1], section, number))
+            root.items.append(MapEntry(header[1], section, number))
         elif key := _KEY.match(line):
             value, beside = _value(line[key.end() :].lstrip(), lines, number, joins_lines)
-            section.items.append(Entry(key[key.lastindex or 0].strip(), value, number))
+            section.items.append(MapEntry(key[key.lastindex or 0].strip(), value, number))
         else:
             raise InputError("not valid INI: the line has no = or :", line=number)
         if comment := (comment + beside).strip():
@@ -105,7 +105,7 @@ def _comment_text(text: str) -> str:
     )
 
 
-def _key_text(entry: Entry) -> str:
+def _key_text(entry: MapEntry) -> str:
     key = str(entry.key)
     return f"`{key}`" if re.search('["=:]', key) else f'"""{key}"""' if "`" in key else key
 

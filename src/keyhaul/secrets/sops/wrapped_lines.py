@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from keyhaul.errors import KeyPath
 from keyhaul.secrets.sops.copies import looks_random
-from keyhaul.yamlio.tree import Entry, Mapping, Revealed
+from keyhaul.yamlio.tree import MapEntry, Mapping, Revealed
 
 _BASE64 = re.compile(r"[\w+/-]*", re.ASCII)
 _PADDING = re.compile(r"""=*["']?|=+["';&, ].*""")
@@ -44,7 +44,7 @@ def wrapped_values(section: Mapping, path: KeyPath = ()) -> Iterator[Wrapped]:
             owner = None
 
 
-def _text(entry: Entry) -> str:
+def _text(entry: MapEntry) -> str:
     value = entry.value.value if isinstance(entry.value, Revealed) else entry.value
     text = str(value).strip()
     # For want of a key, one encrypted byte is taken for padding, after a character that can precede ==.

@@ -7,7 +7,7 @@ keeps sops's oddities, except those that lose data.
 from typing import NamedTuple
 
 from keyhaul.secrets.sops.yaml_scalars import Block, spell
-from keyhaul.yamlio.tree import Comment, Entry, Mapping, Node, Revealed
+from keyhaul.yamlio.tree import Comment, MapEntry, Mapping, Node, Revealed
 
 _INDENT = 4
 _LONGEST_SIMPLE_KEY = 128
@@ -47,7 +47,7 @@ def _group(node: Mapping | list[Node | Comment]) -> _Collection:
         if not collection.members:
             collection.head.extend(above)
             above = []
-        key, value = (str(item.key), item.value) if isinstance(item, Entry) else (None, item)
+        key, value = (str(item.key), item.value) if isinstance(item, MapEntry) else (None, item)
         collection.members.append(_Member(key, value, above, beside))
         above, beside = [], []
     (collection.foot if collection.members else collection.head).extend(above + beside)

@@ -15,7 +15,7 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.model import dig
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.renders.places import Places
-from keyhaul.review.layout import Layout, Target
+from keyhaul.review.layout import Layout, LayoutTarget
 from keyhaul.review.paths import folders_above, is_within
 from keyhaul.secrets.stand_in import holds_stand_in
 
@@ -43,7 +43,9 @@ def not_included(layout: Layout, renders: Sequence[Rendered]) -> Iterator[Findin
 
 def _left_out(layout: Layout, renders: Sequence[Rendered]) -> Iterator[Finding]:
     read, units = files_read(renders), [unit for each in renders for unit in each.units]
-    roots = [Target(folder, "") for unit in units if not unit.id for folder in _resolved(layout, unit.name)]
+    roots = [
+        LayoutTarget(folder, "") for unit in units if not unit.id for folder in _resolved(layout, unit.name)
+    ]
     own = [
         target
         for unit in units
@@ -110,7 +112,7 @@ def _has_other_purpose(layout: Layout, path: str, built: set[str], read: set[str
     return "patch" in posixpath.basename(path).lower().replace("dispatch", "") or all(is_local)
 
 
-def _fix(layout: Layout, path: str, own: Sequence[Target]) -> str:
+def _fix(layout: Layout, path: str, own: Sequence[LayoutTarget]) -> str:
     folder = layout.enclosing(path)
     if folder is None:
         for target in own:

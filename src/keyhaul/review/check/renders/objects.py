@@ -28,7 +28,7 @@ _CHECKSUM = re.compile(r"[0-9a-f]{40,64}")
 _MORE_PATHS = 5
 
 
-class Objects:
+class ObjectChecks:
     def __init__(self, rendered: Rendered, *, sends_releases: bool) -> None:
         self._rendered, self._sends_releases = rendered, sends_releases
         self._places = Places(rendered.context.synced)

@@ -38,7 +38,7 @@ from keyhaul.model import Manifest, Unit, dig
 from keyhaul.redact import MASK
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.renders.places import Places
-from keyhaul.review.layout import MANIFEST_NAME, Layout, Use
+from keyhaul.review.layout import MANIFEST_NAME, Layout, LayoutUse
 from keyhaul.review.paths import is_within
 from keyhaul.secrets.stand_in import holds_stand_in
 from keyhaul.tree.graph import DependencyError
@@ -188,19 +188,21 @@ class Problems:
     @cached_property
     def _hides_objects(self) -> bool:
         return any(
-            self._steers(Use(path, Role.RESOURCE)) for path in self._stood_in if MANIFEST_NAME.search(path)
+            self._steers(LayoutUse(path, Role.RESOURCE))
+            for path in self._stood_in
+            if MANIFEST_NAME.search(path)
         )
 
-    def _inputs(self, error: KeyhaulError, owner: Manifest | None) -> set[Use]:
+    def _inputs(self, error: KeyhaulError, owner: Manifest | None) -> set[LayoutUse]:
         layout, named = self._layout, "" if error.file == "." else error.file or ""
         folders = [each.folder for each in layout.targets_of(owner.body, owner.file)] if owner else []
         if named not in layout.folders:
             return layout.inputs([posixpath.dirname(named), *folders])
         below = [each for each in layout.kustomizations if is_within(each, named)]
-        scanned = {Use(path, Role.RESOURCE) for path in self._stood_in if is_within(path, named)}
+        scanned = {LayoutUse(path, Role.RESOURCE) for path in self._stood_in if is_within(path, named)}
         return scanned | layout.inputs([*below, *folders])
 
-    def _steers(self, use: Use) -> bool:
+    def _steers(self, use: LayoutUse) -> bool:
         """Whether its stand-ins can decide more than the values of an object."""
         if (file := self._stood_in.get(use.path)) is None:
             return False

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from itertools import filterfalse
 
 from keyhaul.errors import KeyhaulError
-from keyhaul.review.diff.access.holdings import GIT_CRYPT, Commit, Holding, Holdings
+from keyhaul.review.diff.access.holdings import GIT_CRYPT, Commit, Holding, KeyHoldings
 from keyhaul.review.diff.access.readers import Key, Readers, differences
 from keyhaul.review.diff.result import AccessChange
 from keyhaul.review.paths import folders_above, is_within
@@ -32,7 +32,7 @@ class FileComparison:
             except KeyhaulError as error:
                 self.unread.append(error.at(path))
                 continue
-            was = self._in_base(path, True) if is_known else Holdings([])
+            was = self._in_base(path, True) if is_known else KeyHoldings([])
             earlier = {(each.scheme, each.part): each for each in was.found}
             for each in now.found:
                 if old := earlier.get((each.scheme, each.part)):
@@ -43,10 +43,10 @@ class FileComparison:
     def _is_same(self, path: str) -> bool:
         return self._base.content(path) == self._head.files.sealed(path)
 
-    def _read_in_base(self, path: str, opens: bool) -> Holdings:
+    def _read_in_base(self, path: str, opens: bool) -> KeyHoldings:
         with suppress(KeyhaulError):
             return self._base.holdings(path, opens=opens)
-        return Holdings([])
+        return KeyHoldings([])
 
     def _of_newcomer(self, new: Holding, in_its_file: list[Holding]) -> Iterator[AccessChange]:
         """One that has moved is compared with what it was. In any other, only unusual keys are news."""

@@ -56,7 +56,7 @@ class Holding:
 
 
 @dataclass
-class Holdings:
+class KeyHoldings:
     found: list[Holding]
     is_whole: bool = True
     """False if there may be more inside, where no key at hand reaches."""
@@ -89,9 +89,9 @@ class Commit:
             or bool(data and self.files.git_crypt_key_name(path))
         )
 
-    def holdings(self, path: str, *, opens: bool = True) -> Holdings:
+    def holdings(self, path: str, *, opens: bool = True) -> KeyHoldings:
         """Raises for a file that is damaged."""
-        result = Holdings([])
+        result = KeyHoldings([])
         if not self.may_hold(path) or _GIT_CRYPT_USER.fullmatch(path):
             return result
         data, opener = self.content(path), self.files.opener
@@ -103,7 +103,7 @@ class Commit:
             result.found.append(Holding(path, GIT_SECRET, Readers.any_of(self._addressed(data))))
         is_wrapped = is_pgp or bool(name) or data.startswith(git_crypt.MAGIC)
         if is_wrapped and not opens:
-            return Holdings(result.found, is_whole=False)
+            return KeyHoldings(result.found, is_whole=False)
         stored = opener.peel(path, data, is_pgp=is_pgp, repository_keys=self.files.git_crypt_keys)
         result.is_whole = not stored.unopened
         if stored.sops:
@@ -112,7 +112,7 @@ class Commit:
         self._add_embedded(result, stored, opens=opens, is_wrapped=is_wrapped)
         return result
 
-    def _add_embedded(self, result: Holdings, stored: Stored, *, opens: bool, is_wrapped: bool) -> None:
+    def _add_embedded(self, result: KeyHoldings, stored: Stored, *, opens: bool, is_wrapped: bool) -> None:
         embedded = embedded_in_file(stored.data, stored.sops)
         shown = set() if is_wrapped else {each.label for each in embedded}
         if stored.sops and _LONG_VALUE.search(stored.data):

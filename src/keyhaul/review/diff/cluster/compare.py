@@ -24,20 +24,20 @@ from keyhaul.review.diff.cluster.unopened import refuse_unopened, withhold_unope
 from keyhaul.review.diff.result import Difference, ObjectChange
 from keyhaul.state.report import Action, ObjectResult
 from keyhaul.state.settings import SyncSettings
-from keyhaul.tree.tenants import Cluster
+from keyhaul.tree.tenants import ClusterQueries
 
 _WRITES = (Action.CREATED, Action.CONFIGURED, Action.RECREATED)
 _REMOVALS = (Action.PRUNED, Action.STALE, Action.HELD)
 
 
 async def against_cluster(
-    render: Callable[[Cluster], Rendered], config: ClusterConfig, settings: SyncSettings
+    render: Callable[[ClusterQueries], Rendered], config: ClusterConfig, settings: SyncSettings
 ) -> Difference:
     """Writes nothing and takes no Lease, whatever the settings say. Failures go into the result."""
     renders: list[Rendered] = []
     unopened: list[KeyhaulError] = []
 
-    async def without_stand_ins(reader: Cluster) -> Rendered:
+    async def without_stand_ins(reader: ClusterQueries) -> Rendered:
         renders[:] = [await in_thread(lambda: render(reader))]
         unopened[:] = withhold_unopened(renders[0], delegates_releases=settings.delegate_releases)
         return renders[0]

@@ -16,16 +16,16 @@ from keyhaul.problems import Problem, storable
 from keyhaul.programs.threads import in_background
 from keyhaul.review.diff.access.signs import shows_encryption
 from keyhaul.review.diff.commits.ciphertexts import ciphertext_changes
-from keyhaul.review.diff.commits.releases import Releases, lacks_a_file, touched_releases
+from keyhaul.review.diff.commits.releases import ComparedReleases, lacks_a_file, touched_releases
 from keyhaul.review.diff.commits.rounds import render_both
-from keyhaul.review.diff.commits.sides import Declared, Side, by_id, differing
+from keyhaul.review.diff.commits.sides import DeclaredSide, Side, by_id, differing
 from keyhaul.review.diff.fields import field_changes
 from keyhaul.review.diff.result import Difference, ObjectChange
 from keyhaul.review.rendering import Review
 from keyhaul.secrets.stand_in import holds_stand_in
 from keyhaul.source.snapshot import Snapshot
 
-Objects = dict[ObjectId, Declared]
+Objects = dict[ObjectId, DeclaredSide]
 
 _NOT_COMPARED = "the chart's objects are not compared"
 _HASH_SUFFIX = re.compile(r"-[24-9bcdfghkmt]{10}$")
@@ -76,7 +76,7 @@ def _add_problems(difference: Difference, before: Side, after: Side) -> None:
 
 
 def _add_releases(difference: Difference, before: Side, after: Side, doubts: "_Doubts") -> None:
-    old, new = Releases(before), Releases(after)
+    old, new = ComparedReleases(before), ComparedReleases(after)
     touched = touched_releases(before, after, differing(before.objects, after.objects))
     listed = [
         each for each in touched if each in after.objects or doubts.is_surely_gone(before.objects[each])
@@ -103,7 +103,7 @@ def _worded(prefix: str, error: KeyhaulError) -> Problem:
     return Problem.of(error)
 
 
-def _changes(before: Objects, after: Objects) -> Iterator[tuple[ObjectChange, Declared]]:
+def _changes(before: Objects, after: Objects) -> Iterator[tuple[ObjectChange, DeclaredSide]]:
     for object_id in sorted(
         differing(before, after), key=lambda each: (each.namespace, each.kind, each.name, each.group)
     ):
@@ -146,7 +146,7 @@ class _Doubts:
             for side in (before, after)
         ]
 
-    def weighed(self, change: ObjectChange, declared: Declared) -> list[ObjectChange]:
+    def weighed(self, change: ObjectChange, declared: DeclaredSide) -> list[ObjectChange]:
         if change.action == "created":
             if declared.manifest.file in self._unopened[0]:
                 return [structs.replace(change, reason="no key opens its file in the base", fields=())]
@@ -158,10 +158,10 @@ class _Doubts:
             return []
         return [structs.replace(change, action="held", reason="it may be in a unit that does not render")]
 
-    def is_surely_gone(self, declared: Declared) -> bool:
+    def is_surely_gone(self, declared: DeclaredSide) -> bool:
         return not self._is_unread(declared) and not any(unit.errors for unit in self._after.units.values())
 
-    def _is_unread(self, declared: Declared) -> bool:
+    def _is_unread(self, declared: DeclaredSide) -> bool:
         is_in_failed_unit = bool(self._unread[1] & self._before.lineage(declared.unit))
         return is_in_failed_unit or declared.manifest.file in self._unopened[1]
 
@@ -182,7 +182,7 @@ def _without_false_hashes(*sides: Objects) -> list[Objects]:
 
     return [
         {
-            object_id._replace(name=names.get(object_id.name, object_id.name)): Declared(
+            object_id._replace(name=names.get(object_id.name, object_id.name)): DeclaredSide(
                 unit, renamed(manifest)
             )
             for object_id, (unit, manifest) in objects.items()

@@ -7,13 +7,13 @@ from keyhaul.build.lookup import Lookup
 from keyhaul.build.problems import UnreadVariablesError
 from keyhaul.dialects.helm.program import HelmError
 from keyhaul.dialects.helm.release import Release
-from keyhaul.dialects.helm.sources import Sources
+from keyhaul.dialects.helm.sources import ChartSources
 from keyhaul.dialects.helm.template import template_release
 from keyhaul.dialects.helm.units import release_units, releases_of
 from keyhaul.errors import KeyhaulError, NotFollowedError, SourceError, UnavailableError
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Manifest, ObjectId, Unit, UnitPolicy
-from keyhaul.review.diff.commits.sides import Reference, Side
+from keyhaul.review.diff.commits.sides import Side, SideReference
 from keyhaul.secrets.stand_in import holds_stand_in
 
 
@@ -27,7 +27,7 @@ class Templated:
     """The error says nothing against the commit: a chart, a key or the cluster is out of reach."""
 
 
-class Releases:
+class ComparedReleases:
     def __init__(self, side: Side) -> None:
         self._side, self._context = side, side.rendered.context
         units = release_units(side.rendered.units, side.namespace)
@@ -37,7 +37,7 @@ class Releases:
         for unit in side.rendered.units:
             self._lookup.add(unit.manifests, unit.policy.namespace or side.namespace)
 
-    def reads(self, release: Release) -> set[Reference]:
+    def reads(self, release: Release) -> set[SideReference]:
         return self._side.reads(release.manifest, release.id.namespace)
 
     def own_files(self, release: Release) -> object:
@@ -46,7 +46,7 @@ class Releases:
         is_in_git = any(each.kind == "GitRepository" for each in self.reads(release))
         if is_in_git or (isinstance(source, dict) and source.get("kind") == "GitRepository"):
             with suppress(KeyhaulError):
-                located = Sources(self._context, self._lookup, Feed()).locate(release.chart)
+                located = ChartSources(self._context, self._lookup, Feed()).locate(release.chart)
                 names = [each.name for each in release.values_from if each.kind == "ChartFile"]
                 return located.chart.digest, [
                     located.read(f"{located.folder or '.'}/{each}") for each in names
@@ -87,7 +87,7 @@ def lacks_a_file(error: KeyhaulError) -> bool:
 
 def touched_releases(before: Side, after: Side, changed: set[ObjectId]) -> list[ObjectId]:
     """Fetches no chart from a Helm or OCI repository."""
-    old, new, named = Releases(before), Releases(after), set(map(Reference.to, changed))
+    old, new, named = ComparedReleases(before), ComparedReleases(after), set(map(SideReference.to, changed))
 
     def is_touched(release_id: ObjectId) -> bool:
         was, now = old.by_id.get(release_id), new.by_id.get(release_id)

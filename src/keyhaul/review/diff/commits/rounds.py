@@ -13,7 +13,7 @@ from keyhaul.model import Manifest, ObjectId, Unit
 from keyhaul.review.diff.commits.ciphertexts import now_in_clear
 from keyhaul.review.diff.commits.pieces import DIGEST, BuildSkipper, Piece, is_placeholder
 from keyhaul.review.diff.commits.releases import touched_releases
-from keyhaul.review.diff.commits.sides import Reference, Side, SkippingOpener, differing
+from keyhaul.review.diff.commits.sides import Side, SideReference, SkippingOpener, differing
 from keyhaul.review.diff.pairing import is_same
 from keyhaul.review.rendering import Review
 from keyhaul.source.snapshot import Kind, Snapshot
@@ -86,7 +86,7 @@ class _Round:
         if first := self._blocked or [*self._astray(), *self._with_other_inputs()]:
             return first
         changed = differing(self._before.objects, self._after.objects)
-        named = set(map(Reference.to, changed))
+        named = set(map(SideReference.to, changed))
         altered = {name for name in self._before.units | self._after.units if self._is_altered(name, named)}
         in_altered = [
             self._pieces[digest] for side in self._places for name, digest in side if name in altered
@@ -104,7 +104,7 @@ class _Round:
     def _with_other_inputs(self) -> list[Piece]:
         return [self._pieces[digest] for _, digest in self._places[0] ^ self._places[1]]
 
-    def _is_altered(self, name: str, changed: set[Reference]) -> bool:
+    def _is_altered(self, name: str, changed: set[SideReference]) -> bool:
         """Whether the same files may give other objects in this unit."""
         old, new = self._before.units.get(name), self._after.units.get(name)
         if not old or not new:
@@ -116,7 +116,7 @@ class _Round:
     def _needed(self, altered: set[str], changed: set[ObjectId]) -> set[ObjectId]:
         """The variables, values and sources of all that has to be rendered truly."""
         releases = touched_releases(self._before, self._after, changed)
-        needed: set[Reference] = set()
+        needed: set[SideReference] = set()
         for side in self._sides:
             due = [each for each in side.units.values() if each.name in altered or self._must_be_true(each)]
             for declared, namespace in ((side.objects.get(each), each.namespace) for each in releases):
@@ -136,7 +136,7 @@ class _Round:
         }
 
     @staticmethod
-    def _providers(side: Side, references: set[Reference], needed: set[Reference]) -> list[Unit]:
+    def _providers(side: Side, references: set[SideReference], needed: set[SideReference]) -> list[Unit]:
         needed |= references
         return [side.referred[each].unit for each in references if each in side.referred]
 

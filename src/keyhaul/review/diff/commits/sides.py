@@ -29,12 +29,12 @@ _CLUSTER_SCOPED = {
 _NOT_READ = ("values", "healthChecks", "healthCheckExprs", "patches", "postRenderers", "dependsOn")
 
 
-class Declared(NamedTuple):
+class DeclaredSide(NamedTuple):
     unit: Unit
     manifest: Manifest
 
 
-class Reference(NamedTuple):
+class SideReference(NamedTuple):
     """An object that a unit, a release or a source reads. Its group is seldom written."""
 
     kind: str
@@ -42,7 +42,7 @@ class Reference(NamedTuple):
     name: str
 
     @classmethod
-    def to(cls, object_id: ObjectId) -> "Reference":
+    def to(cls, object_id: ObjectId) -> "SideReference":
         return cls(*object_id[1:])
 
 
@@ -67,16 +67,16 @@ class Side:
         self.units = {unit.name: unit for unit in self.rendered.units}
 
     @cached_property
-    def objects(self) -> dict[ObjectId, Declared]:
+    def objects(self) -> dict[ObjectId, DeclaredSide]:
         return by_id(self.rendered.units, self.namespace)
 
     @cached_property
-    def referred(self) -> dict[Reference, Declared]:
-        return {Reference.to(object_id): each for object_id, each in self.objects.items()}
+    def referred(self) -> dict[SideReference, DeclaredSide]:
+        return {SideReference.to(object_id): each for object_id, each in self.objects.items()}
 
-    def reads(self, manifest: Manifest, namespace: str) -> set[Reference]:
+    def reads(self, manifest: Manifest, namespace: str) -> set[SideReference]:
         """With what those read in turn, as a source reads its credentials."""
-        found: set[Reference] = set()
+        found: set[SideReference] = set()
         due = list(_references(manifest.body.get("spec"), namespace))
         while due:
             if (reference := due.pop()) not in found:
@@ -85,7 +85,7 @@ class Side:
                     due += _references(declared.manifest.body.get("spec"), reference.namespace)
         return found
 
-    def read_by(self, unit: Unit) -> set[Reference]:
+    def read_by(self, unit: Unit) -> set[SideReference]:
         return self.reads(unit.declared_by, unit.id.namespace) if unit.declared_by and unit.id else set()
 
     def lineage(self, unit: Unit) -> set[str]:
@@ -96,7 +96,7 @@ class Side:
         return names
 
 
-def by_id(units: Iterable[Unit], namespace: str) -> dict[ObjectId, Declared]:
+def by_id(units: Iterable[Unit], namespace: str) -> dict[ObjectId, DeclaredSide]:
     found = {}
     for unit in units:
         for manifest in (each for each in unit.manifests if not is_placeholder(each)):
@@ -106,11 +106,11 @@ def by_id(units: Iterable[Unit], namespace: str) -> dict[ObjectId, Declared]:
                 if is_global
                 else manifest.placed(unit.policy.namespace or namespace)
             )
-            found[object_id] = Declared(unit, manifest)
+            found[object_id] = DeclaredSide(unit, manifest)
     return found
 
 
-def differing(before: dict[ObjectId, Declared], after: dict[ObjectId, Declared]) -> set[ObjectId]:
+def differing(before: dict[ObjectId, DeclaredSide], after: dict[ObjectId, DeclaredSide]) -> set[ObjectId]:
     both = before.keys() & after.keys()
     changed = {each for each in both if not is_same(before[each].manifest.body, after[each].manifest.body)}
     return changed | (before.keys() ^ after.keys())
@@ -122,14 +122,14 @@ def _exists(files: Files, path: str) -> bool:
     return True
 
 
-def _references(value: Any, namespace: str, key: str = "") -> Iterator[Reference]:
+def _references(value: Any, namespace: str, key: str = "") -> Iterator[SideReference]:
     if isinstance(value, list):
         for item in value:
             yield from _references(item, namespace, key)
     elif isinstance(value, dict):
         implied = "Secret" if "secret" in key.lower() else "ConfigMap" if "configmap" in key.lower() else None
         if (kind := value.get("kind") or implied) and (name := dig(value, "name")):
-            yield Reference(str(kind), str(value.get("namespace") or namespace), str(name))
+            yield SideReference(str(kind), str(value.get("namespace") or namespace), str(name))
         for child_key, child in value.items():
             if child_key not in _NOT_READ:
                 yield from _references(child, namespace, child_key)

@@ -33,7 +33,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Route:
+class ServiceRoute:
     """What is up or down as one: an endpoint, and the way to a credential for it."""
 
     name: str
@@ -43,7 +43,7 @@ class Route:
 class Service(Protocol):
     """The methods raise KeyMissError, and are called from many threads."""
 
-    def route(self, key: WrappedKey) -> Route:
+    def route(self, key: WrappedKey) -> ServiceRoute:
         """Checks the entry, with no I/O."""
 
     def unwrap(self, key: WrappedKey) -> Unwrapped:

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from keyhaul.secrets.keys.provider import Cause, KeyMissError, Unwrapped, WrappedKey
-from keyhaul.secrets.keys.services import Route, Service, Setting, checked, ciphertext
+from keyhaul.secrets.keys.services import Service, ServiceRoute, Setting, checked, ciphertext
 from keyhaul.secrets.keys.services.aws.credentials import Identities
 from keyhaul.secrets.keys.services.aws.errors import translated
 from keyhaul.secrets.keys.services.renewing import FOR_EVER, Renewing
@@ -23,9 +23,9 @@ class AwsKms:
         self._identities = Identities(setting)
         self._clients: Renewing[Any] = Renewing()
 
-    def route(self, key: WrappedKey) -> Route:
+    def route(self, key: WrappedKey) -> ServiceRoute:
         checked(key, "role", _ROLE_ARN, "the ARN of an IAM role")
-        return Route(f"AWS KMS in {_arn(key)['region']}", (key.text("aws_profile"), key.text("role")))
+        return ServiceRoute(f"AWS KMS in {_arn(key)['region']}", (key.text("aws_profile"), key.text("role")))
 
     def unwrap(self, key: WrappedKey) -> Unwrapped:
         answer, who = self._call(key, "decrypt", CiphertextBlob=ciphertext(key))

@@ -41,7 +41,7 @@ _LOADER = create_loader()  # shared, since parsing the service models is most of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Identity:
+class AwsIdentity:
     credentials: Any
     description: str
     profile: str | None
@@ -61,23 +61,23 @@ class Identity:
 class Identities:
     def __init__(self, setting: Setting) -> None:
         self._setting = setting
-        self._found: Renewing[Identity] = Renewing()
+        self._found: Renewing[AwsIdentity] = Renewing()
         self._sts_regions: dict[object, str] = {}
 
-    def find(self, profile: str, role: str, partition: str, region: str) -> Identity:
+    def find(self, profile: str, role: str, partition: str, region: str) -> AwsIdentity:
         own = self._own("" if self._setting.given else profile, region)
         if not role:
             return own
         using(own.description)
         return self._once((own, role, partition), region, partial(_assume, own, role))
 
-    def _own(self, profile: str, region: str) -> Identity:
+    def _own(self, profile: str, region: str) -> AwsIdentity:
         return self._once(profile, region, partial(self._search, profile))
 
-    def _once(self, wish: Hashable, region: str, fetch: Callable[[str], Identity]) -> Identity:
+    def _once(self, wish: Hashable, region: str, fetch: Callable[[str], AwsIdentity]) -> AwsIdentity:
         """One region's STS serves all the others, unless it is down or not enabled for the account."""
 
-        def through(region: str) -> Identity:
+        def through(region: str) -> AwsIdentity:
             return self._found.get((wish, region), lambda: (fetch(region), FOR_EVER))
 
         usual = self._sts_regions.setdefault(wish, region)
@@ -90,9 +90,9 @@ class Identities:
         self._sts_regions[wish] = region
         return identity
 
-    def _search(self, profile: str, region: str) -> Identity:
+    def _search(self, profile: str, region: str) -> AwsIdentity:
         if given := self._setting.given:
-            return Identity(_from_flux_entry(given), given.origin, None, self._setting.seconds)
+            return AwsIdentity(_from_flux_entry(given), given.origin, None, self._setting.seconds)
         with translated("the source of AWS credentials", "the AWS configuration", region):
             if profile and profile not in Session().available_profiles:
                 # Files tend to record the profile of whoever encrypted them, which no cluster has.
@@ -106,7 +106,7 @@ class Identities:
                 return self._own("", region)
         return self._from_chain(profile or None, region)
 
-    def _from_chain(self, profile: str | None, region: str) -> Identity:
+    def _from_chain(self, profile: str | None, region: str) -> AwsIdentity:
         watch = _MetadataWatch()
         try:
             with step("AWS credentials"), translated("the source of AWS credentials", "its settings", region):
@@ -129,7 +129,7 @@ class Identities:
         if watch.unanswered:
             message = f"{watch.unanswered}, so IMDSv1 was used; the node's hop limit is probably 1"
             self._setting.warn(SetupError(message, hint=_HOP_LIMIT_HINT))
-        return Identity(credentials, description, profile, self._setting.seconds)
+        return AwsIdentity(credentials, description, profile, self._setting.seconds)
 
 
 class _MetadataWatch:
@@ -172,7 +172,7 @@ def _session(profile: str | None, seconds: float) -> Any:
     return session
 
 
-def _assume(own: Identity, role: str, region: str) -> Identity:
+def _assume(own: AwsIdentity, role: str, region: str) -> AwsIdentity:
     # Named as sops names it, since a trust policy may insist on that.
     name = "sops@" + re.sub(r"[^\w=,.@-]", "", socket.gethostname(), flags=re.ASCII)
     service = f"AWS STS in {region}"
@@ -189,7 +189,7 @@ def _assume(own: Identity, role: str, region: str) -> Identity:
             }
 
         credentials = chain.RefreshableCredentials.create_from_metadata(fetch(), fetch, "assume-role")
-    return Identity(credentials, f"{own.description}, as {role}", own.profile, own.seconds)
+    return AwsIdentity(credentials, f"{own.description}, as {role}", own.profile, own.seconds)
 
 
 def _from_flux_entry(file: KeyFile) -> Any:

@@ -12,8 +12,8 @@ from azure.keyvault.keys import KeyClient
 
 from keyhaul.model import dig
 from keyhaul.secrets.keys.provider import Cause, KeyMissError, Unwrapped, WrappedKey
-from keyhaul.secrets.keys.services import Route, Service, Setting, checked, ciphertext, rest
-from keyhaul.secrets.keys.services.azure.credentials import Tokens, VaultCredential
+from keyhaul.secrets.keys.services import Service, ServiceRoute, Setting, checked, ciphertext, rest
+from keyhaul.secrets.keys.services.azure.credentials import AzureTokens, VaultCredential
 from keyhaul.secrets.keys.services.renewing import Renewing
 from keyhaul.secrets.keys.trace import step
 
@@ -31,15 +31,15 @@ _VERSION_SECONDS = 600.0
 class AzureKeyVault:
     def __init__(self, setting: Setting) -> None:
         self._seconds = setting.seconds
-        self._tokens = Tokens(setting)
+        self._tokens = AzureTokens(setting)
         self._session = rest.new_session()
         self._versions: Renewing[str] = Renewing()
         self._domains = [*_DOMAINS, *os.environ.get(DOMAINS_VARIABLE, "").lower().replace(",", " ").split()]
 
-    def route(self, key: WrappedKey) -> Route:
+    def route(self, key: WrappedKey) -> ServiceRoute:
         checked(key, "name", r"[A-Za-z0-9-]+", "the name of a key")
         checked(key, "version", r"[A-Za-z0-9]*", "the version of a key")
-        return Route(self._host(key))
+        return ServiceRoute(self._host(key))
 
     def unwrap(self, key: WrappedKey) -> Unwrapped:
         return Unwrapped(*self._operate(key, key.text("version"), "decrypt", ciphertext(key)))

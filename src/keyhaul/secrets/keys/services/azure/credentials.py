@@ -29,7 +29,7 @@ _SOURCES = {
 _EXPIRED = ("AADSTS7000222", "AADSTS700024", "AADSTS700082", "AADSTS70043", "AADSTS50173")
 
 
-class Tokens:
+class AzureTokens:
     def __init__(self, setting: Setting) -> None:
         self._given = setting.given
         self._options: dict[str, Any] = {
@@ -104,7 +104,7 @@ class Tokens:
 class VaultCredential:
     """What one vault's client gets. The vault's challenge names a scope, but only Key Vault's is served."""
 
-    def __init__(self, tokens: Tokens, host: str) -> None:
+    def __init__(self, tokens: AzureTokens, host: str) -> None:
         self._tokens = tokens
         self._host = host
 

@@ -8,7 +8,7 @@ import requests
 
 from keyhaul.model import dig
 from keyhaul.secrets.keys.provider import Cause, KeyMissError, Unwrapped, WrappedKey
-from keyhaul.secrets.keys.services import Route, Service, Setting, checked, ciphertext, rest
+from keyhaul.secrets.keys.services import Service, ServiceRoute, Setting, checked, ciphertext, rest
 from keyhaul.secrets.keys.services.gcp.credentials import Tokens
 from keyhaul.secrets.keys.trace import step, using
 
@@ -25,8 +25,8 @@ class GcpKms:
         endpoint = (os.environ.get("SOPS_GCP_KMS_ENDPOINT") or f"cloudkms.{universe}").rstrip("/")
         self._endpoint = endpoint if "://" in endpoint else f"https://{endpoint}"
 
-    def route(self, key: WrappedKey) -> Route:
-        return Route(f"{_SERVICE} in {checked(key, 'resource_id', _RESOURCE, 'the name of a key')[1]}")
+    def route(self, key: WrappedKey) -> ServiceRoute:
+        return ServiceRoute(f"{_SERVICE} in {checked(key, 'resource_id', _RESOURCE, 'the name of a key')[1]}")
 
     def unwrap(self, key: WrappedKey) -> Unwrapped:
         body, who = self._call(key, "decrypt", {"ciphertext": base64.b64encode(ciphertext(key)).decode()})

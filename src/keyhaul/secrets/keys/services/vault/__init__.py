@@ -11,7 +11,7 @@ import requests
 
 from keyhaul.model import dig
 from keyhaul.secrets.keys.provider import Cause, KeyMissError, Unwrapped, WrappedKey
-from keyhaul.secrets.keys.services import Route, Service, Setting, checked, rest
+from keyhaul.secrets.keys.services import Service, ServiceRoute, Setting, checked, rest
 from keyhaul.secrets.keys.services.renewing import FOR_EVER, Renewing
 from keyhaul.secrets.keys.services.vault.address import allowed, variable
 from keyhaul.secrets.keys.trace import step, using
@@ -35,13 +35,13 @@ class VaultTransit:
         self._session = rest.new_session()
         self._tokens: Renewing[_Token] = Renewing()
 
-    def route(self, key: WrappedKey) -> Route:
+    def route(self, key: WrappedKey) -> ServiceRoute:
         address = allowed(key.text("vault_address"))
         checked(key, "engine_path", _ENGINE, "the path of a secrets engine")
         checked(key, "key_name", r"\w[\w.@-]*", "the name of a key")
         if "enc" in key.fields:
             checked(key, "enc", _CIPHERTEXT, "transit ciphertext")
-        return Route(f"Vault at {address}")
+        return ServiceRoute(f"Vault at {address}")
 
     def unwrap(self, key: WrappedKey) -> Unwrapped:
         body, who = self._call(key, "decrypt", {"ciphertext": key.text("enc")})
