@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from keyhaul.model import Unit
 from keyhaul.problems import Problem
 from keyhaul.tree.graph import Node
 from keyhaul.tree.targets import Target
@@ -14,8 +15,17 @@ def changed_units(old: Tree | None, new: Tree) -> tuple[set[str], set[str]]:
     if old is None:
         return set(new.graph.nodes), set(new.graph.nodes)
     changed, redeclared = set[str](), set[str]()
+    is_alike = _have_one_shape(old, new)
     for name, node in new.graph.nodes.items():  # each after its parent
         before = old.graph.nodes.get(name)
+        if (
+            is_alike
+            and before
+            and _is_untouched(before.unit, node.unit)
+            and not redeclared
+            and old.by_unit.get(name) is new.by_unit.get(name)
+        ):
+            continue
         if before is None or not _is_declared_alike(old, before, new, node, redeclared):
             redeclared.add(name)
             changed.update((name, node.parent or name))  # its parent must let it start anew
@@ -24,6 +34,24 @@ def changed_units(old: Tree | None, new: Tree) -> tuple[set[str], set[str]]:
         ):
             changed.add(name)
     return changed, redeclared
+
+
+def _have_one_shape(old: Tree, new: Tree) -> bool:
+    """Then a unit's neighbours change nothing for it, which spares most commits the full comparison."""
+
+    def shape(tree: Tree) -> tuple[object, ...]:
+        followed = [unit.is_followed for unit in tree.rendered.units]
+        return tree.graph.edges, followed, tree.is_awaited, tree.suspended.reasons
+
+    return not (old.graph.cycles or new.graph.cycles) and shape(old) == shape(new)
+
+
+def _is_untouched(before: Unit, unit: Unit) -> bool:
+    return (
+        before.declared_by is unit.declared_by
+        and before.policy is unit.policy
+        and not (before.errors or unit.errors or before.awaited or unit.awaited)
+    )
 
 
 def _is_declared_alike(old: Tree, before: Node, new: Tree, node: Node, redeclared: set[str]) -> bool:

@@ -4,7 +4,7 @@
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import replace
 
 from keyhaul.apply.plan import is_as_recorded
@@ -13,7 +13,6 @@ from keyhaul.apply.rollout import wants_rolling
 from keyhaul.apply.view import ClusterView
 from keyhaul.dialects.helm.units import ReleaseUnit
 from keyhaul.engine.attempt import Attempt
-from keyhaul.engine.changes import changed_units
 from keyhaul.engine.order import AFTERCARE, BlockedError, Order
 from keyhaul.engine.queue import NEWS, NEXT_TREE, REST, RETRY, Ending, Queue, Run, Trigger, settled
 from keyhaul.engine.reader import ClusterReader, LiveObjects
@@ -32,6 +31,7 @@ from keyhaul.prune.holds import Unsettled
 from keyhaul.releases.preview import Preview
 from keyhaul.state.report import WRITES, UnitState
 from keyhaul.state.settings import SyncSettings
+from keyhaul.tree.graph import Node
 from keyhaul.tree.tenancy import tenants_of
 from keyhaul.tree.tree import Tree
 from keyhaul.waiting import Coalesced
@@ -111,18 +111,19 @@ class Engine:
         self._vouched: set[str] = set()
         """The units whose objects were all as they should be, when they were last looked at."""
 
-    def adopt(self, tree: Tree, trigger: Trigger) -> list[Run]:
+    def adopt(self, tree: Tree, trigger: Trigger, changed: Set[str], redeclared: Set[str]) -> list[Run]:
         """Nothing here waits, so no run sees half of the change."""
         old, self.tree, records, queue = self.tree, tree, self._records, self.queue
         nodes, runs = tree.graph.nodes, list[Run]()
-        changed, redeclared = changed_units(old, tree)
-        records.lineage.update(tree.graph)
+        records.lineage.update(tree.graph, changed)
         records.lineage.records.update(tree.suspended.records)
         self.releases.follow(tree)
         self._order.checked = set()
         for name in old.graph.nodes.keys() - nodes.keys() if old else ():
             runs += filter(None, [self._remove(name)])
         for name in changed:
+            if old and name in old.graph.nodes:
+                self.advance(old, old.graph.nodes[name])
             self._take_new_input(tree, name, is_redeclared=name in redeclared)
         records.mark_lost(records.entries.keys() - tree.wanted, len(records.entries))
         if SWEEP in queue.running:
@@ -142,9 +143,12 @@ class Engine:
                 runs.append(queue.wake(name, trigger))
             elif node.is_release:
                 runs.append(queue.wake(name, Trigger.CHANGE))
-            else:
-                self.statuses.advance(name, tree.revision_of(name))
         return runs
+
+    def advance(self, tree: Tree, node: Node) -> None:
+        """A unit that a tree has not changed is at that tree's revision. A release finds out in its run."""
+        if not node.is_release:
+            self.statuses.advance(node.name, tree.revision_of(node.name))
 
     def check_releases(self) -> list[Run]:
         """After a change to values that only the cluster has."""
@@ -229,7 +233,7 @@ class Engine:
         if run.is_superseded or not await self._has_work(run, tree):
             return Ending.UNDECIDED
         tree = self.tree or tree
-        node = tree.graph.nodes[run.name]
+        self.advance(tree, node := tree.graph.nodes[run.name])
         if run.name not in self._vouched and not run.triggers <= AFTERCARE:
             run.triggers.add(Trigger.FULL)
         recorder, client = (

@@ -1,7 +1,9 @@
 """Namespaces that are made when they are missing, and belong to no inventory."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
+from keyhaul.dialects.helm.units import ReleaseUnit
 from keyhaul.dialects.kinds import APPLICATION
 from keyhaul.errors import RejectedError
 from keyhaul.kube.client import Client
@@ -32,15 +34,20 @@ def controllers_namespaces(tree: Tree) -> set[str]:
             names.add(name)
     declared = (tree.targets.get(ObjectId(*NAMESPACE, "", name)) for name in names)
     names -= {each.id.name for each in declared if each and tree.is_applied(each)}
-    used = {
-        key.namespace
-        for key, each in tree.targets.items()
-        if key.namespace in names and tree.is_applied(each)
-    }
-    for node in tree.graph.releases:
-        if node.release and node.name not in tree.suspended.reasons:
-            used |= {node.release.target_namespace, node.release.storage_namespace}
-    return names & used
+    return names
+
+
+def namespaces_used(tree: Tree, units: Iterable[str]) -> set[str]:
+    used = set()
+    for node in filter(None, map(tree.graph.nodes.get, units)):
+        used |= {each.id.namespace for each in tree.by_unit.get(node.name, ()) if tree.is_applied(each)}
+        if (
+            isinstance(node.unit, ReleaseUnit)
+            and node.unit.release
+            and node.name not in tree.suspended.reasons
+        ):
+            used |= {node.unit.release.target_namespace, node.unit.release.storage_namespace}
+    return used
 
 
 async def ensure_namespace(client: Client, wanted: Object) -> bool:

@@ -17,6 +17,8 @@ def add_units(report: Report, engine: Engine, tree: Tree) -> None:
     """The part that the inventory keeps."""
     statuses, running = engine.statuses, engine.queue.running
     report.source, report.revision = storable(tree.rendered.origin.location), tree.rendered.origin.revision
+    for node in tree.graph.nodes.values():
+        engine.advance(tree, node)
     report.units = [statuses.result(node, running.get(name)) for name, node in tree.graph.nodes.items()]
     errors = [*report.errors, *map(Problem.of, tree.rendered.context.outages)]
     errors += [each for name in (*tree.graph.nodes, SWEEP) for each in statuses[name].errors]

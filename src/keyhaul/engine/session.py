@@ -10,9 +10,10 @@ from keyhaul.activity import doing
 from keyhaul.apply.fluxd_marks import is_marked_by
 from keyhaul.apply.view import ClusterView
 from keyhaul.build.rendered import Rendered
+from keyhaul.engine.changes import changed_units
 from keyhaul.engine.claim import claim_source, stale_clone
 from keyhaul.engine.engine import Engine, Observer
-from keyhaul.engine.namespaces import controllers_namespaces
+from keyhaul.engine.namespaces import controllers_namespaces, namespaces_used
 from keyhaul.engine.prepare import Preparer
 from keyhaul.engine.queue import Run, Trigger
 from keyhaul.engine.reader import ClusterReader
@@ -62,7 +63,6 @@ class Session(Observer):
         self._progress: asyncio.Task[None] | None = None
         self._told_at = 0.0
         self._has_news = self._is_concluding = False
-        self._namespaces: set[str] = set()
 
     async def render(self) -> Rendered:
         started = time.monotonic()
@@ -205,8 +205,9 @@ class Session(Observer):
             await self._drop_engine()
             return []
         old = engine.tree
-        await self._before_units(engine, tree, is_full=is_full or old is None)
-        runs = engine.adopt(tree, Trigger.FULL if old is None else trigger)
+        changed, redeclared = changed_units(old, tree)
+        await self._before_units(engine, tree, None if is_full or old is None else changed)
+        runs = engine.adopt(tree, Trigger.FULL if old is None else trigger, changed, redeclared)
         self._has_news |= old is not None and old.rendered.origin.revision != rendered.origin.revision
         self.stages["plan"] = time.monotonic() - started
         return runs
@@ -250,7 +251,8 @@ class Session(Observer):
             tree = await self._preparer.prepare(await self.render(), suspensions)
         return tree
 
-    async def _before_units(self, engine: Engine, tree: Tree, *, is_full: bool) -> None:
+    async def _before_units(self, engine: Engine, tree: Tree, changed: Collection[str] | None) -> None:
+        """With None for `changed`, every unit is about to run."""
         old, releases = engine.tree, tree.graph.releases
         if old is None and self._records.stored is None and self._settings.fluxd:
             await self._succeed_fluxd(tree)
@@ -260,10 +262,11 @@ class Session(Observer):
             self._preview.discovery = self._view.discovery
         new = [each for each in releases if old is None or each.name not in old.graph.nodes]
         await engine.releases.recover([each for each in new if each.name not in engine.queue.running])
-        self._namespaces = set() if is_full else self._namespaces
-        for name in controllers_namespaces(tree) - self._namespaces:
+        used = namespaces_used(tree, tree.graph.nodes if changed is None else changed)
+        if old and changed is not None:
+            used -= namespaces_used(old, changed)
+        for name in sorted(used and used & controllers_namespaces(tree)):
             await engine.steps.ensure_namespace(self._view.client, {"metadata": {"name": name}})
-            self._namespaces.add(name)
 
     async def _succeed_fluxd(self, tree: Tree) -> None:
         """fluxd kept no list, so what it left is found by its marks."""

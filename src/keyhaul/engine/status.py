@@ -53,7 +53,7 @@ class Statuses:
     def advance(self, name: str, revision: str | None) -> None:
         """For a new revision that has changed nothing of the unit."""
         status = self[name]
-        if status.state is UnitState.SYNCED and status.revision != revision:
+        if status.state is UnitState.SYNCED and status.revision != revision and not status.errors:
             self[name] = replace(status, revision=revision)
 
     def forget(self, name: str) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
+import msgspec
+
 from keyhaul.errors import KeyhaulError, UnavailableError
 from keyhaul.kube.client import Client
 from keyhaul.kube.cluster import Cluster
@@ -37,7 +39,7 @@ async def read_live(
         elif each.group in discovery.unavailable_groups:
             live[each] = UnavailableError(f"the server of the API group {each.group} does not answer")
 
-    sizes = _sizes.setdefault(client.cluster, {})
+    sizes, field_sets = _sizes.setdefault(client.cluster, {}), dict[bytes, Object]()
 
     def is_worth_a_list(key: tuple[str, str, str]) -> bool:
         wanted = len(groups[key])
@@ -49,7 +51,7 @@ async def read_live(
             async for item in client.list(resource, key[2], metadata_only=metadata_only):
                 size += 1
                 if found := wanted.get(item["metadata"]["name"]):
-                    live[found] = item
+                    live[found] = _sharing_fields(item, field_sets) if metadata_only else item
             sizes[key] = size
             del groups[key]
 
@@ -64,6 +66,14 @@ async def read_live(
     await for_each("reading the cluster", list(filter(is_worth_a_list, groups)), list_group)
     await for_each("reading the cluster", [each for group in groups.values() for each in group.values()], get)
     return live
+
+
+def _sharing_fields(item: Object, field_sets: dict[bytes, Object]) -> Object:
+    """Who manages which field is most of the metadata, and much the same from one object to the next."""
+    for manager in item["metadata"].get("managedFields") or ():
+        if fields := manager.get("fieldsV1"):
+            manager["fieldsV1"] = field_sets.setdefault(msgspec.json.encode(fields), fields)
+    return item
 
 
 class MetadataReader:

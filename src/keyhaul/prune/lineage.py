@@ -1,6 +1,6 @@
 """Units as the inventory remembers them, so that one that has left the repository still has its say."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cache, partial
 
 from msgspec.structs import replace
@@ -31,11 +31,14 @@ class Lineage:
                 )
                 self.records[result.name] = replace(record, depends_on=record.depends_on or result.depends_on)
 
-    def update(self, graph: Graph) -> None:
+    def update(self, graph: Graph, changed: Container[str] | None = None) -> None:
+        """The units that are not among `changed` keep their records."""
         self._new_below = {}
         self._units = {storable(name): node.unit for name, node in graph.nodes.items()}
         tenants_above = cache(partial(tenants_of, graph))
-        for node in graph.nodes.values():
+        for name, node in graph.nodes.items():
+            if changed is not None and name not in changed:
+                continue
             unit, old = node.unit, self.records.get(storable(node.name))
             if node.manifest is None:
                 continue

@@ -81,8 +81,8 @@ class Graph:
             self.children.setdefault(node.parent, []).append(node)
         for node in self.nodes.values():
             node.depends_on, node.awaits = list(self._dependencies(node)), self._awaited(node)
-        self._edges = [(name, n.unit.parent, n.depends_on, n.awaits) for name, n in self.nodes.items()]
-        is_known = earlier and not earlier.cycles and earlier._edges == self._edges
+        self.edges = [(name, n.unit.parent, n.depends_on, n.awaits) for name, n in self.nodes.items()]
+        is_known = earlier and not earlier.cycles and earlier.edges == self.edges
         self.cycles: dict[str, KeyhaulError] = {} if is_known else self._find_cycles()
 
     @cached_property
