@@ -1,8 +1,10 @@
 """What units that run on their own promise, against the real API server.
 
-No interval and no timeout can pass during a test, so whatever happens was brought about by an event.
+No interval can pass during a test, nor a timeout that it does not name,
+so whatever happens was brought about by an event.
 """
 
+import itertools
 import json
 from contextlib import contextmanager
 
@@ -26,6 +28,7 @@ from tests.support.manifests import (
     namespace,
     secret,
     widget,
+    workload,
 )
 from tests.support.relay import refusal
 from tests.support.repository import Repository
@@ -35,6 +38,10 @@ from tests.support.trees import folders, kustomization, states, sync_tree
 
 RBAC = "rbac.authorization.k8s.io"
 PATIENT = {"timeout": "1h"}
+DEAF_TO_REQUESTS = """
+from keyhaul.agent.leader import Leader
+Leader.on_request = lambda *_: None
+"""
 
 
 @contextmanager
@@ -373,3 +380,106 @@ def test_an_object_that_comes_back_while_a_finalizer_keeps_it_is_made_anew(clust
         agent.reaches(revision=repo.write(folders(root=stays + back)).commit())
         cluster.patch("configmaps", "back", {"metadata": {"finalizers": None}})
         assert agent.until(lambda: cluster.uid("configmaps", "back")) != uid["metadata"]["uid"]
+
+
+def test_nothing_is_repaired_once_suspend_has_returned(cluster, repo):
+    repo.write(folders(root=kustomization("app") + kustomization("other")))
+    repo.write(folders(app=config_map("app", value="git"), other=config_map("other", value="git")))
+    with agent_of(cluster, repo, prelude=DEAF_TO_REQUESTS) as agent:
+        agent.reaches(state="synced")
+        steer(cluster, "suspend", "app")
+        for name in ("app", "other"):
+            cluster.patch("configmaps", name, {"data": {"value": "hotfix"}})
+        unit_reaches(agent, "app", state="paused")
+        agent.until(lambda: value(cluster, "other") == "git")
+        agent.reaches(syncing=False)
+        assert value(cluster, "app") == "hotfix"
+
+
+def test_drift_neither_restarts_a_timeout_nor_hides_the_writes_before_it(cluster, repo):
+    repo.write(
+        folders(root=kustomization("app", wait=True, timeout="8s"), app=workload("web") + config_map("a"))
+    )
+    with agent_of(cluster, repo) as agent:
+        since, labels = waiting(agent, "app")["since"], itertools.count()
+
+        def labelled_until_failed():
+            cluster.patch("configmaps", "a", {"metadata": {"labels": {"scan": str(next(labels))}}})
+            unit = units(agent.status())["app"]
+            assert unit["state"] == "failed" or unit["since"] in (since, None)
+            return unit["state"] == "failed"
+
+        agent.until(labelled_until_failed)
+        assert "not ready after 8 s" in agent.status()["errors"][0]["message"]
+        agent.until(lambda: "sync failed" in [each["event"] for each in agent.lines])
+    assert [each["event"] for each in agent.lines].count("created") == 2
+
+
+def test_a_unit_that_waits_for_a_dependency_keeps_what_its_commit_does_not_change(cluster, repo):
+    root = kustomization("infra", wait=True, **PATIENT) + kustomization("app", dependsOn=[{"name": "infra"}])
+
+    def app(version):
+        return config_map("same", value="git") + config_map("changing", value=version)
+
+    repo.write(folders(root=root, infra=config_map("infra"), app=app("1")))
+    with agent_of(cluster, repo) as agent:
+        agent.reaches(state="synced")
+        repo.write(folders(infra=workload("slow"), app=app("2"))).commit()
+        before = waiting(agent, "app")
+        agent.until(lambda: f"Deployment/{cluster.name}/slow" in [each.get("object") for each in agent.lines])
+        for name in ("changing", "same"):
+            cluster.patch("configmaps", name, {"data": {"value": "drifted"}})
+        agent.until(lambda: value(cluster, "same") == "git")
+        assert (value(cluster, "changing"), waiting(agent, "app")) == ("drifted", before)
+        make_ready(cluster, "slow")
+        agent.until(lambda: value(cluster, "changing") == "2")
+
+
+def test_an_object_that_is_being_deleted_shows_and_stops_no_repair(cluster, repo):
+    repo.write(folders(root=config_map("held") + config_map("other", value="git")))
+    with agent_of(cluster, repo) as agent:
+        agent.reaches(state="synced")
+        cluster.patch("configmaps", "held", {"metadata": {"finalizers": ["example.com/hold"]}})
+        cluster.request("DELETE", cluster.path("configmaps", "held"))
+        assert waiting(agent, "root")["waitingFor"] == f"the old ConfigMap/{cluster.name}/held to go"
+        cluster.patch("configmaps", "other", {"data": {"value": "drifted"}})
+        agent.until(lambda: value(cluster, "other") == "git")
+        cluster.patch("configmaps", "held", {"metadata": {"finalizers": None}})
+        agent.reaches(state="synced")
+        assert "deletionTimestamp" not in cluster.get("configmaps", "held")["metadata"]
+
+
+def test_a_move_into_a_stuck_chart_is_reverted_quietly_and_an_uninstall_is_undone(cluster, repo, receiver):
+    moving, own = config_map("moving", value="git"), config_map("own", value="git")
+
+    def tree(in_chart, in_unit):
+        files = released("app", *in_chart, upgrade={}, **PATIENT)
+        return (
+            files | {"root/plain.yaml": kustomization("plain")} | folders(plain=config_map("stays") + in_unit)
+        )
+
+    repo.write(tree([own], moving))
+    with agent_of(cluster, repo, receiver.option) as agent:
+        agent.reaches(state="synced")
+        uid = cluster.get("configmaps", "moving")["metadata"]["uid"]
+        repo.write(tree([own, moving, workload("slow")], "")).commit()
+        agent.until(lambda: "helm" in (units(agent.status())["app"]["waitingFor"] or ""))
+        agent.synced(repo.write(tree([own], moving)).commit())
+        assert (cluster.get("configmaps", "moving")["metadata"]["uid"], receiver.events) == (uid, [])
+
+        for _ in range(2):
+            call("helm", "uninstall", "app", "-n", cluster.name, "--kubeconfig", cluster.box.kubeconfig)
+            agent.until(lambda: history(cluster) == ["deployed"])
+            agent.reaches(state="synced", syncing=False)
+        assert value(cluster, "own") == "git"
+
+
+def test_a_waiting_unit_swallows_no_notification_about_another(cluster, repo, receiver):
+    root = kustomization("slow", wait=True, **PATIENT) + kustomization("app")
+    repo.write(folders(root=root, slow=workload("slow"), app=config_map("app")))
+    with agent_of(cluster, repo, receiver.option) as agent:
+        waiting(agent, "slow")
+        for count, text in enumerate(("a: [", config_map("app"), "a: ["), 1):
+            repo.write(folders(app=text)).commit()
+            agent.until(lambda count=count: len(receiver.events) == count)
+    assert receiver.events == ["failed", "recovered", "failed"]

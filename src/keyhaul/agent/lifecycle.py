@@ -17,7 +17,7 @@ from keyhaul.agent.signatures import refuse_unused_keys
 from keyhaul.agent.sinks import Sinks
 from keyhaul.agent.web.server import serving
 from keyhaul.engine.queue import retry_seconds
-from keyhaul.errors import as_reportable
+from keyhaul.errors import KeyhaulError, as_reportable
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import load_config
 from keyhaul.model import Object
@@ -30,6 +30,7 @@ from keyhaul.state.store import Store
 # Kubernetes waits 30 s for a pod to stop.
 GRACE_SECONDS = 15.0
 _UNWIND_SECONDS = 5.0
+_PROBE_SECONDS = 3.0
 _LONGEST_PAUSE = 10.0
 
 
@@ -99,8 +100,18 @@ class _Agent:
                 error = as_reportable(caught)
                 self._failures += 1
                 self._set_role("starting")
-                await self._sinks.cannot_lead(error, is_first=self._failures == 1)
+                await self._sinks.cannot_lead(
+                    error, is_passing=self._failures == 1 and await self._is_reachable()
+                )
                 await asyncio.sleep(min(retry_seconds(self._failures), _LONGEST_PAUSE))
+
+    async def _is_reachable(self) -> bool:
+        with suppress(KeyhaulError, TimeoutError):
+            config = load_config(self._settings.kubeconfig, self._settings.context)
+            async with connect(config) as client, asyncio.timeout(_PROBE_SECONDS):
+                await client.transport.request("GET", "/api")
+                return True
+        return False
 
     async def _take_turn(self, client: Client) -> None:
         settings = self._settings

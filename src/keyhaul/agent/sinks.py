@@ -32,11 +32,11 @@ class Sinks:
             self._broken = {
                 each.name
                 for each in report.units
-                if each.state is UnitState.FAILED
+                if each.state in (UnitState.FAILED, UnitState.BLOCKED)
                 or (each.name in self._broken and each.state is not UnitState.SYNCED)
             }
         # To suspend a broken unit mends nothing.
-        is_verdict = not report.ok or (result.is_success and not self._broken)
+        is_verdict = not report.ok or not self._broken
         if not report.dry_run:
             with log.if_it_fails("recording Events"):
                 await self._events.changed(client, report)
@@ -62,14 +62,14 @@ class Sinks:
         with log.if_it_fails("recording Events"):
             await self._events.changed(client, report)
 
-    async def cannot_lead(self, error: KeyhaulError, *, is_first: bool) -> None:
+    async def cannot_lead(self, error: KeyhaulError, *, is_passing: bool) -> None:
         """The cluster can keep no word of this, so only a notification reaches anyone.
 
-        The first failure may be no more than a Lease that another replica has taken.
+        It `is_passing` if it may be no more than a Lease that another replica has taken.
         """
-        self.status.errors = [Problem.of(error)]
+        self.status.state, self.status.errors = "failed", [Problem.of(error)]
         log.problem("cannot lead", error)
-        if not (is_first or self.has_told_outage):  # once, since the wording changes as a server goes down
+        if not (is_passing or self.has_told_outage):  # once, since the wording changes as a server goes down
             self.has_told_outage = True
             await self._notify(self.status.errors)
         else:
@@ -81,6 +81,7 @@ class Sinks:
         if self.has_told_outage and is_synced:
             await self._notify([])
         self.status.errors, self.has_told_outage, self._broken = [], False, set()
+        self.status.state = "pending" if self.status.state == "failed" else self.status.state
         self._events.forget()
         self._notifier.forget()
 

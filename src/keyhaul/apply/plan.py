@@ -89,6 +89,8 @@ def _change(
         return Change(target, Step.CREATE)
     if isinstance(live, KeyhaulError):
         return Change(target, Step.REFUSE, refusal=live)
+    if live["metadata"].get("deletionTimestamp") and not _refusal(target, live, settings):
+        return Change(target, Step.UPDATE, live)  # it is made anew once it has gone
     if is_create_only(target.body):
         return _leave_existing(target, entry, live, settings)
     if not settings.adopt and (refused := _refusal(target, live, settings)):
@@ -127,6 +129,11 @@ def _leave_existing(target: Target, entry: Entry | None, live: Object, settings:
     if entry and not refused and sync_of(live) and entry.uid in ("", live["metadata"]["uid"]):
         return Change(target, Step.KEEP, live, reason=reason)
     return Change(target, Step.IGNORE, reason=f"{reason}; {refused.message}" if refused else reason)
+
+
+def digest_of(target: Target) -> str:
+    """As its entry has it once it is applied."""
+    return _with_rules_in_digest(target).digest
 
 
 def _with_rules_in_digest(target: Target) -> Target:

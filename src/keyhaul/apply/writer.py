@@ -181,7 +181,7 @@ async def await_deletion(
     interruption: asyncio.Event | None = None,
 ) -> None:
     deadline = time.monotonic() + seconds
-    with doing(f"waiting for the old {object_id} to go"):
+    with doing(f"waiting for the old {object_id} to go"), waiting_for(f"the old {object_id} to go"):
         while live := await client.get(resource, object_id.namespace, object_id.name, metadata_only=True):
             if live["metadata"]["uid"] != old["metadata"]["uid"]:
                 return
@@ -191,9 +191,8 @@ async def await_deletion(
                 raise NotReadyError(
                     "it is still being deleted", details=details, hint="sync again once it is gone"
                 )
-            with waiting_for(f"the old {object_id} to go"):
-                if await is_set_within(interruption or asyncio.Event(), 0.25):
-                    raise InterruptedWaitError("it was still being deleted when the wait was interrupted")
+            if await is_set_within(interruption or asyncio.Event(), 0.25):
+                raise InterruptedWaitError("it was still being deleted when the wait was interrupted")
 
 
 def _only_at_version_of(live: Object, body: Object) -> Object:

@@ -1,6 +1,6 @@
 """What one run of a unit works with."""
 
-from collections.abc import Set
+from collections.abc import Awaitable, Callable, Set
 from dataclasses import dataclass, field
 
 from keyhaul.apply.recorder import Recorder
@@ -25,6 +25,7 @@ class Attempt:
     client: Client
     """With keyhaul's own rights, this tree's secrets to scrub, and its own list of the server's warnings."""
     settings: SyncSettings
+    before_writes: Callable[[], Awaitable[None]]
     drifted: Set[ObjectId] = field(default_factory=frozenset)
     is_applied: bool = False
     is_ready: bool = False
@@ -34,3 +35,8 @@ class Attempt:
     def acting(self) -> Client:
         """With the rights of the unit."""
         return acting_as(self.client, account_of(self.tree.graph, self.node))
+
+    async def confirm(self) -> None:
+        """Before it writes. Raises if the unit has a newer input, or has been suspended."""
+        await self.before_writes()
+        self.run.stop_if_superseded()

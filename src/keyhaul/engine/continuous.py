@@ -18,6 +18,7 @@ from keyhaul.errors import KeyhaulError, RejectedError
 from keyhaul.kube.client import Client
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.problems import Problem, storable
+from keyhaul.releases.session import record_id
 from keyhaul.state.report import WRITES, Report, UnitState
 from keyhaul.state.settings import SyncSettings
 from keyhaul.tree.targets import Target
@@ -78,10 +79,17 @@ class Continuous(Session):
         """
         while not (await asyncio.wait([ending], timeout=_STALL_SECONDS))[0]:
             running = self.engine.queue.running if self.engine else {}
-            if self._has_untold and all(run.wait for run in running.values()):
+            if all(run.wait for run in running.values()) and (self._has_untold or self._has_untold_writes()):
                 self._has_untold = False
                 return True
         return False
+
+    def _has_untold_writes(self) -> bool:
+        if not (engine := self.engine):
+            return False
+        return any(
+            map(engine.statuses.untold, engine.statuses.recorders_of_waiting(engine.queue.running.values()))
+        )
 
     async def sweep(self) -> None:
         if (engine := self.engine) and engine.tree and not self._is_held:
@@ -161,7 +169,7 @@ class Continuous(Session):
         if not self.engine or self._is_held:
             return False
         run = self.engine.queue.running.get(name)
-        return (run is None or run.may_restart) and not self.engine.queue.is_resting(name)
+        return (run is None or run.can_give_way) and not self.engine.queue.is_resting(name)
 
     def on_drift(self, drifted: dict[str, set[ObjectId]]) -> None:
         assert self.engine
@@ -197,13 +205,13 @@ class Continuous(Session):
         self._spawn(self._take_kinds())
 
     async def _update(
-        self, trigger: Trigger, rendered: Rendered | None, *, may_restart: bool = True
+        self, trigger: Trigger, rendered: Rendered | None, *, is_asked_for: bool = True
     ) -> list[Run]:
         try:
-            runs = await super()._update(trigger, rendered, may_restart=may_restart)
+            runs = await super()._update(trigger, rendered, is_asked_for=is_asked_for)
         except Exception:
             self.hold()
-            if not may_restart:  # nobody else would tell of it
+            if not is_asked_for:  # nobody else would tell of it
                 self._owner.on_retry()
             raise
         self._is_held, self._has_untold = False, True
@@ -259,6 +267,9 @@ class Continuous(Session):
         if isinstance(node.unit, ReleaseUnit):
             assert self.engine
             objects = () if node.unit.policy.paused else self.engine.releases.watched.get(node.unit.id, ())
+            entry = node.unit.release and self._records.entries.get(node.unit.release.stored_id)
+            if entry and entry.resource_version and not node.unit.policy.paused:
+                objects = [*objects, record_id(entry.id, int(entry.resource_version))]
             watches.follow_objects(node.name, objects, is_release=True)
             return
         targets = tree.by_unit[node.name]

@@ -58,6 +58,8 @@ class Drift:
             return
         self._known[object_id] = version
         self.suspects.discard(object_id)
+        if metadata.get("deletionTimestamp"):  # it came between the plan and the comparison
+            self.suspects.add(object_id)
 
     def observed(self, object_id: ObjectId, metadata: Object | None, *, is_first_news: bool = False) -> bool:
         """Returns whether only its status has changed. `is_first_news` suspects one that was never seen."""
@@ -76,8 +78,7 @@ class Drift:
             return False
         self._known[object_id] = version
         is_same = known is not None and known.ownership == version.ownership
-        # While it is being deleted there is nothing to mend.
-        if not is_same and (known or is_first_news) and not metadata.get("deletionTimestamp"):
+        if not is_same and (known or is_first_news):
             self._suspect(object_id, self._last_writer(metadata))
         return is_same
 

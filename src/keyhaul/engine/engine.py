@@ -52,6 +52,9 @@ class Observer:
     def on_due(self, name: str) -> None:
         """A unit's back-off has run out."""
 
+    async def before_writes(self) -> None:
+        """It may supersede the run that asks."""
+
     def on_start(self, attempt: Attempt) -> None:
         """Before the run has read anything."""
 
@@ -107,7 +110,7 @@ class Engine:
         self.tree: Tree | None = None
         self.needs_sweep = False
         self.has_written = False
-        """Since the last outcome was stored."""
+        """Since the statuses were last stored."""
         self._vouched: set[str] = set()
         """The units whose objects were all as they should be, when they were last looked at."""
 
@@ -241,7 +244,9 @@ class Engine:
             self._client.scrubbing(tree.rendered.redactor),
         )
         settings = replace(tree.settings, interruption=run.interruption)
-        attempt = Attempt(run, tree, node, self.statuses[run.name], recorder, client, settings)
+        attempt = Attempt(
+            run, tree, node, self.statuses[run.name], recorder, client, settings, self._observer.before_writes
+        )
         self.statuses.recorders[run.name] = recorder
         try:
             self._observer.on_start(attempt)
@@ -319,7 +324,7 @@ class Engine:
         assert self.tree
         run, recorder, tree = attempt.run, attempt.recorder, self.tree
         self._take_in_writes(attempt)
-        self.statuses.take_in(each for each in recorder.objects if each.action in WRITES)
+        self.statuses.take_in(recorder)
         self.needs_sweep = True
         if not attempt.is_applied and (attempt.drifted or Trigger.FULL in run.triggers):
             self._vouched.discard(run.name)
@@ -349,7 +354,7 @@ class Engine:
             state,
             reason,
             self.tree.revision_of(name) if is_complete else last.revision,
-            self.statuses.take_in(recorder.objects),
+            self.statuses.take_in(recorder),
             tuple(recorder.errors),
             tuple(dict.fromkeys(recorder.warnings)),
             attempt.is_applied,
@@ -376,6 +381,7 @@ class Engine:
 
     async def _run_sweep(self, run: Run, tree: Tree) -> Ending:
         async def go_on() -> None:
+            await self._observer.before_writes()
             if self._updating.locked():
                 async with self._updating:
                     pass
@@ -394,7 +400,7 @@ class Engine:
             del self.statuses.recorders[SWEEP]
         _add_server_warnings(recorder, client)
         self.has_written |= recorder.has_written
-        objects = self.statuses.take_in(recorder.objects)
+        objects = self.statuses.take_in(recorder)
         if run.is_superseded or any(each.code == InterruptedWaitError.code for each in recorder.errors):
             self.needs_sweep = True
             return Ending.UNDECIDED

@@ -77,6 +77,11 @@ class Run:
     """It is to write nothing more. Without this, an interruption only ends its waits."""
     may_restart: bool = False
     """All that is left of it is to watch, so another run loses nothing by taking its place."""
+    is_repeatable: bool = False
+    """It runs no hook and no helm, so the same holds whenever it waits."""
+    began_watching: float | None = None
+    """It passes to the run that takes this one's place, or drift could put off a timeout for ever."""
+    last_parked: Wait | None = None
     is_ready: bool = False
     """Those that depend on it need not wait for its end."""
     waits: dict[object, Wait] = field(default_factory=dict)
@@ -89,6 +94,10 @@ class Run:
     @property
     def wait(self) -> Wait | None:
         return self.parked or next(reversed(self.waits.values()), None)
+
+    @property
+    def can_give_way(self) -> bool:
+        return self.may_restart or (self.is_repeatable and self.wait is not None)
 
     def stop_if_superseded(self) -> None:
         if self.is_superseded:
@@ -136,11 +145,23 @@ class Queue:
             return slot.current
         slot.queued = slot.queued or Run(name, set())
         slot.queued.triggers.add(trigger)
-        if supersedes or (slot.current.may_restart and trigger in (Trigger.FULL, Trigger.DRIFT)):
+        if supersedes:
+            slot.queued.began_watching = slot.queued.last_parked = None
             self._interrupt(slot, is_superseded=True)
+        elif slot.current.can_give_way and trigger in (Trigger.FULL, Trigger.DRIFT):
+            self.restart(slot.current)
         if not supersedes and slot.queued not in slot.current.successors:
             slot.current.successors.append(slot.queued)
         return slot.queued
+
+    def restart(self, run: Run) -> None:
+        """Has another run take its place, with the same input and the same waits."""
+        slot = self._slots[run.name]
+        if not run.is_superseded:
+            slot.queued = slot.queued or Run(run.name, set())
+            slot.queued.began_watching, slot.queued.last_parked = run.began_watching, run.last_parked
+            run.successors.append(slot.queued)
+            self._interrupt(slot, is_superseded=True)
 
     def remove(self, name: str) -> Run | None:
         """For a unit that has left the tree. Returns its run, if that has yet to end."""
@@ -175,7 +196,9 @@ class Queue:
         if run.interruption.is_set():
             raise InterruptedWaitError(f"the wait for {what} was interrupted")
         slot, loop = self._slots[run.name], asyncio.get_running_loop()
-        slot.parking, run.parked = (parking := loop.create_future()), Wait(what, time.time())
+        if not run.last_parked or run.last_parked.what != what:
+            run.last_parked = Wait(what, time.time())
+        slot.parking, run.parked = (parking := loop.create_future()), run.last_parked
         self._parked[key].add(run.name)
         timer = None if seconds is None else loop.call_later(seconds, self._unpark, slot, False)
         self._leave_busy()
@@ -231,7 +254,9 @@ class Queue:
             if what is None:
                 run.waits.pop(token, None)
             else:
-                run.waits[token] = Wait(what, run.waits[token].since if token in run.waits else time.time())
+                run.waits[token] = Wait(
+                    what, run.waits[token].since if token in run.waits else run.began_watching or time.time()
+                )
             self._on_change()
 
         slot.has_begun, ending = True, Ending.UNDECIDED

@@ -93,6 +93,7 @@ class Releases:
         self._crds: dict[ObjectId, set[ObjectId]] = {}
         self._findings: dict[ObjectId, str | Problem] = {}
         """What each one's last run was given: the digest of its inputs, or why there were none."""
+        self._deploying: dict[ObjectId, asyncio.Event] = {}
         self._converged: set[ObjectId] = set()
         self.watched: dict[ObjectId, Collection[ObjectId]] = {}
         """The objects of those that ask for drift detection."""
@@ -217,6 +218,11 @@ class Releases:
                 inputs, digest = await self._inputs_of(tree, release)
                 if digest == self._findings.get(release.id) and release.id in self.claims.last_planned:
                     return self.claims.last_planned[release.id]
+                if (deploying := self._deploying.get(release.id)) and digest != self._findings.get(
+                    release.id
+                ):
+                    await deploying.wait()  # it is being stopped, and until then helm has the release locked
+                    history = await read_history(view.client, release.stored_id)
                 if not _is_current(history, digest):
                     planner = self._planner(tree, release, self._records.recorder(), self._settings)
                     deployment = Deployment(client, planner, release, inputs, digest, "")
@@ -307,11 +313,14 @@ class Releases:
             )
         else:
             await self._records.store_intents()
-            attempt.run.stop_if_superseded()
+            await attempt.confirm()
             planner = self._planner(attempt.tree, release, recorder, attempt.settings)
-            result = await self._deploy(
-                attempt, Deployment(client, planner, release, inputs, digest, uid), history
-            )
+            deployment = Deployment(client, planner, release, inputs, digest, uid)
+            self._deploying[release.id] = asyncio.Event()
+            try:
+                result = await self._deploy(attempt, deployment, history)
+            finally:
+                self._deploying.pop(release.id).set()
             if release.drift != "disabled":
                 self.watched[release.id] = list(self.claims.last_planned.get(release.id, ()))
         await self._note_crds(release, inputs)
@@ -389,6 +398,8 @@ class Releases:
         objects = objects_by_id(await read_record(client, history[-1]), self._view.discovery)
         self.watched[release.id] = list(objects)
         correct = release.drift == "enabled" and not self._settings.dry_run
+        if correct:
+            await attempt.confirm()
         found = await check_drift(client, self._view.discovery, release, objects, correct=correct)
         if self._preview and release.drift == "enabled":
             self._preview.drifted[release.id] = found

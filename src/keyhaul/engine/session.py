@@ -59,6 +59,8 @@ class Session(Observer):
         self._warnings: list[Problem] = []
         self._updating = asyncio.Lock()
         self._check_inputs = Coalesced(self._check_inputs_now)
+        self._check_suspensions = Coalesced(self._check_suspensions_now)
+        self._suspensions: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._progress: asyncio.Task[None] | None = None
         self._told_at = 0.0
@@ -120,6 +122,10 @@ class Session(Observer):
         if self.engine and self.engine.tree:
             if not self.engine.queue.running:
                 self._view.forget_writes()
+            statuses = self.engine.statuses
+            for recorder in statuses.recorders_of_waiting(self.engine.queue.running.values()):
+                self.engine.has_written |= bool(statuses.untold(recorder))
+                statuses.take_in(recorder)
             self._is_concluding = True
             try:
                 await self._records.store_status()
@@ -138,6 +144,7 @@ class Session(Observer):
     async def halt(self) -> None:
         """Ends all that may write. What was found so far can still be reported."""
         await self._check_inputs.close()
+        await self._check_suspensions.close()
         await cancel_all(self._tasks)
         if self.engine:
             await self.engine.close()
@@ -177,11 +184,24 @@ class Session(Observer):
     async def _check_inputs_now(self) -> None:
         async with self._updating:
             if await self._reader.refresh():
-                self.on_woken(await self._update(Trigger.CHANGE, None, may_restart=False))
+                self.on_woken(await self._update(Trigger.CHANGE, None, is_asked_for=False))
+
+    async def before_writes(self) -> None:
+        if self.is_continuous:
+            await self._check_suspensions()
+
+    async def _check_suspensions_now(self) -> None:
+        """Once `suspend` has returned, its user may edit by hand. The request for a pass comes later."""
+        if {
+            each.unit for each in await read_suspensions(self._client, self._settings.name)
+        } - self._suspensions:
+            async with self._updating:
+                self.on_woken(await self._update(Trigger.CHANGE, None, is_asked_for=False))
 
     async def _update(
-        self, trigger: Trigger, rendered: Rendered | None, *, may_restart: bool = True
+        self, trigger: Trigger, rendered: Rendered | None, *, is_asked_for: bool = True
     ) -> list[Run]:
+        """Unless it `is_asked_for` by the owner, a run may be waiting for it, so the engine must stay."""
         self._reader.refused = {}
         rendered = rendered or await self.render()
         started, client = time.monotonic(), self._client.scrubbing(rendered.redactor)
@@ -190,7 +210,7 @@ class Session(Observer):
             is_full = trigger is Trigger.FULL or self.engine is None
             suspensions, is_overtaken, _ = await asyncio.gather(
                 read_suspensions(client, self._settings.name),
-                self._records.is_overtaken() if self.engine and may_restart else _no(),
+                self._records.is_overtaken() if self.engine and is_asked_for else _no(),
                 self._view.rediscover(always=is_full),
             )
             if is_overtaken:  # as when someone has deleted it, or restored a backup
@@ -208,6 +228,7 @@ class Session(Observer):
         changed, redeclared = changed_units(old, tree)
         await self._before_units(engine, tree, None if is_full or old is None else changed)
         runs = engine.adopt(tree, Trigger.FULL if old is None else trigger, changed, redeclared)
+        self._suspensions = {each.unit for each in suspensions}
         self._has_news |= old is not None and old.rendered.origin.revision != rendered.origin.revision
         self.stages["plan"] = time.monotonic() - started
         return runs
@@ -294,8 +315,8 @@ class Session(Observer):
             or (head.outcome is None and not is_final)
         )
         inventory = with_outcome(head, report, is_running=is_running, has_written=self.engine.has_written)
-        if not is_running:
-            self.engine.has_written = self._has_news = False
+        self._has_news = is_running and (self._has_news or self.engine.has_written)
+        self.engine.has_written = False
         return inventory
 
     async def _tell_progress(self) -> None:

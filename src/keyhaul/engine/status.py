@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 from msgspec import structs
 
@@ -37,6 +38,7 @@ class Statuses:
         self._revisions = revisions
         self._statuses: dict[str, UnitStatus] = {}
         self._events: dict[tuple[str, str], ObjectResult] = {}
+        self._told: WeakKeyDictionary[Recorder, set[tuple[Action, tuple[str, str]]]] = WeakKeyDictionary()
         self.recorders: dict[str, Recorder] = {}
         """Of the runs under way."""
 
@@ -59,20 +61,31 @@ class Statuses:
     def forget(self, name: str) -> None:
         self._statuses.pop(name, None)
 
-    def take_in(self, objects: Iterable[ObjectResult]) -> tuple[ObjectResult, ...]:
-        """Keeps the writes for the next report, and returns the state that they leave."""
-        lasting = []
-        for result in objects:
-            if result.action not in _EVENTS:
-                lasting.append(result)
-                continue
+    def take_in(self, recorder: Recorder) -> tuple[ObjectResult, ...]:
+        """Keeps the writes for the next report, unless one has had them. Returns the state they leave."""
+        for result in self.untold(recorder):
             key = _key(result)
             earlier = self._events.get(key)
             if not (earlier and (earlier.action, result.action) == (Action.CREATED, Action.CONFIGURED)):
                 self._events[key] = result
-            if result.action not in (Action.PRUNED, Action.RELEASED) and result.reason != HOOK:
-                lasting.append(structs.replace(result, action=Action.UNCHANGED, reason=None))
-        return tuple(lasting)
+            self._told.setdefault(recorder, set()).add((result.action, key))
+        return tuple(
+            structs.replace(each, action=Action.UNCHANGED, reason=None) if each.action in _EVENTS else each
+            for each in recorder.objects
+            if each.action not in (Action.PRUNED, Action.RELEASED) and each.reason != HOOK
+        )
+
+    def untold(self, recorder: Recorder) -> list[ObjectResult]:
+        told = self._told.get(recorder, ())
+        return [
+            each
+            for each in recorder.objects
+            if each.action in _EVENTS and (each.action, _key(each)) not in told
+        ]
+
+    def recorders_of_waiting(self, runs: Iterable[Run]) -> list[Recorder]:
+        """Their writes are told at once, since the wait may be long."""
+        return [self.recorders[run.name] for run in runs if run.wait and run.name in self.recorders]
 
     def drain(self, names: Iterable[str], more: Iterable[ObjectResult]) -> list[ObjectResult]:
         """Every object's result, with what was written since the last call."""

@@ -44,6 +44,12 @@ class Steps:
         if attempt.run.triggers <= AFTERCARE and attempt.last.is_applied:
             return await self._unit_run(attempt).look_after()
         await self._sweep.keep_clear(attempt)
+        attempt.run.is_repeatable = not node.is_release
+        if attempt.drifted and self._is_held_back(attempt):
+            await self._admit(attempt, node)
+            await self._unit_run(attempt).repair()
+            self._queue.restart(attempt.run)
+            attempt.run.stop_if_superseded()
         if isinstance(unit, ReleaseUnit):
             await self._releases.intend(attempt, unit)
         if verdict := await self._obstacle(attempt):
@@ -69,6 +75,14 @@ class Steps:
             self._view.note_change()
         elif await ensure_namespace(client, namespace):
             self._view.note_change()
+
+    def _is_held_back(self, attempt: Attempt) -> bool:
+        """By its dependencies alone."""
+        node, last = attempt.node, attempt.last
+        if node.is_release or node.unit.policy.paused or last.is_applied or not node.depends_on:
+            return False
+        is_waiting = last.state in (UnitState.RUNNING, UnitState.BLOCKED)
+        return is_waiting and self._order.gates.get(node.name, False)
 
     def _unit_run(self, attempt: Attempt) -> UnitRun:
         return UnitRun(self._shared, attempt, partial(self._sweep.make_room, attempt))

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +19,7 @@ from keyhaul.apply.hooks import (
     former_object,
     run_hook,
 )
-from keyhaul.apply.plan import Change, Step, as_recorded, make_plan
+from keyhaul.apply.plan import Change, Step, as_recorded, digest_of, make_plan
 from keyhaul.apply.rollout import Rollouts, wants_rolling
 from keyhaul.apply.stages import stage_of
 from keyhaul.apply.view import ClusterView
@@ -99,6 +100,7 @@ class UnitRun:
         is_new = records[name].synced != digest if name in records else not self._attempt.last.is_applied
         hooks = [each for each in targets if each.manifest.hook and not each.manifest.unsent]
         in_sequence = bool(digest) and (is_new or any(change.step is Step.CREATE for change in changes))
+        self._run.is_repeatable = not in_sequence
         await self._apply(changes, hooks if is_new else (), in_sequence=in_sequence)
         await self._roll()
         if self._has_failed:
@@ -107,6 +109,17 @@ class UnitRun:
             self._shared.records.lineage.records[name] = structs.replace(record, synced=digest)
         self._attempt.is_applied = True
         return await self._judge_health()
+
+    async def repair(self) -> None:
+        """For a unit whose new input has to wait. What that input does not change needs no order."""
+        entries, drifted = self._shared.records.entries, self._attempt.drifted
+        targets = [
+            each
+            for each in self._tree.by_unit[self._node.name]
+            if each.id in drifted and each.id in entries and entries[each.id].digest == digest_of(each)
+        ]
+        await self._applier.apply(await self._plan(targets))
+        self._applier.give_up_waiting()
 
     async def look_after(self) -> Verdict:
         """For a unit that is applied: rolls what another unit's writes concern, and judges it anew."""
@@ -160,6 +173,7 @@ class UnitRun:
             each.hook for each in self._node.unit.manifests
         ):
             await records.store_intents()
+            await attempt.confirm()
         return plan.changes
 
     async def _without_those_of_others(self, targets: list[Target]) -> list[Target]:
@@ -199,7 +213,8 @@ class UnitRun:
 
     async def _apply_waves(self, waves: Sequence[_Wave]) -> None:
         for wave in waves:
-            self._run.stop_if_superseded()
+            if wave is not waves[0]:
+                await self._attempt.confirm()
             await self._apply_wave(wave)
             if not self._has_failed and wave is not waves[-1]:
                 await self._finish_wave(wave)
@@ -214,6 +229,7 @@ class UnitRun:
 
     async def _roll(self) -> None:
         if any(map(wants_rolling, self._recorder.applied)):
+            await self._attempt.confirm()
             key = self._shared.records.head.digest_key
             rollouts = Rollouts(self._view, self._recorder, self._attempt.settings, key)
             await rollouts.roll(self._client, self._recorder.applied)
@@ -223,7 +239,8 @@ class UnitRun:
         if settings.dry_run:
             self._attempt.is_ready = True
             return UnitState.SYNCED, None
-        run.may_restart = True
+        spent = time.time() - run.began_watching if run.began_watching else 0
+        run.may_restart, run.began_watching = True, run.began_watching or time.time()
         checks = [
             each
             for each in policy.health_checks
@@ -232,10 +249,10 @@ class UnitRun:
         ]
         discovery, rules = self._view.discovery, policy.health_rules
         errors = await wait_for_checks(
-            self._client, discovery, checks, rules, settings.timeout, run.interruption
+            self._client, discovery, checks, rules, settings.timeout, run.interruption, spent=spent
         )
         if policy.wait:
-            errors += await self._unready(self._recorder.applied)
+            errors += await self._unready(self._recorder.applied, spent)
         for error in errors:
             self._recorder.error(self._node.blame(error))
         if policy.wait or checks:
@@ -256,17 +273,19 @@ class UnitRun:
             self._shared.on_ready(self._attempt)
             seconds, client = self._attempt.settings.timeout, self._attempt.client
             errors = await wait_until_ready(
-                client, discovery, self._recorder.applied, seconds, run.interruption
+                client, discovery, self._recorder.applied, seconds, run.interruption, spent=spent
             )
             self._recorder.errors += map(Problem.of, errors)
         return (
             (UnitState.FAILED, f"{errors[0].subject} is not healthy") if errors else (UnitState.SYNCED, None)
         )
 
-    async def _unready(self, targets: Sequence[Target]) -> list[KeyhaulError]:
+    async def _unready(self, targets: Sequence[Target], spent: float = 0) -> list[KeyhaulError]:
         """Waits for them for as long as the unit allows."""
         seconds, interruption = self._settings.timeout, self._run.interruption
-        return await wait_until_ready(self._client, self._view.discovery, targets, seconds, interruption)
+        return await wait_until_ready(
+            self._client, self._view.discovery, targets, seconds, interruption, spent=spent
+        )
 
     @property
     def _has_failed(self) -> bool:
@@ -286,6 +305,7 @@ class UnitRun:
         return [waves[key] for key in sorted(waves)]
 
     async def _apply_wave(self, wave: _Wave) -> None:
+        self._run.stop_if_superseded()
         await self._applier.apply(wave.changes)
         self._run.stop_if_superseded()
         for child in wave.children:  # a release among them may bring what was postponed

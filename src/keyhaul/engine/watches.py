@@ -11,6 +11,7 @@ from keyhaul.engine.drift import Drift
 from keyhaul.engine.queue import Backoff
 from keyhaul.kube.watch import Subscription, watcher_of
 from keyhaul.model import CRD, Object, ObjectId
+from keyhaul.releases.session import is_record
 
 _GATHER_SECONDS = 0.01
 """For the events of one `kubectl apply` to arrive together."""
@@ -148,7 +149,11 @@ class Watches:
         return True
 
     def _on_object(self, name: str, is_release: bool, object_id: ObjectId, metadata: Object | None) -> None:
-        if self.drift.observed(object_id, metadata, is_first_news=is_release):
+        if metadata and is_release and is_record(object_id):
+            self.drift.applied(
+                object_id, metadata
+            )  # only its end counts: before that, someone's helm is at work
+        elif self.drift.observed(object_id, metadata, is_first_news=is_release):
             self._stir(name)
         self.look_again()
 

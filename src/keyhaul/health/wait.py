@@ -37,6 +37,8 @@ async def wait_until_ready(
     targets: Sequence[Target],
     seconds: float,
     interruption: Event | None,
+    *,
+    spent: float = 0,
 ) -> list[KeyhaulError]:
     """One error for each object that failed, or was not ready in time."""
     watches = []
@@ -47,7 +49,7 @@ async def wait_until_ready(
         if rule or has_readiness(target.id):
             if_missing = None if expires else Unready("it was deleted", final=True)
             watches.append(Watch(target.id, unready, rule, if_missing, target.blame))
-    return await wait_for(client, discovery, watches, seconds, interruption, tell_status=True)
+    return await wait_for(client, discovery, watches, seconds, interruption, tell_status=True, spent=spent)
 
 
 async def wait_for_checks(
@@ -57,6 +59,8 @@ async def wait_for_checks(
     rules: Sequence[HealthRule],
     seconds: float,
     interruption: Event | None,
+    *,
+    spent: float = 0,
 ) -> list[KeyhaulError]:
     """For objects that may be another's, and that may not exist yet, nor their kinds."""
 
@@ -65,7 +69,7 @@ async def wait_for_checks(
         return Watch(each, unavailable, rule_for(each, rules), missing, lambda e: e.at(None, None, str(each)))
 
     watches = list(map(watch, dict.fromkeys(ids)))
-    return await wait_for(client, discovery, watches, seconds, interruption, tell_status=True)
+    return await wait_for(client, discovery, watches, seconds, interruption, tell_status=True, spent=spent)
 
 
 async def wait_for(
@@ -76,10 +80,11 @@ async def wait_for(
     interruption: Event | None,
     *,
     tell_status: bool = False,
+    spent: float = 0,
 ) -> list[KeyhaulError]:
     """Without `tell_status`, the caller has words of its own for the unit's status, as a hook has."""
     errors: list[KeyhaulError] = []
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds - spent
     versions: dict[ObjectId, Version] = {}
     reword: Callable[[str], None] | None = None
 

@@ -10,7 +10,7 @@ from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.gateway import GatewayAnswer, Relayed, Rule, gateway
 from keyhaul.kube.resources import SECRETS, Resource
-from keyhaul.model import Object, ObjectId, dig
+from keyhaul.model import SECRET, Object, ObjectId, dig
 
 _RECORD = "sh.helm.release.v1."
 
@@ -31,6 +31,15 @@ async def helm_session(
         kubeconfig = ClusterConfig({"server": address}, {}, target_namespace).as_kubeconfig()
         with helm(client.transport.redactor, [*stored_id, target_namespace], kubeconfig) as program:
             yield program
+
+
+def record_id(stored_id: ObjectId, revision: int) -> ObjectId:
+    """The Secret in which helm keeps a revision."""
+    return ObjectId(*SECRET, stored_id.namespace, f"{_RECORD}{stored_id.name}.v{revision}")
+
+
+def is_record(object_id: ObjectId) -> bool:
+    return object_id.type == SECRET and object_id.name.startswith(_RECORD)
 
 
 def is_about_history(request: Relayed, release_name: str) -> bool:

@@ -20,7 +20,8 @@ def with_outcome(inventory: Inventory, report: Report, *, is_running: bool, has_
         units=tuple(report.units) or last.units,
     )
     if is_running:
-        return replace(inventory, outcome=None, progress=outcome)
+        changed_at = timestamp() if has_written else inventory.changed_at
+        return replace(inventory, outcome=None, progress=outcome, changed_at=changed_at)
     if outcome == inventory.outcome and not has_written:
         return inventory
     return replace(inventory, outcome=outcome, progress=None, changed_at=timestamp())
