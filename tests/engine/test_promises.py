@@ -469,9 +469,9 @@ def test_a_move_into_a_stuck_chart_is_reverted_quietly_and_an_uninstall_is_undon
 
         for _ in range(2):
             call("helm", "uninstall", "app", "-n", cluster.name, "--kubeconfig", cluster.box.kubeconfig)
-            agent.until(lambda: history(cluster) == ["deployed"])
+            agent.until(lambda: value(cluster, "own"))
             agent.reaches(state="synced", syncing=False)
-        assert value(cluster, "own") == "git"
+            assert history(cluster) == ["deployed"]
 
 
 def test_a_waiting_unit_swallows_no_notification_about_another(cluster, repo, receiver):

@@ -11,6 +11,7 @@ from typing import Literal
 from keyhaul.agent import log
 from keyhaul.agent.leader import Leader
 from keyhaul.agent.login import Logins
+from keyhaul.agent.memory import use_one_heap
 from keyhaul.agent.renderer import Renderer
 from keyhaul.agent.settings import AgentSettings
 from keyhaul.agent.signatures import refuse_unused_keys
@@ -36,6 +37,7 @@ _LONGEST_PAUSE = 10.0
 
 def run_agent(settings: AgentSettings) -> None:
     """Returns after SIGTERM or Ctrl-C. Only a wrong setting raises."""
+    use_one_heap()
     log.configure(settings)
     if settings.ignored_flags:
         log.warning("these flags of fluxd have no effect", flags=" ".join(settings.ignored_flags))
