@@ -18,7 +18,7 @@ from keyhaul.dialects.kinds import is_followed
 from keyhaul.engine.claim import claim_namespace
 from keyhaul.engine.records import Records
 from keyhaul.errors import KeyhaulError
-from keyhaul.model import SECRET, Unit
+from keyhaul.model import SECRET, ObjectId, Unit
 from keyhaul.problems import storable
 from keyhaul.state.settings import SyncSettings
 from keyhaul.tree.graph import Graph
@@ -40,6 +40,8 @@ class Preparer:
         self._generating = Sieve(lambda manifest: manifest.generated)
         self._releasing = Sieve(lambda manifest: is_release(manifest.id))
         self._last_graph: Graph | None = None
+        self._by_unit: dict[str, list[Target]] = {}
+        self._by_id: dict[ObjectId, Target] = {}
         self.refused: dict[str, list[KeyhaulError]] = {}
         """The units of the last render that lost an object from which others can be built."""
 
@@ -90,8 +92,21 @@ class Preparer:
                 vars(tree).pop(name, None)
 
     def _make_targets(self, units: Sequence[Unit]) -> None:
-        self._by_unit = self._targets.of(units, self._view.discovery)
-        self._by_id = {each.id: each for targets in self._by_unit.values() for each in targets}
+        before, by_id = self._by_unit, self._by_id.copy()
+        if self._has_duplicates():  # which of them has the place would depend on the order
+            before, by_id = {}, {}
+        self._by_unit = after = self._targets.of(units, self._view.discovery)
+        for name, targets in before.items():
+            if after.get(name) is not targets:
+                for target in targets:
+                    del by_id[target.id]
+        for name, targets in after.items():
+            if before.get(name) is not targets:
+                by_id.update({each.id: each for each in targets})
+        self._by_id = by_id
+
+    def _has_duplicates(self) -> bool:
+        return len(self._by_id) != sum(map(len, self._by_unit.values()))
 
     async def _keep_generated(self, units: Sequence[Unit]) -> None:
         records = self._records
@@ -108,7 +123,7 @@ class Preparer:
     async def _settle_duplicates(self, units: Sequence[Unit], rights: Rights) -> list[KeyhaulError]:
         self._make_targets(units)
         self.refused = {}
-        if len(self._by_id) == sum(map(len, self._by_unit.values())):
+        if not self._has_duplicates():
             return []
         targets = _flat(self._by_unit)
         contested = {key for key, count in Counter(each.id for each in targets).items() if count > 1}

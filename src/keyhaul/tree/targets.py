@@ -9,6 +9,7 @@ from operator import eq, is_
 
 import msgspec
 
+from keyhaul.build.sieve import Sieve
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.kube.autoscalers import AUTOSCALERS, scaled_by
 from keyhaul.kube.discovery import Discovery
@@ -79,6 +80,7 @@ class Targets:
     def __init__(self, default_namespace: str, owner: SyncName, digest_key: bytes) -> None:
         self._namespace, self._owner, self._key = default_namespace, owner, digest_key
         self._made: dict[str, _Made] = {}
+        self._defining = Sieve(lambda manifest: manifest.id.type == CRD)
 
     def of(self, units: Sequence[Unit], discovery: Discovery) -> dict[str, list[Target]]:
         """By unit. An unchanged unit gets the very list that it got before."""
@@ -87,9 +89,9 @@ class Targets:
         def declared() -> dict[tuple[str, str], bool]:
             return {
                 defined_type(manifest.body): dig(manifest.body, "spec", "scope") == "Namespaced"
-                for unit in units
+                for unit in self._defining.units_in(units)
                 for manifest in unit.manifests
-                if manifest.id.kind == CRD[1] and manifest.id.group == CRD[0]
+                if manifest.id.type == CRD
             }
 
         @cache
