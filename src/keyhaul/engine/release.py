@@ -5,7 +5,6 @@ import hmac
 import secrets
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from functools import cache
 from typing import NamedTuple
 
 import msgspec
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from keyhaul.activity import doing
 from keyhaul.apply.recorder import Recorder
 from keyhaul.apply.view import ClusterView
+from keyhaul.build.lookup import Lookup
 from keyhaul.build.problems import MissingObjectError
 from keyhaul.dialects.helm.inputs import Inputs, gather_inputs
 from keyhaul.dialects.helm.program import HelmError
@@ -55,7 +55,7 @@ from keyhaul.releases.preview import Preview
 from keyhaul.state.inventory import Entry
 from keyhaul.state.report import Action, UnitState
 from keyhaul.state.settings import SyncSettings
-from keyhaul.tree.tenancy import acting_as, check_may_declare, lookup_for, tenants_of
+from keyhaul.tree.tenancy import VisibleObjects, acting_as, check_may_declare, tenants_of
 from keyhaul.tree.tenants import Account
 from keyhaul.tree.tree import Tree
 from keyhaul.waiting import slot_of
@@ -101,11 +101,6 @@ class Releases:
 
     def follow(self, tree: Tree) -> None:
         self._tree, present = tree, {each.id for each in tree.graph.releases}
-        self._lookup_for = cache(
-            lambda tenants: lookup_for(
-                tenants, tree.graph, tree.namespace, tree.rendered.redactor, self._values
-            )
-        )
         self.claims.follow(tree)
         for known in (self._crds, self._findings, self.watched):
             for gone in known.keys() - present:
@@ -245,7 +240,9 @@ class Releases:
         )
 
     async def _inputs_of(self, tree: Tree, release: Release) -> tuple[Inputs, str]:
-        lookup = self._lookup_for(tenants_of(tree.graph, tree.graph.nodes[str(release.id)].parent))
+        tenants = tenants_of(tree.graph, tree.graph.nodes[str(release.id)].parent)
+        lookup = Lookup((), tree.namespace, tree.rendered.redactor, self._values)
+        lookup.rendered = VisibleObjects(tenants, tree.graph, tree.targets)
         async with slot_of(self._gathering, _GATHER_SECONDS):
             inputs = await in_thread(lambda: gather_inputs(tree.rendered.context, lookup, release))
         return inputs, inputs.digest(self._records.head.digest_key, release.target_namespace)

@@ -4,17 +4,16 @@ Flux keeps a tenant in by the right to create its objects. keyhaul sends none, s
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 
-from keyhaul.build.lookup import FromCluster, Lookup
 from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS
 from keyhaul.errors import KeyhaulError, RejectedError
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.resources import Resource
-from keyhaul.model import Object, ObjectId, dig
-from keyhaul.redact import Redactor
+from keyhaul.model import Manifest, Object, ObjectId, dig
 from keyhaul.tree.graph import Graph, Node
+from keyhaul.tree.targets import Target
 from keyhaul.tree.tenants import Account, Chain, audience
 
 _WRITING = ("patch", "create")
@@ -47,18 +46,27 @@ def tenants_of(graph: Graph, name: str | None) -> Chain:
     return tuple(dict.fromkeys(each for each in accounts if each.name))
 
 
-def lookup_for(
-    tenants: Chain, graph: Graph, namespace: str, redactor: Redactor, cluster: FromCluster
-) -> Lookup:
+class VisibleObjects(Mapping[ObjectId, Manifest]):
     """What another tenant declares outside its namespace counts only once the cluster has accepted it."""
-    lookup = Lookup((), namespace, redactor, cluster)
-    for node in graph.nodes.values():
-        owners, default = tenants_of(graph, node.name), node.unit.policy.namespace or namespace
-        for manifest in node.unit.manifests:
-            below = audience(owners, manifest.placed(default).namespace)
-            if tenants[: len(below)] == below:
-                lookup.add([manifest], default)
-    return lookup
+
+    def __init__(self, tenants: Chain, graph: Graph, targets: Mapping[ObjectId, Target]) -> None:
+        self._tenants, self._graph, self._targets = tenants, graph, targets
+
+    def __getitem__(self, object_id: ObjectId) -> Manifest:
+        target = self._targets[object_id]
+        below = audience(tenants_of(self._graph, target.unit), object_id.namespace)
+        if self._tenants[: len(below)] != below:
+            raise KeyError(object_id)
+        return target.manifest
+
+    def __iter__(self) -> Iterator[ObjectId]:
+        return (each for each in self._targets if each in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __bool__(self) -> bool:
+        return bool(self._targets)
 
 
 async def check_may_declare(client: Client, graph: Graph, node: Node) -> None:
