@@ -59,9 +59,12 @@ def steer(
                     result.warnings.append(Problem.of(error))
             result.suspended = await read_suspensions(client, sync)
             if verb == "Suspended" and result.suspended:
-                result.under_way = await under_way(
-                    client, sync, result.units or [each.unit for each in result.suspended]
-                )
+                meant = result.units or [each.unit for each in result.suspended]
+                try:
+                    result.under_way = await under_way(client, sync, meant)
+                except KeyhaulError as error:
+                    error.message = f"nobody knows what is still under way: {error.message}"
+                    result.warnings.append(Problem.of(error))
                 result.warnings += map(_still_running, result.under_way)
 
     try:
