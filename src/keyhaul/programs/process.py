@@ -133,7 +133,9 @@ def run_on_terminal(command: Sequence[str]) -> int:
             signal.signal(signal.SIGINT, handler)
         if interruptions:
             raise KeyboardInterrupt
-        return process.wait()
+        while True:  # a signal that comes just before a blocking wait, or to another thread, would not end it
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(1)
     finally:
         if process:
             process.terminate()  # lets it restore the terminal
