@@ -271,7 +271,8 @@ def test_what_finds_no_room_among_the_watches_is_polled_by_one_list(
 
     async def test(watcher):
         heard = Heard(watcher, *(id_in(each, "a") for each in places))
-        await until(lambda: watched_paths(relay) and len(lists(relay)) > 8)
+        # Each namespace that finds room is listed once, before its watch opens.
+        await until(lambda: len(relay.watches) == 3 and len(lists(relay)) > 8)
         relay.requests.clear()
         for each in places:
             await heard.of(id_in(each, "a"), create(each, "a"))
