@@ -37,7 +37,6 @@ def test_the_tightest_limit_counts_rounded_up(monkeypatch, quotas, expected):
     assert cpus.cpu_limit.__wrapped__() == expected
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has affinity")
 def test_affinity_counts():
     program = (
         "import os; from keyhaul.programs.cpus import cpu_limit;"

@@ -2,6 +2,7 @@
 
 import base64
 import copy
+from abc import ABC, abstractmethod
 from collections import ChainMap
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
@@ -21,9 +22,9 @@ class AwaitedError(Exception):
         self.object_id = object_id
 
 
-class Searchable:
-    def matching(self, kind: str, label: Label | None) -> dict[ObjectId, Manifest]:
-        raise NotImplementedError
+class Searchable(ABC):
+    @abstractmethod
+    def matching(self, kind: str, label: Label | None) -> dict[ObjectId, Manifest]: ...
 
 
 class Objects(dict[ObjectId, Manifest], Searchable):
