@@ -271,7 +271,8 @@ class UnitPolicy:
     health_rules: tuple[HealthRule, ...] = ()
     seconds: float | None = None
     service_account: str = ""
-    """In the namespace of the unit's id."""
+    account_namespace: str = ""
+    """That of the unit's id, if it is empty."""
     namespace: str = ""
     """For objects that name none."""
     namespace_to_create: Object | None = None
@@ -300,6 +301,10 @@ class Unit:
     """Of that source. None if it is that of its parent."""
     awaited: str | None = None
     """What its build still waits for. Until then it has what it last built and is not applied."""
+
+    @property
+    def account_namespace(self) -> str:
+        return self.policy.account_namespace or (self.id.namespace if self.id else "")
 
     def blame(self, error: KeyhaulError) -> KeyhaulError:
         by = self.declared_by

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from keyhaul.build.context import Context
-from keyhaul.dialects.helm.release import CHART_SOURCES, SOURCE_GROUP, V2_GROUP, is_release
+from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
+from keyhaul.dialects.helm.release import CHART_SOURCES, V2_GROUP, is_release
 from keyhaul.errors import NotFollowedError
 from keyhaul.model import Manifest, ObjectId, dig
 

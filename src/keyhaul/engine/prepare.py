@@ -11,8 +11,9 @@ from keyhaul.apply.view import ClusterView
 from keyhaul.build.duplicates import fail_duplicates
 from keyhaul.build.rendered import Rendered
 from keyhaul.build.sieve import Sieve
+from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.delegate import delegate_releases, keyed_stamp
-from keyhaul.dialects.helm.release import SOURCE_GROUP, is_release
+from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.helm.units import release_units, releases_of
 from keyhaul.dialects.kinds import is_followed
 from keyhaul.engine.claim import claim_namespace

@@ -33,7 +33,7 @@ def account_of(graph: Graph, node: Node) -> Account:
     if node.id is None or node.manifest is None or node.parent is None:
         return Account()
     inherited = account_of(graph, graph.nodes[node.parent])
-    own = Account(node.id.namespace, node.unit.policy.service_account)
+    own = Account(node.unit.account_namespace, node.unit.policy.service_account)
     if own in CONTROLLER_ACCOUNTS and not inherited.name:
         return Account()
     return own if own.name else inherited if inherited.namespace == own.namespace else Account()

@@ -10,7 +10,8 @@ from typing import NamedTuple, Protocol
 
 from keyhaul.build.cluster import ChartCluster
 from keyhaul.build.lookup import Lookup, Objects, layered
-from keyhaul.dialects.helm.release import SOURCE_GROUP, V1_GROUP
+from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
+from keyhaul.dialects.helm.release import V1_GROUP
 from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION, is_followed
 from keyhaul.errors import KeyhaulError, RejectedError
 from keyhaul.model import Manifest, Object, ObjectId, Unit, dig
@@ -62,7 +63,7 @@ def audience(chain: Chain, namespace: str) -> Chain:
 def chain_with(above: Chain, unit: Unit) -> Chain:
     if not unit.policy.service_account:
         return above
-    own = Account(unit.id.namespace if unit.id else "", unit.policy.service_account)
+    own = Account(unit.account_namespace, unit.policy.service_account)
     return above if own in (*CONTROLLER_ACCOUNTS, *above) else (*above, own)
 
 

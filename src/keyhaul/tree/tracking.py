@@ -6,7 +6,7 @@ from typing import Any
 
 from keyhaul.build.context import Context
 from keyhaul.build.rendered import Rendered
-from keyhaul.dialects.helm.release import SOURCE_GROUP
+from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET, KUSTOMIZATION, is_for_another_cluster
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId, dig

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import field
 
 from keyhaul.build.schema import NamedObject, Spec, seconds
-from keyhaul.dialects.helm.release import SOURCE_GROUP
+from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.model import HealthRule, Object, ObjectId, UnitPolicy
 
 _SHORTEST_TIMEOUT = 30

@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from keyhaul.dialects.helm.chart_source import ChartSource
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, Object, ObjectId, is_left_alone
-from keyhaul.source.remote import Use
 
-V2_GROUP, V1_GROUP, SOURCE_GROUP = "helm.toolkit.fluxcd.io", "helm.fluxcd.io", "source.toolkit.fluxcd.io"
+V2_GROUP, V1_GROUP = "helm.toolkit.fluxcd.io", "helm.fluxcd.io"
 CHART_SOURCES = ("HelmRepository", "HelmChart", "OCIRepository", "GitRepository")
 
 CrdPolicy = Literal["Skip", "Create", "CreateReplace"]
@@ -42,18 +42,6 @@ class ValuesSource(NamedTuple):
     literal: bool = False
     is_secret: bool = False
     """Known only once it has been read."""
-
-
-@dataclass(frozen=True, repr=False)
-class ChartSource:
-    source: ObjectId | Object
-    """A Flux source object, or one that stands for what helm-operator writes inline."""
-    chart: str = ""
-    version: str = ""
-    values_files: tuple[str, ...] = ()
-    ignore_missing_values_files: bool = False
-    use: Use | None = None
-    """How the chart itself wants its source polled."""
 
 
 @dataclass(frozen=True)

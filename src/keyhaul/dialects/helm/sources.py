@@ -16,8 +16,7 @@ from keyhaul.build.sources.flux import not_honoured_of, open_source, source_root
 from keyhaul.build.sources.local import local_by_name, local_by_url
 from keyhaul.build.sources.oci import pull_layer, server_of
 from keyhaul.build.sources.spec import SourceObject, use_of
-from keyhaul.dialects.helm.release import ChartSource
-from keyhaul.dialects.helm.v2 import ChartSpec
+from keyhaul.dialects.helm.chart_source import ChartSource, ChartSpec
 from keyhaul.dialects.helm.values import merge_maps, parse_values
 from keyhaul.errors import InputError
 from keyhaul.masking.feed import Feed

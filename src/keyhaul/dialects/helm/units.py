@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from keyhaul.dialects.helm.release import CHART_SOURCES, SOURCE_GROUP, V2_GROUP, Release, is_release
+from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
+from keyhaul.dialects.helm.release import CHART_SOURCES, V2_GROUP, Release, is_release
 from keyhaul.dialects.helm.v1 import read_v1
 from keyhaul.dialects.helm.v2 import read_v2
 from keyhaul.errors import InputError, KeyhaulError

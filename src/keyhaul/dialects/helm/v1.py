@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from msgspec import field
 
 from keyhaul.build.schema import NamedObject, Spec, read_spec
-from keyhaul.dialects.helm.release import ChartSource, Operation, Release, Uninstall, ValuesSource, flags
+from keyhaul.dialects.helm.chart_source import ChartSource
+from keyhaul.dialects.helm.release import Operation, Release, Uninstall, ValuesSource, flags
 from keyhaul.errors import InputError
 from keyhaul.model import Manifest, Object, ObjectId
 

@@ -8,49 +8,12 @@ from msgspec import field
 
 from keyhaul.build.kustomize.vetting import check_aliases
 from keyhaul.build.schema import NamedObject, Spec, read_spec, seconds
-from keyhaul.dialects.helm.release import (
-    SOURCE_GROUP,
-    ChartSource,
-    CrdPolicy,
-    Operation,
-    Release,
-    Uninstall,
-    ValuesSource,
-    flags,
-)
-from keyhaul.durations import parse_duration
+from keyhaul.dialects.helm.chart_source import ChartSource, ChartSpec, source_id
+from keyhaul.dialects.helm.release import CrdPolicy, Operation, Release, Uninstall, ValuesSource, flags
 from keyhaul.errors import InputError
 from keyhaul.model import Manifest, Object, ObjectId
-from keyhaul.source.remote import Use
 
 _LONGEST_NAME = 53
-
-
-class ChartSpec(Spec, frozen=True):
-    chart: str
-    source_ref: NamedObject
-    version: str = ""
-    values_file: str = ""
-    values_files: tuple[str, ...] = ()
-    ignore_missing_values_files: bool = False
-    reconcile_strategy: str = ""
-    interval: Any = None
-    verify: Any = None
-
-    def source(self, namespace: str) -> ChartSource:
-        if self.verify:
-            raise InputError(
-                "keyhaul does not verify signatures, so it will not use this chart", key_path=("verify",)
-            )
-        files = (*filter(None, [self.values_file]), *self.values_files)
-        return ChartSource(
-            _source_id(self.source_ref, namespace),
-            self.chart,
-            self.version,
-            files,
-            self.ignore_missing_values_files,
-            Use(self.chart, parse_duration(str(self.interval))),
-        )
 
 
 class _Chart(Spec, frozen=True):
@@ -231,12 +194,8 @@ def _chart(spec: _HelmRelease, namespace: str) -> ChartSource:
     if spec.chart and not spec.chart_ref:
         return spec.chart.spec.source(namespace)
     if spec.chart_ref and not spec.chart:
-        return ChartSource(_source_id(spec.chart_ref, namespace))
+        return ChartSource(source_id(spec.chart_ref, namespace))
     raise InputError("it needs exactly one of chart and chartRef", key_path=("spec",))
-
-
-def _source_id(reference: NamedObject, namespace: str) -> ObjectId:
-    return ObjectId(SOURCE_GROUP, reference.kind, reference.namespace or namespace, reference.name)
 
 
 def _shortened(name: str) -> str:

@@ -23,9 +23,9 @@ from keyhaul.dialects.argo.source import read_source
 from keyhaul.dialects.argo.spec import Directory, Source
 from keyhaul.dialects.flux.spec import KustomizationSpec
 from keyhaul.dialects.fluxv1.config import find_config
-from keyhaul.dialects.helm.release import ChartSource, Release
+from keyhaul.dialects.helm.chart_source import ChartSource, ChartSpec
+from keyhaul.dialects.helm.release import Release
 from keyhaul.dialects.helm.units import release_units
-from keyhaul.dialects.helm.v2 import ChartSpec
 from keyhaul.dialects.kinds import APPLICATION, KUSTOMIZATION
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Skipped, Unit, dig

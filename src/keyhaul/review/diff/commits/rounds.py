@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from keyhaul.dialects.helm.release import SOURCE_GROUP
+from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.kinds import is_followed
 from keyhaul.errors import KeyhaulError
 from keyhaul.memo import Memo

@@ -1,0 +1,55 @@
+"""Where a release's chart comes from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from keyhaul.build.schema import NamedObject, Spec
+from keyhaul.durations import parse_duration
+from keyhaul.errors import InputError
+from keyhaul.model import Object, ObjectId
+from keyhaul.source.remote import Use
+
+SOURCE_GROUP = "source.toolkit.fluxcd.io"
+
+
+@dataclass(frozen=True, repr=False)
+class ChartSource:
+    source: ObjectId | Object
+    """A Flux source object, or one that stands for what helm-operator writes inline."""
+    chart: str = ""
+    version: str = ""
+    values_files: tuple[str, ...] = ()
+    ignore_missing_values_files: bool = False
+    use: Use | None = None
+    """How the chart itself wants its source polled."""
+
+
+class ChartSpec(Spec, frozen=True):
+    chart: str
+    source_ref: NamedObject
+    version: str = ""
+    values_file: str = ""
+    values_files: tuple[str, ...] = ()
+    ignore_missing_values_files: bool = False
+    reconcile_strategy: str = ""
+    interval: Any = None
+    verify: Any = None
+
+    def source(self, namespace: str) -> ChartSource:
+        if self.verify:
+            raise InputError(
+                "keyhaul does not verify signatures, so it will not use this chart", key_path=("verify",)
+            )
+        files = (*filter(None, [self.values_file]), *self.values_files)
+        return ChartSource(
+            source_id(self.source_ref, namespace),
+            self.chart,
+            self.version,
+            files,
+            self.ignore_missing_values_files,
+            Use(self.chart, parse_duration(str(self.interval))),
+        )
+
+
+def source_id(reference: NamedObject, namespace: str) -> ObjectId:
+    return ObjectId(SOURCE_GROUP, reference.kind, reference.namespace or namespace, reference.name)
