@@ -35,6 +35,7 @@ class FolderSnapshot(Snapshot):
         self._inner_clones: set[str] = set()
         self._work_trees: Once[str, WorkTree] = Once()
         self._count = 0
+        self._withholds_ignored = False
 
     @cached_property
     def origin(self) -> Origin:
@@ -82,6 +83,11 @@ class FolderSnapshot(Snapshot):
     def is_ignored(self, path: str) -> bool:
         tree, inside = self._work_tree_around(path)
         return tree is not None and tree.ignores(inside)
+
+    def withhold_ignored(self) -> str | None:
+        """From now on a file that Git ignores cannot be read. Names one that already has been."""
+        self._withholds_ignored = True
+        return next(filter(self.is_ignored, list(self._contents)), None)
 
     def _on_disk(self, folder: str) -> dict[str, Kind]:
         if folder in self._not_on_disk:
@@ -145,6 +151,8 @@ class FolderSnapshot(Snapshot):
                 file=path,
                 hint="add it with `git sparse-checkout add`, or pass --ref to read a commit",
             )
+        if self._withholds_ignored and self.is_ignored(path):
+            raise SourceError("Git ignores this file, so no signature covers it", file=path)
         if kind is Kind.SYMLINK:
             return os.fsencode((self.root / path).readlink())
         if kind is not Kind.FILE:  # a pipe would block, and an unresolved path could lead outside

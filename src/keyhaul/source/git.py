@@ -141,6 +141,18 @@ class Mirror:
         ids = {name: found for found, name in re.findall(r"(\w+)\t(.+)", os.fsdecode(listed.stdout))}
         return ids.get(ref + "^{}") or ids.get(ref)
 
+    def object_of(self, ref: str, commit: str) -> str | None:
+        """The annotated tag that `ref` names, or else the commit. None unless it leads to that commit."""
+
+        def as_fetched() -> str | None:
+            found = self.git("rev-parse", "--quiet", "--verify", _local_ref(ref)).stdout.decode().strip()
+            return found if found and self._commit(found) == commit else None
+
+        if found := as_fetched():
+            return found
+        self.fetch(ref)
+        return as_fetched()
+
     def push_tag(self, tag: str, commit: str, message: str, user: str, email: str) -> None:
         """Moves an annotated tag on the server, wherever it was."""
         ref, tagger = _tag_ref(tag), {"GIT_COMMITTER_NAME": user, "GIT_COMMITTER_EMAIL": email}

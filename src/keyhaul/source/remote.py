@@ -113,6 +113,7 @@ class RemoteRepository(Remote[CommitSnapshot]):
             name, refs = self.revision.newest_tag(url, listed.tags), listed
             mirror.listed = refs
         if last and (name := mirror.fetch(name)) == last.origin.revision:
+            last.mirror.listed = refs  # another tag of this commit may be the newest now
             return last
         return CommitSnapshot(
             url,

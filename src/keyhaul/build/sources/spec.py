@@ -1,7 +1,9 @@
 """The spec of Flux's GitRepository, OCIRepository and HelmRepository."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.schema import NamedObject, Spec, read_spec
@@ -45,6 +47,23 @@ class Include(Spec, frozen=True):
     to_path: str = ""
 
 
+class OidcIdentity(Spec, frozen=True):
+    """Each is a regular expression of Go."""
+
+    issuer: str
+    subject: str
+
+
+class Verification(Spec, frozen=True):
+    """`mode` is a GitRepository's. The last three are an OCIRepository's and a HelmChart's."""
+
+    secret_ref: NamedObject | None = None
+    mode: Literal["head", "HEAD", "Tag", "TagAndHEAD"] = "HEAD"
+    provider: Literal["cosign", "notation"] = "cosign"
+    match_oidc_identity: tuple[OidcIdentity, ...] = msgspec.field(default=(), name="matchOIDCIdentity")
+    trusted_root_secret_ref: NamedObject | None = None
+
+
 class SourceSpec(Spec, frozen=True):
     url: str
     type: str = ""
@@ -56,7 +75,7 @@ class SourceSpec(Spec, frozen=True):
     recurse_submodules: bool = False
     include: tuple[Include, ...] = ()
     ignore: str | None = None
-    verify: Any = None
+    verify: Verification | None = None
 
 
 def use_of(subject: str, spec: Any) -> Use:

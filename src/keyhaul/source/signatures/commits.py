@@ -11,6 +11,8 @@ from keyhaul.source.git import Mirror
 from keyhaul.source.signatures.keys import Judge, TrustedKeys
 
 COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_SIGNATURE = re.compile(rb"(?m)^-----BEGIN (?:PGP SIGNATURE|PGP MESSAGE|SSH SIGNATURE|SIGNED MESSAGE)-----")
+_SEAL = "Argocd-gpg-seal:"
 _BATCH = 200
 # A server that calls its history shallow must not hide commits by that.
 _TRUE_HISTORY = {"GIT_SHALLOW_FILE": os.devnull, "GIT_NO_REPLACE_OBJECTS": "1"}
@@ -20,6 +22,10 @@ _WAY_PAST = "or review the history and sync once with --git-verify-signatures-mo
 class SignatureError(KeyhaulError):
     code = "signature"
     commit = ""
+
+
+class UnverifiableError(SignatureError):
+    """There is no signature to judge, or no key to judge it by."""
 
 
 def verify(mirror: Mirror, tip: str, keys: TrustedKeys, since: Sequence[str], *, first_parent: bool) -> None:
@@ -41,6 +47,36 @@ def verify(mirror: Mirror, tip: str, keys: TrustedKeys, since: Sequence[str], *,
         if listed.status:
             raise _refusal(tip, "has a history that cannot be read in full", f"deepen the clone, {_WAY_PAST}")
         _check(mirror, judge, [each for each in listed.stdout.decode().split() if each != tip], hint)
+
+
+def verify_tag(mirror: Mirror, name: str, tag: str, keys: TrustedKeys) -> None:
+    """`tag` is the id of an annotated tag. Its signature ends its message."""
+    raw = mirror.blobs([tag])[tag]
+    start = max((found.start() for found in _SIGNATURE.finditer(raw)), default=len(raw))
+    with private_folder() as folder:
+        if objection := Judge(keys, folder).objection(raw[:start], raw[start:]):
+            raise SignatureError(f"tag {name} {objection}", hint="push a tag that is signed by a trusted key")
+
+
+def verify_to_seals(mirror: Mirror, tip: str, keys: TrustedKeys) -> None:
+    """Checks all of the history, but for what lies behind a signed commit with Argo CD's seal."""
+
+    def listed(*arguments: str) -> list[str]:
+        found = mirror.git("rev-list", *arguments, "--", env=_TRUE_HISTORY)
+        if found.status:
+            raise UnverifiableError(
+                f"commit {tip[:12]} has a history that cannot be read in full", hint="deepen the clone"
+            )
+        return found.stdout.decode().split()
+
+    with private_folder() as folder:
+        judge, seals = Judge(keys, folder), []
+        for commit in listed("--regexp-ignore-case", f"--grep={_SEAL}", tip):
+            with suppress(SignatureError):
+                _check(mirror, judge, [commit], "")
+                seals.append(commit)
+        hint = f"review the history, and push a signed commit with the trailer `{_SEAL} REASON`"
+        _check(mirror, judge, listed(tip, "--not", *seals), hint)
 
 
 def lineage(mirror: Mirror, commit: str, count: int) -> list[str]:

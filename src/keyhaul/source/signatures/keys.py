@@ -1,8 +1,8 @@
 """Who may sign, and what gpg and ssh-keygen say of one signature. git and its settings have no part in it."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from keyhaul.errors import SetupError
@@ -11,7 +11,8 @@ from keyhaul.programs.staging import write_file
 from keyhaul.source.mounted import files_in, read_mounted
 
 _SECONDS = 30.0
-_BAD = "has a bad signature: it does not match the commit"
+_BAD = "has a bad signature: it does not match what was signed"
+_SSH_KEY = re.compile(rb"(?m)^(?![ \t]*#)(?:.*?[ \t])??((?:sk-)?(?:ssh|ecdsa)-[\w@.-]+[ \t]+AAAA[\w+/=]+)")
 # Any of these refuses, whatever else gpg reports.
 _PGP_REFUSALS = {
     "BADSIG": _BAD,
@@ -27,15 +28,38 @@ _PGP_REFUSALS = {
 class TrustedKeys:
     """The files' content at one moment."""
 
-    pgp: tuple[tuple[Path, bytes], ...]
-    allowed_signers: bytes
-    revoked: bytes
+    pgp: tuple[tuple[str, bytes], ...] = ()
+    """Each with the name of its file. One without a name is passed over if gpg cannot import it."""
+    allowed_signers: bytes = b""
+    revoked: bytes = b""
+    key_ids: frozenset[str] | None = None
+    """The long ids of the only OpenPGP keys and subkeys that may sign."""
+
+    @classmethod
+    def of_pgp(cls, keys: Iterable[bytes], allowed: Iterable[str] | None = None) -> "TrustedKeys":
+        """`allowed` has long key ids or fingerprints. No SSH key is trusted."""
+        ids = None if allowed is None else frozenset(each.upper()[-16:] for each in allowed)
+        return cls(tuple(("", _with_plain_lines(each)) for each in keys), key_ids=ids)
+
+    @classmethod
+    def of_secret(cls, entries: Mapping[str, bytes]) -> "TrustedKeys":
+        """As Flux reads one: `*.sshpub` is in the format of authorized_keys, and all else is OpenPGP."""
+        ssh = [data for name, data in sorted(entries.items()) if name.endswith(".sshpub")]
+        pgp = [data for name, data in sorted(entries.items()) if not name.endswith(".sshpub")]
+        signers = b"".join(b"* %s\n" % key for data in ssh for key in _SSH_KEY.findall(data))
+        return replace(cls.of_pgp(filter(_looks_like_pgp, pgp)), allowed_signers=signers)
+
+    @property
+    def public(self) -> "TrustedKeys":
+        """Fit to be stored: fluxd's keyring holds secret keys too."""
+        blocks = [_without_secrets(block) for _, data in self.pgp for block in _blocks(data)]
+        return replace(self, pgp=tuple(("", block) for block in blocks if block))
 
     @classmethod
     def read(cls, pgp: Sequence[Path], allowed_signers: Path | None, revoked: Path | None) -> "TrustedKeys":
         files = [(file, _read(file)) for path in pgp for file in files_in(path)]
         keys = cls(
-            tuple((file, data) for file, data in files if file in pgp or _looks_like_pgp(data)),
+            tuple((str(file), data) for file, data in files if file in pgp or _looks_like_pgp(data)),
             _read(allowed_signers) if allowed_signers else b"",
             _read(revoked) if revoked else b"",
         )
@@ -77,7 +101,11 @@ class Judge:
             if word in said:
                 return refusal.format(said[word])
         is_good = verified.status == 0 and {"GOODSIG", "VALIDSIG"} <= said.keys()
-        return None if is_good else _BAD
+        if not is_good:
+            return _BAD
+        if (allowed := self._keys.key_ids) is not None and said["GOODSIG"][-16:] not in allowed:
+            return f"is signed by the OpenPGP key {said['GOODSIG']}, which is not among those allowed"
+        return None
 
     def _import_keys(self) -> None:
         if self._has_imported:
@@ -88,8 +116,8 @@ class Judge:
             imported = self._gpg("--import", stdin=block)
             if b"No agent running" in imported.stderr:  # gpg stops at the first secret key
                 imported = self._gpg("--import", stdin=_public_halves(block))
-            if imported.status and b"no public key - can't apply revocation" not in imported.stderr:
-                raise SetupError("gpg cannot import this file as OpenPGP keys", file=str(file))
+            if file and imported.status and b"no public key - can't apply revocation" not in imported.stderr:
+                raise SetupError("gpg cannot import this file as OpenPGP keys", file=file)
         self._has_imported = True
 
     def _gpg(self, *arguments: str, stdin: bytes) -> Finished:
@@ -131,7 +159,11 @@ class Judge:
 
 
 def _read(file: Path) -> bytes:
-    data = read_mounted(file).removeprefix(b"\xef\xbb\xbf")
+    return _with_plain_lines(read_mounted(file))
+
+
+def _with_plain_lines(data: bytes) -> bytes:
+    data = data.removeprefix(b"\xef\xbb\xbf")
     is_binary = data.startswith(b"SSHKRL") or data[:1] >= b"\x80"
     return data if is_binary else data.replace(b"\r\n", b"\n")
 
@@ -144,6 +176,13 @@ def _looks_like_pgp(data: bytes) -> bool:
 def _blocks(data: bytes) -> list[bytes]:
     _, *armoured = re.split(rb"(?m)^(?=-----BEGIN PGP )", data)
     return armoured or [data]
+
+
+def _without_secrets(block: bytes) -> bytes:
+    # A revocation by itself is a signature packet, in the old or the new format.
+    is_revocation = block[:1] in (b"\x88", b"\x89", b"\xc2")
+    is_public = is_revocation or block.startswith(b"-----BEGIN PGP PUBLIC KEY BLOCK")
+    return block if is_public else _public_halves(block)
 
 
 def _public_halves(secret_keys: bytes) -> bytes:
