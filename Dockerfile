@@ -35,6 +35,7 @@ ENV PATH=/opt/keyhaul/bin:${PATH}
 USER 999:999
 WORKDIR /home/keyhaul
 # Fails the build if that user cannot start one of them.
-RUN keyhaul --version && git --version && ssh -V && gpgconf --version && kustomize version && helm version
+RUN keyhaul --version && git --version && ssh -V && gpgconf --version && kustomize version && helm version \
+    && cosign version
 ENTRYPOINT ["tini", "--", "entrypoint"]
 CMD ["--help"]

@@ -371,7 +371,10 @@ def test_a_local_folder_stands_in_for_a_charts_source(repo, tmp_path, spec, fold
     ("spec", "message"),
     [
         ({"kubeConfig": {"secretRef": {"name": "other"}}}, "spec.kubeConfig: not supported"),
-        ({"chart": from_repository(verify={"provider": "cosign"})}, "does not verify signatures"),
+        (
+            {"chart": {"spec": {"chart": ".", "sourceRef": BOOTSTRAP, "verify": {}}}},
+            "only with a HelmRepository",
+        ),
         ({"chart": from_repository()}, "HelmRepository/default/charts is not in the repository"),
         ({"chart": {"spec": {"chart": "../out", "sourceRef": BOOTSTRAP}}}, "leads outside the repository"),
         ({"chart": {"spec": {"chart": ".", "sourceRef": BOOTSTRAP}}}, "has no Chart.yaml"),

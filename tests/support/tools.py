@@ -38,6 +38,7 @@ if sys.platform == "linux":
 _AMBIENT = (
     *("AWS_", "AZURE_", "GOOGLE_", "GCE_", "CLOUDSDK_", "VAULT_", "BAO_", "IDENTITY_", "MSI_", "IMDS_"),
     *("SOPS_", "KEYHAUL_", "KUBE", "GNUPG", "SECRETS_", "SSH_", "GIT_", "XDG_"),
+    *("COSIGN_", "SIGSTORE_", "TUF_", "DOCKER_"),
 )
 _CLOSED_PORT = "127.0.0.1:9"
 

@@ -10,7 +10,12 @@ from keyhaul.programs.catalog import find
 from keyhaul.programs.process import run
 
 _SECONDS = 10.0
-_VERSION_ARGUMENTS = {"ssh": ("-V",), "kustomize": ("version",), "helm": ("version", "--short")}
+_VERSION_ARGUMENTS = {
+    "cosign": ("version",),
+    "ssh": ("-V",),
+    "kustomize": ("version",),
+    "helm": ("version", "--short"),
+}
 
 
 def check_program(name: str, needed_for: str, if_broken: CheckStatus = CheckStatus.FAILED) -> Check:

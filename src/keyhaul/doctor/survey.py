@@ -17,6 +17,12 @@ from keyhaul.yamlio.objects import leaves, load_yaml
 
 _HELM_RELEASE = re.compile(rb"""^kind: *["']?HelmRelease\b""", re.MULTILINE)
 _UNIT = re.compile(rb"""^kind: *["']?(?:Kustomization|Application)\b""", re.MULTILINE)
+_VERIFY = re.compile(rb"""\bverify["']?:""")
+_SIGNED_WITH_COSIGN = {
+    "OCIRepository": ("spec", "verify"),
+    "HelmChart": ("spec", "verify"),
+    "HelmRelease": ("spec", "chart", "spec", "verify"),
+}
 _CHART_FIELDS = ("helmCharts", "helmChartInflationGenerator")
 
 
@@ -72,13 +78,16 @@ class Survey:
             data = self._files.snapshot.content(path)
             if _HELM_RELEASE.search(data):
                 self.programs.setdefault("helm", path)
-            if b"ksops" not in data and not _UNIT.search(data):
+            if b"ksops" not in data and not _UNIT.search(data) and not _VERIFY.search(data):
                 return
         else:
             return
         for document in load_yaml(data):
             for named in _named_by_unit(document):
                 self._follow(named)
+            verify = _SIGNED_WITH_COSIGN.get(str(dig(document, "kind")))
+            if verify and dig(document, *verify) is not None:
+                self.programs.setdefault("cosign", path)
             if name in KUSTOMIZATION_NAMES or dig(document, "kind") == "ksops":
                 if any(dig(document, field) for field in _CHART_FIELDS):
                     self.programs.setdefault("helm", path)

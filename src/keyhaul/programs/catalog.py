@@ -12,6 +12,7 @@ INSTALL_VARIABLE = "KEYHAUL_INSTALL_PROGRAMS"
 _INSTALL_SECONDS = 900
 
 PACKAGES = {
+    "cosign": "cosign=3.0.4",
     "etcd": "etcd=3.4.16",
     "gpg": "gnupg=2.5.18",
     "gpgconf": "gnupg=2.5.18",

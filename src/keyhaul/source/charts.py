@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import urljoin, urlsplit
 
 from keyhaul.errors import SourceError, located
@@ -12,6 +12,7 @@ from keyhaul.source.chart_cache import ChartCache
 from keyhaul.source.download import Access, download
 from keyhaul.source.registry import Registry
 from keyhaul.source.remote import Remote, Shared, public_address
+from keyhaul.source.signatures.signers import Signers
 from keyhaul.source.url import GitUrl
 from keyhaul.source.versions import best_match, is_exact
 from keyhaul.yamlio.objects import load_yaml, scalar_text
@@ -58,6 +59,8 @@ class Server:
 @dataclass(frozen=True, repr=False)
 class _Archive(Remote[bytes]):
     server: Server
+    signers: Signers | None = field(default=None, kw_only=True)
+    """With them, no copy on the disk stands in for the server: it could not be verified."""
 
     @property
     @abstractmethod
@@ -68,10 +71,10 @@ class _Archive(Remote[bytes]):
     def _pull(self, seconds: float, shared: Shared) -> bytes: ...
 
     def on_disk(self, shared: Shared) -> bytes | None:
-        return self.server.cache(shared).pinned(self._pin) if self._pin else None
+        return self.server.cache(shared).pinned(self._pin) if self._pin and not self.signers else None
 
     def fetch(self, seconds: float, shared: Shared, last: bytes | None) -> bytes:
-        if not self._pin:
+        if not self._pin or self.signers:
             return self._pull(seconds, shared)
         cache = self.server.cache(shared)
         try:
@@ -107,7 +110,7 @@ class RemoteArtifact(_Archive):
         registry, reference = self.server.registry("", seconds, shared), self.digest
         if not reference and self.versions:
             reference = registry.newest(self.versions, self.version_filter)
-        return registry.archive(reference or self.tag or "latest", self.media_type)
+        return registry.archive(reference or self.tag or "latest", self.media_type, self.signers)
 
 
 @dataclass(frozen=True, repr=False)
@@ -122,9 +125,10 @@ class RemoteChart(_Archive):
 
     def _pull(self, seconds: float, shared: Shared) -> bytes:
         if not self.server.url.startswith("oci://"):
+            assert not self.signers
             return self._from_index(seconds, shared)
         registry = self.server.registry(self.name, seconds, shared)
-        return registry.archive(registry.resolve(self.version))
+        return registry.archive(registry.resolve(self.version), signers=self.signers)
 
     def _from_index(self, seconds: float, shared: Shared) -> bytes:
         server, name, access = self.server, self.name, self.server.access()

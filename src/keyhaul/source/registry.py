@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode, urljoin
 
@@ -11,6 +12,7 @@ from keyhaul.errors import InputError, SetupError, SourceError, UnavailableError
 from keyhaul.model import dig
 from keyhaul.source.chart_cache import ChartCache
 from keyhaul.source.download import Access, Download, download
+from keyhaul.source.signatures.signers import Signers
 from keyhaul.source.url import GitUrl
 from keyhaul.source.versions import best_match, is_exact
 
@@ -29,6 +31,7 @@ _NEXT_PAGE = re.compile(r'<([^<>]*+)>;\s*+rel="?next')
 _CHALLENGE_FIELD = re.compile(r'\b(\w++)="([^"]*+)"')
 _PAGES = 1000
 PAGE_SIZE = 1000
+_VERDICTS = 10_000
 
 
 class Registry:
@@ -86,11 +89,17 @@ class Registry:
                 return list(tags)
         raise SourceError(f"{self._address} lists its tags on more than {_PAGES:,} pages")
 
-    def archive(self, reference: str, media_type: str = CHART_LAYER) -> bytes:
-        """The first layer of this type, or of any if it is empty."""
+    def archive(self, reference: str, media_type: str = CHART_LAYER, signers: Signers | None = None) -> bytes:
+        """The first layer of this type, or of any if it is empty.
+
+        A tag is resolved once. From the manifest that was verified, only digests lead to the layer.
+        """
         if not _REFERENCE.fullmatch(reference):
             raise InputError(f"{reference!r} is not a tag or a digest")
-        layers = dig(self._image(reference), "layers")
+        manifest, signed = self._manifest(reference)
+        if signers:
+            self._verify(reference, signed, signers)
+        layers = dig(self._image(reference, manifest), "layers")
         layers = layers if isinstance(layers, list) else []
         types = (media_type, _OLD_CHART_LAYER) if media_type == CHART_LAYER else (media_type,)
         fitting = (each for kind in types for each in layers if not kind or dig(each, "mediaType") == kind)
@@ -99,21 +108,29 @@ class Registry:
             raise SourceError(f"{self._address}:{reference} has no layer{wanted}")
         return self._cache.archive(digest, lambda: self._get(f"blobs/{digest}").content())
 
-    def _image(self, reference: str) -> Any:
+    def _verify(self, reference: str, digest: str, signers: Signers) -> None:
+        from keyhaul.source.signatures.cosign import verify
+
+        if not (verdict := _verdict(self._host, self._name, digest, signers)).is_signed:
+            name = self._address if reference == digest else f"{self._address}:{reference}"
+            verify(name, digest, signers, self._get, self._seconds)
+            verdict.is_signed = True
+
+    def _image(self, reference: str, manifest: Any) -> Any:
         """As in Flux, an index stands for its first image for linux/amd64 or for no platform."""
-        manifest = self._manifest(reference)
         if not isinstance(images := dig(manifest, "manifests"), list):
             return manifest
         if not (digest := _digest_of(next(filter(_is_for_usual_platform, images), None))):
             raise SourceError(f"{self._address}:{reference} is an index with no image for linux/amd64")
-        return self._manifest(digest)
+        return self._manifest(digest)[0]
 
-    def _manifest(self, reference: str) -> Any:
+    def _manifest(self, reference: str) -> tuple[Any, str]:
+        """With its digest, which is that of its bytes whatever the server says."""
         answer = self._get(f"manifests/{reference}", _MANIFESTS)
-        manifest = _json(answer)
-        if ":" in reference and reference != f"sha256:{hashlib.sha256(answer.body).hexdigest()}":
+        manifest, digest = _json(answer), f"sha256:{hashlib.sha256(answer.body).hexdigest()}"
+        if ":" in reference and reference != digest:
             raise SourceError(f"{self._address} answered with another manifest than {reference}")
-        return manifest
+        return manifest, digest
 
     def _get(self, path: str, accept: str = "*/*") -> Download:
         answer = self._ask(path, accept)
@@ -154,6 +171,16 @@ class Registry:
             download(f"{realm}{'&' if '?' in realm else '?'}{query}", self._seconds, Access(known, self._tls))
         )
         return f"Bearer {dig(grant, 'token') or dig(grant, 'access_token')}"
+
+
+class _Verdict:
+    is_signed = False
+
+
+@lru_cache(_VERDICTS)
+def _verdict(host: str, name: str, digest: str, signers: Signers) -> _Verdict:
+    """Kept in memory alone, so that polling starts no cosign and no file can vouch for an artifact."""
+    return _Verdict()
 
 
 def _digest_of(descriptor: Any) -> str | None:

@@ -8,18 +8,26 @@ from keyhaul.build.context import Context
 from keyhaul.errors import InputError
 from keyhaul.source.charts import RemoteChart, Server
 from keyhaul.source.remote import Use
+from keyhaul.source.signatures.signers import Signers
 
 
 def chart_from(archive: bytes) -> Chart:
     return Chart(hashlib.sha256(archive).hexdigest(), partial(unpack, archive))
 
 
-def fetch_archive(context: Context, server: Server, name: str, version: str, use: Use | None = None) -> bytes:
-    """The best version in the range. `use` is that of a source object."""
+def fetch_archive(
+    context: Context,
+    server: Server,
+    name: str,
+    version: str,
+    use: Use | None = None,
+    signers: Signers | None = None,
+) -> bytes:
+    """The best version in the range. `use` is that of a source object. `signers` are for a registry."""
     if server.url.startswith("oci://"):
         context.require_network(f"the chart {str(server).rstrip('/')}/{name}".rstrip("/"))
     elif server.url.startswith(("https://", "http://")):
         context.require_network(f"the chart {name} from {server}")
     else:
         raise InputError(f"the repository of the chart {name} must start with https://, http:// or oci://")
-    return context.fetch(RemoteChart(server, name, version), use or Use(str(server)))
+    return context.fetch(RemoteChart(server, name, version, signers=signers), use or Use(str(server)))

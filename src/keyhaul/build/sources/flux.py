@@ -93,7 +93,6 @@ def source_root(context: Context, lookup: Lookup, source: SourceObject) -> Place
         else:
             from keyhaul.build.sources.oci import artifact_root
 
-            source.refuse_verify()
             root = artifact_root(context, lookup, source)
     if root.remote and written and written.mask.hides(("spec", "url")):
         return replace(root, remote=str(source.id))  # it goes into the names of files

@@ -6,6 +6,7 @@ from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.place import Place
 from keyhaul.build.redaction import redacting
+from keyhaul.build.sources.signers import signers_of
 from keyhaul.build.sources.spec import SourceObject
 from keyhaul.source.archive import ArchiveSnapshot
 from keyhaul.source.charts import RemoteArtifact, Server
@@ -43,7 +44,10 @@ def _artifact(context: Context, lookup: Lookup, source: SourceObject, usual_type
     ref, media_type = source.spec.ref, source.spec.layer_selector.media_type or usual_type
     context.require_network(f"the artifact {Server(source.spec.url)}")
     server = server_of(lookup, source)
-    return RemoteArtifact(server, media_type, ref.digest, ref.tag, ref.semver, ref.semver_filter)
+    signers = signers_of(context, lookup, source.spec.verify, source.id.namespace, str(source.id))
+    return RemoteArtifact(
+        server, media_type, ref.digest, ref.tag, ref.semver, ref.semver_filter, signers=signers
+    )
 
 
 def server_of(lookup: Lookup, source: SourceObject) -> Server:

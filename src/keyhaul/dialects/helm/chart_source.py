@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from keyhaul.build.schema import NamedObject, Spec
+from keyhaul.build.sources.spec import Verification
 from keyhaul.durations import parse_duration
 from keyhaul.errors import InputError
 from keyhaul.model import Object, ObjectId
@@ -22,6 +23,7 @@ class ChartSource:
     ignore_missing_values_files: bool = False
     use: Use | None = None
     """How the chart itself wants its source polled."""
+    verify: Verification | None = None
 
 
 class ChartSpec(Spec, frozen=True):
@@ -33,12 +35,13 @@ class ChartSpec(Spec, frozen=True):
     ignore_missing_values_files: bool = False
     reconcile_strategy: str = ""
     interval: Any = None
-    verify: Any = None
+    verify: Verification | None = None
 
     def source(self, namespace: str) -> ChartSource:
-        if self.verify:
+        if self.verify is not None and self.source_ref.kind != "HelmRepository":
             raise InputError(
-                "keyhaul does not verify signatures, so it will not use this chart", key_path=("verify",)
+                "a chart's verify works only with a HelmRepository of the type oci",
+                hint="for a chart in Git, set verify on its GitRepository instead",
             )
         files = (*filter(None, [self.values_file]), *self.values_files)
         return ChartSource(
@@ -48,6 +51,7 @@ class ChartSpec(Spec, frozen=True):
             files,
             self.ignore_missing_values_files,
             Use(self.chart, parse_duration(str(self.interval))),
+            self.verify,
         )
 
 

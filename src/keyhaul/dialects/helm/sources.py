@@ -15,6 +15,7 @@ from keyhaul.build.schema import read_spec
 from keyhaul.build.sources.flux import not_honoured_of, open_source, source_root
 from keyhaul.build.sources.local import local_by_name, local_by_url
 from keyhaul.build.sources.oci import pull_layer, server_of
+from keyhaul.build.sources.signers import note_stand_in, signers_of
 from keyhaul.build.sources.spec import SourceObject, use_of
 from keyhaul.dialects.helm.chart_source import ChartSource, ChartSpec
 from keyhaul.dialects.helm.values import merge_maps, parse_values
@@ -22,6 +23,8 @@ from keyhaul.errors import InputError
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.source.registry import CHART_LAYER
+from keyhaul.source.signatures.commits import SignatureError
+from keyhaul.source.signatures.signers import Signers
 from keyhaul.source.snapshot import Kind
 from keyhaul.yamlio.objects import dump_values
 from keyhaul.yamlio.tree import decode
@@ -38,6 +41,9 @@ class Located:
 
 class ChartSources:
     def __init__(self, context: Context, lookup: Lookup, feed: Feed) -> None:
+        if feed.gives_decoys:  # the true run has given the warnings
+            context = context.with_settings()
+            context.warnings = []
         self._context = context
         self._lookup = lookup
         self._feed = feed
@@ -48,7 +54,10 @@ class ChartSources:
         source = wanted.source
         if isinstance(source, ObjectId) and source.kind == "HelmChart":
             written = self._find(source).get("spec")
-            spec, _ = read_spec(written, ChartSpec)
+            spec, unknown = read_spec(written, ChartSpec)
+            if self._context.sources:  # only the agent has a last state to leave it at
+                unknown = [path for path in unknown if path != "spec.suspend"]
+            self.not_honoured += [f"{path} of its HelmChart" for path in unknown]
             if spec.source_ref.kind == "HelmChart":
                 raise InputError("a HelmChart cannot come from another")
             return self.locate(replace(spec.source(source.namespace), use=use_of(str(source), written)))
@@ -81,6 +90,8 @@ class ChartSources:
         if source.kind not in ("HelmRepository", "OCIRepository"):
             raise InputError(f"charts from a {source.kind or 'source with no kind'} are not supported")
         if source.kind == "OCIRepository" and (local := local_by_name(self._context, source)):
+            if body := self._lookup.find(source):
+                note_stand_in(self._context, SourceObject.read(body, source.namespace))
             return self._in_folder(local, "")
         return self._from_object(wanted, self._find(source), source.namespace)
 
@@ -90,16 +101,33 @@ class ChartSources:
         if source.kind == "GitRepository":
             return self._in_folder(source_root(self._context, self._lookup, source), wanted.chart)
         if source.kind == "OCIRepository" and (local := local_by_url(self._context, source.spec.url)):
+            note_stand_in(self._context, source)
             return self._in_folder(local, "")
-        source.refuse_verify()
         if source.kind == "HelmRepository":
-            server = server_of(self._lookup, source)
+            server, signers = server_of(self._lookup, source), self._signers(wanted, source)
             with redacting(self._lookup.rendered.get(source.id), self._context.files.redactor):
-                archive = fetch_archive(self._context, server, wanted.chart, wanted.version, source.use)
+                archive = fetch_archive(
+                    self._context, server, wanted.chart, wanted.version, source.use, signers
+                )
         else:
             archive = pull_layer(self._context, self._lookup, source, CHART_LAYER)
         chart = chart_from(archive)
         return Located(chart, lambda path: self._from_archive(chart, path))
+
+    def _signers(self, wanted: ChartSource, repository: SourceObject) -> Signers | None:
+        """Flux makes a release's HelmChart in the namespace of its source, so the keys are there too."""
+        if repository.spec.verify is not None:
+            raise SignatureError(
+                f"{repository.id} has spec.verify, which is no field of a HelmRepository",
+                hint="move it to the HelmRelease's spec.chart.spec, or to the HelmChart",
+            )
+        if wanted.verify is not None and not repository.spec.url.startswith("oci://"):
+            raise SignatureError(
+                f"the chart {wanted.chart} requires a signature, and {repository.id} is no OCI registry",
+                hint="take the chart from a HelmRepository of the type oci, or remove its verify",
+            )
+        by = f"the chart {wanted.chart}"
+        return signers_of(self._context, self._lookup, wanted.verify, repository.id.namespace, by)
 
     def _from_archive(self, chart: Chart, path: str) -> bytes | None:
         if (data := chart.members.get(posixpath.normpath(path))) is None:

@@ -17,6 +17,7 @@ from keyhaul.review.check.renders.generators import generator_findings
 from keyhaul.review.check.renders.inclusion import files_read, not_included
 from keyhaul.review.check.renders.objects import ObjectChecks
 from keyhaul.review.check.renders.problems import Problems
+from keyhaul.review.check.renders.signed_charts import SignedCharts
 from keyhaul.review.layout import Layout
 from keyhaul.review.rendering import Review, ReviewOpener
 from keyhaul.review.trees import entry_trees, leave_out_archives, other_trees
@@ -62,6 +63,7 @@ def _render_findings(
         yield from problems.of_render()
         if not review.delegates_releases:
             yield from problems.of_releases(review.namespace)
+            yield from SignedCharts(rendered, layout).findings(review.namespace)
         yield from ObjectChecks(rendered, sends_releases=review.delegates_releases).findings()
         yield from generator_findings(rendered, layout)
     if review.paths and recipients:  # the other files may be another cluster's
