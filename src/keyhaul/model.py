@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from keyhaul.errors import KeyhaulError, KeyPath
 from keyhaul.redact import MASK
@@ -256,6 +256,16 @@ class IgnoredFields(NamedTuple):
     managers: tuple[str, ...] = ()
 
 
+class Bounds(Protocol):
+    """The Argo CD project that a unit is held to."""
+
+    @property
+    def name(self) -> str: ...
+
+    def check(self, object_id: ObjectId) -> None:
+        """Raises unless it permits the object, which has a namespace exactly if its kind has."""
+
+
 @dataclass(frozen=True)
 class UnitPolicy:
     """How a unit is applied. The defaults are those of a plain path."""
@@ -278,6 +288,7 @@ class UnitPolicy:
     namespace_to_create: Object | None = None
     """Made if it is missing, and never pruned."""
     ignored_fields: tuple[IgnoredFields, ...] = ()
+    project: Bounds | None = None
 
 
 @dataclass

@@ -8,6 +8,10 @@ K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
 
+class Fleeting:
+    """A result that may be another the next time, and so is not kept."""
+
+
 class Once(Generic[K, V]):
     """A failure is remembered like a result."""
 
@@ -24,10 +28,13 @@ class Once(Generic[K, V]):
                 raise self._failures[key]
             if key not in self._results:
                 try:
-                    self._results[key] = work()
+                    result = work()
                 except BaseException as error:
                     self._failures[key] = error
                     raise
+                if isinstance(result, Fleeting):
+                    return result
+                self._results[key] = result
         return self._results[key]
 
     def results(self) -> list[V]:

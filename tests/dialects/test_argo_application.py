@@ -223,7 +223,7 @@ def test_a_private_chart_with_values_from_a_ref_and_a_secret_from_another_unit(r
     package(web.files.path, "1.0.0", {"big.yaml": "size: big\n"})
     call("helm", "repo", "index", web.files.path)
     web.login = "Basic " + base64.b64encode(b"user:word").decode()
-    labels = {"labels": {"argocd.argoproj.io/secret-type": secret_type}}
+    labels = {"namespace": "argocd", "labels": {"argocd.argoproj.io/secret-type": secret_type}}
     login = secret("login", labels, url=web.url, username="user", password="word")
     repo.write({"env/values.yaml": "colour: blue\n", "logins/login.yaml": login})
     helm = {"valueFiles": ["big.yaml", "$config/env/values.yaml"]}
@@ -449,9 +449,9 @@ def test_a_secret_address_is_in_no_file_name(repo, tmp_path, age_key):
 def test_what_is_not_honoured_is_named(repo):
     repo.write({"app/a.yaml": config_map("a", {"annotations": {"argocd.argoproj.io/sync-options": "Odd=1"}})})
     sync = {"retry": {"limit": 2}, "syncOptions": ["Validate=false", "ServerSideApply=true"]}
-    result = follow_root(repo, application(source={"novel": 1}, project="team", syncPolicy=sync))
+    result = follow_root(repo, application(source={"novel": 1}, syncPolicy=sync))
     assert warnings_of(result).endswith(
-        "not honoured: spec.syncPolicy.retry, spec.project, the sync option Validate, spec.source.novel, "
+        "not honoured: spec.syncPolicy.retry, the sync option Validate, spec.source.novel, "
         "the sync option Odd of ConfigMap/a"
     )
 

@@ -110,6 +110,11 @@ class Lookup:
             raise AwaitedError(object_id)
         return self.cluster(object_id) if self.cluster else None
 
+    def await_the_rest(self) -> None:
+        """For what is found by a search, and so may be in any unit."""
+        if not self.is_complete:
+            raise AwaitedError(ObjectId(*SECRET, "", ""))
+
     def missing(self, object_id: ObjectId) -> InputError:
         return MissingObjectError(
             f"{object_id} is not in the repository{' or the cluster' if self.cluster else ''}"

@@ -23,4 +23,7 @@ class Scopes:
         }
 
     def has_namespace(self, manifest: Manifest) -> bool:
-        return self._defined.get(manifest.id.type, not _CLUSTER_SCOPED.fullmatch(manifest.id.kind))
+        return self.is_namespaced(manifest.id.type)
+
+    def is_namespaced(self, kind: tuple[str, str]) -> bool:
+        return self._defined.get(kind, not _CLUSTER_SCOPED.fullmatch(kind[1]))

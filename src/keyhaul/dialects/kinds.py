@@ -11,6 +11,7 @@ from keyhaul.model import Manifest, ObjectId, dig
 KUSTOMIZATION = ("kustomize.toolkit.fluxcd.io", "Kustomization")
 APPLICATION = ("argoproj.io", "Application")
 APPLICATION_SET = ("argoproj.io", "ApplicationSet")
+APP_PROJECT = ("argoproj.io", "AppProject")
 
 READERS = {
     KUSTOMIZATION: "keyhaul.dialects.flux.kustomization:FluxKustomization",
@@ -24,6 +25,7 @@ CONTROLLER_ACCOUNTS = (("flux-system", "kustomize-controller"), ("flux-system", 
 THIS_CLUSTER = ("kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local")
 
 FOLLOWED = "keyhaul follows it"
+_ENFORCED = "keyhaul enforces it"
 _BOOTSTRAP = "a part of Flux itself, whose place keyhaul takes"
 _FLUX_CHARTS = ("flux2", "flux2-sync", "flux-operator", "flux-instance")
 _NOT_FOLLOWED_GROUPS = {
@@ -56,6 +58,8 @@ def marked(context: Context, manifest: Manifest) -> Manifest:
         return manifest
     if is_followed(manifest):
         return replace(manifest, unsent=FOLLOWED)
+    if manifest.id.type == APP_PROJECT:
+        return replace(manifest, unsent=_ENFORCED)
     if _is_bootstrap(manifest):
         return replace(manifest, unsent=_BOOTSTRAP)
     if reason := _not_followed(manifest.id):
@@ -68,8 +72,6 @@ def marked(context: Context, manifest: Manifest) -> Manifest:
 def _not_followed(object_id: ObjectId) -> str | None:
     if object_id.group == SOURCE_GROUP and object_id.kind not in CHART_SOURCES:
         return "only Git, OCI and Helm repositories are followed"
-    if object_id.type == ("argoproj.io", "AppProject"):
-        return "a project's rules are not enforced"
     return _NOT_FOLLOWED_GROUPS.get(object_id.group)
 
 

@@ -35,7 +35,7 @@ class LiveObjects:
 
     def __init__(self, client: Client, settings: SyncSettings) -> None:
         self._client, self._settings, self._loop = client, settings, asyncio.get_running_loop()
-        self._discovery = Discovery()
+        self._discovery, self._has_discovered = Discovery(), False
         self._discover = Coalesced(self._discover_now)
         self.read: dict[ObjectId, Object | None] = {}
         self.refresh = Coalesced(self._refresh)
@@ -48,8 +48,15 @@ class LiveObjects:
             return read[object_id]
         return asyncio.run_coroutine_threadsafe(self._get(object_id), self._loop).result()
 
+    def is_namespaced(self, kind: tuple[str, str]) -> bool | None:
+        """None if the cluster does not serve the kind."""
+        if not self._discovery.versions(*kind) and not self._has_discovered:
+            asyncio.run_coroutine_threadsafe(self._rediscover(), self._loop).result()
+        served = self._discovery.versions(*kind)
+        return served[0].namespaced if served else None
+
     def forget(self) -> None:
-        self.read = {}
+        self.read, self._has_discovered = {}, False
 
     async def close(self) -> None:
         await self.refresh.close()
@@ -64,10 +71,14 @@ class LiveObjects:
         self.on_read()
         return found
 
+    async def _rediscover(self) -> None:
+        await self._discover()
+
     async def _discover_now(self) -> None:
-        self._discovery = await discover(self._client)
+        self._discovery, self._has_discovered = await discover(self._client), True
 
     async def _refresh(self) -> bool:
+        self._has_discovered = False
         if not (ids := list(self.read)):
             return False
         live = await read_live(self._client, self._discovery, ids, metadata_only=False)
@@ -113,6 +124,9 @@ class ClusterReader:
     def may_create(self, account: Account, object_id: ObjectId) -> bool:
         key = account, object_id._replace(name="")
         return self._rights.get(key, lambda: self._ask(may_create(self._client, account, object_id)))
+
+    def is_namespaced(self, kind: tuple[str, str]) -> bool | None:
+        return self.objects.is_namespaced(kind)
 
     def recorded_branch(self, repository: str) -> str:
         """Empty if no sync of this repository has chosen one."""

@@ -22,6 +22,7 @@ from keyhaul.kube.live import Live, read_for_deletion, read_live, unserved_but_s
 from keyhaul.kube.resources import Resource
 from keyhaul.model import ObjectId, dig
 from keyhaul.problems import storable
+from keyhaul.programs.threads import in_thread
 from keyhaul.prune.holds import Holds, Unsettled
 from keyhaul.prune.rules import REMAINS, Contents, Fate, Removal, plan_removals
 from keyhaul.releases.contents import read_departed
@@ -190,8 +191,21 @@ class Sweep:
         live = live | await read_for_deletion(client, self._view.discovery, objects)
         live |= await unserved_but_stored(client, self._view.discovery, objects)
         units, targets = [node.unit for node in tree.graph.nodes.values()], tree.targets.values()
+        kept = None
+        if projects := self._lineage.projects_of(entries[each] for each in objects):
+            from keyhaul.tree.argo.pruning import out_of_reach
+
+            kept = await in_thread(lambda: out_of_reach(tree.rendered.context, projects))
         return plan_removals(
-            units, targets, tree.releases, contents, entries.values(), live, tree.settings, self._lineage
+            units,
+            targets,
+            tree.releases,
+            contents,
+            entries.values(),
+            live,
+            tree.settings,
+            self._lineage,
+            kept,
         )
 
 

@@ -145,7 +145,10 @@ class UnitRun:
             await view.rediscover(always=True)
         if any(self._is_misplaced(each) for each in wanted):
             self._shared.place(self._tree)
-            return list(filter(self._tree.is_applied, self._tree.by_unit[self._node.name]))
+            wanted = list(filter(self._tree.is_applied, self._tree.by_unit[self._node.name]))
+        if project := self._node.unit.policy.project:  # its build may have had to guess a kind's scope
+            for each in wanted:
+                project.check(each.id)
         return wanted
 
     def _is_misplaced(self, target: Target) -> bool:

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
-from keyhaul.model import Unit
+from keyhaul.model import ObjectId, Unit
 from keyhaul.problems import storable
 from keyhaul.state.inventory import Entry, Inventory, UnitRecord
 from keyhaul.tree.graph import Graph
@@ -61,6 +61,7 @@ class Lineage:
                 service_account=account,
                 synced=old.synced if old else None,
                 depends_on=tuple(storable(str(each)) for each in node.depends_on),
+                project=storable(unit.policy.project.name) if unit.policy.project else "",
             )
 
     def admit(self, name: str, account: Account) -> None:
@@ -74,6 +75,11 @@ class Lineage:
         """The one that prunes the unit's objects."""
         record = self.records.get(name)
         return Account(*record.service_account.split("/", 1)) if record else Account()
+
+    def projects_of(self, entries: Iterable[Entry]) -> dict[ObjectId, str]:
+        """For those of them whose unit is or was held to one."""
+        records = ((each.id, self.records.get(each.unit)) for each in entries)
+        return {object_id: record.project for object_id, record in records if record and record.project}
 
     def accounts_from(self, name: str) -> list[Account]:
         """Those of the units that it has had below it."""

@@ -111,6 +111,7 @@ def plan_removals(
     live: Live,
     settings: SyncSettings,
     lineage: Lineage,
+    out_of_reach: Mapping[ObjectId, str] | None = None,
 ) -> list[Removal]:
     """Compares with the whole tree, so an object that moves between units is not missed.
 
@@ -127,7 +128,9 @@ def plan_removals(
     if not missing:
         return []
     unsent = {target.id: target.manifest.unsent for target in targets if target.manifest.unsent}
-    rules = _Rules(units, wanted, unsent, releases, contents, entries, live, settings, lineage)
+    rules = _Rules(
+        units, wanted, unsent, releases, contents, entries, live, settings, lineage, out_of_reach or {}
+    )
     removals = [rules.without_proof(entry) or rules.deletion(entry) for entry in missing]
     doomed = [each.entry for each in removals if each.fate is Fate.DELETE and not each.entry.dropped]
     mass_loss = _mass_loss(doomed)
@@ -157,8 +160,9 @@ class _Rules:
         live: Live,
         settings: SyncSettings,
         lineage: Lineage,
+        out_of_reach: Mapping[ObjectId, str],
     ) -> None:
-        self._lineage = lineage
+        self._lineage, self._out_of_reach = lineage, out_of_reach
         self._wanted_names = set(map(str, wanted))
         self._live = live
         self._settings = settings
@@ -285,7 +289,9 @@ class _Rules:
             return None
         if orphaning := next((each for each in departed if not each.prunes_when_removed), None):
             return f"{orphaning.name} was set to leave its objects behind"
-        return f"{unit.name} is set not to prune" if unit and not unit.policy.prunes else None
+        if unit and not unit.policy.prunes:
+            return f"{unit.name} is set not to prune"
+        return self._out_of_reach.get(entry.id)
 
     def _successor(self, entry: Entry, live: Object) -> str | None:
         """An object can move into a chart, and a release or a unit can pass to a controller."""

@@ -94,6 +94,8 @@ class UnitRecord(Struct, rename="camel", kw_only=True, omit_defaults=True, froze
     synced: str | None
     """None until all of it has been applied; then the digest of its waves and hooks, if it has any."""
     depends_on: tuple[str, ...] = ()
+    project: str = ""
+    """The AppProject that limits what is pruned."""
 
 
 class GeneratedRecord(Struct, rename="camel", kw_only=True, frozen=True):

@@ -7,9 +7,12 @@ from keyhaul.build.lookup import AwaitedError, Lookup
 from keyhaul.build.problems import NotHonouredError
 from keyhaul.build.schema import read_spec
 from keyhaul.build.sources.git import root_at_hand
+from keyhaul.dialects.argo.admission import Admission
 from keyhaul.dialects.argo.build import ApplicationBuild
 from keyhaul.dialects.argo.hooks import listed, scheduled
+from keyhaul.dialects.argo.installation import terms_of
 from keyhaul.dialects.argo.policy import not_honoured, options_not_honoured, paused, unit_policy
+from keyhaul.dialects.argo.project import DEFAULT, Project
 from keyhaul.dialects.argo.repositories import Repositories, revision_of
 from keyhaul.dialects.argo.source import read_source, render_source
 from keyhaul.dialects.argo.spec import ApplicationSpec, Source
@@ -22,7 +25,8 @@ class Application(Declaration):
     def covers(self, context: Context, lookup: Lookup, path: str) -> bool:
         with suppress(KeyhaulError, AwaitedError):  # rendering will report it
             spec, _ = read_spec(self.manifest.body.get("spec"), ApplicationSpec)
-            Repositories(context, lookup).require_this_cluster(spec.destination)
+            if not Repositories(context, lookup).may_be_this_cluster(spec.destination):
+                return False
             sources = [
                 read_source(each, where)[0] for where, each in _sources(self.manifest.body["spec"]).items()
             ]
@@ -41,30 +45,62 @@ class Application(Declaration):
         unit.policy = UnitPolicy(paused=paused(body), prunes=False, prunes_when_removed=False)
         spec, unknown = read_spec(body.get("spec"), ApplicationSpec)
         unit.policy = unit_policy(body, spec)
-        repositories = Repositories(context, lookup)
+        repositories = Repositories(context, lookup, spec.project or DEFAULT)
         repositories.require_this_cluster(spec.destination)
         sources = _sources(body["spec"])
+        terms = terms_of(context, spec.project or DEFAULT)
+        project = terms.project
+        admission = project and Admission(terms, project, spec.destination)
+        if admission:
+            urls = {where: read_source(each, where)[0].repo_url for where, each in sources.items()}
+            admission.check_spec(self._home(lookup), urls)
+            unit.policy = admission.policy(unit.policy, self._home(lookup), lookup)
         build = ApplicationBuild(
             self.manifest,
             spec.destination.namespace,
             spec.project,
             _refs(sources),
             repositories,
-            [*unknown, *not_honoured(spec, lookup.matching("AppProject"))],
+            [*unknown, *not_honoured(spec)],
         )
-        own = context.with_settings(for_argocd=True)
         with repositories.awaiting_credentials():
-            parts = [
-                _render(own, build, written, where, self._mask_of(index))
-                for index, (where, written) in enumerate(sources.items())
-            ]
+            build, parts = self._parts(context.with_settings(for_argocd=True), build, sources, project)
         if errors := [error for part in parts for error in part.errors]:
             unit.fail(*errors)
             return
+        found = _last_of_each(parts, build.namespace or lookup.default_namespace)
+        if admission:
+            manifests = (each for each in found if isinstance(each, Manifest))
+            admission.check_objects(context, manifests, lookup.default_namespace)
         unit.manifests, unit.skipped = [], [each for part in parts for each in part.skipped]
         unit.source = next((part.source for part in parts if part.source), None)
-        unit.add(_last_of_each(parts, build.namespace or lookup.default_namespace))
+        unit.add(found)
         context.warnings.extend(map(unit.blame, _remarks(build, unit)))
+
+    def _home(self, lookup: Lookup) -> str:
+        """Empty where nothing gives it a namespace: it was then meant for Argo CD's."""
+        placed = self.unit.id.namespace if self.unit.id else ""
+        return self.manifest.id.namespace or ("" if placed == lookup.default_namespace else placed)
+
+    def _parts(
+        self, context: Context, build: ApplicationBuild, sources: dict[str, Object], project: Project | None
+    ) -> tuple[ApplicationBuild, list[Unit]]:
+        """Kept, since a render walks the tree again when it finds a project. The agent keeps builds."""
+        earlier: dict[str, tuple[object, ApplicationBuild, list[Unit]]]
+        earlier = {} if context.reads else context.once(Application, dict)
+        given = (
+            (self.manifest.body, self.manifest.mask, context.files.opener.keyring),
+            (context.settings.accounts(), {**vars(context.settings), "accounts": None}),
+        )
+        must_verify = project and (project.spec.signature_keys or project.spec.source_integrity.git)
+        if (last := earlier.get(self.unit.name)) and last[0] == given and not must_verify:
+            return last[1:]
+        parts = [
+            _render(context, build, written, where, self._mask_of(index))
+            for index, (where, written) in enumerate(sources.items())
+        ]
+        earlier[self.unit.name] = given, build, parts
+        return build, parts
 
     def _mask_of(self, source: int) -> Mask:
         has_several = self.manifest.body["spec"].get("sources")

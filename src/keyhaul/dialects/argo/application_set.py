@@ -52,7 +52,8 @@ class ApplicationSet(Declaration):
         spec, ignored = read_spec(written, _Spec)
         self.unit.policy = UnitPolicy(prunes_when_removed=not spec.sync_policy.preserve_resources_on_deletion)
         ignored += ["spec.syncPolicy.applicationsSync"] * (spec.sync_policy.applications_sync != "sync")
-        feed, repositories = Feed(), Repositories(context, lookup)
+        project = str(dig(spec.template, "spec", "project") or "default")
+        feed, repositories = Feed(), Repositories(context, lookup, "" if "{{" in project else project)
 
         def decoys() -> bytes:
             return dump_yaml(self._generate(context, repositories, Feed(gives_decoys=True), [], [])).encode()

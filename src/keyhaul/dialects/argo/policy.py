@@ -1,9 +1,9 @@
 """How an Application's objects are applied."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from keyhaul.dialects.argo.spec import ApplicationSpec, SyncPolicy
-from keyhaul.model import IgnoredFields, Object, ObjectId, UnitPolicy, dig
+from keyhaul.model import IgnoredFields, Object, UnitPolicy, dig
 
 FINALIZER = "resources-finalizer.argocd.argoproj.io"
 _SKIP_RECONCILE = "argocd.argoproj.io/skip-reconcile"
@@ -52,11 +52,7 @@ def unit_policy(body: Object, spec: ApplicationSpec) -> UnitPolicy:
     )
 
 
-def not_honoured(spec: ApplicationSpec, rendered: Iterable[ObjectId]) -> Iterator[str]:
-    """An AppProject in the render is reported once, and not again for each of its Applications."""
-    projects = (each.name for each in rendered if each.kind == "AppProject")
-    if spec.project not in ("", "default") and spec.project not in projects:
-        yield "spec.project"
+def not_honoured(spec: ApplicationSpec) -> Iterator[str]:
     if automated := spec.sync_policy.automated:
         if not automated.enabled:
             yield "spec.syncPolicy.automated.enabled"

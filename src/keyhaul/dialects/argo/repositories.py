@@ -5,12 +5,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from keyhaul.build.context import Context
-from keyhaul.build.lookup import AwaitedError, Lookup
+from keyhaul.build.lookup import Lookup
 from keyhaul.build.place import Place
 from keyhaul.build.sources.git import fetched_root, root_at_hand
+from keyhaul.dialects.argo.installation import (
+    KNOWN_HOSTS,
+    SECRET_TYPE,
+    counts,
+    namespace_of,
+    require_cleared,
+    terms_of,
+)
 from keyhaul.dialects.argo.spec import Destination
 from keyhaul.dialects.kinds import THIS_CLUSTER, is_this_cluster
-from keyhaul.errors import InputError, NotFollowedError, SourceError
+from keyhaul.errors import InputError, NotFollowedError, SourceError, SourceOutageError
 from keyhaul.model import SECRET, ObjectId
 from keyhaul.source.charts import Server
 from keyhaul.source.download import basic
@@ -18,9 +26,8 @@ from keyhaul.source.login import Login
 from keyhaul.source.refs import HEAD
 from keyhaul.source.revision import WantedRevision
 
-_TYPE_LABEL = "argocd.argoproj.io/secret-type"
-_ANY_SECRET = ObjectId(*SECRET, "", "")
-_KNOWN_HOSTS = "argocd-ssh-known-hosts-cm"
+_Secret = tuple[ObjectId, dict[str, bytes]]
+_IN_CLUSTER = "in-cluster"
 _VERSION_RANGE = re.compile(r"[*^~]|\|\||^[<>=]|^!=|\s")
 
 
@@ -32,25 +39,33 @@ def revision_of(written: str) -> WantedRevision:
 
 
 class Repositories:
-    def __init__(self, context: Context, lookup: Lookup) -> None:
-        self._context = context
-        self._lookup = lookup
+    def __init__(self, context: Context, lookup: Lookup, project: str = "") -> None:
+        """With no project, only the Secrets that belong to none count."""
+        self._context, self._lookup, self._project = context, lookup, project
+        self._passed_over: dict[ObjectId, str] = {}
 
     def git(self, url: str, written: str) -> Place:
         revision = revision_of(written)
-        if root := root_at_hand(self._context, url, revision):
-            return root
-        return fetched_root(self._context, url, revision, lambda: self._login_for(url))
+        project = terms_of(self._context, self._project).project if self._project else None
+        if not (root := root_at_hand(self._context, url, revision)):
+            require_cleared(self._context, self._project)
+            root = fetched_root(self._context, url, revision, lambda: self._login_for(url))
+        if project and (demand := project.signatures_for(url)):
+            from keyhaul.dialects.argo.signatures import verify
+
+            verify(self._context, root, revision, demand, project.name)
+        return root
 
     def _login_for(self, url: str) -> Login:
         credentials = self._secret_for(url)
         for object_id in self._lookup.matching("ConfigMap") if "sshPrivateKey" in credentials else ():
-            if object_id.name == _KNOWN_HOSTS:
+            if object_id.name == KNOWN_HOSTS and self._counts(object_id, ""):
                 credentials["known_hosts"] = (self._lookup.data(object_id) or {}).get("ssh_known_hosts", b"")
         return Login.from_secret(credentials)
 
     def charts(self, url: str) -> Server:
         """To Argo CD, an address with no scheme is a registry."""
+        require_cleared(self._context, self._project)
         secret = self._secret_for(url)
         return Server(
             url if "://" in url else f"oci://{url}",
@@ -65,43 +80,77 @@ class Repositories:
         """A refused fetch is tried again when all other units are rendered: one may hold the Secret."""
         try:
             yield
-        except SourceError:
-            if not self._context.settings.offline:
-                self._await_the_rest()
+        except (SourceError, SourceOutageError) as error:
+            if isinstance(error, SourceError) and not self._context.settings.offline:
+                self._lookup.await_the_rest()
+            error.details = (*error.details, *self._passed_over.values())
             raise
 
-    def _await_the_rest(self) -> None:
-        if not self._lookup.is_complete:
-            raise AwaitedError(_ANY_SECRET)
+    def may_be_this_cluster(self, destination: Destination) -> bool:
+        """Before the tree has been walked, when it is not known which Secrets count."""
+        servers = [_text(data, "server") for _, data in self._clusters_called(destination.name)]
+        if destination.name == _IN_CLUSTER and not servers:
+            return not destination.server
+        return any(map(is_this_cluster, servers or [destination.server]))
 
     def require_this_cluster(self, destination: Destination) -> None:
         if bool(destination.server) == bool(destination.name):
             raise InputError("it needs either a server or a name", key_path=("spec", "destination"))
         server = destination.server
         if destination.name:
-            named = (each for each in self._secrets("cluster") if _text(each, "name") == destination.name)
-            default = THIS_CLUSTER[0] if destination.name == "in-cluster" else ""
-            server = next((_text(each, "server") for each in named), default)
+            named = self._clusters_called(destination.name)
+            server = _text(self._preferred(named), "server")
+            server = server or (THIS_CLUSTER[0] if destination.name == _IN_CLUSTER else "")
             if not server:
-                self._await_the_rest()
+                self._lookup.await_the_rest()
+            if not server and any(is_this_cluster(_text(data, "server")) for _, data in named):
+                raise InputError(
+                    "no Secret that counts gives a cluster this name",
+                    key_path=("spec", "destination"),
+                    details=list(self._passed_over.values()),
+                )
         if not is_this_cluster(server):
             raise NotFollowedError("it is for another cluster", key_path=("spec", "destination"))
+
+    def _clusters_called(self, name: str) -> list[_Secret]:
+        return [each for each in self._secrets("cluster") if _text(each[1], "name") == name] if name else []
 
     def _secret_for(self, url: str) -> dict[str, bytes]:
         """The repository's own Secret, over the template with the longest prefix."""
         wanted = _normal(url)
-        own = next(
-            (each for each in self._secrets("repository") if _normal(_text(each, "url")) == wanted), {}
+        own = self._preferred(
+            [each for each in self._secrets("repository") if _normal(_text(each[1], "url")) == wanted]
         )
         if any(map(own.get, ("password", "sshPrivateKey", "bearerToken", "githubAppPrivateKey"))):
             return own
-        templates = [each for each in self._secrets("repo-creds") if _covers(_text(each, "url"), wanted)]
-        return max(templates, key=lambda each: len(each["url"]), default={}) | own
+        templates = [each for each in self._secrets("repo-creds") if _covers(_text(each[1], "url"), wanted)]
+        return self._preferred(templates) | own
 
-    def _secrets(self, secret_type: str) -> Iterator[dict[str, bytes]]:
-        for object_id in self._lookup.matching("Secret", (_TYPE_LABEL, secret_type)):
+    def _preferred(self, secrets: list[_Secret]) -> dict[str, bytes]:
+        """The closest address, and then the project's own Secret before one that is for all."""
+        usable = [data for object_id, data in secrets if self._counts(object_id, _text(data, "project"))]
+        return max(
+            usable, key=lambda each: (len(_normal(_text(each, "url"))), _text(each, "project")), default={}
+        )
+
+    def _counts(self, object_id: ObjectId, project: str) -> bool:
+        if not counts(self._context, object_id):
+            home = namespace_of(self._context)
+            is_elsewhere = object_id.namespace != home
+            reason = (
+                f"it is not in Argo CD's namespace, {home}" if is_elsewhere else "its unit may not declare it"
+            )
+        elif project not in ("", self._project):
+            reason = "it belongs to another project"
+        else:
+            return True
+        self._passed_over[object_id] = f"{object_id} is passed over: {reason}"
+        return False
+
+    def _secrets(self, secret_type: str) -> Iterator[_Secret]:
+        for object_id in self._lookup.matching("Secret", (SECRET_TYPE, secret_type)):
             if object_id.type == SECRET:
-                yield self._lookup.data(object_id) or {}
+                yield object_id, self._lookup.data(object_id) or {}
 
 
 def _text(secret: dict[str, bytes], key: str) -> str:

@@ -1,0 +1,1 @@
+"""Which of the AppProjects, settings and Secrets of a tree count."""
