@@ -86,7 +86,7 @@ CASES = {
     "field": (("not-honoured", "root/ks.yaml", 14), unit(A, novelty=True), unit(A, novelty=False)),
     "release's field": (
         ("not-honoured", "root/a.yaml", 13),
-        plain(release(test={"enable": True})),
+        plain(release(novelty={"enable": True})),
         plain(release(maxHistory=3)),
     ),
     "object": (

@@ -1,4 +1,4 @@
-"""Argo CD's ignoreDifferences: puts the live values of ignored fields into what is sent. No I/O."""
+"""Argo CD's ignoreDifferences and Flux's ignore: puts live values into what is sent. No I/O."""
 
 import json
 from collections import Counter
@@ -8,6 +8,7 @@ from typing import Any
 
 from keyhaul.apply.field_paths import Each, Path, Select, jq_paths, pointer_path
 from keyhaul.apply.ownership import HELM_MANAGERS
+from keyhaul.dialects.flux.spec import KustomizationPolicy
 from keyhaul.model import SECRET, IgnoredFields, Object, dig
 from keyhaul.state.settings import OWNER_ANNOTATION
 from keyhaul.tree.targets import Target
@@ -16,6 +17,11 @@ _ABSENT: Any = object()
 
 
 def rules_for(target: Target) -> list[IgnoredFields]:
+    if isinstance(target.policy, KustomizationPolicy):
+        rules = target.policy.ignore_rules
+        return [
+            IgnoredFields(json_pointers=each.paths) for each in rules if each.selects(target.id, target.body)
+        ]
     return [
         rule
         for rule in target.policy.ignored_fields

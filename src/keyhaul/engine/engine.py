@@ -375,7 +375,7 @@ class Engine:
         for name in tree.awaiting.get(run.name, ()):
             if name not in queue.running and statuses[name].is_applied and statuses[name].is_ready != is_fine:
                 run.successors.append(queue.wake(name, Trigger.HEALTH))
-        for name in tree.downstream(run.name) if is_news else ():
+        for name in tree.downstream(run.name) if is_news else tree.graph.judges.get(run.name, ()):
             if name not in queue.running and statuses[name].state is UnitState.BLOCKED:
                 run.successors.append(queue.wake(name, Trigger.FULL))
 

@@ -1,17 +1,24 @@
 """Makes a unit wait for the one that declares it, and for those that it depends on."""
 
+from functools import partial
+
 from keyhaul.apply.view import ClusterView
+from keyhaul.build.cel import Expression
 from keyhaul.dialects.helm.release import V2_GROUP, is_release
 from keyhaul.dialects.kinds import KUSTOMIZATION
+from keyhaul.engine.flux_objects import Attempted, declared, flux_itself, status_of, visible_to
 from keyhaul.engine.queue import NEWS, NEXT_TREE, SUPERSESSION, Queue, Run, Trigger
 from keyhaul.engine.status import Statuses
 from keyhaul.errors import InterruptedWaitError, NotReadyError
 from keyhaul.health.readiness import unready
 from keyhaul.health.wait import wait_for_checks
-from keyhaul.model import ObjectId, dig
+from keyhaul.model import Object, ObjectId, dig
+from keyhaul.programs.threads import in_thread
 from keyhaul.state.report import UnitState
 from keyhaul.state.settings import SyncSettings
 from keyhaul.tree.graph import Node
+from keyhaul.tree.ready_expr import kinds_with_additive_check
+from keyhaul.tree.tenancy import tenants_of
 from keyhaul.tree.tree import Tree
 
 AFTERCARE = {Trigger.ROLL, Trigger.HEALTH}
@@ -31,6 +38,7 @@ class Order:
         """Whether each unit's parent has let it start. Absent until the parent has come that far."""
         self.checked: set[str] = set()
         """The units of this tree whose dependencies are known to have settled."""
+        self.attempted: dict[ObjectId, Attempted] = {}
 
     def set_gate(self, run: Run, child: str, is_open: bool) -> None:
         was_open, self.gates[child] = self.gates.get(child), is_open
@@ -58,9 +66,12 @@ class Order:
         return not status.is_ready and status.state is not UnitState.PAUSED
 
     async def await_dependencies(self, run: Run, tree: Tree, node: Node, settings: SyncSettings) -> None:
-        for needed in node.depends_on:
-            other = tree.graph.nodes.get(str(needed))
-            is_unit = other is not None and other.unit.is_followed
+        for index, needed in enumerate(node.depends_on):
+            is_unit = _is_unit(tree, str(needed))
+            if index in node.ready_exprs:
+                await self._await_expression(run, tree, node, index, settings)
+                if node.id and node.id.kind not in _additive_kinds(tree):
+                    continue
             if is_unit:
                 is_ready = await self.is_ready(run, tree, str(needed))
             else:
@@ -69,6 +80,61 @@ class Order:
                 error = BlockedError(f"it depends on {needed}, which is not ready")
                 error.is_by_unit = is_unit
                 raise error
+
+    async def _await_expression(
+        self, run: Run, tree: Tree, node: Node, index: int, settings: SyncSettings
+    ) -> None:
+        needed, name = node.depends_on[index], str(node.depends_on[index])
+        is_unit = _is_unit(tree, name)
+        expression = node.ready_expr(index, is_live=not (is_unit or needed in tree.graph.unsent))
+        while True:
+            is_ready = is_unit and await self.is_ready(run, tree, name)
+            status = self._statuses[name]
+            if is_unit:
+                other, attempted = tree.graph.nodes[name], self.attempted.get(needed)
+                dep = visible_to(node, tree, other, expression.text)
+                dep["status"] = await status_of(
+                    self._view.client, tree, other, status, attempted, expression.text, is_ready=is_ready
+                )
+            elif not (dep := await self._outside_object(run, tree, node, needed, expression, settings)):
+                return
+            data = {"dep": dep, "self": declared(tree, node)}
+            verdict = await in_thread(partial(expression.evaluate, data))
+            if verdict is True:
+                return
+            # A dependency that ended meanwhile took this run to be one that would see for itself.
+            if not is_unit or self._statuses[name] == status:
+                break
+        if verdict and node.manifest and node.manifest.mask.hides(("spec", "dependsOn", index, "readyExpr")):
+            verdict = "cannot be evaluated"
+        error = BlockedError(f"it depends on {needed}, for which its readyExpr {verdict or 'is false'}")
+        error.is_by_unit = is_unit
+        raise error
+
+    async def _outside_object(
+        self,
+        run: Run,
+        tree: Tree,
+        node: Node,
+        needed: ObjectId,
+        expression: Expression,
+        settings: SyncSettings,
+    ) -> Object:
+        """For a dependency that is no unit. Empty if only a sync that is no dry run would bring it."""
+        if str(needed) not in tree.graph.nodes and needed in tree.graph.unsent:  # a part of Flux itself
+            return flux_itself(tree, needed, expression.text)
+        needed = _meant(tree, needed)
+        if _is_delegated(tree, needed) and settings.dry_run:
+            return {}
+        if _is_delegated(tree, needed):  # its controller needs time, and no event would wake this run
+            await self._is_ready_outside(run, tree, node, needed, settings)
+        served = self._view.discovery.versions(*needed.type)
+        if served and (live := await self._view.client.get(served[0], needed.namespace, needed.name)):
+            return live
+        await self._is_ready_outside(run, tree, node, needed, settings)  # raises if it is nowhere
+        error = BlockedError(f"it depends on {needed}, which is not ready")
+        error.is_by_unit = False
+        raise error
 
     async def await_end(self, run: Run, name: str) -> None:
         while (other := self._queue.running.get(name)) and not (
@@ -88,7 +154,7 @@ class Order:
                 return False
             if current in checked or is_paused:
                 continue
-            upstream = {*map(str, node.depends_on), *node.awaits} - seen
+            upstream = {*map(str, node.plain_dependencies), *node.awaits} - seen
             pending += [each for each in upstream if _is_unit(tree, each)]
             seen |= upstream
         checked |= seen
@@ -101,9 +167,7 @@ class Order:
         is_known = str(needed) in graph.nodes
         if not is_known and needed in graph.unsent:  # a part of Flux itself
             return True
-        as_release = needed._replace(group=V2_GROUP, kind="HelmRelease")
-        if not is_known and needed.type == KUSTOMIZATION and _is_delegated(tree, as_release):
-            needed = as_release  # named with no kind, and the graph has no node for it
+        needed = _meant(tree, needed)
         if _is_delegated(tree, needed):
             if settings.dry_run:
                 return True
@@ -125,6 +189,19 @@ class Order:
 
 def _is_unit(tree: Tree, name: str) -> bool:
     return name in tree.graph.nodes and tree.graph.nodes[name].unit.is_followed
+
+
+def _meant(tree: Tree, needed: ObjectId) -> ObjectId:
+    """A delegated release that is named with no kind: the graph has no node for it."""
+    as_release = needed._replace(group=V2_GROUP, kind="HelmRelease")
+    is_unknown = str(needed) not in tree.graph.nodes and needed.type == KUSTOMIZATION
+    return as_release if is_unknown and _is_delegated(tree, as_release) else needed
+
+
+def _additive_kinds(tree: Tree) -> set[str]:
+    """No tenant has a say in how Flux is set up."""
+    units = (unit for unit in tree.rendered.units if not tenants_of(tree.graph, unit.name))
+    return kinds_with_additive_check(each for unit in units for each in unit.manifests)
 
 
 def _is_delegated(tree: Tree, object_id: ObjectId) -> bool:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from keyhaul.activity import doing
 from keyhaul.apply.recorder import Recorder
 from keyhaul.apply.view import ClusterView
+from keyhaul.build.charts.chart import document
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.problems import MissingObjectError
 from keyhaul.dialects.helm.inputs import Inputs, gather_inputs
@@ -20,6 +21,7 @@ from keyhaul.dialects.helm.program import HelmError
 from keyhaul.dialects.helm.release import Release
 from keyhaul.dialects.helm.units import ReleaseUnit, releases_of
 from keyhaul.engine.attempt import Attempt
+from keyhaul.engine.flux_objects import Attempted
 from keyhaul.engine.helm_failure import HelmFailure
 from keyhaul.engine.order import Order
 from keyhaul.engine.reader import LiveObjects
@@ -52,6 +54,7 @@ from keyhaul.releases.history import (
 from keyhaul.releases.plan import ReleasePlan
 from keyhaul.releases.planner import Planner
 from keyhaul.releases.preview import Preview
+from keyhaul.releases.testing import made_by, outcome_of
 from keyhaul.state.inventory import Entry
 from keyhaul.state.report import Action, UnitState
 from keyhaul.state.settings import SyncSettings
@@ -71,6 +74,7 @@ class _Result(NamedTuple):
     action: Action
     revision: int
     reason: str | None = None
+    would_test: bool = False
 
 
 class Releases:
@@ -102,7 +106,7 @@ class Releases:
     def follow(self, tree: Tree) -> None:
         self._tree, present = tree, {each.id for each in tree.graph.releases}
         self.claims.follow(tree)
-        for known in (self._crds, self._findings, self.watched):
+        for known in (self._crds, self._findings, self.watched, self._order.attempted):
             for gone in known.keys() - present:
                 del known[gone]
 
@@ -120,6 +124,17 @@ class Releases:
         self._installed = (self._installed - histories.keys()) | {
             key for key, each in histories.items() if each
         }
+        # One that is suspended after a failed test still holds back its dependants.
+        for release in releases_of(units):
+            history, tests = histories[release.stored_id], release.tests
+            if (
+                tests
+                and not tests.ignores_failures
+                and isinstance(history, list)
+                and history
+                and history[-1].failed_test
+            ):
+                self._installed.discard(release.stored_id)
 
     def is_installed(self, unit: ReleaseUnit) -> bool:
         return unit.release is not None and unit.release.stored_id in self._installed
@@ -170,7 +185,7 @@ class Releases:
         except InterruptedWaitError:
             raise
         except KeyhaulError as error:
-            if isinstance(error, SourceOutageError) and (entry := self._left_as_installed(release)):
+            if isinstance(error, SourceOutageError) and (entry := await self._left_as_installed(release)):
                 recorder.note(entry, Action.UNCHANGED, f"{error.subject} does not answer")
                 recorder.error(error)
                 attempt.is_applied = attempt.is_ready = True
@@ -303,29 +318,33 @@ class Releases:
         release = (isinstance(newest, ReleaseUnit) and newest.release) or release
         client = client.scrubbing(attempt.tree.rendered.redactor, attempt.client.transport.warnings)
         recorder.secret_paths.try_release(release, inputs)
-        if _is_current(history, digest):
-            corrected = await self._handle_drift(attempt, client, release, history)
-            result = _Result(
-                Action.CONFIGURED if corrected else Action.UNCHANGED, history[-1].number, corrected
-            )
-        else:
-            await self._records.store_intents()
+        is_current = _is_current(history, digest)
+        with suppress(KeyhaulError):  # helm has better words for a bad chart
+            chart = document(inputs.chart.members, "Chart.yaml")
+            self._order.attempted[release.id] = Attempted(chart, self._settings.dry_run and not is_current)
+        result = _Result(Action.UNCHANGED, next_number(history) - 1)
+        if not is_current or release.tests or history[-1].is_unchecked:
+            if not is_current:
+                await self._records.store_intents()
             await attempt.confirm()
             planner = self._planner(attempt.tree, release, recorder, attempt.settings)
-            deployment = Deployment(client, planner, release, inputs, digest, uid)
+            deployment = Deployment(client, planner, release, inputs, digest, uid, self._spec_digest(release))
             self._deploying[release.id] = asyncio.Event()
             try:
-                result = await self._deploy(attempt, deployment, history)
+                result = await self._deploy(attempt, deployment, history, is_current=is_current)
             finally:
                 self._deploying.pop(release.id).set()
+            result = result._replace(would_test=deployment.would_test)
+        if result.action is not Action.UNCHANGED:
             if release.drift != "disabled":
                 self.watched[release.id] = list(self.claims.last_planned.get(release.id, ()))
+        elif corrected := await self._handle_drift(attempt, client, release, history):
+            result = result._replace(action=Action.CONFIGURED, reason=corrected)
         await self._note_crds(release, inputs)
         entry = replace(entry_of(parent, release, uid, result.revision), digest=self._spec_digest(release))
         recorder.entries[release.stored_id] = entry
-        recorder.note(
-            entry, result.action, result.reason or f"release {release.name}, revision {result.revision}"
-        )
+        reason = result.reason or f"release {release.name}, revision {result.revision}"
+        recorder.note(entry, result.action, reason + "; its tests would run" * result.would_test)
         return result.action
 
     async def _fresh_inputs(self, attempt: Attempt, release: Release) -> tuple[Inputs, str]:
@@ -359,7 +378,7 @@ class Releases:
         spec = msgspec.json.encode(release.manifest.body.get("spec"), order="sorted")
         return hmac.digest(self._records.head.digest_key, spec, "sha256")[:16].hex()
 
-    def _left_as_installed(self, release: Release) -> Entry | None:
+    async def _left_as_installed(self, release: Release) -> Entry | None:
         """Its entry, if the revision that is deployed was made from this very HelmRelease."""
         entry, history = self._records.entries.get(release.stored_id), self._histories[release.stored_id]
         if not (entry and isinstance(history, list) and history and history[-1].status == "deployed"):
@@ -368,13 +387,23 @@ class Releases:
             self._spec_digest(release),
             str(history[-1].number),
         )
+        if is_same and (tests := release.tests):
+            record = await read_record(self._view.client, history[-1])
+            is_same = outcome_of(history[-1], record, tests) == "passed" or tests.may_fail(
+                made_by(release, record)
+            )
         return entry if is_same else None
 
-    async def _deploy(self, attempt: Attempt, deployment: Deployment, history: History) -> _Result:
+    async def _deploy(
+        self, attempt: Attempt, deployment: Deployment, history: History, *, is_current: bool
+    ) -> _Result:
         action = Action.CONFIGURED if last_good(history) else Action.CREATED
         with doing(f"running helm for {attempt.node.name}"):
             try:
-                return _Result(action, await deployment.deploy(history))
+                if not is_current:
+                    return _Result(action, await deployment.deploy(history))
+                number = await deployment.verify(history)
+                return _Result(action if deployment.has_upgraded else Action.UNCHANGED, number)
             except HelmError as error:
                 words = error.said
                 if self._settings.dry_run and (_NO_KIND in words or "is in progress" in words):

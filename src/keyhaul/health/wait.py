@@ -2,7 +2,7 @@
 
 import time
 from asyncio import Event
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -70,6 +70,21 @@ async def wait_for_checks(
 
     watches = list(map(watch, dict.fromkeys(ids)))
     return await wait_for(client, discovery, watches, seconds, interruption, tell_status=True, spent=spent)
+
+
+async def wait_for_rules(
+    client: Client,
+    discovery: Discovery,
+    ids: Iterable[ObjectId],
+    rules: Sequence[HealthRule],
+    seconds: float,
+    interruption: Event | None,
+    *,
+    spent: float = 0,
+) -> list[KeyhaulError]:
+    """For those of the objects that have a rule."""
+    ruled = [each for each in ids if rule_for(each, rules)]
+    return await wait_for_checks(client, discovery, ruled, rules, seconds, interruption, spent=spent)
 
 
 async def wait_for(

@@ -14,6 +14,7 @@ from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.dialects.helm.program import Helm, HelmError, operation_flags
 from keyhaul.dialects.helm.release import Operation, Release
 from keyhaul.errors import ImmutableError, InterruptedWaitError, KeyhaulError, OwnershipError, located
+from keyhaul.health.wait import wait_for_rules
 from keyhaul.kube.client import Client
 from keyhaul.model import NOTHING_SECRET, Manifest, Object, ObjectId, dig
 from keyhaul.programs.threads import in_thread
@@ -25,10 +26,12 @@ from keyhaul.releases.guard import Guard
 from keyhaul.releases.history import (
     History,
     Revision,
+    judged_by_tests,
     labels_option,
     last_good,
     mark_interrupted,
     next_number,
+    objects_by_id,
     objects_of,
     read_history,
     read_record,
@@ -43,6 +46,14 @@ from keyhaul.releases.preview import ReleasePreview
 from keyhaul.releases.progress import Progress, interrupted, still_running
 from keyhaul.releases.session import helm_session
 from keyhaul.releases.slots import slots
+from keyhaul.releases.testing import (
+    FailedTestError,
+    Tester,
+    earlier_failure,
+    made_by,
+    outcome_of,
+    selected_tests,
+)
 from keyhaul.releases.uninstall import to_delete, uninstall
 from keyhaul.state.report import Action
 from keyhaul.yamlio.objects import dump_yaml
@@ -56,8 +67,19 @@ class _HookRunsError(KeyhaulError):
 
 class Deployment:
     def __init__(
-        self, client: Client, planner: Planner, release: Release, inputs: Inputs, digest: str, uid: str
+        self,
+        client: Client,
+        planner: Planner,
+        release: Release,
+        inputs: Inputs,
+        digest: str,
+        uid: str,
+        spec_digest: str = "",
     ) -> None:
+        self._spec_digest = spec_digest
+        self.would_test = False
+        """Found by a dry run."""
+        self.has_upgraded = False
         self._client, self._planner = client, planner
         self._release, self._inputs, self._digest, self._uid = release, inputs, digest, uid
         self._settings, self._view = planner.settings, planner.view
@@ -106,27 +128,98 @@ class Deployment:
             self._client, self._release, self._inputs, operation, held, planned
         )
         self._note_deleted(seen.plan, seen.plan.deleted)
+        self.would_test = bool(self._release.tests and selected_tests(planned, self._release.tests))
         return next_number(history)
 
-    async def _deploy_with_retries(self, operation: Operation, history: History) -> int:
+    async def verify(self, history: History) -> int:
+        """For a deployed revision that has yet to pass its checks and tests. Remediation may make others."""
+        self._stored = record = await read_record(self._client, history[-1])
+        self._server_side = record.get("apply_method") == "ssa"
+        try:
+            return await self._deploy_with_retries(made_by(self._release, record), history, is_deployed=True)
+        except InterruptedWaitError:
+            if not self._settings.dry_run:
+                await mark_interrupted(self._client, self._release.stored_id, history)
+            raise
+
+    async def _deploy_with_retries(
+        self, operation: Operation, history: History, *, is_deployed: bool = False
+    ) -> int:
         # Inputs that have used up their retries get one attempt in each later sync.
-        has_failed = any(each.status == "failed" and each.was_made_from(self._digest) for each in history)
+        has_failed = any(
+            each.was_made_from(self._digest)
+            and (each.status == "failed" or each.failed_test == self._spec_digest)
+            for each in history
+        )
         retries = 0 if has_failed else operation.retries
         while True:
-            number = next_number(history)
+            number, began = history[-1].number if is_deployed else next_number(history), time.monotonic()
             try:
-                await self._upgrade(operation, history)
+                if not is_deployed:
+                    await self._upgrade(operation, history)
+                await self._judge(operation, time.monotonic() - began)
                 return number
             except HelmError as error:
                 history = await read_history(self._client, self._release.stored_id)
                 # A chart that does not render makes no revision: nothing to undo, and no use in retrying.
                 if next_number(history) <= number or not (retries or operation.remediate_last_failure):
                     raise
-                await self._remediate(error, history)
+                is_by_test = isinstance(error, FailedTestError)
+                if self._settings.dry_run or (
+                    isinstance(error, FailedTestError)
+                    and not (error.is_verdict and operation.remediates_tests)
+                ):
+                    raise
+                await self._remediate(error, history, operation, is_by_test=is_by_test)
                 if not retries:
                     raise
-            retries -= 1
+            retries, is_deployed = retries - 1, False
             history = await read_history(self._client, self._release.stored_id)
+
+    async def _judge(self, operation: Operation, spent: float) -> None:
+        """What helm does not ask of the revision that it has deployed."""
+        release, client = self._release, self._client
+        if not (release.tests or release.health_rules):
+            return
+        latest = (await read_history(client, release.stored_id))[-1]
+        record = await read_record(client, latest)
+        if release.health_rules and latest.is_unchecked and not self._settings.dry_run:
+            await self._check_health(latest, record, operation.seconds, spent)
+        try:
+            await self._test(latest, record)
+        except FailedTestError as error:
+            if not (release.tests and release.tests.may_fail(made_by(release, record))):
+                raise
+            error.message, error.hint = f"{error.message}, which test.ignoreFailures allows", None
+            self._planner.recorder.warn(release.blame(error))
+
+    async def _check_health(self, latest: Revision, record: Object, seconds: float, spent: float) -> None:
+        await self._view.rediscover(always=True)  # the chart may have brought new kinds
+        discovery, rules = self._view.discovery, self._release.health_rules
+        ids, interruption = objects_by_id(record, discovery), self._settings.interruption
+        errors = await wait_for_rules(self._client, discovery, ids, rules, seconds, interruption, spent=spent)
+        if any(isinstance(each, InterruptedWaitError) for each in errors):
+            raise interrupted()
+        failed = {"status": "failed", "description": "Not ready by its healthCheckExprs"} if errors else {}
+        await rewrite_record(self._client, latest, marks={"unchecked": ""}, info=record["info"] | failed)
+        if errors:
+            details = [line for each in errors for line in (f"{each.subject}: {each.message}", *each.details)]
+            raise HelmError("the release is not ready by its healthCheckExprs", details=details)
+
+    async def _test(self, latest: Revision, record: Object) -> None:
+        if not (tests := self._release.tests):
+            return
+        outcome, operation = outcome_of(latest, record, tests), made_by(self._release, record)
+        is_due_again = operation.retries_tests or latest.failed_test != self._spec_digest
+        if outcome == "failed" and (tests.may_fail(operation) or not is_due_again):
+            raise earlier_failure(latest, record, tests)
+        if self._settings.dry_run:
+            self.would_test = outcome != "passed"
+        elif outcome != "passed":
+            tester = Tester(self._client, self._planner, self._release, self._inputs, tests)
+            await tester.run(latest, record, self._spec_digest)
+        elif latest.failed_test:
+            await rewrite_record(self._client, latest, marks={"failed-test": ""})
 
     def _check_chart(self, history: History, record: Object) -> None:
         """A release of the same name may be another application altogether."""
@@ -169,7 +262,7 @@ class Deployment:
                     refuse_ciphertext(manifest)
 
     async def _upgrade(self, operation: Operation, history: History) -> None:
-        guard = self._guard
+        guard, self.has_upgraded = self._guard, True
         try:
             await self._revise(
                 operation,
@@ -274,7 +367,10 @@ class Deployment:
     def _call_upgrade(self, operation: Operation, history: History, *options: str, helm: Helm) -> bytes:
         release = self._release
         flags = [*operation_flags(operation, server_side=self._server_side), "--skip-crds", *options]
-        flags += [labels_option(self._settings.name, self._uid, self._digest, history)]
+        is_checked = bool(release.health_rules) and operation.wait
+        flags += [
+            labels_option(self._settings.name, self._uid, self._digest, history, is_unchecked=is_checked)
+        ]
         if history and history[-1].was_interrupted and not last_good(history):
             verb = ["install", "--replace"]  # an upgrade would never run the install's hooks
         else:
@@ -287,9 +383,17 @@ class Deployment:
     async def _mask(self, error: HelmError) -> None:
         await self._planner.mask_failure(self._client, self._inputs, self._stored, error, self._guard.plan)
 
-    async def _remediate(self, failure: HelmError, history: History) -> None:
+    async def _remediate(
+        self, failure: HelmError, history: History, operation: Operation, *, is_by_test: bool
+    ) -> None:
         """Spares what the failed attempts did not make, and all that pruning would not delete unasked."""
+        was_deployed = last_good(history[:-1]) or (is_by_test and operation is self._release.upgrade)
+        if self._release.tests and operation.remediates_tests:
+            history = judged_by_tests(history)
         good = last_good(history)
+        if was_deployed and not good and self._release.remediation == "rollback":
+            failure.message += "; there is no revision that passed its tests to roll back to"
+            raise failure
         try:
             await self._view.rediscover(always=True)  # the chart may have brought new kinds
             if good and self._release.remediation == "rollback":

@@ -4,8 +4,6 @@ import copy
 from contextlib import suppress
 from typing import Any
 
-import re2
-
 from keyhaul.apply.view import Versions
 from keyhaul.apply.writer import content_of
 from keyhaul.dialects.helm.release import Release
@@ -29,12 +27,11 @@ async def check_drift(
             dig(body, "metadata", place, _OPT_OUT) for place in ("annotations", "labels")
         ):
             continue
-        rules = [rule for rule in release.drift_ignore if _selects(rule["target"], resource, object_id, body)]
-        ignored = [path for rule in rules for path in rule["paths"]]
+        applied = as_applied(release, object_id, body)
+        rules = [rule for rule in release.drift_ignore if rule.selects(object_id, applied)]
+        ignored = [path for rule in rules for path in rule.paths]
         if "" not in ignored and (
-            versions := await _drift_of(
-                client, resource, copy.deepcopy(as_applied(release, object_id, body)), ignored, correct
-            )
+            versions := await _drift_of(client, resource, copy.deepcopy(applied), ignored, correct)
         ):
             drifted[object_id] = versions
     return drifted
@@ -58,20 +55,6 @@ async def _drift_of(
         del preview["metadata"]["managedFields"]
         await client.replace(resource, preview, manager="helm")
     return Versions(live, preview)
-
-
-def _selects(target: dict[str, str], resource: Resource, object_id: ObjectId, body: Object) -> bool:
-    """A selector that is not understood selects, so that doubt never leads to a write."""
-    facts = {**object_id._asdict(), "version": resource.version}
-    with suppress(re2.error):
-        if not all(re2.fullmatch(target[name], value) for name, value in facts.items() if target.get(name)):
-            return False
-    for name, place in (("labelSelector", "labels"), ("annotationSelector", "annotations")):
-        for term in target.get(name, "").split(","):
-            key, equals, value = (part.strip() for part in term.replace("==", "=").partition("="))
-            if equals and (dig(body, "metadata", place, key.rstrip("! ")) == value) == key.endswith("!"):
-                return False
-    return True
 
 
 def _remove(body: Any, pointer: str) -> None:

@@ -5,7 +5,7 @@ import gzip
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import takewhile
@@ -73,6 +73,21 @@ class Revision:
         """It is `failed` to Helm, but that says nothing against its inputs."""
         return self.status == "failed" and self._own_label("inputs") == _INTERRUPTED
 
+    @property
+    def failed_test(self) -> str:
+        """The digest of the HelmRelease's spec, if a test of this revision failed under that."""
+        return self._mark("failed-test")
+
+    @property
+    def is_unchecked(self) -> bool:
+        """helm has deployed it, but healthCheckExprs have yet to find it ready."""
+        return bool(self._mark("unchecked"))
+
+    def _mark(self, name: str) -> str:
+        """Later revisions inherit it, so it begins with the number of the one that it is about."""
+        number, _, value = self.label(_LABEL + name).partition(".")
+        return value if number == str(self.number) else ""
+
     def was_made_from(self, digest: str) -> bool:
         return self._own_label("inputs") == digest
 
@@ -102,11 +117,23 @@ def last_good(history: History) -> Revision | None:
     return None
 
 
+def judged_by_tests(history: History) -> History:
+    """With each revision whose test failed as `failed`. To Helm it was a success."""
+    return [
+        Revision(each.metadata | {"labels": each.metadata["labels"] | {"status": "failed"}})
+        if each.failed_test and each.status in ("deployed", "superseded")
+        else each
+        for each in history
+    ]
+
+
 def unfinished_tail(history: History) -> History:
     return list(takewhile(lambda each: each.is_unfinished, reversed(history)))[::-1]
 
 
-def labels_option(owner: SyncName, uid: str, digest: str, history: History) -> str:
+def labels_option(
+    owner: SyncName, uid: str, digest: str, history: History, *, is_unchecked: bool = False
+) -> str:
     """For the revision that follows the history."""
     attempts = unfinished_tail(history)
     labels = {
@@ -117,6 +144,8 @@ def labels_option(owner: SyncName, uid: str, digest: str, history: History) -> s
         "revision": next_number(history),
         "since": attempts[0].tried_since if attempts else 0,
     }
+    if is_unchecked:
+        labels["unchecked"] = f"{next_number(history)}.true"
     return "--labels=" + ",".join(f"{_LABEL}{name}={value}" for name, value in labels.items())
 
 
@@ -240,14 +269,24 @@ async def mark_superseded(client: Client, history: History) -> None:
         await rewrite_record(client, revision, info=info | {"status": "superseded"})
 
 
-async def rewrite_record(client: Client, revision: Revision, *, inputs: str = "", **fields: Any) -> None:
-    """`inputs` replaces the label that says what it was made from."""
+async def rewrite_record(
+    client: Client,
+    revision: Revision,
+    *,
+    inputs: str = "",
+    marks: Mapping[str, str] | None = None,
+    **fields: Any,
+) -> None:
+    """`inputs` replaces the label that says what it was made from. An empty mark is removed."""
     secret = await _secret(client, revision)
     record = decode_record(secret) | fields
     packed = base64.b64encode(base64.b64encode(gzip.compress(json.dumps(record).encode()))).decode()
     secret["metadata"]["labels"]["status"] = record["info"]["status"]
     if inputs:
         secret["metadata"]["labels"][_LABEL + "inputs"] = inputs
+    for name, value in (marks or {}).items():
+        secret["metadata"]["labels"].pop(_LABEL + name, None)
+        secret["metadata"]["labels"] |= {_LABEL + name: f"{revision.number}.{value}"} if value else {}
     await client.replace(SECRETS, {**secret, "data": {"release": packed}})
 
 

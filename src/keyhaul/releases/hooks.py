@@ -25,11 +25,11 @@ class ChartHook(NamedTuple):
 Hooks = dict[ObjectId, ChartHook]
 
 
-def hooks_of(record: Object, discovery: Discovery) -> Hooks:
-    """Less the tests, which no sync runs."""
+def hooks_of(record: Object, discovery: Discovery, *, tests: bool = False) -> Hooks:
+    """Either the tests or all the others."""
     found = {}
     for hook in record.get("hooks") or ():
-        events = {each for each in hook.get("events") or () if not each.startswith("test")}
+        events = {each for each in hook.get("events") or () if each.startswith("test") == tests}
         policies = hook.get("delete_policies") or [_BEFORE]
         objects = objects_by_id({**hook, "namespace": record["namespace"]}, discovery) if events else {}
         for object_id, body in objects.items():

@@ -67,10 +67,14 @@ class Progress:
         self._awaited_hook: ObjectId | None = None
         self._waits_since: float | None = None
         self._polls = self._has_stored = self._has_begun_objects = self._is_stopped = False
+        self._are_tests = False
 
-    def expect(self, goal: str, objects: Collection[ObjectId], hooks: Hooks) -> None:
+    def expect(
+        self, goal: str, objects: Collection[ObjectId], hooks: Hooks, *, are_tests: bool = False
+    ) -> None:
         """`goal` completes "waiting for helm to"."""
         self._goal, self._objects, self._hooks, self._unvisited = goal, objects, hooks, set(objects)
+        self._are_tests = are_tests
 
     async def run(self, target_namespace: str, call: Callable[[Helm], object]) -> None:
         """Raises InterruptedWaitError unless helm got to its end first. The record is then the caller's."""
@@ -111,7 +115,7 @@ class Progress:
 
     async def _delete_hooks(self) -> None:
         """Those that helm had yet to delete by their policy, and the one that could still start later."""
-        if await first_running(self._client, self._started_hooks):
+        if await self._must_finish(self._started_hooks):
             return
         for each in sorted(self._started_hooks):
             hook = self._hooks[each]
@@ -120,6 +124,10 @@ class Progress:
                 resource = self._discovery().versions(*each.type)[0]
                 if live := await self._client.get(resource, each.namespace, each.name, metadata_only=True):
                     await self._client.delete(resource, each.namespace, each.name, live["metadata"]["uid"])
+
+    async def _must_finish(self, hooks: set[ObjectId]) -> ObjectId | None:
+        """A hook that is running may be a migration. A test can be run again."""
+        return None if self._are_tests else await first_running(self._client, hooks)
 
     def _wait(self) -> str | None:
         if self._waits_since is None or time.monotonic() - self._waits_since < _QUICK_SECONDS:
@@ -142,7 +150,7 @@ class Progress:
         """After a hook that has ended, helm is let go on to clean up, and is stopped at its next step."""
         hook = self._awaited_hook
         with suppress(KeyhaulError):
-            if await first_running(self._client, self._started_hooks):
+            if await self._must_finish(self._started_hooks):
                 return True
             live = await read_hook(self._client, hook) if hook else None
             return bool(live and has_ended(live))
@@ -161,7 +169,7 @@ class Progress:
         self._note_write(request, object_id)
         # After a timeout helm deletes hooks by their policy, along with the account that one may run as.
         if request.method == "DELETE" and object_id and object_id in self._hooks:
-            running = await first_running(self._client, {object_id, *self._started_hooks})
+            running = await self._must_finish({object_id, *self._started_hooks})
             if running:
                 return refusal(403, f"the hook {running} is still running, and is left to finish")
         return await self._guard(request)

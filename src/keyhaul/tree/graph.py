@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
+from keyhaul.build.cel import Expression
 from keyhaul.dialects.helm.release import V2_GROUP
 from keyhaul.dialects.helm.units import ReleaseUnit, release_units
 from keyhaul.dialects.kinds import KUSTOMIZATION
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit, dig
 from keyhaul.redact import MASK
+from keyhaul.tree.ready_expr import checked, refuse_unknowable
 from keyhaul.yamlio.objects import leaves
 
 _TYPES = {"Kustomization": KUSTOMIZATION, "HelmRelease": (V2_GROUP, "HelmRelease")}
@@ -27,6 +29,8 @@ class Node:
     """What must be ready before it starts."""
     awaits: list[str] = field(default_factory=list)
     """The nodes that must be ready before it is."""
+    ready_exprs: dict[int, str] = field(default_factory=dict)
+    """By position in `depends_on`."""
 
     @property
     def name(self) -> str:
@@ -48,8 +52,25 @@ class Node:
     def is_release(self) -> bool:
         return isinstance(self.unit, ReleaseUnit)
 
+    @property
+    def plain_dependencies(self) -> list[ObjectId]:
+        return [each for index, each in enumerate(self.depends_on) if index not in self.ready_exprs]
+
     def blame(self, error: KeyhaulError) -> KeyhaulError:
         return self.unit.blame(error)
+
+    def ready_expr(self, index: int, *, is_live: bool) -> Expression:
+        """Raises if it can never be answered. `is_live` says that the cluster has the dependency."""
+        path = ("spec", "dependsOn", index, "readyExpr")
+        try:
+            expression = checked(self.ready_exprs[index])
+            refuse_unknowable(expression.text, None if is_live else self.depends_on[index].kind)
+        except KeyhaulError as error:
+            error.key_path = path
+            if self.manifest and self.manifest.mask.hides(path):
+                error.details = ()
+            raise
+        return expression
 
 
 def _shown(node: Node, needed: ObjectId) -> str:
@@ -59,6 +80,11 @@ def _shown(node: Node, needed: ObjectId) -> str:
     listed = leaves(dig(manifest.body, "spec", "dependsOn"))
     hidden = {str(value) for path, value in listed if manifest.mask.hides(("spec", "dependsOn", *path))}
     return str(ObjectId(*(MASK if part in hidden else part for part in needed)))
+
+
+def _ready_exprs(node: Node) -> dict[int, str]:
+    listed = dig(node.manifest and node.manifest.body, "spec", "dependsOn")
+    return {index: str(text) for index, each in enumerate(listed) if (text := dig(each, "readyExpr"))}
 
 
 class Graph:
@@ -81,6 +107,8 @@ class Graph:
             self.children.setdefault(node.parent, []).append(node)
         for node in self.nodes.values():
             node.depends_on, node.awaits = list(self._dependencies(node)), self._awaited(node)
+            if node.depends_on:
+                node.ready_exprs = _ready_exprs(node)
         self.edges = [(name, n.unit.parent, n.depends_on, n.awaits) for name, n in self.nodes.items()]
         is_known = earlier and not earlier.cycles and earlier.edges == self.edges
         self.cycles: dict[str, KeyhaulError] = {} if is_known else self._find_cycles()
@@ -91,12 +119,28 @@ class Graph:
             each.placed(self._namespace) for unit in self._units for each in unit.manifests if each.unsent
         }
 
+    @cached_property
+    def judges(self) -> dict[str, list[str]]:
+        """For each unit, those that have a readyExpr for it."""
+        found: dict[str, list[str]] = {}
+        for name, node in self.nodes.items():
+            for index in node.ready_exprs:
+                found.setdefault(str(node.depends_on[index]), []).append(name)
+        return found
+
     def chain(self, node: Node) -> list[str]:
         """From its path down to the node."""
         return [*self.chain(self.nodes[node.parent]), node.name] if node.parent else [node.name]
 
     def missing(self) -> Iterator[KeyhaulError]:
-        """Nothing is known to be missing if a unit did not render: it may declare anything."""
+        """The dependencies that can never be met."""
+        for node in self.nodes.values():
+            for index in () if node.unit.errors else node.ready_exprs:
+                try:
+                    node.ready_expr(index, is_live=False)
+                except KeyhaulError as error:
+                    yield node.blame(error)
+        # Nothing is known to be missing if a unit did not render: it may declare anything.
         units = [node.unit for node in self.nodes.values() if not node.is_release]
         if not any(unit.errors or (unit.policy.paused and not unit.manifests) for unit in units):
             for node in self.nodes.values():

@@ -1,12 +1,15 @@
 """The fields of kustomize.toolkit.fluxcd.io's Kustomization, and the policy that they amount to."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from msgspec import field
 
 from keyhaul.build.schema import NamedObject, Spec, seconds
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
-from keyhaul.model import HealthRule, Object, ObjectId, UnitPolicy
+from keyhaul.dialects.helm.ignore_rules import IgnoreRule, IgnoreSpec, ignore_rules
+from keyhaul.dialects.helm.shared_fields import Dependency, HealthExpressions
+from keyhaul.model import Object, ObjectId, UnitPolicy
 
 _SHORTEST_TIMEOUT = 30
 # Flux would wait for most of its interval, which is often an hour.
@@ -40,18 +43,15 @@ class _Decryption(Spec, frozen=True):
     secret_ref: NamedObject | None = None
 
 
-class _HealthExpressions(Spec, frozen=True):
-    api_version: str
-    current: str
-    kind: str = ""
-    in_progress: str = ""
-    failed: str = ""
+@dataclass(frozen=True)
+class KustomizationPolicy(UnitPolicy):
+    ignore_rules: tuple[IgnoreRule, ...] = ()
 
 
 class KustomizationSpec(Spec, frozen=True):
     source_ref: NamedObject
     path: str = ""
-    depends_on: tuple[NamedObject, ...] = ()
+    depends_on: tuple[Dependency, ...] = ()
     target_namespace: str = ""
     name_prefix: str = ""
     name_suffix: str = ""
@@ -71,7 +71,8 @@ class KustomizationSpec(Spec, frozen=True):
     suspend: bool = False
     wait: bool = False
     health_checks: tuple[NamedObject, ...] = ()
-    health_check_exprs: tuple[_HealthExpressions, ...] = ()
+    health_check_exprs: tuple[HealthExpressions, ...] = ()
+    ignore: tuple[IgnoreSpec, ...] = ()
     interval: str = ""
     retry_interval: str = ""
     timeout: str = ""
@@ -91,7 +92,7 @@ class KustomizationSpec(Spec, frozen=True):
         """`is_spared` says that the Kustomization itself is annotated not to be pruned."""
         deletes = self.prune if self.deletion_policy == "MirrorPrune" else self.deletion_policy != "Orphan"
         by_interval = max(seconds(self.interval, 0) - _SHORTEST_TIMEOUT, _SHORTEST_TIMEOUT)
-        return UnitPolicy(
+        return KustomizationPolicy(
             paused="it is suspended" if self.suspend else None,
             prunes=self.prune,
             prunes_when_removed=deletes and not self.suspend and not is_spared,
@@ -103,10 +104,8 @@ class KustomizationSpec(Spec, frozen=True):
                 )
                 for each in (() if self.wait else self.health_checks)
             ),
-            health_rules=tuple(
-                HealthRule(_group(each.api_version), each.kind, each.current, each.in_progress, each.failed)
-                for each in self.health_check_exprs
-            ),
+            health_rules=tuple(each.rule for each in self.health_check_exprs),
+            ignore_rules=ignore_rules(self.ignore, "spec", "ignore"),
             seconds=seconds(self.timeout, min(by_interval, _LONGEST_DEFAULT_TIMEOUT)),
             service_account=self.service_account_name,
         )

@@ -62,7 +62,9 @@ def _major_version(program: str) -> int:
 
 def operation_flags(operation: Operation, *, server_side: bool) -> list[str]:
     given = [*operation.flags, f"--timeout={operation.seconds:g}s"]
-    given += flags(wait=operation.wait, wait_for_jobs=operation.wait and operation.wait_for_jobs)
+    if operation.wait:
+        given += ["--wait=legacy" if operation.legacy_wait and major_version() == 4 else "--wait"]
+        given += flags(wait_for_jobs=operation.wait_for_jobs)
     if major_version() == 3:
         return [*given, *flags(force=operation.force)]
     if operation.force:

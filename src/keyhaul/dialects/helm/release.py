@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from keyhaul.dialects.helm.chart_source import ChartSource
+from keyhaul.dialects.helm.ignore_rules import IgnoreRule
 from keyhaul.errors import KeyhaulError
-from keyhaul.model import Manifest, Object, ObjectId, is_left_alone
+from keyhaul.model import HealthRule, Manifest, Object, ObjectId, is_left_alone
 
 V2_GROUP, V1_GROUP = "helm.toolkit.fluxcd.io", "helm.fluxcd.io"
 CHART_SOURCES = ("HelmRepository", "HelmChart", "OCIRepository", "GitRepository")
@@ -56,6 +57,25 @@ class Operation:
     server_side: bool | None = None
     retries: int = 0
     remediate_last_failure: bool = False
+    remediates_tests: bool = True
+    retries_tests: bool = False
+    """Whether each later sync runs a failed test again."""
+    legacy_wait: bool = False
+
+
+@dataclass(frozen=True)
+class Tests:
+    seconds: float
+    ignores_failures: bool
+    only: frozenset[str]
+    excluded: frozenset[str]
+
+    def selects(self, name: str) -> bool:
+        return name not in self.excluded and (not self.only or name in self.only)
+
+    def may_fail(self, operation: Operation) -> bool:
+        """Whether the release is ready all the same. A remediation's own setting cannot make it so."""
+        return self.ignores_failures and not operation.remediates_tests
 
 
 class Uninstall(Struct, rename="camel", kw_only=True, frozen=True):
@@ -91,7 +111,10 @@ class Release:
     post_renderers: tuple[Object, ...] = ()
     """Each is the body of a kustomization."""
     drift: Literal["enabled", "warn", "disabled"] = "disabled"
-    drift_ignore: tuple[Object, ...] = ()
+    drift_ignore: tuple[IgnoreRule, ...] = ()
+    tests: Tests | None = None
+    """None unless they are enabled."""
+    health_rules: tuple[HealthRule, ...] = ()
     not_honoured: list[str] = field(default_factory=list)
 
     @property

@@ -9,11 +9,14 @@ from msgspec import field
 from keyhaul.build.kustomize.vetting import check_aliases
 from keyhaul.build.schema import NamedObject, Spec, read_spec, seconds
 from keyhaul.dialects.helm.chart_source import ChartSource, ChartSpec, source_id
-from keyhaul.dialects.helm.release import CrdPolicy, Operation, Release, Uninstall, ValuesSource, flags
+from keyhaul.dialects.helm.ignore_rules import IgnoreSpec, ignore_rules
+from keyhaul.dialects.helm.release import CrdPolicy, Operation, Release, Tests, Uninstall, ValuesSource, flags
+from keyhaul.dialects.helm.shared_fields import Dependency, HealthExpressions
 from keyhaul.errors import InputError
 from keyhaul.model import Manifest, Object, ObjectId
 
 _LONGEST_NAME = 53
+_ServerSide = bool | Literal["auto", "enabled", "disabled"]
 
 
 class _Chart(Spec, frozen=True):
@@ -23,6 +26,7 @@ class _Chart(Spec, frozen=True):
 class _Remediation(Spec, frozen=True):
     retries: int = 0
     remediate_last_failure: bool | None = None
+    ignore_test_failures: bool | None = None
     strategy: Literal["rollback", "uninstall"] = "rollback"
 
 
@@ -44,7 +48,7 @@ class _Write(_Action, frozen=True):
     disable_take_ownership: bool = False
     disable_schema_validation: bool = False
     disable_openapi_validation: bool = field(default=False, name="disableOpenAPIValidation")
-    server_side_apply: bool | Literal["auto", "enabled", "disabled"] = "auto"
+    server_side_apply: _ServerSide = "auto"
 
 
 class _Install(_Write, frozen=True):
@@ -54,6 +58,7 @@ class _Install(_Write, frozen=True):
 
 
 class _Rollback(_Action, frozen=True):
+    server_side_apply: _ServerSide = "auto"
     force: bool = False
     cleanup_on_fail: bool = False
 
@@ -99,14 +104,25 @@ class _Metadata(Spec, frozen=True):
     annotations: dict[str, str] = field(default_factory=dict)
 
 
-class _Ignore(Spec, frozen=True):
-    paths: tuple[str, ...]
-    target: dict[str, str] = field(default_factory=dict)
-
-
 class _Drift(Spec, frozen=True):
     mode: Literal["enabled", "warn", "disabled"] = "disabled"
-    ignore: tuple[_Ignore, ...] = ()
+    ignore: tuple[IgnoreSpec, ...] = ()
+
+
+class _Filter(Spec, frozen=True):
+    name: str
+    exclude: bool = False
+
+
+class _Test(Spec, frozen=True):
+    enable: bool = False
+    timeout: str = ""
+    ignore_failures: bool = False
+    filters: tuple[_Filter, ...] = ()
+
+
+class _WaitStrategy(Spec, frozen=True):
+    name: Literal["poller", "legacy"] = "poller"
 
 
 class _HelmRelease(Spec, frozen=True):
@@ -119,7 +135,7 @@ class _HelmRelease(Spec, frozen=True):
     suspend: bool = False
     timeout: str = ""
     max_history: int = 5
-    depends_on: tuple[NamedObject, ...] = ()
+    depends_on: tuple[Dependency, ...] = ()
     values: Object = field(default_factory=dict)
     values_from: tuple[_Values, ...] = ()
     install: _Install = _Install()
@@ -129,6 +145,9 @@ class _HelmRelease(Spec, frozen=True):
     post_renderers: tuple[_PostRenderer, ...] = ()
     common_metadata: _Metadata | None = None
     drift_detection: _Drift = _Drift()
+    test: _Test = _Test()
+    wait_strategy: _WaitStrategy = _WaitStrategy()
+    health_check_exprs: tuple[HealthExpressions, ...] = ()
     kube_config: Any = None
 
 
@@ -161,10 +180,10 @@ def read_v2(manifest: Manifest, object_id: ObjectId) -> Release:
             )
             for each in spec.values_from
         ),
-        install=_write(install, timeout, (), crds="Skip" if install.skip_crds else "Create"),
-        upgrade=_write(upgrade, timeout, keeps, crds="Create", force=upgrade.force),
+        install=_write(spec, install, timeout, (), crds="Skip" if install.skip_crds else "Create"),
+        upgrade=_write(spec, upgrade, timeout, keeps, crds="Create", force=upgrade.force),
         rollback=_operation(
-            rollback, timeout, flags(cleanup_on_fail=rollback.cleanup_on_fail), force=rollback.force
+            spec, rollback, timeout, flags(cleanup_on_fail=rollback.cleanup_on_fail), force=rollback.force
         ),
         uninstall=Uninstall(
             seconds=seconds(uninstall.timeout, timeout),
@@ -183,8 +202,11 @@ def read_v2(manifest: Manifest, object_id: ObjectId) -> Release:
             *_common(spec.common_metadata),
         ),
         drift=spec.drift_detection.mode,
-        drift_ignore=tuple(
-            {"paths": each.paths, "target": each.target} for each in spec.drift_detection.ignore
+        drift_ignore=ignore_rules(spec.drift_detection.ignore, "spec", "driftDetection", "ignore"),
+        tests=_tests(spec.test, timeout),
+        # As in Flux, only the poller asks them.
+        health_rules=tuple(
+            each.rule for each in spec.health_check_exprs if spec.wait_strategy.name == "poller"
         ),
         not_honoured=unknown,
     )
@@ -206,19 +228,38 @@ def _shortened(name: str) -> str:
     )
 
 
-def _operation(action: _Action, timeout: float, more: tuple[str, ...], **fields: Any) -> Operation:
+def _tests(test: _Test, timeout: float) -> Tests | None:
+    only = frozenset(each.name for each in test.filters if not each.exclude)
+    excluded = frozenset(each.name for each in test.filters if each.exclude)
+    return (
+        Tests(seconds(test.timeout, timeout), test.ignore_failures, only, excluded) if test.enable else None
+    )
+
+
+def _operation(
+    spec: _HelmRelease, action: _Write | _Rollback, timeout: float, more: tuple[str, ...], **fields: Any
+) -> Operation:
     own = flags(no_hooks=action.disable_hooks)
     return Operation(
         seconds(action.timeout, timeout),
         not action.disable_wait,
         not action.disable_wait_for_jobs,
         own + more,
+        server_side=None
+        if action.server_side_apply == "auto"
+        else action.server_side_apply in (True, "enabled"),
+        legacy_wait=spec.wait_strategy.name == "legacy",
         **fields,
     )
 
 
 def _write(
-    action: _Write, timeout: float, more: tuple[str, ...], crds: CrdPolicy, force: bool = False
+    spec: _HelmRelease,
+    action: _Write,
+    timeout: float,
+    more: tuple[str, ...],
+    crds: CrdPolicy,
+    force: bool = False,
 ) -> Operation:
     remediation = _Remediation() if action.strategy.name == "RetryOnFailure" else action.remediation
     last = remediation.remediate_last_failure
@@ -229,15 +270,16 @@ def _write(
         skip_schema_validation=action.disable_schema_validation,
         disable_openapi_validation=action.disable_openapi_validation,
     )
+    ignores_tests = action.remediation.ignore_test_failures
     return _operation(
+        spec,
         action,
         timeout,
         own + more,
         crds=action.crds or crds,
         force=force,
-        server_side=None
-        if action.server_side_apply == "auto"
-        else action.server_side_apply in (True, "enabled"),
+        remediates_tests=not (spec.test.ignore_failures if ignores_tests is None else ignores_tests),
+        retries_tests=action.strategy.name == "RetryOnFailure",
         # Retries without end would never return: this pass remediates, and the next one tries again.
         retries=max(remediation.retries, 0),
         remediate_last_failure=last or remediation.retries < 0,
