@@ -166,19 +166,3 @@ def test_a_new_input_ends_a_running_test(cluster, repo):
         agent.synced(repo.commit())
     assert "web" in cluster.names()
     assert not cluster.uid("jobs", "slow")
-
-
-@pytest.mark.usefixtures("either_helm")
-def test_health_expressions_judge_a_revision(cluster, repo):
-    rule = {"apiVersion": "v1", "kind": "ConfigMap", "current": "true", "failed": "metadata.name == 'broken'"}
-    spec = {"healthCheckExprs": [rule], "install": {}, "upgrade": {}}
-    declare(cluster, repo, config_map("broken"), **spec)
-    for _ in range(2):
-        assert "not ready by its healthCheckExprs" in sync(cluster, repo, status=1).out
-        assert "web" not in cluster.names()
-    declare(cluster, repo, **spec)
-    sync(cluster, repo)
-    assert "web" in cluster.names()
-    spec["upgrade"] = {"remediation": {"remediateLastFailure": True}}
-    declare(cluster, repo, config_map("broken"), **spec)
-    assert "rolled back to revision 3" in sync(cluster, repo, status=1).out

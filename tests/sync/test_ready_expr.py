@@ -7,8 +7,8 @@ from keyhaul.errors import LimitError
 from tests.support.agent import brisk_agent
 from tests.support.check import findings
 from tests.support.flux import kustomization
-from tests.support.helm import BOOTSTRAP, released
-from tests.support.manifests import config_map, manifest
+from tests.support.helm import BOOTSTRAP, VALUES_ONLY, released
+from tests.support.manifests import config_map, crd, manifest, widget
 
 READY = "dep.status.conditions.filter(e, e.type == 'Ready').all(e, e.status == 'True')"
 OBSERVED = "dep.metadata.generation == dep.status.observedGeneration"
@@ -165,3 +165,35 @@ def test_an_expression_has_bounded_memory():
     text = "'aaaaaaaaaaaaaaaa'" + ".replace('a', 'aaaaaaaaaaaaaaaa')" * 10 + " != ''"
     with pytest.raises(LimitError):
         Expression(text).evaluate({})
+
+
+def test_a_dependency_that_only_the_cluster_has_is_read_from_there(cluster, repo):
+    group = f"{cluster.name}.example.com"
+    cluster.kubectl("apply", "-f", "-", stdin=crd(group))
+    cluster.kubectl("wait", "--for=condition=Established", f"crd/widgets.{group}")
+    cluster.kubectl("apply", "-f", "-", stdin=widget(group))
+    for name, size in (("one", 1), ("two", 2)):
+        needed = {"apiVersion": f"{group}/v1", "kind": "Widget", "name": "widget"}
+        text = f"dep.spec.size == {size} && has(dep.metadata.uid)"
+        repo.write(unit(name, cluster.name, dependsOn=[needed | {"readyExpr": text}]))
+    assert "readyExpr is false" in cluster.sync(repo, "--path=root", status=1).out
+    assert cluster.names() == ["one"]
+
+
+@pytest.mark.parametrize("text", ["dep.spec.values.password != ''", "dep['sp' + 'ec'].values.password != ''"])
+def test_a_tenant_cannot_ask_about_the_secret_of_another(cluster, repo, age_key, text):
+    tenant = f"{cluster.name}-tenant"
+    cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": tenant}})
+    cluster.kubectl(
+        "create", "clusterrolebinding", tenant, "--clusterrole=cluster-admin", f"--serviceaccount={tenant}:t"
+    )
+    files = released("db", values={"password": "tr0ub4dor"})
+    files["root/db.yaml"] = age_key.encrypt(files["root/db.yaml"], "db.yaml", *VALUES_ONLY)
+    on_db = [{"name": "db", "namespace": cluster.name, "readyExpr": text}]
+    inner = unit("inner", tenant, dependsOn=on_db)
+    outer = unit("outer", tenant, inner.pop("root/inner.yaml"), serviceAccountName="t")
+    repo.write(files | inner | outer | unit("own", cluster.name, dependsOn=on_db))
+    cluster.sync(repo, "--path=root", "--keys", age_key.file, status=1)
+    assert cluster.names() == ["db", "own"]
+    assert cluster.get("configmaps", "outer", tenant)
+    assert not cluster.get("configmaps", "inner", tenant)

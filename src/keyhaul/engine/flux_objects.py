@@ -14,7 +14,7 @@ from keyhaul.releases.testing import made_by, outcome_of
 from keyhaul.state.report import UnitState
 from keyhaul.tree.graph import Node
 from keyhaul.tree.ready_expr import spells_revision, unknowable
-from keyhaul.tree.tenancy import VisibleObjects, tenants_of
+from keyhaul.tree.tenancy import tenants_of
 from keyhaul.tree.tree import Tree
 
 _OWNER = "kustomize.toolkit.fluxcd.io/"
@@ -41,7 +41,10 @@ def declared(tree: Tree, node: Node) -> Object:
 def visible_to(asker: Node, tree: Tree, node: Node, expression: str) -> Object:
     """True or false is enough to spell out a secret, so a tenant gets none that is another's."""
     found, mask = declared(tree, node), node.manifest and node.manifest.mask
-    if not mask or node.id in VisibleObjects(tenants_of(tree.graph, asker.parent), tree.graph, tree.targets):
+    tenants = tenants_of(tree.graph, asker.parent)
+    if not mask or tenants_of(tree.graph, node.parent)[: len(tenants)] == tenants:
+        return found
+    if tenants[-1].namespace == found["metadata"]["namespace"]:
         return found
     for path in {each[:2] for each in mask.values | mask.keys}:
         for part in ("spec", "metadata"):

@@ -223,10 +223,16 @@ class Deployment:
 
     def _check_chart(self, history: History, record: Object) -> None:
         """A release of the same name may be another application altogether."""
-        if self._settings.adopt or history[-1].owner == str(self._settings.name):
+        is_ours = self._settings.adopt or history[-1].owner == str(self._settings.name)
+        if is_ours and not self._release.wants_reinstall:
             return
         installed = dig(record, "chart", "metadata", "name")
         if installed != document(self._inputs.chart.members, "Chart.yaml").get("name"):
+            if is_ours:
+                raise ImmutableError(
+                    f"its chart was {installed}, and keyhaul uninstalls no release that is still declared",
+                    hint="set upgrade.chartNameChangeStrategy to InPlaceUpdate, or give it a new releaseName",
+                )
             raise OwnershipError(
                 f"a release {self._release.name} of another chart, {installed}, is installed already",
                 hint="choose another releaseName, or replace that release with --adopt",

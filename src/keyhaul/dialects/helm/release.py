@@ -115,6 +115,8 @@ class Release:
     tests: Tests | None = None
     """None unless they are enabled."""
     health_rules: tuple[HealthRule, ...] = ()
+    wants_reinstall: bool = False
+    """When its chart gets another name."""
     not_honoured: list[str] = field(default_factory=list)
 
     @property

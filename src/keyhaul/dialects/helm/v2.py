@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from msgspec import field
 
+from keyhaul.build.cel import Expression
 from keyhaul.build.kustomize.vetting import check_aliases
 from keyhaul.build.schema import NamedObject, Spec, read_spec, seconds
 from keyhaul.dialects.helm.chart_source import ChartSource, ChartSpec, source_id
@@ -13,7 +14,7 @@ from keyhaul.dialects.helm.ignore_rules import IgnoreSpec, ignore_rules
 from keyhaul.dialects.helm.release import CrdPolicy, Operation, Release, Tests, Uninstall, ValuesSource, flags
 from keyhaul.dialects.helm.shared_fields import Dependency, HealthExpressions
 from keyhaul.errors import InputError
-from keyhaul.model import Manifest, Object, ObjectId
+from keyhaul.model import HealthRule, Manifest, Object, ObjectId
 
 _LONGEST_NAME = 53
 _ServerSide = bool | Literal["auto", "enabled", "disabled"]
@@ -67,6 +68,7 @@ class _Upgrade(_Write, frozen=True):
     force: bool = False
     cleanup_on_fail: bool = False
     preserve_values: bool = False
+    chart_name_change_strategy: Literal["InPlaceUpdate", "Reinstall"] | None = None
 
 
 class _Uninstall(_Action, frozen=True):
@@ -204,10 +206,8 @@ def read_v2(manifest: Manifest, object_id: ObjectId) -> Release:
         drift=spec.drift_detection.mode,
         drift_ignore=ignore_rules(spec.drift_detection.ignore, "spec", "driftDetection", "ignore"),
         tests=_tests(spec.test, timeout),
-        # As in Flux, only the poller asks them.
-        health_rules=tuple(
-            each.rule for each in spec.health_check_exprs if spec.wait_strategy.name == "poller"
-        ),
+        health_rules=_health_rules(spec),
+        wants_reinstall=upgrade.chart_name_change_strategy == "Reinstall",
         not_honoured=unknown,
     )
 
@@ -226,6 +226,16 @@ def _shortened(name: str) -> str:
         if len(name) <= _LONGEST_NAME
         else f"{name[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
     )
+
+
+def _health_rules(spec: _HelmRelease) -> tuple[HealthRule, ...]:
+    """As in Flux, a bad one stops the release before helm starts, and only the poller asks them."""
+    for each in spec.health_check_exprs:
+        texts = {"current": each.current, "inProgress": each.in_progress, "failed": each.failed}
+        for name, text in texts.items():
+            if text.strip() or name == "current":
+                Expression(text).check(f"the `{name}` expression of healthCheckExprs")
+    return tuple(each.rule for each in spec.health_check_exprs if spec.wait_strategy.name == "poller")
 
 
 def _tests(test: _Test, timeout: float) -> Tests | None:
