@@ -22,6 +22,13 @@ defaultNamespace: "" # For objects that name none. The default is the first of `
 logFormat: json
 extraArgs: [] # More options of `keyhaul run`.
 
+# The first three add to the lockdown that the repository's own Flux declares.
+tenants:
+  defaultServiceAccount: "" # For Kustomizations and HelmReleases that name none.
+  noCrossNamespaceRefs: false
+  noRemoteBases: false
+  shareKeysWith: [] # Tenants whose own repositories keyhaul's keys may open: NAMESPACE, or a source as NAMESPACE/NAME.
+
 keySecrets: [] # Names of Secrets that hold decryption keys.
 
 signatures:

@@ -22,6 +22,10 @@
 {{- with .Values.git.ref }}{{ $args = append $args (print "--ref=" .) }}{{ end }}
 {{- range .Values.git.paths }}{{ $args = append $args (print "--path=" .) }}{{ end }}
 {{- if .Values.prune }}{{ $args = append $args "--prune" }}{{ end }}
+{{- with .Values.tenants.defaultServiceAccount }}{{ $args = append $args (print "--default-service-account=" .) }}{{ end }}
+{{- if .Values.tenants.noCrossNamespaceRefs }}{{ $args = append $args "--no-cross-namespace-refs" }}{{ end }}
+{{- if .Values.tenants.noRemoteBases }}{{ $args = append $args "--no-remote-bases" }}{{ end }}
+{{- range .Values.tenants.shareKeysWith }}{{ $args = append $args (print "--share-keys-with=" .) }}{{ end }}
 {{- $args = concat $args (list
   (print "--namespace=" (coalesce .Values.defaultNamespace (first (.Values.namespaces | default list)) "default"))
   (print "--git-poll-interval=" .Values.git.pollInterval)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from keyhaul.build.cluster import Accounts, ChartCluster
+from keyhaul.build.lockdown import Lockdown, Rules, Standing
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.problems import OfflineError
 from keyhaul.build.reads import (
@@ -21,11 +22,12 @@ from keyhaul.build.reads import (
 from keyhaul.build.redaction import scrubbed
 from keyhaul.errors import KeyhaulError, SourceError
 from keyhaul.masking.feed import Feed
-from keyhaul.model import Manifest
+from keyhaul.model import Manifest, ObjectId
 from keyhaul.once import Once
 from keyhaul.secrets.file import File
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.secrets.keys.withheld import WithheldKeyring, Withholding
 from keyhaul.secrets.opener import Opener, Stored
 from keyhaul.source.combined import CombinedSnapshot
 from keyhaul.source.open import GIT_SECONDS
@@ -72,6 +74,14 @@ class RenderSettings:
     """The full name of the branch that the repository says its cluster follows. Empty if it follows none."""
     recorded_branch: Callable[[str], str] | None = None
     """Asks the cluster which branch of a repository its syncs were told to follow."""
+    lockdown: Rules = field(default_factory=Rules)
+    """The operator's. A repository can only add to it."""
+    key_grants: tuple[str, ...] = ()
+    """The tenants that get the operator's keys: NAMESPACE, or a source as [KIND/]NAMESPACE/NAME."""
+
+    def shares_keys_with(self, namespace: str, source: ObjectId | None = None) -> bool:
+        names = [namespace, *([str(source), f"{source.namespace}/{source.name}"] if source else [])]
+        return any(grant.lower() == name.lower() for grant in self.key_grants for name in names)
 
 
 class KeptBuilds(Protocol):
@@ -122,6 +132,20 @@ class Context:
         self.synced_refs: Once[str | None, str] = Once()
         self.stands_for: Once[str, bool] = Once()
         self.keyrings: Once[Hashable, Keyring] = Once()
+        self.lockdown: Lockdown | None = None
+        """The repository's, once its tree has been followed. None while it is in doubt."""
+        self.standings: dict[tuple[ObjectId, str], Standing] = {}
+        """Of the tenants' releases, by name and file."""
+        self.tenants_objects: dict[ObjectId, str] = {}
+        """What tenants' repositories declare, each with its tenant's namespace."""
+        self.tenant_reads: set[Hashable] = set()
+        """What a tenant's build has taken from outside the synced repository."""
+        self._outside: Opener | None = None
+        """For those. None if the build is no tenant's."""
+        self._withheld: Opener | None = None
+        """The same without the keys of any Secret."""
+        self._outside_scope: Hashable = None
+        self._operators: Opener | None = None
 
     @property
     def root(self) -> "Context":
@@ -143,6 +167,58 @@ class Context:
         other = self._copy()
         other.settings = replace(self.settings, **changes)
         return other
+
+    def noting(self, tenant_reads: set[Hashable]) -> "Context":
+        other = self._copy()
+        other.tenant_reads = tenant_reads
+        return other
+
+    def under(self, standing: Standing) -> "Context":
+        """For the build of one declared object."""
+        other = self
+        if standing.no_remote_bases:
+            other = other.with_settings(lockdown=replace(self.settings.lockdown, no_remote_bases=True))
+        if standing.withholding:
+            other = other.withholding(standing.withholding)
+        if standing.is_from_tenant:
+            assert other._outside
+            other.files = other.synced = self.files_of(self.synced.snapshot, other._outside)
+        return other
+
+    def for_tenant(self, namespace: str) -> "Context":
+        """The operator's keys then open only the synced repository's files, unless they are granted.
+
+        If the build reads anything else, they open nothing for the units that it declares.
+        """
+        is_settled = self._outside or self.settings.shares_keys_with(namespace)
+        return self if is_settled else self.withholding(Withholding(namespace))
+
+    def withholding(self, withholding: Withholding, *, may_stand_in: bool = False) -> "Context":
+        """A review has stand-ins only where a sync could have a key. Otherwise it fails as a sync would."""
+        other = self._copy()
+        other._operators = operators = self._operators or self.synced.opener
+        keyring = self.keyrings.get(withholding, lambda: WithheldKeyring(operators.keyring, withholding))
+        stands_in = operators.stands_in and may_stand_in
+        other._outside_scope = withholding, stands_in
+        memo = operators.memo.within(other._outside_scope)
+        other._outside = other._withheld = Opener(keyring, operators.ignore_mac, memo, stands_in)
+        if self.files.opener.keyring.refusal:
+            other.files = self.files_of(self.files.snapshot, other._outside)
+        return other
+
+    def with_openers(self, change: Callable[[Opener], Opener]) -> "Context":
+        """In place of any earlier change."""
+        outside = self._withheld and change(self._withheld)
+        is_theirs = self.files.opener.keyring.refusal
+        opener = outside if outside and is_theirs else change(self.synced.opener)
+        other = self.reading(self.files_of(self.files.snapshot, opener))
+        other._outside = outside
+        return other
+
+    @property
+    def loose_opener(self) -> Opener:
+        """For ciphertext that is no file. Once a build has read a tenant's, any of it may be the tenant's."""
+        return self._outside if self._outside and self.tenant_reads else self.files.opener
 
     def ask(self, function: Callable[..., T], *arguments: Hashable) -> T:
         """For all that may differ between renders, other than files and objects.
@@ -166,6 +242,9 @@ class Context:
         snapshot: Snapshot = self._asked(address)
         if self.reads:
             snapshot = self._recording(address, snapshot)
+        if self._outside and not (self.tenant_reads.isdisjoint(arguments) and self.ask(_is_own, address)):
+            self.tenant_reads.add(address if self.reads else snapshot)
+            return self.files_of(snapshot, self._outside)
         return self.files_of(snapshot, self.files.opener)
 
     def combined(self, base: Files, at: str, other: Files, part: str) -> Files:
@@ -181,9 +260,12 @@ class Context:
         snapshot = files.snapshot
         return snapshot.address if isinstance(snapshot, RecordingSnapshot) else snapshot
 
-    def revision_of(self, source: Any) -> str | None:
+    def snapshot_of(self, source: Any) -> Snapshot:
         snapshot: Snapshot = source if isinstance(source, Snapshot) else self._answer(source)
-        return snapshot.origin.revision
+        return snapshot
+
+    def revision_of(self, source: Any) -> str | None:
+        return self.snapshot_of(source).origin.revision
 
     def note_unknown_input(self) -> None:
         """The build depends on something that cannot be recorded, so it is never used again."""
@@ -298,6 +380,8 @@ class Context:
             own._loose = []
             return work(own), own._loose
 
+        if self._outside and self.tenant_reads:
+            key = *key, self._outside_scope
         result, opened = self.files.opener.memo.get((*key, self.settings.for_argocd), first_time)
         for file in opened:
             self.files.redactor.learn(file.secret_values)
@@ -306,7 +390,7 @@ class Context:
 
     def open_loose(self, stored: Stored) -> File:
         """For ciphertext that is no file of a repository: a Secret's value, a download, some output."""
-        file = self.files.opener.open(stored)
+        file = self.loose_opener.open(stored)
         if file.decryptions:
             self.files.redactor.learn(file.secret_values)
             self._loose.append(file)
@@ -314,7 +398,7 @@ class Context:
 
     def plaintext_of(self, name: str, data: bytes, feed: Feed) -> bytes:
         """For a values file that was downloaded, or lies in a chart's archive."""
-        return feed.file(self.open_loose(self.files.opener.peel(name, data, is_pgp=False))).data
+        return feed.file(self.open_loose(self.loose_opener.peel(name, data, is_pgp=False))).data
 
     def require_network(self, what: str) -> None:
         if self.settings.offline:
@@ -330,6 +414,8 @@ class Context:
 
     def fetch(self, remote: Remote[T], use: Use) -> T:
         self.wait_for(remote, use)
+        if self._outside:
+            self.tenant_reads.add(remote)
         value: T = self.ask(_fetched, remote, use)
         return value
 
@@ -353,6 +439,11 @@ def _synced(context: Context) -> Snapshot:
 
 
 _SYNCED: Question = _synced, ()
+
+
+def _is_own(context: Context, address: Question) -> bool:
+    """Whether it is some revision of the synced repository."""
+    return context.snapshot_of(address).origin.repository == context.synced.snapshot.origin.repository
 
 
 def _source_of(address: Question) -> Hashable:

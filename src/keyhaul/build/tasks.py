@@ -27,6 +27,8 @@ class BuildOutcome:
     """Its errors, even if they are only warnings because the unit is suspended."""
     awaited: str | None = None
     """The stage has not ended."""
+    reads_tenant: bool = False
+    """It is a tenant's, and has read something other than the synced repository."""
     summary: Any = None
     """What the tree has worked out from its manifests."""
 

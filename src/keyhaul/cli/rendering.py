@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from keyhaul.build.context import RenderSettings
+from keyhaul.build.lockdown import Rules
 from keyhaul.build.rendered import Rendered
 from keyhaul.cli.options import (
     dns_label,
@@ -37,6 +38,18 @@ def _local_source(text: str) -> tuple[str, Path]:
     if not name or not folder or not Path(folder).is_dir():
         raise click.BadParameter("write NAME=DIR or URL=DIR, with a folder that exists")
     return name, Path(folder)
+
+
+def _account(text: str) -> str:
+    if not re.fullmatch(r"(?:[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?)?", text):
+        raise click.BadParameter(f"{text!r} is not the name of a ServiceAccount")
+    return text
+
+
+def _grant(text: str) -> str:
+    if not re.fullmatch(r"[-a-z0-9]+|(?:[A-Za-z]+/)?[-a-z0-9]+/[-a-z0-9.]+", text):
+        raise click.BadParameter("write NAMESPACE, or a source as NAMESPACE/NAME or KIND/NAMESPACE/NAME")
+    return text
 
 
 build_options: Callable[[Any], Any] = together(
@@ -73,6 +86,21 @@ build_options: Callable[[Any], Any] = together(
     option(
         "--build-timeout", default="5m", type=duration, metavar="DURATION", help="For each build or command."
     ),
+    option(
+        "--default-service-account",
+        type=_account,
+        metavar="NAME",
+        help="For Kustomizations and HelmReleases that name none.",
+    ),
+    option("--no-cross-namespace-refs", is_flag=True, help="Refuse a source in another namespace."),
+    option("--no-remote-bases", is_flag=True, help="Refuse a kustomization's remote bases and files."),
+    option(
+        "--share-keys-with",
+        multiple=True,
+        type=_grant,
+        metavar="NAMESPACE[/SOURCE]",
+        help="Let your keys open a tenant's own repository. Repeatable.",
+    ),
 )
 
 namespace_option: Callable[[Any], Any] = option(
@@ -107,6 +135,10 @@ class RenderRequest:
     variables: tuple[tuple[str, str], ...]
     allow_undefined_vars: bool
     local_sources: tuple[tuple[str, Path], ...]
+    default_service_account: str | None
+    no_cross_namespace_refs: bool
+    no_remote_bases: bool
+    share_keys_with: tuple[str, ...]
 
     @property
     def delegates_releases(self) -> bool:
@@ -122,6 +154,12 @@ class RenderRequest:
             variables=dict(self.variables),
             allow_undefined_variables=self.allow_undefined_vars,
             local_sources=dict(self.local_sources),
+            lockdown=Rules(
+                default_account=self.default_service_account or "",
+                no_cross_namespace_refs=self.no_cross_namespace_refs,
+                no_remote_bases=self.no_remote_bases,
+            ),
+            key_grants=self.share_keys_with,
         )
 
     @contextmanager

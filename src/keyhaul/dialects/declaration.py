@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from keyhaul.build.context import Context
+from keyhaul.build.lockdown import Standing
 from keyhaul.build.lookup import Lookup
 from keyhaul.model import Manifest, ObjectId, Unit
 
@@ -14,6 +15,7 @@ class Declaration(ABC):
         self.unit = Unit(str(object_id), id=object_id, declared_by=manifest)
         self.variables: Mapping[str, str] = {}
         """The operator's, if it takes the place of a path."""
+        self.standing = Standing()
 
     def covers(self, context: Context, lookup: Lookup, path: str) -> bool:
         """Whether it stands for this folder of the synced source."""

@@ -13,6 +13,7 @@ from keyhaul.build.rendered import Rendered
 from keyhaul.engine.changes import changed_units
 from keyhaul.engine.claim import claim_source, stale_clone
 from keyhaul.engine.engine import Engine, Observer
+from keyhaul.engine.lockdown import RememberingReader
 from keyhaul.engine.namespaces import controllers_namespaces, namespaces_used
 from keyhaul.engine.prepare import Preparer
 from keyhaul.engine.queue import Run, Trigger
@@ -49,7 +50,7 @@ class Session(Observer):
     ) -> None:
         self._client, self._settings, self._render, self._preview = client, settings, render, preview
         self._view = ClusterView(client)
-        self._reader = ClusterReader(client, settings, is_preview=preview is not None)
+        self._reader = RememberingReader(client, settings, is_preview=preview is not None)
         self.engine: Engine | None = None
         self.rendered: Rendered | None = None
         self.errors: Sequence[KeyhaulError] = ()
@@ -218,6 +219,7 @@ class Session(Observer):
             engine = self.engine or await self._load(rendered)
         if engine.tree:
             self._records.head = claim_source(self._records.head, rendered, self._settings)
+        self._reader.remember(rendered)
         tree = await self._prepare(rendered, {each.unit for each in suspensions})
         if self._records.stored is None and not tree.targets:  # a mistyped path should not take the name
             if not any(unit.errors or unit.awaited for unit in rendered.units):

@@ -63,6 +63,8 @@ class Opener:
 
     def revealed(self, stored: Stored, scheme: str) -> Stored:
         """For a file that its tool has left in clear. It is as secret as if a key had opened it."""
+        if self.keyring.refusal:
+            raise self._withheld(scheme).at(stored.path)
         return replace(stored, decryptions=(Decryption(scheme, ()), *stored.decryptions))
 
     def open(self, stored: Stored) -> File:
@@ -105,11 +107,18 @@ class Opener:
                 if (plaintext := key.decrypt(blob)) is not None:
                     return plaintext, use
                 tried.append(f"git-crypt {use.credential}\tthe wrong key, or the file is damaged")
+        if self.keyring.refusal:
+            raise self._withheld("git-crypt")
         raise NoKeyError(
             "no key opens this file",
             details=tried or ["git-crypt\tno key was given, and no OpenPGP key opens one in .git-crypt"],
             hint="pass the file that `git-crypt export-key` writes, or a user's OpenPGP key, with --keys",
         )
+
+    def _withheld(self, scheme: str) -> NoKeyError:
+        assert self.keyring.refusal
+        reason, hint = self.keyring.refusal
+        return NoKeyError("no key opens this file", details=[f"{scheme}\t{reason}"], hint=hint)
 
     def _given_git_crypt_keys(self) -> Iterator[tuple[GitCryptKey, KeyUse]]:
         for file in self.keyring.files:

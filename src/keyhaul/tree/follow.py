@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
@@ -11,29 +12,33 @@ from keyhaul import limits
 from keyhaul.build.builds import run_tasks
 from keyhaul.build.context import Context
 from keyhaul.build.duplicates import fail_duplicates_in_render
+from keyhaul.build.lockdown import GovernedUnit, Lockdown, LockdownError, Standing
 from keyhaul.build.lookup import AwaitedError, Lookup
 from keyhaul.build.reads import Reads
 from keyhaul.build.redaction import redacted
 from keyhaul.build.rendered import Rendered
+from keyhaul.build.shield import shielded
 from keyhaul.build.tasks import BuildOutcome, problems_of, remembered
 from keyhaul.dialects.declaration import Declaration
+from keyhaul.dialects.flux.installation import may_install_flux
 from keyhaul.dialects.kinds import KUSTOMIZATION, is_followed, marked
 from keyhaul.dialects.paths import last_with_children, learn_secrets
 from keyhaul.dialects.readers import declaration_of
 from keyhaul.errors import KeyhaulError, LimitError, NotFollowedError
 from keyhaul.model import CRD, Manifest, ObjectId, Unit
 from keyhaul.tree.graph import Graph
+from keyhaul.tree.lockdown import Governor, LockdownMemory, Trust
 from keyhaul.tree.tenants import Chain, ClusterQueries, Declared, Tenants, audience, chain_with
 
 _NOTHING: frozenset[ObjectId] = frozenset()
+_MOST_WALKS = 8
 
 
 def follow(
     rendered: Rendered, default_namespace: str = "default", cluster: ClusterQueries | None = None
 ) -> None:
     """Adds a unit for each. `cluster` has the variables, keys and sources that the repository lacks."""
-    walk = _Walk(rendered, default_namespace, cluster)
-    walk.run()
+    walk = _walk_under_lockdown(rendered, default_namespace, cluster)
     _fail_broken(rendered)
     if walk.has_values_files:
         _settle_values_files(rendered, default_namespace)
@@ -42,6 +47,29 @@ def follow(
     if not cluster:  # otherwise the sync reports these, and can look for a dependency in the cluster
         graph = Graph(rendered.units, default_namespace)
         rendered.tree_errors.extend([*graph.cycles.values(), *graph.missing()])
+
+
+def _walk_under_lockdown(rendered: Rendered, namespace: str, cluster: ClusterQueries | None) -> "_Walk":
+    """A walk that has built a unit under another lockdown than it then finds is made again."""
+    context, roots, broken = rendered.context, rendered.units.copy(), rendered.broken.copy()
+    warnings = len(context.warnings)
+    last = cluster.last_lockdown if isinstance(cluster, LockdownMemory) else None
+    assumed = context.lockdown or last or Lockdown()
+    for _ in range(_MOST_WALKS):
+        rendered.units[:] = [GovernedUnit(**vars(root)) for root in roots]
+        rendered.broken.clear()
+        rendered.broken.update(broken)
+        context.tenants_objects.clear()
+        context.standings.clear()
+        del context.warnings[warnings:]
+        walk = _Walk(rendered, namespace, cluster, assumed)
+        if walk.run():
+            return walk
+        assumed = walk.governor.lockdown
+    raise LockdownError(
+        "the lockdown of the repository's Flux changes what declares it",
+        hint="declare Flux in a unit that runs as flux-system/kustomize-controller",
+    )
 
 
 def substitute_in_roots(rendered: Rendered, default_namespace: str = "default") -> None:
@@ -95,7 +123,7 @@ class _Node:
 
     def __init__(self, manifest: Manifest, object_id: ObjectId) -> None:
         self.manifest, self.id = manifest, object_id
-        self.unit = Unit(str(object_id), id=object_id, declared_by=manifest)
+        self.unit = GovernedUnit(str(object_id), id=object_id, declared_by=manifest)
         self.name: Hashable = object_id
         self.stage = 0
         self.variables: Mapping[str, str] = {}
@@ -105,11 +133,13 @@ class _Node:
         self.lookup: Lookup
         self.given_up: frozenset[ObjectId] = _NOTHING
         self.provisional: list[Manifest] = []
+        self.standing: Standing | None = None
+        """Settled when its build begins."""
         self._declaration: Declaration | None = None
 
     @property
     def key(self) -> tuple[Any, ...]:
-        return self.manifest, self.above, self.given_up, bool(self.variables)
+        return self.manifest, self.above, self.given_up, bool(self.variables), self.standing
 
     def so_far(self) -> Unit:
         unit = Unit(self.unit.name, id=self.id, declared_by=self.manifest)
@@ -118,15 +148,24 @@ class _Node:
         return unit
 
     def build(self, context: Context, lookup: Lookup) -> BuildOutcome:
+        assert self.standing is not None
+        # A later stage or walk may take over what an earlier one has read.
+        theirs = context.once(("tenant reads", self.id, self.standing), set[Hashable])
+        context = context.noting(theirs).under(self.standing)
         if self._declaration is None:
             self._declaration = declaration_of(self.manifest, self.id)
-            self._declaration.variables = self.variables
+            self._declaration.variables, self._declaration.standing = self.variables, self.standing
         declaration, unit, redactor = self._declaration, self._declaration.unit, context.files.redactor
         above = self.above
         try:
             declaration.render(context.with_settings(accounts=lambda: chain_with(above, unit)), lookup)
         except AwaitedError as waiting:
-            return BuildOutcome(self.so_far(), waiting.object_id, declaration.provisional())
+            return BuildOutcome(
+                self.so_far(),
+                waiting.object_id,
+                declaration.provisional(),
+                reads_tenant=bool(theirs),
+            )
         except NotFollowedError as error:
             warning = redacted(error, self.manifest, redactor)
             warning.message = f"not followed: {warning.message}"
@@ -145,11 +184,13 @@ class _Node:
             unit.errors = []
         unit.manifests = [marked(context, each) for each in unit.manifests]
         learn_secrets(redactor, [unit])
-        return BuildOutcome(unit, problems=problems)
+        return BuildOutcome(unit, problems=problems, reads_tenant=bool(theirs))
 
 
 class _Walk:
-    def __init__(self, rendered: Rendered, default_namespace: str, cluster: ClusterQueries | None) -> None:
+    def __init__(
+        self, rendered: Rendered, default_namespace: str, cluster: ClusterQueries | None, assumed: Lockdown
+    ) -> None:
         self._rendered, self._context, self._builds = rendered, rendered.context, rendered.builds
         self._lookup = Lookup((), default_namespace, rendered.redactor, cluster)
         self._lookup.is_complete = False
@@ -159,6 +200,9 @@ class _Walk:
         self._due: list[_Node] = []
         self._waiting: dict[_Node, ObjectId] = {}
         self._tenants = Tenants(self._lookup, cluster)
+        self.governor = Governor(self._context, self._lookup, assumed, cluster)
+        self._nodes: dict[str, _Node] = {}
+        self._held: list[GovernedUnit] = []
         self._placeholders: list[tuple[_Node, Unit]] = []
         self._awaited: dict[str | None, Chain] = {}
         """The units whose build is not known yet, each with its tenants."""
@@ -167,23 +211,62 @@ class _Walk:
         self.has_repeats = self.has_values_files = False
         """Whether any unit has, so that a commit need not go through all manifests to find none."""
 
-    def run(self) -> None:
-        """In rounds, since a unit may need a Secret or a source that any other declares."""
+    def run(self) -> bool:
+        """In rounds, since a unit may need a Secret or a source that any other declares.
+
+        False if it has to be made again, under the lockdown that it has found.
+        """
         for root in list(self._rendered.units):
+            assert isinstance(root, GovernedUnit)
             self._start_at(root)
-        self._render_all()
+        if not self._render_all():
+            return False
         for node, parent in self._placeholders:  # last, so that none takes the name of a real unit
             if node.id not in self._seen:
                 self._enqueue(node, parent)
-        self._render_all()
+        if not self._render_all() or self._is_outdated(is_final=True):
+            return False
+        self.governor.conclude()
+        self._context.lockdown = None if self.governor.doubt else self.governor.lockdown
+        return True
 
-    def _render_all(self) -> None:
+    def _is_outdated(self, *, is_final: bool = False) -> bool:
+        governor = self.governor
+        return governor.learn(is_final=is_final) and (
+            not all(map(governor.holds_back, self._held))
+            or any(each.standing not in (None, governor.standing(each.unit)) for each in self._nodes.values())
+        )
+
+    def _next_batch(self) -> list[_Node]:
+        """What may be a tenant's comes last, so that it is not built before the lockdown is known."""
+        found = [node for node, needed in self._waiting.items() if needed in self._lookup_for(node).rendered]
+        due, trust_in = self._due, self.governor.trust_in
+        if not (found or due):
+            return self._give_up()
+        first = [node for node in due if trust_in(node.unit) < Trust.UNLESS_LOCKED]
+        if first or any(trust_in(node.unit) < Trust.UNLESS_LOCKED for node in found):
+            self._due = [node for node in due if trust_in(node.unit) >= Trust.UNLESS_LOCKED]
+            return [*found, *first]
+        self._due = []
+        return [*found, *due]
+
+    def _holds_back(self, node: _Node) -> bool:
+        """Even a build can give a secret away, so no possible tenant is built under a lockdown in doubt."""
+        if node.stage or not self.governor.must_not_build(node.unit):
+            return False
+        self.governor.hold(node.unit)
+        self._held.append(node.unit)
+        self._accept(node.unit, BuildOutcome(Unit(node.unit.name, errors=node.unit.errors)))
+        return True
+
+    def _render_all(self) -> bool:
         while self._due or self._waiting:
-            found = [
-                node for node, needed in self._waiting.items() if needed in self._lookup_for(node).rendered
-            ]
-            batch, self._due = [*found, *self._due] or self._give_up(), []
+            if self._is_outdated():
+                return False
+            batch = [node for node in self._next_batch() if not self._holds_back(node)]
             for node in batch:
+                if node.standing is None:
+                    node.standing = self.governor.standing(node.unit)
                 node.lookup = self._lookup_for(node)
             outcomes = run_tasks(self._builds, self._context, batch)
             # All of a round see the same objects, so none of them waits for another.
@@ -196,6 +279,8 @@ class _Walk:
                     self._waiting[node], node.provisional = outcome.needs, outcome.provisional
                     outcome.fill(node.unit)
                     node.stage += 1
+                    node.unit.reads_tenant = outcome.reads_tenant
+                    self.governor.note(node.unit, list(filter(may_install_flux, node.provisional)))
                 elif reason:
                     self._put_off(node, reason, outcome.unit)
                 else:
@@ -206,8 +291,9 @@ class _Walk:
                     ):
                         self._rendered.broken[node.unit.name], outcome = outcome, last
                     self._accept(node.unit, outcome)
+        return True
 
-    def _start_at(self, root: Unit) -> None:
+    def _start_at(self, root: GovernedUnit) -> None:
         """A bootstrap declares the very path that it lies in, and its patches and variables hold there."""
         namespace, manifests = self._lookup.default_namespace, root.manifests.copy()
 
@@ -235,6 +321,7 @@ class _Walk:
         self._depths[root.name] = 0
         if root.awaited:
             self._awaited[root.name] = ()
+        self.governor.note(root, [], is_unbuilt=self._is_unbuilt(root))
         self._enqueue(node, root)
 
     def _give_up(self) -> list[_Node]:
@@ -274,7 +361,7 @@ class _Walk:
             lookup.given_up = node.given_up
             # Argo CD finds credentials by label, so it waits for the whole rest of the render.
             lookup.is_complete = bool(node.given_up) and node.id.type != KUSTOMIZATION
-        return lookup
+        return shielded(lookup, node.standing or Standing(), self._context.tenants_objects)
 
     def _may_yet_declare(self, object_id: ObjectId, asker: Chain) -> str | None:
         """An awaited unit whose object of this name would count for the asker."""
@@ -311,11 +398,40 @@ class _Walk:
         last = self._builds.last_delivered(self._context, node)
         self._accept(node.unit, last or BuildOutcome(Unit(so_far.name, policy=so_far.policy)))
 
-    def _accept(self, unit: Unit, outcome: BuildOutcome) -> None:
+    def _is_unbuilt(self, unit: Unit) -> bool:
+        is_dark = unit.policy.paused and not unit.manifests and unit.is_followed
+        return bool(unit.errors or unit.awaited or is_dark or unit.name in self._rendered.broken)
+
+    def _govern(self, unit: GovernedUnit, outcome: BuildOutcome) -> None:
+        """An earlier build that stands in for this one may be from before the lockdown."""
+        node = self._nodes.get(unit.name)
+        standing = (node and node.standing) or Standing()
+        unit.reads_tenant = outcome.reads_tenant or standing.is_from_tenant
+        if standing.default_account not in ("", unit.policy.service_account):
+            unit.policy = replace(unit.policy, service_account=standing.default_account)
+            unit.reads_tenant = standing.withholding is not None
+
+    def _note(self, unit: GovernedUnit, outcome: BuildOutcome, declared: Declared | None = None) -> None:
+        is_unbuilt, source = self._is_unbuilt(unit), None
+        if is_unbuilt and (read := self._rendered.broken.get(unit.name, outcome).unit.source):
+            with suppress(KeyhaulError):
+                source = None if unit.awaited else self._context.snapshot_of(read)
+        self.governor.note(
+            unit,
+            declared.flux if declared else [],
+            declared.releases if declared else (),
+            is_tenant=bool(chain_with(self._tenants.chain_above(unit), unit)),
+            is_unbuilt=is_unbuilt,
+            source=source,
+        )
+
+    def _accept(self, unit: GovernedUnit, outcome: BuildOutcome) -> None:
         outcome.fill(unit)
+        self._govern(unit, outcome)
         self._depths[unit.name] = self._depths[unit.parent] + 1
         if errors := self._refused.get(unit.name):
             unit.fail(*errors)
+            self._note(unit, outcome)
             return
         if outcome.unit.source and not (
             unit.awaited or outcome.has_failed or unit.name in self._rendered.broken
@@ -325,6 +441,8 @@ class _Walk:
         if outcome.summary is None or outcome.summary[0] != namespace:
             outcome.summary = namespace, Declared(unit.manifests, namespace)
         declared: Declared = outcome.summary[1]
+        self._note(unit, outcome, declared)
+        author = self.governor.author(unit)
         self.has_repeats |= declared.has_repeats
         self.has_values_files |= declared.has_values_files
         if unit.awaited:
@@ -336,10 +454,13 @@ class _Walk:
                 raise LimitError(f"units are nested more than {limits.UNIT_DEPTH} deep")
             if len(self._seen) + len(new) > limits.UNITS:
                 raise LimitError(f"the source declares more than {limits.UNITS:,} units")
-            self._tenants.publish(unit, declared)
+            self._tenants.publish(unit, declared, has_no_home=bool(author.repository_of and not author.home))
         except KeyhaulError as error:
             unit.fail(error if error.file else unit.blame(error))
+            self._note(unit, outcome)
             return
+        if author.repository_of:
+            self._context.tenants_objects.update(dict.fromkeys(declared.objects, author.repository_of))
         for object_id, manifest in new.items():
             if manifest.is_placeholder:
                 self._placeholders.append((_Node(manifest, object_id), unit))
@@ -350,6 +471,7 @@ class _Walk:
         node.unit.parent = parent.name
         node.above = self._tenants.chain_above(node.unit)
         self._seen.add(node.id)
+        self._nodes[node.unit.name] = node
         self._rendered.units.append(node.unit)
         self._due.append(node)
 

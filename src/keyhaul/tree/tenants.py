@@ -10,16 +10,21 @@ from typing import NamedTuple, Protocol
 
 from keyhaul.build.cluster import ChartCluster
 from keyhaul.build.lookup import Lookup, Objects, layered
+from keyhaul.dialects.flux.installation import may_install_flux
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
-from keyhaul.dialects.helm.release import V1_GROUP
+from keyhaul.dialects.helm.release import V1_GROUP, V2_GROUP, is_release
 from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION, is_followed
 from keyhaul.errors import KeyhaulError, RejectedError
-from keyhaul.model import Manifest, Object, ObjectId, Unit, dig
+from keyhaul.model import SECRET, Manifest, Object, ObjectId, Unit, dig
 from keyhaul.yamlio.objects import leaves
 
+_READERS = (SOURCE_GROUP, V1_GROUP, V2_GROUP)
 _NAMES_A_SECRET = (
     ("secretRef",),
     ("certSecretRef",),
+    ("proxySecretRef",),
+    ("verify", "secretRef"),
+    ("valuesFrom",),
     ("decryption", "secretRef"),
     ("postBuild", "substituteFrom"),
 )
@@ -79,8 +84,10 @@ class Declared:
         self.namespaces = {object_id.namespace for object_id, _ in real}
         followed = [(object_id, manifest) for object_id, manifest in placed if is_followed(manifest)]
         self.units = dict(sorted(followed, key=lambda each: not each[1].is_placeholder))
-        self.readers = followed + [each for each in placed if each[0].group in (SOURCE_GROUP, V1_GROUP)]
+        self.readers = followed + [each for each in placed if each[0].group in _READERS]
         """Those that make a render read Secrets."""
+        self.releases = [manifest for object_id, manifest in real if is_release(object_id)]
+        self.flux = [manifest for _, manifest in real if may_install_flux(manifest)]
         self.has_repeats = len({manifest.id for manifest in manifests}) < len(manifests)
         self.has_values_files = any(manifest.as_values for manifest in manifests)
 
@@ -104,12 +111,15 @@ class Tenants:
     def chain_above(self, unit: Unit) -> Chain:
         return self._chains.get(unit.parent, ())
 
-    def publish(self, unit: Unit, declared: Declared) -> None:
-        """Lets other units look up its objects."""
+    def publish(self, unit: Unit, declared: Declared, *, has_no_home: bool = False) -> None:
+        """Lets other units look up its objects.
+
+        It `has_no_home` if a tenant's repository wrote them, and its account is in a shared namespace.
+        """
         chain = chain_with(self.chain_above(unit), unit)
         for tenant in chain:
             for object_id, manifest in declared.readers:
-                self._check_may_declare(tenant, manifest, object_id)
+                self._check_may_declare(tenant, manifest, object_id, has_no_home)
         self._chains[unit.name] = chain
         audiences = {audience(chain, namespace) for namespace in declared.namespaces} if chain else {chain}
         if len(audiences) == 1 and not declared.hooks:
@@ -125,14 +135,22 @@ class Tenants:
             self._visible[chain] = Objects()
         return self._visible[chain]
 
-    def _check_may_declare(self, tenant: Account, manifest: Manifest, object_id: ObjectId) -> None:
+    def _check_may_declare(
+        self, tenant: Account, manifest: Manifest, object_id: ObjectId, has_no_home: bool
+    ) -> None:
         """With no cluster there is nobody to ask, and no Secret but those that the user's own keys open."""
         if self._cluster is None:
             return
-        for namespace in _needs_right_in(tenant.namespace, manifest, object_id):
+        if object_id.group == V2_GROUP and not has_no_home:  # its own run asks, before it reads anything
+            return
+        for namespace in _needs_right_in("" if has_no_home else tenant.namespace, manifest, object_id):
+            is_at_home = namespace == tenant.namespace
+            if is_at_home and self._cluster.may_create(tenant, ObjectId(*SECRET, namespace, "")):
+                continue
             if not self._cluster.may_create(tenant, object_id._replace(namespace=namespace)):
+                whose = "the platform's Secrets beside" if is_at_home else "Secrets outside the namespace of"
                 raise RejectedError(
-                    f"it would read Secrets outside the namespace of the ServiceAccount "
+                    f"it would read {whose} the ServiceAccount "
                     f"{tenant.namespace}/{tenant.name}, which may not create a {object_id.kind} "
                     f"in {namespace}",
                     file=manifest.file,
@@ -145,13 +163,12 @@ class Tenants:
 def _needs_right_in(home: str, manifest: Manifest, object_id: ObjectId) -> list[str]:
     """The namespaces in which a tenant must be allowed to create it, for the Secrets that it reads."""
     spec = manifest.body.get("spec")
-    if object_id.group == SOURCE_GROUP or object_id.type == KUSTOMIZATION:
+    if object_id.group in (SOURCE_GROUP, V2_GROUP) or object_id.type == KUSTOMIZATION:
         reads = object_id.namespace != home and any(dig(spec, *path) for path in _NAMES_A_SECRET)
         return [object_id.namespace] * reads
     if object_id.group == V1_GROUP:  # each of its references may name a namespace
         references = leaves([dig(spec, "chart"), dig(spec, "valuesFrom")])
-        return sorted(
-            {str(value) for path, value in references if path[-1] == "namespace" and value} - {home}
-        )
+        named = {str(value) for path, value in references if path[-1] == "namespace" and value}
+        return sorted((named if home else {*named, object_id.namespace}) - {home})
     # Argo CD finds a repository's credentials in any namespace.
     return [object_id.namespace] * is_followed(manifest)

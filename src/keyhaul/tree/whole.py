@@ -9,7 +9,8 @@ from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.paths import render
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.snapshot import Snapshot
-from keyhaul.tree.follow import follow, substitute_in_roots
+from keyhaul.tree.follow import substitute_in_roots
+from keyhaul.tree.projects import follow_in_projects
 from keyhaul.tree.tenants import ClusterQueries
 from keyhaul.tree.tracking import tracked_branch
 
@@ -46,7 +47,7 @@ def render_whole(
         if rendered.context.synced_refs.results():  # a remote base was read before the branch was known
             rendered = render(snapshot, opener, paths, settings, sources, builds)
     if follows:
-        follow(rendered, namespace, cluster)
+        follow_in_projects(rendered, namespace, cluster)
     else:
         substitute_in_roots(rendered, namespace)
     return rendered

@@ -30,6 +30,7 @@ from keyhaul.build.kustomize.references import (
 from keyhaul.build.kustomize.remote import is_plainly_git, is_web_address, is_web_file, parse_remote_base
 from keyhaul.build.kustomize.staging import Staging
 from keyhaul.build.kustomize.vetting import INLINE_PATCHES, check_aliases, vetted
+from keyhaul.build.lockdown import LockdownError
 from keyhaul.build.place import Place
 from keyhaul.build.problems import NotHonouredError
 from keyhaul.build.sources.git import remote_base_root
@@ -164,9 +165,12 @@ class Stager:
         if remote is None or ("://" not in text and folder.follow(text).kind):
             local = None if is_web_address(text) else folder.follow(text)
             return local if local and local.kind is Kind.FOLDER else None
+        self._check_may_fetch()
         if is_web_file(text) or (not is_plainly_git(text) and self._serves_manifests(text)):
             return None
         base = remote_base_root(self._context, remote.url, WantedRevision(remote.ref or HEAD))
+        if folder.files.opener.keyring.refusal:  # a tenant's base may lead back to the synced repository
+            base = replace(base, files=self._context.files_of(base.files.snapshot, folder.files.opener))
         if text in self._staging.feed.addresses:
             base = replace(base, remote=MASK)  # it goes into the names of files
         if (base := base.follow(remote.folder)).kind is not Kind.FOLDER:
@@ -222,7 +226,16 @@ class Stager:
         return vetted(given.data, reference.role)
 
     def _download(self, url: str) -> Stored:
-        return self._context.files.opener.peel(self._name_of(url), self._context.download(url), is_pgp=False)
+        self._check_may_fetch()
+        data = self._context.download(url)
+        return self._context.loose_opener.peel(self._name_of(url), data, is_pgp=False)
+
+    def _check_may_fetch(self) -> None:
+        if self._context.settings.lockdown.no_remote_bases:
+            raise LockdownError(
+                "it names a remote base or file, which --no-remote-bases forbids",
+                hint="copy that into the repository, or give it a source and a Kustomization of its own",
+            )
 
     def _name_of(self, url: str) -> str:
         """Its suffix may tell its format."""

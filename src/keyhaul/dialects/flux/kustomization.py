@@ -50,8 +50,11 @@ class FluxKustomization(Declaration):
     def render(self, context: Context, lookup: Lookup) -> None:
         (spec, unknown), unit, body = self._read, self.unit, self.manifest.body
         unit.policy = spec.policy(self._namespace, policy(body, "prune") == "disabled" or is_left_alone(body))
+        if default := self.standing.default_account:
+            unit.policy = replace(unit.policy, service_account=default)
         if spec.kube_config:
             raise NotFollowedError("it is for another cluster", key_path=("spec", "kubeConfig"))
+        self.standing.check()
         if self._built is None:
             source = self._source(context, lookup, spec)
             unit.source = context.source_of(source.root.files)
@@ -89,24 +92,41 @@ class FluxKustomization(Declaration):
         written = self.manifest.body["spec"]
         changed = decoyed(written, self.manifest.mask.below("spec"), _GIVEN_TO_KUSTOMIZE, is_spec=True)
         decoy = spec if changed == written else read_spec(changed, KustomizationSpec)[0]
-        context = context.reading(folder.files)
-        built = build(context, folder, spec, decoy, source.ignore)
-        keys = spec.decryption.secret_ref
-        if keys and any(isinstance(error, NoKeyError) for error in built.unit.errors):
-            from keyhaul.build.sources.keys import with_keys_of
 
+        def build_in(own: Context) -> Built:
+            return build(own, Place(own.files, folder.path, folder.remote), spec, decoy, source.ignore)
+
+        context = context.reading(folder.files)
+        built = build_in(context)
+        if any(isinstance(error, NoKeyError) for error in built.unit.errors):
             if context.reads:  # it starts again or fails, so no file that stayed shut is passed over
                 context.reads.missed_a_key = False
-            secret = ObjectId("", "Secret", self._namespace, keys.name)
-            if entries := lookup.data(secret):
-                context = with_keys_of(context, secret, entries)
-                return build(
-                    context, Place(context.files, folder.path, folder.remote), spec, decoy, source.ignore
-                )
-            for error in built.unit.errors:
-                if isinstance(error, NoKeyError):
-                    error.details += (f"decryption.secretRef\t{lookup.missing(secret).message}",)
+            if other := self._with_more_keys(context, lookup, spec, built.unit.errors):
+                return build_in(other)
         return built
+
+    def _with_more_keys(
+        self, context: Context, lookup: Lookup, spec: KustomizationSpec, errors: list[KeyhaulError]
+    ) -> Context | None:
+        from keyhaul.build.sources.keys import with_keys_of
+
+        keys, lent = spec.decryption.secret_ref, self.standing.withholding
+        secret = ObjectId("", "Secret", self._namespace, keys.name) if keys else self.standing.age_secret
+        entries = lookup.data(secret) if secret else None
+        is_worth_another = bool(entries)
+        if entries and not keys:  # Flux takes nothing else from --sops-age-secret
+            entries = {name: data for name, data in entries.items() if name.endswith(".agekey")}
+        elif lent and secret and not keys:  # the operator has that Secret's keys now
+            lent, is_worth_another = lent._replace(lends_age=True), True
+        if lent and (secret or lent.lends_age or lent.lends_services):
+            context = context.withholding(lent, may_stand_in=True)
+            is_worth_another |= context.loose_opener.stands_in
+        if is_worth_another:
+            return with_keys_of(context, secret, entries) if secret and entries else context
+        for error in errors:
+            if secret and isinstance(error, NoKeyError):
+                error.details += (f"decryption.secretRef\t{lookup.missing(secret).message}",)
+        return None
 
     def _with_metadata(self, manifest: Manifest, common: CommonMetadata) -> Manifest:
         metadata = copy.copy(manifest.body["metadata"])

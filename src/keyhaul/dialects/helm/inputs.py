@@ -16,9 +16,11 @@ from keyhaul.build.charts.chart import Chart
 from keyhaul.build.choices import Choices, Result
 from keyhaul.build.ciphertext import is_ciphertext
 from keyhaul.build.context import Context
+from keyhaul.build.lockdown import Standing
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.problems import NotHonouredError
 from keyhaul.build.redaction import redacting
+from keyhaul.build.shield import shielded
 from keyhaul.build.tasks import remembered
 from keyhaul.dialects.helm.integers import marked, unmarked
 from keyhaul.dialects.helm.release import Release, ValuesSource
@@ -93,12 +95,26 @@ def gather_inputs(context: Context, lookup: Lookup, release: Release) -> Inputs:
 
     def gather(own: Context, found: Lookup) -> Inputs:
         with redacting(release.manifest, own.files.redactor):
-            return with_decoy(partial(_gather, own, found, release))
+            return with_decoy(partial(_gather, own.noting(set()).under(standing), found, release))
 
-    lookup = copy.copy(lookup)
+    standing = _standing(context, release)
+    lookup = copy.copy(shielded(lookup, standing, context.tenants_objects))
     lookup.cluster = lookup.cluster and cache(lookup.cluster)
     with context.synced.opener.keyring.in_use():
-        return remembered(("inputs", release.id), (release.manifest,), context, lookup, gather)
+        return remembered(("inputs", release.id), (release.manifest, standing), context, lookup, gather)
+
+
+def locate_chart(context: Context, lookup: Lookup, release: Release) -> Located:
+    """With the keys and Secrets that the release may use."""
+    standing = _standing(context, release)
+    lookup = shielded(lookup, standing, context.tenants_objects)
+    return ChartSources(context.noting(set()).under(standing), lookup, Feed()).locate(release.chart)
+
+
+def _standing(context: Context, release: Release) -> Standing:
+    standing = context.standings.get((release.id, release.manifest.file), Standing())
+    standing.check()
+    return standing
 
 
 def _gather(context: Context, lookup: Lookup, release: Release, feed: Feed) -> Inputs:

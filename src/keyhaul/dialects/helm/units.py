@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from keyhaul.build.lockdown import GovernedUnit, LockdownError, Standing
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.release import CHART_SOURCES, V2_GROUP, Release, is_release
 from keyhaul.dialects.helm.v1 import read_v1
@@ -65,6 +66,11 @@ def _unit_of(manifest: Manifest, parent: Unit, namespace: str) -> ReleaseUnit:
     if unit.release and (paused or unit.release.is_paused):
         unit.release, paused = replace(unit.release, suspend=True), "it is suspended"
     account = str(dig(manifest.body, "spec", "serviceAccountName") or "")
+    if isinstance(parent, GovernedUnit):
+        standing = parent.releases.get(object_id, Standing())
+        account, unit.awaited = account or standing.default_account, parent.releases_await
+        if standing.refusal and not paused:
+            unit.fail(unit.blame(LockdownError(standing.refusal[0], hint=standing.refusal[1])))
     is_spared = paused or policy(manifest.body, "prune") == "disabled"
     unit.policy = UnitPolicy(paused=paused, prunes_when_removed=not is_spared, service_account=account)
     return unit

@@ -15,7 +15,8 @@ class JoinedKeyring(Keyring):
 
     def __init__(self, operators: Keyring, name: str, entries: Mapping[str, bytes]) -> None:
         super().__init__(ask=operators._ask)
-        self.files = operators.files
+        self.files, self.refusal = operators.files, operators.refusal
+        self.tries_keys = not operators.refusal
         self._operators = operators
         self._secrets = Keyring(attempt_seconds=operators._attempt_seconds)
         self._secrets.files, self._refusals = harmless_keys(name, entries)
@@ -59,4 +60,8 @@ class JoinedKeyring(Keyring):
         except KeyLockedError:
             raise
         except KeyMissError as other:
+            if miss and self.refusal:
+                miss = KeyMissError(
+                    f"{miss.reason}; {other.reason}", other.hint, miss.cause, miss.retry_after
+                )
             raise miss or other from None

@@ -46,6 +46,8 @@ class Keyring:
     """Providers are made, and their libraries imported, when a file first needs them."""
 
     tries_keys = True
+    refusal: tuple[str, str] | None = None
+    """Why the operator's keys are not among these, and the way out."""
 
     def __init__(
         self,

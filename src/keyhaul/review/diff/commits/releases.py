@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.problems import UnreadVariablesError
+from keyhaul.dialects.helm.inputs import locate_chart
 from keyhaul.dialects.helm.program import HelmError
 from keyhaul.dialects.helm.release import Release
-from keyhaul.dialects.helm.sources import ChartSources
 from keyhaul.dialects.helm.template import template_release
 from keyhaul.dialects.helm.units import release_units, releases_of
 from keyhaul.errors import KeyhaulError, NotFollowedError, SourceError, UnavailableError
-from keyhaul.masking.feed import Feed
 from keyhaul.model import Manifest, ObjectId, Unit, UnitPolicy
 from keyhaul.review.diff.commits.sides import Side, SideReference
 from keyhaul.secrets.stand_in import holds_stand_in
@@ -46,7 +45,7 @@ class ComparedReleases:
         is_in_git = any(each.kind == "GitRepository" for each in self.reads(release))
         if is_in_git or (isinstance(source, dict) and source.get("kind") == "GitRepository"):
             with suppress(KeyhaulError):
-                located = ChartSources(self._context, self._lookup, Feed()).locate(release.chart)
+                located = locate_chart(self._context, self._lookup, release)
                 names = [each.name for each in release.values_from if each.kind == "ChartFile"]
                 return located.chart.digest, [
                     located.read(f"{located.folder or '.'}/{each}") for each in names

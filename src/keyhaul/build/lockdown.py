@@ -1,0 +1,93 @@
+"""Flux's multi-tenancy lockdown, and what it comes to for one Kustomization or HelmRelease."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from keyhaul.errors import InputError
+from keyhaul.model import ObjectId, Unit
+from keyhaul.secrets.keys.withheld import Withholding
+
+
+class LockdownError(InputError):
+    code = "lockdown"
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What one controller's arguments say."""
+
+    is_installed: bool = False
+    default_account: str = ""
+    no_cross_namespace_refs: bool = False
+    no_remote_bases: bool = False
+    only_namespace: str = ""
+    selectors: tuple[str, ...] = ()
+    """One for each shard. An object must match one of them, if there are any."""
+    age_secret: str = ""
+    """As NAMESPACE/NAME."""
+    has_age_key: bool = False
+    has_decryption_account: bool = False
+
+    def tightened_by(self, other: "Rules") -> "Rules":
+        """Where neither of two values is the stricter, this one's counts. So do its keys."""
+        keys = self if self.is_installed else other
+        return Rules(
+            self.is_installed or other.is_installed,
+            self.default_account or other.default_account,
+            self.no_cross_namespace_refs or other.no_cross_namespace_refs,
+            self.no_remote_bases or other.no_remote_bases,
+            self.only_namespace or other.only_namespace,
+            keys.selectors,
+            keys.age_secret,
+            keys.has_age_key,
+            self.has_decryption_account or other.has_decryption_account,
+        )
+
+
+@dataclass(frozen=True)
+class Lockdown:
+    """Of a repository."""
+
+    kustomize: Rules = Rules()
+    helm: Rules = Rules()
+    holders: tuple[str, ...] = ()
+    """The units that declare Flux, and those above them."""
+
+    def tightened_by(self, other: "Lockdown") -> "Lockdown":
+        return Lockdown(
+            self.kustomize.tightened_by(other.kustomize),
+            self.helm.tightened_by(other.helm),
+            tuple(sorted({*self.holders, *other.holders})),
+        )
+
+
+class Standing(NamedTuple):
+    """It holds only what bears on its object, since it is a part of the build's key."""
+
+    default_account: str = ""
+    refusal: tuple[str, str] | None = None
+    """Why Flux would not reconcile it, and the way out."""
+    no_remote_bases: bool = False
+    withholding: Withholding | None = None
+    """If it is a tenant's: which of the operator's keys open what is not in the synced repository."""
+    is_from_tenant: bool = False
+    """A tenant's repository declares it, so that holds for the synced repository too."""
+    home: str = ""
+    """With `is_from_tenant`, the namespace whose Secrets are all that tenant's, if there is one."""
+    age_secret: ObjectId | None = None
+    """The controller's own keys."""
+
+    def check(self) -> None:
+        if self.refusal:
+            raise LockdownError(self.refusal[0], hint=self.refusal[1])
+
+
+@dataclass
+class GovernedUnit(Unit):
+    """A unit of a tree that was followed."""
+
+    reads_tenant: bool = False
+    """What it declares may have been written in a tenant's repository."""
+    releases: dict[ObjectId, Standing] = field(default_factory=dict)
+    releases_await: str | None = None
+    """What must be built before its releases may run."""
