@@ -154,6 +154,12 @@ class InterruptedWaitError(NotReadyError):
     code = "interrupted"
 
 
+class OutOfSyncError(KeyhaulError):
+    """A sync was asked for, and a gate that the repository sets did not let it through."""
+
+    code = "out-of-sync"
+
+
 class DriftError(KeyhaulError):
     code = "drift"
 

@@ -129,6 +129,10 @@ NOTHING_SECRET = Mask()
 ALL_SECRET = Mask(frozenset([()]))
 
 
+FixedDeclarations = Mapping[str, tuple[Object, Mask] | None]
+"""By name, the Applications that an ApplicationSet has made. None for one whose spec was not kept."""
+
+
 class Hook(NamedTuple):
     """Makes an object a task that runs around a unit's changes, and no part of its state."""
 
@@ -164,6 +168,17 @@ class Generated:
     """The probe of each value that would be another if the charts did not find their own objects."""
 
 
+class RollingStep(NamedTuple):
+    """An Application's place in its ApplicationSet's RollingSync."""
+
+    after: tuple[str, ...] = ()
+    """The Applications that must be synced and healthy first."""
+    is_awaited: bool = False
+    manual: str | None = None
+    """Why the rollout never syncs it."""
+    is_in_a_step: bool = True
+
+
 ValuesFile = tuple[str, tuple[tuple[KeyPath, int], ...]]
 """An entry's text, and what it adds to `Manifest.integers`."""
 
@@ -193,6 +208,7 @@ class Manifest:
     """Public Helm values that were substituted, and that a chart would print with an exponent as floats."""
     as_values: tuple[tuple[tuple[str, str], Callable[[], "ValuesFile | None"]], ...] = ()
     """For each entry that took variables, what it becomes if a release turns out to parse it."""
+    step: RollingStep | None = None
 
     @property
     def gives_way(self) -> bool:
@@ -266,6 +282,16 @@ class Bounds(Protocol):
         """Raises unless it permits the object, which has a namespace exactly if its kind has."""
 
 
+class SyncWindow(NamedTuple):
+    project: str
+    allows: bool
+    schedule: str
+    seconds: float
+    time_zone: str = "UTC"
+    allows_manual: bool = False
+    overruns: bool = False
+
+
 @dataclass(frozen=True)
 class UnitPolicy:
     """How a unit is applied. The defaults are those of a plain path."""
@@ -289,6 +315,14 @@ class UnitPolicy:
     """Made if it is missing, and never pruned."""
     ignored_fields: tuple[IgnoredFields, ...] = ()
     project: Bounds | None = None
+    manual: str | None = None
+    """Why the agent syncs it only when it is asked to."""
+    self_heals: bool = True
+    windows: tuple[SyncWindow, ...] = ()
+    after: tuple[ObjectId, ...] = ()
+    """The units that come before it in a rollout."""
+    fixes_declarations: bool = False
+    """The units that it declares stay as they were first declared."""
 
 
 @dataclass

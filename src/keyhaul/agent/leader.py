@@ -6,7 +6,7 @@ A pass is the span from a trigger until the units that it woke have settled. Sev
 import asyncio
 import gc
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,18 +21,20 @@ from keyhaul.agent.settings import AgentSettings
 from keyhaul.agent.sinks import Sinks
 from keyhaul.agent.status import PassResult, PassSummary, Trigger
 from keyhaul.agent.summary import failure_of, gist, written
+from keyhaul.agent.unit_requests import OpenRequest
 from keyhaul.build.rendered import Rendered
 from keyhaul.engine import queue
 from keyhaul.engine.continuous import Cause, Continuous
 from keyhaul.engine.queue import Run
 from keyhaul.engine.reader import ClusterReader
 from keyhaul.engine.sync import sync_through
-from keyhaul.errors import KeyhaulError, PruneHeldError, SourceError, as_reportable
+from keyhaul.errors import KeyhaulError, PruneHeldError, SourceError, UnavailableError, as_reportable
 from keyhaul.kube.client import Client
 from keyhaul.problems import Problem
 from keyhaul.state.outcome import record_failure
 from keyhaul.state.report import Report, timestamp
 from keyhaul.state.requests import answer
+from keyhaul.state.unit_requests import LASTS_SECONDS, UnitRequest, answer_units
 from keyhaul.waiting import cancel_all, is_set_within
 
 _FETCHING: tuple[Trigger, ...] = ("start", "interval", "retry", "request")
@@ -49,6 +51,7 @@ class _Pass:
     started_at: str = field(default_factory=timestamp)
     stages: dict[str, float] = field(default_factory=dict)
     request: int = 0
+    is_for_units: bool = False
     is_interim: bool = False
     """Some of its units are still waiting."""
 
@@ -77,6 +80,7 @@ class Leader:
         self._next_interval = 0.0
         self._requested = self._served = self._answered = self._failures = 0
         self._unsent_answer: Report | None = None
+        self._unit_requests: dict[int, OpenRequest] = {}
         self._doubted: str | None = None
         """The revision that was last rendered anew because its pruning was held."""
 
@@ -87,6 +91,17 @@ class Leader:
             self._start("request")
         elif self._unsent_answer:
             self._spawn(self._send_answer(), self._chores)
+
+    def on_unit_requests(self, pending: list[UnitRequest]) -> None:
+        """Called at each renewal of the Lease. One that is answered is known until the Lease has lost it."""
+        numbers, known = {each.number for each in pending}, self._unit_requests
+        self._unit_requests = {key: each for key, each in known.items() if key in numbers or not each.answer}
+        for request in pending:
+            if not (found := known.get(request.number)):
+                self._unit_requests[request.number] = new = OpenRequest(request, self._settings.sync.name)
+                self._spawn(self._serve(new), self._passes)
+            elif found.answer:
+                self._spawn(self._send_unit_answer(found), self._chores)
 
     def on_push(self) -> None:
         self._poller.wake()
@@ -187,6 +202,40 @@ class Leader:
             self._taking.release()
         await self._finish(span, runs)
 
+    async def _serve(self, asked: OpenRequest) -> None:
+        """What its fetch brings for other units goes into a pass of their own."""
+        span, session, runs = _Pass("request", is_for_units=True), self._session, list[Run]()
+        await asyncio.gather(self._poller.look(), self._renderer.refresh_sources())
+        try:
+            async with self._taking:
+                if not (fetched := self._poller.latest):
+                    raise SourceError("there is no revision that can be trusted")
+                self._rendered, span.stages["fetch"] = fetched, fetched.seconds
+                others = await self._take(span, fetched)
+                if self._client.cluster.server_time() - asked.request.number / 1000 > LASTS_SECONDS:
+                    asked.errors.append(Problem.of(UnavailableError("no agent took the request up in time")))
+                else:
+                    runs = asked.start(session)
+            if others := [each for each in others if each not in runs]:
+                self._spawn(self._finish(_Pass("commit"), others), self._passes)
+            started = time.monotonic()
+            if caused := await self._await_end(span, session.settle_units(set(asked.names)), started):
+                self._spawn(self._finish(_Pass("input"), caused), self._passes)
+            report = await self._conclude(span, started, is_interrupted=False)
+            if not self._stopping.is_set():  # otherwise the next leader takes it up
+                asked.end(session, report)
+        except Exception as error:
+            asked.errors.append(Problem.of(as_reportable(error)))
+            asked.end(session, Report(name=asked.sync.name))
+        finally:
+            asked.withdraw(session)
+        await self._send_unit_answer(asked)
+
+    async def _send_unit_answer(self, asked: OpenRequest) -> None:
+        if asked.answer:
+            with log.if_it_fails("answering a request"):
+                await answer_units(self._client, asked.sync, asked.request.number, asked.answer)
+
     async def _render(self, reader: ClusterReader) -> Rendered:
         if not (self._rendered and self._rendered.snapshot):
             raise SourceError("there is no revision that can be trusted")
@@ -200,8 +249,9 @@ class Leader:
         session.stages = {}
         try:
             if fetched.snapshot:
-                how = queue.Trigger.FULL if span.trigger in _FULL else queue.Trigger.CHANGE
-                runs = await session.take(how, is_request=span.trigger == "request")
+                is_full = span.trigger in _FULL and not span.is_for_units
+                how = queue.Trigger.FULL if is_full else queue.Trigger.CHANGE
+                runs = await session.take(how, is_request=is_full and span.trigger == "request")
             else:
                 session.hold()
         except Exception as error:  # a bug must not end the agent
@@ -227,16 +277,21 @@ class Leader:
         return report
 
     async def _finish(self, span: _Pass, runs: list[Run]) -> None:
-        started, ending = time.monotonic(), asyncio.ensure_future(queue.settled(runs))
+        started = time.monotonic()
+        ended = await self._await_end(span, queue.settled(runs), started)
+        is_interrupted = any(run.interruption.is_set() and not run.successors for run in ended)
+        await self._conclude(span, started, is_interrupted=is_interrupted)
+
+    async def _await_end(self, span: _Pass, settling: Awaitable[list[Run]], started: float) -> list[Run]:
+        ending = asyncio.ensure_future(settling)
         try:
             while await self._session.stalls(ending):
                 await self._conclude(replace(span, request=0, is_interim=True), started, is_interrupted=False)
         finally:
             ending.cancel()
-        is_interrupted = any(run.interruption.is_set() and not run.successors for run in ending.result())
-        await self._conclude(span, started, is_interrupted=is_interrupted)
+        return ending.result()
 
-    async def _conclude(self, span: _Pass, started: float, *, is_interrupted: bool) -> None:
+    async def _conclude(self, span: _Pass, started: float, *, is_interrupted: bool) -> Report:
         session, applied = self._session, time.monotonic()
         await session.sweep()
         if "plan" in span.stages or span.trigger in _QUIET:
@@ -248,9 +303,12 @@ class Leader:
                 with log.if_it_fails("recording the failure"):
                     await record_failure(self._client, self._settings.sync.name, report)
             await self._tell(span, report, is_interrupted=is_interrupted)
+        return report
 
     async def _tell(self, span: _Pass, report: Report, *, is_interrupted: bool) -> None:
         self._folders.hide_in(report)
+        for asked in self._unit_requests.values():
+            asked.note(report)
         report.stages = {name: round(seconds, 3) for name, seconds in span.stages.items()}
         is_under_way, previous = bool(report.running) or self._session.is_under_way, self._previous
         summary = PassSummary.of(report, span.trigger, span.started_at, time.monotonic() - span.started)

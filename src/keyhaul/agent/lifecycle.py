@@ -27,6 +27,7 @@ from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.state.lease import sole_writer
 from keyhaul.state.requests import pending_request, request_sync
 from keyhaul.state.store import Store
+from keyhaul.state.unit_requests import pending_unit_requests
 
 # Kubernetes waits 30 s for a pod to stop.
 GRACE_SECONDS = 15.0
@@ -122,6 +123,7 @@ class _Agent:
             self._failures, self._request = 0, pending_request(lease)
             if self._leader:
                 self._leader.on_request(self._request)
+                self._leader.on_unit_requests(pending_unit_requests(lease))
             if not is_taken:
                 return
             self._set_role("standby")

@@ -33,7 +33,7 @@ class Sinks:
                 each.name
                 for each in report.units
                 if each.state in (UnitState.FAILED, UnitState.BLOCKED)
-                or (each.name in self._broken and each.state is not UnitState.SYNCED)
+                or (each.name in self._broken and each.state not in (UnitState.SYNCED, UnitState.OUT_OF_SYNC))
             }
         # To suspend a broken unit mends nothing.
         is_verdict = not report.ok or not self._broken

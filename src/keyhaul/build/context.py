@@ -22,7 +22,7 @@ from keyhaul.build.reads import (
 from keyhaul.build.redaction import scrubbed
 from keyhaul.errors import KeyhaulError, SourceError
 from keyhaul.masking.feed import Feed
-from keyhaul.model import Manifest, ObjectId
+from keyhaul.model import FixedDeclarations, Manifest, ObjectId
 from keyhaul.once import Once
 from keyhaul.secrets.file import File
 from keyhaul.secrets.files import Files
@@ -74,6 +74,7 @@ class RenderSettings:
     """The full name of the branch that the repository says its cluster follows. Empty if it follows none."""
     recorded_branch: Callable[[str], str] | None = None
     """Asks the cluster which branch of a repository its syncs were told to follow."""
+    fixed_declarations: Callable[[str], FixedDeclarations] | None = None
     lockdown: Rules = field(default_factory=Rules)
     """The operator's. A repository can only add to it."""
     key_grants: tuple[str, ...] = ()

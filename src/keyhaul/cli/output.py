@@ -24,6 +24,7 @@ _COLOURS: dict[str, str] = {
     Action.HELD: "yellow",
     Action.STALE: "yellow",
     UnitState.BLOCKED: "yellow",
+    UnitState.OUT_OF_SYNC: "yellow",
     UnitState.RUNNING: "cyan",
 }
 

@@ -103,6 +103,7 @@ def _settings(options: dict[str, Any]) -> AgentSettings:
         sync=SyncSettings(
             name,
             delegate_releases=request.delegates_releases,
+            is_automatic=True,
             fluxd=possible_fluxd(request.source, request.ref, request.paths),
             allowed_namespaces=frozenset(map(dns_label, options["k8s_allow_namespace"])),
             **{field: options[field] for field in _SYNC_FIELDS},

@@ -1,4 +1,5 @@
 import asyncio
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -10,16 +11,19 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import ClusterConfig, load_config
 from keyhaul.problems import Problem
-from keyhaul.state.requests import Answer, await_answer, no_agent, request_of_agent
+from keyhaul.state.requests import Answer, await_answer, has_agent, no_agent, request_sync
 from keyhaul.state.settings import SyncName
+from keyhaul.state.unit_requests import await_units, request_units
 
 
 @click.command()
+@click.argument("units", nargs=-1, metavar="[UNIT]...")
 @option("--timeout", default="5m", type=duration, metavar="DURATION", help="For the agent's answer.")
 @option("--no-wait", is_flag=True, help="Only leave the request.")
 @cluster_options
 @output_option("text")
 def trigger(
+    units: tuple[str, ...],
     timeout: float,
     no_wait: bool,
     name: str,
@@ -30,12 +34,13 @@ def trigger(
 ) -> None:
     """Ask the running agent to fetch and sync now, and wait for it.
 
-    Exits 1 if that pass failed.
+    With a UNIT, it syncs that one even if it is a manual Application, and answers for it alone.
+    Exits 1 if the sync failed.
     """
     try:
         with terminal.progress():
             config, sync = load_config(kubeconfig, context), SyncName(name, state_namespace)
-            answer = asyncio.run(_ask(config, sync, None if no_wait else timeout))
+            answer = asyncio.run(_ask(config, sync, units, None if no_wait else timeout))
     except KeyhaulError as error:
         answer = Answer(ok=False, name=name, error_count=1, errors=(Problem.of(error),))
     show_problems("error", answer.errors, verbose=False)
@@ -49,13 +54,14 @@ def trigger(
         raise click.exceptions.Exit(1)
 
 
-async def _ask(config: ClusterConfig, name: SyncName, seconds: float | None) -> Answer:
+async def _ask(config: ClusterConfig, name: SyncName, units: Sequence[str], seconds: float | None) -> Answer:
     async with connect(config) as client:
-        if (number := await request_of_agent(client, name)) is None:
+        if not await has_agent(client, name):
             raise no_agent(name)
+        number = await (request_units(client, name, units) if units else request_sync(client, name))
         if seconds is None:
             return Answer(ok=True, name=name.name, request=number)
-        return await await_answer(client, name, number, seconds)
+        return await (await_units if units else await_answer)(client, name, number, seconds)
 
 
 def _verdict(answer: Answer) -> str:

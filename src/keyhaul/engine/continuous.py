@@ -1,6 +1,8 @@
 """The engine that never stops: it adds watches, retries, and a sweep that waits for no slow unit."""
 
 import asyncio
+import time
+from collections.abc import Set
 from contextlib import suppress
 from typing import Literal, Protocol
 
@@ -10,7 +12,7 @@ from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.program import HelmError
 from keyhaul.dialects.helm.units import ReleaseUnit
 from keyhaul.engine.attempt import Attempt
-from keyhaul.engine.queue import Run, Trigger
+from keyhaul.engine.queue import Run, Trigger, settled
 from keyhaul.engine.session import Render, Session
 from keyhaul.engine.sweep import SWEEP
 from keyhaul.engine.watches import Watches
@@ -25,6 +27,8 @@ from keyhaul.tree.targets import Target
 
 Cause = Literal["drift", "input"]
 _STALL_SECONDS = 1.0
+_WINDOW_SECONDS = 60.0
+"""The clock may be set, or the time zone may change its offset."""
 
 
 class Owner(Protocol):
@@ -49,6 +53,9 @@ class Continuous(Session):
         self._drifted: dict[str, set[ObjectId]] = {}
         self._due: set[str] = set()
         self._is_held = self._has_untold = False
+        self._window_timer: asyncio.TimerHandle | None = None
+        self._closed: set[str] = set()
+        """The units that their sync windows kept from syncing, at the last look."""
 
     def hold(self) -> None:
         """Until the next update, nothing new is begun: what was last rendered may no longer be wanted."""
@@ -71,6 +78,13 @@ class Continuous(Session):
             if name not in woken and name != SWEEP:
                 runs.append(queue.wake(name, Trigger.FULL) if run.may_restart else run)
         return runs
+
+    async def settle_units(self, names: Set[str]) -> list[Run]:
+        """Waits until none of them is running. Returns the runs that theirs have caused in other units."""
+        ended: list[Run] = []
+        while runs := [run for name in names if self.engine and (run := self.engine.queue.running.get(name))]:
+            ended += await settled(runs, names)
+        return [each for run in ended for each in run.successors if each.name not in names]
 
     async def stalls(self, ending: asyncio.Future[list[Run]]) -> bool:
         """Waits for the end of some runs. True if before that there is news, and all that is left is waiting.
@@ -123,6 +137,8 @@ class Continuous(Session):
 
     async def close(self) -> None:
         self._watches.close()
+        if self._window_timer:
+            self._window_timer.cancel()
         await super().close()
 
     def on_change(self) -> None:
@@ -220,7 +236,35 @@ class Continuous(Session):
             self._spawn(self._supersede_releases())
         self._follow_inputs()
         self._watches.look_again()
+        self._follow_windows()
         return runs
+
+    def _follow_windows(self) -> None:
+        """Wakes the units whose window has opened, and comes back when the next may open or close."""
+        if self._window_timer:
+            self._window_timer.cancel()
+        if not ((engine := self.engine) and engine.tree):
+            return
+        nodes, before = (
+            [each for each in engine.tree.graph.nodes.values() if each.unit.policy.windows],
+            self._closed,
+        )
+        if not nodes:
+            return
+        from keyhaul.dialects.argo.windows import forbidding, next_change
+
+        now = time.time()
+        self._closed = {
+            each.name for each in nodes if forbidding(each.unit.policy.windows, now, is_manual=False)
+        }
+        opened = [each.name for each in nodes if each.name in before and each.name not in self._closed]
+        if opened and not self._is_held:
+            engine.needs_sweep = True
+            self._owner.on_woken("input", [engine.queue.wake(name, Trigger.FULL) for name in opened])
+        seconds = next_change({window for each in nodes for window in each.unit.policy.windows}, now) - now
+        self._window_timer = asyncio.get_running_loop().call_later(
+            min(seconds, _WINDOW_SECONDS), self._follow_windows
+        )
 
     async def _drop_engine(self) -> None:
         for name in self.engine.tree.graph.nodes if self.engine and self.engine.tree else ():

@@ -14,6 +14,7 @@ from keyhaul.apply.view import ClusterView
 from keyhaul.dialects.helm.units import ReleaseUnit
 from keyhaul.engine.attempt import Attempt
 from keyhaul.engine.order import AFTERCARE, BlockedError, Order
+from keyhaul.engine.permission import Permission
 from keyhaul.engine.queue import NEWS, NEXT_TREE, REST, RETRY, Ending, Queue, Run, Trigger, settled
 from keyhaul.engine.reader import ClusterReader, LiveObjects
 from keyhaul.engine.records import Records
@@ -22,6 +23,7 @@ from keyhaul.engine.status import Statuses, UnitStatus
 from keyhaul.engine.steps import Steps
 from keyhaul.engine.sweep import SWEEP, Sweep
 from keyhaul.engine.unit import Shared
+from keyhaul.engine.waves import WaveError
 from keyhaul.errors import InterruptedWaitError, as_reportable
 from keyhaul.kube.client import Client
 from keyhaul.kube.live import MetadataReader
@@ -37,6 +39,7 @@ from keyhaul.tree.tree import Tree
 from keyhaul.waiting import Coalesced
 
 _PATIENCE_SECONDS = 30.0
+_HELD_UP = (UnitState.BLOCKED, UnitState.OUT_OF_SYNC)
 _USED_BY_PODS = ("Secret", "ConfigMap", "HelmRelease")
 
 
@@ -93,11 +96,15 @@ class Engine:
         self.values, self._metadata = LiveObjects(client, settings), MetadataReader()
         self._order = Order(self.queue, self.statuses, view, _PATIENCE_SECONDS if is_continuous else None)
         self.releases = Releases(view, records, self._order, self.values, settings, preview)
-        self.sweep = Sweep(view, records, self.releases, self.queue, preview, is_dry_run=settings.dry_run)
+        self.permission = Permission(records, is_automatic=settings.is_automatic, is_preview=bool(preview))
+        self.sweep = Sweep(
+            view, records, self.releases, self.queue, preview, self._why_held, is_dry_run=settings.dry_run
+        )
         shared = Shared(
             view,
             records,
             self._order,
+            self.permission,
             self.releases.claims,
             self._metadata,
             place,
@@ -126,7 +133,7 @@ class Engine:
             runs += filter(None, [self._remove(name)])
         for name in changed:
             if old and name in old.graph.nodes:
-                self.advance(old, old.graph.nodes[name])
+                self._leave_input(old, tree, old.graph.nodes[name])
             self._take_new_input(tree, name, is_redeclared=name in redeclared)
         records.mark_lost(records.entries.keys() - tree.wanted, len(records.entries))
         if SWEEP in queue.running:
@@ -152,6 +159,13 @@ class Engine:
         """A unit that a tree has not changed is at that tree's revision. A release finds out in its run."""
         if not node.is_release:
             self.statuses.advance(node.name, tree.revision_of(node.name))
+
+    def request(self, name: str, token: object) -> Run:
+        """Syncs one unit, whether or not it is automated, for as long as the request stands."""
+        self.permission.requests[name] = token
+        self.queue.end_backoff(name)
+        self.needs_sweep = True
+        return self.queue.wake(name, Trigger.FULL)
 
     def check_releases(self) -> list[Run]:
         """After a change to values that only the cluster has."""
@@ -206,6 +220,12 @@ class Engine:
         self._vouched.discard(name)
         self._observer.on_removed(name)
         return self.queue.remove(name)
+
+    def _leave_input(self, old: Tree, new: Tree, node: Node) -> None:
+        self.advance(old, node)
+        # A request is for the revision that it found, and for none that comes later.
+        if not node.unit.awaited or old.rendered.origin.revision != new.rendered.origin.revision:
+            self.permission.requests.pop(node.name, None)
 
     def _take_new_input(self, tree: Tree, name: str, *, is_redeclared: bool) -> None:
         node, gates = tree.graph.nodes[name], self._order.gates
@@ -371,12 +391,18 @@ class Engine:
         """Those that are running will see for themselves."""
         assert self.tree
         tree, statuses, queue = self.tree, self.statuses, self.queue
+        is_news &= run.name in tree.graph.nodes
         is_fine = not self._order.has_failed(run.name)
         for name in tree.awaiting.get(run.name, ()):
             if name not in queue.running and statuses[name].is_applied and statuses[name].is_ready != is_fine:
                 run.successors.append(queue.wake(name, Trigger.HEALTH))
         for name in tree.downstream(run.name) if is_news else tree.graph.judges.get(run.name, ()):
-            if name not in queue.running and statuses[name].state is UnitState.BLOCKED:
+            if name not in queue.running and statuses[name].state in _HELD_UP:
+                run.successors.append(queue.wake(name, Trigger.FULL))
+        for name in tree.graph.chain(tree.graph.nodes[run.name])[:-1] if is_news else ():
+            if name not in queue.running and any(
+                each.code == WaveError.code for each in statuses[name].errors
+            ):
                 run.successors.append(queue.wake(name, Trigger.FULL))
 
     async def _run_sweep(self, run: Run, tree: Tree) -> Ending:
@@ -407,6 +433,21 @@ class Engine:
         errors, warnings = tuple(recorder.errors), tuple(recorder.warnings)
         self.statuses[SWEEP] = UnitStatus(UnitState.SYNCED, objects=objects, errors=errors, warnings=warnings)
         return Ending.FAILED if errors else Ending.SUCCEEDED
+
+    def _why_held(self, name: str) -> str | None:
+        """Why what has left this unit must stay for now."""
+        assert self.tree
+        if not (node := self.tree.graph.nodes.get(name)):
+            return None
+        if hold := self.permission.hold(self.tree, node):
+            return f"{name} may not be synced: {hold.reason}"
+        ahead = [] if name in self.permission.requests else list(map(str, node.unit.policy.after))
+        for other in ahead:
+            if not self.statuses[other].is_ready:
+                return f"{name} comes after {other} in the rollout, which is not ready"
+            earlier = self.tree.graph.nodes[other].unit.policy.after if other in self.tree.graph.nodes else ()
+            ahead += set(map(str, earlier)).difference(ahead)
+        return None
 
     def _unsettled(self, tree: Tree) -> list[Unsettled]:
         found = []

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from keyhaul.apply.compare import MISSING
 from keyhaul.apply.view import ClusterView
 from keyhaul.build.cel import Expression
 from keyhaul.dialects.helm.release import V2_GROUP, is_release
@@ -40,11 +41,14 @@ class Order:
         """The units of this tree whose dependencies are known to have settled."""
         self.attempted: dict[ObjectId, Attempted] = {}
 
-    def set_gate(self, run: Run, child: str, is_open: bool) -> None:
+    def set_gate(self, run: Run, child: str, is_open: bool, *, is_news: bool = False) -> None:
         was_open, self.gates[child] = self.gates.get(child), is_open
         self._queue.signal(("gate", child))
-        if was_open not in (None, is_open):
+        if was_open not in (None, is_open) or (was_open and is_news):
             run.successors.append(self._queue.wake(child, Trigger.FULL))
+
+    def start_over(self, run: Run) -> None:
+        self._queue.restart(run)
 
     async def may_start(self, run: Run, node: Node) -> bool:
         while node.parent and node.name not in self.gates:
@@ -63,7 +67,15 @@ class Order:
 
     def has_failed(self, name: str) -> bool:
         status = self._statuses[name]
-        return not status.is_ready and status.state is not UnitState.PAUSED
+        return not status.is_ready and status.state not in (UnitState.PAUSED, UnitState.OUT_OF_SYNC)
+
+    def why_not_deployed(self, name: str) -> str | None:
+        """One that is merely behind still runs what it was last given, if it ever was."""
+        status = self._statuses[name]
+        is_missing = any(each.reason == MISSING for each in status.objects)
+        if self.has_failed(name) or (status.state is UnitState.OUT_OF_SYNC and is_missing):
+            return status.reason or "it failed"
+        return None
 
     async def await_dependencies(self, run: Run, tree: Tree, node: Node, settings: SyncSettings) -> None:
         for index, needed in enumerate(node.depends_on):

@@ -122,6 +122,8 @@ class Pruner:
             self._follow(removal)
         elif removal.needs_prune and not self._settings.prune:
             self._note(entry, Action.STALE, removal.reason or "--prune would delete it")
+        elif removal.fate is Fate.WAIT and self._settings.is_automatic:
+            self._note(entry, Action.HELD, removal.reason)
         elif reason := await holds.reason(entry, parts):
             self._note(entry, Action.HELD, reason)
         elif removal.fate is not Fate.DELETE:

@@ -9,7 +9,7 @@ import asyncio
 import random
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Container, Hashable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -317,13 +317,17 @@ class Queue:
             self.signal(NEWS, False)
 
 
-async def settled(runs: Iterable[Run]) -> list[Run]:
-    """Waits for them and for all that they cause, and returns all of those."""
+async def settled(runs: Iterable[Run], only: Container[str] | None = None) -> list[Run]:
+    """Waits for them and for all that they cause in `only` these units, and returns all of those."""
     found = list(dict.fromkeys(runs))
     seen = set(found)
     for run in found:
         await run.ended.wait()
-        new = [each for each in dict.fromkeys(run.successors) if each not in seen]
+        new = [
+            each
+            for each in dict.fromkeys(run.successors)
+            if each not in seen and (only is None or each.name in only)
+        ]
         seen.update(new)
         found += new
     return found

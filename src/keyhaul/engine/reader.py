@@ -5,11 +5,13 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from keyhaul.engine.chart_reader import ChartReader
+from keyhaul.engine.declarations import fixed_declarations
+from keyhaul.engine.records import Records
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery, discover
 from keyhaul.kube.live import read_live
-from keyhaul.model import SECRET, Object, ObjectId
+from keyhaul.model import SECRET, FixedDeclarations, Object, ObjectId
 from keyhaul.once import Once
 from keyhaul.problems import storable
 from keyhaul.state.settings import SyncSettings
@@ -111,6 +113,8 @@ class ClusterReader:
         self._client, self._settings, self._loop = client, settings, asyncio.get_running_loop()
         self.objects = LiveObjects(client, settings)
         self.for_charts = ChartReader(client, self._loop, settings)
+        self.records: Records | None = None
+        """Once the session has loaded them."""
         self.refused: dict[str, list[KeyhaulError]] = {}
         self._rights: Once[tuple[Account, ObjectId], bool] = Once()
 
@@ -132,6 +136,12 @@ class ClusterReader:
         """Empty if no sync of this repository has chosen one."""
         stored = self._ask(Store(self._client, self._settings.name).load())
         return stored.branch if stored and stored.repository == storable(repository) else ""
+
+    def fixed_declarations(self, parent: str) -> FixedDeclarations:
+        if records := self.records:
+            return fixed_declarations(list(records.lineage.records.values()), records.head.digest_key, parent)
+        stored = self._ask(Store(self._client, self._settings.name).load())
+        return fixed_declarations(stored.units, stored.digest_key, parent) if stored else {}
 
     async def refresh(self) -> bool:
         """Whether the cluster would now answer anything otherwise."""

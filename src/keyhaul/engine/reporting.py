@@ -1,5 +1,7 @@
 """Puts the statuses of all units together into a Report."""
 
+from collections.abc import Iterator
+
 from keyhaul.apply.recorder import result_of
 from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.units import stays_with_keyhaul
@@ -38,6 +40,8 @@ def add_objects(report: Report, engine: Engine, tree: Tree) -> None:
     """Each write is in one report only."""
     names, is_native = (*tree.graph.nodes, SWEEP), not tree.settings.delegate_releases
     warnings, outsiders = list(map(Problem.of, tree.warnings)), []
+    if tree.settings.dry_run and not tree.settings.is_automatic and not engine.permission.is_preview:
+        warnings += _left_by_the_agent(tree)
     for target in (each for targets in tree.by_unit.values() for each in targets):
         warnings += map(Problem.of, target.warnings())
         is_source = is_native and stays_with_keyhaul(target.id) and target.id.kind != "HelmRelease"
@@ -50,6 +54,19 @@ def add_objects(report: Report, engine: Engine, tree: Tree) -> None:
     report.objects = engine.statuses.drain(names, outsiders)
     warnings += [each for name in names for each in engine.statuses[name].warnings]
     report.warnings = list(dict.fromkeys([*report.warnings, *warnings]))
+
+
+def _left_by_the_agent(tree: Tree) -> Iterator[Problem]:
+    """A sync by hand passes these gates, so its dry run would not show them."""
+    units = [node.unit for node in tree.graph.nodes.values() if not node.unit.policy.paused]
+    manual = [each.name for each in units if each.policy.manual]
+    unhealed = [each.name for each in units if not (each.policy.manual or each.policy.self_heals)]
+    for names, message in (
+        (manual, "the agent syncs these only on `keyhaul trigger UNIT`, as they are not automated"),
+        (unhealed, "the agent does not repair the drift of these, as they have no selfHeal"),
+    ):
+        if names:
+            yield Problem(code="not-automated", message=message, details=tuple(map(storable, names)))
 
 
 def add_render(report: Report, rendered: Rendered) -> None:

@@ -244,6 +244,7 @@ class Session(Observer):
             self._warnings.append(Problem.of(stale))
         head = claim_source(stored, rendered, settings)
         self._records = Records(None if settings.dry_run else store, stored, head, self._with_status)
+        self._reader.records = self._records
         self._preparer = Preparer(self._view, self._records, settings)
         if self._preview:
             self._preview.entries, self._preview.written = dict(self._records.entries), self._view.previewed

@@ -6,12 +6,13 @@ from functools import partial
 from keyhaul.dialects.helm.units import ReleaseUnit
 from keyhaul.engine.attempt import Attempt
 from keyhaul.engine.namespaces import ensure_namespace
-from keyhaul.engine.order import AFTERCARE
+from keyhaul.engine.order import AFTERCARE, BlockedError
+from keyhaul.engine.permission import Hold
 from keyhaul.engine.queue import SUPERSESSION, Queue
 from keyhaul.engine.release import Releases
 from keyhaul.engine.sweep import Sweep
 from keyhaul.engine.unit import Shared, UnitRun, Verdict
-from keyhaul.errors import InterruptedWaitError, KeyhaulError, RejectedError
+from keyhaul.errors import InterruptedWaitError, KeyhaulError, OutOfSyncError, RejectedError
 from keyhaul.kube.client import Client
 from keyhaul.model import Object
 from keyhaul.problems import storable
@@ -32,7 +33,7 @@ class Steps:
         """`check_inputs` supersedes the units that would now be built from other live objects."""
         self._shared, self._order, self._view = shared, shared.order, shared.view
         self._queue, self._releases, self._sweep, self._check_inputs = queue, releases, sweep, check_inputs
-        self._lineage = shared.records.lineage
+        self._lineage, self._permission = shared.records.lineage, shared.permission
         self._rebuilds: dict[str, int] = {}
         self._unadmitted: dict[str, str] = {}
         """What a dry run lets pass, since a binding that it only pretends to make may give the right."""
@@ -57,6 +58,8 @@ class Steps:
         if reason := attempt.tree.suspended.reasons.get(node.name) or unit.policy.paused:
             return await self._leave_paused(attempt, reason)
         await self._admit(attempt, node)
+        if verdict := await self._if_held(attempt):
+            return verdict
         if isinstance(unit, ReleaseUnit):
             # Its values and its chart's lookups would be read with rights that the tenant may never get.
             if why := next(filter(None, map(self._unadmitted.get, attempt.tree.graph.chain(node))), None):
@@ -81,6 +84,8 @@ class Steps:
         node, last = attempt.node, attempt.last
         if node.is_release or node.unit.policy.paused or last.is_applied or not node.depends_on:
             return False
+        if node.unit.policy.after or self._permission.hold(attempt.tree, node):
+            return False
         is_waiting = last.state in (UnitState.RUNNING, UnitState.BLOCKED)
         return is_waiting and self._order.gates.get(node.name, False)
 
@@ -104,9 +109,39 @@ class Steps:
         ):
             self._set_gates(attempt, is_open=False)
             return UnitState.BLOCKED, f"{node.parent} did not get as far as this"
-        if node.depends_on and not (is_settled or node.unit.policy.paused):
+        if node.depends_on and not (is_settled or node.unit.policy.paused or node.unit.policy.after):
             await self._await_dependencies(attempt)
         return None
+
+    async def _if_held(self, attempt: Attempt) -> Verdict | None:
+        """None if the unit may be applied."""
+        node, permission, verdict = attempt.node, self._permission, None
+        hold = permission.hold(attempt.tree, node)
+        if not hold and (for_drift := permission.drift_hold(node)):
+            verdict = await self._unit_run(attempt).compare(for_drift, is_drift_only=True)
+        if not (hold or verdict) and node.unit.policy.after and node.name not in permission.requests:
+            hold = await self._await_turn(attempt)
+        if hold and node.is_release:
+            verdict = UnitState.OUT_OF_SYNC, hold.reason
+        elif hold:
+            verdict = await self._unit_run(attempt).compare(hold)
+        if not verdict or verdict[0] is not UnitState.OUT_OF_SYNC:
+            return verdict
+        if permission.is_asked_for(node.name):
+            attempt.recorder.error(node.blame(OutOfSyncError(f"not synced: {verdict[1]}")))
+        elif hold and attempt.last.state is UnitState.FAILED and attempt.last.errors:
+            # Only a request would try it again, and to look again mends nothing.
+            attempt.recorder.errors += attempt.last.errors
+            return UnitState.FAILED, attempt.last.reason
+        return verdict
+
+    async def _await_turn(self, attempt: Attempt) -> Hold | None:
+        """In a rollout. The wait may outlast a sync window."""
+        try:
+            await self._await_dependencies(attempt)
+        except BlockedError as error:
+            return Hold(f"it waits for its turn in the rollout: {error.message}")
+        return self._permission.hold(attempt.tree, attempt.node)
 
     async def _await_dependencies(self, attempt: Attempt) -> None:
         """They may have made what its build looked for, so that is read again before anything is applied."""

@@ -36,6 +36,7 @@ from keyhaul.tree.tree import Tree
 
 SWEEP = "\0sweep"
 """Its name in the queue, which no unit can have."""
+_FINAL = (Fate.DELETE, Fate.HOLD)
 
 
 class Sweep:
@@ -46,11 +47,13 @@ class Sweep:
         releases: Releases,
         queue: Queue,
         preview: Preview | None,
+        why_held: Callable[[str], str | None],
         *,
         is_dry_run: bool,
     ) -> None:
         self._view, self._records, self._lineage = view, records, records.lineage
         self._releases, self._queue, self._preview, self.is_dry_run = releases, queue, preview, is_dry_run
+        self._why_held = why_held
         self._touched: set[ObjectId] = set()
         """What the run under way may delete or let go."""
         self._stale: set[ObjectId] = set()
@@ -196,7 +199,7 @@ class Sweep:
             from keyhaul.tree.argo.pruning import out_of_reach
 
             kept = await in_thread(lambda: out_of_reach(tree.rendered.context, projects))
-        return plan_removals(
+        removals = plan_removals(
             units,
             targets,
             tree.releases,
@@ -207,6 +210,13 @@ class Sweep:
             self._lineage,
             kept,
         )
+        return list(map(self._unless_held, removals))
+
+    def _unless_held(self, removal: Removal) -> Removal:
+        unit = self._lineage.survivor(removal.entry.unit)
+        if removal.fate in _FINAL and unit and (reason := self._why_held(unit.name)):
+            return replace(removal, fate=Fate.WAIT, reason=reason, uid="")
+        return removal
 
 
 def _is_inside(tree: Tree, entry: Entry) -> bool:

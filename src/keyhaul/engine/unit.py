@@ -6,10 +6,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from msgspec import structs
 
 from keyhaul.apply.applier import Applier, RoomMaker
+from keyhaul.apply.compare import compare
 from keyhaul.apply.denials import redacting_client
 from keyhaul.apply.hooks import (
     HookFailedError,
@@ -19,19 +21,23 @@ from keyhaul.apply.hooks import (
     former_object,
     run_hook,
 )
-from keyhaul.apply.plan import Change, Step, as_recorded, digest_of, make_plan
+from keyhaul.apply.plan import Change, Plan, Step, as_recorded, digest_of, make_plan
 from keyhaul.apply.rollout import Rollouts, wants_rolling
 from keyhaul.apply.stages import stage_of
 from keyhaul.apply.view import ClusterView
 from keyhaul.build.duplicates import DuplicateError
 from keyhaul.dialects.kinds import APPLICATION
 from keyhaul.engine.attempt import Attempt
+from keyhaul.engine.declarations import accept, is_accepted
 from keyhaul.engine.order import Order
+from keyhaul.engine.permission import Hold, Permission
 from keyhaul.engine.queue import Trigger
 from keyhaul.engine.records import Records
 from keyhaul.engine.status import HOOK
+from keyhaul.engine.waves import Children
 from keyhaul.errors import InterruptedWaitError, KeyhaulError
 from keyhaul.health.wait import wait_for_checks, wait_until_ready
+from keyhaul.kube.client import Client
 from keyhaul.kube.live import MetadataReader
 from keyhaul.problems import Problem, storable
 from keyhaul.releases.claims import Claims
@@ -56,6 +62,7 @@ class Shared:
     view: ClusterView
     records: Records
     order: Order
+    permission: Permission
     claims: Claims
     reader: MetadataReader
     place: Callable[[Tree], None]
@@ -104,11 +111,58 @@ class UnitRun:
         await self._apply(changes, hooks if is_new else (), in_sequence=in_sequence)
         await self._roll()
         if self._has_failed:
+            self._let_known_children_start()
+        return await self._conclude(digest)
+
+    async def _conclude(self, digest: str) -> Verdict:
+        if self._has_failed:
             return UnitState.FAILED, "not all of its objects were applied"
-        if record := self._shared.records.lineage.records.get(name):
-            self._shared.records.lineage.records[name] = structs.replace(record, synced=digest)
+        records, name = self._shared.records.lineage.records, storable(self._node.name)
+        if record := records.get(name):
+            records[name] = structs.replace(record, synced=digest)
         self._attempt.is_applied = True
         return await self._judge_health()
+
+    async def compare(self, hold: Hold, *, is_drift_only: bool = False) -> Verdict | None:
+        """Writes nothing. With `is_drift_only`, None if it has a new input, which is not held."""
+        attempt, records, name = self._attempt, self._shared.records, self._node.name
+        record, digest = (
+            records.lineage.records.get(storable(name)),
+            sequence_digest(self._tree.by_unit[name]),
+        )
+        children = self._tree.graph.children.get(name, [])
+        new_children = [each for each in children if not is_accepted(records, each)]
+        has_run = record is not None and record.synced == digest
+        if is_drift_only and (new_children or not has_run):
+            return None
+        changes = (await self._read_plan(await self._placed_targets())).changes
+        if is_drift_only and any(map(self._is_new_input, changes)):
+            return None
+        self._run.is_repeatable = True
+        for child in children:  # each says for itself whether it may go on
+            if child in new_children:
+                self._order.set_gate(self._run, child.name, is_open=True)
+            else:
+                self._let_start(child)
+        differing = await compare(self._client, self._view, changes, self._recorder, attempt.settings)
+        for target in self._tree.by_unit[name] if new_children else ():
+            if any(target.id == each.id for each in new_children):
+                self._recorder.note(target.entry(), Action.OUT_OF_SYNC, "it is new or has changed")
+        has_hooks_due = not has_run and any(each.hook for each in self._node.unit.manifests)
+        is_behind = hold.is_undeclared or bool(new_children) or has_hooks_due
+        if not (differing or is_behind):
+            if not self._shared.permission.closed_window(self._node):
+                await self._roll()
+            return await self._conclude(digest)
+        if not is_behind and not any(map(self._is_new_input, differing)):
+            self._recorder.applied += [each.target for each in differing if each.live]
+            if (verdict := await self._judge_health())[0] is UnitState.FAILED:
+                return verdict
+        return UnitState.OUT_OF_SYNC, hold.reason
+
+    def _is_new_input(self, change: Change) -> bool:
+        entry = self._shared.records.entries.get(change.target.id)
+        return change.step is not Step.IGNORE and not (entry and entry.digest == change.target.digest)
 
     async def repair(self) -> None:
         """For a unit whose new input has to wait. What that input does not change needs no order."""
@@ -132,7 +186,7 @@ class UnitRun:
             for each in self._tree.by_unit[self._node.name]
             if self._tree.is_applied(each) and str(each.id) in applied
         ]
-        if Trigger.ROLL in self._run.triggers:
+        if Trigger.ROLL in self._run.triggers and not self._shared.permission.closed_window(self._node):
             await self._roll()
         if self._has_failed:
             return UnitState.FAILED, "not all of its objects were applied"
@@ -155,8 +209,7 @@ class UnitRun:
         served = self._view.discovery.versions(*target.id.type)
         return bool(served) and served[0].namespaced != bool(target.id.namespace)
 
-    async def _plan(self, targets: list[Target]) -> list[Change]:
-        """Returns once the intent is stored."""
+    async def _read_plan(self, targets: list[Target]) -> Plan:
         attempt, shared, records = self._attempt, self._shared, self._shared.records
         targets, live = await self._without_those_of_others(targets), {}
         if Trigger.FULL not in self._run.triggers:  # the watches vouch for the rest
@@ -166,7 +219,12 @@ class UnitRun:
         live |= await shared.reader.read(self._view.client, self._view.discovery, unread)
         targets = await shared.claims.with_handovers(targets, live)
         self._run.stop_if_superseded()
-        plan = make_plan(targets, records.entries, live, attempt.settings)
+        return make_plan(targets, records.entries, live, attempt.settings)
+
+    async def _plan(self, targets: list[Target]) -> list[Change]:
+        """Returns once the intent is stored."""
+        attempt, shared, records = self._attempt, self._shared, self._shared.records
+        plan = await self._read_plan(targets)
         self._recorder.warnings += map(Problem.of, plan.warnings)
         records.intend(plan.intent)
         records.secret_paths.intend(each.target for each in plan.changes if each.step in _NEW_CONTENT)
@@ -217,6 +275,8 @@ class UnitRun:
     async def _apply_waves(self, waves: Sequence[_Wave]) -> None:
         for wave in waves:
             if wave is not waves[0]:
+                if self._shared.permission.closed_window(self._node, is_under_way=True):
+                    self._order.start_over(self._run)
                 await self._attempt.confirm()
             await self._apply_wave(wave)
             if not self._has_failed and wave is not waves[-1]:
@@ -283,11 +343,13 @@ class UnitRun:
             (UnitState.FAILED, f"{errors[0].subject} is not healthy") if errors else (UnitState.SYNCED, None)
         )
 
-    async def _unready(self, targets: Sequence[Target], spent: float = 0) -> list[KeyhaulError]:
+    async def _unready(
+        self, targets: Sequence[Target], spent: float = 0, client: Client | None = None
+    ) -> list[KeyhaulError]:
         """Waits for them for as long as the unit allows."""
         seconds, interruption = self._settings.timeout, self._run.interruption
         return await wait_until_ready(
-            self._client, self._view.discovery, targets, seconds, interruption, spent=spent
+            client or self._client, self._view.discovery, targets, seconds, interruption, spent=spent
         )
 
     @property
@@ -312,10 +374,20 @@ class UnitRun:
         await self._applier.apply(wave.changes)
         self._run.stop_if_superseded()
         for child in wave.children:  # a release among them may bring what was postponed
-            self._order.set_gate(self._run, child.name, is_open=True)
+            self._let_start(child)
         await self._catch_up()
         if not self._has_failed:
             await self._run_hooks(wave.hooks)
+
+    def _let_start(self, child: Node) -> None:
+        is_news = accept(self._shared.records, self._node, child)
+        self._order.set_gate(self._run, child.name, is_open=True, is_news=is_news)
+
+    def _let_known_children_start(self) -> None:
+        """Under Argo CD, an Application that a later wave does not change needs nothing of its parent."""
+        for child in self._tree.graph.children.get(self._node.name, ()):
+            if child.id and child.id.group == APPLICATION[0] and is_accepted(self._shared.records, child):
+                self._let_start(child)
 
     async def _catch_up(self) -> None:
         """Applies what lacked a CRD, a Namespace or a right. Its scope was a guess, so it is planned anew."""
@@ -346,9 +418,10 @@ class UnitRun:
         targets = [each for each in self._recorder.applied if id(each.manifest) in written]
         for error in await self._unready(targets):
             self._recorder.error(error)
-        for child in wave.children:
-            if child.id and child.id.type == APPLICATION:
-                await self._order.await_end(self._run, child.name)
+        if not self._has_failed:
+            unready = partial(self._unready, client=self._attempt.client)
+            for error in await Children(self._attempt, self._order, unready).await_wave(wave.children):
+                self._recorder.error(error)
 
     async def _run_hooks(self, hooks: Sequence[Target]) -> None:
         """Stage by stage, since a Job may need the ServiceAccount that is a hook beside it."""

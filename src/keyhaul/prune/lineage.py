@@ -60,6 +60,8 @@ class Lineage:
                 prunes_when_removed=unit.policy.prunes_when_removed and not (unit.errors or unit.awaited),
                 service_account=account,
                 synced=old.synced if old else None,
+                accepted=old.accepted if old else "",
+                declaration=old.declaration if old else b"",
                 depends_on=tuple(storable(str(each)) for each in node.depends_on),
                 project=storable(unit.policy.project.name) if unit.policy.project else "",
             )

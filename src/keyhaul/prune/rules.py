@@ -45,6 +45,8 @@ class Fate(Enum):
     """Until the user confirms it."""
     BLOCK = auto()
     """No confirmation helps."""
+    WAIT = auto()
+    """Until its unit may be synced."""
     RELEASE = auto()
     """Left in the cluster and dropped from the inventory."""
     SPARE = auto()

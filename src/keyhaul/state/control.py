@@ -31,9 +31,7 @@ async def read_suspensions(client: Client, name: SyncName) -> list[Suspension]:
 
 async def suspend_units(client: Client, name: SyncName, words: Sequence[str]) -> list[str]:
     """Returns their full names. If one word is wrong, nothing changes."""
-    known = await _known_units(client, name)
-    units = list(dict.fromkeys(resolve(word, known, f"unit of the sync {name}") for word in words))
-    now = timestamp()
+    units, now = resolve_all(words, await _known_units(client, name), name), timestamp()
 
     def add(before: list[Suspension]) -> list[Suspension]:
         return [*before, *(Suspension(unit, now) for unit in units if all(unit != s.unit for s in before))]
@@ -49,6 +47,10 @@ async def resume_units(client: Client, name: SyncName, words: Sequence[str]) -> 
     units = list(dict.fromkeys(resolve(word, suspended, what) for word in words))
     await _change(client, name, lambda before: [each for each in before if each.unit not in units])
     return units
+
+
+def resolve_all(words: Sequence[str], units: Collection[str], name: SyncName) -> list[str]:
+    return list(dict.fromkeys(resolve(word, units, f"unit of the sync {name}") for word in words))
 
 
 def resolve(word: str, units: Collection[str], what: str) -> str:

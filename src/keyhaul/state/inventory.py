@@ -96,6 +96,10 @@ class UnitRecord(Struct, rename="camel", kw_only=True, omit_defaults=True, froze
     depends_on: tuple[str, ...] = ()
     project: str = ""
     """The AppProject that limits what is pruned."""
+    accepted: str = ""
+    """A digest of its declaration, as of when its parent last let it start."""
+    declaration: bytes = b""
+    """That declaration, sealed, if its parent may not change it."""
 
 
 class GeneratedRecord(Struct, rename="camel", kw_only=True, frozen=True):

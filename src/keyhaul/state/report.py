@@ -24,6 +24,7 @@ class Action(StrEnum):
     STALE = "stale"
     HELD = "held"
     RELEASED = "released"
+    OUT_OF_SYNC = "out-of-sync"
 
 
 WRITES = (Action.CREATED, Action.CONFIGURED, Action.RECREATED, Action.PRUNED)
@@ -55,6 +56,7 @@ class UnitState(StrEnum):
     BLOCKED = "blocked"
     PAUSED = "paused"
     RUNNING = "running"
+    OUT_OF_SYNC = "out-of-sync"
 
 
 class UnitResult(Struct, rename="camel", kw_only=True, frozen=True):

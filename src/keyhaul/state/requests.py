@@ -5,7 +5,7 @@ import random
 import re
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import msgspec
 from msgspec import Struct
@@ -18,7 +18,7 @@ from keyhaul.kube.resources import LEASES
 from keyhaul.model import Object, dig
 from keyhaul.problems import Problem, brief
 from keyhaul.state.lease import DURATION_SECONDS, current_holder, is_agent
-from keyhaul.state.report import Report
+from keyhaul.state.report import Report, UnitResult
 from keyhaul.state.settings import SyncName
 
 REQUESTED = "keyhaul.dev/requested"
@@ -40,6 +40,8 @@ class Answer(Struct, rename="camel", kw_only=True, frozen=True):
     counts: dict[str, int] = {}
     error_count: int = 0
     errors: tuple[Problem, ...] = ()
+    units: tuple[UnitResult, ...] = ()
+    """Those that the request named."""
 
 
 def pending_request(lease: Object | None) -> int:
@@ -52,20 +54,25 @@ async def request_sync(client: Client, name: SyncName) -> int:
     def count_up(lease: Object) -> dict[str, str]:
         return {REQUESTED: str(max(_number(lease, REQUESTED), _number(lease, ANSWERED)) + 1)}
 
-    return _number(await _annotate(client, name, count_up), REQUESTED)
+    return _number(await annotate(client, name, count_up), REQUESTED)
 
 
 async def request_of_agent(client: Client, name: SyncName) -> int | None:
     """None if no agent holds the Lease."""
-    return await request_sync(client, name) if _has_agent(client, await _read(client, name)) else None
+    return await request_sync(client, name) if await has_agent(client, name) else None
 
 
 async def answer(client: Client, name: SyncName, number: int, report: Report) -> None:
     """It also answers every lower number."""
+    marks = {ANSWERED: str(number), ANSWER: msgspec.json.encode(answer_of(name, number, report)).decode()}
+    await annotate(client, name, lambda lease: marks if number > _number(lease, ANSWERED) else {})
+
+
+def answer_of(name: SyncName, number: int, report: Report) -> Answer:
     errors = [brief(each) for each in report.errors[:_ERRORS]]
     while len(errors) > 1 and len(msgspec.json.encode(errors)) > _ANSWER_BYTES:
         errors.pop()
-    summary = Answer(
+    return Answer(
         ok=report.ok,
         name=name.name,
         request=number,
@@ -74,15 +81,21 @@ async def answer(client: Client, name: SyncName, number: int, report: Report) ->
         error_count=len(report.errors),
         errors=tuple(errors),
     )
-    marks = {ANSWERED: str(number), ANSWER: msgspec.json.encode(summary).decode()}
-    await _annotate(client, name, lambda lease: marks if number > _number(lease, ANSWERED) else {})
 
 
 async def await_answer(client: Client, name: SyncName, number: int, seconds: float) -> Answer:
     """To this number or a later one. It outlasts a change of leader."""
+    return await await_annotation(
+        client, name, ANSWER, lambda lease: _number(lease, ANSWERED) >= number, seconds
+    )
+
+
+async def await_annotation(
+    client: Client, name: SyncName, key: str, is_there: Callable[[Object | None], bool], seconds: float
+) -> Answer:
     started = agent_seen = time.monotonic()
     with doing(f"waiting for the agent of the sync {name}"):
-        while _number(lease := await _read(client, name), ANSWERED) < number:
+        while not is_there(lease := await _read(client, name)):
             now = time.monotonic()
             agent_seen = now if _has_agent(client, lease) else agent_seen
             if now - agent_seen > DURATION_SECONDS:
@@ -94,9 +107,13 @@ async def await_answer(client: Client, name: SyncName, number: int, seconds: flo
                 )
             await asyncio.sleep(_POLL_SECONDS)
     try:
-        return msgspec.json.decode(dig(lease, "metadata", "annotations", ANSWER) or "", type=Answer)
+        return msgspec.json.decode(dig(lease, "metadata", "annotations", key) or "", type=Answer)
     except msgspec.DecodeError:
         raise StateError(f"the answer on the Lease of the sync {name} is damaged", hint="ask again") from None
+
+
+async def has_agent(client: Client, name: SyncName) -> bool:
+    return _has_agent(client, await _read(client, name))
 
 
 def no_agent(name: SyncName) -> SetupError:
@@ -119,7 +136,9 @@ async def _read(client: Client, name: SyncName) -> Object | None:
     return await client.get(LEASES, name.state_namespace, name.object_name)
 
 
-async def _annotate(client: Client, name: SyncName, marks_for: Callable[[Object], dict[str, str]]) -> Object:
+async def annotate(
+    client: Client, name: SyncName, marks_for: Callable[[Object], Mapping[str, str | None]]
+) -> Object:
     for attempt in range(_ATTEMPTS):
         if (lease := await _read(client, name)) is None:
             raise no_agent(name)

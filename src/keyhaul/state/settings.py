@@ -47,6 +47,8 @@ class SyncSettings:
     adopt: bool = False
     wait: bool = False
     delegate_releases: bool = False
+    is_automatic: bool = False
+    """It is the agent's. Any other sync counts as pressing Sync for every Application."""
     timeout: float = 300
     """For each wait: the Lease, a CRD, a deletion, readiness."""
     allowed_namespaces: frozenset[str] = frozenset()

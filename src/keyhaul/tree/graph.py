@@ -155,6 +155,7 @@ class Graph:
 
     def _dependencies(self, node: Node) -> Iterator[ObjectId]:
         """An entry with no kind means the node's own kind, or else the other one."""
+        yield from node.unit.policy.after
         listed = dig(node.manifest.body, "spec", "dependsOn") if node.manifest else None
         if not isinstance(listed, list) or node.id is None or node.id.kind not in _TYPES:
             return

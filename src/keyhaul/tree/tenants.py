@@ -15,7 +15,7 @@ from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.release import V1_GROUP, V2_GROUP, is_release
 from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION, is_followed
 from keyhaul.errors import KeyhaulError, RejectedError
-from keyhaul.model import SECRET, Manifest, Object, ObjectId, Unit, dig
+from keyhaul.model import SECRET, FixedDeclarations, Manifest, Object, ObjectId, Unit, dig
 from keyhaul.yamlio.objects import leaves
 
 _READERS = (SOURCE_GROUP, V1_GROUP, V2_GROUP)
@@ -54,6 +54,8 @@ class ClusterQueries(Protocol):
     def may_create(self, account: Account, object_id: ObjectId) -> bool: ...
 
     def recorded_branch(self, repository: str) -> str: ...
+
+    def fixed_declarations(self, parent: str) -> FixedDeclarations: ...
 
 
 Chain = tuple[Account, ...]

@@ -39,6 +39,7 @@ def render_whole(
             for_sync=not cluster.is_preview,
             recorded_branch=cluster.recorded_branch,
             cluster=cluster.for_charts,
+            fixed_declarations=cluster.fixed_declarations,
         )
     rendered = render(snapshot, opener, paths, settings, sources, builds)
     if (branch := tracked_branch(rendered, namespace)) is not None:

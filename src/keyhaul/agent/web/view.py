@@ -8,11 +8,18 @@ from typing import Literal, NamedTuple
 from keyhaul.agent.status import AgentStatus
 from keyhaul.state.report import DecryptedFile, KeyResult, UnitResult, UnitState
 
-_WORST_FIRST = (UnitState.FAILED, UnitState.BLOCKED, UnitState.RUNNING, UnitState.PAUSED, UnitState.SYNCED)
+_WORST_FIRST = (
+    UnitState.FAILED,
+    UnitState.BLOCKED,
+    UnitState.RUNNING,
+    UnitState.OUT_OF_SYNC,
+    UnitState.PAUSED,
+    UnitState.SYNCED,
+)
 
 
 class PageVerdict(NamedTuple):
-    tone: Literal["synced", "failed", "idle"]
+    tone: Literal["synced", "failed", "idle", "out-of-sync"]
     title: str
     explanation: str = ""
 
@@ -37,6 +44,11 @@ def verdict(status: AgentStatus) -> PageVerdict:
         return PageVerdict("failed", "Sync failed")
     if status.dry_run:
         return PageVerdict("synced", "Dry run passed", "Nothing is written. These changes would be made.")
+    if behind := sum(each.state is UnitState.OUT_OF_SYNC for each in status.units):
+        title = f"{behind} {'unit is' if behind == 1 else 'units are'} out of sync"
+        return PageVerdict(
+            "out-of-sync", title, "The repository holds them back. All the others are in sync."
+        )
     return PageVerdict("synced", "In sync")
 
 

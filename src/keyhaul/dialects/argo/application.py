@@ -44,7 +44,8 @@ class Application(Declaration):
         # A spec that cannot be read gives no leave to delete.
         unit.policy = UnitPolicy(paused=paused(body), prunes=False, prunes_when_removed=False)
         spec, unknown = read_spec(body.get("spec"), ApplicationSpec)
-        unit.policy = unit_policy(body, spec)
+        assert unit.id
+        unit.policy = unit_policy(self.manifest, unit.id, spec)
         repositories = Repositories(context, lookup, spec.project or DEFAULT)
         repositories.require_this_cluster(spec.destination)
         sources = _sources(body["spec"])

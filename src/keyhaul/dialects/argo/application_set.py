@@ -3,7 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from keyhaul.build.checks import checked
 from keyhaul.build.choices import Choices
@@ -15,6 +15,7 @@ from keyhaul.dialects.argo.generators import Generators
 from keyhaul.dialects.argo.inserted import with_secrets_as_chosen
 from keyhaul.dialects.argo.policy import FINALIZER
 from keyhaul.dialects.argo.repositories import Repositories
+from keyhaul.dialects.argo.rollout import Strategy, in_steps
 from keyhaul.dialects.argo.spec import merge_patch
 from keyhaul.dialects.argo.templating import Templates
 from keyhaul.dialects.declaration import Declaration
@@ -24,17 +25,18 @@ from keyhaul.masking.decoys import at
 from keyhaul.masking.feed import Feed
 from keyhaul.masking.witness import Witness
 from keyhaul.masking.words import vouch
-from keyhaul.model import NOTHING_SECRET, Object, Skipped, UnitPolicy, dig
+from keyhaul.model import NOTHING_SECRET, FixedDeclarations, Manifest, Mask, Object, Skipped, UnitPolicy, dig
 from keyhaul.yamlio.objects import dump_yaml, leaves
 
 _FILLED_IN = at(
     "template", "templatePatch", "generators.*.list", "generators.*.git.values", "generators.*.git.template"
 )
+_SECRET_SOURCES = Mask(frozenset([("spec", "source"), ("spec", "sources")]))
 
 
 class _SyncPolicy(Spec, frozen=True):
     preserve_resources_on_deletion: bool = False
-    applications_sync: str = "sync"
+    applications_sync: Literal["sync", "create-only", "create-update", "create-delete"] = "sync"
 
 
 class _Spec(Spec, frozen=True):
@@ -44,14 +46,20 @@ class _Spec(Spec, frozen=True):
     go_template: bool = False
     go_template_options: tuple[str, ...] = ()
     sync_policy: _SyncPolicy = _SyncPolicy()
+    strategy: Strategy = Strategy()
 
 
 class ApplicationSet(Declaration):
     def render(self, context: Context, lookup: Lookup) -> None:
         written: Any = self.manifest.body.get("spec")
         spec, ignored = read_spec(written, _Spec)
-        self.unit.policy = UnitPolicy(prunes_when_removed=not spec.sync_policy.preserve_resources_on_deletion)
-        ignored += ["spec.syncPolicy.applicationsSync"] * (spec.sync_policy.applications_sync != "sync")
+        allowed = spec.sync_policy.applications_sync
+        deletes = allowed in ("sync", "create-delete")
+        self.unit.policy = UnitPolicy(
+            prunes=deletes,
+            prunes_when_removed=deletes and not spec.sync_policy.preserve_resources_on_deletion,
+            fixes_declarations=allowed in ("create-only", "create-delete"),
+        )
         project = str(dig(spec.template, "spec", "project") or "default")
         feed, repositories = Feed(), Repositories(context, lookup, "" if "{{" in project else project)
 
@@ -74,9 +82,28 @@ class ApplicationSet(Declaration):
             raise InputError(f"it generates two Applications called {twice[0]}")
         if feed.secrets:
             manifests = Witness.of(decoys).masking(manifests, context.files.redactor)
-        self.unit.manifests, self.unit.skipped = manifests, skipped
+        if self.unit.policy.fixes_declarations:
+            manifests = self._as_created(context, lookup, manifests, skipped)
+        self.unit.manifests, self.unit.skipped = in_steps(manifests, spec.strategy), skipped
         if ignored:
             context.warnings.append(self.unit.blame(NotHonouredError(f"not honoured: {', '.join(ignored)}")))
+
+    def _as_created(
+        self, context: Context, lookup: Lookup, generated: list[Manifest], skipped: list[Skipped]
+    ) -> list[Manifest]:
+        """From the inventory. On a takeover it has none, and Argo CD's own object counts."""
+        known, manifests = context.ask(_fixed_declarations, self.unit.name), []
+        for new in generated:
+            body, mask = known.get(new.id.name) or (new.body, new.mask)
+            if new.id.name not in known and lookup.cluster:
+                live = lookup.cluster(new.placed(lookup.default_namespace))
+                if live and live.get("spec") != body["spec"]:
+                    body, mask = body | {"spec": live.get("spec")}, mask and _SECRET_SOURCES | mask
+            if body != new.body:
+                reason = f"{new.id} stays as it was created, because its ApplicationSet may not update it"
+                skipped.append(Skipped(new.file, reason))
+            manifests.append(replace(new, body=body, mask=mask))
+        return manifests
 
     def _generate(
         self,
@@ -136,8 +163,6 @@ class ApplicationSet(Declaration):
             metadata["namespace"] = namespace
         else:
             metadata.pop("namespace", None)
-        if spec.sync_policy.applications_sync in ("create-only", "create-update"):
-            metadata.pop("finalizers", None)  # Argo CD would never delete these Applications
         api_version = self.manifest.body["apiVersion"]
         return {
             "apiVersion": api_version,
@@ -145,6 +170,11 @@ class ApplicationSet(Declaration):
             "metadata": metadata,
             "spec": filled.get("spec"),
         }
+
+
+def _fixed_declarations(context: Context, name: str) -> FixedDeclarations:
+    ask = context.settings.fixed_declarations
+    return ask(name) if ask else {}
 
 
 def _texts(parameters: Object, unless: set[tuple[str, str]]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from keyhaul.dialects.argo.spec import ApplicationSpec, SyncPolicy
-from keyhaul.model import IgnoredFields, Object, UnitPolicy, dig
+from keyhaul.model import IgnoredFields, Manifest, Object, ObjectId, RollingStep, UnitPolicy, dig
 
 FINALIZER = "resources-finalizer.argocd.argoproj.io"
 _SKIP_RECONCILE = "argocd.argoproj.io/skip-reconcile"
@@ -22,8 +22,9 @@ def paused(body: Object) -> str | None:
     return f"annotated {_SKIP_RECONCILE}" if is_skipped else None
 
 
-def unit_policy(body: Object, spec: ApplicationSpec) -> UnitPolicy:
-    sync, namespace = spec.sync_policy, spec.destination.namespace
+def unit_policy(manifest: Manifest, object_id: ObjectId, spec: ApplicationSpec) -> UnitPolicy:
+    body, sync, namespace = manifest.body, spec.sync_policy, spec.destination.namespace
+    step = manifest.step or RollingStep()
     options = set(sync.sync_options)
     finalizers = dig(body, "metadata", "finalizers")
     cascades = isinstance(finalizers, list) and any(
@@ -35,6 +36,11 @@ def unit_policy(body: Object, spec: ApplicationSpec) -> UnitPolicy:
         paused=paused(body),
         prunes=prunes and options.isdisjoint(("Prune=false", "Prune=confirm")),
         prunes_when_removed=cascades and options.isdisjoint(("Delete=false", "Delete=confirm")),
+        manual=step.manual if manifest.step else _why_manual(sync),
+        # A RollingSync switches automation off, and starts each sync itself.
+        self_heals=bool(sync.automated and sync.automated.self_heal and not manifest.step),
+        after=tuple(object_id._replace(name=name) for name in step.after),
+        wait=step.is_awaited,
         namespace=namespace,
         namespace_to_create=_namespace(namespace, sync) if creates else None,
         ignored_fields=tuple(
@@ -53,11 +59,6 @@ def unit_policy(body: Object, spec: ApplicationSpec) -> UnitPolicy:
 
 
 def not_honoured(spec: ApplicationSpec) -> Iterator[str]:
-    if automated := spec.sync_policy.automated:
-        if not automated.enabled:
-            yield "spec.syncPolicy.automated.enabled"
-        if automated.self_heal is False:
-            yield "spec.syncPolicy.automated.selfHeal"
     for option in spec.sync_policy.sync_options:
         if option not in _HONOURED:
             yield f"the sync option {option.partition('=')[0]}"
@@ -66,6 +67,12 @@ def not_honoured(spec: ApplicationSpec) -> Iterator[str]:
 def options_not_honoured(options: list[str]) -> list[str]:
     """Of those in an object's annotation."""
     return [each.partition("=")[0] for each in options if each not in _HONOURED | _HONOURED_ON_OBJECTS]
+
+
+def _why_manual(sync: SyncPolicy) -> str | None:
+    if sync.automated is None:
+        return "it has no syncPolicy.automated"
+    return None if sync.automated.enabled else "its syncPolicy.automated is not enabled"
 
 
 def _namespace(name: str, sync: SyncPolicy) -> Object:

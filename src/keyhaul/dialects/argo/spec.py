@@ -109,7 +109,7 @@ class Destination(Spec, frozen=True):
 class Automated(Spec, frozen=True):
     enabled: bool = True
     prune: bool = False
-    self_heal: bool | None = None
+    self_heal: bool = False
 
 
 class ManagedMetadata(Spec, frozen=True):

@@ -1,15 +1,8 @@
-"""Generated values as the inventory stores them. Sealed, they are not shown by a look at the inventory."""
+"""Generated values as the inventory stores them."""
 
-import hmac
-import json
-import secrets
-import zlib
 from typing import Any, NamedTuple
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-_NONCE_BYTES = 12
+from keyhaul.state.sealed import sealed, unsealed
 
 
 class Kept(NamedTuple):
@@ -28,17 +21,9 @@ History = dict[str, list[Kept]]
 
 
 def seal(history: History, digest_key: bytes) -> bytes:
-    nonce, packed = secrets.token_bytes(_NONCE_BYTES), zlib.compress(json.dumps(history).encode())
-    return nonce + _cipher(digest_key).encrypt(nonce, packed, None)
+    return sealed(history, digest_key, b"generated")
 
 
-def unseal(sealed: bytes, digest_key: bytes) -> History:
-    try:
-        packed = _cipher(digest_key).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
-    except (InvalidTag, ValueError):
-        return {}
-    return {key: [Kept(*each) for each in kept] for key, kept in json.loads(zlib.decompress(packed)).items()}
-
-
-def _cipher(digest_key: bytes) -> AESGCM:
-    return AESGCM(hmac.digest(digest_key, b"generated", "sha256"))
+def unseal(stored: bytes, digest_key: bytes) -> History:
+    found = unsealed(stored, digest_key, b"generated") or {}
+    return {key: [Kept(*each) for each in kept] for key, kept in found.items()}

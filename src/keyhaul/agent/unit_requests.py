@@ -1,0 +1,71 @@
+"""One `keyhaul trigger UNIT`, from when the leader takes it up until it has an answer."""
+
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from keyhaul.engine.continuous import Continuous
+from keyhaul.engine.queue import Run
+from keyhaul.errors import KeyhaulError, OutOfSyncError
+from keyhaul.problems import Problem, storable
+from keyhaul.state.control import resolve_all
+from keyhaul.state.report import WRITES, Action, ObjectResult, Report, UnitState
+from keyhaul.state.requests import Answer, answer_of
+from keyhaul.state.settings import SyncName
+from keyhaul.state.unit_requests import UnitRequest
+
+
+@dataclass(eq=False, repr=False)
+class OpenRequest:
+    request: UnitRequest
+    sync: SyncName
+    names: list[str] = field(default_factory=list)
+    errors: list[Problem] = field(default_factory=list)
+    answer: Answer | None = None
+    _writes: dict[str, ObjectResult] = field(default_factory=dict)
+
+    def start(self, session: Continuous) -> list[Run]:
+        """Nothing starts if one word is wrong, or if the newest revision is not known."""
+        engine = session.engine
+        self.errors = list(map(Problem.of, session.errors))
+        if self.errors:
+            return []
+        known = {storable(name): name for name in (engine.tree.graph.nodes if engine and engine.tree else ())}
+        try:
+            self.names = [known[each] for each in resolve_all(self.request.words, known, self.sync)]
+        except KeyhaulError as error:
+            self.errors.append(Problem.of(error))
+        return [engine.request(name, self) for name in self.names] if engine else []
+
+    def note(self, report: Report) -> None:
+        """Each write is in one report only, and that may be another pass's."""
+        self._writes |= {each.label: each for each in self._own(report) if each.action in WRITES}
+
+    def end(self, session: Continuous, report: Report) -> None:
+        engine, wanted = session.engine, set(map(storable, self.names))
+        units = {each.name: each for each in report.units if each.name in wanted}
+        for name in self.names:
+            unit, errors = units.get(storable(name)), engine.statuses[name].errors if engine else ()
+            self.errors += [each for each in report.errors if each in errors]
+            if not errors and not (unit and unit.state is UnitState.SYNCED):
+                reason = (unit.reason or f"it is {unit.state}") if unit else "it is no longer declared"
+                self.errors.append(Problem.of(OutOfSyncError(f"not synced: {reason}", subject=name)))
+        objects = list(({each.label: each for each in self._own(report)} | self._writes).values())
+        if not self.errors:
+            self.errors = [
+                Problem.of(OutOfSyncError(f"not pruned: {each.reason}", subject=each.label))
+                for each in objects
+                if each.action in (Action.HELD, Action.FAILED)
+            ]
+        own = replace(report, ok=not self.errors, errors=self.errors, objects=objects)
+        self.answer = replace(answer_of(self.sync, self.request.number, own), units=tuple(units.values()))
+
+    def withdraw(self, session: Continuous) -> None:
+        requests = session.engine.permission.requests if session.engine else {}
+        for name in self.names:
+            if requests.get(name) is self:
+                del requests[name]
+
+    def _own(self, report: Report) -> list[ObjectResult]:
+        wanted = set(map(storable, self.names))
+        return [each for each in report.objects if each.unit in wanted or each.label in wanted]

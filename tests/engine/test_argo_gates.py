@@ -1,0 +1,349 @@
+"""Argo CD's rules for when an Application is synced, against the real API server."""
+
+import json
+
+import pytest
+
+from tests.engine.test_promises import agent_of, make_ready, steer, unit_reaches, value, waiting
+from tests.support.cluster import actions, codes
+from tests.support.forker import forked
+from tests.support.manifests import annotated, config_map, manifest, workload
+from tests.support.trees import folders, states, sync_tree
+
+WAVE = "argocd.argoproj.io/sync-wave"
+AUTOMATED = {"automated": {"prune": True, "selfHeal": True}}
+HEALTH_CHECK = "resource.customizations.health.argoproj.io_Application"
+
+
+@pytest.fixture
+def app(cluster, repo):
+    def spec(path, policy=AUTOMATED, project="default"):
+        source = {"repoURL": repo.url, "path": path}
+        destination = {"name": "in-cluster", "namespace": cluster.name}
+        return {"project": project, "source": source, "destination": destination, "syncPolicy": policy}
+
+    def application(name, policy=AUTOMATED, path=None, wave=None, **more):
+        metadata = {"namespace": "argocd", "finalizers": ["resources-finalizer.argocd.argoproj.io"]}
+        metadata |= annotated(WAVE, str(wave)) if wave is not None else {}
+        return manifest(
+            "argoproj.io/v1alpha1", "Application", name, metadata, spec=spec(path or name, policy, **more)
+        )
+
+    def application_set(names, path="{{name}}", metadata=None, **more):
+        template = {"metadata": {"name": "{{name}}", "labels": {"env": "{{env}}"}}, "spec": spec(path)}
+        elements = [{"name": each, "env": each.rstrip("0123456789")} for each in names]
+        more |= {"generators": [{"list": {"elements": elements}}], "template": template}
+        metadata = {"namespace": "argocd", **(metadata or {})}
+        return manifest("argoproj.io/v1alpha1", "ApplicationSet", "set", metadata, spec=more)
+
+    application.set = application_set
+    return application
+
+
+def push(agent, repo, **contents):
+    return agent.synced(repo.write(folders(**contents)).commit())
+
+
+def sync(cluster, repo, *options, status=0):
+    repo.commit()
+    return sync_tree(cluster, repo.url, "--prune", *options, status=status)
+
+
+def refused(cluster, *words):
+    """The errors of a trigger that fails."""
+    where = ("--kubeconfig", cluster.kubeconfig, "--name", cluster.name, "-o", "json")
+    return json.dumps(forked("trigger", *words, *where, status=1).json["errors"])
+
+
+@pytest.mark.parametrize("policy", [None, {"automated": {"enabled": False, "selfHeal": True}}])
+def test_a_manual_application_waits_for_its_trigger(cluster, repo, app, policy):
+    root = app("manual", policy) + app("auto")
+    repo.write(folders(root=root, manual=config_map("m", value="1"), auto=config_map("a", value="1")))
+    with agent_of(cluster, repo) as agent:
+        agent.reaches(state="synced")
+        unit = unit_reaches(agent, "manual", state="out-of-sync")
+        assert "keyhaul trigger Application/argocd/manual" in unit["reason"]
+        assert (value(cluster, "m"), value(cluster, "a")) == (None, "1")
+        assert "1 unit is out of sync" in agent.get("/")[1]
+        assert 'keyhaul_units{state="out-of-sync"} 1.0' in agent.get("/metrics")[1]
+        assert steer(cluster, "trigger")["counts"] == {"out-of-sync": 1, "unchanged": 1}
+        assert value(cluster, "m") is None
+
+        answer = steer(cluster, "trigger", "manual")
+        assert (answer["ok"], answer["counts"], value(cluster, "m")) == (True, {"created": 1}, "1")
+        assert [(each["name"], each["state"]) for each in answer["units"]] == [(unit["name"], "synced")]
+
+        push(agent, repo, manual=config_map("m", value="2"), auto=config_map("a", value="2"))
+        assert unit_reaches(agent, "manual", state="out-of-sync")["revision"] == answer["revision"]
+        assert (value(cluster, "m"), value(cluster, "a")) == ("1", "2")
+        push(agent, repo, manual=config_map("m", value="1"))
+        unit_reaches(agent, "manual", state="synced")
+        cluster.patch("configmaps", "m", {"data": {"value": "hotfix"}})
+        unit_reaches(agent, "manual", state="out-of-sync")
+        assert value(cluster, "m") == "hotfix"
+
+
+def test_a_trigger_fetches_first_and_answers_for_its_unit_alone(cluster, repo, app):
+    stuck = config_map("late", annotated(WAVE, "1")) + workload("slow")
+    root = app("stuck") + app("broken", path="nowhere")
+    repo.write(folders(root=root, stuck=stuck))
+    with agent_of(cluster, repo, "--git-poll-interval=1h") as agent:
+        waiting(agent, "stuck")
+        revision = repo.write(folders(root=root + app("new", None), new=config_map("n", value="1"))).commit()
+        answer = steer(cluster, "trigger", "new")
+        assert (answer["ok"], answer["revision"], value(cluster, "n")) == (True, revision, "1")
+        assert "nowhere" in refused(cluster, "broken")
+        assert "'nobody' names no unit" in refused(cluster, "new", "nobody")
+        steer(cluster, "suspend", "new")
+        assert "suspended" in refused(cluster, "new")
+        lease = cluster.get("leases", f"keyhaul-{cluster.name}", "keyhaul")
+        assert not [key for key in lease["metadata"]["annotations"] if "units" in key]
+
+
+def test_a_trigger_does_not_approve_the_commit_that_comes_during_it(cluster, repo, app):
+    def version(text):
+        return workload("slow") + config_map("late", annotated(WAVE, "1"), value=text)
+
+    repo.write(folders(root=app("manual", None), manual=version("1")))
+    with agent_of(cluster, repo) as agent:
+        unit_reaches(agent, "manual", state="out-of-sync")
+        steer(cluster, "trigger", "manual", "--no-wait")
+        waiting(agent, "manual")
+        push(agent, repo, manual=version("2"))
+        make_ready(cluster, "slow")
+        assert steer(cluster, "trigger")["ok"]
+        unit_reaches(agent, "manual", state="out-of-sync")
+        assert value(cluster, "late") is None
+
+
+def test_a_request_that_waited_too_long_syncs_nothing(cluster, repo, app):
+    repo.write(folders(root=app("manual", None), manual=config_map("m", value="1")))
+    with agent_of(cluster, repo) as agent:
+        unit_reaches(agent, "manual", state="out-of-sync")
+        lease, old = f"keyhaul-{cluster.name}", 'keyhaul.dev/sync-units.1000=["manual"]'
+        cluster.kubectl("-n", "keyhaul", "annotate", "lease", lease, old)
+        answer = agent.until(
+            lambda: cluster.get("leases", lease, "keyhaul")["metadata"]["annotations"].get(
+                "keyhaul.dev/synced-units.1000"
+            )
+        )
+        assert "in time" in answer
+        assert value(cluster, "m") is None
+
+
+def test_the_failure_of_a_triggered_sync_stays_in_the_status(cluster, repo, app):
+    repo.write(folders(root=app("manual", None), manual=config_map("m", **{"bad key": "1"})))
+    with agent_of(cluster, repo) as agent:
+        unit_reaches(agent, "manual", state="out-of-sync")
+        assert "bad key" in refused(cluster, "manual")
+        assert "bad key" in refused(cluster)
+        unit_reaches(agent, "manual", state="failed")
+
+
+def test_sync_presses_sync_and_its_dry_run_says_what_the_agent_would_leave(cluster, repo, app):
+    root = app("manual", None) + app("unhealed", {"automated": {}}) + app("auto")
+    repo.write(folders(root=root, manual=config_map("m"), unhealed=config_map("u"), auto=config_map("a")))
+    warnings = sync(cluster, repo, "--dry-run").json["warnings"]
+    assert [each["details"] for each in warnings] == [
+        ["Application/argocd/manual"],
+        ["Application/argocd/unhealed"],
+    ]
+    result = sync(cluster, repo)
+    assert (result.json["warnings"], set(actions(result).values())) == ([], {"created"})
+
+
+def test_without_self_heal_drift_stays_until_a_commit_or_a_trigger(cluster, repo, app):
+    def version(text):
+        return config_map("hot", value="git") + config_map("gone") + config_map("other", value=text)
+
+    repo.write(
+        folders(root=app("shop", {"automated": {"prune": True}}), shop=version("1") + config_map("old"))
+    )
+    sync(cluster, repo)
+    cluster.patch("configmaps", "hot", {"data": {"value": "hotfix"}})
+    with agent_of(cluster, repo) as agent:
+        assert "selfHeal" in unit_reaches(agent, "shop", state="out-of-sync")["reason"]
+        cluster.request("DELETE", cluster.path("configmaps", "gone"))
+        push(agent, repo, shop=version("1"))
+        assert steer(cluster, "trigger")["counts"] == {"out-of-sync": 2, "unchanged": 1}
+        assert (value(cluster, "hot"), cluster.get("configmaps", "old")) == ("hotfix", None)
+
+        push(agent, repo, shop=version("2"))
+        assert (value(cluster, "hot"), value(cluster, "other")) == ("git", "2")
+        assert cluster.get("configmaps", "gone")
+        cluster.patch("configmaps", "hot", {"data": {"value": "again"}})
+        unit_reaches(agent, "shop", state="out-of-sync")
+        assert steer(cluster, "trigger", "shop")["counts"] == {"configured": 1, "unchanged": 2}
+        assert value(cluster, "hot") == "git"
+
+
+def test_a_manual_parent_holds_the_children_that_it_changes_and_no_others(cluster, repo, app):
+    steady = app("steady")
+    repo.write(
+        folders(
+            root=app("parent", None),
+            parent=steady + app("moved", path="before"),
+            steady=config_map("s", value="1"),
+            before=config_map("before"),
+            after=config_map("after"),
+            new=config_map("new"),
+        )
+    )
+    sync(cluster, repo)
+    with agent_of(cluster, repo) as agent:
+        unit_reaches(agent, "parent", state="synced")
+        parent = steady + app("moved", path="after") + app("new")
+        push(agent, repo, parent=parent, steady=config_map("s", value="2"))
+        for name in ("parent", "moved", "new"):
+            unit_reaches(agent, name, state="out-of-sync")
+        assert "Application/argocd/parent, which declares it" in refused(cluster, "moved")
+        assert value(cluster, "s") == "2"
+        assert [bool(cluster.get("configmaps", each)) for each in ("before", "after", "new")] == [
+            True,
+            False,
+            False,
+        ]
+
+        assert steer(cluster, "trigger", "parent")["ok"]
+        for name in ("moved", "new"):
+            unit_reaches(agent, name, state="synced")
+        agent.until(lambda: not cluster.get("configmaps", "before"))
+        assert cluster.get("configmaps", "after")
+        assert cluster.get("configmaps", "new")
+
+
+@pytest.mark.parametrize(
+    ("policy", "updates", "deletes"),
+    [
+        ("sync", True, True),
+        ("create-update", True, False),
+        ("create-delete", False, True),
+        ("create-only", False, False),
+    ],
+)
+def test_an_application_set_changes_only_what_its_policy_allows(cluster, repo, app, policy, updates, deletes):
+    def version(names, path):
+        return app.set(names, path, syncPolicy={"applicationsSync": policy})
+
+    files = {f"{top}/{name}": config_map(name, value=top) for top in ("v1", "v2") for name in "abc"}
+    sync(cluster, repo.write(folders(root=version("ab", "v1/{{name}}"), **files)))
+    repo.write(folders(root=version("ac", "v2/{{name}}"), **{"v1/a": config_map("a", value="v1 again")}))
+    for _ in range(2):
+        sync(cluster, repo)
+        assert value(cluster, "a") == ("v2" if updates else "v1 again")
+        assert (value(cluster, "b"), value(cluster, "c")) == (None if deletes else "v1", "v2")
+
+
+def test_the_commit_that_makes_a_set_create_only_updates_nothing(cluster, repo, app):
+    files = {"v1/a": config_map("a", value="v1"), "v2/a": config_map("a", value="v2")}
+    sync(cluster, repo.write(folders(root=app.set("a", "v1/{{name}}"), **files)))
+    repo.write(folders(root=app.set("a", "v2/{{name}}", syncPolicy={"applicationsSync": "create-only"})))
+    assert (states(sync(cluster, repo, status=1))["a"], value(cluster, "a")) == ("out-of-sync", "v1")
+
+
+def rolling(*steps):
+    def step(env, **more):
+        return {"matchExpressions": [{"key": "env", "operator": "In", "values": [env]}], **more}
+
+    return {"type": "RollingSync", "rollingSync": {"steps": [step(**each) for each in steps]}}
+
+
+def test_a_rollout_goes_step_by_step_and_within_max_update(cluster, repo, app):
+    names = ["dev", "prod1", "prod2", "held", "other"]
+    strategy = rolling({"env": "dev"}, {"env": "prod", "maxUpdate": "10%"}, {"env": "held", "maxUpdate": 0})
+    repo.write(folders(root=app.set(names, strategy=strategy), **{each: workload(each) for each in names}))
+
+    def deployed():
+        return [each for each in names if cluster.get("deployments", each)]
+
+    with agent_of(cluster, repo) as agent:
+        for count, name in enumerate(names[:3], 1):
+            agent.until(lambda name=name: name in deployed())
+            waiting(agent, name)
+            assert deployed() == names[:count]
+            make_ready(cluster, name)
+        agent.reaches(state="synced")
+        assert "maxUpdate of 0" in unit_reaches(agent, "held", state="out-of-sync")["reason"]
+        assert "no step" in unit_reaches(agent, "other", state="out-of-sync")["reason"]
+        assert deployed() == names[:3]
+        assert steer(cluster, "trigger", "held")["ok"]
+        assert deployed() == names[:4]
+
+
+def test_a_failed_step_stops_the_rollout_and_its_pruning_until_it_is_mended(cluster, repo, app):
+    root = app.set(["dev", "prod"], strategy=rolling({"env": "dev"}, {"env": "prod"}))
+    repo.write(
+        folders(root=root, dev=config_map("dev"), prod=config_map("prod", value="1") + config_map("old"))
+    )
+    sync(cluster, repo)
+    repo.write(folders(dev=config_map("dev", **{"bad key": "x"}), prod=config_map("prod", value="2")))
+    assert states(sync(cluster, repo, status=1)) == {
+        "root": "synced",
+        "set": "synced",
+        "dev": "failed",
+        "prod": "out-of-sync",
+    }
+    assert value(cluster, "prod") == "1"
+    assert cluster.get("configmaps", "old")
+    with agent_of(cluster, repo) as agent:
+        unit_reaches(agent, "prod", state="out-of-sync")
+        push(agent, repo, dev=config_map("dev", value="2"))
+        assert (value(cluster, "prod"), cluster.get("configmaps", "old")) == ("2", None)
+
+
+def test_a_later_step_does_not_prune_ahead_of_its_turn(cluster, repo, app):
+    root = app.set(["dev", "prod"], strategy=rolling({"env": "dev"}, {"env": "prod"}))
+    repo.write(folders(root=root, dev=config_map("dev"), prod=config_map("prod") + config_map("old")))
+    sync(cluster, repo)
+    repo.write(folders(dev=config_map("dev", **{"bad key": "x"}), prod=config_map("prod")))
+    assert actions(sync(cluster, repo, status=1))["old"] == "held"
+    assert actions(sync(cluster, repo.write(folders(dev=config_map("dev")))))["old"] == "pruned"
+
+
+@pytest.mark.parametrize(
+    ("settings", "goes_on"),
+    [
+        ({}, True),
+        ({HEALTH_CHECK: "return obj.status.health"}, False),
+        (
+            {"resource.customizations": "argoproj.io/Application:\n  health.lua: return obj.status.health\n"},
+            False,
+        ),
+    ],
+)
+def test_a_wave_stops_at_a_failed_application_if_argo_cd_would_judge_it(
+    cluster, repo, app, settings, goes_on
+):
+    repo.write(
+        folders(
+            root=app("parent") + config_map("argocd-cm", **settings),
+            parent=app("migrate", wave=0) + app("web", wave=1),
+            migrate=config_map("m", **{"bad key": "x"}),
+            web=config_map("web"),
+        )
+    )
+    sync(cluster, repo, status=1)
+    assert bool(cluster.get("configmaps", "web")) == goes_on
+    sync(cluster, repo.write(folders(migrate=config_map("m"))))
+    assert cluster.get("configmaps", "web")
+
+
+def test_a_wave_waits_for_a_childs_workloads_and_leaves_known_children_alone(cluster, repo, app):
+    root = app("parent") + config_map("argocd-cm", **{HEALTH_CHECK: "return obj.status.health"})
+    known = app("known", wave=1)
+    contents = {"db": workload("db"), "web": config_map("web"), "known": config_map("known", value="1")}
+    sync(cluster, repo.write(folders(root=root, parent=known, **contents)))
+    parent = app("db", wave=0) + app("web", wave=1) + known
+    repo.write(folders(parent=parent, known=config_map("known", value="2")))
+    result = sync(cluster, repo, "--timeout=1s", status=1)
+    assert (states(result)["web"], value(cluster, "known")) == ("blocked", "2")
+    make_ready(cluster, "db")
+    sync(cluster, repo)
+    assert cluster.get("configmaps", "web")
+
+
+def test_a_wave_stops_at_an_application_set_that_generates_nothing(cluster, repo, app):
+    broken = app.set(["a", "a"], metadata=annotated(WAVE, "-1"))
+    repo.write(folders(root=app("parent"), parent=broken + config_map("late")))
+    assert "wave" in codes(sync(cluster, repo, status=1))
+    assert not cluster.get("configmaps", "late")
