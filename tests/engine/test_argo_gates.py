@@ -89,9 +89,9 @@ def test_a_trigger_fetches_first_and_answers_for_its_unit_alone(cluster, repo, a
     repo.write(folders(root=root, stuck=stuck))
     with agent_of(cluster, repo, "--git-poll-interval=1h") as agent:
         waiting(agent, "stuck")
-        revision = repo.write(folders(root=root + app("new", None), new=config_map("n", value="1"))).commit()
+        revision = repo.write(folders(root=root + app("new", None), new=config_map("new", value="1"))).commit()
         answer = steer(cluster, "trigger", "new")
-        assert (answer["ok"], answer["revision"], value(cluster, "n")) == (True, revision, "1")
+        assert (answer["ok"], answer["revision"], value(cluster, "new")) == (True, revision, "1")
         assert "nowhere" in refused(cluster, "broken")
         assert "'nobody' names no unit" in refused(cluster, "new", "nobody")
         steer(cluster, "suspend", "new")
