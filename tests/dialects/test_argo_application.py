@@ -428,14 +428,18 @@ def test_an_application_that_argo_cd_would_skip_is_not_followed(repo):
 @pytest.mark.parametrize(
     ("spec", "expected"),
     [
-        ({"syncPolicy": {"automated": {"enabled": False}}}, "spec.syncPolicy.automated.enabled"),
-        ({"syncPolicy": {"automated": {"selfHeal": False}}}, "spec.syncPolicy.automated.selfHeal"),
-        ({"source": {"targetRevision": "main"}, "syncPolicy": {"automated": {"selfHeal": True}}}, ""),
+        (None, (True, False)),
+        ({}, (False, False)),
+        ({"enabled": False, "selfHeal": True}, (True, True)),
+        ({"selfHeal": True}, (False, True)),
     ],
 )
-def test_a_field_that_would_hold_a_change_back_is_named(repo, spec, expected):
-    warnings = warnings_of(follow_root(repo.write({"app/a.yaml": config_map("a")}), application(**spec)))
-    assert (expected in warnings, bool(warnings)) == (True, bool(expected))
+def test_automation_is_read_and_earns_no_warning(repo, spec, expected):
+    result = follow_root(
+        repo.write({"app/a.yaml": config_map("a")}), application(syncPolicy={"automated": spec})
+    )
+    policy = unit_of(result).policy
+    assert ((bool(policy.manual), policy.self_heals), warnings_of(result)) == (expected, "")
 
 
 def test_a_secret_address_is_in_no_file_name(repo, tmp_path, age_key):

@@ -89,7 +89,8 @@ def test_go_templates_have_sprig_and_a_patch(repo):
 )
 def test_what_goes_with_a_generated_application(repo, sync, deletes):
     result = follow_root(repo, application_set(ONE, "{{name}}", syncPolicy=sync))
-    assert unit_of(result).policy.prunes_when_removed is deletes
+    own, of_set = unit_of(result).policy, unit_of(result, "set", "ApplicationSet").policy
+    assert (own.prunes_when_removed and of_set.prunes, of_set.prunes_when_removed) == (deletes, deletes)
 
 
 @pytest.mark.parametrize("in_file", [False, True])

@@ -1,6 +1,8 @@
 """Argo CD's rules for when an Application is synced, against the real API server."""
 
 import json
+import time
+from datetime import UTC, datetime
 
 import pytest
 
@@ -89,7 +91,9 @@ def test_a_trigger_fetches_first_and_answers_for_its_unit_alone(cluster, repo, a
     repo.write(folders(root=root, stuck=stuck))
     with agent_of(cluster, repo, "--git-poll-interval=1h") as agent:
         waiting(agent, "stuck")
-        revision = repo.write(folders(root=root + app("new", None), new=config_map("new", value="1"))).commit()
+        revision = repo.write(
+            folders(root=root + app("new", None), new=config_map("new", value="1"))
+        ).commit()
         answer = steer(cluster, "trigger", "new")
         assert (answer["ok"], answer["revision"], value(cluster, "new")) == (True, revision, "1")
         assert "nowhere" in refused(cluster, "broken")
@@ -347,3 +351,72 @@ def test_a_wave_stops_at_an_application_set_that_generates_nothing(cluster, repo
     repo.write(folders(root=app("parent"), parent=broken + config_map("late")))
     assert "wave" in codes(sync(cluster, repo, status=1))
     assert not cluster.get("configmaps", "late")
+
+
+def project(*windows):
+    everywhere = [{"server": "*", "namespace": "*"}]
+    listed = [
+        {"schedule": "* * * * *", "duration": "24h", "applications": ["shop"], **each} for each in windows
+    ]
+    spec = {"sourceRepos": ["*"], "destinations": everywhere, "syncWindows": listed}
+    return manifest("argoproj.io/v1alpha1", "AppProject", "team", {"namespace": "argocd"}, spec=spec)
+
+
+def ending_in(seconds, **more):
+    """A window that is active now."""
+    now = datetime.now(UTC)
+    schedule = f"{now.minute} {now.hour} * * *"
+    return {"schedule": schedule, "duration": f"{now.second + seconds}s", **more}
+
+
+@pytest.mark.parametrize("manual_sync", [False, True])
+def test_a_deny_window_stops_writes_and_pruning_of_its_applications(cluster, repo, app, manual_sync):
+    apps = app("shop", project="team") + app("other", project="team")
+    repo.write(
+        folders(
+            root=apps + project(), shop=config_map("s", value="1") + config_map("old"), other=config_map("o")
+        )
+    )
+    sync(cluster, repo)
+    sync(cluster, repo.write(folders(root=apps + project({"kind": "deny", "manualSync": manual_sync}))))
+    repo.write(folders(shop=config_map("s", value="2"), other=config_map("o", value="2")))
+    with agent_of(cluster, repo) as agent:
+        agent.reaches(state="synced")
+        assert "AppProject team denies" in unit_reaches(agent, "shop", state="out-of-sync")["reason"]
+        assert (value(cluster, "s"), value(cluster, "o"), "old" in cluster.names()) == ("1", "2", True)
+        if manual_sync:
+            assert steer(cluster, "trigger", "shop")["counts"] == {"configured": 1, "pruned": 1}
+            return
+        assert "denies" in refused(cluster, "shop")
+    for options in ((), ("--dry-run",)):
+        assert codes(sync(cluster, repo, *options, status=1)) == ["out-of-sync", "prune-held"]
+    assert actions(cluster.diff(repo.url, "--path", "root", "--prune", status=1)) == {
+        "s": "configured",
+        "old": "pruned",
+    }
+    assert (value(cluster, "s"), "old" in cluster.names()) == ("1", True)
+
+
+def test_the_agent_syncs_and_prunes_when_the_window_ends(cluster, repo, app):
+    shop = app("shop", project="team")
+    repo.write(folders(root=shop + project(), shop=config_map("s", value="1") + config_map("old")))
+    with agent_of(cluster, repo) as agent:
+        agent.reaches(state="synced")
+        push(agent, repo, root=shop + project(ending_in(15, kind="deny")), shop=config_map("s", value="2"))
+        assert (value(cluster, "s"), "old" in cluster.names()) == ("1", True)
+        agent.until(lambda: "old" not in cluster.names())
+        assert value(cluster, "s") == "2"
+
+
+@pytest.mark.parametrize("overruns", [False, True])
+def test_a_window_that_closes_stops_the_later_waves_unless_it_may_overrun(cluster, repo, app, overruns):
+    shop, waves = app("shop", project="team"), workload("slow") + config_map("late", annotated(WAVE, "1"))
+    with agent_of(cluster, repo.write(folders(root=config_map("first")))) as agent:
+        agent.reaches(state="synced")
+        window, end = ending_in(12, kind="allow", syncOverrun=overruns), time.time() + 12
+        repo.write(folders(root=shop + project(window), shop=waves)).commit()
+        waiting(agent, "shop")
+        agent.until(lambda: time.time() > end)
+        make_ready(cluster, "slow")
+        unit_reaches(agent, "shop", state="synced" if overruns else "out-of-sync")
+        assert ("late" in cluster.names()) == overruns

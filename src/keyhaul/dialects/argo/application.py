@@ -1,6 +1,7 @@
 """An Argo CD Application as a unit."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from keyhaul.build.context import Context
 from keyhaul.build.lookup import AwaitedError, Lookup
@@ -56,6 +57,10 @@ class Application(Declaration):
             urls = {where: read_source(each, where)[0].repo_url for where, each in sources.items()}
             admission.check_spec(self._home(lookup), urls)
             unit.policy = admission.policy(unit.policy, self._home(lookup), lookup)
+        if project and project.spec.sync_windows:
+            from keyhaul.dialects.argo.windows import windows_for
+
+            unit.policy = replace(unit.policy, windows=windows_for(project, unit.id.name, spec.destination))
         build = ApplicationBuild(
             self.manifest,
             spec.destination.namespace,

@@ -12,7 +12,7 @@ from keyhaul.build.schema import Spec
 from keyhaul.dialects.argo.paths import Matcher, glob
 from keyhaul.dialects.argo.spec import Destination
 from keyhaul.errors import InputError
-from keyhaul.model import Object, ObjectId
+from keyhaul.model import ObjectId
 
 DEFAULT = "default"
 _MERGED = (
@@ -71,6 +71,20 @@ class _Integrity(Spec, frozen=True):
     git: _GitIntegrity | None = None
 
 
+class Window(Spec, frozen=True):
+    kind: str = ""
+    schedule: str = ""
+    duration: str = ""
+    time_zone: str = ""
+    applications: tuple[str, ...] = ()
+    clusters: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()
+    and_operator: bool = False
+    manual_sync: bool = False
+    sync_overrun: bool = False
+    description: str = ""
+
+
 class ProjectSpec(Spec, frozen=True):
     source_repos: tuple[str, ...] = ()
     source_namespaces: tuple[str, ...] = ()
@@ -84,7 +98,7 @@ class ProjectSpec(Spec, frozen=True):
     namespace_resource_blacklist: tuple[Kind, ...] = ()
     signature_keys: tuple[SignatureKey, ...] = ()
     source_integrity: _Integrity = _Integrity()
-    sync_windows: tuple[Object, ...] = ()
+    sync_windows: tuple[Window, ...] = ()
     # These only serve Argo CD's own pages and API.
     description: Any = None
     roles: Any = None

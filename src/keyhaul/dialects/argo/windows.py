@@ -1,14 +1,14 @@
 """An AppProject's sync windows: which apply to an Application, and what they allow at a moment."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from croniter import CroniterError, croniter
 
-from keyhaul.build.schema import Spec
+from keyhaul.dialects.argo.project import Project, Window, matches
 from keyhaul.dialects.argo.spec import Destination
 from keyhaul.durations import parse_duration
 from keyhaul.errors import InputError
@@ -20,28 +20,8 @@ _RANGE = re.compile(rf"(?:[*?]|({_VALUE})(?:-({_VALUE}))?)(?:/([0-9]{{1,9}}))?")
 _LONGEST_SECONDS = 100 * 365 * 86400
 
 
-class Window(Spec, frozen=True):
-    kind: str = ""
-    schedule: str = ""
-    duration: str = ""
-    time_zone: str = ""
-    applications: tuple[str, ...] = ()
-    clusters: tuple[str, ...] = ()
-    namespaces: tuple[str, ...] = ()
-    and_operator: bool = False
-    manual_sync: bool = False
-    sync_overrun: bool = False
-    description: str = ""
-
-
-def windows_for(
-    project: str,
-    windows: Iterable[Window],
-    name: str,
-    destination: Destination,
-    matches: Callable[[str, str], bool],
-) -> tuple[SyncWindow, ...]:
-    """`matches` takes a glob and a text. A wrong window fails only the Applications that it is for."""
+def windows_for(project: Project, name: str, destination: Destination) -> tuple[SyncWindow, ...]:
+    """A wrong window fails only the Applications that it is for."""
 
     def applies(window: Window) -> bool:
         selectors = (
@@ -54,7 +34,7 @@ def windows_for(
         ]
         return bool(found) and (all if window.and_operator else any)(found)
 
-    return tuple(_checked(project, each) for each in windows if applies(each))
+    return tuple(_checked(project.name, each) for each in project.spec.sync_windows if applies(each))
 
 
 def _checked(project: str, window: Window) -> SyncWindow:
