@@ -72,7 +72,8 @@ def test_a_deployed_release_is_tested_when_tests_are_enabled(cluster, repo):
     declare(cluster, repo, PASSES)
     sync(cluster, repo)
     declare(cluster, repo, PASSES, test=ON)
-    assert "its tests would run" in sync(cluster, repo, "--dry-run").out
+    assert "tests of revision 1 would run" in sync(cluster, repo, "--dry-run").json["warnings"][0]["message"]
+    assert "tests of revision 1 would run" in cluster.diff(repo, "--path=root").out
     assert "passes" not in cluster.names()
     assert actions(sync(cluster, repo))["db"] == "unchanged"
     assert "passes" in cluster.names()

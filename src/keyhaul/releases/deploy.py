@@ -215,6 +215,11 @@ class Deployment:
             raise earlier_failure(latest, record, tests)
         if self._settings.dry_run:
             self.would_test = outcome != "passed"
+            if self.would_test:  # the release itself is unchanged, so a table of results leaves it out
+                notice = HelmError(
+                    f"the tests of revision {latest.number} would run, and have not been tried"
+                )
+                self._planner.recorder.warn(self._release.blame(notice))
         elif outcome != "passed":
             tester = Tester(self._client, self._planner, self._release, self._inputs, tests)
             await tester.run(latest, record, self._spec_digest)
