@@ -109,11 +109,13 @@ def test_no_other_way_leads_to_the_keys(repo, theirs, url, age_key, sealed, way)
     render(repo, age_key.file, *keys, "--share-keys-with", "default", opens=True)
 
 
-def test_an_unlocked_clone_gives_a_tenant_nothing(repo, theirs, url, age_key):
+@pytest.mark.parametrize("way", ["pointing back", "include"])
+def test_an_unlocked_clone_gives_a_tenant_nothing(repo, theirs, url, age_key, sealed, way):
     text = secret("db", password=CANARY)
-    theirs.write({"a.yaml": kustomization("vault")}).commit()
+    theirs.write(ways(age_key, sealed, url)[way]).commit()
     repo.write(folders(root=tenant(url), vault=crypted(text)))
     repo.write({".gitattributes": "vault/** filter=git-crypt diff=git-crypt\n"}).commit()
+    repo.git("remote", "add", "origin", url("repo"))
     assert WITHHELD in render(unlock(repo, folders(vault=text)), age_key.file, opens=False).err
 
 
