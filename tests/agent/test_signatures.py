@@ -1,13 +1,15 @@
 import asyncio
 import base64
+import json
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
-from keyhaul.agent import signatures
-from keyhaul.agent.settings import AgentSettings, IdentitySettings, MarkerSettings, SignatureSettings
+from keyhaul.agent.fetcher import Fetcher
+from keyhaul.agent.settings import AgentSettings, IdentitySettings, MarkerSettings
 from keyhaul.build.context import RenderSettings
+from keyhaul.engine import verifier
 from keyhaul.errors import SetupError, StateError
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
@@ -15,7 +17,7 @@ from keyhaul.problems import Problem
 from keyhaul.source.open import open_source
 from keyhaul.source.signatures.commits import SignatureError
 from keyhaul.state.inventory import Inventory, Outcome
-from keyhaul.state.settings import SyncName, SyncSettings
+from keyhaul.state.settings import SignatureSettings, SyncName, SyncSettings
 from keyhaul.state.store import Store
 from tests.support.agent import running_agent
 from tests.support.pgp import gnupg_home
@@ -47,6 +49,10 @@ def pgp(isolated, tmp_path_factory):
         (folder / "gpg-long-ago").write_text(f'#!/bin/sh\nexec gpg "{LONG_AGO}" "$@"\n')
         (folder / "gpg-long-ago").chmod(0o755)
         yield SimpleNamespace(home=home, keys=keys, folder=folder)
+
+
+def fetcher_of(settings, client):
+    return Fetcher(settings, client, None, lambda _: None)
 
 
 class Scene:
@@ -98,7 +104,7 @@ class Scene:
     def check(self, mode="head", *, settings=None, **keys):
         """Each is a freshly started agent's."""
         settings = settings or self.settings(mode, **keys)
-        self.run(lambda client: signatures.Verifier(settings, client).check(open_source(settings.source)))
+        self.run(lambda client: fetcher_of(settings, client).check(open_source(settings.source)))
 
     def refusal(self, *arguments, **keys):
         with pytest.raises(SignatureError) as caught:
@@ -200,20 +206,20 @@ def test_ssh_signatures_whatever_git_is_set_to(scene, home):
 @pytest.mark.parametrize("form", ["text", "list"])
 def test_a_revocation_reaches_a_tip_that_has_passed(scene, monkeypatch, form):
     scene.applied(scene.signed())
-    calls, verify = [], signatures.verify
-    monkeypatch.setattr(signatures, "verify", lambda *each, **how: (calls.append(1), verify(*each, **how)))
+    calls, verify = [], verifier.verify
+    monkeypatch.setattr(verifier, "verify", lambda *each, **how: (calls.append(1), verify(*each, **how)))
 
     async def work(client):
-        verifier, snapshot = signatures.Verifier(scene.settings("all"), client), open_source(scene.repo.url)
-        await verifier.check(snapshot)
-        await verifier.check(snapshot)
+        fetcher, snapshot = fetcher_of(scene.settings("all"), client), open_source(scene.repo.url)
+        await fetcher.check(snapshot)
+        await fetcher.check(snapshot)
         assert len(calls) == 1
         if form == "text":
             scene.revoked.write_text(scene.public)
         else:
             call("ssh-keygen", "-k", "-f", scene.revoked, f"{scene.key}.pub")
         with pytest.raises(SignatureError, match="revoked SSH key"):
-            await verifier.check(snapshot)
+            await fetcher.check(snapshot)
 
     scene.run(work)
 
@@ -223,7 +229,8 @@ def test_wrong_settings_pass_nothing(scene):
     scene.check("none", pgp_keys=())
     with pytest.raises(SetupError, match="no key is trusted"):
         scene.check(pgp_keys=())
-    with pytest.raises(SetupError, match="SOURCE is a folder"):
+    scene.repo.write({"uncommitted.yaml": ""})
+    with pytest.raises(SignatureError, match=r"uncommitted\.yaml differs from the commit"):
         scene.check(settings=replace(scene.settings("head"), source=str(scene.repo.path)))
     scene.revoked.write_text("not a key\n")
     with pytest.raises(SetupError, match="--revoked-keys"):
@@ -309,7 +316,10 @@ def test_the_record_has_its_stored_form_and_a_damaged_one_is_not_taken_for_none(
     scene.check("all")
     name = f"keyhaul-{scene.cluster.name}.verified"
     assert scene.cluster.get("secrets", name)["type"] == "keyhaul.dev/verified"
-    assert scene.cluster.secret(name) == {"version": "1", "commits": f"{tip}\n{first}"}
+    stored = scene.cluster.secret(name)
+    signers = base64.b64encode(scene.allowed.read_bytes()).decode()
+    assert json.loads(stored.pop("keys")) == {"pgp": [], "allowedSigners": signers, "revoked": ""}
+    assert stored == {"version": "1", "commits": f"{tip}\n{first}", "mode": "all"}
     scene.cluster.patch("secrets", name, {"data": {entry: base64.b64encode(damage).decode()}})
     with pytest.raises(StateError, match="damaged"):
         scene.check("all")

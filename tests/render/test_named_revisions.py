@@ -258,9 +258,9 @@ def test_another_ref_is_fetched_with_the_operators_login_or_else_the_sources(rep
         assert read(clone.write({"root/a.yaml": root + login})) == "production"
 
 
-def test_a_pinned_source_that_must_be_verified_is_refused(clone, url):
+def test_a_source_that_must_be_verified_and_names_no_keys_is_refused(clone, url):
     clone.write({"root/a.yaml": flux(url, {"tag": "v1.0.0"}, verify={"mode": "HEAD"})})
-    assert "does not verify signatures" in render(clone, status=1).err
+    assert "has no secretRef" in render(clone, status=1).err
 
 
 def test_a_sync_takes_only_origin_for_the_clone(clone, url, server, tmp_path, cluster):

@@ -151,15 +151,13 @@ def test_a_subfolder_cannot_stand_for_the_repository_unless_the_operator_says_so
     assert git_root(context, url, None).files is opened(context, BOOTSTRAP).root.files is context.synced
 
 
-def test_the_synced_repository_needs_no_credential_and_is_not_verified(clone):
+def test_the_synced_repository_needs_no_credential(clone):
     context = context_of(clone.path, offline=True)
-    spec = {"verify": {"mode": "HEAD"}, "ignore": "/docs", **WITH_LOGIN}
+    spec = {"ignore": "/docs", **WITH_LOGIN}
     for source, url in ((GIT, "https://github.com/team/fleet"), (BOOTSTRAP, ELSEWHERE)):
         found = opened(context, source, described(source, url, **spec))
         assert (found.root.files, found.ignore) == (context.synced, "/docs")
-        assert found.not_honoured == ["spec.verify of its GitRepository"]
-    with pytest.raises(InputError, match="does not verify signatures"):
-        opened(context, GIT, described(GIT, ELSEWHERE, **spec))
+        assert found.not_honoured == []
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from keyhaul.agent import log
 from keyhaul.agent.login import Logins
+from keyhaul.agent.marker import Marker
 from keyhaul.agent.settings import AgentSettings
-from keyhaul.agent.signatures import Verifier
+from keyhaul.engine.signers import SignersGate
+from keyhaul.engine.verifier import Verifier
 from keyhaul.errors import KeyhaulError, as_reportable
 from keyhaul.kube.client import Client
 from keyhaul.programs.threads import in_thread
@@ -48,7 +50,10 @@ class Fetcher:
     ) -> None:
         """`on_fetch` hears whether the source could be read, whatever its signatures."""
         self._settings, self._client, self._logins, self._on_fetch = settings, client, logins, on_fetch
-        self._verifier = Verifier(settings, client)
+        self._verifier = Verifier(
+            client, settings.sync, settings.signatures, settings.render, Marker(settings, client).last
+        )
+        self._signers = SignersGate(client, settings.sync)
         self._good: Snapshot | None = None
         self._watched: set[str] = set()
 
@@ -56,12 +61,21 @@ class Fetcher:
         started, error = time.monotonic(), None
         try:
             snapshot = await self._open()
-            await self._verifier.check(snapshot)
+            await self.check(snapshot)
             self._good = snapshot
         except Exception as caught:
             error = as_reportable(caught)
             await self._drop_if_no_longer_trusted()
         return FetchedRevision(self._good, time.monotonic() - started, error)
+
+    async def check(self, snapshot: Snapshot) -> None:
+        try:
+            await self._verifier.check(snapshot, is_own_word=True)
+        finally:  # a refusal too, or a `sync` without the options would pass what the agent has refused
+            if self._verifier.lifts and self._verifier.has_news:
+                log.warning("this sync no longer requires signed commits")
+            await self._verifier.remember()
+        await self._signers.admit(snapshot, self._settings.render)
 
     async def _open(self) -> Snapshot:
         snapshot = None
@@ -86,7 +100,7 @@ class Fetcher:
         )
         repository, earlier = snapshot.repository, self._good and self._good.repository
         assert repository
-        repository.verify, repository.watched = self._verifier.check_other, self._watched
+        repository.watched = self._watched
         # The refs that passes need are listed now. So a move is seen, and a pass works through an outage.
         if earlier and earlier.listings and repository.clone is None:
             repository.refs_at(repository.url, seconds)
@@ -99,6 +113,6 @@ class Fetcher:
         with log.if_it_fails("checking the last good revision"):
             try:
                 if self._good:
-                    await self._verifier.check(self._good)
+                    await self.check(self._good)
             except SignatureError:
                 self._good = None

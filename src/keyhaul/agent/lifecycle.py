@@ -14,10 +14,10 @@ from keyhaul.agent.login import Logins
 from keyhaul.agent.memory import use_one_heap
 from keyhaul.agent.renderer import Renderer
 from keyhaul.agent.settings import AgentSettings
-from keyhaul.agent.signatures import refuse_unused_keys
 from keyhaul.agent.sinks import Sinks
 from keyhaul.agent.web.server import serving
 from keyhaul.engine.queue import retry_seconds
+from keyhaul.engine.verifier import refuse_unused_keys
 from keyhaul.errors import KeyhaulError, as_reportable
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import load_config

@@ -1,12 +1,12 @@
 """All that the agent is started with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from keyhaul.build.context import RenderSettings
 from keyhaul.secrets.keys.keyring import ATTEMPT_SECONDS
-from keyhaul.state.settings import SyncName, SyncSettings
+from keyhaul.state.settings import SignatureSettings, SyncName, SyncSettings
 
 
 class ListenAddress(NamedTuple):
@@ -51,14 +51,6 @@ def deploy_key_secret(name: SyncName) -> str:
 
 
 @dataclass(frozen=True)
-class SignatureSettings:
-    mode: Literal["none", "head", "first-parent", "all"] = "none"
-    pgp_keys: tuple[Path, ...] = ()
-    allowed_signers: Path | None = None
-    revoked_keys: Path | None = None
-
-
-@dataclass(frozen=True)
 class MarkerSettings:
     """How fluxd showed its progress: a tag in Git, or an annotation on the deploy key's Secret."""
 
@@ -93,7 +85,7 @@ class AgentSettings:
     poll_seconds: float = 60
     interval_seconds: float = 300
     identity: IdentitySettings
-    signatures: SignatureSettings = SignatureSettings()
+    signatures: SignatureSettings = field(default_factory=SignatureSettings)
     marker: MarkerSettings | None = None
     web: WebSettings = WebSettings()
     notify: NotifySettings = NotifySettings()

@@ -10,6 +10,7 @@ from keyhaul.cli.options import cluster_options, dns_label, key_options, option,
 from keyhaul.cli.output import print_json, show_problems
 from keyhaul.cli.rendering import RenderRequest, build_options, no_keys_option, take_request
 from keyhaul.cli.reviewing import review_of
+from keyhaul.cli.signatures import signature_options, take_signatures
 from keyhaul.errors import as_reportable
 from keyhaul.kube.config import load_config
 from keyhaul.problems import Problem
@@ -48,6 +49,7 @@ class _Diff(click.Command):
 @option("--allow-mass-prune", is_flag=True, help="With --prune, also what is held back as risky.")
 @option("--adopt", is_flag=True, help="Show what sync --adopt would do.")
 @option("-n", "--namespace", type=dns_label, metavar="NAME", help="For objects that name none.")
+@signature_options
 @cluster_options
 @option("-o", "--output", default="text", type=click.Choice(["text", "json", "markdown"]), help="The format.")
 def diff(base: str | None, no_keys: bool, output: str, **options: Any) -> None:
@@ -91,8 +93,10 @@ def _with_cluster(
     context: str | None,
     **options: Any,
 ) -> Difference:
+    from keyhaul.engine.admission import Candidate
     from keyhaul.review.diff.cluster.compare import against_cluster
 
+    signatures = take_signatures(options)
     settings = SyncSettings(
         SyncName(name, state_namespace),
         dry_run=True,
@@ -105,8 +109,11 @@ def _with_cluster(
         snapshot = open_source(
             request.source, request.ref, git_seconds=request.git_timeout, offline=request.offline
         )
+        candidate = Candidate(snapshot, signatures, request.settings)
         return asyncio.run(
-            against_cluster(lambda reader: review.render_as_sync(snapshot, reader), config, settings)
+            against_cluster(
+                lambda reader: review.render_as_sync(snapshot, reader), config, settings, candidate
+            )
         )
 
 

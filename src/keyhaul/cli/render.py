@@ -10,6 +10,7 @@ from keyhaul.cli.output import show_problems
 from keyhaul.cli.rendering import RenderRequest, build_options, namespace_option
 from keyhaul.masking.shown import masked
 from keyhaul.problems import Problem
+from keyhaul.tree.signatures import verify_synced
 from keyhaul.yamlio.objects import dump_yaml
 
 
@@ -28,6 +29,7 @@ def render(show_secrets: bool, expand_charts: bool, namespace: str, output: str,
     """
     request = RenderRequest(**options)
     with terminal.progress(), request.render(namespace, shows_secrets=show_secrets) as rendered:
+        verify_synced(rendered, namespace)
         releases = unresolved_releases(rendered, namespace) if expand_charts else set()
         if expand_charts:
             from keyhaul.dialects.helm import template

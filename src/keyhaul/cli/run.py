@@ -10,7 +10,6 @@ from keyhaul.agent.settings import (
     IdentitySettings,
     ListenAddress,
     NotifySettings,
-    SignatureSettings,
     WebSettings,
     deploy_key_secret,
 )
@@ -20,6 +19,7 @@ from keyhaul.cli.identity import secret_name_option
 from keyhaul.cli.options import dns_label, duration, key_seconds, option
 from keyhaul.cli.pflag import comma_separated
 from keyhaul.cli.rendering import take_request
+from keyhaul.cli.signatures import take_signatures
 from keyhaul.cli.sync import sync_options
 from keyhaul.state.settings import SyncName, SyncSettings
 
@@ -62,15 +62,6 @@ def _list(name: str, metavar: str, help: str) -> Callable[[Any], Any]:
 @secret_name_option
 @_file("--known-hosts", "The SSH host keys to trust.")
 @option("--git-credentials", type=click.Path(path_type=Path), metavar="DIR", help="A mounted Git Secret.")
-@option(
-    "--git-verify-signatures-mode",
-    default="none",
-    type=click.Choice(["none", "head", "first-parent", "all"]),
-    help="Which commits must be signed.",
-)
-@_list("--git-gpg-key-import", "PATH", "OpenPGP keys that may sign commits.")
-@_file("--allowed-signers", "SSH keys that may sign commits.")
-@_file("--revoked-keys", "SSH keys that no longer may.")
 @fluxd_options
 def run(**options: Any) -> None:
     """Keep the cluster equal to SOURCE, until stopped.
@@ -118,12 +109,7 @@ def _settings(options: dict[str, Any]) -> AgentSettings:
             known_hosts=options["known_hosts"],
             credentials=options["git_credentials"],
         ),
-        signatures=SignatureSettings(
-            options["git_verify_signatures_mode"],
-            tuple(map(Path, options["git_gpg_key_import"])),
-            options["allowed_signers"],
-            options["revoked_keys"],
-        ),
+        signatures=take_signatures(dict(options), "none"),
         web=WebSettings(
             options["listen"],
             options["listen_metrics"],

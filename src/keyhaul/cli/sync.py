@@ -1,30 +1,35 @@
 import asyncio
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from keyhaul.apply.fluxd_marks import possible_fluxd
+from keyhaul.build.rendered import Rendered
 from keyhaul.cli import terminal
 from keyhaul.cli.options import (
     cluster_options,
     dns_label,
     duration,
     key_options,
+    opener_for,
     option,
     output_option,
     source_options,
     together,
 )
 from keyhaul.cli.output import print_json, print_report, show_problems_of
-from keyhaul.cli.rendering import build_options, take_request
+from keyhaul.cli.rendering import RenderRequest, build_options, take_request
+from keyhaul.cli.signatures import signature_options, take_signatures
 from keyhaul.errors import KeyhaulError
-from keyhaul.kube.config import load_config
+from keyhaul.kube.config import ClusterConfig, load_config
 from keyhaul.problems import Problem
+from keyhaul.source.open import open_source
 from keyhaul.state.report import ClusterName, Report
-from keyhaul.state.settings import SyncName, SyncSettings
+from keyhaul.state.settings import SignatureSettings, SyncName, SyncSettings
+from keyhaul.tree.tenants import ClusterQueries
+from keyhaul.tree.whole import render_whole
 
 sync_options: Callable[[Any], Any] = together(
     source_options,
@@ -41,6 +46,7 @@ sync_options: Callable[[Any], Any] = together(
         "--timeout", default="5m", type=duration, metavar="DURATION", help="For the Lease, and for --wait."
     ),
     option("-n", "--namespace", type=dns_label, metavar="NAME", help="For objects that name none."),
+    signature_options,
     cluster_options,
 )
 
@@ -55,7 +61,7 @@ def sync(
 
     SOURCE is a folder (default .) or a Git URL.
     """
-    request = take_request(options)
+    request, signatures = take_request(options), take_signatures(options)
     settings = SyncSettings(
         SyncName(name, state_namespace),
         delegate_releases=request.delegates_releases,
@@ -68,12 +74,8 @@ def sync(
         cluster = ClusterName.of(config)
         if output == "text":  # first, while there is time to interrupt a sync of the wrong one
             click.echo(terminal.plain(f"Cluster: {cluster}") + "\n")
-        with terminal.progress(), request.opened() as render:
-            from keyhaul.engine.sync import sync as sync_once
-
-            report = asyncio.run(
-                sync_once(partial(render, settings.namespace or config.namespace), config, settings)
-            )
+        with terminal.progress():
+            report = _sync_once(request, signatures, config, settings)
     except KeyhaulError as error:
         report = Report(name=name, cluster=cluster, dry_run=settings.dry_run, errors=[Problem.of(error)])
     if output == "json":
@@ -83,3 +85,24 @@ def sync(
         print_report(report, request.verbose)
     if not report.ok:
         raise click.exceptions.Exit(1)
+
+
+def _sync_once(
+    request: RenderRequest, signatures: SignatureSettings, config: ClusterConfig, settings: SyncSettings
+) -> Report:
+    with opener_for(request.keys, request.sops_ignore_mac) as opener:
+        how, namespace = request.settings, settings.namespace or config.namespace
+        snapshot = open_source(
+            request.source, request.ref, git_seconds=how.fetch_seconds, offline=how.offline
+        )
+
+        from keyhaul.engine import sync as engine
+        from keyhaul.engine.admission import Candidate
+
+        def render(cluster: ClusterQueries) -> Rendered:
+            follows = not request.no_follow
+            return render_whole(
+                snapshot, opener, request.paths, how, follows=follows, namespace=namespace, cluster=cluster
+            )
+
+        return asyncio.run(engine.sync(render, config, settings, Candidate(snapshot, signatures, how)))

@@ -20,6 +20,7 @@ from keyhaul.engine.queue import Run, Trigger
 from keyhaul.engine.reader import ClusterReader
 from keyhaul.engine.records import Records
 from keyhaul.engine.reporting import add_objects, add_render, add_units
+from keyhaul.engine.signers import SignersGate
 from keyhaul.engine.sweep import SWEEP
 from keyhaul.errors import BugError, InputError, KeyhaulError
 from keyhaul.kube.client import Client
@@ -51,6 +52,7 @@ class Session(Observer):
         self._client, self._settings, self._render, self._preview = client, settings, render, preview
         self._view = ClusterView(client)
         self._reader = RememberingReader(client, settings, is_preview=preview is not None)
+        self._signers = SignersGate(client, settings)
         self.engine: Engine | None = None
         self.rendered: Rendered | None = None
         self.errors: Sequence[KeyhaulError] = ()
@@ -207,6 +209,7 @@ class Session(Observer):
         rendered = rendered or await self.render()
         started, client = time.monotonic(), self._client.scrubbing(rendered.redactor)
         self._view.client = client
+        await self._signers.judge(rendered, self._reader)
         with doing("reading the inventory"):
             is_full = trigger is Trigger.FULL or self.engine is None
             suspensions, is_overtaken, _ = await asyncio.gather(
@@ -226,6 +229,7 @@ class Session(Observer):
                 self._warnings = [Problem.of(InputError("the source declares no object"))]
             await self._drop_engine()
             return []
+        await self._signers.remember()
         old = engine.tree
         changed, redeclared = changed_units(old, tree)
         await self._before_units(engine, tree, None if is_full or old is None else changed)

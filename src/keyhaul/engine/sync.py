@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 
 from keyhaul.activity import doing
 from keyhaul.build.rendered import Rendered
+from keyhaul.engine.admission import Admission, Candidate
 from keyhaul.engine.engine import Engine
 from keyhaul.engine.queue import Trigger
 from keyhaul.engine.session import Render, Session
@@ -23,24 +24,43 @@ _MOST_REBUILDS = 3
 
 
 async def sync(
-    render: Callable[[ClusterQueries], Rendered], config: ClusterConfig, settings: SyncSettings
+    render: Callable[[ClusterQueries], Rendered],
+    config: ClusterConfig,
+    settings: SyncSettings,
+    candidate: Candidate | None = None,
 ) -> Report:
     """`render` blocks, and gives the same revision each time."""
     async with connect(config) as client:
-        return await sync_through(client, lambda reader: in_thread(lambda: render(reader)), settings)
+        return await sync_through(
+            client, lambda reader: in_thread(lambda: render(reader)), settings, None, candidate
+        )
 
 
 async def sync_through(
-    client: Client, render: Render, settings: SyncSettings, preview: Preview | None = None
+    client: Client,
+    render: Render,
+    settings: SyncSettings,
+    preview: Preview | None = None,
+    candidate: Candidate | None = None,
 ) -> Report:
     """Failures go into the report, except those that keep the source from being read.
 
-    If no unit has rendered, the cluster is not even contacted.
+    `candidate` is what `render` reads, unless the caller has checked its signatures. If no unit has rendered,
+    nothing is written.
     """
     session = Session(client, settings, render, preview)
     async with AsyncExitStack() as outer:
         outer.push_async_callback(session.close)
+        admission = candidate and Admission(client, settings, candidate, is_preview=preview is not None)
+        try:
+            if admission:
+                with doing(f"connecting to {client.transport.config.server}"):
+                    await admission.check()
+        except KeyhaulError as error:
+            session.errors = [error]
+            return session.report()
         rendered = await session.render()
+        rendered.context.warnings += admission.warnings if admission else []
         if all(unit.errors for unit in rendered.units):
             return session.report()
         try:
@@ -50,6 +70,8 @@ async def sync_through(
                 if not settings.dry_run:
                     await stack.enter_async_context(sole_writer(client, settings.name, settings.timeout))
                 stack.push_async_callback(session.halt)  # before the Lease is given up
+                if admission:
+                    await admission.remember(rendered)
                 await session.update(Trigger.FULL, rendered)
                 if session.engine:
                     await _until_idle(session, session.engine, settings)

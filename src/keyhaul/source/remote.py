@@ -31,6 +31,11 @@ class Use(NamedTuple):
     seconds: float | None = None
     """How often it is to be polled."""
     is_suspended: bool = False
+    timeout: float | None = None
+
+    def deadline(self, seconds: float) -> float:
+        """For one fetch. A repository may shorten the operator's `seconds`, and not lengthen them."""
+        return min(self.timeout or seconds, seconds)
 
 
 def public_address(url: str) -> str:

@@ -29,6 +29,8 @@ class Repository:
     login: Login | None = None
     verify: Callable[[Mirror, str], None] | None = None
     """Raises for a commit that is not to be trusted."""
+    vouched: frozenset[str] = frozenset()
+    """The GitRepositories whose spec.verify, as the cluster remembers it, this revision has met."""
     watched: set[str] = field(default_factory=set)
     """The other refs that renders have read. A name that ends in a slash stands for all below it."""
     listings: dict[str, Refs] = field(default_factory=dict)

@@ -139,8 +139,12 @@ class Sources:
     def _update(self, remote: Remote[Any], part: _Part, shared: Shared) -> bool:
         """Whether a render would now differ. git words one failure in many ways, so only its type counts."""
         before = part.fetched or Fetched(None)
+        with self._lock:
+            seconds = max(
+                (use.deadline(self._fetch_seconds) for use in part.uses), default=self._fetch_seconds
+            )
         try:
-            after = fetch(remote, self._fetch_seconds, shared, before.value)
+            after = fetch(remote, seconds, shared, before.value)
         except Exception as error:  # a bug must not leave builds waiting
             after = Fetched(None, as_reportable(error))
         with self._lock:

@@ -1,7 +1,8 @@
 """What the caller chooses for a sync."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from asyncio import Event
@@ -34,6 +35,18 @@ class Fluxd:
     """Patterns of GROUP/VERSION/KIND, for what it never collected."""
     is_certain: bool = False
     """Otherwise there may have been no fluxd, and only a mark shows that there was."""
+
+
+SignatureMode = Literal["none", "head", "first-parent", "all"]
+
+
+@dataclass(frozen=True)
+class SignatureSettings:
+    mode: SignatureMode | None = "none"
+    """None leaves it as the sync has stored it."""
+    pgp_keys: tuple[Path, ...] = ()
+    allowed_signers: Path | None = None
+    revoked_keys: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def _bootstraps(
                 yield from _named_refs(context, source)
         elif object_id.type == APPLICATION and not is_for_another_cluster(manifest):
             for each in _argo_sources(spec):
-                if _resolved(context, dig(each, "path")) in paths and _is_synced(
+                if _resolved(context, dig(each, "path")) in paths and names_synced(
                     context, dig(each, "repoURL")
                 ):
                     yield _argo_ref(dig(each, "targetRevision"))
@@ -60,13 +60,13 @@ def _bootstraps(
 def _named_refs(context: Context, manifest: Manifest) -> Iterator[str | None]:
     """The refs of the synced repository that one object names."""
     spec = manifest.body.get("spec")
-    if manifest.id.type == _GIT_REPOSITORY and _is_synced(context, dig(spec, "url")):
+    if manifest.id.type == _GIT_REPOSITORY and names_synced(context, dig(spec, "url")):
         yield _flux_ref(manifest)
-    elif manifest.id.kind == "HelmRelease" and _is_synced(context, dig(spec, "chart", "git")):
+    elif manifest.id.kind == "HelmRelease" and names_synced(context, dig(spec, "chart", "git")):
         yield _as_branch(dig(spec, "chart", "ref"))
     elif manifest.id.type in (APPLICATION, APPLICATION_SET):
         for source in _argo_sources(dig(spec, "template", "spec") or spec):
-            if _is_synced(context, dig(source, "repoURL")):
+            if names_synced(context, dig(source, "repoURL")):
                 yield _as_branch(dig(source, "targetRevision"))
 
 
@@ -99,7 +99,7 @@ def _as_branch(name: Any) -> str | None:
     return BRANCHES + name
 
 
-def _is_synced(context: Context, url: Any) -> bool:
+def names_synced(context: Context, url: Any) -> bool:
     if isinstance(url, str):
         from keyhaul.build.sources.synced import SyncedRepository
 

@@ -10,9 +10,12 @@ from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.place import Place
 from keyhaul.build.redaction import redacting
+from keyhaul.build.sources.filtered import sparse, without_ignored
 from keyhaul.build.sources.git import fetched_root, is_synced_repository, root_at_hand, synced_root
 from keyhaul.build.sources.local import local_by_name, local_by_url
+from keyhaul.build.sources.signed import vet_stand_in
 from keyhaul.build.sources.spec import Include, SourceObject
+from keyhaul.build.sources.verify import leave_to_the_tree, verify_repository
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError
 from keyhaul.model import ObjectId
 from keyhaul.source.login import Login
@@ -32,8 +35,13 @@ class FluxSource:
 def open_source(
     context: Context, lookup: Lookup, source_id: ObjectId, chart: Use | None = None
 ) -> FluxSource:
-    """`chart` says how often a chart that is in it wants it polled."""
-    return _open(context, lookup, (source_id,), itertools.count(), chart)
+    """`chart` says how often a chart that is in it wants it polled. A chart is read as a whole, so its
+    root lacks what is ignored.
+    """
+    source = _open(context, lookup, (source_id,), itertools.count(), chart)
+    if chart is None:
+        return source
+    return replace(source, root=without_ignored(context, source.root, source.ignore), ignore=None)
 
 
 def _open(
@@ -53,26 +61,56 @@ def _open(
         )
     if source_id.kind not in ("GitRepository", "OCIRepository"):
         raise NotFollowedError(f"a source of the kind {source_id.kind or '(none)'} is not supported")
-    root = local_by_name(context, source_id)
-    if root is None and source_id[1:] == BOOTSTRAP:
-        root = synced_root(context, "flux-system/flux-system")
-    if root and source_id not in lookup.rendered:
-        return FluxSource(root, None, [])
+    root = _root_by_name(context, source_id)
+    if root and root.files is context.synced and source_id not in lookup.rendered:
+        if source_id.kind == "GitRepository":
+            leave_to_the_tree(context, source_id)  # a later unit may declare it, or the cluster may have it
+        if source_id.kind == "GitRepository" or _is_searching(context, lookup):
+            return FluxSource(root, None, [])
     if (body := lookup.find(source_id)) is None:
+        if root:
+            return FluxSource(root, None, [])
         raise lookup.missing(source_id)
     try:
         source = SourceObject.read(body, source_id.namespace).for_chart(chart)
     except KeyhaulError as error:
         raise error.at(None, subject=str(source_id)) from None
-    root = root or source_root(context, lookup, source)
+    root = _in_place_of(context, lookup, source, root) if root else source_root(context, lookup, source)
     not_honoured = not_honoured_of(context, source)
     for include in source.spec.include:
         included = _open(context, lookup, (*chain, source_id._replace(name=include.repository.name)), count)
-        root = _combined(context, root, included.root, include)
+        root = _combined(context, root, without_ignored(context, included.root, included.ignore), include)
         not_honoured += included.not_honoured
-        if included.ignore:
-            not_honoured.append(f"spec.ignore of the included GitRepository {include.repository.name}")
     return FluxSource(root, source.spec.ignore, not_honoured)
+
+
+def _root_by_name(context: Context, source_id: ObjectId) -> Place | None:
+    root = local_by_name(context, source_id)
+    if source_id[1:] == BOOTSTRAP:
+        root = root or synced_root(context, "flux-system/flux-system")
+        vet_stand_in(context, root)
+    return root
+
+
+def _in_place_of(context: Context, lookup: Lookup, source: SourceObject, root: Place) -> Place:
+    if source.kind != "GitRepository":
+        _note_artifact(context, lookup, source)
+        return root
+    if root.files is not context.synced and is_synced_repository(context, source.spec.url):
+        vet_stand_in(context, root)
+    return _as_checked_out(context, lookup, source, root)
+
+
+def _note_artifact(context: Context, lookup: Lookup, source: SourceObject) -> None:
+    if source.spec.verify and not _is_searching(context, lookup):
+        from keyhaul.build.sources.signers import note_stand_in
+
+        note_stand_in(context, source)
+
+
+def _is_searching(context: Context, lookup: Lookup) -> bool:
+    """The search for a bootstrap builds no unit, and asks only whether this is the synced repository."""
+    return not lookup.is_complete and context.settings.accounts is tuple
 
 
 def not_honoured_of(context: Context, source: SourceObject) -> list[str]:
@@ -89,13 +127,22 @@ def source_root(context: Context, lookup: Lookup, source: SourceObject) -> Place
         if source.kind == "GitRepository":
             root = _repository_root(context, lookup, source)
         elif local := local_by_url(context, source.spec.url):
+            _note_artifact(context, lookup, source)
             root = local
         else:
             from keyhaul.build.sources.oci import artifact_root
 
             root = artifact_root(context, lookup, source)
-    if root.remote and written and written.mask.hides(("spec", "url")):
-        return replace(root, remote=str(source.id))  # it goes into the names of files
+        if root.remote and written and written.mask.hides(("spec", "url")):
+            root = replace(root, remote=str(source.id))  # it goes into the names of files
+        return _as_checked_out(context, lookup, source, root) if source.kind == "GitRepository" else root
+
+
+def _as_checked_out(context: Context, lookup: Lookup, source: SourceObject, root: Place) -> Place:
+    if source.spec.verify:
+        verify_repository(context, lookup, source, root)
+    if source.spec.sparse_checkout and not _is_searching(context, lookup):
+        return sparse(context, root, source.spec.sparse_checkout)
     return root
 
 
@@ -103,7 +150,6 @@ def _repository_root(context: Context, lookup: Lookup, source: SourceObject) -> 
     spec, revision = source.spec, source.spec.ref.revision
     if root := root_at_hand(context, spec.url, revision):
         return root
-    source.refuse_verify()
 
     def login() -> Login:
         return Login.from_secret(source.secret(lookup, spec.secret_ref))

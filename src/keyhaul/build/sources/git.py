@@ -8,6 +8,7 @@ from keyhaul.build.context import Context
 from keyhaul.build.place import Place
 from keyhaul.build.problems import MissingObjectError, OfflineError
 from keyhaul.build.sources.local import local_by_url
+from keyhaul.build.sources.signed import vet_stand_in
 from keyhaul.build.sources.synced import UNREACHABLE, SyncedRepository
 from keyhaul.errors import InputError, KeyhaulError, SourceError
 from keyhaul.secrets.files import Files
@@ -27,7 +28,7 @@ class _UnlistedError(SourceError):
 
 def root_at_hand(context: Context, url: str, revision: WantedRevision) -> Place | None:
     """The revision being synced, or a local folder. Neither needs a credential."""
-    address, local = GitUrl(url), local_by_url(context, url)
+    address, local = GitUrl(url), _stand_in(context, url)
     if local and context.ask(_prefix):
         return local
     if context.ask(_is_being_synced, url, revision, local is not None):
@@ -77,12 +78,22 @@ def fetched_root(
 def remote_base_root(context: Context, url: str, revision: WantedRevision) -> Place:
     """For kustomize. It is read with the keys of the unit that is being built."""
     address, snapshot = GitUrl(url), context.synced.snapshot
-    if local := local_by_url(context, url):
+    if local := _stand_in(context, url):
         return local
     if not context.ask(_prefix) and context.ask(_is_being_synced, url, revision, False):
         name = "" if context.files.snapshot is snapshot else str(address)
         return Place(context.files_of(snapshot, context.files.opener), "", name)
     return fetched_root(context, url, revision)
+
+
+def is_being_synced(context: Context, url: str, revision: WantedRevision) -> bool:
+    return context.ask(_is_being_synced, url, revision, local_by_url(context, url) is not None)
+
+
+def _stand_in(context: Context, url: str) -> Place | None:
+    if (local := local_by_url(context, url)) and is_synced_repository(context, url):
+        vet_stand_in(context, local)
+    return local
 
 
 def _prefix(context: Context) -> str:

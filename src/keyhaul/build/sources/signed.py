@@ -1,20 +1,17 @@
 """Refuses a Git source that lacks the signature which the repository demands."""
 
-import time
 from typing import Any
 
 from keyhaul.build.context import Context
 from keyhaul.build.place import Place
-from keyhaul.errors import KeyhaulError
 from keyhaul.source.folder import FolderSnapshot
 from keyhaul.source.revision import WantedRevision
 from keyhaul.source.signatures.checkout import commit_of
 from keyhaul.source.signatures.commits import SignatureError, UnverifiableError
 from keyhaul.source.signatures.keys import TrustedKeys
-from keyhaul.source.signatures.requirement import RECHECK_SECONDS, Requirement, Signed
-from keyhaul.source.snapshot import Snapshot
+from keyhaul.source.signatures.requirement import Requirement, Signed
 
-__all__ = ["Signed", "TrustedKeys", "cannot_verify", "require_signed"]
+__all__ = ["Signed", "TrustedKeys", "cannot_verify", "require_signed", "vet_stand_in"]
 
 
 def require_signed(
@@ -45,27 +42,27 @@ def cannot_verify(context: Context, by: str, reason: str, hint: str | None = Non
     context.warnings.append(error)
 
 
-def _snapshot(context: Context, source: Any) -> Snapshot:
-    snapshot: Snapshot = source if isinstance(source, Snapshot) else context.ask(source[0], *source[1])
-    return snapshot
+def vet_stand_in(context: Context, place: Place) -> None:
+    """A folder in place of the synced repository is no way around the operator's requirement."""
+    if context.settings.for_sync and place.files is not context.synced:
+        context.ask(_vet, context.source_of(place.files))
+
+
+def _vet(context: Context, source: Any) -> None:
+    settings, repository = context.settings, context.synced.snapshot.repository
+    if repository and repository.verify:
+        snapshot = context.snapshot_of(source)
+        commit = commit_of(snapshot, settings.fetch_seconds, offline=settings.offline, is_binding=True)
+        repository.verify(commit.mirror, commit.version)
 
 
 def _is_folder(context: Context, source: Any) -> bool:
-    return isinstance(_snapshot(context, source), FolderSnapshot)
+    return isinstance(context.snapshot_of(source), FolderSnapshot)
 
 
 def _check(context: Context, source: Any, requirement: Requirement) -> None:
-    settings, snapshot = context.settings, _snapshot(context, source)
+    settings, snapshot = context.settings, context.snapshot_of(source)
     commit = commit_of(
         snapshot, settings.fetch_seconds, offline=settings.offline, is_binding=settings.for_sync
     )
-    try:
-        tag = requirement.tag_of(commit)
-    except SignatureError:
-        raise
-    except KeyhaulError as error:
-        if not isinstance(snapshot, FolderSnapshot):
-            raise
-        raise UnverifiableError(error.message, hint="fetch the clone's tags") from None
-    key = "signed", commit.version, tag, requirement, time.monotonic() // RECHECK_SECONDS
-    context.synced.opener.memo.get(key, lambda: requirement.check(commit, tag))
+    requirement.enforce(commit, context.synced.opener.memo)

@@ -28,7 +28,7 @@ class SourceReference(Spec, frozen=True):
     def revision(self) -> WantedRevision:
         """Of a GitRepository, with its fields ranked as in Flux."""
         if self.commit or self.name:
-            return WantedRevision(self.commit or self.name)
+            return WantedRevision(self.commit or self.name.removesuffix("^{}"))
         if self.semver:
             return WantedRevision(versions=self.semver)
         if self.tag:
@@ -75,11 +75,18 @@ class SourceSpec(Spec, frozen=True):
     recurse_submodules: bool = False
     include: tuple[Include, ...] = ()
     ignore: str | None = None
+    sparse_checkout: tuple[str, ...] = ()
     verify: Verification | None = None
+    timeout: str = ""
+    git_implementation: str = ""
+    """It chose between two libraries that fetch the same."""
+    access_from: Any = None
+    """Flux has never enforced it."""
 
 
 def use_of(subject: str, spec: Any) -> Use:
-    return Use(subject, parse_duration(str(dig(spec, "interval"))), dig(spec, "suspend") is True)
+    timeout = parse_duration(str(dig(spec, "timeout")))
+    return Use(subject, parse_duration(str(dig(spec, "interval"))), dig(spec, "suspend") is True, timeout)
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,7 +109,8 @@ class SourceObject:
         if chart is None:
             return self
         seconds = min(filter(None, (self.use.seconds, chart.seconds)), default=None)
-        return replace(self, use=Use(self.use.subject, seconds, self.use.is_suspended or chart.is_suspended))
+        is_suspended = self.use.is_suspended or chart.is_suspended
+        return replace(self, use=self.use._replace(seconds=seconds, is_suspended=is_suspended))
 
     @property
     def kind(self) -> str:
@@ -110,12 +118,17 @@ class SourceObject:
 
     @property
     def not_honoured(self) -> list[str]:
-        paths = [*self.unknown, *(["spec.verify"] if self.spec.verify else [])]
-        return [f"{path} of its {self.kind}" for path in paths]
+        return [f"{path} of its {self.kind}" for path in self.unknown]
 
-    def refuse_verify(self) -> None:
-        if self.spec.verify:
-            raise InputError(f"its {self.kind} has spec.verify, and keyhaul does not verify signatures")
+    @property
+    def verify_secret(self) -> ObjectId:
+        """Of a GitRepository, which must name one."""
+        if not (self.spec.verify and self.spec.verify.secret_ref):
+            raise InputError(
+                f"spec.verify of {self.id} has no secretRef",
+                hint="name the Secret that holds the public keys",
+            )
+        return ObjectId("", "Secret", self.id.namespace, self.spec.verify.secret_ref.name)
 
     def secret(self, lookup: Lookup, reference: NamedObject | None) -> dict[str, bytes]:
         if reference is None:

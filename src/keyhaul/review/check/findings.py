@@ -49,6 +49,7 @@ class Code(StrEnum):
         "error",
         "Units depend on each other in a cycle, or on one that is missing",
     )
+    UNVERIFIED = "unverified", "error", "A source lacks the signature that the repository requires"
 
     NOT_INCLUDED = "not-included", "warning", "Nothing includes a manifest"
     SECRET_OUTSIDE_SECRET = (

@@ -58,17 +58,15 @@ class TrustedKeys:
     @classmethod
     def read(cls, pgp: Sequence[Path], allowed_signers: Path | None, revoked: Path | None) -> "TrustedKeys":
         files = [(file, _read(file)) for path in pgp for file in files_in(path)]
-        keys = cls(
+        return cls(
             tuple((str(file), data) for file, data in files if file in pgp or _looks_like_pgp(data)),
             _read(allowed_signers) if allowed_signers else b"",
             _read(revoked) if revoked else b"",
         )
-        if not keys.pgp and not keys.allowed_signers.strip():
-            raise SetupError(
-                "commit signatures are required, but no key is trusted",
-                hint="name OpenPGP keys with --git-gpg-key-import, or SSH keys with --allowed-signers",
-            )
-        return keys
+
+    @property
+    def trusts_any(self) -> bool:
+        return bool(self.pgp or self.allowed_signers.strip())
 
 
 class Judge:

@@ -1,8 +1,11 @@
 """What a repository may demand of a revision: whose signature, and on which of its objects."""
 
+import time
 from dataclasses import dataclass
 from enum import Enum
 
+from keyhaul.errors import SourceError
+from keyhaul.memo import Memo
 from keyhaul.source.commit import CommitSnapshot
 from keyhaul.source.refs import TAGS, is_short_name
 from keyhaul.source.revision import WantedRevision
@@ -40,7 +43,17 @@ class Requirement:
     revision: WantedRevision
     """As the source names it. It says which tag is meant."""
 
-    def tag_of(self, snapshot: CommitSnapshot) -> tuple[str, str] | None:
+    def enforce(self, snapshot: CommitSnapshot, memo: Memo) -> None:
+        try:
+            tag = self._tag_of(snapshot)
+        except SourceError as error:  # a clone may lack the tags
+            raise UnverifiableError(
+                error.message, details=error.details, hint="fetch or push the tag"
+            ) from None
+        key = "signed", snapshot.version, tag, self, time.monotonic() // RECHECK_SECONDS
+        memo.get(key, lambda: self._check(snapshot, tag))
+
+    def _tag_of(self, snapshot: CommitSnapshot) -> tuple[str, str] | None:
         """The name and id of the annotated tag that must be signed, if there is one."""
         if self.signed is Signed.COMMIT:
             return None
@@ -60,8 +73,7 @@ class Requirement:
             raise SignatureError(f"tag {name} is not signed", hint="make it with `git tag --sign`")
         return None if found == snapshot.version else (name, found)
 
-    def check(self, snapshot: CommitSnapshot, tag: tuple[str, str] | None) -> None:
-        """`tag` is what `tag_of` gave."""
+    def _check(self, snapshot: CommitSnapshot, tag: tuple[str, str] | None) -> None:
         mirror, commit = snapshot.mirror, snapshot.version
         if tag:
             verify_tag(mirror, *tag, self.keys)

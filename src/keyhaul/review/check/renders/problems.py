@@ -41,7 +41,9 @@ from keyhaul.review.check.renders.places import Places
 from keyhaul.review.layout import MANIFEST_NAME, Layout, LayoutUse
 from keyhaul.review.paths import is_within
 from keyhaul.secrets.stand_in import holds_stand_in
+from keyhaul.source.signatures.commits import SignatureError, UnverifiableError
 from keyhaul.tree.graph import DependencyError
+from keyhaul.tree.signatures import verify_synced
 
 _WITH_KEY = "run check with a key that opens the repository's files, with --keys"
 _FIXES = {
@@ -71,7 +73,8 @@ class Problems:
         self._units = {unit.name: unit for unit in rendered.units}
         self._causes: set[object] = set()
 
-    def of_render(self) -> Iterator[Finding]:
+    def of_render(self, namespace: str = "default") -> Iterator[Finding]:
+        verify_synced(self._rendered, namespace)
         for unit in self._rendered.units:
             for error in unit.errors:
                 yield from self._error(error, unit, unit.declared_by)
@@ -120,7 +123,9 @@ class Problems:
     def _error(self, error: KeyhaulError, unit: Unit | None, owner: Manifest | None) -> Iterator[Finding]:
         if self._is_fragment and isinstance(error, DependencyError | MissingObjectError):
             return
-        if isinstance(error, OfflineError | GenerationOffError):
+        if isinstance(error, SignatureError):
+            yield from self._signature(error, unit)
+        elif isinstance(error, OfflineError | GenerationOffError):
             if self._is_new(error.message):
                 yield self._finding(Code.NOT_CHECKED, error, unit)
         elif self._stood_in and self._is_for_want_of_key(error, unit, owner):
@@ -141,7 +146,9 @@ class Problems:
 
     def _warning(self, warning: KeyhaulError) -> Iterator[Finding]:
         unit = self._units.get(warning.subject or "")
-        if isinstance(warning, UnreadVariablesError):
+        if isinstance(warning, SignatureError):
+            yield from self._signature(warning, unit)
+        elif isinstance(warning, UnreadVariablesError):
             if self._is_new(warning.sources):
                 fix = (
                     "commit that object, encrypted if need be; until then only sync can check these variables"
@@ -161,6 +168,12 @@ class Problems:
                 yield self._finding(Code.NOT_CHECKED, warning, unit, _WITH_KEY)
             else:
                 yield self._finding(Code.NOT_HONOURED, warning, unit)
+
+    def _signature(self, error: SignatureError, unit: Unit | None) -> Iterator[Finding]:
+        """A clean checkout that a sync would refuse is an error here, and a warning in other previews."""
+        if self._is_new(error.message):
+            code = Code.NOT_CHECKED if isinstance(error, UnverifiableError) else Code.UNVERIFIED
+            yield self._finding(code, error, unit)
 
     def _is_new(self, cause: object) -> bool:
         is_new = cause not in self._causes

@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from keyhaul.build.context import Context
 from keyhaul.build.rendered import Rendered
+from keyhaul.engine.admission import Candidate
 from keyhaul.engine.sync import sync_through
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client, connect
@@ -31,7 +32,10 @@ _REMOVALS = (Action.PRUNED, Action.STALE, Action.HELD)
 
 
 async def against_cluster(
-    render: Callable[[ClusterQueries], Rendered], config: ClusterConfig, settings: SyncSettings
+    render: Callable[[ClusterQueries], Rendered],
+    config: ClusterConfig,
+    settings: SyncSettings,
+    candidate: Candidate | None = None,
 ) -> Difference:
     """Writes nothing and takes no Lease, whatever the settings say. Failures go into the result."""
     renders: list[Rendered] = []
@@ -45,9 +49,11 @@ async def against_cluster(
     preview = Preview(lambda release, inputs: refuse_unopened(renders[0], release, inputs))
     async with connect(config) as client:
         report = await sync_through(
-            client, without_stand_ins, dataclasses.replace(settings, dry_run=True), preview
+            client, without_stand_ins, dataclasses.replace(settings, dry_run=True), preview, candidate
         )
         report.errors[:0] = map(Problem.of, unopened)
+        if not renders:  # its signature was refused
+            return Difference(against="cluster", errors=report.errors)
         rendered = renders[0]
         client = client.scrubbing(rendered.redactor)
         difference = Difference(

@@ -1,0 +1,96 @@
+"""Holds the synced revision to the spec.verify of its own GitRepository.
+
+Under Flux the cluster's copy of that object and of its Secret judges a new commit. Here the copy is a record
+of what the last accepted commit declared, so no commit can lift the gate or bring its own key.
+"""
+
+from keyhaul.build.context import RenderSettings
+from keyhaul.build.rendered import Rendered
+from keyhaul.engine.reader import check_may_read
+from keyhaul.kube.client import Client
+from keyhaul.memo import Memo
+from keyhaul.model import SECRET, ObjectId
+from keyhaul.programs.threads import in_thread
+from keyhaul.source.folder import FolderSnapshot
+from keyhaul.source.revision import WantedRevision
+from keyhaul.source.signatures.checkout import commit_of
+from keyhaul.source.signatures.commits import SignatureError, UnverifiableError
+from keyhaul.source.signatures.keys import TrustedKeys
+from keyhaul.source.signatures.requirement import Requirement, Signed
+from keyhaul.source.snapshot import Snapshot
+from keyhaul.state.settings import SyncSettings
+from keyhaul.state.signatures import Demand, SignatureRecords, Signers, secret_entries
+from keyhaul.tree.signatures import demands_of
+from keyhaul.tree.tenants import ClusterQueries
+
+
+class SignersGate:
+    def __init__(self, client: Client, settings: SyncSettings) -> None:
+        self._client, self._settings = client, settings
+        self._records, self._memo = SignatureRecords(client, settings.name), Memo()
+        self._stored = self._record = Signers()
+        self._commit = ""
+
+    async def admit(self, snapshot: Snapshot, how: RenderSettings, *, is_binding: bool = True) -> None:
+        """By what is remembered, so it can come before any file is read."""
+        self._stored = self._record = stored = await self._records.signers()
+        self._commit = ""
+        self._memo.new_pass()
+        for demand in stored.demands:
+            try:
+                await self._check(demand, snapshot, how, is_binding)
+            except SignatureError as error:
+                error.message = f"{demand.source} requires a signature: {error.message}"
+                error.details += (
+                    "the keys are those that the last accepted commit named; if they are lost, "
+                    f"run `{self._records.forget_signers}`",
+                )
+                raise
+        if snapshot.repository:
+            snapshot.repository.vouched = frozenset(each.source for each in stored.demands)
+
+    async def judge(self, rendered: Rendered, cluster: ClusterQueries) -> None:
+        """By what is remembered, and by what this revision is the first to demand."""
+        context = rendered.context
+        snapshot, is_binding = context.synced.snapshot, not cluster.is_preview
+        try:
+            await self.admit(snapshot, context.settings, is_binding=is_binding)
+        except SignatureError as error:
+            if is_binding or not is_excused(snapshot, error):
+                raise
+            context.warnings.append(error)
+        stored, namespace = self._stored, self._settings.namespace or self._client.cluster.config.namespace
+        demands = await in_thread(lambda: demands_of(rendered, namespace, cluster, stored.demands))
+        if demands != stored.demands:
+            earlier = tuple(each for each in stored.of(self._commit) if each not in demands)
+            self._record = Signers(demands, self._commit, earlier) if demands else Signers()
+
+    async def remember(self) -> None:
+        """What the revision that was last judged demands of the next. Only the holder of the Lease may."""
+        if self._record != self._stored and not self._settings.dry_run:
+            await self._records.store_signers(self._record)
+            self._stored = self._record
+
+    async def _check(self, demand: Demand, snapshot: Snapshot, how: RenderSettings, is_binding: bool) -> None:
+        commit = await in_thread(
+            lambda: commit_of(snapshot, how.fetch_seconds, offline=how.offline, is_binding=is_binding)
+        )
+        self._commit = commit.version
+        demand = next(each for each in self._stored.of(commit.version) if each.source == demand.source)
+        revision = WantedRevision(demand.ref, demand.semver)
+        requirement = Requirement(await self._keys(demand), Signed(demand.mode), revision)
+        await in_thread(lambda: requirement.enforce(commit, self._memo))
+
+    async def _keys(self, demand: Demand) -> TrustedKeys:
+        if demand.keys:
+            return demand.keys.trusted
+        secret = ObjectId(*SECRET, demand.namespace, demand.secret)
+        check_may_read(secret, self._settings)
+        if (entries := await secret_entries(self._client, secret.namespace, secret.name)) is None:
+            raise SignatureError(f"{secret} is not in the cluster", hint="create it, with the public keys")
+        return TrustedKeys.of_secret(entries)
+
+
+def is_excused(snapshot: Snapshot, error: SignatureError) -> bool:
+    """In a preview. A folder is work in progress, which is signed later."""
+    return isinstance(snapshot, FolderSnapshot) or isinstance(error, UnverifiableError)
