@@ -4,7 +4,8 @@ import base64
 import ipaddress
 import re
 import ssl
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.error import HTTPError
@@ -73,8 +74,9 @@ def front(images, intercept=lambda _: None, tls=None):
             self.send_header("Content-Type", kind)
             self.send_header("WWW-Authenticate", 'Basic realm="test"')
             self.send_header("Retry-After", "0")
-            self.end_headers()
-            self.wfile.write(body)
+            with suppress(OSError):  # the client may have given up
+                self.end_headers()
+                self.wfile.write(body)
 
         def log_message(self, *_):
             pass
@@ -216,6 +218,23 @@ def test_a_signature_that_cannot_be_fetched_is_not_called_missing(images, ours, 
         pytest.raises(failure, match=f"answered {status}"),
     ):
         pull(flaky, by(ours))
+
+
+def test_a_registry_that_stalls_over_a_signature_is_an_outage(images, ours):
+    push(images, "latest")
+    over = threading.Event()
+
+    def stall(request):
+        if "/referrers/" in request.path:
+            over.wait(60)
+
+    with front(images, stall) as slow:
+        archive, error = fetch(
+            RemoteArtifact(Server(slow.url, insecure=True), "", signers=by(ours)), 2, Once()
+        )
+        over.set()
+    assert archive is None
+    assert isinstance(error, UnavailableError)
 
 
 def test_a_bundle_is_found_by_the_referrers_api(images, ours):
