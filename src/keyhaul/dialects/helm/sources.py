@@ -23,6 +23,7 @@ from keyhaul.errors import InputError
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.source.registry import CHART_LAYER
+from keyhaul.source.remote import Use
 from keyhaul.source.signatures.commits import SignatureError
 from keyhaul.source.signatures.signers import Signers
 from keyhaul.source.snapshot import Kind
@@ -83,9 +84,8 @@ class ChartSources:
         if not isinstance(source, ObjectId):
             return self._from_object(wanted, source, str(dig(source, "metadata", "namespace")))
         if source.kind == "GitRepository":
-            opened = open_source(self._context, self._lookup, source, wanted.use)
+            opened = open_source(self._context, self._lookup, source, wanted.use or Use(str(source)))
             self.not_honoured += opened.not_honoured
-            self.not_honoured += ["spec.ignore of its GitRepository"] if opened.ignore else []
             return self._in_folder(opened.root, wanted.chart)
         if source.kind not in ("HelmRepository", "OCIRepository"):
             raise InputError(f"charts from a {source.kind or 'source with no kind'} are not supported")
