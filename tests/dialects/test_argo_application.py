@@ -18,6 +18,7 @@ from tests.support.argo import URL, application, follow_root, names_of, objects_
 from tests.support.git_servers import ssh_server
 from tests.support.helm import package, registry
 from tests.support.manifests import config_map, manifest, secret, workload
+from tests.support.rendering import rendered
 from tests.support.repository import Repository
 from tests.support.sops import CANARY
 from tests.support.tools import call
@@ -256,7 +257,9 @@ def test_credentials_go_only_to_their_own_host(repo, web):
 )
 def test_no_spelling_of_an_address_takes_credentials_to_another_host(repo, url, is_sent):
     labels = {"labels": {"argocd.argoproj.io/secret-type": "repo-creds"}}
-    result = follow_root(repo, secret("login", labels, url="https://a.invalid", password="word"))
+    result = rendered(
+        repo.write({"a.yaml": secret("login", labels, url="https://a.invalid", password="word")})
+    )
     repositories = Repositories(result.context, Lookup(result.manifests, "default", result.redactor))
     assert bool(repositories.charts(url).login) is is_sent
 

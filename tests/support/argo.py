@@ -61,3 +61,19 @@ def synced_application(cluster, repo, name="app", source=None, **spec):
     destination = {"name": "in-cluster", "namespace": cluster.name}
     spec = {"syncPolicy": {"automated": {"prune": True}}, **spec}
     return application(name, {"path": name, **(source or {})}, destination=destination, **spec)
+
+
+def app_project(name="team", metadata=None, **spec):
+    """Unless `spec` says otherwise: any repository, and every namespaced kind in `shop`."""
+    spec = {"sourceRepos": ["*"], "destinations": [{"server": "*", "namespace": "shop"}], **spec}
+    metadata = {"namespace": "argocd", **(metadata or {})}
+    return manifest("argoproj.io/v1alpha1", "AppProject", name, metadata, spec=spec)
+
+
+def argo_secret(name, secret_type, /, namespace="argocd", **strings):
+    metadata = {"namespace": namespace, "labels": {"argocd.argoproj.io/secret-type": secret_type}}
+    return manifest("v1", "Secret", name, metadata, stringData=strings)
+
+
+def argo_settings(data, name="argocd-cm", namespace="argocd"):
+    return manifest("v1", "ConfigMap", name, {"namespace": namespace}, data=data)

@@ -35,6 +35,9 @@ class TableCluster:
     def recorded_branch(self, repository):
         return ""
 
+    def fixed_declarations(self, parent):
+        return {}
+
     def capabilities(self):
         return Capabilities(self.version, ("v1",))
 

@@ -95,7 +95,7 @@ class Application(Declaration):
         earlier: dict[str, tuple[object, ApplicationBuild, list[Unit]]]
         earlier = {} if context.reads else context.once(Application, dict)
         given = (
-            (self.manifest.body, self.manifest.mask, context.files.opener.keyring),
+            (self.manifest.body, self.manifest.mask, self.standing, context.files.opener.keyring),
             (context.settings.accounts(), {**vars(context.settings), "accounts": None}),
         )
         must_verify = project and (project.spec.signature_keys or project.spec.source_integrity.git)
@@ -105,7 +105,9 @@ class Application(Declaration):
             _render(context, build, written, where, self._mask_of(index))
             for index, (where, written) in enumerate(sources.items())
         ]
-        earlier[self.unit.name] = given, build, parts
+        # The walk learns from the reads themselves that a build has read a tenant's repository.
+        if not context.tenant_reads and not any(part.errors for part in parts):
+            earlier[self.unit.name] = given, build, parts
         return build, parts
 
     def _mask_of(self, source: int) -> Mask:

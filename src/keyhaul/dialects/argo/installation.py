@@ -252,4 +252,4 @@ def counts(context: Context, object_id: ObjectId) -> bool:
 def require_cleared(context: Context, project: str) -> None:
     """Before a fetch, which a project that has yet to be found may forbid."""
     if not _ask(context, True, Installation.is_cleared, project):
-        raise UnsettledError(f"nothing is fetched until the project {project} is known")
+        raise UnsettledError("nothing is fetched until the tree's projects are known")

@@ -14,7 +14,7 @@ from keyhaul.dialects.argo.knowledge import Answer, Question
 from keyhaul.dialects.argo.project import DEFAULT, ProjectError, ProjectSpec, UnsettledError
 from keyhaul.dialects.kinds import APP_PROJECT
 from keyhaul.errors import InputError, KeyhaulError, SourceError
-from keyhaul.model import ObjectId, Unit
+from keyhaul.model import Manifest, ObjectId, Unit
 from keyhaul.once import Once
 from keyhaul.tree.argo.survey import Declarer, Survey, objects_of
 from keyhaul.tree.argo.suspects import Suspect
@@ -29,6 +29,7 @@ class _Memory:
 
     declarers: dict[str, Declarer] = field(default_factory=dict)
     cleared: frozenset[str] = frozenset()
+    in_paths: dict[str, tuple[Manifest, ...]] = field(default_factory=dict)
 
 
 class Settlement:
@@ -37,7 +38,8 @@ class Settlement:
         last = rendered.builds and rendered.builds.last_result(_NAME)
         lookup = Lookup((), "", rendered.redactor)
         self._memory: _Memory = remembered(_NAME, (), self._context, lookup, lambda *_: last or _Memory())
-        self._declarers, self._cleared = self._memory.declarers, self._memory.cleared
+        self._in_paths = {unit.name: objects_of(unit) for unit in rendered.units if not _is_unbuilt(unit)}
+        self._declarers, self._cleared = self._with_changed_paths(), self._memory.cleared
         self._unseen: Sequence[Unit] = () if self._declarers else rendered.units
         self._built: set[str] = set()
         """The units of which this render has seen a build."""
@@ -68,6 +70,7 @@ class Settlement:
     def close(self, units: Sequence[Unit], *, is_settled: bool) -> list[KeyhaulError]:
         """Stops the units that no build could judge, and returns the warnings."""
         self._memory.declarers, self._memory.cleared = self._declarers, self._cleared
+        self._memory.in_paths = self._in_paths
         by_name, suspects = {unit.name: unit for unit in units}, self._suspects(units)
         users = {name: each for name, each in reversed(self._declarers.items()) if name in by_name}
         first_users = {each.project: each for each in users.values() if each.project}
@@ -85,7 +88,19 @@ class Settlement:
                 stopped[unit.name] = cause
                 _stop(unit, *cause)
         missing = [each for name, each in first_users.items() if name != DEFAULT and not doubts[name]]
-        return [*self._nowhere(missing, by_name), *self._unknown_fields()]
+        return [*self._nowhere(missing, by_name), *self._passed_over(by_name), *self._unknown_fields()]
+
+    def _with_changed_paths(self) -> dict[str, Declarer]:
+        """What the paths declare is known before the first walk, so that need not go by the last render."""
+        last = self._memory
+        changed = {name: each for name, each in self._in_paths.items() if each != last.in_paths.get(name)}
+        if not changed:
+            return last.declarers
+        declarers: dict[str, Declarer] = {}
+        for name, each in last.declarers.items():
+            parent = each.parent and declarers[each.parent.name]
+            declarers[name] = replace(each, parent=parent, objects=changed.get(name, each.objects))
+        return declarers
 
     @property
     def _survey(self) -> Survey:
@@ -216,6 +231,12 @@ class Settlement:
                 hint="declare it there",
             )
             yield units[user.name].blame(warning)
+
+    def _passed_over(self, units: Mapping[str, Unit]) -> Iterator[KeyhaulError]:
+        for by, manifest in self._survey.passed_over():
+            if by.name in units and units[by.name].manifests:
+                warning = NotHonouredError(f"it does not count: {by.name} may not declare it")
+                yield warning.at(manifest.file, manifest.line, str(manifest.id))
 
     def _unknown_fields(self) -> Iterator[KeyhaulError]:
         for object_id, manifest in self._survey.installation.lookup.matching(APP_PROJECT[1]).items():

@@ -77,6 +77,10 @@ class Declarer:
         above = self.parent.projects if self.parent else frozenset[str]()
         return above | {self.project} if self.project else above
 
+    @cached_property
+    def depth(self) -> int:
+        return self.parent.depth + 1 if self.parent else 0
+
     @property
     def is_operators(self) -> bool:
         return not self.projects and not self.tenants
@@ -188,7 +192,7 @@ class Survey:
 
         while pending:
             waiting = {key.name for key in pending}
-            ready = _governed_by_none(pending, waiting) or _self_declared(pending)
+            ready = _governed_by_none(pending, waiting) or _outermost_of_a_circle(pending)
             at_stake = {key.name for key in ready or pending}
             if not ready:
                 doubts |= {key: f"{key} is declared only by projects that it governs" for key in pending}
@@ -204,7 +208,24 @@ class Survey:
         for key, candidates in self._at_home.items():
             if key.type != APP_PROJECT:
                 settled[key] = self._choose(key, candidates, known, doubts)
+            elif not settled.get(key) and (tenant := self._short_of_rights(key, known)):
+                doubts[key] = f"{tenant.name} declares {key}, and its ServiceAccount may not create it"
         return self._installation(settled, doubts)
+
+    def _short_of_rights(self, key: ObjectId, known: Installation) -> Declarer | None:
+        """It may be about to get them. Until then the project must not count as missing."""
+        found = (by for by, _ in self._at_home[key] if by.tenants and self.permits(by, key, known))
+        if key.name == DEFAULT or not (tenant := next(found, None)):
+            return None
+        with suppress(KeyhaulError):  # its Applications report that
+            return None if known.lookup.find(key) else tenant
+        return None
+
+    def passed_over(self) -> Iterator[Declared]:
+        """The AppProjects in Argo CD's namespace that their units were not allowed to declare."""
+        for key, candidates in self._at_home.items():
+            if key.type == APP_PROJECT:
+                yield from (each for each in candidates if not self.may_declare(each[0], key))
 
     def _choose(
         self, key: ObjectId, candidates: list[Declared], known: Installation, doubts: dict[ObjectId, str]
@@ -243,7 +264,7 @@ class Survey:
         with_projects = [each for each in (*settings, *outermost) if each in projects]
         if with_projects or settings:
             return next(iter(sorted(with_projects or settings, key=lambda each: each not in settings)))
-        if USUAL_NAMESPACE in (*outermost, *projects) or not outermost:
+        if USUAL_NAMESPACE in (*outermost, *projects) or not (outermost or projects):
             return USUAL_NAMESPACE
         for each in (*outermost, USUAL_NAMESPACE) if self._cluster else ():
             with suppress(KeyhaulError):
@@ -281,12 +302,16 @@ def _governed_by_none(
     return {key: each for key, each in found.items() if each}
 
 
-def _self_declared(pending: Mapping[ObjectId, list[Declared]]) -> dict[ObjectId, list[Declared]]:
-    """The first project that only its own Applications declare, as in a bootstrap. The outermost decides."""
-    waiting = {key.name for key in pending}
-    for key, candidates in pending.items():
-        if all(key.name in each.projects for each, _ in candidates) and (
-            candidates[0][0].projects & waiting == {key.name}
-        ):
-            return {key: candidates[:1]}
-    return {}
+def _outermost_of_a_circle(pending: Mapping[ObjectId, list[Declared]]) -> dict[ObjectId, list[Declared]]:
+    """As in a bootstrap. A project that only its own Applications declare does not hold the outermost yet."""
+    others = {key.name for key, each in pending.items() if any(key.name not in by.projects for by, _ in each)}
+    free = [
+        (by.depth, key.name not in by.projects, key, index)
+        for key, candidates in pending.items()
+        for index, (by, _) in enumerate(candidates)
+        if by.projects.isdisjoint(others)
+    ]
+    if not free:
+        return {}
+    *_, key, index = min(free)
+    return {key: [pending[key][index]]}

@@ -29,7 +29,7 @@ class Suspect:
         if not self._survey.may_declare(self.declarer, object_id):
             return False
         is_project, is_new = object_id.type == APP_PROJECT, self.declarer.objects is None
-        if is_new and is_project and is_missing and object_id.name != DEFAULT:
+        if is_project and is_missing and object_id.name != DEFAULT:
             return True
         name = re.compile(rb"name\W+" + re.escape(object_id.name.encode()) + rb"(?![-.\w])")
         if any(object_id.kind.encode() in text and name.search(text) for text in self._texts or ()):
