@@ -301,6 +301,8 @@ class UnitPolicy:
     prunes: bool = True
     prunes_when_removed: bool = True
     """Whether its objects go when the unit itself leaves the repository."""
+    allows_empty: bool = False
+    """Whether it is pruned with no confirmation when it declares nothing."""
     force: bool = False
     wait: bool = False
     health_checks: tuple[ObjectId, ...] = ()

@@ -390,13 +390,11 @@ def test_a_bad_release_fails_alone(charted, spec, message):
 
 
 def test_fields_that_are_not_honoured_are_named(charted, age_key):
-    text = release(
-        test={"enable": True}, upgrade={"chartNameChangeStrategy": "Reinstall"}, values={"password": "x"}
-    )
+    text = release(novelty={"enable": True}, upgrade={"novelty": "x"}, values={"password": "x"})
     result = expand(
         charted.write({"app.yaml": age_key.encrypt(text, "app.yaml", *VALUES_ONLY)}), "--keys", age_key.file
     )
-    assert "not honoured: spec.test, spec.upgrade.chartNameChangeStrategy" in result.err
+    assert "not honoured: spec.novelty, spec.upgrade.novelty" in result.err
 
 
 def test_an_archive_cannot_write_outside_its_folder():

@@ -6,11 +6,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from keyhaul.build.fields import Verdict, row_of
 from keyhaul.durations import parse_duration
 from keyhaul.errors import InputError
-
-# There is nothing to honour: a sync looks at everything each time.
-_WITHOUT_MEANING = ("interval", "persistentClient", "helmVersion")
 
 
 class Spec(msgspec.Struct, rename="camel", frozen=True, kw_only=True):
@@ -27,15 +25,29 @@ class NamedObject(Spec, frozen=True):
 S = TypeVar("S", bound=Spec)
 
 
-def read_spec(written: Any, shape: type[S]) -> tuple[S, list[str]]:
+def read_spec(written: Any, shape: type[S], kind: str = "", where: str = "spec") -> tuple[S, list[str]]:
+    """`kind` names the rows of `FIELDS` that judge what the Struct lacks. `where` is for a part of a spec."""
     written = _without_nulls(written or {})
     try:
         spec = msgspec.convert(written, shape)
     except msgspec.ValidationError as error:
-        what, _, where = str(error).partition(" - at `$")
+        what, _, place = str(error).partition(" - at `$")
         what = re.sub(r"(Invalid (?:enum )?value).*", r"\1", what)  # the value may be a secret
-        raise InputError(what, key_path=("spec" + where.rstrip("`"),)) from None
-    return spec, list(_unknown(written, spec, "spec"))
+        raise InputError(what, key_path=(where + place.rstrip("`"),)) from None
+    unknown = []
+    for path, value in _unread(written, spec, where):
+        if (row := row_of(kind, path)) is None or row.verdict is Verdict.HONOURED:
+            unknown.append(path)
+        elif row.verdict is Verdict.STOPS and value:
+            raise unsupported(kind, path)
+    return spec, unknown
+
+
+def unsupported(kind: str, path: str) -> InputError:
+    row = row_of(kind, path)
+    assert row
+    why, _, hint = row.why.partition("; ")
+    return InputError(f"not supported: {why}", key_path=(path,), hint=hint or None)
 
 
 def seconds(text: str, default: float) -> float:
@@ -57,14 +69,14 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
-def _unknown(written: Any, parsed: Any, path: str) -> Iterator[str]:
+def _unread(written: Any, parsed: Any, path: str) -> Iterator[tuple[str, Any]]:
     if isinstance(parsed, Spec):
         known = dict(zip(parsed.__struct_encode_fields__, parsed.__struct_fields__, strict=True))
         for key, value in written.items():
             if key in known:
-                yield from _unknown(value, getattr(parsed, known[key]), f"{path}.{key}")
-            elif key not in _WITHOUT_MEANING and value not in (False, {}, [], "generic"):
-                yield f"{path}.{key}"
+                yield from _unread(value, getattr(parsed, known[key]), f"{path}.{key}")
+            else:
+                yield f"{path}.{key}", value
     elif isinstance(parsed, tuple):
         for index, pair in enumerate(zip(written, parsed, strict=True)):
-            yield from _unknown(*pair, f"{path}[{index}]")
+            yield from _unread(*pair, f"{path}[{index}]")

@@ -338,7 +338,7 @@ class _Rules:
 
     def _risk(self, entry: Entry, of_loss: str | None) -> str | None:
         unit = self._lineage.survivor(entry.unit)
-        if not self._wanted or (unit is not None and not unit.manifests):
+        if not self._wanted or (unit is not None and not (unit.manifests or unit.policy.allows_empty)):
             return "the render is empty"
         if of_loss:
             return of_loss

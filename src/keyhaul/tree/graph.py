@@ -84,7 +84,7 @@ def _shown(node: Node, needed: ObjectId) -> str:
 
 def _ready_exprs(node: Node) -> dict[int, str]:
     listed = dig(node.manifest and node.manifest.body, "spec", "dependsOn")
-    return {index: str(text) for index, each in enumerate(listed) if (text := dig(each, "readyExpr"))}
+    return {index: str(text) for index, each in enumerate(listed or ()) if (text := dig(each, "readyExpr"))}
 
 
 class Graph:

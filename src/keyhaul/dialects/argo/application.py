@@ -12,7 +12,7 @@ from keyhaul.dialects.argo.admission import Admission
 from keyhaul.dialects.argo.build import ApplicationBuild
 from keyhaul.dialects.argo.hooks import listed, scheduled
 from keyhaul.dialects.argo.installation import terms_of
-from keyhaul.dialects.argo.policy import not_honoured, options_not_honoured, paused, unit_policy
+from keyhaul.dialects.argo.policy import paused, unit_policy, unknown_options
 from keyhaul.dialects.argo.project import DEFAULT, Project
 from keyhaul.dialects.argo.repositories import Repositories, revision_of
 from keyhaul.dialects.argo.source import read_source, render_source
@@ -44,7 +44,7 @@ class Application(Declaration):
         body, unit = self.manifest.body, self.unit
         # A spec that cannot be read gives no leave to delete.
         unit.policy = UnitPolicy(paused=paused(body), prunes=False, prunes_when_removed=False)
-        spec, unknown = read_spec(body.get("spec"), ApplicationSpec)
+        spec, unknown = read_spec(body.get("spec"), ApplicationSpec, "Application")
         assert unit.id
         unit.policy = unit_policy(self.manifest, unit.id, spec)
         repositories = Repositories(context, lookup, spec.project or DEFAULT)
@@ -67,7 +67,10 @@ class Application(Declaration):
             spec.project,
             _refs(sources),
             repositories,
-            [*unknown, *not_honoured(spec)],
+            [
+                *unknown,
+                *(f"the sync option {each}" for each in unknown_options(spec.sync_policy.sync_options)),
+            ],
         )
         with repositories.awaiting_credentials():
             build, parts = self._parts(context.with_settings(for_argocd=True), build, sources, project)
@@ -165,7 +168,7 @@ def _remarks(build: ApplicationBuild, unit: Unit) -> list[InputError]:
     ignored = build.not_honoured + [
         f"the sync option {option} of {manifest.id}"
         for manifest in unit.manifests
-        for option in options_not_honoured(listed(manifest, "argocd.argoproj.io/sync-options"))
+        for option in unknown_options(listed(manifest, "argocd.argoproj.io/sync-options"))
     ]
     return [
         *map(InputError, dict.fromkeys(build.remarks)),

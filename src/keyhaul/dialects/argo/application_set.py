@@ -52,7 +52,7 @@ class _Spec(Spec, frozen=True):
 class ApplicationSet(Declaration):
     def render(self, context: Context, lookup: Lookup) -> None:
         written: Any = self.manifest.body.get("spec")
-        spec, ignored = read_spec(written, _Spec)
+        spec, ignored = read_spec(written, _Spec, "ApplicationSet")
         allowed = spec.sync_policy.applications_sync
         deletes = allowed in ("sync", "create-delete")
         self.unit.policy = UnitPolicy(

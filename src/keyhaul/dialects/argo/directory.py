@@ -18,6 +18,8 @@ _SUFFIXES = (".yaml", ".yml", ".json", ".jsonnet")
 
 def render_directory(context: Context, folder: Place, options: Directory, unit: Unit) -> None:
     """Reads on after a bad file, so that one run names them all."""
+    if any(options.jsonnet.values()):
+        raise NotFollowedError("it has options for Jsonnet", key_path=(unit.name, "directory", "jsonnet"))
     paths = _files_to_read(folder, options, unit)
     read = Unit(unit.name)
     read_files(context, paths, read)
@@ -50,7 +52,7 @@ def _files_to_read(folder: Place, options: Directory, unit: Unit) -> list[str]:
             unit.add([] if options.recurse else [Skipped(path, "directory.recurse is not set")])
         elif excludes(name) or not includes(name):
             unit.add([Skipped(path, "left out by directory.include or directory.exclude")])
-        elif not name.endswith(_SUFFIXES):
+        elif not (name.endswith(_SUFFIXES) or options.disable_extension_filter):
             is_other_case = name.lower().endswith(_SUFFIXES)
             unit.add([Skipped(path, OTHER_SUFFIX + " in lower case" * is_other_case, is_other_case)])
         elif name.rpartition("/")[2].startswith(".argocd-source"):

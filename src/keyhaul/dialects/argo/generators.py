@@ -5,16 +5,15 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import msgspec
 
 from keyhaul.build.git_ignored import GitIgnored, ignored
 from keyhaul.build.place import Place
-from keyhaul.build.schema import Spec
+from keyhaul.build.schema import Spec, read_spec
 from keyhaul.dialects.argo.paths import Matcher, glob, walk
 from keyhaul.dialects.argo.repositories import Repositories
-from keyhaul.dialects.argo.spec import Name, read_part
+from keyhaul.dialects.argo.spec import Name
 from keyhaul.dialects.argo.templating import Templates
 from keyhaul.errors import InputError, NotFollowedError
 from keyhaul.masking.feed import Feed
@@ -45,7 +44,6 @@ class _Git(Spec, frozen=True):
     path_param_prefix: str = ""
     values: dict[str, str] = msgspec.field(default_factory=dict)
     template: Object = msgspec.field(default_factory=dict)
-    requeue_after_seconds: Any = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,11 +64,11 @@ class Generators:
         if len(kinds) != 1:
             raise InputError("it needs either list or git", key_path=(where,))
         if kinds == ["list"]:
-            listed, unknown = read_part(generator["list"], _List, f"{where}.list")
+            listed, unknown = read_spec(generator["list"], _List, "ApplicationSet", f"{where}.list")
             self.not_honoured.extend(unknown)
             elements = [*listed.elements, *(_maps(listed.elements_yaml) if listed.elements_yaml else ())]
             return [self._shaped(each) for each in elements], listed.template
-        git, unknown = read_part(generator["git"], _Git, f"{where}.git")
+        git, unknown = read_spec(generator["git"], _Git, "ApplicationSet", f"{where}.git")
         self.not_honoured.extend(unknown)
         if not git.directories and not git.files:
             raise InputError("it needs directories or files", key_path=(where, "git"))

@@ -1,20 +1,19 @@
 """How an Application's objects are applied."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from keyhaul.dialects.argo.spec import ApplicationSpec, SyncPolicy
+from keyhaul.errors import InputError
 from keyhaul.model import IgnoredFields, Manifest, Object, ObjectId, RollingStep, UnitPolicy, dig
 
 FINALIZER = "resources-finalizer.argocd.argoproj.io"
 _SKIP_RECONCILE = "argocd.argoproj.io/skip-reconcile"
-_HONOURED = {
-    *("CreateNamespace=true", "Prune=false", "Prune=confirm", "Delete=false", "Delete=confirm"),
-    # What keyhaul does anyway, and Argo CD's defaults.
-    *("ServerSideApply=true", "ApplyOutOfSyncOnly=true", "RespectIgnoreDifferences=true", "PruneLast=true"),
-    *("SkipDryRunOnMissingResource=true", "FailOnSharedResource=true", "Validate=true", "Prune=true"),
-    *("CreateNamespace=false", "Replace=false", "Force=false", "Delete=true"),
+_KNOWN_OPTIONS = {
+    *("CreateNamespace", "Prune", "Delete", "Force", "Replace", "PrunePropagationPolicy"),
+    # They say how to reach the declared objects, and keyhaul reaches the same.
+    *("ServerSideApply", "ClientSideApplyMigration", "ApplyOutOfSyncOnly", "Validate", "PruneLast"),
+    *("RespectIgnoreDifferences", "SkipDryRunOnMissingResource", "FailOnSharedResource"),
 }
-_HONOURED_ON_OBJECTS = {"Force=true", "Replace=true"}
 
 
 def paused(body: Object) -> str | None:
@@ -31,10 +30,19 @@ def unit_policy(manifest: Manifest, object_id: ObjectId, spec: ApplicationSpec) 
         str(each).partition("/")[0] == FINALIZER for each in finalizers
     )
     prunes = sync.automated is not None and sync.automated.enabled and sync.automated.prune
+    prunes &= options.isdisjoint(("Prune=false", "Prune=confirm"))
+    if prunes and "PrunePropagationPolicy=orphan" in options:
+        raise InputError(
+            "not supported: keyhaul would delete what PrunePropagationPolicy=orphan keeps",
+            key_path=("spec", "syncPolicy", "syncOptions"),
+            hint="remove that option, or set Prune=false",
+        )
     creates = namespace and "CreateNamespace=true" in options
     return UnitPolicy(
         paused=paused(body),
-        prunes=prunes and options.isdisjoint(("Prune=false", "Prune=confirm")),
+        prunes=prunes,
+        allows_empty=bool(sync.automated and sync.automated.allow_empty),
+        force="Force=true" in options,
         prunes_when_removed=cascades and options.isdisjoint(("Delete=false", "Delete=confirm")),
         manual=step.manual if manifest.step else _why_manual(sync),
         # A RollingSync switches automation off, and starts each sync itself.
@@ -58,15 +66,9 @@ def unit_policy(manifest: Manifest, object_id: ObjectId, spec: ApplicationSpec) 
     )
 
 
-def not_honoured(spec: ApplicationSpec) -> Iterator[str]:
-    for option in spec.sync_policy.sync_options:
-        if option not in _HONOURED:
-            yield f"the sync option {option.partition('=')[0]}"
-
-
-def options_not_honoured(options: list[str]) -> list[str]:
-    """Of those in an object's annotation."""
-    return [each.partition("=")[0] for each in options if each not in _HONOURED | _HONOURED_ON_OBJECTS]
+def unknown_options(options: Iterable[str]) -> list[str]:
+    pairs = (each.partition("=") for each in options)
+    return [name for name, _, value in pairs if name not in _KNOWN_OPTIONS or not value.islower()]
 
 
 def _why_manual(sync: SyncPolicy) -> str | None:

@@ -12,6 +12,7 @@ from keyhaul.build.kustomize.references import kustomization_in
 from keyhaul.build.kustomize.stager import Overlay
 from keyhaul.build.place import Place
 from keyhaul.build.plain import render_folder
+from keyhaul.build.schema import read_spec
 from keyhaul.dialects.argo.build import ApplicationBuild, FedSource
 from keyhaul.dialects.argo.chart import template_archive, template_folder
 from keyhaul.dialects.argo.directory import render_directory
@@ -24,7 +25,6 @@ from keyhaul.dialects.argo.spec import (
     Plugin,
     Source,
     merge_patch,
-    read_part,
 )
 from keyhaul.dialects.helm.values import parse_values
 from keyhaul.errors import InputError, KeyhaulError, NotFollowedError
@@ -47,7 +47,7 @@ _GIVEN_TO_PROGRAMS = at(
 
 
 def read_source(written: Any, where: str) -> tuple[Source, list[str]]:
-    source, unknown = read_part(written, Source, where)
+    source, unknown = read_spec(written, Source, "Application", where)
     values = dig(written, "helm", "valuesObject")  # with its nulls, each of which removes a default
     return replace(source, helm=replace(source.helm, values_object=values)), unknown
 

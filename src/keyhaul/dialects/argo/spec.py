@@ -1,11 +1,10 @@
-"""The fields of an Application that keyhaul honours. Any other is reported by name."""
+"""The fields of an Application that keyhaul reads."""
 
 from typing import Annotated, Any
 
 import msgspec
 
-from keyhaul.build.schema import S, Spec, read_spec
-from keyhaul.errors import InputError
+from keyhaul.build.schema import Spec
 from keyhaul.model import Object
 
 Name = Annotated[str, msgspec.Meta(min_length=1)]
@@ -15,6 +14,8 @@ class Directory(Spec, frozen=True):
     recurse: bool = False
     include: str = ""
     exclude: str = ""
+    disable_extension_filter: bool = False
+    jsonnet: Object = msgspec.field(default_factory=dict)
 
 
 class Replicas(Spec, frozen=True):
@@ -65,15 +66,18 @@ class HelmOptions(Spec, frozen=True):
     skip_crds: bool = False
     skip_tests: bool = False
     skip_schema_validation: bool = False
+    version: str = ""
+    pass_credentials: bool = False
+    """These two only make it a chart."""
     kube_version: str = ""
     api_versions: tuple[str, ...] = ()
-    version: str = ""
 
 
 class PluginParameter(Spec, frozen=True):
     name: str
     string: str = ""
     array: tuple[str, ...] = ()
+    map: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class Plugin(Spec, frozen=True):
@@ -88,7 +92,6 @@ class Source(Spec, frozen=True):
     chart: str = ""
     target_revision: str = ""
     ref: str = ""
-    name: str = ""
     directory: Directory = Directory()
     kustomize: Kustomize = Kustomize()
     helm: HelmOptions = HelmOptions()
@@ -110,6 +113,7 @@ class Automated(Spec, frozen=True):
     enabled: bool = True
     prune: bool = False
     self_heal: bool = False
+    allow_empty: bool = False
 
 
 class ManagedMetadata(Spec, frozen=True):
@@ -138,21 +142,9 @@ class ApplicationSpec(Spec, frozen=True):
     project: str = "default"
     source: Any = None
     sources: tuple[Any, ...] = ()
+    source_hydrator: Any = None
     sync_policy: SyncPolicy = SyncPolicy()
     ignore_differences: tuple[IgnoredDifference, ...] = ()
-    # These two only feed Argo CD's own pages.
-    info: Any = None
-    revision_history_limit: Any = None
-
-
-def read_part(written: Any, shape: type[S], where: str) -> tuple[S, list[str]]:
-    """As `read_spec`, for what lies at `where` inside a spec."""
-    try:
-        part, unknown = read_spec(written, shape)
-    except InputError as error:
-        error.key_path = (where + str(error.key_path[0]).removeprefix("spec"),)
-        raise
-    return part, [where + each.removeprefix("spec") for each in unknown]
 
 
 def merge_patch(target: Any, patch: Any) -> Any:

@@ -35,7 +35,7 @@ class FluxKustomization(Declaration):
 
     @cached_property
     def _read(self) -> tuple[KustomizationSpec, list[str]]:
-        return read_spec(self.manifest.body.get("spec"), KustomizationSpec)
+        return read_spec(self.manifest.body.get("spec"), KustomizationSpec, "Kustomization")
 
     def covers(self, context: Context, lookup: Lookup, path: str) -> bool:
         with suppress(KeyhaulError, AwaitedError):

@@ -74,7 +74,6 @@ class KustomizationSpec(Spec, frozen=True):
     health_check_exprs: tuple[HealthExpressions, ...] = ()
     ignore: tuple[IgnoreSpec, ...] = ()
     interval: str = ""
-    retry_interval: str = ""
     timeout: str = ""
     service_account_name: str = ""
     kube_config: Any = None

@@ -6,7 +6,7 @@ from msgspec import field
 
 from keyhaul.build.schema import NamedObject, Spec, read_spec
 from keyhaul.dialects.helm.chart_source import ChartSource
-from keyhaul.dialects.helm.release import Operation, Release, Uninstall, ValuesSource, flags
+from keyhaul.dialects.helm.release import Operation, Release, Tests, Uninstall, ValuesSource, flags
 from keyhaul.errors import InputError
 from keyhaul.model import Manifest, Object, ObjectId
 
@@ -52,6 +52,12 @@ class _Rollback(Spec, frozen=True):
     wait: bool = False
 
 
+class _Test(Spec, frozen=True):
+    enable: bool = False
+    ignore_failures: bool = False
+    timeout: int = 300
+
+
 class _HelmRelease(Spec, frozen=True):
     chart: _Chart
     release_name: str = ""
@@ -64,14 +70,15 @@ class _HelmRelease(Spec, frozen=True):
     skip_crds: bool = field(default=False, name="skipCRDs")
     disable_openapi_validation: bool = field(default=False, name="disableOpenAPIValidation")
     rollback: _Rollback = _Rollback()
+    test: _Test = _Test()
     value_file_secrets: tuple[NamedObject, ...] = ()
     values_from: tuple[_Values, ...] = ()
     values: Object = field(default_factory=dict)
 
 
 def read_v1(manifest: Manifest, object_id: ObjectId) -> Release:
-    spec, unknown = read_spec(manifest.body.get("spec"), _HelmRelease)
-    namespace, rollback = object_id.namespace, spec.rollback
+    spec, unknown = read_spec(manifest.body.get("spec"), _HelmRelease, "helm-operator's HelmRelease")
+    namespace, rollback, test = object_id.namespace, spec.rollback, spec.test
     target = spec.target_namespace or namespace
     wait = rollback.enable if spec.wait is None else spec.wait
     common = flags(disable_openapi_validation=spec.disable_openapi_validation)
@@ -91,6 +98,7 @@ def read_v1(manifest: Manifest, object_id: ObjectId) -> Release:
             common,
             crds="Skip" if spec.skip_crds else "Create",
             remediate_last_failure=True,
+            remediates_tests=not test.ignore_failures,
         ),
         upgrade=Operation(
             spec.timeout,
@@ -101,6 +109,7 @@ def read_v1(manifest: Manifest, object_id: ObjectId) -> Release:
             crds="Skip",
             retries=rollback.max_retries if rollback.enable and rollback.retry else 0,
             remediate_last_failure=rollback.enable,
+            remediates_tests=not test.ignore_failures,
         ),
         rollback=Operation(
             rollback.timeout,
@@ -111,6 +120,7 @@ def read_v1(manifest: Manifest, object_id: ObjectId) -> Release:
         ),
         uninstall=Uninstall(seconds=spec.timeout, waits=False),
         max_history=spec.max_history,
+        tests=Tests(test.timeout, test.ignore_failures, frozenset(), frozenset()) if test.enable else None,
         not_honoured=unknown,
     )
 

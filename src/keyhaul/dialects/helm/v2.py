@@ -8,7 +8,7 @@ from msgspec import field
 
 from keyhaul.build.cel import Expression
 from keyhaul.build.kustomize.vetting import check_aliases
-from keyhaul.build.schema import NamedObject, Spec, read_spec, seconds
+from keyhaul.build.schema import NamedObject, Spec, read_spec, seconds, unsupported
 from keyhaul.dialects.helm.chart_source import ChartSource, ChartSpec, source_id
 from keyhaul.dialects.helm.ignore_rules import IgnoreSpec, ignore_rules
 from keyhaul.dialects.helm.release import CrdPolicy, Operation, Release, Tests, Uninstall, ValuesSource, flags
@@ -54,7 +54,6 @@ class _Write(_Action, frozen=True):
 
 class _Install(_Write, frozen=True):
     create_namespace: bool = False
-    replace: bool = False
     skip_crds: bool = field(default=False, name="skipCRDs")
 
 
@@ -150,16 +149,14 @@ class _HelmRelease(Spec, frozen=True):
     test: _Test = _Test()
     wait_strategy: _WaitStrategy = _WaitStrategy()
     health_check_exprs: tuple[HealthExpressions, ...] = ()
-    kube_config: Any = None
+    post_render_strategy: Literal["combined", "separate", "nohooks"] = "combined"
 
 
 def read_v2(manifest: Manifest, object_id: ObjectId) -> Release:
-    spec, unknown = read_spec(manifest.body.get("spec"), _HelmRelease)
+    spec, unknown = read_spec(manifest.body.get("spec"), _HelmRelease, "HelmRelease")
     namespace, timeout = object_id.namespace, seconds(spec.timeout, 300)
-    if spec.kube_config:
-        raise InputError(
-            "not supported: keyhaul writes only to the cluster that it syncs", key_path=("spec", "kubeConfig")
-        )
+    if spec.post_render_strategy == "nohooks" and (spec.post_renderers or spec.common_metadata):
+        raise unsupported("HelmRelease", "spec.postRenderStrategy")
     install, upgrade, rollback, uninstall = spec.install, spec.upgrade, spec.rollback, spec.uninstall
     keeps = flags(cleanup_on_fail=upgrade.cleanup_on_fail, reuse_values=upgrade.preserve_values)
     return Release(
