@@ -82,6 +82,15 @@ def test_nobody_runs_unconfined_while_the_unit_with_the_lockdown_is_broken(clust
     assert cluster.names() == ["allowed", "app", "other"]
 
 
+def test_the_next_sync_remembers_what_it_can_no_longer_read(cluster, repo):
+    allow(cluster, "default", "configmaps")
+    root = platforms("infra") + kustomization("team")
+    repo.write(folders(root=root, infra=controllers(DEFAULT_ACCOUNT), team=config_map("first")))
+    sync_tree(cluster, repo)
+    sync_tree(cluster, repo.write(folders(infra="a: b\n c: d\n", team=TEAM)), status=1)
+    assert (cluster.names(), cluster.names("secrets")) == (["allowed", "first"], [])
+
+
 def test_a_commit_adds_and_lifts_it_in_a_running_agent(cluster, repo):
     allow(cluster, "default", "configmaps")
     root = platforms("infra") + kustomization("team")

@@ -222,7 +222,7 @@ class Session(Observer):
             engine = self.engine or await self._load(rendered)
         if engine.tree:
             self._records.head = claim_source(self._records.head, rendered, self._settings)
-        self._reader.remember(rendered)
+        self._reader.remember(rendered, self._records)
         tree = await self._prepare(rendered, {each.unit for each in suspensions})
         if self._records.stored is None and not tree.targets:  # a mistyped path should not take the name
             if not any(unit.errors or unit.awaited for unit in rendered.units):

@@ -4,6 +4,7 @@ import secrets
 
 from msgspec import Struct, field
 
+from keyhaul.build.lockdown import Lockdown
 from keyhaul.dialects.helm.release import Marks, Uninstall, stored_as
 from keyhaul.model import ObjectId
 from keyhaul.problems import Problem
@@ -127,6 +128,8 @@ class Inventory(Struct, rename="camel", kw_only=True, frozen=True):
     entries: tuple[Entry, ...] = ()
     units: tuple[UnitRecord, ...] = ()
     generated: tuple[GeneratedRecord, ...] = ()
+    lockdown: Lockdown | None = None
+    """That of the repository's Flux, as it was last read."""
     outcome: Outcome | None = None
     """None while a unit is running, and after a sync that was killed."""
     progress: Outcome | None = None

@@ -6,11 +6,10 @@ from contextlib import suppress
 
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.rendered import Rendered
+from keyhaul.dialects.helm.inputs import locate_chart
 from keyhaul.dialects.helm.release import Release
-from keyhaul.dialects.helm.sources import ChartSources
 from keyhaul.dialects.helm.units import release_units, releases_of
 from keyhaul.errors import KeyhaulError
-from keyhaul.masking.feed import Feed
 from keyhaul.model import ObjectId, dig
 from keyhaul.review.check.findings import Code, Finding, finding
 
@@ -24,7 +23,7 @@ def read_charts(rendered: Rendered, namespace: str) -> Iterator[Finding]:
         if not _is_in_git(release, lookup):
             continue
         try:
-            located = ChartSources(rendered.context, lookup, Feed()).locate(release.chart)
+            located = locate_chart(rendered.context, lookup, release)
             for each in (each for each in release.values_from if each.kind == "ChartFile"):
                 located.read(posixpath.join(located.folder, each.name))
         except KeyhaulError:
