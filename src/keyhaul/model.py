@@ -323,6 +323,8 @@ class UnitPolicy:
     windows: tuple[SyncWindow, ...] = ()
     after: tuple[ObjectId, ...] = ()
     """The units that come before it in a rollout."""
+    suspended_source: ObjectId | None = None
+    """It keeps the unit at the revision that was last synced."""
     fixes_declarations: bool = False
     """The units that it declares stay as they were first declared."""
 

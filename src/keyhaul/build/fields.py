@@ -58,8 +58,8 @@ FIELDS = {
     "HelmRelease": (
         _honoured(
             "chart chartRef releaseName targetNamespace storageNamespace serviceAccountName dependsOn "
-            "suspend timeout maxHistory values valuesFrom install upgrade rollback uninstall test waitStrategy "
-            "healthCheckExprs driftDetection postRenderers commonMetadata"
+            "suspend timeout maxHistory values valuesFrom install upgrade rollback uninstall test "
+            "waitStrategy healthCheckExprs driftDetection postRenderers commonMetadata"
         ),
         _no_effect("interval install.strategy.retryInterval upgrade.strategy.retryInterval", _ONLY_WHEN),
         _no_effect("chart.spec.sourceRef.apiVersion chartRef.apiVersion", _BY_KIND),
@@ -157,7 +157,3 @@ def row_of(kind: str, path: str) -> Row | None:
     """The row that names just this field. `path` may start with `spec.` and have indexes."""
     field = re.sub(r"\[[0-9]+\]", "", path).removeprefix("spec.")
     return _ROWS.get((kind, re.sub(r"^sources\.", "source.", field)))
-
-
-def chooses_login(kind: str, path: str) -> bool:
-    return (row := row_of(kind, path)) is not None and row.why == _LOGIN

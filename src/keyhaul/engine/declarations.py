@@ -1,6 +1,6 @@
-"""The declarations that the cluster would have under Argo CD, which are not always those in Git.
+"""The declarations that the cluster would have under Flux or Argo CD, which are not always those in Git.
 
-keyhaul sends no Application, so the inventory stands in: it notes what each parent has let through.
+keyhaul sends none of them, so the inventory stands in: it notes what each parent has let through.
 """
 
 import hmac
@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
-from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET
+from keyhaul.dialects.kinds import APPLICATION
 from keyhaul.engine.records import Records
 from keyhaul.errors import StateError
 from keyhaul.model import FixedDeclarations, Mask, Object
@@ -18,13 +18,12 @@ from keyhaul.state.inventory import UnitRecord
 from keyhaul.tree.graph import Node
 
 _PURPOSE = b"declaration"
-_ARGO = (APPLICATION, APPLICATION_SET)
 
 
 def accept(records: Records, parent: Node, child: Node) -> bool:
     """For when the parent is synced as far as this child. Returns whether that is news."""
     record = records.lineage.records.get(storable(child.name))
-    if not (record and child.manifest and any(each.id and each.id.type in _ARGO for each in (parent, child))):
+    if not (record and child.manifest and (parent.id or child.manifest.id.group == APPLICATION[0])):
         return False
     digest, is_fixed = _digest(records, child), parent.unit.policy.fixes_declarations
     if (record.accepted, bool(record.declaration)) == (digest, is_fixed):

@@ -96,7 +96,9 @@ class Engine:
         self.values, self._metadata = LiveObjects(client, settings), MetadataReader()
         self._order = Order(self.queue, self.statuses, view, _PATIENCE_SECONDS if is_continuous else None)
         self.releases = Releases(view, records, self._order, self.values, settings, preview)
-        self.permission = Permission(records, is_automatic=settings.is_automatic, is_preview=bool(preview))
+        self.permission = Permission(
+            records, self.statuses, is_automatic=settings.is_automatic, is_preview=bool(preview)
+        )
         self.sweep = Sweep(
             view, records, self.releases, self.queue, preview, self._why_held, is_dry_run=settings.dry_run
         )

@@ -1,4 +1,4 @@
-"""Whether a unit may write now, by Argo CD's rules: manual syncs, windows, and parents that lag."""
+"""Whether a unit may write now, by the gates that the repository sets."""
 
 import time
 from typing import NamedTuple
@@ -6,6 +6,8 @@ from typing import NamedTuple
 from keyhaul.dialects.kinds import APPLICATION
 from keyhaul.engine.declarations import is_accepted
 from keyhaul.engine.records import Records
+from keyhaul.engine.status import Statuses
+from keyhaul.problems import storable
 from keyhaul.tree.graph import Node
 from keyhaul.tree.tree import Tree
 
@@ -15,12 +17,13 @@ class Hold(NamedTuple):
 
     reason: str
     is_undeclared: bool = False
-    """Under Argo CD it would not be declared like this yet, so it is behind even if no object differs."""
+    """In a cluster it would not be declared like this yet, so it is behind even if no object differs."""
 
 
 class Permission:
-    def __init__(self, records: Records, *, is_automatic: bool, is_preview: bool) -> None:
+    def __init__(self, records: Records, statuses: Statuses, *, is_automatic: bool, is_preview: bool) -> None:
         self._records, self._is_automatic, self.is_preview = records, is_automatic, is_preview
+        self._statuses = statuses
         self.requests: dict[str, object] = {}
         """The units for which `trigger` has asked, each with its request."""
 
@@ -31,6 +34,8 @@ class Permission:
         parent = tree.graph.nodes[node.parent] if node.parent else None
         if parent and (why := _why_behind(parent)) and not is_accepted(self._records, node):
             return Hold(f"{parent.name}, which declares it, {why}", is_undeclared=True)
+        if (source := node.unit.policy.suspended_source) and self._has_moved(tree, node):
+            return Hold(f"{source} is suspended, and has changed since this unit was last synced")
         if reason := self.closed_window(node):
             return Hold(reason)
         if (manual := node.unit.policy.manual) and not self.is_asked_for(node.name):
@@ -52,10 +57,19 @@ class Permission:
         found = forbidding(node.unit.policy.windows, time.time(), is_manual=self.is_asked_for(node.name))
         return described(found) if found and not (is_under_way and all(w.overruns for w in found)) else None
 
+    def _has_moved(self, tree: Tree, node: Node) -> bool:
+        """Only an agent that ran when the source was suspended has the revision that Flux would use."""
+        record, last = (
+            self._records.lineage.records.get(storable(node.name)),
+            self._statuses[node.name].revision,
+        )
+        was_synced = record is not None and record.synced is not None
+        return was_synced and (last is None or last != tree.revision_of(node.name))
+
 
 def _why_behind(parent: Node) -> str | None:
     if parent.unit.policy.fixes_declarations:
         return "may not update it, and changed it in the very commit that said so"
-    if parent.id and parent.id.type == APPLICATION:
+    if parent.unit.policy.suspended_source or (parent.id and parent.id.type == APPLICATION):
         return "has not been synced since it was added or changed"
     return None

@@ -26,7 +26,14 @@ from keyhaul.engine.helm_failure import HelmFailure
 from keyhaul.engine.order import Order
 from keyhaul.engine.reader import LiveObjects
 from keyhaul.engine.records import Records
-from keyhaul.errors import DriftError, InterruptedWaitError, KeyhaulError, OwnershipError, SourceOutageError
+from keyhaul.errors import (
+    DriftError,
+    InterruptedWaitError,
+    KeyhaulError,
+    OutOfSyncError,
+    OwnershipError,
+    SourceOutageError,
+)
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.errors import ApiError
@@ -184,6 +191,10 @@ class Releases:
             action = await self._converge_patiently(attempt, unit.parent, release)
         except InterruptedWaitError:
             raise
+        except OutOfSyncError as error:
+            recorder.note(entry_of(unit.parent, release), Action.OUT_OF_SYNC, error.message)
+            attempt.is_ready = True
+            return UnitState.OUT_OF_SYNC, error.message
         except KeyhaulError as error:
             if isinstance(error, SourceOutageError) and (entry := await self._left_as_installed(release)):
                 recorder.note(entry, Action.UNCHANGED, f"{error.subject} does not answer")

@@ -39,6 +39,12 @@ class Steps:
         """What a dry run lets pass, since a binding that it only pretends to make may give the right."""
 
     async def run(self, attempt: Attempt) -> Verdict:
+        state, reason = await self._run(attempt)
+        if state is UnitState.OUT_OF_SYNC and self._permission.is_asked_for(attempt.node.name):
+            attempt.recorder.error(attempt.node.blame(OutOfSyncError(f"not synced: {reason}")))
+        return state, reason
+
+    async def _run(self, attempt: Attempt) -> Verdict:
         node, unit = attempt.node, attempt.node.unit
         if unit.awaited:
             await self._queue.park(attempt.run, SUPERSESSION, unit.awaited)
@@ -125,11 +131,13 @@ class Steps:
             verdict = UnitState.OUT_OF_SYNC, hold.reason
         elif hold:
             verdict = await self._unit_run(attempt).compare(hold)
-        if not verdict or verdict[0] is not UnitState.OUT_OF_SYNC:
-            return verdict
-        if permission.is_asked_for(node.name):
-            attempt.recorder.error(node.blame(OutOfSyncError(f"not synced: {verdict[1]}")))
-        elif hold and attempt.last.state is UnitState.FAILED and attempt.last.errors:
+        is_behind = hold and verdict and verdict[0] is UnitState.OUT_OF_SYNC
+        if (
+            is_behind
+            and attempt.last.state is UnitState.FAILED
+            and attempt.last.errors
+            and not permission.is_asked_for(node.name)
+        ):
             # Only a request would try it again, and to look again mends nothing.
             attempt.recorder.errors += attempt.last.errors
             return UnitState.FAILED, attempt.last.reason

@@ -22,6 +22,7 @@ from keyhaul.prune.renames import how_to_rename
 from keyhaul.prune.rules import DROPPED, is_expendable
 from keyhaul.releases.crds import apply_crds, crds_of
 from keyhaul.releases.entries import dropped_entry
+from keyhaul.releases.frozen import check_chart_may_change
 from keyhaul.releases.guard import Guard
 from keyhaul.releases.history import (
     History,
@@ -103,6 +104,8 @@ class Deployment:
             record = await read_record(self._client, last_good(history) or history[-1])
             self._check_chart(history, record)
             self._check_namespace(record)
+            if last_good(history):
+                check_chart_may_change(self._inputs, record)
             self._server_side = record.get("apply_method") == "ssa"
             self._stored = record
         if not self._settings.dry_run:

@@ -30,6 +30,8 @@ class FluxSource:
     root: Place
     ignore: str | None
     not_honoured: list[str]
+    suspended: ObjectId | None = None
+    """This source, or one that it includes."""
 
 
 def open_source(
@@ -76,12 +78,13 @@ def _open(
     except KeyhaulError as error:
         raise error.at(None, subject=str(source_id)) from None
     root = _in_place_of(context, lookup, source, root) if root else source_root(context, lookup, source)
-    not_honoured = not_honoured_of(context, source)
+    not_honoured, suspended = source.not_honoured, source_id if source.use.is_suspended else None
     for include in source.spec.include:
         included = _open(context, lookup, (*chain, source_id._replace(name=include.repository.name)), count)
         root = _combined(context, root, without_ignored(context, included.root, included.ignore), include)
         not_honoured += included.not_honoured
-    return FluxSource(root, source.spec.ignore, not_honoured)
+        suspended = suspended or included.suspended
+    return FluxSource(root, source.spec.ignore, not_honoured, suspended)
 
 
 def _root_by_name(context: Context, source_id: ObjectId) -> Place | None:
@@ -113,14 +116,6 @@ def _is_searching(context: Context, lookup: Lookup) -> bool:
     return not lookup.is_complete and context.settings.accounts is tuple
 
 
-def not_honoured_of(context: Context, source: SourceObject) -> list[str]:
-    """Only the agent has a last state to leave a suspended source at. It always polls its own repository."""
-    is_kept = context.sources and source.use.is_suspended
-    if is_kept and not (source.kind == "GitRepository" and is_synced_repository(context, source.spec.url)):
-        return [each for each in source.not_honoured if not each.startswith("spec.suspend ")]
-    return source.not_honoured
-
-
 def source_root(context: Context, lookup: Lookup, source: SourceObject) -> Place:
     written = lookup.rendered.get(source.id)
     with redacting(written, context.files.redactor):
@@ -132,7 +127,8 @@ def source_root(context: Context, lookup: Lookup, source: SourceObject) -> Place
         else:
             from keyhaul.build.sources.oci import artifact_root
 
-            root = artifact_root(context, lookup, source)
+            with source.fetching():
+                root = artifact_root(context, lookup, source)
         if root.remote and written and written.mask.hides(("spec", "url")):
             root = replace(root, remote=str(source.id))  # it goes into the names of files
         return _as_checked_out(context, lookup, source, root) if source.kind == "GitRepository" else root
@@ -154,9 +150,10 @@ def _repository_root(context: Context, lookup: Lookup, source: SourceObject) -> 
     def login() -> Login:
         return Login.from_secret(source.secret(lookup, spec.secret_ref))
 
-    return fetched_root(
-        context, spec.url, revision, login, submodules=spec.recurse_submodules, use=source.use
-    )
+    with source.fetching():
+        return fetched_root(
+            context, spec.url, revision, login, submodules=spec.recurse_submodules, use=source.use
+        )
 
 
 def _combined(context: Context, root: Place, other: Place, include: Include) -> Place:

@@ -1,14 +1,17 @@
 """The spec of Flux's GitRepository, OCIRepository and HelmRepository."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import msgspec
 
 from keyhaul.build.lookup import Lookup
-from keyhaul.build.schema import NamedObject, Spec, read_spec
+from keyhaul.build.problems import OfflineError
+from keyhaul.build.schema import NamedObject, Spec, read_spec, unsupported
 from keyhaul.durations import parse_duration
-from keyhaul.errors import InputError
+from keyhaul.errors import InputError, SourceError
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.source.refs import BRANCHES, TAGS
 from keyhaul.source.remote import Use, public_address
@@ -78,10 +81,12 @@ class SourceSpec(Spec, frozen=True):
     sparse_checkout: tuple[str, ...] = ()
     verify: Verification | None = None
     timeout: str = ""
-    git_implementation: str = ""
-    """It chose between two libraries that fetch the same."""
-    access_from: Any = None
-    """Flux has never enforced it."""
+    interval: Any = None
+    suspend: bool = False
+    proxy_secret_ref: NamedObject | None = None
+    provider: str = "generic"
+    service_account_name: str = ""
+    pass_credentials: bool = False
 
 
 def use_of(subject: str, spec: Any) -> Use:
@@ -100,7 +105,7 @@ class SourceObject:
     def read(cls, body: Object, namespace: str) -> "SourceObject":
         group, name = str(body.get("apiVersion")).rpartition("/")[0], str(dig(body, "metadata", "name"))
         source_id = ObjectId(group, str(body.get("kind")), namespace, name)
-        spec, unknown = read_spec(body.get("spec"), SourceSpec)
+        spec, unknown = read_spec(body.get("spec"), SourceSpec, source_id.kind)
         subject = str(source_id) if name else public_address(spec.url)  # helm-operator's have no object
         return cls(source_id, spec, unknown, use_of(subject, body.get("spec")))
 
@@ -119,6 +124,27 @@ class SourceObject:
     @property
     def not_honoured(self) -> list[str]:
         return [f"{path} of its {self.kind}" for path in self.unknown]
+
+    @contextmanager
+    def fetching(self) -> Iterator[None]:
+        """These fields matter only if its server is asked."""
+        spec = self.spec
+        if spec.proxy_secret_ref:
+            error = unsupported(self.kind, "spec.proxySecretRef")
+            raise InputError(f"spec.proxySecretRef of {self.id} is {error.message}", hint=error.hint)
+        logins = {
+            "provider": spec.provider != "generic",
+            "serviceAccountName": spec.service_account_name,
+            "passCredentials": spec.pass_credentials,
+        }
+        try:
+            yield
+        except SourceError as error:
+            if (unused := [f"spec.{name}" for name, is_set in logins.items() if is_set]) and not isinstance(
+                error, OfflineError
+            ):
+                error.details += (f"keyhaul does not log in by {' or '.join(unused)} of {self.id}",)
+            raise
 
     @property
     def verify_secret(self) -> ObjectId:

@@ -61,6 +61,9 @@ class Application(Declaration):
             from keyhaul.dialects.argo.windows import windows_for
 
             unit.policy = replace(unit.policy, windows=windows_for(project, unit.id.name, spec.destination))
+        if unit.policy.service_account:
+            context = context.for_tenant(unit.account_namespace)
+            repositories = Repositories(context, lookup, spec.project or DEFAULT)
         build = ApplicationBuild(
             self.manifest,
             spec.destination.namespace,

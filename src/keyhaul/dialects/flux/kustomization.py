@@ -32,6 +32,7 @@ class FluxKustomization(Declaration):
         super().__init__(manifest, object_id)
         self._namespace = object_id.namespace
         self._built: Built | None = None
+        self._suspended: ObjectId | None = None
 
     @cached_property
     def _read(self) -> tuple[KustomizationSpec, list[str]]:
@@ -57,11 +58,13 @@ class FluxKustomization(Declaration):
         self.standing.check()
         if self._built is None:
             source = self._source(context, lookup, spec)
-            unit.source = context.source_of(source.root.files)
+            unit.source, self._suspended = context.source_of(source.root.files), source.suspended
             if ignored := unknown + source.not_honoured:
                 warning = NotHonouredError(f"not honoured: {', '.join(ignored)}")
                 context.warnings.append(unit.blame(redacted(warning, self.manifest, context.files.redactor)))
             self._built = self._build(context, lookup, spec, source)
+        if self._suspended:
+            unit.policy = replace(unit.policy, suspended_source=self._suspended)
         built = self._built
         unit.skipped = built.unit.skipped
         if built.unit.errors:

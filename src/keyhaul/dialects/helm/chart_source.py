@@ -24,6 +24,8 @@ class ChartSource:
     use: Use | None = None
     """How the chart itself wants its source polled."""
     verify: Verification | None = None
+    goes_by_version: bool = False
+    """A change to a chart in Git counts only with a new version."""
 
 
 class ChartSpec(Spec, frozen=True):
@@ -52,7 +54,12 @@ class ChartSpec(Spec, frozen=True):
             self.ignore_missing_values_files,
             Use(self.chart, parse_duration(str(self.interval))),
             self.verify,
+            self.reconcile_strategy == "ChartVersion",
         )
+
+
+class HelmChartSpec(ChartSpec, frozen=True):
+    suspend: bool = False
 
 
 def source_id(reference: NamedObject, namespace: str) -> ObjectId:

@@ -50,6 +50,8 @@ class Inputs:
     """The same with decoys for its secrets. None if it has none, or if they cannot be gathered so."""
     integers: tuple[tuple[KeyPath, int], ...] = ()
     """Those of the values that the chart is to get as integers, and not as floats."""
+    suspended_source: ObjectId | None = None
+    goes_by_version: bool = False
 
     @classmethod
     def of(cls, chart: Chart, merged: Object, post_renderers: tuple[Object, ...] = ()) -> "Inputs":
@@ -133,7 +135,8 @@ def _gather(context: Context, lookup: Lookup, release: Release, feed: Feed) -> I
         holder = lookup.rendered.get(_holder(source))
         found = holder.integers if holder and not source.target_path else ()
         values = marked(values, {path[2:]: number for path, number in found if path[1] == source.key})
-    return Inputs.of(located.chart, values, release.post_renderers)
+    inputs = Inputs.of(located.chart, values, release.post_renderers)
+    return replace(inputs, suspended_source=sources.suspended, goes_by_version=sources.goes_by_version)
 
 
 def check_target_paths(lookup: Lookup, release: Release) -> None:

@@ -12,12 +12,12 @@ from keyhaul.build.lookup import Lookup
 from keyhaul.build.place import Place
 from keyhaul.build.redaction import redacting
 from keyhaul.build.schema import read_spec
-from keyhaul.build.sources.flux import not_honoured_of, open_source, source_root
+from keyhaul.build.sources.flux import open_source, source_root
 from keyhaul.build.sources.local import local_by_name, local_by_url
 from keyhaul.build.sources.oci import pull_layer, server_of
 from keyhaul.build.sources.signers import note_stand_in, signers_of
 from keyhaul.build.sources.spec import SourceObject, use_of
-from keyhaul.dialects.helm.chart_source import ChartSource, ChartSpec
+from keyhaul.dialects.helm.chart_source import ChartSource, HelmChartSpec
 from keyhaul.dialects.helm.values import merge_maps, parse_values
 from keyhaul.errors import InputError
 from keyhaul.masking.feed import Feed
@@ -27,6 +27,7 @@ from keyhaul.source.remote import Use
 from keyhaul.source.signatures.commits import SignatureError
 from keyhaul.source.signatures.signers import Signers
 from keyhaul.source.snapshot import Kind
+from keyhaul.source.versions import is_exact
 from keyhaul.yamlio.objects import dump_values
 from keyhaul.yamlio.tree import decode
 
@@ -49,18 +50,21 @@ class ChartSources:
         self._lookup = lookup
         self._feed = feed
         self.not_honoured: list[str] = []
+        self.suspended: ObjectId | None = None
+        self.goes_by_version = False
 
     def locate(self, wanted: ChartSource) -> Located:
         """As in Flux, valuesFiles take the place of the chart's values.yaml."""
         source = wanted.source
         if isinstance(source, ObjectId) and source.kind == "HelmChart":
             written = self._find(source).get("spec")
-            spec, unknown = read_spec(written, ChartSpec)
-            if self._context.sources:  # only the agent has a last state to leave it at
-                unknown = [path for path in unknown if path != "spec.suspend"]
+            spec, unknown = read_spec(written, HelmChartSpec, "HelmChart")
+            self.suspended = source if spec.suspend else None
             self.not_honoured += [f"{path} of its HelmChart" for path in unknown]
             if spec.source_ref.kind == "HelmChart":
                 raise InputError("a HelmChart cannot come from another")
+            if spec.source_ref.namespace not in ("", source.namespace):
+                raise InputError(f"the source of {source} must be in the HelmChart's own namespace")
             return self.locate(replace(spec.source(source.namespace), use=use_of(str(source), written)))
         located = self._from_source(wanted)
         if not wanted.values_files:
@@ -86,6 +90,7 @@ class ChartSources:
         if source.kind == "GitRepository":
             opened = open_source(self._context, self._lookup, source, wanted.use or Use(str(source)))
             self.not_honoured += opened.not_honoured
+            self.suspended, self.goes_by_version = self.suspended or opened.suspended, wanted.goes_by_version
             return self._in_folder(opened.root, wanted.chart)
         if source.kind not in ("HelmRepository", "OCIRepository"):
             raise InputError(f"charts from a {source.kind or 'source with no kind'} are not supported")
@@ -97,7 +102,10 @@ class ChartSources:
 
     def _from_object(self, wanted: ChartSource, body: Object, namespace: str) -> Located:
         source = SourceObject.read(body, namespace).for_chart(wanted.use)
-        self.not_honoured += not_honoured_of(self._context, source)
+        self.not_honoured += source.not_honoured
+        # Flux still takes the version that a release names from the index that it has.
+        if source.spec.suspend and not (source.kind == "HelmRepository" and is_exact(wanted.version)):
+            self.suspended = self.suspended or source.id
         if source.kind == "GitRepository":
             return self._in_folder(source_root(self._context, self._lookup, source), wanted.chart)
         if source.kind == "OCIRepository" and (local := local_by_url(self._context, source.spec.url)):
@@ -105,12 +113,16 @@ class ChartSources:
             return self._in_folder(local, "")
         if source.kind == "HelmRepository":
             server, signers = server_of(self._lookup, source), self._signers(wanted, source)
-            with redacting(self._lookup.rendered.get(source.id), self._context.files.redactor):
+            with (
+                redacting(self._lookup.rendered.get(source.id), self._context.files.redactor),
+                source.fetching(),
+            ):
                 archive = fetch_archive(
                     self._context, server, wanted.chart, wanted.version, source.use, signers
                 )
         else:
-            archive = pull_layer(self._context, self._lookup, source, CHART_LAYER)
+            with source.fetching():
+                archive = pull_layer(self._context, self._lookup, source, CHART_LAYER)
         chart = chart_from(archive)
         return Located(chart, lambda path: self._from_archive(chart, path))
 
