@@ -498,3 +498,25 @@ def test_the_branch_that_is_synced_is_no_other_revision(repo, written, name):
     snapshot = open_source(str(repo.path), "develop")
     result = render_whole(snapshot, Opener(Keyring.empty()), ["root"], RenderSettings(offline=True))
     assert (names_of(result), warnings_of(result)) == ([name], "")
+
+
+def test_without_the_extension_filter_any_included_file_is_read(repo):
+    repo.write({"app/a.yaml.sealed": config_map("a"), "app/b.yaml": config_map("b")})
+    directory = {"include": "*.sealed", "disableExtensionFilter": True}
+    assert names_of(follow_root(repo, application(source={"directory": directory}))) == ["a"]
+
+
+@pytest.mark.parametrize(("has_account", "is_opened"), [(False, True), (True, False)])
+def test_the_operators_key_stays_from_the_repository_of_an_application_with_an_account(
+    repo, tmp_path, age_key, has_account, is_opened
+):
+    url, everywhere = "https://git.invalid/team.git", {"server": "*", "namespace": "*"}
+    other = Repository(tmp_path / "team").write(
+        {"app/a.yaml": age_key.encrypt(secret("copied", password=CANARY))}
+    )
+    spec = {"sourceRepos": ["*"], "destinations": [everywhere]}
+    spec["destinationServiceAccounts"] = [everywhere | {"defaultServiceAccount": "team"}] * has_account
+    project = manifest("argoproj.io/v1alpha1", "AppProject", "team", {"namespace": "argocd"}, spec=spec)
+    root = project + application(source={"repoURL": url}, project="team")
+    result = follow_root(repo, root, key=age_key, local_sources={url: other.path})
+    assert (bool(unit_of(result).manifests), bool(result.errors)) == (is_opened, not is_opened)

@@ -1,5 +1,6 @@
 """The table of fields, against the CRDs, the code that reads them, and the manual."""
 
+import itertools
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from markdown_it import MarkdownIt
 from msgspec import inspect
 
 from keyhaul.build.fields import FIELDS, Verdict, row_of
+from keyhaul.build.lookup import Lookup
 from keyhaul.build.sources.spec import SourceSpec
 from keyhaul.dialects.argo import application_set, generators
 from keyhaul.dialects.argo.project import ProjectSpec
@@ -17,15 +19,18 @@ from keyhaul.dialects.helm import v1, v2
 from keyhaul.dialects.helm.chart_source import HelmChartSpec
 from keyhaul.dialects.helm.inputs import gather_inputs
 from keyhaul.dialects.helm.units import release_units
-from keyhaul.build.lookup import Lookup
 from keyhaul.errors import KeyhaulError
 from tests.support import argo, flux, helm
 from tests.support.kustomize import under
 from tests.support.manifests import config_map, manifest
 from tests.support.repository import Repository
+from tests.support.tools import call
 
 TESTS = Path(__file__).parents[1]
-CRDS = {kind: text.split() for kind, text in yaml.safe_load((TESTS / "fixtures/crd-fields.yaml").read_text()).items()}
+CRDS = {
+    kind: text.split()
+    for kind, text in yaml.safe_load((TESTS / "fixtures/crd-fields.yaml").read_text()).items()
+}
 V1 = "helm-operator's HelmRelease"
 READERS = {
     "Kustomization": {"": KustomizationSpec},
@@ -74,7 +79,7 @@ def test_each_field_of_the_crd_has_a_row_and_an_honoured_one_is_read(kind):
 def test_the_manual_has_the_same_table():
     found, kind, cells = {}, None, []
     tokens = MarkdownIt().enable("table").parse((TESTS.parent / "docs/fields.md").read_text())
-    for before, token in zip(tokens, tokens[1:], strict=False):
+    for before, token in itertools.pairwise(tokens):
         if (before.type, before.tag) == ("heading_open", "h3"):
             kind = token.content
         elif before.type == "td_open" and kind:
@@ -116,8 +121,10 @@ SAMPLES = {
     "description": "text",
     "orphanedResources": {"warn": True},
     "roles": [{"name": "ci", "policies": []}],
-    **{name: {"a": "b"} for name in "matrix merge clusters clusterDecisionResource scmProvider".split()},
-    **{name: {"a": "b"} for name in "pullRequest plugin selector".split()},
+    **{
+        name: {"a": "b"} for name in ["matrix", "merge", "clusters", "clusterDecisionResource", "scmProvider"]
+    },
+    **{name: {"a": "b"} for name in ["pullRequest", "plugin", "selector"]},
 }
 """By the end of the field's path. Any other field is a switch."""
 
@@ -133,7 +140,11 @@ def tree_with(kind, patch, stops):
 
     def patched(text):
         body = yaml.safe_load(text)
-        first = {key: [merge_patch(body["spec"][key][0], patch[key])] for key in patch if key in ("generators", "syncWindows")}
+        first = {
+            key: [merge_patch(body["spec"][key][0], patch[key])]
+            for key in patch
+            if key in ("generators", "syncWindows")
+        }
         body["spec"] = merge_patch(body["spec"], patch | first)
         return "---\n" + yaml.safe_dump(body)
 
@@ -142,7 +153,11 @@ def tree_with(kind, patch, stops):
     from_chart = helm.release(chartRef={"kind": "HelmChart", "name": "chart"})
     git_chart = {"chart": "./chart", "sourceRef": {"kind": "GitRepository", "name": "charts"}}
     window = {"kind": "deny", "schedule": "0 0 * * *", "duration": "1h", "applications": ["*"]}
-    project = {"sourceRepos": ["*"], "destinations": [{"server": "*", "namespace": "*"}], "syncWindows": [window]}
+    project = {
+        "sourceRepos": ["*"],
+        "destinations": [{"server": "*", "namespace": "*"}],
+        "syncWindows": [window],
+    }
     generator = {"git": {"repoURL": argo.URL, "directories": [{"path": "app"}]}}
     sources = helm.source("GitRepository", OTHER) + helm.source("HelmRepository", url)
     from_source = flux.kustomization("app", "app", namespace=None, sourceRef={"kind": kind, "name": "charts"})
@@ -151,22 +166,37 @@ def tree_with(kind, patch, stops):
     return {
         "Kustomization": lambda: patched(flux.kustomization("app", "app")),
         "HelmRelease": lambda: (
-            patched(from_chart) + sources + manifest("source.toolkit.fluxcd.io/v1", "HelmChart", "chart", spec=git_chart)
+            patched(from_chart)
+            + sources
+            + manifest("source.toolkit.fluxcd.io/v1", "HelmChart", "chart", spec=git_chart)
             if "chartRef" in patch
             else patched(helm.release(commonMetadata={"labels": {"a": "b"}}))
         ),
         V1: lambda: patched(
-            manifest("helm.fluxcd.io/v1", "HelmRelease", "app", spec={"chart": {"git": OTHER, "path": "chart"}})
+            manifest(
+                "helm.fluxcd.io/v1", "HelmRelease", "app", spec={"chart": {"git": OTHER, "path": "chart"}}
+            )
         ),
-        "HelmChart": lambda: from_chart + sources
-        + patched(manifest("source.toolkit.fluxcd.io/v1", kind, "chart", spec=charts if stops else git_chart)),
+        "HelmChart": lambda: (
+            from_chart
+            + sources
+            + patched(
+                manifest("source.toolkit.fluxcd.io/v1", kind, "chart", spec=charts if stops else git_chart)
+            )
+        ),
         "GitRepository": lambda: from_source + patched(helm.source(kind, url.replace("oci", "https"))),
         "OCIRepository": lambda: from_source + patched(helm.source(kind, url)),
-        "HelmRepository": lambda: helm.release(chart={"spec": charts}) + patched(helm.source(kind, patch.pop("url"))),
-        "Application": lambda: patched(argo.application(source={"path": "chart" if "helm" in str(patch) else "app"})),
+        "HelmRepository": lambda: (
+            helm.release(chart={"spec": charts}) + patched(helm.source(kind, patch.pop("url")))
+        ),
+        "Application": lambda: patched(
+            argo.application(source={"path": "chart" if "helm" in str(patch) else "app"})
+        ),
         "ApplicationSet": lambda: patched(argo.application_set([generator], "{{path}}")),
-        "AppProject": lambda: argo.application(project="team")
-        + patched(manifest("argoproj.io/v1alpha1", kind, "team", {"namespace": "argocd"}, spec=project)),
+        "AppProject": lambda: (
+            argo.application(project="team")
+            + patched(manifest("argoproj.io/v1alpha1", kind, "team", {"namespace": "argocd"}, spec=project))
+        ),
     }[kind]()
 
 
@@ -181,14 +211,22 @@ def outcome(repo, tmp_path, root):
     for unit in release_units(result.units, "default"):
         said += unit.errors
         try:
-            deployed += [gather_inputs(result.context, lookup, unit.release).digest(b"", "")] if unit.release else []
+            deployed += (
+                [gather_inputs(result.context, lookup, unit.release).digest(b"", "")] if unit.release else []
+            )
         except KeyhaulError as error:
             said.append(error)
     return deployed, [str(each) for each in (*said, *result.warnings)]
 
 
 def rows(verdict):
-    return [(kind, field) for kind in FIELDS for row in FIELDS[kind] if row.verdict is verdict for field in row.fields]
+    return [
+        (kind, field)
+        for kind in FIELDS
+        for row in FIELDS[kind]
+        if row.verdict is verdict
+        for field in row.fields
+    ]
 
 
 def sample(field):
@@ -197,11 +235,10 @@ def sample(field):
 
 
 @pytest.fixture
-def index(tmp_path):
-    helm.package(tmp_path / "served", "1.0.0")
-    call("helm", "repo", "index", tmp_path / "served")
-    with serving_folder(tmp_path / "served") as url:
-        yield url
+def index(web):
+    helm.package(web.files.path, "1.0.0")
+    call("helm", "repo", "index", web.files.path)
+    return web.url
 
 
 @pytest.mark.parametrize(("kind", "field"), rows(Verdict.NO_EFFECT))

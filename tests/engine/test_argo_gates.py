@@ -420,3 +420,16 @@ def test_a_window_that_closes_stops_the_later_waves_unless_it_may_overrun(cluste
         make_ready(cluster, "slow")
         unit_reaches(agent, "shop", state="synced" if overruns else "out-of-sync")
         assert ("late" in cluster.names()) == overruns
+
+
+@pytest.mark.parametrize("allows", [False, True])
+def test_an_empty_application_is_pruned_only_with_allow_empty(cluster, repo, app, allows):
+    root = app("shop", {"automated": {"prune": True, "allowEmpty": allows}})
+    sync(cluster, repo.write(folders(root=root, shop=config_map("last")) | {"shop/README": "text"}))
+    repo.remove("shop/all.yaml")
+    assert actions(sync(cluster, repo, status=int(not allows))) == {"last": "pruned" if allows else "held"}
+
+
+def test_a_prune_that_is_to_orphan_is_refused(cluster, repo, app):
+    root = app("shop", AUTOMATED | {"syncOptions": ["PrunePropagationPolicy=orphan"]})
+    assert "orphan keeps" in sync(cluster, repo.write(folders(root=root, shop=config_map("a"))), status=1).err

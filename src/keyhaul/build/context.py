@@ -464,7 +464,7 @@ def _fetched(context: Context, remote: Remote[T], use: Use) -> T:
     def ask() -> Fetched[T]:
         if context.sources:
             return context.sources.get(remote, use, context._shared)
-        return fetch(remote, context.settings.fetch_seconds, context._shared)
+        return fetch(remote, use.deadline(context.settings.fetch_seconds), context._shared)
 
     value, error = context.once((remote, use.subject if context.sources else None), ask)
     if context.sources:  # each use has a say in how often it is polled

@@ -172,5 +172,5 @@ def _needs_right_in(home: str, manifest: Manifest, object_id: ObjectId) -> list[
         references = leaves([dig(spec, "chart"), dig(spec, "valuesFrom")])
         named = {str(value) for path, value in references if path[-1] == "namespace" and value}
         return sorted((named if home else {*named, object_id.namespace}) - {home})
-    # Argo CD finds a repository's credentials in any namespace.
+    # An Application uses the Secrets of Argo CD's namespace.
     return [object_id.namespace] * is_followed(manifest)

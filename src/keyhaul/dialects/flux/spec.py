@@ -40,6 +40,7 @@ class CommonMetadata(Spec, frozen=True):
 
 class _Decryption(Spec, frozen=True):
     provider: str = "sops"
+    service_account_name: str = ""
     secret_ref: NamedObject | None = None
 
 
