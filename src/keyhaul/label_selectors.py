@@ -63,6 +63,14 @@ def parse_selector(text: str) -> Selector:
     return Selector(tuple(requirements))
 
 
+def selects(text: str, labels: object) -> bool:
+    """For a selector and labels as a repository has them. One that does not parse selects nothing."""
+    try:
+        return parse_selector(text).matches(labels if isinstance(labels, dict) else {})
+    except InputError:
+        return False
+
+
 def _requirement(tokens: list[str]) -> Requirement | None:
     match tokens:
         case [key]:

@@ -167,3 +167,19 @@ def test_a_failed_template_quotes_no_part_of_an_encrypted_list(repo, age_key):
     root = age_key.encrypt(root, "a.yaml", "--encrypted-regex", "^elementsYaml$")
     (error,) = follow_root(repo, root, key=age_key).errors
     assert ("Go template failed" in str(error), CANARY in str(error.details)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "own", "deletes"),
+    [
+        ({"policy": "create-update"}, None, False),
+        ({"policy": "create-update"}, "sync", False),
+        ({"policy": "create-update", "enable.policy.override": "true"}, "sync", True),
+        ({"policy": "sync"}, "create-only", True),
+    ],
+)
+def test_the_controllers_policy_comes_first_unless_it_may_be_overridden(repo, parameters, own, deletes):
+    data = {f"applicationsetcontroller.{key}": value for key, value in parameters.items()}
+    root = config_map("argocd-cmd-params-cm", {"namespace": "argocd"}, **data)
+    result = follow_root(repo, root + application_set(ONE, "{{name}}", syncPolicy={"applicationsSync": own}))
+    assert unit_of(result, "set", "ApplicationSet").policy.prunes is deletes

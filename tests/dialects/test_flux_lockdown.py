@@ -8,8 +8,8 @@ import yaml
 
 from keyhaul.build.context import RenderSettings
 from keyhaul.build.lockdown import Lockdown
-from keyhaul.dialects.flux.selectors import selects
 from keyhaul.dialects.helm.units import release_units
+from keyhaul.label_selectors import selects
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.folder import FolderSnapshot

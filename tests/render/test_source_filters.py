@@ -115,3 +115,13 @@ def test_the_agent_follows_a_change_of_filters(repo, url, vendor, cluster):
         assert cluster.names() == ["a", "d"]
         vendor.write({"prod/.sourceignore": "nothing\n"}).commit()
         agent.until(lambda: cluster.names() == ["a", "b", "d"])
+
+
+def test_a_kustomization_cannot_reach_what_its_source_ignores(repo, vendor, url):
+    vendor.write({"prod/kustomization.yaml": "resources: [a.yaml, ../dev/d.yaml]\n"}).commit()
+    assert names(render(repo, git_repository("v", "default", url, ignore="/top.yaml") + unit("prod"))) == [
+        "a",
+        "d",
+    ]
+    result = render(repo, git_repository("v", "default", url, ignore="/dev") + unit("prod"), status=1)
+    assert "dev/d.yaml: a kustomization uses it, but it is matched by spec.ignore" in result.err

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 from keyhaul.build.context import RenderSettings
 from keyhaul.build.lockdown import Rules, Standing
-from keyhaul.dialects.flux.selectors import selects
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.release import V2_GROUP
 from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION
+from keyhaul.label_selectors import selects
 from keyhaul.model import SECRET, Manifest, ObjectId, dig
 from keyhaul.secrets.keys.withheld import Withholding
 

@@ -13,6 +13,7 @@ from keyhaul.build.problems import NotHonouredError
 from keyhaul.build.schema import Spec, read_spec
 from keyhaul.dialects.argo.generators import Generators
 from keyhaul.dialects.argo.inserted import with_secrets_as_chosen
+from keyhaul.dialects.argo.installation import PARAMETERS, config_of
 from keyhaul.dialects.argo.policy import FINALIZER
 from keyhaul.dialects.argo.repositories import Repositories
 from keyhaul.dialects.argo.rollout import Strategy, in_steps
@@ -31,12 +32,13 @@ from keyhaul.yamlio.objects import dump_yaml, leaves
 _FILLED_IN = at(
     "template", "templatePatch", "generators.*.list", "generators.*.git.values", "generators.*.git.template"
 )
+_POLICY, _OVERRIDE = "applicationsetcontroller.policy", "applicationsetcontroller.enable.policy.override"
 _SECRET_SOURCES = Mask(frozenset([("spec", "source"), ("spec", "sources")]))
 
 
 class _SyncPolicy(Spec, frozen=True):
     preserve_resources_on_deletion: bool = False
-    applications_sync: Literal["sync", "create-only", "create-update", "create-delete"] = "sync"
+    applications_sync: Literal["sync", "create-only", "create-update", "create-delete"] | None = None
 
 
 class _Spec(Spec, frozen=True):
@@ -53,7 +55,7 @@ class ApplicationSet(Declaration):
     def render(self, context: Context, lookup: Lookup) -> None:
         written: Any = self.manifest.body.get("spec")
         spec, ignored = read_spec(written, _Spec, "ApplicationSet")
-        allowed = spec.sync_policy.applications_sync
+        allowed = _policy_in_force(context, spec.sync_policy.applications_sync)
         deletes = allowed in ("sync", "create-delete")
         self.unit.policy = UnitPolicy(
             prunes=deletes,
@@ -170,6 +172,16 @@ class ApplicationSet(Declaration):
             "metadata": metadata,
             "spec": filled.get("spec"),
         }
+
+
+def _policy_in_force(context: Context, own: str | None) -> str:
+    """Where the controller has a policy, a set has a say only if that may be overridden."""
+    parameters = config_of(context, PARAMETERS)
+    general = parameters.get(_POLICY, "")
+    if general not in ("", "sync", "create-only", "create-update", "create-delete"):
+        raise InputError(f"{_POLICY} in {PARAMETERS} is no policy that Argo CD has")
+    may_override = parameters.get(_OVERRIDE, str(not general)).lower() == "true"
+    return (may_override and own) or general or "sync"
 
 
 def _fixed_declarations(context: Context, name: str) -> FixedDeclarations:

@@ -21,6 +21,7 @@ from keyhaul.dialects.argo.spec import Destination
 from keyhaul.dialects.helm.values import parse_values
 from keyhaul.dialects.kinds import APP_PROJECT, is_this_cluster
 from keyhaul.errors import InputError, KeyhaulError
+from keyhaul.label_selectors import Requirement
 from keyhaul.model import SECRET, Object, ObjectId, dig
 from keyhaul.once import Once
 
@@ -30,6 +31,7 @@ CONFIG_MAP = ("", "ConfigMap")
 SETTINGS, PARAMETERS = "argocd-cm", "argocd-cmd-params-cm"
 GPG_KEYS, KNOWN_HOSTS = "argocd-gpg-keys-cm", "argocd-ssh-known-hosts-cm"
 SECRET_TYPE = "argocd.argoproj.io/secret-type"
+_OPERATORS = {"In": "in", "NotIn": "notin", "Exists": "exists", "DoesNotExist": "!"}
 _IMPERSONATION = "application.sync.impersonation."
 
 
@@ -37,10 +39,6 @@ class _Requirement(Spec, frozen=True):
     key: str
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     values: tuple[str, ...] = ()
-
-    def holds_for(self, labels: Object) -> bool:
-        is_there = self.key in labels and ("Exist" in self.operator or labels[self.key] in self.values)
-        return is_there == (self.operator in ("In", "Exists"))
 
 
 class _Selector(Spec, frozen=True):
@@ -55,7 +53,8 @@ class _Global(Spec, frozen=True):
     def selects(self, labels: Object) -> bool:
         selector = self.label_selector
         return selector.match_labels.items() <= labels.items() and all(
-            each.holds_for(labels) for each in selector.match_expressions
+            Requirement(each.key, _OPERATORS[each.operator], frozenset(each.values)).holds(labels)
+            for each in selector.match_expressions
         )
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from keyhaul.build.lockdown import Rules
-from keyhaul.dialects.flux.selectors import selects
 from keyhaul.errors import KeyhaulError
+from keyhaul.label_selectors import selects
 from keyhaul.model import dig
 from keyhaul.yamlio.objects import load_yaml, scalar_text
 

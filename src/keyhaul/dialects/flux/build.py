@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from msgspec import structs
@@ -52,12 +52,26 @@ def build(
             built.unit.add(build_kustomization(context, folder.path, overlay(_amend_written), built.used))
         else:
             _build_generated(context, folder, spec, ignore, partial(overlay, _amend), built)
+        _refuse_ignored(folder, built.used, ignore)
     except KeyhaulError as error:
-        built.unit.errors.append(error)
+        built.unit.fail(error)
     folder.qualify(built.unit)
     if spec.target_namespace and any(each.id.type == NAMESPACE for each in built.unit.manifests):
         context.warnings.extend(_renamed_namespaces(built.used, spec.target_namespace))
     return built
+
+
+def _refuse_ignored(folder: Place, used: set[Place], ignore: str | None) -> None:
+    """Flux's copy of the source would lack them, so its build would fail."""
+    for place in sorted(used, key=str) if ignore else ():
+        is_own = place.files.snapshot is folder.files.snapshot and place.kind is Kind.FILE
+        if is_own and (reason := _by_spec(ignore).reason(place.path, False)):
+            raise InputError(f"a kustomization uses it, but it is {reason}", file=place.path)
+
+
+@lru_cache(64)
+def _by_spec(ignore: str) -> IgnoreRules:
+    return IgnoreRules().overridden_by(ignore)
 
 
 def _renamed_namespaces(used: set[Place], target: str) -> Iterator[InputError]:
