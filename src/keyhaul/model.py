@@ -325,6 +325,8 @@ class UnitPolicy:
     """The units that come before it in a rollout."""
     suspended_source: ObjectId | None = None
     """It keeps the unit at the revision that was last synced."""
+    suspended_include: ObjectId | None = None
+    """Nobody knows at which revision that was last synced, so it keeps the unit as it is."""
     fixes_declarations: bool = False
     """The units that it declares stay as they were first declared."""
 

@@ -4,9 +4,11 @@ import pytest
 
 from tests.engine.test_promises import agent_of, unit_reaches, value
 from tests.support.cluster import codes
+from tests.support.git_servers import https_server
 from tests.support.helm import BOOTSTRAP, chart_files, from_repository, history, package, release, source
 from tests.support.kustomize import under
 from tests.support.manifests import config_map, manifest
+from tests.support.repository import Repository
 from tests.support.tools import call
 from tests.support.trees import folders, kustomization, states, sync_tree
 
@@ -67,3 +69,26 @@ def test_a_suspended_chart_repository_gives_no_newer_version_unless_it_is_named(
     assert value(cluster, "app", "version") == "1.0.0"
     sync(cluster, published("1.1.0", "1.1.0", suspend=True))
     assert value(cluster, "app", "version") == "1.1.0"
+
+
+def test_a_suspended_repository_is_not_passed_on_by_one_that_includes_it(cluster, repo, tmp_path):
+    main, other = (
+        Repository(tmp_path / name).write({f"{name}.yaml": config_map(name, value="1")})
+        for name in ("main", "other")
+    )
+    main.commit(), other.commit()
+    with https_server(tmp_path, tmp_path, tls=False) as server:
+
+        def declared(**more):
+            branch, include = {"branch": "main"}, [{"repository": {"name": "other"}}]
+            root = source("GitRepository", server.url("main"), "main", ref=branch, include=include)
+            root += source("GitRepository", server.url("other"), "other", ref=branch, **more)
+            root += kustomization("app", path="./", sourceRef={"kind": "GitRepository", "name": "main"})
+            return repo.write(folders(root=root))
+
+        sync(cluster, declared())
+        sync(cluster, declared(suspend=True))
+        other.write({"other.yaml": config_map("other", value="2")}).commit()
+        assert (codes(sync(cluster, repo, status=1)), value(cluster, "other")) == (["out-of-sync"], "1")
+        sync(cluster, declared())
+        assert value(cluster, "other") == "2"

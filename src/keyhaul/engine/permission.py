@@ -34,8 +34,8 @@ class Permission:
         parent = tree.graph.nodes[node.parent] if node.parent else None
         if parent and (why := _why_behind(parent)) and not is_accepted(self._records, node):
             return Hold(f"{parent.name}, which declares it, {why}", is_undeclared=True)
-        if (source := node.unit.policy.suspended_source) and self._has_moved(tree, node):
-            return Hold(f"{source} is suspended, and has changed since this unit was last synced")
+        if reason := self._frozen(tree, node):
+            return Hold(reason)
         if reason := self.closed_window(node):
             return Hold(reason)
         if (manual := node.unit.policy.manual) and not self.is_asked_for(node.name):
@@ -57,19 +57,23 @@ class Permission:
         found = forbidding(node.unit.policy.windows, time.time(), is_manual=self.is_asked_for(node.name))
         return described(found) if found and not (is_under_way and all(w.overruns for w in found)) else None
 
-    def _has_moved(self, tree: Tree, node: Node) -> bool:
+    def _frozen(self, tree: Tree, node: Node) -> str | None:
         """Only an agent that ran when the source was suspended has the revision that Flux would use."""
-        record, last = (
-            self._records.lineage.records.get(storable(node.name)),
-            self._statuses[node.name].revision,
-        )
-        was_synced = record is not None and record.synced is not None
-        return was_synced and (last is None or last != tree.revision_of(node.name))
+        own, included = node.unit.policy.suspended_source, node.unit.policy.suspended_include
+        record = self._records.lineage.records.get(storable(node.name)) if own or included else None
+        if record is None or record.synced is None:
+            return None
+        if included:
+            return f"its source includes {included}, which is suspended"
+        last = self._statuses[node.name].revision
+        has_moved = last is None or last != tree.revision_of(node.name)
+        return f"{own} is suspended, and has changed since this unit was last synced" if has_moved else None
 
 
 def _why_behind(parent: Node) -> str | None:
     if parent.unit.policy.fixes_declarations:
         return "may not update it, and changed it in the very commit that said so"
-    if parent.unit.policy.suspended_source or (parent.id and parent.id.type == APPLICATION):
+    policy = parent.unit.policy
+    if policy.suspended_source or policy.suspended_include or (parent.id and parent.id.type == APPLICATION):
         return "has not been synced since it was added or changed"
     return None

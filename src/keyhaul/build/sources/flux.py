@@ -31,7 +31,7 @@ class FluxSource:
     ignore: str | None
     not_honoured: list[str]
     suspended: ObjectId | None = None
-    """This source, or one that it includes."""
+    suspended_include: ObjectId | None = None
 
 
 def open_source(
@@ -78,13 +78,14 @@ def _open(
     except KeyhaulError as error:
         raise error.at(None, subject=str(source_id)) from None
     root = _in_place_of(context, lookup, source, root) if root else source_root(context, lookup, source)
-    not_honoured, suspended = source.not_honoured, source_id if source.use.is_suspended else None
+    not_honoured, suspended_include = source.not_honoured, None
     for include in source.spec.include:
         included = _open(context, lookup, (*chain, source_id._replace(name=include.repository.name)), count)
         root = _combined(context, root, without_ignored(context, included.root, included.ignore), include)
         not_honoured += included.not_honoured
-        suspended = suspended or included.suspended
-    return FluxSource(root, source.spec.ignore, not_honoured, suspended)
+        suspended_include = suspended_include or included.suspended or included.suspended_include
+    suspended = source_id if source.use.is_suspended else None
+    return FluxSource(root, source.spec.ignore, not_honoured, suspended, suspended_include)
 
 
 def _root_by_name(context: Context, source_id: ObjectId) -> Place | None:

@@ -32,7 +32,7 @@ class FluxKustomization(Declaration):
         super().__init__(manifest, object_id)
         self._namespace = object_id.namespace
         self._built: Built | None = None
-        self._suspended: ObjectId | None = None
+        self._suspended: tuple[ObjectId | None, ObjectId | None] = None, None
 
     @cached_property
     def _read(self) -> tuple[KustomizationSpec, list[str]]:
@@ -58,13 +58,15 @@ class FluxKustomization(Declaration):
         self.standing.check()
         if self._built is None:
             source = self._source(context, lookup, spec)
-            unit.source, self._suspended = context.source_of(source.root.files), source.suspended
+            unit.source = context.source_of(source.root.files)
+            self._suspended = source.suspended, source.suspended_include
             if ignored := unknown + source.not_honoured:
                 warning = NotHonouredError(f"not honoured: {', '.join(ignored)}")
                 context.warnings.append(unit.blame(redacted(warning, self.manifest, context.files.redactor)))
             self._built = self._build(context, lookup, spec, source)
-        if self._suspended:
-            unit.policy = replace(unit.policy, suspended_source=self._suspended)
+        if any(self._suspended):
+            own, included = self._suspended
+            unit.policy = replace(unit.policy, suspended_source=own, suspended_include=included)
         built = self._built
         unit.skipped = built.unit.skipped
         if built.unit.errors:

@@ -90,7 +90,10 @@ class ChartSources:
         if source.kind == "GitRepository":
             opened = open_source(self._context, self._lookup, source, wanted.use or Use(str(source)))
             self.not_honoured += opened.not_honoured
-            self.suspended, self.goes_by_version = self.suspended or opened.suspended, wanted.goes_by_version
+            self.suspended, self.goes_by_version = (
+                self.suspended or opened.suspended or opened.suspended_include,
+                wanted.goes_by_version,
+            )
             return self._in_folder(opened.root, wanted.chart)
         if source.kind not in ("HelmRepository", "OCIRepository"):
             raise InputError(f"charts from a {source.kind or 'source with no kind'} are not supported")
