@@ -320,6 +320,8 @@ class UnitPolicy:
     manual: str | None = None
     """Why the agent syncs it only when it is asked to."""
     self_heals: bool = True
+    retries: int | None = None
+    """How often the agent runs its hooks again for an input that has failed. None is without end."""
     windows: tuple[SyncWindow, ...] = ()
     after: tuple[ObjectId, ...] = ()
     """The units that come before it in a rollout."""

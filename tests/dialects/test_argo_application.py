@@ -506,17 +506,25 @@ def test_without_the_extension_filter_any_included_file_is_read(repo):
     assert names_of(follow_root(repo, application(source={"directory": directory}))) == ["a"]
 
 
-@pytest.mark.parametrize(("has_account", "is_opened"), [(False, True), (True, False)])
-def test_the_operators_key_stays_from_the_repository_of_an_application_with_an_account(
-    repo, tmp_path, age_key, has_account, is_opened
+@pytest.mark.parametrize(
+    ("namespace", "has_account", "grants", "is_opened"),
+    [
+        ("*", False, (), True),
+        ("*", True, (), False),
+        ("shop", False, (), False),
+        ("shop", False, ("shop",), True),
+    ],
+)
+def test_the_operators_key_stays_from_the_repository_of_a_confined_application(
+    repo, tmp_path, age_key, namespace, has_account, grants, is_opened
 ):
-    url, everywhere = "https://git.invalid/team.git", {"server": "*", "namespace": "*"}
+    url, places = "https://git.invalid/team.git", {"server": "*", "namespace": namespace}
     other = Repository(tmp_path / "team").write(
         {"app/a.yaml": age_key.encrypt(secret("copied", password=CANARY))}
     )
-    spec = {"sourceRepos": ["*"], "destinations": [everywhere]}
-    spec["destinationServiceAccounts"] = [everywhere | {"defaultServiceAccount": "team"}] * has_account
+    spec = {"sourceRepos": ["*"], "destinations": [places]}
+    spec["destinationServiceAccounts"] = [places | {"defaultServiceAccount": "team"}] * has_account
     project = manifest("argoproj.io/v1alpha1", "AppProject", "team", {"namespace": "argocd"}, spec=spec)
     root = project + application(source={"repoURL": url}, project="team")
-    result = follow_root(repo, root, key=age_key, local_sources={url: other.path})
+    result = follow_root(repo, root, key=age_key, local_sources={url: other.path}, key_grants=grants)
     assert (bool(unit_of(result).manifests), bool(result.errors)) == (is_opened, not is_opened)

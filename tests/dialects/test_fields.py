@@ -110,7 +110,7 @@ SAMPLES = {
     "info": [{"name": "a", "value": "b"}],
     "revisionHistoryLimit": 3,
     "name": "main",
-    "retry": {"limit": 2, "backoff": {"duration": "5s"}},
+    "backoff": {"duration": "5s"},
     "version": "v3",
     "tagPrefix": "shop/",
     "jsonnet": {"libs": ["vendor"]},

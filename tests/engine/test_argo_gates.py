@@ -353,8 +353,8 @@ def test_a_wave_stops_at_an_application_set_that_generates_nothing(cluster, repo
     assert not cluster.get("configmaps", "late")
 
 
-def project(*windows):
-    everywhere = [{"server": "*", "namespace": "*"}]
+def project(*windows, namespace="*"):
+    everywhere = [{"server": "*", "namespace": namespace}]
     listed = [
         {"schedule": "* * * * *", "duration": "24h", "applications": ["shop"], **each} for each in windows
     ]
@@ -385,6 +385,7 @@ def test_a_deny_window_stops_writes_and_pruning_of_its_applications(cluster, rep
         assert "AppProject team denies" in unit_reaches(agent, "shop", state="out-of-sync")["reason"]
         assert (value(cluster, "s"), value(cluster, "o"), "old" in cluster.names()) == ("1", "2", True)
         if manual_sync:
+            assert "windows are closed" in sync(cluster, repo, "--dry-run").err
             assert steer(cluster, "trigger", "shop")["counts"] == {"configured": 1, "pruned": 1}
             return
         assert "denies" in refused(cluster, "shop")
@@ -433,3 +434,123 @@ def test_an_empty_application_is_pruned_only_with_allow_empty(cluster, repo, app
 def test_a_prune_that_is_to_orphan_is_refused(cluster, repo, app):
     root = app("shop", AUTOMATED | {"syncOptions": ["PrunePropagationPolicy=orphan"]})
     assert "orphan keeps" in sync(cluster, repo.write(folders(root=root, shop=config_map("a"))), status=1).err
+
+
+def test_a_held_parent_holds_what_its_application_set_would_change(cluster, repo, app):
+    files = {f"{top}/{name}": config_map(f"{name}-{top}") for top in ("v1", "v2") for name in "ab"}
+    sync(cluster, repo.write(folders(root=app("parent", None), parent=app.set("a", "v1/{{name}}"), **files)))
+    with agent_of(cluster, repo) as agent:
+        push(agent, repo, parent=app.set("ab", "v2/{{name}}"))
+        for name in ("parent", "set", "a", "b"):
+            unit_reaches(agent, name, state="out-of-sync")
+        assert cluster.names() == ["a-v1"]
+        steer(cluster, "trigger", "parent")
+        agent.until(lambda: cluster.names() == ["a-v2", "b-v2"])
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_manual_parent_holds_a_change_to_its_project(cluster, repo, app, is_removed):
+    root, frozen = (
+        app("parent", None) + app("shop", project="team"),
+        project({"kind": "deny", "manualSync": True}),
+    )
+    sync(
+        cluster,
+        repo.write(folders(root=root, parent=frozen + config_map("p"), shop=config_map("s", value="1"))),
+    )
+    with agent_of(cluster, repo) as agent:
+        push(
+            agent,
+            repo,
+            parent=project() * (not is_removed) + config_map("p"),
+            shop=config_map("s", value="2"),
+        )
+        unit_reaches(agent, "parent", state="out-of-sync")
+        assert "AppProject team has changed" in unit_reaches(agent, "shop", state="out-of-sync")["reason"]
+        assert value(cluster, "s") == "1"
+        steer(cluster, "trigger", "parent")
+        agent.until(lambda: value(cluster, "s") == "2")
+
+
+def test_a_child_that_leaves_a_manual_parent_is_held_until_that_is_synced(cluster, repo, app):
+    sync(
+        cluster,
+        repo.write(
+            folders(root=app("parent", None), parent=app("kid") + config_map("p"), kid=config_map("k"))
+        ),
+    )
+    with agent_of(cluster, repo) as agent:
+        push(agent, repo, parent=config_map("p"))
+        unit_reaches(agent, "parent", state="out-of-sync")
+        assert steer(cluster, "trigger")["counts"] == {"unchanged": 1, "held": 1}
+        steer(cluster, "trigger", "parent")
+        assert (steer(cluster, "trigger")["counts"], cluster.names()) == ({"unchanged": 1}, ["k", "p"])
+
+
+def hook(name):
+    return config_map(name, annotated("argocd.argoproj.io/hook", "PreSync"))
+
+
+def test_retries_undo_no_hotfix_and_run_hooks_only_within_the_limit(cluster, repo, app):
+    root = app("hooked", AUTOMATED | {"retry": {"limit": 1}}) + app("unhealed", {"automated": {}})
+    bad = {name: config_map(name, **{"bad key": "x"}) for name in ("one", "two")}
+    repo.write(
+        folders(
+            root=root,
+            hooked=hook("migrate") + bad["one"],
+            unhealed=config_map("hot", value="git") + bad["two"],
+        )
+    )
+    with agent_of(cluster, repo) as agent:
+        unit_reaches(agent, "unhealed", state="failed")
+        cluster.patch("configmaps", "hot", {"data": {"value": "hotfix"}})
+        runs = set()
+        for _ in range(4):
+            assert "bad key" in refused(cluster)
+            runs.add(cluster.uid("configmaps", "migrate"))
+        last = cluster.uid("configmaps", "migrate")
+        assert (len(runs - {None}) <= 2, value(cluster, "hot")) == (True, "hotfix")
+        refused(cluster, "hooked")
+        assert cluster.uid("configmaps", "migrate") != last
+
+
+def test_a_trigger_runs_the_hooks_although_nothing_has_changed(cluster, repo, app):
+    sync(cluster, repo.write(folders(root=app("manual", None), manual=hook("migrate"))))
+    first = cluster.uid("configmaps", "migrate")
+    with agent_of(cluster, repo) as agent:
+        unit_reaches(agent, "manual", state="synced")
+        assert cluster.uid("configmaps", "migrate") == first
+        assert steer(cluster, "trigger", "manual")["counts"] == {"created": 1}
+        assert cluster.uid("configmaps", "migrate") != first
+
+
+def test_a_suspended_step_holds_the_later_ones(cluster, repo, app):
+    root = app.set(["dev", "prod"], strategy=rolling({"env": "dev"}, {"env": "prod"}))
+    sync(cluster, repo.write(folders(root=root, dev=config_map("dev"), prod=config_map("prod", value="1"))))
+    steer(cluster, "suspend", "dev")
+    with agent_of(cluster, repo) as agent:
+        push(agent, repo, dev=config_map("dev", value="2"), prod=config_map("prod", value="2"))
+        assert "paused" in unit_reaches(agent, "prod", state="out-of-sync")["reason"]
+        steer(cluster, "resume", "dev")
+        agent.until(lambda: value(cluster, "prod") == "2")
+
+
+def test_a_chart_looks_up_nothing_outside_its_project(cluster, repo, app):
+    cluster.kubectl("create", "configmap", "own", "--from-literal=a=b")
+    template = (
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: seen}\ndata:\n"
+        '  own: {{ (lookup "v1" "ConfigMap" .Release.Namespace "own").data.a }}\n'
+        '  other: "{{ len (lookup "v1" "Service" "default" "kubernetes") }}"\n'
+        '  listed: "{{ len (lookup "v1" "Service" "" "").items }}"\n'
+    )
+    chart = {
+        "shop/Chart.yaml": "apiVersion: v2\nname: shop\nversion: 1.0.0\n",
+        "shop/templates/a.yaml": template,
+    }
+    sync(
+        cluster,
+        repo.write(folders(root=app("shop", project="team") + project(namespace=cluster.name)) | chart),
+    )
+    assert cluster.get("configmaps", "seen")["data"] == {"own": "b", "other": "0", "listed": "0"}
+    sync(cluster, repo.write(folders(root=app("shop", project="team") + project())))
+    assert value(cluster, "seen", "other") != "0"

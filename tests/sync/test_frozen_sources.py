@@ -61,7 +61,7 @@ def test_a_suspended_chart_repository_gives_no_newer_version_unless_it_is_named(
         package(web.files.path, version)
         call("helm", "repo", "index", web.files.path)
         return repo.write(
-            folders(root=source("HelmRepository", web.url, **spec) + release(**from_repository(wanted)))
+            folders(root=source("HelmRepository", web.url, **spec) + release(chart=from_repository(wanted)))
         )
 
     sync(cluster, published("1.0.0", "1.x"))

@@ -55,6 +55,8 @@ class RenderSettings:
     """It gives charts what those two leave open, and answers their lookups."""
     accounts: Callable[[], Accounts] = tuple
     """Whose rights a lookup has. A unit knows its own account only once it has read its spec."""
+    may_look_into: Callable[[str], bool] | None = None
+    """Says of a namespace whether a lookup finds anything there."""
     shows_secrets: bool = False
     """The user has asked for them, so a failing program's words are not withheld."""
     for_argocd: bool = False

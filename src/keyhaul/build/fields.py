@@ -115,7 +115,7 @@ FIELDS = {
     "Application": (
         _honoured("project destination source sources syncPolicy ignoreDifferences"),
         _no_effect("info revisionHistoryLimit source.name", "it is for Argo CD's own pages"),
-        _no_effect("syncPolicy.retry", _ONLY_WHEN),
+        _no_effect("syncPolicy.retry.backoff syncPolicy.retry.refresh", _ONLY_WHEN),
         _no_effect("source.helm.version", "Argo CD too has only one helm"),
         _no_effect("source.helm.passCredentials", "it only sends a login further, which changes no content"),
         _stops("source.tagPrefix", "keyhaul would choose among other tags; name the tag itself"),

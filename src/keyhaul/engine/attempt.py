@@ -30,6 +30,8 @@ class Attempt:
     is_applied: bool = False
     is_ready: bool = False
     rests: bool = False
+    has_run_hook: bool = False
+    has_new_projects: bool = False
 
     @property
     def acting(self) -> Client:

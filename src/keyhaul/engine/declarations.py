@@ -3,21 +3,24 @@
 keyhaul sends none of them, so the inventory stands in: it notes what each parent has let through.
 """
 
+import hashlib
 import hmac
 from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
 
-from keyhaul.dialects.kinds import APPLICATION
+from keyhaul.dialects.kinds import APP_PROJECT, APPLICATION, APPLICATION_SET
 from keyhaul.engine.records import Records
 from keyhaul.errors import StateError
 from keyhaul.model import FixedDeclarations, Mask, Object
 from keyhaul.problems import storable
 from keyhaul.state.inventory import UnitRecord
 from keyhaul.tree.graph import Node
+from keyhaul.tree.targets import Target
 
 _PURPOSE = b"declaration"
+_UNSENT = (APPLICATION, APPLICATION_SET, APP_PROJECT)
 
 
 def accept(records: Records, parent: Node, child: Node) -> bool:
@@ -51,6 +54,13 @@ def is_accepted(records: Records, child: Node) -> bool:
     return record.synced is not None or (
         child.is_release and any(each.declared_id == child.id for each in records.entries.values())
     )
+
+
+def argo_objects(targets: Iterable[Target]) -> tuple[str, tuple[tuple[str, str], ...]]:
+    """As `unsent` and `projects` of the record of their unit. The targets' digests are keyed."""
+    own = sorted((each.id, each.digest) for each in targets if each.id.type in _UNSENT)
+    projects = tuple((key.name, digest[:16]) for key, digest in own if key.type == APP_PROJECT)
+    return hashlib.sha256(ascii(own).encode()).hexdigest()[:16], projects
 
 
 def fixed_declarations(units: Iterable[UnitRecord], digest_key: bytes, parent: str) -> FixedDeclarations:

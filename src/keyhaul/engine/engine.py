@@ -165,6 +165,8 @@ class Engine:
     def request(self, name: str, token: object) -> Run:
         """Syncs one unit, whether or not it is automated, for as long as the request stands."""
         self.permission.requests[name] = token
+        self.permission.hooks_due.add(name)
+        del self.permission.hook_failures[name]
         self.queue.end_backoff(name)
         self.needs_sweep = True
         return self.queue.wake(name, Trigger.FULL)
@@ -220,6 +222,7 @@ class Engine:
         self.statuses.forget(name)
         self._order.gates.pop(name, None)
         self._vouched.discard(name)
+        del self.permission.hook_failures[name]
         self._observer.on_removed(name)
         return self.queue.remove(name)
 
@@ -232,6 +235,7 @@ class Engine:
     def _take_new_input(self, tree: Tree, name: str, *, is_redeclared: bool) -> None:
         node, gates = tree.graph.nodes[name], self._order.gates
         self.statuses.begin_anew(name)
+        del self.permission.hook_failures[name]
         if isinstance(node.unit, ReleaseUnit):
             self.releases.expect_change(node.unit)
         if is_redeclared:
@@ -371,6 +375,8 @@ class Engine:
         run, recorder, name = attempt.run, attempt.recorder, attempt.node.name
         last = self.statuses[name]
         self._take_in_writes(attempt)
+        if attempt.has_run_hook and not attempt.is_applied:
+            self.permission.hook_failures[name] += 1
         is_complete = state is UnitState.SYNCED and not recorder.errors
         self.statuses[name] = UnitStatus(
             state,
@@ -388,6 +394,9 @@ class Engine:
             if child.name not in self._order.gates:
                 self._order.set_gate(run, child.name, is_open=False)
         self._wake_downstream(run, is_news=attempt.is_ready and not last.is_ready)
+        for other in self.tree.graph.nodes if attempt.has_new_projects else ():
+            if other != name and self.statuses[other].state is UnitState.OUT_OF_SYNC:
+                run.successors.append(self.queue.wake(other, Trigger.FULL))
 
     def _wake_downstream(self, run: Run, *, is_news: bool) -> None:
         """Those that are running will see for themselves."""
@@ -441,15 +450,8 @@ class Engine:
         assert self.tree
         if not (node := self.tree.graph.nodes.get(name)):
             return None
-        if hold := self.permission.hold(self.tree, node):
-            return f"{name} may not be synced: {hold.reason}"
-        ahead = [] if name in self.permission.requests else list(map(str, node.unit.policy.after))
-        for other in ahead:
-            if not self.statuses[other].is_ready:
-                return f"{name} comes after {other} in the rollout, which is not ready"
-            earlier = self.tree.graph.nodes[other].unit.policy.after if other in self.tree.graph.nodes else ()
-            ahead += set(map(str, earlier)).difference(ahead)
-        return None
+        hold = self.permission.hold(self.tree, node) or self.permission.turn_hold(self.tree, node)
+        return hold and f"{name} may not be synced: {hold.reason}"
 
     def _unsettled(self, tree: Tree) -> list[Unsettled]:
         found = []

@@ -1,6 +1,7 @@
 """Puts the statuses of all units together into a Report."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 
 from keyhaul.apply.recorder import result_of
 from keyhaul.build.rendered import Rendered
@@ -9,6 +10,7 @@ from keyhaul.engine.engine import Engine
 from keyhaul.engine.pruner import with_rename_hint
 from keyhaul.engine.sweep import SWEEP
 from keyhaul.errors import PruneHeldError
+from keyhaul.model import SyncWindow
 from keyhaul.problems import Problem, storable
 from keyhaul.secrets.file import Decryption
 from keyhaul.state.report import Action, DecryptedFile, KeyResult, Report, SkippedFile
@@ -61,12 +63,20 @@ def _left_by_the_agent(tree: Tree) -> Iterator[Problem]:
     units = [node.unit for node in tree.graph.nodes.values() if not node.unit.policy.paused]
     manual = [each.name for each in units if each.policy.manual]
     unhealed = [each.name for each in units if not (each.policy.manual or each.policy.self_heals)]
+    closed = [each.name for each in units if each.policy.windows and _is_closed(each.policy.windows)]
     for names, message in (
+        (closed, "the agent does not sync these now, as their sync windows are closed"),
         (manual, "the agent syncs these only on `keyhaul trigger UNIT`, as they are not automated"),
         (unhealed, "the agent does not repair the drift of these, as they have no selfHeal"),
     ):
         if names:
             yield Problem(code="not-automated", message=message, details=tuple(map(storable, names)))
+
+
+def _is_closed(windows: Sequence[SyncWindow]) -> bool:
+    from keyhaul.dialects.argo.windows import forbidding
+
+    return bool(forbidding(windows, time.time(), is_manual=False))
 
 
 def add_render(report: Report, rendered: Rendered) -> None:

@@ -145,11 +145,10 @@ class Steps:
 
     async def _await_turn(self, attempt: Attempt) -> Hold | None:
         """In a rollout. The wait may outlast a sync window."""
-        try:
+        with suppress(BlockedError):
             await self._await_dependencies(attempt)
-        except BlockedError as error:
-            return Hold(f"it waits for its turn in the rollout: {error.message}")
-        return self._permission.hold(attempt.tree, attempt.node)
+        tree, node = attempt.tree, attempt.node
+        return self._permission.turn_hold(tree, node) or self._permission.hold(tree, node)
 
     async def _await_dependencies(self, attempt: Attempt) -> None:
         """They may have made what its build looked for, so that is read again before anything is applied."""

@@ -214,7 +214,11 @@ class Sweep:
 
     def _unless_held(self, removal: Removal) -> Removal:
         unit = self._lineage.survivor(removal.entry.unit)
-        if removal.fate in _FINAL and unit and (reason := self._why_held(unit.name)):
+        # A unit that has left stays in the inventory until its parent is synced.
+        is_final = removal.fate in _FINAL or (
+            removal.fate is Fate.RELEASE and self._lineage.departed(removal.entry.unit)
+        )
+        if is_final and unit and (reason := self._why_held(unit.name)):
             return replace(removal, fate=Fate.WAIT, reason=reason, uid="")
         return removal
 

@@ -28,7 +28,7 @@ from keyhaul.apply.view import ClusterView
 from keyhaul.build.duplicates import DuplicateError
 from keyhaul.dialects.kinds import APPLICATION
 from keyhaul.engine.attempt import Attempt
-from keyhaul.engine.declarations import accept, is_accepted
+from keyhaul.engine.declarations import accept, argo_objects, is_accepted
 from keyhaul.engine.order import Order
 from keyhaul.engine.permission import Hold, Permission
 from keyhaul.engine.queue import Trigger
@@ -100,9 +100,13 @@ class UnitRun:
         self._applier = Applier(self._client, self._view, self._recorder, attempt.settings, make_room)
 
     async def converge(self) -> Verdict:
-        changes = await self._plan(await self._placed_targets())
+        changes = await self._plan(await self._placed_targets(), leaves_drift=self._leaves_drift)
         targets, records = self._tree.by_unit[self._node.name], self._shared.records.lineage.records
         name, digest = storable(self._node.name), sequence_digest(targets)
+        permission = self._shared.permission
+        if name in records and self._node.name in permission.hooks_due & permission.requests.keys():
+            records[name] = structs.replace(records[name], synced=records[name].synced and "")
+        permission.hooks_due.discard(self._node.name)
         # A path has no record, and so no memory of its hooks but its status.
         is_new = records[name].synced != digest if name in records else not self._attempt.last.is_applied
         hooks = [each for each in targets if each.manifest.hook and not each.manifest.unsent]
@@ -119,7 +123,9 @@ class UnitRun:
             return UnitState.FAILED, "not all of its objects were applied"
         records, name = self._shared.records.lineage.records, storable(self._node.name)
         if record := records.get(name):
-            records[name] = structs.replace(record, synced=digest)
+            unsent, projects = argo_objects(self._tree.by_unit[self._node.name])
+            records[name] = structs.replace(record, synced=digest, unsent=unsent, projects=projects)
+            self._attempt.has_new_projects = projects != record.projects
         self._attempt.is_applied = True
         return await self._judge_health()
 
@@ -133,7 +139,12 @@ class UnitRun:
         children = self._tree.graph.children.get(name, [])
         new_children = [each for each in children if not is_accepted(records, each)]
         has_run = record is not None and record.synced == digest
-        if is_drift_only and (new_children or not has_run):
+        unsent, projects = argo_objects(self._tree.by_unit[name])
+        # A release that noted nothing of them has let them through.
+        is_known = record is not None and (
+            record.unsent == unsent if record.unsent else record.synced is not None or not projects
+        )
+        if is_drift_only and (new_children or not has_run or not is_known):
             return None
         changes = (await self._read_plan(await self._placed_targets())).changes
         if is_drift_only and any(map(self._is_new_input, changes)):
@@ -149,7 +160,7 @@ class UnitRun:
             if any(target.id == each.id for each in new_children):
                 self._recorder.note(target.entry(), Action.OUT_OF_SYNC, "it is new or has changed")
         has_hooks_due = not has_run and any(each.hook for each in self._node.unit.manifests)
-        is_behind = hold.is_undeclared or bool(new_children) or has_hooks_due
+        is_behind = hold.is_undeclared or bool(new_children) or has_hooks_due or not is_known
         if not (differing or is_behind):
             if not self._shared.permission.closed_window(self._node):
                 await self._roll()
@@ -159,6 +170,12 @@ class UnitRun:
             if (verdict := await self._judge_health())[0] is UnitState.FAILED:
                 return verdict
         return UnitState.OUT_OF_SYNC, hold.reason
+
+    @property
+    def _leaves_drift(self) -> bool:
+        """To try a failed sync again is no leave to undo a hotfix."""
+        is_retry = self._attempt.last.state is UnitState.FAILED
+        return is_retry and self._shared.permission.drift_hold(self._node) is not None
 
     def _is_new_input(self, change: Change) -> bool:
         entry = self._shared.records.entries.get(change.target.id)
@@ -209,10 +226,16 @@ class UnitRun:
         served = self._view.discovery.versions(*target.id.type)
         return bool(served) and served[0].namespaced != bool(target.id.namespace)
 
-    async def _read_plan(self, targets: list[Target]) -> Plan:
+    async def _read_plan(self, targets: list[Target], *, leaves_drift: bool = False) -> Plan:
         attempt, shared, records = self._attempt, self._shared, self._shared.records
         targets, live = await self._without_those_of_others(targets), {}
-        if Trigger.FULL not in self._run.triggers:  # the watches vouch for the rest
+        if leaves_drift:
+            live = as_recorded(
+                [replace(each, digest=digest_of(each)) for each in targets],
+                records.entries,
+                attempt.settings.name,
+            )
+        elif Trigger.FULL not in self._run.triggers:  # the watches vouch for the rest
             trusted = [each for each in targets if each.id not in attempt.drifted]
             live = as_recorded(trusted, records.entries, attempt.settings.name)
         unread = [each.id for each in targets if each.id not in live]
@@ -221,10 +244,10 @@ class UnitRun:
         self._run.stop_if_superseded()
         return make_plan(targets, records.entries, live, attempt.settings)
 
-    async def _plan(self, targets: list[Target]) -> list[Change]:
+    async def _plan(self, targets: list[Target], *, leaves_drift: bool = False) -> list[Change]:
         """Returns once the intent is stored."""
         attempt, shared, records = self._attempt, self._shared, self._shared.records
-        plan = await self._read_plan(targets)
+        plan = await self._read_plan(targets, leaves_drift=leaves_drift)
         self._recorder.warnings += map(Problem.of, plan.warnings)
         records.intend(plan.intent)
         records.secret_paths.intend(each.target for each in plan.changes if each.step in _NEW_CONTENT)
@@ -433,6 +456,7 @@ class UnitRun:
                 return
 
     async def _run_hook(self, target: Target) -> bool:
+        self._attempt.has_run_hook = True
         try:
             uid = former_object(target, self._recorder, self._tree.graph)
             async with redacting_client(self._client, self._view.discovery, target) as client:

@@ -61,6 +61,8 @@ class Lineage:
                 service_account=account,
                 synced=old.synced if old else None,
                 accepted=old.accepted if old else "",
+                unsent=old.unsent if old else "",
+                projects=old.projects if old else (),
                 declaration=old.declaration if old else b"",
                 depends_on=tuple(storable(str(each)) for each in node.depends_on),
                 project=storable(unit.policy.project.name) if unit.policy.project else "",

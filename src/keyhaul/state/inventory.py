@@ -99,6 +99,10 @@ class UnitRecord(Struct, rename="camel", kw_only=True, omit_defaults=True, froze
     """The AppProject that limits what is pruned."""
     accepted: str = ""
     """A digest of its declaration, as of when its parent last let it start."""
+    unsent: str = ""
+    """A digest of the Argo CD objects that it declared at its last sync."""
+    projects: tuple[tuple[str, str], ...] = ()
+    """The name and digest of each AppProject among those."""
     declaration: bytes = b""
     """That declaration, sealed, if its parent may not change it."""
 

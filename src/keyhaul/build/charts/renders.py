@@ -89,14 +89,32 @@ def capabilities_for(context: Context, needs: Needs, written: Capabilities) -> C
     return wanted._replace(api_versions=(*wanted.api_versions, *built_in)).or_else(found)
 
 
+_Reach = Callable[[str], bool] | None
+
+
 def _capabilities(context: Context) -> Capabilities | None:
     assert context.settings.cluster
     return context.settings.cluster.capabilities()
 
 
-def _replies(context: Context, accounts: Accounts, paths: tuple[str, ...]) -> dict[str, Reply]:
+def _replies(context: Context, accounts: Accounts, reach: _Reach, paths: tuple[str, ...]) -> dict[str, Reply]:
     assert context.settings.cluster
-    return dict(zip(paths, context.settings.cluster.replies(accounts, paths), strict=True))
+    replies = context.settings.cluster.replies(accounts, paths)
+    return {path: _within(reach, reply) for path, reply in zip(paths, replies, strict=True)}
+
+
+def _within(reach: _Reach, reply: Reply) -> Reply:
+    """Outside its project a chart finds nothing, as it does everywhere under Argo CD."""
+
+    def is_inside(body: Object) -> bool:
+        namespace = dig(body, "metadata", "namespace")
+        return not (reach and namespace) or reach(namespace)
+
+    if not reach or reply.status not in (200, 404):
+        return reply
+    if _is_list(reply):
+        return Reply(200, {**reply.body, "items": list(filter(is_inside, reply.body["items"]))})
+    return reply if reply.status == 200 and is_inside(reply.body) else Reply(404, {"message": "not found"})
 
 
 def _is_built_in(api: str) -> bool:
@@ -113,17 +131,18 @@ def render_live(
 ) -> list[Manifest]:
     """`key` holds all that the program is given, and is the same in every process."""
     cluster, accounts = context.settings.cluster, context.settings.accounts()
+    reach = context.settings.may_look_into
     assert cluster
     key = key, tuple(each.capabilities for each in charts)
     # A memo's key cannot hold what the charts will look up, so that is checked afterwards.
-    remembered: list[Renders] = context.files.opener.memo.get(("live", key, accounts), list)
+    remembered: list[Renders] = context.files.opener.memo.get(("live", key, accounts, reach), list)
     renders = remembered[0] if remembered else None
 
     def is_current(renders: Renders) -> bool:
-        return context.ask_the_cluster(_replies, accounts, tuple(renders.replies)) == renders.replies
+        return context.ask_the_cluster(_replies, accounts, reach, tuple(renders.replies)) == renders.replies
 
     if renders is None or not is_current(renders):
-        renders = _Runs(cluster, accounts, charts, program, Variant()).all()
+        renders = _Runs(cluster, accounts, reach, charts, program, Variant()).all()
         remembered[:] = [renders]
         if context.reads and not is_current(renders):
             context.note_unknown_input()
@@ -133,7 +152,7 @@ def render_live(
 
     def vary(variant: Variant) -> list[Manifest]:
         if variant not in renders.variants:
-            renders.variants[variant] = _Runs(cluster, accounts, charts, program, variant).varied()
+            renders.variants[variant] = _Runs(cluster, accounts, reach, charts, program, variant).varied()
         with suppress(KeyhaulError):
             return read(renders.variants[variant])
         return []
@@ -239,13 +258,14 @@ class _Runs:
         self,
         cluster: ChartCluster,
         accounts: Accounts,
+        reach: _Reach,
         charts: Sequence[LiveChart],
         program: Program,
         variant: Variant,
     ) -> None:
         self._cluster, self._accounts, self._charts, self._program = cluster, accounts, charts, program
         self._renders = Renders()
-        self._gives_decoys = False
+        self._gives_decoys, self._reach = False, reach
         self._variant = variant
 
     @contextmanager
@@ -308,6 +328,7 @@ class _Runs:
         return self._run()
 
     def _witness(self, path: str, reply: Reply) -> Reply:
+        reply = _within(self._reach, reply)
         if path in self._variant.hidden_paths and _is_list(reply):
             return Reply(200, {**reply.body, "items": []})
         if path in self._variant.hidden_paths:

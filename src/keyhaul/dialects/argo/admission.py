@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
 from keyhaul.dialects.argo.installation import PARAMETERS, Terms, is_namespaced
-from keyhaul.dialects.argo.project import Cluster, Project, ProjectError, is_among
+from keyhaul.dialects.argo.project import Cluster, Project, ProjectError, ProjectSpec, is_among
 from keyhaul.dialects.argo.spec import Destination
+from keyhaul.dialects.kinds import APPLICATION
 from keyhaul.model import NAMESPACE, Manifest, ObjectId, UnitPolicy
 from keyhaul.source.url import GitUrl
 
@@ -29,6 +31,17 @@ class _Bounds:
             raise self.project.error(str(object_id), rule)
 
 
+class _Reach(NamedTuple):
+    """Says whether a chart may look into a namespace. It can be a part of a key."""
+
+    destinations: tuple[Destination, ...]
+    cluster: Cluster
+
+    def __call__(self, namespace: str) -> bool:
+        project = Project("", ProjectSpec(destinations=self.destinations))
+        return project.refusal_of_destination(self.cluster, namespace) is None
+
+
 class Admission:
     def __init__(self, terms: Terms, project: Project, destination: Destination) -> None:
         self._terms, self._project, self._namespace = terms, project, destination.namespace
@@ -37,6 +50,14 @@ class Admission:
     def policy(self, policy: UnitPolicy, home: str, lookup: Lookup) -> UnitPolicy:
         policy = self._with_namespace(self._with_account(policy, home), lookup)
         return replace(policy, project=_Bounds(self._project, self._cluster))
+
+    def confined(self, context: Context, policy: UnitPolicy) -> Context:
+        """A project that may declare Applications in Argo CD's namespace can choose any other."""
+        reach = _Reach(self._project.spec.destinations, self._cluster)
+        other_application = ObjectId(*APPLICATION, self._terms.namespace, "")
+        if policy.service_account or self._project.refusal_of_object(self._cluster, other_application):
+            context = context.for_tenant(self._namespace or policy.account_namespace)
+        return context.with_settings(may_look_into=reach)
 
     def check_spec(self, home: str, urls: Mapping[str, str]) -> None:
         """`home` is the Application's own namespace, and `urls` are by the place of their source."""

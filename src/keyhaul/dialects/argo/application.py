@@ -61,8 +61,8 @@ class Application(Declaration):
             from keyhaul.dialects.argo.windows import windows_for
 
             unit.policy = replace(unit.policy, windows=windows_for(project, unit.id.name, spec.destination))
-        if unit.policy.service_account:
-            context = context.for_tenant(unit.account_namespace)
+        if admission:
+            context = admission.confined(context, unit.policy)
             repositories = Repositories(context, lookup, spec.project or DEFAULT)
         build = ApplicationBuild(
             self.manifest,

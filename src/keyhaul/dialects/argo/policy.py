@@ -47,6 +47,7 @@ def unit_policy(manifest: Manifest, object_id: ObjectId, spec: ApplicationSpec) 
         manual=step.manual if manifest.step else _why_manual(sync),
         # A RollingSync switches automation off, and starts each sync itself.
         self_heals=bool(sync.automated and sync.automated.self_heal and not manifest.step),
+        retries=None if sync.retry.limit < 0 else sync.retry.limit,
         after=tuple(object_id._replace(name=name) for name in step.after),
         wait=step.is_awaited,
         namespace=namespace,

@@ -121,9 +121,14 @@ class ManagedMetadata(Spec, frozen=True):
     annotations: dict[str, str] = msgspec.field(default_factory=dict)
 
 
+class Retry(Spec, frozen=True):
+    limit: int = 0
+
+
 class SyncPolicy(Spec, frozen=True):
     automated: Automated | None = None
     sync_options: tuple[str, ...] = ()
+    retry: Retry = Retry(limit=5)
     managed_namespace_metadata: ManagedMetadata = ManagedMetadata()
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta, timezone
 from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -91,13 +91,17 @@ def next_change(windows: Iterable[SyncWindow], now: float) -> float:
     return min(start + each.seconds * (start <= now) for each, start in starts)
 
 
-def described(windows: Sequence[SyncWindow]) -> str:
+def described(windows: Sequence[SyncWindow], now: float) -> str:
     """For what `forbidding` gives."""
-    window = windows[0]
-    when = f"`{window.schedule}` in {window.time_zone}, for {timedelta(seconds=window.seconds)}"
+    window, manual = windows[0], "allows" if all(each.allows_manual for each in windows) else "forbids"
     if window.allows:
-        return f"it is outside the sync windows of the AppProject {window.project}, such as {when}"
-    return f"a sync window of the AppProject {window.project} denies it: {when}"
+        text = f"it is outside the sync windows of the AppProject {window.project}"
+        if (opens := next_change(windows, now)) < float("inf"):
+            text += f" until {datetime.fromtimestamp(opens, UTC):%Y-%m-%d %H:%M} UTC"
+    else:
+        when = f"`{window.schedule}` in {window.time_zone}, for {timedelta(seconds=window.seconds)}"
+        text = f"a sync window of the AppProject {window.project} denies it: {when}"
+    return f"{text}; manualSync {manual} a sync by hand"
 
 
 def _is_active(window: SyncWindow, now: float) -> bool:

@@ -256,7 +256,7 @@ def _unknown(project: str, object_id: ObjectId, holder: str) -> UnsettledError:
     return UnsettledError(
         f"what the project {project} permits is not known: "
         f"{holder} has no build, and may declare {object_id}",
-        hint=f"mend that unit, or declare the {object_id.kind} in another",
+        hint=f"check its name, mend that unit, or declare the {object_id.kind} in another",
     )
 
 
