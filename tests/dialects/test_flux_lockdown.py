@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from keyhaul.build.context import RenderSettings
-from keyhaul.build.lockdown import Lockdown
+from keyhaul.build.lockdown import Lockdown, Rules
 from keyhaul.dialects.helm.units import release_units
 from keyhaul.label_selectors import selects
 from keyhaul.secrets.keys.keyring import Keyring
@@ -254,3 +254,9 @@ class Remembering(TableCluster):
 
     def recorded_lockdown(self):
         return self.last_lockdown
+
+    def recorded_options(self):
+        return Rules()
+
+    def inherited_lockdown(self):
+        return self.last_lockdown or Lockdown()

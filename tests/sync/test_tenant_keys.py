@@ -253,3 +253,30 @@ def test_an_application_below_a_tenant_gets_no_keys_either(repo, theirs, url, ag
     repo.write(folders(root=kustomization("team", serviceAccountName="team"), team=application))
     assert WITHHELD in render(repo, age_key.file, opens=False).err
     render(repo.write(folders(root=application)), age_key.file, opens=True)
+
+
+@pytest.mark.parametrize("has_secret", [False, True])
+def test_check_refuses_what_none_of_a_tenants_keys_could_open(
+    repo, theirs, url, age_key, sealed, tmp_path, has_secret
+):
+    own = AgeKey.generate(tmp_path / "own.agekey")
+    keys = age_key.encrypt(secret("keys", **{"a.agekey": own.file.read_text()}), "file.yaml", *SECRET_DATA)
+    decryption = SOPS | ({"secretRef": {"name": "keys"}} if has_secret else {})
+    repo.write(folders(root=controller() + tenant(url, decryption=decryption)) | {"root/keys.yaml": keys})
+    theirs.write({"db.yaml": sealed}).commit()
+    check = "check", repo.path, "--path", "root"
+    render(repo, age_key.file, opens=False)
+    assert WITHHELD in keyhaul(*check, "--keys", age_key.file, status=1).out
+    if not has_secret:
+        assert WITHHELD in keyhaul(*check, "--no-keys", status=1).out
+        return
+    assert "whether this tenant's keys open" in keyhaul(*check, "--no-keys").out
+    theirs.write({"db.yaml": own.encrypt(secret("db", password=CANARY), "file.yaml", *SECRET_DATA)}).commit()
+    assert "not-checked" not in keyhaul(*check, "--keys", age_key.file).out
+
+
+def test_check_says_when_it_lacks_a_key_that_a_tenant_is_lent(repo, theirs, url, age_key, sealed):
+    theirs.write({"db.yaml": sealed}).commit()
+    check = "check", repo.write(folders(root=tenant(url, decryption=SOPS))).path, "--path", "root"
+    assert "whether this tenant's keys open" in keyhaul(*check, "--no-keys").out
+    assert "not-checked" not in keyhaul(*check, "--keys", age_key.file).out

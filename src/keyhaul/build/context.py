@@ -79,6 +79,8 @@ class RenderSettings:
     fixed_declarations: Callable[[str], FixedDeclarations] | None = None
     lockdown: Rules = field(default_factory=Rules)
     """The operator's. A repository can only add to it."""
+    recorded_options: Callable[[], Rules] = Rules
+    """Asks the cluster what its sync adds to `lockdown`. In the agent that is always nothing."""
     key_grants: tuple[str, ...] = ()
     """The tenants that get the operator's keys: NAMESPACE, or a source as [KIND/]NAMESPACE/NAME."""
 
@@ -137,6 +139,8 @@ class Context:
         self.keyrings: Once[Hashable, Keyring] = Once()
         self.lockdown: Lockdown | None = None
         """The repository's, once its tree has been followed. None while it is in doubt."""
+        self.lockdown_notes: dict[str, tuple[str, ...]] = {}
+        """For the units and releases that are bound by what neither the command nor the repository says."""
         self.standings: dict[tuple[ObjectId, str], Standing] = {}
         """Of the tenants' releases, by name and file."""
         self.tenants_objects: dict[ObjectId, str] = {}

@@ -1,11 +1,17 @@
 """Flux's multi-tenancy lockdown, and what it comes to for one Kustomization or HelmRelease."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from keyhaul.errors import InputError
 from keyhaul.model import ObjectId, Unit
 from keyhaul.secrets.keys.withheld import Withholding
+
+_HOW_TO_LIFT = "to lift it, pass --lift-lockdown to `keyhaul sync` or `keyhaul run`"
+_ORIGINS = {
+    "removed": "from the Flux that the repository once declared",
+    "cluster": "from the Deployments of Flux in the cluster's flux-system",
+}
 
 
 class LockdownError(InputError):
@@ -28,6 +34,24 @@ class Rules:
     has_age_key: bool = False
     has_decryption_account: bool = False
 
+    @property
+    def arguments(self) -> list[str]:
+        """Those that are options too."""
+        spelt = {
+            f"--default-service-account={self.default_account}": self.default_account,
+            "--no-cross-namespace-refs": self.no_cross_namespace_refs,
+            "--no-remote-bases": self.no_remote_bases,
+        }
+        return [argument for argument, is_set in spelt.items() if is_set]
+
+    @property
+    def note_as_options(self) -> str:
+        """For an error that they cause in a command that was not given them."""
+        return (
+            f"{' '.join(self.arguments)} is stored with this sync, from the options of its agent "
+            "or of an earlier sync; to lift it, pass --lift-lockdown"
+        )
+
     def tightened_by(self, other: "Rules") -> "Rules":
         """Where neither of two values is the stricter, this one's counts. So do its keys."""
         keys = self if self.is_installed else other
@@ -46,18 +70,32 @@ class Rules:
 
 @dataclass(frozen=True)
 class Lockdown:
-    """Of a repository."""
+    """Of a repository's Flux, or of the cluster's."""
 
     kustomize: Rules = Rules()
     helm: Rules = Rules()
     holders: tuple[str, ...] = ()
     """The units that declare Flux, and those above them."""
+    origin: Literal["repository", "removed", "cluster", "lifted"] = "repository"
+    """Once it is `lifted`, the cluster's Flux is no longer asked."""
+
+    @property
+    def is_installed(self) -> bool:
+        return self.kustomize.is_installed or self.helm.is_installed
+
+    @property
+    def note(self) -> str:
+        """For an error that it causes, if the repository does not show it."""
+        if self.origin not in _ORIGINS:
+            return ""
+        return f"this sync keeps a lockdown {_ORIGINS[self.origin]}; {_HOW_TO_LIFT}"
 
     def tightened_by(self, other: "Lockdown") -> "Lockdown":
         return Lockdown(
             self.kustomize.tightened_by(other.kustomize),
             self.helm.tightened_by(other.helm),
             tuple(sorted({*self.holders, *other.holders})),
+            self.origin if self.is_installed else other.origin,
         )
 
 

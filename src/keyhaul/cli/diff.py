@@ -8,7 +8,13 @@ from keyhaul.apply.fluxd_marks import possible_fluxd
 from keyhaul.cli import terminal
 from keyhaul.cli.options import cluster_options, dns_label, key_options, option, source_options
 from keyhaul.cli.output import print_json, show_problems
-from keyhaul.cli.rendering import RenderRequest, build_options, no_keys_option, take_request
+from keyhaul.cli.rendering import (
+    RenderRequest,
+    build_options,
+    lift_lockdown_option,
+    no_keys_option,
+    take_request,
+)
 from keyhaul.cli.reviewing import review_of
 from keyhaul.cli.signatures import signature_options, take_signatures
 from keyhaul.errors import as_reportable
@@ -48,6 +54,7 @@ class _Diff(click.Command):
 @option("--prune", is_flag=True, help="Show what sync --prune would delete.")
 @option("--allow-mass-prune", is_flag=True, help="With --prune, also what is held back as risky.")
 @option("--adopt", is_flag=True, help="Show what sync --adopt would do.")
+@lift_lockdown_option
 @option("-n", "--namespace", type=dns_label, metavar="NAME", help="For objects that name none.")
 @signature_options
 @cluster_options

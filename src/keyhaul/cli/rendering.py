@@ -111,6 +111,9 @@ namespace_option: Callable[[Any], Any] = option(
     metavar="NAME",
     help="For releases and units that name none.",
 )
+lift_lockdown_option: Callable[[Any], Any] = option(
+    "--lift-lockdown", is_flag=True, help="Drop the lockdown that this sync only remembers."
+)
 no_keys_option: Callable[[Any], Any] = option(
     "--no-keys", is_flag=True, help="Try no key, not even those of the environment."
 )

@@ -23,7 +23,16 @@ from keyhaul.cli.signatures import take_signatures
 from keyhaul.cli.sync import sync_options
 from keyhaul.state.settings import SyncName, SyncSettings
 
-_SYNC_FIELDS = ("namespace", "dry_run", "prune", "allow_mass_prune", "adopt", "wait", "timeout")
+_SYNC_FIELDS = (
+    "namespace",
+    "dry_run",
+    "prune",
+    "allow_mass_prune",
+    "adopt",
+    "lift_lockdown",
+    "wait",
+    "timeout",
+)
 
 
 def _address(text: str | ListenAddress) -> ListenAddress:

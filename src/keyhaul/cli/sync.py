@@ -20,7 +20,7 @@ from keyhaul.cli.options import (
     together,
 )
 from keyhaul.cli.output import print_json, print_report, show_problems_of
-from keyhaul.cli.rendering import RenderRequest, build_options, take_request
+from keyhaul.cli.rendering import RenderRequest, build_options, lift_lockdown_option, take_request
 from keyhaul.cli.signatures import signature_options, take_signatures
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import ClusterConfig, load_config
@@ -42,6 +42,7 @@ sync_options: Callable[[Any], Any] = together(
     ),
     option("--allow-mass-prune", is_flag=True, help="With --prune, also delete what is held back as risky."),
     option("--adopt", is_flag=True, help="Take over objects, or an inventory, that something else owns."),
+    lift_lockdown_option,
     option(
         "--timeout", default="5m", type=duration, metavar="DURATION", help="For the Lease, and for --wait."
     ),

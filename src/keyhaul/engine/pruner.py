@@ -79,7 +79,7 @@ class Pruner:
         removals = [each for each in removals if each.entry.id not in self._unreleased]
         pending = [
             each
-            for each in map(holds.doubted, removals)
+            for each in [await holds.doubted(removal) for removal in removals]
             if not await self._leave_in_place(each, holds, parts.get(each.entry.id, ()))
         ]
         while not self._stopped_by and (pending := await self._without_blocked(pending)):

@@ -1,20 +1,26 @@
 """Puts the statuses of all units together into a Report."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 
+from msgspec import structs
+
 from keyhaul.apply.recorder import result_of
+from keyhaul.build.lockdown import LockdownError
 from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.units import stays_with_keyhaul
 from keyhaul.engine.engine import Engine
 from keyhaul.engine.pruner import with_rename_hint
 from keyhaul.engine.sweep import SWEEP
-from keyhaul.errors import PruneHeldError
+from keyhaul.errors import NoKeyError, PruneHeldError
 from keyhaul.model import SyncWindow
 from keyhaul.problems import Problem, storable
 from keyhaul.secrets.file import Decryption
 from keyhaul.state.report import Action, DecryptedFile, KeyResult, Report, SkippedFile
 from keyhaul.tree.tree import Tree
+
+_OF_AN_ACCOUNT = re.compile(r"ServiceAccount|system:serviceaccount:")
 
 
 def add_units(report: Report, engine: Engine, tree: Tree) -> None:
@@ -25,7 +31,11 @@ def add_units(report: Report, engine: Engine, tree: Tree) -> None:
         engine.advance(tree, node)
     report.units = [statuses.result(node, running.get(name)) for name, node in tree.graph.nodes.items()]
     errors = [*report.errors, *map(Problem.of, tree.rendered.context.outages)]
-    errors += [each for name in (*tree.graph.nodes, SWEEP) for each in statuses[name].errors]
+    notes = tree.rendered.context.lockdown_notes
+    for name in tree.graph.nodes:
+        errors += [_with_notes(each, notes.get(name, ())) for each in statuses[name].errors]
+    all_notes = tuple(dict.fromkeys(note for each in notes.values() for note in each))
+    errors += [_with_notes(each, all_notes) for each in statuses[SWEEP].errors]
     report.errors = sorted(
         (with_rename_hint(each, engine.sweep.undeleted) for each in dict.fromkeys(errors)),
         key=lambda each: (
@@ -36,6 +46,16 @@ def add_units(report: Report, engine: Engine, tree: Tree) -> None:
         ),
     )
     report.ok = not report.errors
+
+
+def _with_notes(error: Problem, notes: tuple[str, ...]) -> Problem:
+    """Says where a remembered lockdown comes from, if that may be the cause."""
+    if notes and (
+        error.code in (LockdownError.code, NoKeyError.code)
+        or any(map(_OF_AN_ACCOUNT.search, (error.message, *error.details)))
+    ):
+        return structs.replace(error, details=(*error.details, *(n for n in notes if n not in error.details)))
+    return error
 
 
 def add_objects(report: Report, engine: Engine, tree: Tree) -> None:

@@ -60,6 +60,8 @@ class Session(Observer):
         self.is_stored = True
         self.stages: dict[str, float] = {}
         self._warnings: list[Problem] = []
+        self._notices: list[Problem] = []
+        """Warnings for one pass only."""
         self._updating = asyncio.Lock()
         self._check_inputs = Coalesced(self._check_inputs_now)
         self._check_suspensions = Coalesced(self._check_suspensions_now)
@@ -96,7 +98,7 @@ class Session(Observer):
             cluster=ClusterName.of(self._client.transport.config),
             dry_run=settings.dry_run,
             errors=list(map(Problem.of, self.errors)),
-            warnings=list(self._warnings),
+            warnings=[*self._warnings, *self._notices],
         )
         if engine and engine.tree:
             add_units(report, engine, engine.tree)
@@ -135,7 +137,7 @@ class Session(Observer):
             except KeyhaulError as error:
                 failures.append(Problem.of(error))
         self.is_stored = not failures
-        report = self.report()
+        report, self._notices = self.report(), []
         report.errors += [each for each in failures if each not in report.errors]
         report.ok = not report.errors
         return report
@@ -222,7 +224,9 @@ class Session(Observer):
             engine = self.engine or await self._load(rendered)
         if engine.tree:
             self._records.head = claim_source(self._records.head, rendered, self._settings)
-        self._reader.remember(rendered, self._records)
+        if self._reader.catch_up(self._records.head):
+            rendered = await self.render()
+        self._notices += self._reader.remember(rendered, self._records)
         tree = await self._prepare(rendered, {each.unit for each in suspensions})
         if self._records.stored is None and not tree.targets:  # a mistyped path should not take the name
             if not any(unit.errors or unit.awaited for unit in rendered.units):

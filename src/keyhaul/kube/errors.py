@@ -57,7 +57,8 @@ def without_live_values(payload: bytes) -> bytes:
     return payload
 
 
-def api_error(status: int, payload: bytes, scrub: Callable[[str], str]) -> ApiError:
+def api_error(status: int, payload: bytes, scrub: Callable[[str], str], user: str | None = None) -> ApiError:
+    """`user` is whom the request impersonated."""
     text = payload.decode(errors="replace")
     try:
         body: Any = json.loads(text)
@@ -91,6 +92,9 @@ def api_error(status: int, payload: bytes, scrub: Callable[[str], str]) -> ApiEr
     error.temporary = status == 429 or (status >= 500 and not is_bodys_fault)
     if is_too_large:
         error.hint = _HINTS[413]
-    if status == 403 and " cannot " in message:
+    if status == 403 and user and f'"{user}" cannot ' in message:  # otherwise keyhaul may not impersonate it
+        account = user.removeprefix("system:serviceaccount:").replace(":", "/", 1)
+        error.hint = scrub(f"grant this permission to the ServiceAccount {account}, which this unit acts as")
+    elif status == 403 and " cannot " in message:
         error.hint = "grant this permission to the user or service account that keyhaul runs as"
     return error

@@ -170,9 +170,8 @@ class Transport:
             self.warnings[scrub(warning.partition('"')[2].removesuffix('"').replace('\\"', '"'))] = None
         if response.status >= 300:
             wait = response.headers.get("Retry-After", "")
-            return api_error(response.status, payload, scrub), max(
-                float(wait), 0.1
-            ) if wait.isdecimal() else None
+            refusal = api_error(response.status, payload, scrub, self.user)
+            return refusal, max(float(wait), 0.1) if wait.isdecimal() else None
         try:
             return msgspec.json.decode(payload, type=dict), None
         except msgspec.DecodeError:

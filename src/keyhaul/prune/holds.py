@@ -44,11 +44,11 @@ class Holds:
         }
         self._affected |= self._units
 
-    def doubted(self, removal: Removal) -> Removal:
+    async def doubted(self, removal: Removal) -> Removal:
         """A unit may be left unrendered for good, so here the operator's word takes the place of proof."""
         if removal.fate is not Fate.DELETE or removal.is_confirmed:
             return removal
-        if not (spots := self._unseen.spots_for(_placed(removal.entry)[0])):
+        if not (spots := await self._unseen.spots_for(_placed(removal.entry)[0])):
             return removal
         hint = HOW_TO_CONFIRM
         if names := [each.name for each in spots if each.manifest][:_NAMED_AT_MOST]:

@@ -107,7 +107,8 @@ class Claims:
             if objects is None:
                 return set()
             free.difference_update(objects)
-        return {each for each in free if tree is self._tree and not tree.unseen.spots_for(each)}
+        free = {each for each in free if not await tree.unseen.spots_for(each)}
+        return free if tree is self._tree else set()
 
     async def with_handovers(self, targets: Iterable[Target], live: Live) -> list[Target]:
         marked = []

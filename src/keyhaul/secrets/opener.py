@@ -54,7 +54,7 @@ class Opener:
                 (path, data, is_pgp), lambda: self._peel(path, data, is_pgp, repository_keys)
             )
         except NoKeyError as error:
-            if not self.stands_in:
+            if not (self.stands_in and self.keyring.may_have_in_sync("pgp")):  # the way to either tool's key
                 raise
             from keyhaul.secrets.stand_in import opaque_content
 
@@ -71,9 +71,13 @@ class Opener:
         try:
             return self.memo.get(("open", *stored.identity), lambda: self._open(stored))
         except NoKeyError as error:
-            if not self.stands_in or stored.sops is None:
+            if not self.stands_in or stored.sops is None or not self._may_open_in_sync(stored.sops):
                 raise
             return _stood_in(stored, stored.sops, error)
+
+    def _may_open_in_sync(self, sops: SopsFile) -> bool:
+        providers = {key.provider for group in sops.metadata.groups for key in group}
+        return not self.keyring.refusal or any(map(self.keyring.may_have_in_sync, providers))
 
     def _peel(self, path: str, data: bytes, is_pgp: bool, repository_keys: GitCryptKeys | None) -> Stored:
         decryptions = []

@@ -4,7 +4,7 @@ import secrets
 
 from msgspec import Struct, field
 
-from keyhaul.build.lockdown import Lockdown
+from keyhaul.build.lockdown import Lockdown, Rules
 from keyhaul.dialects.helm.release import Marks, Uninstall, stored_as
 from keyhaul.model import ObjectId
 from keyhaul.problems import Problem
@@ -133,7 +133,8 @@ class Inventory(Struct, rename="camel", kw_only=True, frozen=True):
     units: tuple[UnitRecord, ...] = ()
     generated: tuple[GeneratedRecord, ...] = ()
     lockdown: Lockdown | None = None
-    """That of the repository's Flux, as it was last read."""
+    """That of the repository's Flux, or the cluster's, as it was last read."""
+    lockdown_options: Rules | None = None
     outcome: Outcome | None = None
     """None while a unit is running, and after a sync that was killed."""
     progress: Outcome | None = None

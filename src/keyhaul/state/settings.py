@@ -58,6 +58,8 @@ class SyncSettings:
     prune: bool = False
     allow_mass_prune: bool = False
     adopt: bool = False
+    lift_lockdown: bool = False
+    """Only the command's own options and the repository's Flux count, and what is remembered is dropped."""
     wait: bool = False
     delegate_releases: bool = False
     is_automatic: bool = False

@@ -61,6 +61,7 @@ def _walk_under_lockdown(rendered: Rendered, namespace: str, cluster: ClusterQue
         rendered.broken.update(broken)
         context.tenants_objects.clear()
         context.standings.clear()
+        context.lockdown_notes.clear()
         del context.warnings[warnings:]
         walk = _Walk(rendered, namespace, cluster, assumed)
         if walk.run():
@@ -232,7 +233,7 @@ class _Walk:
 
     def _is_outdated(self, *, is_final: bool = False) -> bool:
         governor = self.governor
-        return governor.learn(is_final=is_final) and (
+        return governor.learn([node.unit for node in self._due], is_final=is_final) and (
             not all(map(governor.holds_back, self._held))
             or any(each.standing not in (None, governor.standing(each.unit)) for each in self._nodes.values())
         )

@@ -1,9 +1,10 @@
 """Learns the lockdown while a tree is walked, and says how each unit stands under it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import Protocol, runtime_checkable
 
 from keyhaul.build.context import Context
@@ -11,7 +12,7 @@ from keyhaul.build.lockdown import GovernedUnit, Lockdown, LockdownError, Rules,
 from keyhaul.build.lookup import AwaitedError, Lookup
 from keyhaul.build.sources.flux import BOOTSTRAP
 from keyhaul.build.sources.git import is_synced_repository
-from keyhaul.dialects.flux.installation import read_lockdown
+from keyhaul.dialects.flux.installation import FLUX_NAMESPACE, read_lockdown
 from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION
 from keyhaul.errors import KeyhaulError
@@ -20,18 +21,24 @@ from keyhaul.source.snapshot import Snapshot
 from keyhaul.tree.lockdown_signs import signs_in
 from keyhaul.tree.standing import Author, is_flux, named_account, source_of, standing_of
 
-FLUX_NAMESPACE = "flux-system"
 _RULES = ("default_account", "no_cross_namespace_refs", "no_remote_bases")
+_LOCKED = Lockdown(Rules(default_account="default"))
+"""Under it, no possible tenant's word on Flux counts."""
 
 
 @runtime_checkable
 class LockdownMemory(Protocol):
-    """What a cluster may offer, for the times when the unit that declares Flux cannot be built."""
+    """What a cluster may offer, for when neither the command nor the repository states the lockdown."""
 
     last_lockdown: Lockdown | None
     """Of this process."""
 
     def recorded_lockdown(self) -> Lockdown | None: ...
+
+    def recorded_options(self) -> Rules: ...
+
+    def inherited_lockdown(self) -> Lockdown:
+        """What holds if the repository declares no Flux: the record, or else the cluster's own Flux."""
 
 
 class Trust(IntEnum):
@@ -62,14 +69,20 @@ class _Member:
 class Governor:
     def __init__(self, context: Context, lookup: Lookup, assumed: Lockdown, cluster: object) -> None:
         """`assumed` holds until the walk has shown otherwise."""
-        self._context, self._lookup, self._options = context, lookup, context.settings.lockdown
+        self._context, self._lookup = context, lookup
         self._memory = cluster if isinstance(cluster, LockdownMemory) else None
         self._assumed = self.lockdown = assumed
         self._members: dict[str | None, _Member] = {}
         self._has_news = False
         self.doubt: Unit | None = None
         """A unit that is not built, and may declare a stricter lockdown."""
-        self._doubts_all = False
+        self._doubts_all = self._has_inherited = False
+
+    @cached_property
+    def _options(self) -> Rules:
+        """It may cost a request, so it is only for a tree with Flux's objects."""
+        settings = self._context.settings
+        return settings.lockdown.tightened_by(settings.recorded_options())
 
     def trust_in(self, unit: GovernedUnit) -> Trust:
         above = self._members[unit.parent].trust if unit.parent else Trust.FULL
@@ -87,15 +100,27 @@ class Governor:
     def standing(self, unit: Unit) -> Standing:
         assert unit.id
         assert unit.declared_by
+        return self._standing(unit.declared_by, unit.id, self._rules_for(unit), unit.parent)
+
+    def _rules_for(self, unit: Unit) -> Rules:
         rules = self.lockdown.kustomize
         if unit.name in self.lockdown.holders:  # or a commit that lifts one of these could never be read
             free = replace(rules, no_cross_namespace_refs=False, no_remote_bases=False)
             rules = replace(free, only_namespace="", selectors=())
-        return self._standing(unit.declared_by, unit.id, rules, unit.parent)
+        return rules
 
-    def _standing(self, manifest: Manifest, own: ObjectId, rules: Rules, parent: str | None) -> Standing:
+    def _standing(
+        self,
+        manifest: Manifest,
+        own: ObjectId,
+        rules: Rules,
+        parent: str | None,
+        options: Rules | None = None,
+    ) -> Standing:
         author = self._members[parent].author if parent in self._members else Author()
-        return standing_of(manifest, own, self._options.tightened_by(rules), author, self._context.settings)
+        if is_flux(own):
+            rules = (options or self._options).tightened_by(rules)
+        return standing_of(manifest, own, rules, author, self._context.settings)
 
     def author(self, unit: Unit) -> Author:
         return self._members[unit.name].author
@@ -138,8 +163,9 @@ class Governor:
         parent = self._members[unit.parent] if unit.parent else None
         return [parent, *self._above(parent.unit)] if parent else []
 
-    def learn(self, *, is_final: bool = False) -> bool:
+    def learn(self, due: Sequence[GovernedUnit], *, is_final: bool = False) -> bool:
         """Whether the lockdown has changed. Until the walk has ended it is only ever tightened."""
+        self._assume_inherited(due)
         unbuilt = {name for name, each in self._members.items() if each.is_unbuilt}
         if not (self._has_news or unbuilt or is_final):
             return False
@@ -152,9 +178,36 @@ class Governor:
             kept = kept.tightened_by(recorded)
         if not is_final or not unbuilt.isdisjoint(kept.holders):
             found = kept.tightened_by(self._found(is_final, kept))
+        if is_final and self._has_flux_objects() and (inherited := self._inherited(is_final=True)):
+            is_removed = inherited.origin == "repository" and unbuilt.isdisjoint(inherited.holders)
+            found = replace(inherited, origin="removed") if is_removed else inherited
         self.lockdown = found
         self._find_doubt(suspects, is_first=self._memory is not None and recorded is None)
         return self.lockdown != before
+
+    def _assume_inherited(self, due: Sequence[GovernedUnit]) -> None:
+        """Before the first Kustomization that it could confine is built."""
+        if self._has_inherited or self._assumed.is_installed:
+            return
+        if any(each.id and is_flux(each.id) and self.trust_in(each) > Trust.FULL for each in due):
+            self._has_inherited = True
+            if inherited := self._inherited(is_final=False):
+                self._assumed, self._has_news = inherited, True
+
+    def _inherited(self, *, is_final: bool) -> Lockdown | None:
+        """None if the repository declares Flux, in a unit that the inherited lockdown makes no tenant."""
+        if not self._memory or self._found(is_final, _LOCKED).is_installed:
+            return None
+        inherited = self._memory.inherited_lockdown()
+        if not inherited.is_installed or (found := self._found(is_final, inherited)).is_installed:
+            return None
+        return inherited.tightened_by(found)
+
+    def _has_flux_objects(self) -> bool:
+        return any(
+            (each.unit.id and is_flux(each.unit.id)) or any(is_flux(release.id) for release in each.releases)
+            for each in self._members.values()
+        )
 
     def _found(self, is_final: bool, kept: Lockdown | None = None) -> Lockdown:
         found = Lockdown()
@@ -185,6 +238,9 @@ class Governor:
         )
 
     def _find_doubt(self, suspects: list[_Member], *, is_first: bool) -> None:
+        if not suspects:
+            self.doubt, self._doubts_all = None, False
+            return
         lockdown = self.lockdown
         everywhere = self._options, lockdown.kustomize, lockdown.helm
         unset = {name for name in _RULES if not any(getattr(each, name) for each in everywhere)}
@@ -251,6 +307,21 @@ class Governor:
             "--no-cross-namespace-refs and --no-remote-bases",
         )
 
+    def _note_origin(self, manifest: Manifest, own: ObjectId, rules: Rules, parent: str | None) -> None:
+        """If it, or a unit above it, would stand otherwise without what is only remembered."""
+        settings, all_notes = self._context.settings, self._context.lockdown_notes
+        notes = list(all_notes.get(parent or "", ()))
+        if is_flux(own) and (self.lockdown.note or self._options != settings.lockdown):
+            stated = Rules() if self.lockdown.note else rules
+            without_options = self._standing(manifest, own, stated, parent, settings.lockdown)
+            without_flux = self._standing(manifest, own, stated, parent)
+            if without_options != without_flux:
+                notes.append(settings.recorded_options().note_as_options)
+            if without_options != self._standing(manifest, own, rules, parent, settings.lockdown):
+                notes.append(self.lockdown.note)
+        if notes:
+            all_notes[str(own)] = tuple(dict.fromkeys(notes))
+
     def conclude(self) -> None:
         """Tells each release how it stands, and holds back what the doubt touches."""
         doubt, standings = self.doubt, self._context.standings
@@ -258,12 +329,15 @@ class Governor:
             unit = member.unit
             if doubt and not (member.is_unbuilt or unit.policy.paused) and self.holds_back(unit):
                 self.hold(unit)
+            if unit.id and unit.declared_by:
+                self._note_origin(unit.declared_by, unit.id, self._rules_for(unit), unit.parent)
             is_doubted = doubt and self._doubts_all
             if doubt and is_doubted and doubt.awaited:
                 unit.releases_await = f"the build of {doubt.name}"
             for manifest in member.releases:
                 own = manifest.placed(unit.policy.namespace or self._lookup.default_namespace)
                 standing = self._standing(manifest, own, self.lockdown.helm, unit.name)
+                self._note_origin(manifest, own, self.lockdown.helm, unit.name)
                 is_exempt = (own.namespace, named_account(manifest)) in CONTROLLER_ACCOUNTS
                 if is_doubted and not unit.releases_await and is_flux(own) and not is_exempt:
                     standing = standing._replace(refusal=self._why_held())

@@ -1,7 +1,7 @@
 """The parts of a tree that keyhaul cannot see into. An object that has left may have moved there."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ from keyhaul.dialects.helm.release import V1_GROUP, V2_GROUP, Release, is_releas
 from keyhaul.dialects.helm.units import ReleaseUnit
 from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET, KUSTOMIZATION, is_for_another_cluster
 from keyhaul.model import SECRET, Manifest, ObjectId, Unit, dig
-from keyhaul.tree.graph import Graph
+from keyhaul.tree.graph import Graph, Node
 from keyhaul.tree.targets import Target
 from keyhaul.tree.tenancy import account_of
 from keyhaul.tree.tenants import Account
@@ -37,6 +37,8 @@ class BlindSpot:
     """It can declare objects only there, and cluster-scoped ones. None for anywhere."""
     names: set[tuple[str, str]] = field(default_factory=set)
     """If given, it can declare only these kinds and names."""
+    unit: str = ""
+    """The one that declares it, if it is no unit itself."""
 
     def may_declare(self, object_id: ObjectId) -> bool:
         if self.names and (object_id.kind, object_id.name) not in self.names:
@@ -74,7 +76,22 @@ class Unseen:
             confined_to = dig(node.manifest.body, "spec", "targetNamespace")
             if confined_to and object_id.namespace not in ("", confined_to):
                 return False
-        for account in dict.fromkeys([account_of(self._graph, node), *below]):
+        return await self._may_apply([await self._account_of(node), *below], object_id)
+
+    async def _account_of(self, node: Node) -> Account:
+        """A unit that a tenant may not declare gets no rights but the tenant's."""
+        own = account_of(self._graph, node)
+        if node.id is None or node.parent is None:
+            return own
+        parent = self._graph.nodes[node.parent]
+        tenant = await self._account_of(parent)
+        if not tenant.name or tenant != account_of(self._graph, parent):
+            return tenant if tenant.name else own
+        is_at_home = own.name and own.namespace == tenant.namespace
+        return own if is_at_home or await self._may_write(tenant, node.id) else tenant
+
+    async def _may_apply(self, accounts: Iterable[Account], object_id: ObjectId) -> bool:
+        for account in dict.fromkeys(accounts):
             # It may be about to get its rights, and its own namespace is where it would have them.
             is_at_home = account.namespace == object_id.namespace
             if not account.name or is_at_home or await self._may_write(account, object_id):
@@ -99,10 +116,19 @@ class Unseen:
         if inner and _may_hold(release.manifest):
             self._in_charts[name] = BlindSpot(name, f"has {inner}, which {_TO_CONTROLLER}", release.manifest)
 
-    def spots_for(self, object_id: ObjectId) -> list[BlindSpot]:
+    async def spots_for(self, object_id: ObjectId) -> list[BlindSpot]:
         if object_id in self._values_secrets:
             return []
-        return [each for each in (*self._spots, *self._in_charts.values()) if each.may_declare(object_id)]
+        spots = [each for each in (*self._spots, *self._in_charts.values()) if each.may_declare(object_id)]
+        return [each for each in spots if await self._has_the_right(each, object_id)]
+
+    async def _has_the_right(self, spot: BlindSpot, object_id: ObjectId) -> bool:
+        """A tenant's holds only what the tenant could claim."""
+        name = spot.name if spot.name in self._graph.nodes else spot.unit
+        if not (node := self._graph.nodes.get(name)):
+            return True
+        below = [] if spot.unit else self._accounts_below(name)
+        return await self._may_apply([await self._account_of(node), *below], object_id)
 
     @cached_property
     def _values_secrets(self) -> set[ObjectId]:
@@ -112,7 +138,10 @@ class Unseen:
 
     @cached_property
     def _spots(self) -> list[BlindSpot]:
-        found = [*self._paused_units(), *filter(None, map(self._left_to_controller, self._targets))]
+        found = list(self._paused_units())
+        for target in self._targets:
+            if spot := self._left_to_controller(target):
+                found.append(replace(spot, unit=target.unit))
         return [each for each in found if each.manifest is None or _may_hold(each.manifest)]
 
     def _paused_units(self) -> Iterator[BlindSpot]:

@@ -10,6 +10,7 @@ from keyhaul.dialects.paths import render
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.tree.follow import substitute_in_roots
+from keyhaul.tree.lockdown import LockdownMemory
 from keyhaul.tree.projects import follow_in_projects
 from keyhaul.tree.tenants import ClusterQueries
 from keyhaul.tree.tracking import tracked_branch
@@ -41,6 +42,8 @@ def render_whole(
             cluster=cluster.for_charts,
             fixed_declarations=cluster.fixed_declarations,
         )
+    if isinstance(cluster, LockdownMemory):
+        settings = replace(settings, recorded_options=cluster.recorded_options)
     rendered = render(snapshot, opener, paths, settings, sources, builds)
     if (branch := tracked_branch(rendered, namespace)) is not None:
         settings = replace(settings, tracked_branch=branch)

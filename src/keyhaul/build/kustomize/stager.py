@@ -231,9 +231,12 @@ class Stager:
         return self._context.loose_opener.peel(self._name_of(url), data, is_pgp=False)
 
     def _check_may_fetch(self) -> None:
-        if self._context.settings.lockdown.no_remote_bases:
+        settings = self._context.settings
+        is_stated = settings.lockdown.no_remote_bases
+        if is_stated or settings.recorded_options().no_remote_bases:
             raise LockdownError(
                 "it names a remote base or file, which --no-remote-bases forbids",
+                details=[] if is_stated else [settings.recorded_options().note_as_options],
                 hint="copy that into the repository, or give it a source and a Kustomization of its own",
             )
 

@@ -13,7 +13,8 @@ from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.release import is_release
 from keyhaul.model import Manifest, Object, ObjectId, dig
 
-_KUSTOMIZE, _HELM = _CONTROLLERS = "kustomize-controller", "helm-controller"
+FLUX_NAMESPACE = "flux-system"
+_KUSTOMIZE, _HELM = CONTROLLERS = "kustomize-controller", "helm-controller"
 _IMAGE = re.compile(r"(?:.*/)?(?:flux(?:cd)?-)?(kustomize-controller|helm-controller)(?:[:@].*)?")
 _FLUX_INSTANCE = ("fluxcd.controlplane.io", "FluxInstance")
 _CHARTS = ("flux2", "flux-instance")
@@ -22,7 +23,7 @@ _CHARTS = ("flux2", "flux-instance")
 def may_install_flux(manifest: Manifest) -> bool:
     """Needs no other object."""
     if manifest.id.type == ("apps", "Deployment"):
-        return any(_of_deployment(manifest, ""))
+        return any(_of_deployment(manifest.body, ""))
     if is_release(manifest.id):
         return "flux" in f"{manifest.id.name} {_chart_name(manifest)}"
     return manifest.id.type == _FLUX_INSTANCE
@@ -38,8 +39,16 @@ def read_lockdown(manifests: Iterable[Manifest], namespace: str, lookup: Lookup)
         elif manifest.id.type == _FLUX_INSTANCE:
             containers += _of_instance(manifest.body.get("spec"), home)
         else:
-            containers += _of_deployment(manifest, home)
+            containers += _of_deployment(manifest.body, home)
     return Lockdown(_of_shards(containers, _KUSTOMIZE), _of_shards(containers, _HELM))
+
+
+def read_live_lockdown(deployments: Iterable[Object], *, has_all_shards: bool = True) -> Lockdown:
+    """From those in Flux's namespace, whether or not they are scaled to 0."""
+    containers = [each for body in deployments for each in _of_deployment(body, FLUX_NAMESPACE)]
+    rules = [_of_shards(containers, name) for name in CONTROLLERS]
+    kustomize, helm = rules if has_all_shards else [replace(each, selectors=()) for each in rules]
+    return Lockdown(kustomize, helm, origin="cluster") if containers else Lockdown()
 
 
 def _of_shards(containers: list[Container], controller: str) -> Rules:
@@ -52,11 +61,11 @@ def _of_shards(containers: list[Container], controller: str) -> Rules:
     )
 
 
-def _of_deployment(manifest: Manifest, namespace: str) -> Iterator[Container]:
-    for index, each in enumerate(listed(dig(manifest.body, "spec", "template", "spec", "containers"))):
+def _of_deployment(body: Object, namespace: str) -> Iterator[Container]:
+    for index, each in enumerate(listed(dig(body, "spec", "template", "spec", "containers"))):
         image = _IMAGE.fullmatch(str(dig(each, "image")))
-        name = image[1] if image else manifest.id.name
-        if image or (index == 0 and name in _CONTROLLERS):
+        name = image[1] if image else str(dig(body, "metadata", "name"))
+        if image or (index == 0 and name in CONTROLLERS):
             words = [*listed(dig(each, "command")), *listed(dig(each, "args"))]
             yield Container(name, namespace, words, listed(dig(each, "env")))
 
@@ -67,7 +76,7 @@ def _lockdown_flags(account: Any) -> list[Any]:
 
 def _of_instance(spec: Any, namespace: str) -> Iterator[Container]:
     cluster = dig(spec, "cluster")
-    for name in _CONTROLLERS:
+    for name in CONTROLLERS:
         container = Container(name, namespace)
         if dig(cluster, "multitenant") in (True, "true"):
             container.args += _lockdown_flags(dig(cluster, "tenantDefaultServiceAccount"))

@@ -124,7 +124,8 @@ class FluxKustomization(Declaration):
         elif lent and secret and not keys:  # the operator has that Secret's keys now
             lent, is_worth_another = lent._replace(lends_age=True), True
         if lent and (secret or lent.lends_age or lent.lends_services):
-            context = context.withholding(lent, may_stand_in=True)
+            is_unseen = _are_stand_ins(context, entries) if entries else bool(secret)
+            context = context.withholding(lent._replace(has_unseen_keys=is_unseen), may_stand_in=True)
             is_worth_another |= context.loose_opener.stands_in
         if is_worth_another:
             return with_keys_of(context, secret, entries) if secret and entries else context
@@ -147,3 +148,11 @@ class FluxKustomization(Declaration):
             secret = frozenset((key,) for key in values if given.hides((key,)))
             mask |= Mask(secret, given.keys).under("metadata", name)
         return replace(manifest, body={**manifest.body, "metadata": metadata}, mask=mask)
+
+
+def _are_stand_ins(context: Context, entries: dict[str, bytes]) -> bool:
+    if not context.root.synced.opener.stands_in:
+        return False
+    from keyhaul.secrets.stand_in import holds_stand_in
+
+    return holds_stand_in([data.decode("latin-1") for data in entries.values()])

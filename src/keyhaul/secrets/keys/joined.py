@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from keyhaul.secrets.keys.keyfiles import KeyKind
 from keyhaul.secrets.keys.keyring import Keyring
-from keyhaul.secrets.keys.provider import KeyLockedError, KeyMissError, Unwrapped, WrappedKey
+from keyhaul.secrets.keys.provider import LOCAL_PROVIDERS, KeyLockedError, KeyMissError, Unwrapped, WrappedKey
 from keyhaul.secrets.keys.untrusted import harmless_keys
 
 _PROVIDERS = {KeyKind.AGE: "age", KeyKind.PGP: "pgp"}
@@ -27,6 +27,10 @@ class JoinedKeyring(Keyring):
         with operators._lock:
             operators._cleanup.enter_context(self)
             operators._cleanup.enter_context(self._secrets)
+
+    def may_have_in_sync(self, provider: str) -> bool:
+        is_service = provider in self._providers and provider not in LOCAL_PROVIDERS  # it may be out of reach
+        return is_service or self._operators.may_have_in_sync(provider)
 
     def unwrap(self, key: WrappedKey, wanted: Callable[[], bool] = lambda: True) -> Unwrapped:
         return self._either(

@@ -160,6 +160,10 @@ class Keyring:
         self._data_keys.put(fingerprint, opened := opening.result())
         return opened
 
+    def may_have_in_sync(self, provider: str) -> bool:
+        """Whether a sync could have a key of that kind which a review lacks."""
+        return True
+
     def unwrap(self, key: WrappedKey, wanted: Callable[[], bool] = lambda: True) -> Unwrapped:
         """One key, with no cache and no prompt. Raises KeyMissError."""
         if local := self._local_provider(key):

@@ -12,6 +12,13 @@ class Withholding(NamedTuple):
     """The one to which the operator would have to grant the keys."""
     lends_age: bool = False
     lends_services: bool = False
+    has_unseen_keys: bool = False
+    """The tenant names a Secret with keys, which this render cannot read."""
+
+    def lends(self, provider: str) -> bool:
+        return (
+            self.lends_services if provider not in LOCAL_PROVIDERS else provider == "age" and self.lends_age
+        )
 
 
 class WithheldKeyring(Keyring):
@@ -30,10 +37,11 @@ class WithheldKeyring(Keyring):
             f"or grant it yours with --share-keys-with {withholding.namespace}",
         )
 
+    def may_have_in_sync(self, provider: str) -> bool:
+        return self._withholding.has_unseen_keys or self._withholding.lends(provider)
+
     def unwrap(self, key: WrappedKey, wanted: Callable[[], bool] = lambda: True) -> Unwrapped:
-        if key.provider == "age" and self._withholding.lends_age:
-            return self._operators.unwrap(key, wanted)
-        if key.provider not in LOCAL_PROVIDERS and self._withholding.lends_services:
+        if self._withholding.lends(key.provider):
             return self._operators.unwrap(key, wanted)
         raise self._miss()
 

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from keyhaul.build.duplicates import DuplicateError
 from keyhaul.build.kustomize.references import Role
+from keyhaul.build.lockdown import GovernedUnit
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.problems import (
     AlteredValueError,
@@ -85,6 +86,7 @@ class Problems:
             yield from self._error(error, None, None)
         for warning in self._rendered.context.warnings:
             yield from self._warning(warning)
+        yield from self._unopened_of_tenants()
         blamed = {error.file for error in self._rendered.errors}
         for path, file in self._stood_in.items():
             if (
@@ -96,6 +98,20 @@ class Problems:
                 yield finding(
                     Code.NOT_CHECKED, path, 1, "no key opens it, so its content is unknown", _WITH_KEY
                 )
+
+    def _unopened_of_tenants(self) -> Iterator[Finding]:
+        """The operator's key is not enough for these, so that a sync has it proves nothing."""
+        withheld = (each for each in self._rendered.context.all_files() if each.opener.keyring.refusal)
+        shut = {file.path for files in withheld for file in files.decrypted() if file.unopened}
+        for unit in self._rendered.units if shut else ():
+            if not (isinstance(unit, GovernedUnit) and unit.reads_tenant):
+                continue
+            doubted = (each for each in unit.manifests if each.file in shut or holds_stand_in(each.body))
+            if paths := sorted({each.file for each in doubted}):
+                message = "whether this tenant's keys open its encrypted files is not checked"
+                fix = f"{_WITH_KEY}; if only the cluster has the tenant's key, run `keyhaul sync --dry-run`"
+                error = unit.blame(KeyhaulError(message, details=paths))
+                yield self._finding(Code.NOT_CHECKED, error, unit, fix)
 
     def of_releases(self, namespace: str) -> Iterator[Finding]:
         """No chart is fetched."""
