@@ -130,7 +130,8 @@ def test_whoever_lost_the_key_deletes_the_record(fleet, cluster, sam, sue):
     fleet.sync()
     sue.commit(fleet.trust(sue))
     command = f"kubectl -n keyhaul delete secret {fleet.record}"
-    assert command in fleet.sync(refused="unknown SSH key").json["errors"][0]["details"][0]
+    (advice,) = fleet.sync(refused="unknown SSH key").json["errors"][0]["details"]
+    assert f"`{command}`, which switches the gate off" in advice
     cluster.kubectl(
         "-n", "keyhaul", "patch", "secret", fleet.record, "-p", '{"stringData": {"signers": "["}}'
     )
@@ -138,7 +139,7 @@ def test_whoever_lost_the_key_deletes_the_record(fleet, cluster, sam, sue):
     cluster.kubectl(*command.split()[1:])
     fleet.sync()
     fleet.declare("second").repo.commit()
-    fleet.sync(refused="is not signed")
+    assert command not in str(fleet.sync(refused="is not signed").json)
 
 
 def test_a_commit_cannot_replace_keys_that_only_the_cluster_has(either, repo, sam, sue):

@@ -4,17 +4,24 @@ Under Flux the cluster's copy of that object and of its Secret judges a new comm
 of what the last accepted commit declared, so no commit can lift the gate or bring its own key.
 """
 
-from keyhaul.build.context import RenderSettings
+from http import HTTPStatus
+
+from keyhaul.build.context import Context, RenderSettings
 from keyhaul.build.rendered import Rendered
+from keyhaul.build.sources.flux import BOOTSTRAP
+from keyhaul.build.sources.verify import leave_to_the_tree
+from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.engine.reader import check_may_read
 from keyhaul.kube.client import Client
+from keyhaul.kube.errors import ApiError
+from keyhaul.kube.resources import Resource
 from keyhaul.memo import Memo
-from keyhaul.model import SECRET, ObjectId
+from keyhaul.model import SECRET, ObjectId, dig
 from keyhaul.programs.threads import in_thread
 from keyhaul.source.folder import FolderSnapshot
 from keyhaul.source.revision import WantedRevision
 from keyhaul.source.signatures.checkout import commit_of
-from keyhaul.source.signatures.commits import SignatureError, UnverifiableError
+from keyhaul.source.signatures.commits import SignatureError, UnsignedError, UnverifiableError
 from keyhaul.source.signatures.keys import TrustedKeys
 from keyhaul.source.signatures.requirement import Requirement, Signed
 from keyhaul.source.snapshot import Snapshot
@@ -22,6 +29,10 @@ from keyhaul.state.settings import SyncSettings
 from keyhaul.state.signatures import Demand, SignatureRecords, Signers, secret_entries
 from keyhaul.tree.signatures import demands_of
 from keyhaul.tree.tenants import ClusterQueries
+from keyhaul.tree.tracking import names_synced
+
+_BOOTSTRAP = ObjectId(SOURCE_GROUP, *BOOTSTRAP)
+_GIT_REPOSITORIES = Resource(SOURCE_GROUP, "v1", "GitRepository", "gitrepositories", namespaced=True)
 
 
 class SignersGate:
@@ -41,10 +52,12 @@ class SignersGate:
                 await self._check(demand, snapshot, how, is_binding)
             except SignatureError as error:
                 error.message = f"{demand.source} requires a signature: {error.message}"
-                error.details += (
-                    "the keys are those that the last accepted commit named; if they are lost, "
-                    f"run `{self._records.forget_signers}`",
-                )
+                if not isinstance(error, UnsignedError | UnverifiableError):
+                    error.details += (
+                        "the keys are those that the last accepted commit named; only if they are lost, "
+                        f"review this commit and run `{self._records.forget_signers}`, which switches "
+                        "the gate off: the commit is then judged by nothing but what it declares itself",
+                    )
                 raise
         if snapshot.repository:
             snapshot.repository.vouched = frozenset(each.source for each in stored.demands)
@@ -60,10 +73,29 @@ class SignersGate:
                 raise
             context.warnings.append(error)
         stored, namespace = self._stored, self._settings.namespace or self._client.cluster.config.namespace
+        if not all(unit.errors for unit in rendered.units):  # otherwise nothing is applied or pruned
+            await self._heed_live_bootstrap(context)
         demands = await in_thread(lambda: demands_of(rendered, namespace, cluster, stored.demands))
         if demands != stored.demands:
             earlier = tuple(each for each in stored.of(self._commit) if each not in demands)
             self._record = Signers(demands, self._commit, earlier) if demands else Signers()
+
+    async def _heed_live_bootstrap(self, context: Context) -> None:
+        """Terraform or kubectl may have made it, and then no unit need name it."""
+        if context.synced.snapshot.repository is None:
+            return
+        try:
+            live = await self._client.get(_GIT_REPOSITORIES, _BOOTSTRAP.namespace, _BOOTSTRAP.name)
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            # A sync that is confined to other namespaces has no bootstrap. One that had it must read it.
+            counts = any(each.source == str(_BOOTSTRAP) for each in self._stored.demands)
+        else:
+            url, verify = dig(live, "spec", "url"), dig(live, "spec", "verify")
+            counts = verify is not None and await in_thread(lambda: names_synced(context, url))
+        if counts:
+            leave_to_the_tree(context, _BOOTSTRAP)
 
     async def remember(self) -> None:
         """What the revision that was last judged demands of the next. Only the holder of the Lease may."""

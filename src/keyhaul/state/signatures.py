@@ -52,6 +52,8 @@ class Demand(msgspec.Struct, rename="camel", frozen=True):
     secret: str
     keys: StoredKeys | None
     """None if only the cluster has the Secret, which is then read each time."""
+    alias: str = ""
+    """Its URL, if that is another name for the synced repository."""
 
     @property
     def source(self) -> str:

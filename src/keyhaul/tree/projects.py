@@ -15,6 +15,7 @@ from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET
 from keyhaul.model import Unit
 from keyhaul.once import Once
 from keyhaul.tree.follow import follow
+from keyhaul.tree.generated import heed_installers
 from keyhaul.tree.tenants import ClusterQueries
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ def follow_in_projects(rendered: Rendered, default_namespace: str, cluster: Clus
     rendered.units[:] = walk.units
     rendered.tree_errors.extend(walk.tree_errors)
     rendered.broken.update(walk.broken)
+    heed_installers(rendered, default_namespace, cluster)
 
 
 def _copy(unit: Unit) -> Unit:

@@ -1,20 +1,34 @@
 """Finds the GitRepositories whose spec.verify covers the synced revision, and so every unit of it."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
+
+from msgspec import structs
 
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.place import Place
 from keyhaul.build.rendered import Rendered
-from keyhaul.build.sources.flux import BOOTSTRAP
+from keyhaul.build.sources.flux import BOOTSTRAP, source_root
 from keyhaul.build.sources.git import is_being_synced
 from keyhaul.build.sources.local import local_by_name
 from keyhaul.build.sources.spec import SourceObject
-from keyhaul.build.sources.verify import is_tenant, keys_of, left_to_the_tree, signed_of, verify_with
+from keyhaul.build.sources.synced import SyncedRepository
+from keyhaul.build.sources.verify import (
+    is_at_synced_commit,
+    is_tenant,
+    keys_of,
+    left_to_the_tree,
+    signed_of,
+    verify_with,
+)
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.kinds import is_followed
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import SECRET, Manifest, ObjectId, dig
+from keyhaul.source.url import GitUrl
+from keyhaul.tree.generated import verified_sources
 from keyhaul.tree.tenants import Chain, ClusterQueries, chain_with
 from keyhaul.tree.tracking import names_synced
 
@@ -38,12 +52,17 @@ def demands_of(
     """What the next commit must meet. This one has met the `remembered`, and must meet any other."""
     used = left_to_the_tree(rendered.context)
     declared = (each for unit in rendered.units for each in unit.manifests if each.id.kind == "GitRepository")
-    if not (remembered or used or any(dig(each.body, "spec", "verify") is not None for each in declared)):
+    generated = verified_sources(rendered, namespace, cluster)
+    if not (remembered or used or generated or any(map(_verifies, declared))):
         return ()
     earlier = {ObjectId(*_GIT_REPOSITORY, each.namespace, each.name): each for each in remembered}
     tree = _Tree(rendered, namespace, cluster, used)
     demands = (tree.demand(each, earlier.get(each)) for each in sorted({*earlier, *used, *tree.sources}))
     return tuple(filter(None, demands))
+
+
+def _verifies(source: Manifest) -> bool:
+    return dig(source.body, "spec", "verify") is not None
 
 
 class _Tree:
@@ -57,6 +76,15 @@ class _Tree:
             self._everyone.add(manifests, default)
             if not is_tenants:  # a tenant must not stop the others
                 self._platform.add(manifests, default)
+        verified = verified_sources(rendered, namespace, cluster)
+        generated = {
+            each.id: each
+            for each in verified
+            if each.id not in self._platform.objects or not _verifies(self._platform.objects[each.id])
+        }
+        self._platform.objects.add(generated)
+        self._aliases: set[ObjectId] = set()
+        self._synced = {each.id for each in verified}
         self._everyone.objects.add(self._platform.objects)
         self.sources = [each for each in self._platform.objects if each.type == _GIT_REPOSITORY]
 
@@ -93,10 +121,14 @@ class _Tree:
             return None
         try:
             source = SourceObject.read(body, source_id.namespace)
-            if is_used or self._is_synced(source):
+            if is_used or source_id in self._synced or self._is_synced(source):
                 return self._demand_of(source, lookup, earlier)
+            if alias := self._alias(source, earlier):
+                demand = self._demand_of(source, lookup, earlier)
+                return demand and structs.replace(demand, alias=alias)
         except KeyhaulError as error:
-            if not (earlier or is_used or is_bootstrap or self._names_synced(body)):
+            is_own = is_used or is_bootstrap or source_id in self._synced or source_id in self._aliases
+            if not (earlier or is_own or self._names_synced(body)):
                 return None  # the units that name it say so
             raise _placed(error, written, source_id) from None
         revision = source.spec.ref.revision
@@ -114,6 +146,34 @@ class _Tree:
         return source.id[1:] == BOOTSTRAP or is_being_synced(
             context, source.spec.url, source.spec.ref.revision
         )
+
+    def _alias(self, source: SourceObject, earlier: "Demand | None") -> str:
+        """Its URL, if that has led to the very commit being synced. A mirror may then lag behind."""
+        context, revision = self._context, source.spec.ref.revision
+        repository = context.synced.snapshot.repository
+        if repository is None or names_synced(context, source.spec.url):
+            return ""
+        url = GitUrl(source.spec.url).comparable
+        if earlier and (earlier.alias, earlier.ref, earlier.semver) == (
+            url,
+            revision.name,
+            revision.versions,
+        ):
+            return url
+        is_namesake = posixpath.basename(url) == posixpath.basename(repository.url.comparable)
+        if not (is_namesake or is_at_synced_commit(context, source.id)):
+            return ""
+        if not SyncedRepository(context, repository).is_being_synced(revision, has_stand_in=True):
+            return ""
+        if not is_at_synced_commit(context, source.id):  # the source of a chart has not been fetched yet
+            told = len(context.warnings)
+            with suppress(KeyhaulError):  # the units that name it say so
+                source_root(context, self._platform, source)
+            del context.warnings[told:]
+        if not is_at_synced_commit(context, source.id):
+            return ""
+        self._aliases.add(source.id)
+        return url
 
     def _demand_of(self, source: SourceObject, lookup: Lookup, earlier: "Demand | None") -> "Demand | None":
         from keyhaul.state.signatures import Demand, StoredKeys

@@ -5,8 +5,12 @@ from contextlib import suppress
 from typing import Any
 
 from keyhaul.build.context import Context
+from keyhaul.build.lookup import Lookup
 from keyhaul.build.rendered import Rendered
+from keyhaul.dialects.flux.generated import sync_objects
+from keyhaul.dialects.flux.installation import may_install_flux
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
+from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET, KUSTOMIZATION, is_for_another_cluster
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId, dig
@@ -41,9 +45,8 @@ def _bootstraps(
     paths = {_resolved(context, unit.name) for unit in rendered.units} - {None}
     for object_id, manifest in objects.items():
         spec = manifest.body.get("spec")
-        if object_id.type == _FLUX_INSTANCE:
-            if dig(spec, "sync", "kind") == "GitRepository":
-                yield _as_branch(dig(spec, "sync", "ref"))
+        if object_id.type == _FLUX_INSTANCE or (is_release(object_id) and may_install_flux(manifest)):
+            yield _generated_ref(rendered, manifest, namespace)
         elif object_id.type == KUSTOMIZATION and not is_for_another_cluster(manifest):
             where = str(dig(spec, "sourceRef", "namespace") or object_id.namespace or namespace)
             source = objects.get(ObjectId(*_GIT_REPOSITORY, where, str(dig(spec, "sourceRef", "name"))))
@@ -55,6 +58,17 @@ def _bootstraps(
                     context, dig(each, "repoURL")
                 ):
                     yield _argo_ref(dig(each, "targetRevision"))
+
+
+def _generated_ref(rendered: Rendered, installer: Manifest, namespace: str) -> str | None:
+    with suppress(KeyhaulError):  # its unit reports it
+        made = sync_objects(installer, namespace, Lookup(rendered.manifests, namespace, rendered.redactor))
+        if made and made.source.id.type == _GIT_REPOSITORY:
+            is_own = installer.id.type == _FLUX_INSTANCE or made.source.id == _BOOTSTRAP
+            return (
+                _flux_ref(made.source) if is_own else next(_named_refs(rendered.context, made.source), None)
+            )
+    return None
 
 
 def _named_refs(context: Context, manifest: Manifest) -> Iterator[str | None]:

@@ -17,9 +17,10 @@ from keyhaul.build.sources.signed import vet_stand_in
 from keyhaul.build.sources.spec import Include, SourceObject
 from keyhaul.build.sources.verify import leave_to_the_tree, verify_repository
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError
-from keyhaul.model import ObjectId
+from keyhaul.model import Manifest, ObjectId
 from keyhaul.source.login import Login
 from keyhaul.source.remote import Use
+from keyhaul.source.signatures.commits import SignatureError
 from keyhaul.source.snapshot import Kind
 
 BOOTSTRAP = ("GitRepository", "flux-system", "flux-system")
@@ -77,7 +78,9 @@ def _open(
         source = SourceObject.read(body, source_id.namespace).for_chart(chart)
     except KeyhaulError as error:
         raise error.at(None, subject=str(source_id)) from None
+    told = len(context.warnings)
     root = _in_place_of(context, lookup, source, root) if root else source_root(context, lookup, source)
+    _place_warnings(context.warnings[told:], lookup.rendered.get(source_id))
     not_honoured, suspended_include = source.not_honoured, None
     for include in source.spec.include:
         included = _open(context, lookup, (*chain, source_id._replace(name=include.repository.name)), count)
@@ -115,6 +118,13 @@ def _note_artifact(context: Context, lookup: Lookup, source: SourceObject) -> No
 def _is_searching(context: Context, lookup: Lookup) -> bool:
     """The search for a bootstrap builds no unit, and asks only whether this is the synced repository."""
     return not lookup.is_complete and context.settings.accounts is tuple
+
+
+def _place_warnings(warnings: list[KeyhaulError], written: Manifest | None) -> None:
+    """Those about a signature, at the source that requires it."""
+    for each in warnings:
+        if written and isinstance(each, SignatureError) and not each.file:
+            each.file, each.line = written.file, written.line
 
 
 def source_root(context: Context, lookup: Lookup, source: SourceObject) -> Place:

@@ -1,5 +1,6 @@
 """The spec.verify of a Flux GitRepository."""
 
+from collections.abc import Hashable
 from typing import Literal
 
 from keyhaul.build.cluster import Accounts
@@ -15,6 +16,7 @@ from keyhaul.source.signatures.keys import TrustedKeys
 from keyhaul.source.signatures.requirement import Signed
 
 _LEFT = "the sources whose verification is left to the tree"
+_SAME = "the sources that were fetched at the commit being synced"
 
 
 def verify_repository(context: Context, lookup: Lookup, source: SourceObject, root: Place) -> None:
@@ -25,6 +27,8 @@ def verify_repository(context: Context, lookup: Lookup, source: SourceObject, ro
             return
         if context.ask(_is_vouched, str(source.id)):
             return
+    else:
+        context.ask(_note_commit, source.id, context.source_of(root.files))
     if keys := keys_of(context, lookup, source):
         verify_with(context, source, root, keys)
 
@@ -76,6 +80,16 @@ def left_to_the_tree(context: Context) -> frozenset[ObjectId]:
 
 def _note(context: Context, source_id: ObjectId) -> None:
     context.once(_LEFT, set[ObjectId]).add(source_id)
+
+
+def is_at_synced_commit(context: Context, source_id: ObjectId) -> bool:
+    return source_id in context.once(_SAME, set[ObjectId])
+
+
+def _note_commit(context: Context, source_id: ObjectId, source: Hashable) -> None:
+    commit = context.synced.snapshot.origin.revision
+    if commit and context.revision_of(source) == commit:
+        context.once(_SAME, set[ObjectId]).add(source_id)
 
 
 def _is_vouched(context: Context, source: str) -> bool:

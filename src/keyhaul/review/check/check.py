@@ -60,7 +60,7 @@ def _render_findings(
         fragments = [] if entries is None else in_parallel(render, other_trees(layout, files_read(wholes)))
     for number, rendered in enumerate((*wholes, *fragments)):
         problems = Problems(rendered, layout, is_fragment=number >= len(wholes))
-        yield from problems.of_render()
+        yield from problems.of_render(review.namespace)
         if not review.delegates_releases:
             yield from problems.of_releases(review.namespace)
             yield from SignedCharts(rendered, layout).findings(review.namespace)

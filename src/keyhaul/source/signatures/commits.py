@@ -8,7 +8,7 @@ from contextlib import suppress
 from keyhaul.errors import KeyhaulError
 from keyhaul.programs.staging import private_folder
 from keyhaul.source.git import Mirror
-from keyhaul.source.signatures.keys import Judge, TrustedKeys
+from keyhaul.source.signatures.keys import UNSIGNED, Judge, TrustedKeys
 
 COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _SIGNATURE = re.compile(rb"(?m)^-----BEGIN (?:PGP SIGNATURE|PGP MESSAGE|SSH SIGNATURE|SIGNED MESSAGE)-----")
@@ -22,6 +22,10 @@ _WAY_PAST = "or review the history and sync once with --git-verify-signatures-mo
 class SignatureError(KeyhaulError):
     code = "signature"
     commit = ""
+
+
+class UnsignedError(SignatureError):
+    """No other key would let it pass."""
 
 
 class UnverifiableError(SignatureError):
@@ -55,7 +59,9 @@ def verify_tag(mirror: Mirror, name: str, tag: str, keys: TrustedKeys) -> None:
     start = max((found.start() for found in _SIGNATURE.finditer(raw)), default=len(raw))
     with private_folder() as folder:
         if objection := Judge(keys, folder).objection(raw[:start], raw[start:]):
-            raise SignatureError(f"tag {name} {objection}", hint="push a tag that is signed by a trusted key")
+            raise _error_of(objection)(
+                f"tag {name} {objection}", hint="push a tag that is signed by a trusted key"
+            )
 
 
 def verify_to_seals(mirror: Mirror, tip: str, keys: TrustedKeys) -> None:
@@ -112,7 +118,11 @@ def _split(raw: bytes, *, is_sha256: bool) -> tuple[bytes, bytes]:
     return b"\n".join(signed) + gap + message, signature
 
 
+def _error_of(objection: str) -> type[SignatureError]:
+    return UnsignedError if objection == UNSIGNED else SignatureError
+
+
 def _refusal(commit: str, objection: str, hint: str) -> SignatureError:
-    error = SignatureError(f"commit {commit[:12]} {objection}", hint=hint)
+    error = _error_of(objection)(f"commit {commit[:12]} {objection}", hint=hint)
     error.commit = commit
     return error

@@ -10,6 +10,7 @@ from keyhaul.programs.process import Finished, run
 from keyhaul.programs.staging import write_file
 from keyhaul.source.mounted import files_in, read_mounted
 
+UNSIGNED = "is not signed"
 _SECONDS = 30.0
 _BAD = "has a bad signature: it does not match what was signed"
 _SSH_KEY = re.compile(rb"(?m)^(?![ \t]*#)(?:.*?[ \t])??((?:sk-)?(?:ssh|ecdsa)-[\w@.-]+[ \t]+AAAA[\w+/=]+)")
@@ -82,7 +83,7 @@ class Judge:
     def objection(self, payload: bytes, signature: bytes) -> str | None:
         """Words that follow "the commit", or None for a good signature by a trusted key."""
         if not signature:
-            return "is not signed"
+            return UNSIGNED
         write_file(Path(self._signature), signature)
         if signature.startswith(b"-----BEGIN PGP "):
             return self._pgp_objection(payload)

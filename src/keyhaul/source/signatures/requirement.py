@@ -11,6 +11,7 @@ from keyhaul.source.refs import TAGS, is_short_name
 from keyhaul.source.revision import WantedRevision
 from keyhaul.source.signatures.commits import (
     SignatureError,
+    UnsignedError,
     UnverifiableError,
     verify,
     verify_tag,
@@ -70,7 +71,7 @@ class Requirement:
                 f"the tag {name} is not at commit {snapshot.version[:12]}", hint=f"sync --ref {ref}"
             )
         if found == snapshot.version and self.signed.needs_tag:
-            raise SignatureError(f"tag {name} is not signed", hint="make it with `git tag --sign`")
+            raise UnsignedError(f"tag {name} is not signed", hint="make it with `git tag --sign`")
         return None if found == snapshot.version else (name, found)
 
     def _check(self, snapshot: CommitSnapshot, tag: tuple[str, str] | None) -> None:
