@@ -83,7 +83,7 @@ CASES = {
         two_units(A, B),
     ),
     "missing unit": (("bad-dependency", "root/ks.yaml", 2), unit(A, dependsOn=[{"name": "x"}]), unit(A)),
-    "field": (("not-honoured", "root/ks.yaml", 14), unit(A, novelty=True), unit(A, novelty=False)),
+    "field": (("not-honoured", "root/ks.yaml", 14), unit(A, novelty=False), unit(A, retryInterval="1m")),
     "release's field": (
         ("not-honoured", "root/a.yaml", 13),
         plain(release(novelty={"enable": True})),

@@ -86,7 +86,7 @@ def ways(key, sealed, url):
             + kustomization("in", path="./platform/vault", sourceRef=named("both"))
         },
         "the platform's chart": {"a.yaml": release()},
-        "its own chart": {"a.yaml": release(chart=own_chart), ".sourceignore": "chart/"}
+        "its own chart": {"a.yaml": release(chart=own_chart), "kustomization.yaml": "resources: [a.yaml]"}
         | under("chart", chart_files() | {"values.yaml": values}),
     }
 

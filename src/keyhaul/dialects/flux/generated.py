@@ -5,7 +5,7 @@ from typing import Any
 
 from keyhaul.build.lookup import Lookup
 from keyhaul.dialects.flux.arguments import listed
-from keyhaul.dialects.flux.installation import _chart_of, _values
+from keyhaul.dialects.flux.installation import chart_of, values_of
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.kinds import KUSTOMIZATION, is_for_another_cluster
@@ -32,11 +32,11 @@ def sync_objects(manifest: Manifest, namespace: str, lookup: Lookup) -> SyncObje
         return _of_instance(manifest, manifest.body.get("spec"), namespace)
     if not is_release(manifest.id) or is_for_another_cluster(manifest):
         return None
-    if (chart := _chart_of(manifest, namespace, lookup)) not in ("flux-instance", "flux2-sync"):
+    if (chart := chart_of(manifest, namespace, lookup)) not in ("flux-instance", "flux2-sync"):
         return None
     from keyhaul.dialects.flux.patching import patched
 
-    values, spec = _values(manifest, namespace, lookup), manifest.body.get("spec")
+    values, spec = values_of(manifest, namespace, lookup), manifest.body.get("spec")
     target = dig(spec, "targetNamespace")
     name = str(dig(spec, "releaseName") or (f"{target}-" if target else "") + manifest.id.name)
     namespace = str(target or namespace)

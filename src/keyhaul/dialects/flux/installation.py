@@ -92,7 +92,7 @@ def _chart_name(manifest: Manifest) -> str:
     return str(dig(spec, "chart", "spec", "chart") or dig(spec, "chartRef", "name") or "")
 
 
-def _chart_of(manifest: Manifest, namespace: str, lookup: Lookup) -> str:
+def chart_of(manifest: Manifest, namespace: str, lookup: Lookup) -> str:
     name = _chart_name(manifest)
     if reference := dig(manifest.body, "spec", "chartRef"):
         where = str(dig(reference, "namespace") or namespace)
@@ -102,9 +102,9 @@ def _chart_of(manifest: Manifest, namespace: str, lookup: Lookup) -> str:
 
 
 def _of_release(manifest: Manifest, namespace: str, lookup: Lookup) -> Iterator[Container]:
-    if (chart := _chart_of(manifest, namespace, lookup)) not in _CHARTS:
+    if (chart := chart_of(manifest, namespace, lookup)) not in _CHARTS:
         return
-    values = _values(manifest, namespace, lookup)
+    values = values_of(manifest, namespace, lookup)
     namespace = str(dig(manifest.body, "spec", "targetNamespace") or namespace)
     if chart == "flux-instance":
         yield from _of_instance(values.get("instance"), namespace)
@@ -124,7 +124,7 @@ def _of_release(manifest: Manifest, namespace: str, lookup: Lookup) -> Iterator[
         yield container
 
 
-def _values(manifest: Manifest, namespace: str, lookup: Lookup) -> Object:
+def values_of(manifest: Manifest, namespace: str, lookup: Lookup) -> Object:
     from keyhaul.dialects.helm.units import read_release
     from keyhaul.dialects.helm.values import merge_values
     from keyhaul.yamlio.tree import decode

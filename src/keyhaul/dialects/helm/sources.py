@@ -94,6 +94,11 @@ class ChartSources:
                 self.suspended or opened.suspended or opened.suspended_include,
                 wanted.goes_by_version,
             )
+            if opened.root.follow(wanted.chart).kind is None:
+                raise InputError(
+                    f"{opened.root.follow(wanted.chart)} is not a chart: {source} has no such folder",
+                    hint="as in Flux, it lacks what its .sourceignore and spec.ignore match",
+                )
             return self._in_folder(opened.root, wanted.chart)
         if source.kind not in ("HelmRepository", "OCIRepository"):
             raise InputError(f"charts from a {source.kind or 'source with no kind'} are not supported")

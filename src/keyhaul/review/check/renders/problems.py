@@ -74,7 +74,7 @@ class Problems:
         self._units = {unit.name: unit for unit in rendered.units}
         self._causes: set[object] = set()
 
-    def of_render(self, namespace: str = "default") -> Iterator[Finding]:
+    def of_render(self, namespace: str) -> Iterator[Finding]:
         verify_synced(self._rendered, namespace)
         for unit in self._rendered.units:
             for error in unit.errors:
@@ -187,8 +187,8 @@ class Problems:
 
     def _signature(self, error: SignatureError, unit: Unit | None) -> Iterator[Finding]:
         """A clean checkout that a sync would refuse is an error here, and a warning in other previews."""
-        if self._is_new(error.message):
-            code = Code.NOT_CHECKED if isinstance(error, UnverifiableError) else Code.UNVERIFIED
+        code = Code.NOT_CHECKED if isinstance(error, UnverifiableError) else Code.UNVERIFIED
+        if self._is_new((error.message, error.subject if code == Code.UNVERIFIED else None)):
             yield self._finding(code, error, unit)
 
     def _is_new(self, cause: object) -> bool:

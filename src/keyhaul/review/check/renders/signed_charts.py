@@ -16,7 +16,6 @@ from keyhaul.masking.feed import Feed
 from keyhaul.model import ObjectId, dig
 from keyhaul.review.check.findings import Finding
 from keyhaul.review.check.renders.problems import Problems
-from keyhaul.source.signatures.commits import SignatureError
 
 
 class SignedCharts(Problems):
@@ -29,8 +28,6 @@ class SignedCharts(Problems):
         outcomes = in_parallel(lambda unit: self._fetch(unit, lookup), units)
         for unit, (errors, warnings) in zip(units, outcomes, strict=True):
             for error in errors:
-                if isinstance(error, SignatureError):  # each release that will stop is named
-                    self._causes.discard(error.message)
                 yield from self._error(unit.blame(error), self._units[unit.parent], unit.declared_by)
             for warning in warnings:
                 yield from self._warning(unit.blame(warning))
