@@ -13,9 +13,11 @@ ONLY_POLLING = ("--git-poll-interval=1s", "--sync-interval=1h")
 
 def pinned(cluster, url, name):
     source = {"repoURL": url, "targetRevision": name}
-    return {
-        "root/a.yaml": argo.application("app", source, destination=argo.HERE | {"namespace": cluster.name})
+    spec = {
+        "destination": argo.HERE | {"namespace": cluster.name},
+        "syncPolicy": {"automated": {"selfHeal": True}},
     }
+    return {"root/a.yaml": argo.application("app", source, **spec)}
 
 
 def version(cluster):

@@ -455,11 +455,10 @@ def test_a_secret_address_is_in_no_file_name(repo, tmp_path, age_key):
 
 def test_what_is_not_honoured_is_named(repo):
     repo.write({"app/a.yaml": config_map("a", {"annotations": {"argocd.argoproj.io/sync-options": "Odd=1"}})})
-    sync = {"retry": {"limit": 2}, "syncOptions": ["Validate=false", "ServerSideApply=true"]}
+    sync = {"retry": {"limit": 2}, "syncOptions": ["Validate=false", "ServerSideApply=true", "Novel=true"]}
     result = follow_root(repo, application(source={"novel": 1}, syncPolicy=sync))
     assert warnings_of(result).endswith(
-        "not honoured: spec.syncPolicy.retry, the sync option Validate, spec.source.novel, "
-        "the sync option Odd of ConfigMap/a"
+        "not honoured: the sync option Novel, spec.source.novel, the sync option Odd of ConfigMap/a"
     )
 
 
