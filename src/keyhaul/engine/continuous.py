@@ -17,13 +17,13 @@ from keyhaul.engine.session import Render, Session
 from keyhaul.engine.sweep import SWEEP
 from keyhaul.engine.watches import Watches
 from keyhaul.errors import KeyhaulError, RejectedError
+from keyhaul.health.wait import expires
 from keyhaul.kube.client import Client
-from keyhaul.model import Object, ObjectId, dig
+from keyhaul.model import Object, ObjectId
 from keyhaul.problems import Problem, storable
 from keyhaul.releases.session import record_id
 from keyhaul.state.report import WRITES, Report, UnitState
 from keyhaul.state.settings import SyncSettings
-from keyhaul.tree.targets import Target
 
 Cause = Literal["drift", "input"]
 _STALL_SECONDS = 1.0
@@ -317,8 +317,9 @@ class Continuous(Session):
             watches.follow_objects(node.name, objects, is_release=True)
             return
         targets = tree.by_unit[node.name]
+        # A Job that deletes itself when it has finished would be run again at once, for ever.
         watches.follow_objects(
-            node.name, [each.id for each in targets if tree.is_applied(each) and _lasts(each)]
+            node.name, [each.id for each in targets if tree.is_applied(each) and not expires(each)]
         )
         checks = (self._view.discovery.place(each, tree.namespace) for each in node.unit.policy.health_checks)
         watches.follow_checks(node.name, list(checks))
@@ -330,8 +331,3 @@ class Continuous(Session):
         self._watches.follow_inputs({*self._reader.objects.read, *charts.looked_at(), *values})
         if charts.was_asked:
             self._watches.follow_kinds()
-
-
-def _lasts(target: Target) -> bool:
-    """A Job that deletes itself when it has finished would be run again at once, for ever."""
-    return dig(target.body, "spec", "ttlSecondsAfterFinished") is None

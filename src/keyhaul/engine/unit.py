@@ -34,9 +34,11 @@ from keyhaul.engine.permission import Hold, Permission
 from keyhaul.engine.queue import Trigger
 from keyhaul.engine.records import Records
 from keyhaul.engine.status import HOOK
-from keyhaul.engine.waves import Children
+from keyhaul.engine.waves import Children, customized_kinds
 from keyhaul.errors import InterruptedWaitError, KeyhaulError
-from keyhaul.health.wait import wait_for_checks, wait_until_ready
+from keyhaul.health.argo import argo_judge, is_known
+from keyhaul.health.readiness import Judges, flux_judge
+from keyhaul.health.wait import expires, wait_for_checks, wait_until_ready
 from keyhaul.kube.client import Client
 from keyhaul.kube.live import MetadataReader
 from keyhaul.problems import Problem, storable
@@ -141,10 +143,10 @@ class UnitRun:
         has_run = record is not None and record.synced == digest
         unsent, projects = argo_objects(self._tree.by_unit[name])
         # A release that noted nothing of them has let them through.
-        is_known = record is not None and (
+        is_noted = record is not None and (
             record.unsent == unsent if record.unsent else record.synced is not None or not projects
         )
-        if is_drift_only and (new_children or not has_run or not is_known):
+        if is_drift_only and (new_children or not has_run or not is_noted):
             return None
         changes = (await self._read_plan(await self._placed_targets())).changes
         if is_drift_only and any(map(self._is_new_input, changes)):
@@ -160,7 +162,7 @@ class UnitRun:
             if any(target.id == each.id for each in new_children):
                 self._recorder.note(target.entry(), Action.OUT_OF_SYNC, "it is new or has changed")
         has_hooks_due = not has_run and any(each.hook for each in self._node.unit.manifests)
-        is_behind = hold.is_undeclared or bool(new_children) or has_hooks_due or not is_known
+        is_behind = hold.is_undeclared or bool(new_children) or has_hooks_due or not is_noted
         if not (differing or is_behind):
             if not self._shared.permission.closed_window(self._node):
                 await self._roll()
@@ -335,7 +337,14 @@ class UnitRun:
         ]
         discovery, rules = self._view.discovery, policy.health_rules
         errors = await wait_for_checks(
-            self._client, discovery, checks, rules, settings.timeout, run.interruption, spent=spent
+            self._client,
+            discovery,
+            checks,
+            rules,
+            settings.timeout,
+            run.interruption,
+            spent=spent,
+            expiring={each.id for each in self._recorder.applied if expires(each)},
         )
         if policy.wait:
             errors += await self._unready(self._recorder.applied, spent)
@@ -371,8 +380,18 @@ class UnitRun:
     ) -> list[KeyhaulError]:
         """Waits for them for as long as the unit allows."""
         seconds, interruption = self._settings.timeout, self._run.interruption
+        judges: Judges = flux_judge
+        if self._node.id and self._node.id.group == APPLICATION[0]:
+            has_own_kinds = any("." in each.id.group and not is_known(each.id) for each in targets)
+            judges = partial(argo_judge, await customized_kinds(self._attempt) if has_own_kinds else ())
         return await wait_until_ready(
-            client or self._client, self._view.discovery, targets, seconds, interruption, spent=spent
+            client or self._client,
+            self._view.discovery,
+            targets,
+            seconds,
+            interruption,
+            spent=spent,
+            judges=judges,
         )
 
     @property

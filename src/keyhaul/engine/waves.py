@@ -1,6 +1,6 @@
 """What a wave asks of the Applications and ApplicationSets in it, before the next may start."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
@@ -11,12 +11,12 @@ from keyhaul.engine.order import Order
 from keyhaul.errors import InputError, KeyhaulError, NotReadyError
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import Resource
-from keyhaul.model import dig
+from keyhaul.model import Object, dig
 from keyhaul.tree.graph import Node
 from keyhaul.tree.targets import Target
 
 _CONFIG_MAPS = Resource("", "v1", "ConfigMap", "configmaps", True)
-_SETTINGS = "argocd-cm"
+_SETTINGS, _HEALTH = "argocd-cm", "resource.customizations.health."
 
 
 class WaveError(NotReadyError):
@@ -37,7 +37,9 @@ class Children:
         applications, sets = _of_kind(children, APPLICATION), _of_kind(children, APPLICATION_SET)
         for child in applications:
             await self._order.await_end(self._attempt.run, child.name)
-        is_judged = bool(applications) and await self._has_health_check(applications[0])
+        is_judged = bool(applications) and any(
+            fnmatchcase("/".join(APPLICATION), each) for each in await customized_kinds(self._attempt)
+        )
         for child in (*sets, *applications * is_judged):
             if errors := await self._problems(child, is_judged):
                 details = [str(each) for each in errors]
@@ -67,33 +69,32 @@ class Children:
                 return errors
         return []
 
-    async def _has_health_check(self, application: Node) -> bool:
-        """Wherever such a ConfigMap is, it can only make a wave stricter."""
-        found = [
-            each.body
-            for key, each in self._tree.targets.items()
-            if (key.kind, key.name) == (_CONFIG_MAPS.kind, _SETTINGS)
-        ]
-        assert application.id
-        for namespace in () if found else {application.id.namespace, "argocd"}:
-            try:
-                found += filter(None, [await self._attempt.client.get(_CONFIG_MAPS, namespace, _SETTINGS)])
-            except ApiError as error:
-                if error.status != 403:
-                    raise
-        return any(map(_judges_applications, found))
+
+async def customized_kinds(attempt: Attempt) -> list[str]:
+    """As globs of GROUP/KIND. Wherever an argocd-cm is, its checks can only make a wave stricter."""
+    found = [
+        each.body
+        for key, each in attempt.tree.targets.items()
+        if (key.kind, key.name) == (_CONFIG_MAPS.kind, _SETTINGS)
+    ]
+    assert attempt.node.id
+    for namespace in () if found else {attempt.node.id.namespace, "argocd"}:
+        try:
+            found += filter(None, [await attempt.client.get(_CONFIG_MAPS, namespace, _SETTINGS)])
+        except ApiError as error:
+            if error.status != 403:
+                raise
+    return [kind for settings in found for kind in _customized_in(settings.get("data") or {})]
 
 
 def _of_kind(nodes: Sequence[Node], kind: tuple[str, str]) -> list[Node]:
     return [each for each in nodes if each.id and each.id.type == kind]
 
 
-def _judges_applications(settings: object) -> bool:
-    if dig(settings, "data", "resource.customizations.health.argoproj.io_Application"):
-        return True
+def _customized_in(data: Object) -> Iterator[str]:
+    for key, script in data.items():
+        if script and key.startswith(_HEALTH):
+            yield key.removeprefix(_HEALTH).replace("_", "/")
     with suppress(InputError):
-        older = parse_values(str(dig(settings, "data", "resource.customizations") or ""))
-        return any(
-            fnmatchcase("/".join(APPLICATION), str(key)) and dig(older, key, "health.lua") for key in older
-        )
-    return False
+        older = parse_values(str(data.get("resource.customizations") or ""))
+        yield from (str(key) for key in older if dig(older, key, "health.lua"))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from keyhaul.model import CRD, Object, ObjectId, dig
 
+CLAIM = ("", "PersistentVolumeClaim")
 _AWAITED_CONDITIONS = {CRD: "Established", ("apiregistration.k8s.io", "APIService"): "Available"}
 
 
@@ -15,6 +16,19 @@ class Unready:
     """Waiting longer will not help."""
 
 
+Judge = Callable[[ObjectId, Object], Unready | None]
+Judges = Callable[[ObjectId], Judge | None]
+"""Gives None for a kind that is ready as soon as it is applied."""
+
+
+def usual_judge(object_id: ObjectId) -> Judge | None:
+    return unready if has_readiness(object_id) else None
+
+
+def flux_judge(object_id: ObjectId) -> Judge | None:
+    return unavailable if has_readiness(object_id) or object_id.type == CLAIM else None
+
+
 def has_readiness(object_id: ObjectId) -> bool:
     """Of the built-in kinds only workloads have any; a custom kind may have a Ready condition."""
     return object_id.type in _RULES or (
@@ -23,11 +37,15 @@ def has_readiness(object_id: ObjectId) -> bool:
 
 
 def unready(object_id: ObjectId, live: Object) -> Unready | None:
+    return _unseen(object_id, live) or _RULES.get(object_id.type, _by_conditions)(live)
+
+
+def _unseen(object_id: ObjectId, live: Object) -> Unready | None:
     generation, observed = dig(live, "metadata", "generation"), dig(live, "status", "observedGeneration")
     # Some controllers write it as a string.
     if str(observed) not in ("None", str(generation)) or (observed is None and object_id.group == "apps"):
         return Unready("its controller has not seen this version yet")
-    return _RULES.get(object_id.type, _by_conditions)(live)
+    return None
 
 
 def unfinished(object_id: ObjectId, live: Object) -> Unready | None:
@@ -39,17 +57,24 @@ def unfinished(object_id: ObjectId, live: Object) -> Unready | None:
 
 
 def unavailable(object_id: ObjectId, live: Object) -> Unready | None:
-    """For an object that a health check names. More kinds count here, since someone asked for this one."""
+    """As Flux has it from kstatus, for `wait` and health checks."""
     if dig(live, "metadata", "deletionTimestamp"):
         return Unready("it is being deleted")
-    if object_id.type == ("", "PersistentVolumeClaim") and dig(live, "status", "phase") != "Bound":
+    if object_id.type == CLAIM and dig(live, "status", "phase") != "Bound":
         return Unready("it is not bound")
-    if (name := _AWAITED_CONDITIONS.get(object_id.type)) and _condition(live, name).get("status") != "True":
-        return Unready(f"it is not {name}: {_explain(_condition(live, name))}")
+    if (name := _AWAITED_CONDITIONS.get(object_id.type)) and condition(live, name).get("status") != "True":
+        return Unready(f"it is not {name}: {_explain(condition(live, name))}")
+    if (reconciling := condition(live, "Reconciling")).get("status") == "True":
+        return Unready(_explain(reconciling))
+    if dig(live, "spec", "updateStrategy", "type") == "OnDelete" and object_id.type == (
+        "apps",
+        "StatefulSet",
+    ):
+        return _unseen(object_id, live)  # such as a Vault, which is not ready until someone unseals it
     return unready(object_id, live) if has_readiness(object_id) else None
 
 
-def _condition(live: Object, name: str) -> Object:
+def condition(live: Object, name: str) -> Object:
     conditions = dig(live, "status", "conditions")
     return (
         next((each for each in conditions if dig(each, "type") == name), {})
@@ -58,11 +83,8 @@ def _condition(live: Object, name: str) -> Object:
     )
 
 
-def _explain(condition: Object) -> str:
-    return (
-        ": ".join(str(condition[key]) for key in ("reason", "message") if condition.get(key))
-        or "no reason given"
-    )
+def _explain(found: Object) -> str:
+    return ": ".join(str(found[key]) for key in ("reason", "message") if found.get(key)) or "no reason given"
 
 
 def _count(live: Object, name: str) -> int:
@@ -77,7 +99,7 @@ def _short_of(live: Object, wanted: int, **counts: str) -> Unready | None:
 
 
 def _deployment(live: Object) -> Unready | None:
-    progressing, wanted = _condition(live, "Progressing"), live["spec"]["replicas"]
+    progressing, wanted = condition(live, "Progressing"), live["spec"]["replicas"]
     if progressing.get("reason") == "ProgressDeadlineExceeded":
         return Unready(_explain(progressing), final=True)
     old = _count(live, "replicas") - _count(live, "updatedReplicas")
@@ -107,21 +129,21 @@ def _replica_set(live: Object) -> Unready | None:
 
 
 def _job(live: Object) -> Unready | None:
-    if (failed := _condition(live, "Failed")).get("status") == "True":
+    if (failed := condition(live, "Failed")).get("status") == "True":
         return Unready(_explain(failed), final=True)
-    is_done = _condition(live, "Complete").get("status") == "True" or live["spec"].get("suspend")
+    is_done = condition(live, "Complete").get("status") == "True" or live["spec"].get("suspend")
     return None if is_done else Unready("it has not completed")
 
 
 def _pod(live: Object) -> Unready | None:
     phase = dig(live, "status", "phase")
-    if phase == "Succeeded" or _condition(live, "Ready").get("status") == "True":
+    if phase == "Succeeded" or condition(live, "Ready").get("status") == "True":
         return None
     return Unready(f"its phase is {phase}", final=phase == "Failed")
 
 
 def _by_conditions(live: Object) -> Unready | None:
-    ready, stalled = _condition(live, "Ready"), _condition(live, "Stalled")
+    ready, stalled = condition(live, "Ready"), condition(live, "Stalled")
     if ready.get("observedGeneration") not in (None, dig(live, "metadata", "generation")):
         return Unready("its controller has not seen this version yet")
     if stalled.get("status") == "True":

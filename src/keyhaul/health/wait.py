@@ -2,14 +2,14 @@
 
 import time
 from asyncio import Event
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 from keyhaul.activity import doing
 from keyhaul.errors import InputError, InterruptedWaitError, KeyhaulError, NotReadyError
 from keyhaul.health.expressions import rule_for, unready_by_rule
-from keyhaul.health.readiness import Unready, has_readiness, unavailable, unready
+from keyhaul.health.readiness import Judge, Judges, Unready, unavailable, unready, usual_judge
 from keyhaul.kube.changes import Version, following, version_of
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery, discover
@@ -24,11 +24,16 @@ _FIRST_PAUSE = 0.2
 @dataclass(frozen=True, eq=False)
 class Watch:
     id: ObjectId
-    judge: Callable[[ObjectId, Object], Unready | None]
+    judge: Judge
     rule: HealthRule | None
     """If set, it judges instead."""
     if_missing: Unready | None
     blame: Callable[[KeyhaulError], KeyhaulError]
+
+
+def expires(target: Target) -> bool:
+    """Such a Job deletes itself when it has finished."""
+    return dig(target.body, "spec", "ttlSecondsAfterFinished") is not None
 
 
 async def wait_until_ready(
@@ -39,16 +44,15 @@ async def wait_until_ready(
     interruption: Event | None,
     *,
     spent: float = 0,
+    judges: Judges = usual_judge,
 ) -> list[KeyhaulError]:
     """One error for each object that failed, or was not ready in time."""
     watches = []
     for target in targets:
         rule = rule_for(target.id, target.policy.health_rules)
-        # Such a Job deletes itself when it has finished.
-        expires = dig(target.body, "spec", "ttlSecondsAfterFinished") is not None
-        if rule or has_readiness(target.id):
-            if_missing = None if expires else Unready("it was deleted", final=True)
-            watches.append(Watch(target.id, unready, rule, if_missing, target.blame))
+        if (judge := judges(target.id)) or rule:
+            if_missing = None if expires(target) else Unready("it was deleted", final=True)
+            watches.append(Watch(target.id, judge or unready, rule, if_missing, target.blame))
     return await wait_for(client, discovery, watches, seconds, interruption, tell_status=True, spent=spent)
 
 
@@ -61,11 +65,15 @@ async def wait_for_checks(
     interruption: Event | None,
     *,
     spent: float = 0,
+    expiring: Container[ObjectId] = (),
 ) -> list[KeyhaulError]:
-    """For objects that may be another's, and that may not exist yet, nor their kinds."""
+    """For objects that may be another's, and that may not exist yet, nor their kinds.
+
+    The `expiring` ones have been applied, and are done if they have gone.
+    """
 
     def watch(each: ObjectId) -> Watch:
-        missing = Unready("it does not exist")
+        missing = None if each in expiring else Unready("it does not exist")
         return Watch(each, unavailable, rule_for(each, rules), missing, lambda e: e.at(None, None, str(each)))
 
     watches = list(map(watch, dict.fromkeys(ids)))
