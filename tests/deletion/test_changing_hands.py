@@ -8,7 +8,7 @@ from tests.support.manifests import config_map, manifest, workload
 from tests.support.trees import sync_tree
 
 STAYS = {"root/stays.yaml": config_map("stays")}
-FORCE = {"upgrade": NO_WAIT | {"force": True}}
+FORCE = {"upgrade": NO_WAIT | {"force": True, "serverSideApply": "disabled"}}
 _TARGET = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
 AUTOSCALER = manifest(
     "autoscaling/v2", "HorizontalPodAutoscaler", "web", spec={"maxReplicas": 9, "scaleTargetRef": _TARGET}

@@ -38,7 +38,7 @@ from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import NAMESPACES
-from keyhaul.model import CRD, NAMESPACE, Object, ObjectId, dig
+from keyhaul.model import NAMESPACE, Object, ObjectId, dig
 from keyhaul.problems import Problem
 from keyhaul.programs.threads import in_thread
 from keyhaul.prune.rules import Contents
@@ -49,6 +49,7 @@ from keyhaul.releases.deploy import Deployment
 from keyhaul.releases.entries import entry_of
 from keyhaul.releases.history import (
     History,
+    by_id,
     last_good,
     mark_superseded,
     next_number,
@@ -274,11 +275,12 @@ class Releases:
         return inputs, inputs.digest(self._records.head.digest_key, release.target_namespace)
 
     async def _note_crds(self, release: Release, inputs: Inputs) -> None:
-        """A CRD that has left the manifests may have moved into crds/, which no record lists."""
-        if any(each.type == CRD for each in self._records.entries.keys() - self._tree.targets.keys()):
+        """An object that has left the manifests may have moved into crds/, which no record lists."""
+        entries = self._records.entries
+        if any(not entries[each].release for each in entries.keys() - self._tree.targets.keys()):
             with suppress(KeyhaulError):  # a release that needs them reports it
                 crds = await in_thread(lambda: crds_of(inputs))
-                self._crds[release.id] = {ObjectId(*CRD, "", str(each["metadata"]["name"])) for each in crds}
+                self._crds[release.id] = set(by_id(crds, self._view.discovery, release.target_namespace))
 
     async def _await_namespaces(self, attempt: Attempt, names: set[str]) -> None:
         """Those that another unit is about to make. helm is not tried again as an object is."""

@@ -12,38 +12,70 @@ from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.dialects.helm.release import CrdPolicy, Marks
 from keyhaul.errors import InputError, NotReadyError
 from keyhaul.kube.client import Client
-from keyhaul.kube.discovery import discover
-from keyhaul.kube.resources import CRDS
+from keyhaul.kube.discovery import Discovery, discover
+from keyhaul.kube.errors import ApiError
+from keyhaul.kube.resources import CRDS, Resource
 from keyhaul.model import CRD, Object, ObjectId
-from keyhaul.releases.history import objects_in
+from keyhaul.releases.history import by_id, objects_in
 from keyhaul.releases.takeover import hand_to_helm
 from keyhaul.state.settings import SyncSettings
 from keyhaul.tree.targets import defined_type
 
 
 def crds_of(inputs: Inputs) -> list[Object]:
-    objects = [each for data in crd_files(inputs.chart.members, inputs.values) for each in objects_in(data)]
-    if others := sorted({str(each["kind"]) for each in objects} - {CRD[1]}):
-        raise InputError(
-            f"the chart's crds/ folder holds other kinds: {', '.join(others)}", hint="set crds: Skip"
-        )
-    return objects
+    """With the objects of other kinds that lie among them."""
+    return [each for data in crd_files(inputs.chart.members, inputs.values) for each in objects_in(data)]
 
 
 async def apply_crds(
-    client: Client, crds: list[Object], policy: CrdPolicy, own: Collection[Marks], settings: SyncSettings
+    client: Client,
+    discovery: Discovery,
+    objects: list[Object],
+    namespace: str,
+    policy: CrdPolicy,
+    own: Collection[Marks],
+    settings: SyncSettings,
 ) -> None:
     """They are in no inventory, so nothing ever deletes them. `own` are this sync's releases."""
-    created, dry_run = [], settings.dry_run
-    for crd in crds:
-        exists = await client.get(CRDS, "", crd["metadata"]["name"], metadata_only=True)
+
+    async def put(resource: Resource, object_id: ObjectId, body: Object) -> bool:
+        if object_id.namespace or body["metadata"].get("namespace"):
+            body = body | {"metadata": body["metadata"] | {"namespace": object_id.namespace}}
+        exists = await client.get(resource, object_id.namespace, object_id.name, metadata_only=True)
         if exists and policy == "CreateReplace":
-            await _take_over(client, crd, exists, own, settings)
+            await _take_over(client, resource, object_id, body, exists, own, settings)
         if not exists or policy == "CreateReplace":
-            await client.apply(CRDS, crd, dry_run=dry_run, manager=HELM_MANAGER)
-        created += [] if exists else [defined_type(crd)]
+            try:
+                await client.apply(resource, body, dry_run=settings.dry_run, manager=HELM_MANAGER)
+            except ApiError as error:
+                if not (settings.dry_run and error.missing_kind == "namespaces"):
+                    error.message = f"{object_id}, of the chart's crds/: {error.message}"
+                    raise
+        return not exists
+
+    crds, others = (
+        [each for each in objects if (each["kind"] == CRD[1]) is is_crd] for is_crd in (True, False)
+    )
+    created = [
+        defined_type(crd) for crd in crds if await put(CRDS, ObjectId(*CRD, "", crd["metadata"]["name"]), crd)
+    ]
+    if created and not settings.dry_run:
+        await _await_kinds(client, created)
+    if not all(discovery.find(str(each["apiVersion"]), str(each["kind"])) for each in others):
+        discovery = await discover(client)
+    for object_id, body in by_id(others, discovery, namespace).items():
+        if resource := discovery.find(str(body["apiVersion"]), object_id.kind):
+            await put(resource, object_id, body)
+        elif not (settings.dry_run and object_id.type in created):
+            raise InputError(
+                f"the chart's crds/ holds {object_id}, and the cluster does not serve {body['apiVersion']}",
+                hint="install that API first, or set crds: Skip and declare the CRDs yourself",
+            )
+
+
+async def _await_kinds(client: Client, created: list[tuple[str, str]]) -> None:
     deadline = time.monotonic() + CRD_SECONDS
-    while created and not dry_run:
+    while True:
         discovery = await discover(client)
         if all(discovery.versions(*each) for each in created):
             break
@@ -53,10 +85,15 @@ async def apply_crds(
 
 
 async def _take_over(
-    client: Client, crd: Object, live: Object, own: Collection[Marks], settings: SyncSettings
+    client: Client,
+    resource: Resource,
+    object_id: ObjectId,
+    crd: Object,
+    live: Object,
+    own: Collection[Marks],
+    settings: SyncSettings,
 ) -> None:
     """Charts often move a CRD from their templates to crds/, and it then keeps a release's marks."""
-    object_id = ObjectId(*CRD, "", crd["metadata"]["name"])
     from_fluxd = is_marked_by(settings.fluxd, object_id, live)
     error = refusal(
         live, crd, settings.name, from_our_fluxd=from_fluxd, from_our_release=release_of(live) in own
@@ -66,4 +103,4 @@ async def _take_over(
         raise error
     is_foreign = claims(live, crd) or sync_of(live) not in (None, str(settings.name))
     if is_foreign and not settings.dry_run:
-        await hand_to_helm(client, CRDS, crd, is_shared=False)
+        await hand_to_helm(client, resource, crd, is_shared=False)

@@ -13,20 +13,30 @@ from keyhaul.build.ciphertext import may_stay_encrypted, refuse_ciphertext
 from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.dialects.helm.program import Helm, HelmError, operation_flags
 from keyhaul.dialects.helm.release import Operation, Release
-from keyhaul.errors import ImmutableError, InterruptedWaitError, KeyhaulError, OwnershipError, located
+from keyhaul.errors import (
+    ImmutableError,
+    InputError,
+    InterruptedWaitError,
+    KeyhaulError,
+    OwnershipError,
+    located,
+)
 from keyhaul.health.wait import wait_for_rules
 from keyhaul.kube.client import Client
-from keyhaul.model import NOTHING_SECRET, Manifest, Object, ObjectId, dig
+from keyhaul.kube.gateway import Rule
+from keyhaul.model import CRD, NOTHING_SECRET, Manifest, Object, ObjectId, dig
 from keyhaul.programs.threads import in_thread
 from keyhaul.prune.renames import how_to_rename
 from keyhaul.prune.rules import DROPPED, is_expendable
 from keyhaul.releases.crds import apply_crds, crds_of
 from keyhaul.releases.entries import dropped_entry
+from keyhaul.releases.flux_version import with_deployed_version
 from keyhaul.releases.frozen import check_chart_may_change
 from keyhaul.releases.guard import Guard
 from keyhaul.releases.history import (
     History,
     Revision,
+    by_id,
     judged_by_tests,
     labels_option,
     last_good,
@@ -45,6 +55,8 @@ from keyhaul.releases.plan import ReleasePlan
 from keyhaul.releases.planner import Planner
 from keyhaul.releases.preview import ReleasePreview
 from keyhaul.releases.progress import Progress, interrupted, still_running
+from keyhaul.releases.removed_apis import without_removed_apis
+from keyhaul.releases.repeats import repeats_in
 from keyhaul.releases.session import helm_session
 from keyhaul.releases.slots import slots
 from keyhaul.releases.testing import (
@@ -87,6 +99,8 @@ class Deployment:
         self._guard = Guard(client, planner.view, release, planner.claims.is_declared)
         self._server_side = True
         self._stored: Object | None = None
+        self._beside_crds: set[ObjectId] = set()
+        """The other objects in crds/. One that has moved there from the templates is still declared."""
 
     async def foresee(self, history: History) -> Object:
         """The record that the next revision would have. Nothing is written."""
@@ -106,6 +120,7 @@ class Deployment:
             self._check_namespace(record)
             if last_good(history):
                 check_chart_may_change(self._inputs, record)
+                self._inputs = with_deployed_version(self._inputs, self._release.chart, record)
             self._server_side = record.get("apply_method") == "ssa"
             self._stored = record
         if not self._settings.dry_run:
@@ -113,7 +128,12 @@ class Deployment:
         good = last_good(history)
         operation = self._release.upgrade if good else self._release.install
         crds = [] if operation.crds == "Skip" else await in_thread(lambda: crds_of(self._inputs))
-        await apply_crds(self._client, crds, operation.crds, self._planner.claims.own, self._settings)
+        namespace, own = self._release.target_namespace, self._planner.claims.own
+        await apply_crds(
+            self._client, self._view.discovery, crds, namespace, operation.crds, own, self._settings
+        )
+        placed = by_id(crds, self._view.discovery, namespace)
+        self._beside_crds = {each for each in placed if each.type != CRD}
         if self._inputs.holds_ciphertext() and not may_stay_encrypted(self._release.manifest.body):
             await self._refuse_ciphertext(operation, history)
         if not self._settings.dry_run:
@@ -122,14 +142,14 @@ class Deployment:
             except InterruptedWaitError:
                 await mark_interrupted(self._client, self._release.stored_id, history)
                 raise
-        seen = ReleasePreview(self._inputs, record if good else None, crds, operation.crds == "CreateReplace")
+        seen = ReleasePreview(
+            self._inputs, record if good else None, placed, operation.crds == "CreateReplace"
+        )
         if preview:
             preview.releases[self._release.id] = seen
         planned = await self._dry_run(operation, history)
         held = await holdings(self._client, self._view.discovery, history)
-        seen.plan = await self._planner.plan(
-            self._client, self._release, self._inputs, operation, held, planned
-        )
+        seen.plan = await self._plan_of(operation, held, planned)
         self._note_deleted(seen.plan, seen.plan.deleted)
         self.would_test = bool(self._release.tests and selected_tests(planned, self._release.tests))
         return next_number(history)
@@ -253,16 +273,20 @@ class Deployment:
                 hint="give it a new releaseName along with the new targetNamespace",
             )
 
-    async def _dry_run(self, operation: Operation, history: History) -> Object:
+    async def _dry_run(self, operation: Operation, history: History, rule: Rule | None = None) -> Object:
         release = self._release
         call = partial(self._call_upgrade, operation, history, "--dry-run=server", "--output=json")
         try:
             async with (
                 slots().for_dry_runs,
-                helm_session(self._client, release.stored_id, release.target_namespace) as helm,
+                helm_session(self._client, release.stored_id, release.target_namespace, rule) as helm,
             ):
                 return dict(json.loads(await in_thread(lambda: call(helm=helm))))
         except HelmError as error:
+            if not rule and "current release manifest" in error.said:
+                held = await holdings(self._client, self._view.discovery, history)
+                if rule := await self._without_removed_apis(held):
+                    return await self._dry_run(operation, history, rule)
             await self._mask(error)
             raise
 
@@ -324,6 +348,8 @@ class Deployment:
         client, release, interruption = self._client, self._release, self._settings.interruption
         # Read only once, since helm trims the history before it stores a revision.
         held = held or await holdings(client, self._view.discovery, history)
+        self._guard.earlier = [held.settled, *held.attempts]
+        self._guard.history_rule = await self._without_removed_apis(held)
         deadline = None
         while True:
             progress = Progress(
@@ -347,6 +373,24 @@ class Deployment:
             unchanged = {each for each in held.own if _is_same(held.live[each], live.get(each))}
             held = replace(held, live=live, own=unchanged)
 
+    async def _plan_of(self, operation: Operation, held: Holdings, record: Object) -> ReleasePlan:
+        held = replace(held, own=held.own - self._beside_crds)
+        plan = await self._planner.plan(self._client, self._release, self._inputs, operation, held, record)
+        if operation.server_side and record.get("apply_method") == "ssa":
+            for object_id, body in (
+                plan.written | {key: each.body for key, each in plan.hooks.items()}
+            ).items():
+                if lists := repeats_in(body):
+                    raise InputError(
+                        f"{object_id} repeats an entry in {lists[0]}, which server-side apply refuses",
+                        hint="remove the repeat, or take serverSideApply out of the HelmRelease",
+                    )
+        return plan
+
+    async def _without_removed_apis(self, held: Holdings) -> Rule | None:
+        name = self._release.name
+        return await without_removed_apis(self._client, self._view, name, held.settled, *held.attempts)
+
     async def _plan(
         self,
         operation: Operation,
@@ -356,7 +400,7 @@ class Deployment:
         record: Object,
     ) -> ReleasePlan:
         guard, status = self._guard, record["info"]["status"]
-        plan = await self._planner.plan(self._client, self._release, self._inputs, operation, held, record)
+        plan = await self._plan_of(operation, held, record)
         hooks = set(filter(can_run, {*earlier_hooks, *(plan.hooks.keys() & plan.live.keys())}))
         if running := await first_running(self._client, hooks):
             error = _HookRunsError(f"the hook {running} is still running")

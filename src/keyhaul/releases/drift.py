@@ -12,6 +12,7 @@ from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.releases.plan import as_applied
+from keyhaul.releases.repeats import apply_for_helm
 
 _OPT_OUT = "helm.toolkit.fluxcd.io/driftDetection"
 
@@ -43,12 +44,12 @@ async def _drift_of(
     live = await client.get(resource, body["metadata"].get("namespace", ""), body["metadata"]["name"])
     if live is None:
         if correct:
-            await client.apply(resource, body, manager="helm")
+            await apply_for_helm(client, resource, body)
         return Versions(None, body)
     for pointer in ignored:
         _remove(body, pointer)
     # Under a manager that owns nothing, an apply removes nothing: what is ignored stays as it is.
-    preview = await client.apply(resource, body, dry_run=True, manager="keyhaul-drift")
+    preview = await apply_for_helm(client, resource, body, dry_run=True, manager="keyhaul-drift")
     if content_of(preview) == content_of(live):
         return None
     if correct:

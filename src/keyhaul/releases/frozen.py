@@ -19,15 +19,15 @@ def check_chart_may_change(inputs: Inputs, record: Object) -> None:
     # helm-controller appends a digest or a revision.
     deployed = str(dig(record, "chart", "metadata", "version"))
     is_new_version = version not in (deployed, deployed.partition("+")[0])
-    if inputs.suspended_source and (is_new_version or _differs(members, record)):
+    if inputs.suspended_source and (is_new_version or chart_differs(members, record)):
         raise OutOfSyncError(f"{inputs.suspended_source} is suspended, and its chart has changed")
-    if inputs.goes_by_version and not is_new_version and _differs(members, record):
+    if inputs.goes_by_version and not is_new_version and chart_differs(members, record):
         raise OutOfSyncError(
             f"its chart has changed but is still {version}, and its reconcileStrategy is ChartVersion"
         )
 
 
-def _differs(members: Members, record: Object) -> bool:
+def chart_differs(members: Members, record: Object) -> bool:
     stored = dig(record, "chart", "templates") or ()
     templates = {each["name"]: base64.b64decode(each.get("data") or "") for each in stored}
     new = {name: data for name, data in members.items() if name.startswith("templates/")}

@@ -17,15 +17,19 @@ from keyhaul.dialects.helm.release import Release
 from keyhaul.errors import KeyhaulError, NotReadyError
 from keyhaul.kube.client import Client
 from keyhaul.kube.errors import ApiError
-from keyhaul.kube.gateway import SUCCESS, GatewayAnswer, Relayed
+from keyhaul.kube.gateway import SUCCESS, GatewayAnswer, Relayed, Rule
 from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.releases.history import decode_record
+from keyhaul.releases.holdings import Objects
 from keyhaul.releases.plan import ReleasePlan, may_shrink
+from keyhaul.releases.repeats import answer_patch, apply_for_helm
 from keyhaul.releases.session import is_about_history, named_by, only_with_uid
+from keyhaul.releases.strategy import switch_strategy
 from keyhaul.releases.takeover import hand_to_helm
 
 _APPLY = "application/apply-patch+yaml"
+_STRATEGIC = "application/strategic-merge-patch+json"
 _OF_MANAGERS = "application/json-patch+json"
 """helm sends this only to merge its own field managers."""
 _HOOK_DELETION_SECONDS = 30
@@ -51,6 +55,9 @@ class Guard:
         """Objects with fields from an unfinished revision, of which helm's patch knows nothing."""
         self.left_over: set[ObjectId] = set()
         """Hooks of an unfinished revision, which helm expects to have been deleted after their run."""
+        self.earlier: list[Objects] = []
+        """What the revisions list that the new one replaces."""
+        self.history_rule: Rule | None = None
         self.plan: ReleasePlan | None = None
         self.refusal: KeyhaulError | None = None
         """Why the revision was not let through."""
@@ -65,7 +72,7 @@ class Guard:
     async def __call__(self, request: Relayed) -> GatewayAnswer | None:
         if request.method == "GET":
             await self._before_read(request)
-            return None
+            return await self.history_rule(request) if self.history_rule else None
         if is_about_history(request, self._release.name):
             if request.method == "POST" and self._make_plan:
                 await self._plan_revision(request, self._make_plan)
@@ -78,9 +85,14 @@ class Guard:
             await self._delete_last_run(self.plan, *named)
         if named[1] in self.plan.lasting_hooks:
             self._made_anew.add(named[1])
-        if request.content_type != _OF_MANAGERS and named[1] in self.plan.objects:
-            return await self._before_write(self.plan, request, *named)
-        return None
+        if request.content_type == _OF_MANAGERS or named[1] not in self.plan.objects:
+            return None
+        if answer := await self._before_write(self.plan, request, *named):
+            return answer
+        if request.content_type != _STRATEGIC:
+            return None
+        earlier = [each[named[1]] for each in self.earlier if named[1] in each]
+        return await answer_patch(self._client, named[0], request, self.plan.objects[named[1]], earlier)
 
     async def _before_read(self, request: Relayed) -> None:
         """helm reads each object before it patches it, and sends no patch if it sees no change."""
@@ -149,6 +161,8 @@ class Guard:
             return None  # it replaces all fields, and any write before it would be a conflict
         if may_shrink(plan, object_id):
             await self._keep_replicas(plan, request, resource, object_id)
+        if is_first:
+            await switch_strategy(self._client, resource, object_id, body)
         managers = managers_for_helm(plan.live[object_id], body, is_shared=is_shared)
         # A patch removes only what the last revision had, and gains no field that has its value already.
         if is_first and (
@@ -158,11 +172,11 @@ class Guard:
         ):
             await hand_to_helm(self._client, resource, body, is_shared=is_shared)
             if not is_apply:
-                await self._client.apply(resource, body, manager=HELM_MANAGER)
+                await apply_for_helm(self._client, resource, body)
         if is_first and (keys := plan.dropped_keys.get(object_id)):
             await self._client.merge(*address, {"data": dict.fromkeys(keys)}, manager=HELM_MANAGER)
         if request.method == "PUT":  # it would remove the manifest's fields
-            return GatewayAnswer(200, await self._client.apply(resource, body, manager=HELM_MANAGER))
+            return GatewayAnswer(200, await apply_for_helm(self._client, resource, body))
         return None
 
     async def _live_count(

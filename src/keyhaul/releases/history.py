@@ -211,13 +211,17 @@ def objects_of(record: Object) -> list[Object]:
 
 
 def objects_by_id(record: Object, discovery: Discovery) -> dict[ObjectId, Object]:
+    return by_id(objects_of(record), discovery, str(record.get("namespace")))
+
+
+def by_id(bodies: Iterable[Object], discovery: Discovery, namespace: str) -> dict[ObjectId, Object]:
     objects = {}
-    for body in objects_of(record):
+    for body in bodies:
         group, metadata = str(body["apiVersion"]).rpartition("/")[0], body["metadata"]
         written = ObjectId(
             group, str(body["kind"]), str(metadata.get("namespace") or ""), str(metadata["name"])
         )
-        objects[discovery.place(written, str(record.get("namespace")))] = body
+        objects[discovery.place(written, namespace)] = body
     return objects
 
 
@@ -280,18 +284,21 @@ async def rewrite_record(
     """`inputs` replaces the label that says what it was made from. An empty mark is removed."""
     secret = await _secret(client, revision)
     record = decode_record(secret) | fields
-    packed = base64.b64encode(base64.b64encode(gzip.compress(json.dumps(record).encode()))).decode()
     secret["metadata"]["labels"]["status"] = record["info"]["status"]
     if inputs:
         secret["metadata"]["labels"][_LABEL + "inputs"] = inputs
     for name, value in (marks or {}).items():
         secret["metadata"]["labels"].pop(_LABEL + name, None)
         secret["metadata"]["labels"] |= {_LABEL + name: f"{revision.number}.{value}"} if value else {}
-    await client.replace(SECRETS, {**secret, "data": {"release": packed}})
+    await client.replace(SECRETS, {**secret, "data": {"release": encode_record(record)}})
 
 
 async def _secret(client: Client, revision: Revision) -> Object:
     return await client.get(SECRETS, revision.metadata["namespace"], revision.metadata["name"]) or {}
+
+
+def encode_record(record: Object) -> str:
+    return base64.b64encode(base64.b64encode(gzip.compress(json.dumps(record).encode()))).decode()
 
 
 def decode_record(secret: Object) -> Object:

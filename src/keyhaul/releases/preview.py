@@ -18,7 +18,7 @@ class ReleasePreview:
     inputs: Inputs
     stored: Object | None
     """Helm's record of the revision that an upgrade would replace."""
-    crds: list[Object]
+    crds: dict[ObjectId, Object]
     replaces_crds: bool
     plan: ReleasePlan | None = None
     """None if helm could not try it."""

@@ -18,6 +18,7 @@ from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, ObjectId
 from keyhaul.releases.history import last_good, objects_by_id, read_history, read_record
 from keyhaul.releases.plan import as_applied
+from keyhaul.releases.repeats import apply_for_helm
 from keyhaul.state.settings import OWNER_ANNOTATION
 
 _ATTEMPTS = 5
@@ -51,7 +52,7 @@ async def leave_to_release(
         await hold(client, resource, live, count)
         body = count.left_out_of(body)
     await hand_to_helm(client, resource, body, is_shared=False)
-    await client.apply(resource, body, manager=HELM_MANAGER)
+    await apply_for_helm(client, resource, body)
     return True
 
 

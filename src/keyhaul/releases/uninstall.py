@@ -21,6 +21,7 @@ from keyhaul.releases.history import Revision, read_record, rewrite_record
 from keyhaul.releases.holdings import Holdings, read_metadata
 from keyhaul.releases.hooks import Hooks, displacement, hooks_of, run_at
 from keyhaul.releases.progress import Progress, still_running
+from keyhaul.releases.removed_apis import as_served
 from keyhaul.releases.session import is_about_history, named_by, only_with_uid
 from keyhaul.state.settings import SyncSettings
 from keyhaul.yamlio.objects import dump_yaml
@@ -58,8 +59,10 @@ async def uninstall(
         return
     if running := await wait_while_running(client, hooks, how.seconds):
         raise still_running(running, how.seconds)
-    if existing != doomed:
-        await rewrite_record(client, latest, manifest=dump_yaml([listed[each] for each in sorted(doomed)]))
+    recorded = list(held.recorded.values())
+    if existing != doomed or as_served(recorded, discovery) != recorded:
+        bodies = as_served((listed[each] for each in sorted(doomed)), discovery)
+        await rewrite_record(client, latest, manifest=dump_yaml(bodies))
     guard = _Guard(client, discovery, held, doomed, how.seconds)
     stored_id = stored_as(latest.metadata["namespace"], held.marks.name)
     progress = Progress(client, lambda: discovery, stored_id, guard, interruption)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from keyhaul import limits
+from keyhaul.build.charts.helmignore import for_staging
 from keyhaul.errors import LimitError, located
 from keyhaul.model import Object, dig
 from keyhaul.programs.staging import write_file
@@ -37,7 +38,7 @@ class Chart:
         return self.load()
 
     def write(self, folder: Path) -> None:
-        for name, data in self.members.items():
+        for name, data in for_staging(self.members).items():
             write_file(folder / name, data)
 
 

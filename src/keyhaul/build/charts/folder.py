@@ -1,16 +1,17 @@
 """A chart that is a folder of a repository."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
 from keyhaul import limits
 from keyhaul.build.charts.chart import Chart, Members, dependencies, subcharts
+from keyhaul.build.charts.helmignore import HELMIGNORE, IgnoreRules
 from keyhaul.build.charts.remote import fetch_archive
 from keyhaul.build.context import Context
 from keyhaul.build.place import Place
-from keyhaul.errors import InputError, LimitError, NoKeyError
+from keyhaul.errors import InputError, LimitError, NoKeyError, located
 from keyhaul.limits import check_count
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Object
@@ -18,7 +19,6 @@ from keyhaul.source.charts import Server
 from keyhaul.source.snapshot import Kind, join
 from keyhaul.source.versions import best_match
 from keyhaul.yamlio.objects import scalar_text
-from keyhaul.yamlio.tree import decode
 
 _PICKS_FILES = re.compile(rb'\.Files\b(?!\.(?:Get|GetBytes|Lines) +")')
 _READ_BY_HELM = re.compile(r"(?:^|/)(?:templates/|crds/|values\.yaml$|Chart\.yaml$)")
@@ -51,7 +51,7 @@ def read_members(folder: Place, feed: Feed) -> Members:
     if folder.kind is not Kind.FOLDER or folder.follow("Chart.yaml").kind is not Kind.FILE:
         raise InputError(f"{folder} is not a chart: it has no Chart.yaml")
     places = {}
-    for count, (name, place) in enumerate(_walk(folder, "", (), _ignored_by_helm(folder)), 1):
+    for count, (name, place) in enumerate(_walk(folder, "", (), _ignore_rules(folder)), 1):
         check_count(count)  # symlinks can show one folder many times over
         if place.kind is Kind.FILE:
             places[name] = place
@@ -100,27 +100,25 @@ def _version_of(context: Context, folder: Place, members: Members, dependency: O
     return locked[-1]
 
 
-def _ignored_by_helm(chart: Place) -> Callable[[str], bool]:
-    """A change to such a file makes no revision. helm reads `!` its own way, so that is left to it."""
-    file = chart.follow(".helmignore")
-    lines = decode(file.files.read(file.path).data).splitlines() if file.kind is Kind.FILE else []
-    if lines and not any(line.strip().startswith("!") for line in lines):
-        from pathspec import GitIgnoreSpec
-
-        with suppress(ValueError):
-            return GitIgnoreSpec.from_lines(lines).match_file
-    return lambda _: False
+def _ignore_rules(chart: Place) -> IgnoreRules:
+    """A change to a file that they match makes no revision."""
+    file = chart.follow(HELMIGNORE)
+    with located(str(file)):
+        return IgnoreRules(file.files.read(file.path).data if file.kind is Kind.FILE else b"")
 
 
 def _walk(
-    folder: Place, prefix: str, above: tuple[Place, ...], is_ignored: Callable[[str], bool]
+    folder: Place, prefix: str, above: tuple[Place, ...], rules: IgnoreRules
 ) -> Iterator[tuple[str, Place]]:
     if folder in above or len(above) > limits.NESTING:
         raise LimitError("the chart's folders form a loop, or are nested too deep", file=str(folder))
     for name in sorted(folder.files.listing(folder.path)):
-        if is_ignored(prefix + name + "/" * (folder.files.kind(join(folder.path, name)) is Kind.FOLDER)):
+        # Asked before a symlink is followed, since an ignored one may lead anywhere.
+        if rules.ignores(prefix + name, folder.files.kind(join(folder.path, name)) is Kind.FOLDER):
             continue
         member = folder.follow(name)
-        yield prefix + name, member
-        if member.kind is Kind.FOLDER:
-            yield from _walk(member, f"{prefix}{name}/", (*above, folder), is_ignored)
+        if member.kind is not Kind.FOLDER:
+            yield prefix + name, member
+        elif not rules.ignores(prefix + name, is_folder=True):
+            yield prefix + name, member
+            yield from _walk(member, f"{prefix}{name}/", (*above, folder), rules)

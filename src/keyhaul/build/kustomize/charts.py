@@ -8,6 +8,7 @@ from typing import Any
 
 from keyhaul.build.charts.chart import Chart, unpack
 from keyhaul.build.charts.folder import read_members
+from keyhaul.build.charts.helmignore import for_staging
 from keyhaul.build.charts.needs import (
     GENERATES,
     NOTHING,
@@ -66,7 +67,7 @@ def stage_charts(staging: Staging, folder: Place, charts: list[Object], settings
             )
         else:
             raise InputError(f"the chart {name} has no repo, and {local} does not exist")
-        for member, data in members.items():
+        for member, data in for_staging(members).items():
             staging.put(folder, f"{staged_home}/{parent}{name}/{member}", partial(bytes, data))
         _give_capabilities(staging, folder, chart, Chart.of(members))
     # Of two such options the later counts, and the shim serves every chart.

@@ -67,10 +67,9 @@ def operation_flags(operation: Operation, *, server_side: bool) -> list[str]:
         given += flags(wait_for_jobs=operation.wait_for_jobs)
     if major_version() == 3:
         return [*given, *flags(force=operation.force)]
-    if operation.force:
-        return [*given, "--force-replace", "--server-side=false"]
-    chosen = server_side if operation.server_side is None else operation.server_side
-    return given + (["--server-side=true", "--force-conflicts"] if chosen else ["--server-side=false"])
+    if server_side if operation.server_side is None else operation.server_side:
+        return [*given, "--server-side=true", "--force-conflicts"]  # as in Flux, `force` has no part in it
+    return [*given, "--server-side=false", *flags(force_replace=operation.force)]
 
 
 class Helm:

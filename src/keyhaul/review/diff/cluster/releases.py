@@ -12,13 +12,14 @@ from keyhaul.dialects.helm.release import Release
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.live import read_live
-from keyhaul.model import ALL_SECRET, CRD, NOTHING_SECRET, Manifest, Object, ObjectId, dig
+from keyhaul.model import ALL_SECRET, NOTHING_SECRET, Manifest, Object, ObjectId, dig
 from keyhaul.problems import storable
 from keyhaul.programs.threads import in_thread
 from keyhaul.releases.history import objects_by_id, read_history
 from keyhaul.releases.holdings import holdings
 from keyhaul.releases.plan import ReleasePlan, may_shrink
 from keyhaul.releases.preview import Preview, ReleasePreview
+from keyhaul.releases.repeats import apply_for_helm
 from keyhaul.releases.uninstall import to_delete
 from keyhaul.review.diff.cluster.objects import after_takeover, live_side, planned_side
 from keyhaul.review.diff.cluster.witnesses import masked_revisions
@@ -107,7 +108,7 @@ class ReleaseChanges:
         if count := await self._kept_count(plan, object_id):
             body = count.put_into(body)
         absorbed = managers_for_helm(live, body, is_shared=object_id in plan.shared)
-        after = await client.apply(resource, body, dry_run=True, manager=HELM_MANAGER)
+        after = await apply_for_helm(client, resource, body, dry_run=True)
         after = await after_takeover(client, resource, live, after, absorbed, HELM_MANAGER)
         redactor = client.transport.redactor
         sides = live_side(live, declared, (), redactor), planned_side(after, declared, redactor)
@@ -131,14 +132,18 @@ class ReleaseChanges:
             inputs.decoy and inputs.decoy.chart.digest == inputs.chart.digest
         )
         side = partial(Manifest, file="", line=None, mask=NOTHING_SECRET if is_public else ALL_SECRET)
-        crds = {ObjectId(*CRD, "", str(body["metadata"]["name"])): body for body in seen.crds}
+        crds = seen.crds
         live = await read_live(self._client, self._discovery, crds, metadata_only=not seen.replaces_crds)
         changes = []
         for object_id, body in crds.items():
             if (before := live.get(object_id)) is None:
                 changes.append(self._change("created", object_id, body, reason="from the chart's crds/"))
             elif seen.replaces_crds and isinstance(before, dict):
-                resource = self._discovery.versions(*CRD)[0]
+                resource = (
+                    self._discovery.find(body["apiVersion"], object_id.kind)
+                    or self._discovery.versions(*object_id.type)[0]
+                )
+                body = body | {"metadata": body["metadata"] | {"namespace": object_id.namespace}}
                 after = await self._client.apply(resource, body, dry_run=True, manager="helm")
                 if fields := field_changes(side(before), side(after)):
                     changes.append(self._change("configured", object_id, body, fields=fields))
