@@ -304,6 +304,8 @@ class UnitPolicy:
     allows_empty: bool = False
     """Whether it is pruned with no confirmation when it declares nothing."""
     force: bool = False
+    sync_options: frozenset[str] | None = None
+    """Those of an Application. Any other unit has None."""
     wait: bool = False
     health_checks: tuple[ObjectId, ...] = ()
     health_rules: tuple[HealthRule, ...] = ()

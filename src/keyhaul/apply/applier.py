@@ -13,6 +13,7 @@ from keyhaul.apply.plan import Change, Step
 from keyhaul.apply.ports import is_allocation_error
 from keyhaul.apply.recorder import Recorder
 from keyhaul.apply.stages import Stage, stage_of
+from keyhaul.apply.strays import is_built_in
 from keyhaul.apply.view import ClusterView
 from keyhaul.apply.webhooks import backends_of, is_webhook_outage
 from keyhaul.apply.writer import Writer
@@ -115,7 +116,15 @@ class Applier:
             if resource is None or resource.namespaced != bool(target.id.namespace):
                 raise self._not_served(target)
             async with redacting_client(self._client, self._view.discovery, target) as client:
-                writer = Writer(client, resource, change, self._settings, self._view.client)
+                crd = ObjectId(*CRD, "", f"{resource.plural}.{resource.group}")
+                writer = Writer(
+                    client,
+                    resource,
+                    change,
+                    self._settings,
+                    self._view.client,
+                    has_new_schema=crd in self._view.written,
+                )
                 try:
                     action, result = await writer.write()
                 except ApiError as error:
@@ -131,6 +140,10 @@ class Applier:
             return
         marks = release_of(change.live) if change.live and target.leaves_release else None
         self._succeeded(target, action, result, marks and f"taken over from the Helm release {marks.name}")
+        for warning in writer.warnings:
+            self._recorder.warn(target.blame(warning))
+        if writer.warnings and not is_built_in(target):  # a later CRD may have the field
+            self._recorder.doubt(target.id)
         if writer.previewed:
             self._view.previewed[target.id] = writer.previewed
         if action is not Action.UNCHANGED and target.id.type == CRD:

@@ -361,5 +361,7 @@ async def _make(
         previous = None
     settings = replace(settings, adopt=True)  # _previous has settled whose it is
     change = Change(target, Step.UPDATE if previous else Step.CREATE, previous)
-    _, made = await Writer(client, resource, change, settings).write()
+    writer = Writer(client, resource, change, settings)
+    _, made = await writer.write()
+    client.transport.warnings.update({f"{target.id}: {each.message}": None for each in writer.warnings})
     return made, made["metadata"]["uid"] != dig(previous, "metadata", "uid")

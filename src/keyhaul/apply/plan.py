@@ -8,12 +8,13 @@ from enum import Enum, auto
 from keyhaul.apply.annotations import FLUX_PREFIX, is_create_only, reason_to_ignore
 from keyhaul.apply.field_paths import jq_paths, unsupported_jq
 from keyhaul.apply.fluxd_marks import is_marked_by
-from keyhaul.apply.ignored_fields import rules_for, spared_managers
+from keyhaul.apply.ignored_fields import rules_for
 from keyhaul.apply.immutable import opts_in_to_recreation
-from keyhaul.apply.ownership import claims, managers_to_absorb, refusal, sync_of
+from keyhaul.apply.ownership import claims, refusal, sync_of
+from keyhaul.apply.takeover import absorbed_by
 from keyhaul.errors import KeyhaulError, NotFollowedError
 from keyhaul.kube.live import Live
-from keyhaul.model import Object, ObjectId
+from keyhaul.model import TASKS, Object, ObjectId
 from keyhaul.state.inventory import Entry
 from keyhaul.state.settings import OWNER_ANNOTATION, SyncName, SyncSettings
 from keyhaul.tree.targets import Target
@@ -40,6 +41,8 @@ class Change:
     refusal: KeyhaulError | None = None
     reason: str | None = None
     """Why it is ignored, or kept although it may differ."""
+    is_changed: bool = False
+    """Git has changed it since this sync last wrote it."""
 
 
 @dataclass(frozen=True)
@@ -96,11 +99,11 @@ def _change(
     if not settings.adopt and (refused := _refusal(target, live, settings)):
         return Change(target, Step.REFUSE, live, refused)
     metadata = live["metadata"]
-    if (
-        claims(live, target.body)
-        or managers_to_absorb(live, target.body, spared_managers(target))
-        or (entry and entry.uid == metadata["uid"] and entry.digest != target.digest)
-    ):
+    # An intent has no UID: the run that stored it did not get as far as this task.
+    uids = (metadata["uid"], "") if target.id.type in TASKS and target.is_rerun else (metadata["uid"],)
+    if entry and entry.uid in uids and entry.digest != target.digest:
+        return Change(target, Step.UPDATE, live, is_changed=True)
+    if claims(live, target.body) or absorbed_by(target, live):
         return Change(target, Step.UPDATE, live)
     if entry and (entry.uid, entry.resource_version) == (metadata["uid"], metadata["resourceVersion"]):
         return Change(target, Step.KEEP, live)

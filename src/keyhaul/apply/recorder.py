@@ -54,6 +54,10 @@ class Recorder:
             self.entries[object_id] = replace(entry, resource_version=after["metadata"]["resourceVersion"])
             self._on_applied(object_id, after)
 
+    def doubt(self, object_id: ObjectId) -> None:
+        """Has the next full sync compare the object, although nobody has written it."""
+        self.entries[object_id] = replace(self.entries[object_id], resource_version="")
+
     def failed(self, target: Target, error: KeyhaulError) -> None:
         self.note(target.entry(), Action.FAILED)
         self.error(target.blame(error))

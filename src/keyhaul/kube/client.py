@@ -71,16 +71,17 @@ class Client:
     async def apply(
         self, resource: Resource, body: Object, *, dry_run: bool = False, manager: str = FIELD_MANAGER
     ) -> Object:
-        query = {**_write_options(dry_run, manager), "force": "true", "fieldValidation": "Strict"}
+        query = {**_write_options(dry_run, manager, strict=True), "force": "true"}
         path = resource.path(*_address(body))
         return await self._request(
             "PATCH", path, query=query, body=body, content_type="application/apply-patch+yaml"
         )
 
-    async def create(self, resource: Resource, body: Object, *, dry_run: bool = False) -> Object:
-        return await self._request(
-            "POST", resource.path(_address(body)[0]), query=_write_options(dry_run), body=body
-        )
+    async def create(
+        self, resource: Resource, body: Object, *, dry_run: bool = False, strict: bool = False
+    ) -> Object:
+        query = _write_options(dry_run, strict=strict)
+        return await self._request("POST", resource.path(_address(body)[0]), query=query, body=body)
 
     async def replace(self, resource: Resource, body: Object, *, manager: str = FIELD_MANAGER) -> Object:
         return await self._request(
@@ -88,9 +89,17 @@ class Client:
         )
 
     async def merge(
-        self, resource: Resource, namespace: str, name: str, patch: Object, *, manager: str = FIELD_MANAGER
+        self,
+        resource: Resource,
+        namespace: str,
+        name: str,
+        patch: Object,
+        *,
+        manager: str = FIELD_MANAGER,
+        dry_run: bool = False,
+        strict: bool = False,
     ) -> Object:
-        path, query = resource.path(namespace, name), _write_options(False, manager)
+        path, query = resource.path(namespace, name), _write_options(dry_run, manager, strict=strict)
         return await self._request(
             "PATCH", path, query=query, body=patch, content_type="application/merge-patch+json"
         )
@@ -133,5 +142,6 @@ def _address(body: Object) -> tuple[str, str]:
     return body["metadata"].get("namespace", ""), body["metadata"]["name"]
 
 
-def _write_options(dry_run: bool, manager: str = FIELD_MANAGER) -> dict[str, str]:
-    return {"fieldManager": manager, **({"dryRun": "All"} if dry_run else {})}
+def _write_options(dry_run: bool, manager: str = FIELD_MANAGER, *, strict: bool = False) -> dict[str, str]:
+    options = {"fieldManager": manager, **({"dryRun": "All"} if dry_run else {})}
+    return {**options, "fieldValidation": "Strict"} if strict else options

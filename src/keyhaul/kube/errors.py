@@ -15,6 +15,7 @@ _IMMUTABLE = re.compile(
     r"|pod updates may not change|(?:may not|cannot|can not) be changed"
 )
 _TOO_LARGE = re.compile(r"etcdserver: request is too large|trying to send message larger than max")
+_MISFIT = re.compile(r"failed to create typed patch|field not declared in schema|duplicate entries for key")
 _QUOTED = re.compile(r'"(?:\\.|[^"\\])*+"?')  # an open quote matches too, or each would be a new scan
 _HINTS = {
     401: "the credentials in the kubeconfig are wrong or have expired",
@@ -88,7 +89,7 @@ def api_error(status: int, payload: bytes, scrub: Callable[[str], str], user: st
     error.continue_token = str(dig(body, "metadata", "continue") or "")
     is_too_large = status == 500 and bool(_TOO_LARGE.search(message))
     # A body that does not fit the schema, or etcd, comes back as a 500 too.
-    is_bodys_fault = is_too_large or "failed to create typed patch" in message
+    is_bodys_fault = is_too_large or bool(_MISFIT.search(message))
     error.temporary = status == 429 or (status >= 500 and not is_bodys_fault)
     if is_too_large:
         error.hint = _HINTS[413]

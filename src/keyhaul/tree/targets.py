@@ -13,7 +13,7 @@ from keyhaul.build.sieve import Sieve
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.kube.autoscalers import AUTOSCALERS, scaled_by
 from keyhaul.kube.discovery import Discovery
-from keyhaul.model import CRD, SECRET, Manifest, Object, ObjectId, Unit, UnitPolicy, dig
+from keyhaul.model import CRD, SECRET, TASKS, Manifest, Object, ObjectId, Unit, UnitPolicy, dig
 from keyhaul.problems import storable
 from keyhaul.state.inventory import Entry
 from keyhaul.state.settings import OWNER_ANNOTATION, SyncName
@@ -21,6 +21,7 @@ from keyhaul.state.settings import OWNER_ANNOTATION, SyncName
 # Left in files that were exported from a cluster. The first three would make an apply fail.
 _REFUSED_METADATA = ("uid", "resourceVersion", "managedFields")
 _SERVER_METADATA = {*_REFUSED_METADATA, "creationTimestamp", "generation", "selfLink", "namespace"}
+_SYNC_OPTIONS = "argocd.argoproj.io/sync-options"
 
 
 @dataclass(frozen=True, repr=False, slots=True)
@@ -39,6 +40,28 @@ class Target:
     @property
     def is_named(self) -> bool:
         return bool(self.body["metadata"].get("name"))
+
+    def has_sync_option(self, option: str, live: Object | None = None) -> bool:
+        """Whether its Application or the object itself has it. Outside an Application none counts."""
+        if self.policy.sync_options is None:
+            return False
+        own = (dig(each, "metadata", "annotations", _SYNC_OPTIONS) for each in (self.body, live))
+        return option in self.policy.sync_options or any(
+            option in map(str.strip, str(each).split(",")) for each in own if each
+        )
+
+    @property
+    def is_applied_client_side(self) -> bool:
+        """Whether Argo CD would do that."""
+        return self.policy.sync_options is not None and (
+            self.has_sync_option("ServerSideApply=false") or not self.has_sync_option("ServerSideApply=true")
+        )
+
+    @property
+    def is_rerun(self) -> bool:
+        """Whether it is a task that is made anew for each change."""
+        is_forced = self.has_sync_option("Force=true") and self.has_sync_option("Replace=true")
+        return is_forced and self.id.type in TASKS and not self.manifest.hook
 
     def entry(self, applied: Object | None = None) -> Entry:
         """With no applied object, the record of an intent."""
@@ -111,12 +134,16 @@ class Targets:
         ):
             if len(made.manifests) == len(unit.manifests) and all(map(is_, made.manifests, unit.manifests)):
                 return made
-            reusable = {id(each.manifest): each for each in made.targets}
+            reusable = {id(each.manifest): each for each in made.targets if not _follows_unit(each)}
         scopes = {each.id.type: is_namespaced(each.id.type) for each in unit.manifests}
         targets = [
             reusable.get(id(each)) or self._target(unit, each, scopes[each.id.type])
             for each in unit.manifests
         ]
+        if unit.policy.sync_options is not None and any(map(_follows_unit, targets)):
+            whole = "".join(sorted(each.digest for each in targets))
+            digest = hmac.digest(self._key, whole.encode(), "sha256")[:16].hex()
+            targets = [replace(each, digest=digest) if _follows_unit(each) else each for each in targets]
         unnamed = [each.id for each in targets if not each.is_named]
         return _Made(tuple(unit.manifests), unit.policy, scopes, targets, unnamed)
 
@@ -128,6 +155,13 @@ class Targets:
         body = _request_body(manifest, object_id, self._owner)
         digest = hmac.digest(self._key, msgspec.json.encode(body, order="sorted"), "sha256")[:16].hex()
         return Target(object_id, unit.name, manifest, body, digest, unit.policy)
+
+
+def _follows_unit(target: Target) -> bool:
+    """Such a task counts as changed when anything in its Application has."""
+    return (
+        target.id.type in TASKS and target.is_rerun and not target.has_sync_option("ApplyOutOfSyncOnly=true")
+    )
 
 
 def _with_neighbours(made: Mapping[str, _Made]) -> dict[str, list[Target]]:

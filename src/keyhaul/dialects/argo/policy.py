@@ -9,9 +9,9 @@ from keyhaul.model import IgnoredFields, Manifest, Object, ObjectId, RollingStep
 FINALIZER = "resources-finalizer.argocd.argoproj.io"
 _SKIP_RECONCILE = "argocd.argoproj.io/skip-reconcile"
 _KNOWN_OPTIONS = {
-    *("CreateNamespace", "Prune", "Delete", "Force", "Replace", "PrunePropagationPolicy"),
+    *("CreateNamespace", "Prune", "Delete", "Force", "Replace", "PrunePropagationPolicy", "Validate"),
     # They say how to reach the declared objects, and keyhaul reaches the same.
-    *("ServerSideApply", "ClientSideApplyMigration", "ApplyOutOfSyncOnly", "Validate", "PruneLast"),
+    *("ServerSideApply", "ClientSideApplyMigration", "ApplyOutOfSyncOnly", "PruneLast"),
     *("RespectIgnoreDifferences", "SkipDryRunOnMissingResource", "FailOnSharedResource"),
 }
 
@@ -43,6 +43,7 @@ def unit_policy(manifest: Manifest, object_id: ObjectId, spec: ApplicationSpec) 
         prunes=prunes,
         allows_empty=bool(sync.automated and sync.automated.allow_empty),
         force="Force=true" in options,
+        sync_options=frozenset(options),
         prunes_when_removed=cascades and options.isdisjoint(("Delete=false", "Delete=confirm")),
         manual=step.manual if manifest.step else _why_manual(sync),
         # A RollingSync switches automation off, and starts each sync itself.

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from keyhaul.apply.annotations import is_create_only
-from keyhaul.apply.ignored_fields import spared_managers
-from keyhaul.apply.ownership import claims, managers_after_takeover, managers_to_absorb, marks_to_remove
+from keyhaul.apply.ownership import claims, managers_after_takeover, marks_to_remove
 from keyhaul.apply.secret_paths import SECRET_KEY, Pattern, Patterns, covers, joined, pattern_of, secret_paths
+from keyhaul.apply.takeover import absorbed_by
 from keyhaul.apply.view import Versions
 from keyhaul.errors import KeyPath
 from keyhaul.kube.client import FIELD_MANAGER, Client
@@ -40,7 +40,8 @@ async def changed_fields(
     is_recorded = entry is not None and entry.uid == live["metadata"]["uid"]
     record = entry.secret_paths if entry and is_recorded else None
     if versions:
-        absorbed = managers_to_absorb(live, target.body, spared_managers(target))
+        is_changed = entry is not None and is_recorded and entry.digest != target.digest
+        absorbed = absorbed_by(target, live, is_changed=is_changed)
         after = _without_marks(versions.after, target, live)
         before, after = live, await after_takeover(client, resource, live, after, absorbed, FIELD_MANAGER)
     elif is_create_only(target.body):
@@ -57,7 +58,7 @@ async def changed_fields(
 
 def _as_declared(live: Object, target: Target) -> Object:
     """With no dry run to fill in defaults, like must be compared with like."""
-    absorbed = managers_to_absorb(live, target.body, spared_managers(target))
+    absorbed = absorbed_by(target, live)
     ours = [each for each in managers_of(live) if each.get("manager") == FIELD_MANAGER]
     sets = field_sets(managers_after_takeover(live, absorbed)[:1] if absorbed else ours)
     owned = only_owned(live, sets)
