@@ -32,10 +32,13 @@ def is_built_in(target: Target) -> bool:
 
 def strays_in(body: Object, error: ApiError) -> list[KeyPath]:
     words = error.causes[0].message
+    if "admission webhook" in words.partition(":")[0]:  # its words are no schema
+        return []
     if "failed to create typed patch" in words:
         named = _IN_APPLY.findall(words)
     else:
-        named = [f".{each}" for each in _IN_WRITE.findall(words.rpartition("strict decoding error")[2])]
+        _, is_strict, complaints = words.rpartition("strict decoding error")
+        named = [f".{each}" for each in _IN_WRITE.findall(complaints) if is_strict]
     return list(dict.fromkeys(path for each in named for path in _find(body, each, ())))
 
 
