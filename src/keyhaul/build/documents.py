@@ -13,8 +13,9 @@ from keyhaul.model import NOTHING_SECRET, Manifest, Mask, Object, Skipped, dig
 from keyhaul.secrets.file import File
 from keyhaul.secrets.opener import Stored
 from keyhaul.secrets.sops.container import Format
+from keyhaul.yamlio.blanks import stray_blank
 from keyhaul.yamlio.objects import to_object
-from keyhaul.yamlio.tree import Mapping, Node
+from keyhaul.yamlio.tree import Mapping, Node, decode
 
 _NOT_A_MANIFEST = "not a manifest: it lacks apiVersion, kind or metadata"
 _CORE_VERSIONS = ("v1", "apps/v1", "batch/v1")
@@ -94,9 +95,18 @@ def manifests_in(context: Context, file: File) -> Iterator[Manifest | Skipped]:
         with located(file.path, line):
             for found in _in_document(file, tree, line):
                 if isinstance(found, Manifest):
-                    yield checked(context, found)
+                    yield _checked(context, found, file, trees[number : number + 1])
                 else:
                     yield replace(found, reason=f"document {number}: {found.reason}") if trees[1:] else found
+
+
+def _checked(context: Context, manifest: Manifest, file: File, following: Sequence[Node]) -> Manifest:
+    try:
+        return checked(context, manifest)
+    except InputError as error:
+        end = next((tree.line for tree in following if isinstance(tree, Mapping)), None)
+        error.hint = stray_blank(decode(file.data), manifest.line or 1, end and end - 1) or error.hint
+        raise
 
 
 def _in_document(file: File, tree: Node, line: int | None) -> Iterator[Manifest | Skipped]:
@@ -130,6 +140,8 @@ def _is_manifest(tree: Node) -> bool:
 
 
 def _likely_mistake(tree: Node) -> str | None:
+    if isinstance(tree, str) and "apiVersion:\u00a0" in tree:
+        return f"{_NOT_A_MANIFEST}; its colons are followed by no-break spaces, so type plain ones"
     if isinstance(tree, str):
         return next((what for start, what in _STAND_INS.items() if tree.startswith(start)), None)
     if isinstance(tree, list) and any(isinstance(item, Mapping) and _is_manifest(item) for item in tree):

@@ -7,8 +7,14 @@ from keyhaul.programs.process import piped
 
 
 def tls_context(
-    authority: bytes | None, certificate: bytes | None, key: bytes | None, *, verify: bool = True
+    authority: bytes | None,
+    certificate: bytes | None,
+    key: bytes | None,
+    *,
+    verify: bool = True,
+    with_system_roots: bool = False,
 ) -> ssl.SSLContext:
+    """An `authority` takes the place of the system's roots, unless they are asked for too."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as Go does, trust an intermediate authority
     try:
@@ -16,7 +22,7 @@ def tls_context(
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         elif authority:
             context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
-        else:
+        if verify and (with_system_roots or not authority):
             context.load_default_certs()
         if certificate and key:
             with piped(certificate) as chain, piped(key) as private:

@@ -18,6 +18,10 @@ from keyhaul.programs.cache import cache_folder
 from keyhaul.source.cache import mark_used
 
 
+class WrongDigestError(SourceError):
+    """A download is not what its repository says."""
+
+
 class ChartCache:
     """The part of the cache that belongs to one server and one set of credentials."""
 
@@ -35,7 +39,7 @@ class ChartCache:
             return archive
         archive = fetch()
         if hashlib.sha256(archive).hexdigest() != digest:
-            raise SourceError("the archive does not have the digest that its repository lists")
+            raise WrongDigestError("the archive does not have the digest that its repository lists")
         _write(self._file(digest, "tgz"), archive)
         return archive
 

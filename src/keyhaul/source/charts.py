@@ -1,21 +1,19 @@
 """Charts in HTTP repositories, and charts and artifacts in OCI registries."""
 
-import re
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from urllib.parse import urljoin, urlsplit
 
 from keyhaul.errors import SourceError, located
-from keyhaul.model import Object, dig
 from keyhaul.programs.tls import tls_context
-from keyhaul.source.chart_cache import ChartCache
+from keyhaul.source.chart_cache import ChartCache, WrongDigestError
+from keyhaul.source.chart_index import ChartIndex, chosen, version_of
 from keyhaul.source.download import Access, download
-from keyhaul.source.registry import Registry
+from keyhaul.source.registry import Registry, is_digest
 from keyhaul.source.remote import Remote, Shared, public_address
 from keyhaul.source.signatures.signers import Signers
 from keyhaul.source.url import GitUrl
-from keyhaul.source.versions import best_match, is_exact
-from keyhaul.yamlio.objects import load_yaml, scalar_text
+from keyhaul.source.versions import is_exact
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,13 +25,18 @@ class Server:
     authority: bytes | None = None
     certificate: bytes | None = None
     key: bytes | None = None
+    identity_token: str | None = None
+    """A registry's token service takes it in place of a password."""
+    is_unverified: bool = False
+    """Any certificate is accepted."""
 
     def __str__(self) -> str:
         return public_address(self.url)
 
     def access(self) -> Access:
-        has_tls = self.authority or self.certificate
-        tls = tls_context(self.authority, self.certificate, self.key) if has_tls else None
+        has_tls = self.authority or self.certificate or self.is_unverified
+        pem = self.authority, self.certificate, self.key
+        tls = tls_context(*pem, verify=not self.is_unverified, with_system_roots=True) if has_tls else None
         if self.url.startswith("oci://"):
             return Access({}, tls)
         return Access({GitUrl(self.url).server: self.login} if self.login else {}, tls)
@@ -42,8 +45,10 @@ class Server:
         def opened() -> ChartCache:
             has_credentials = self.login or self.key or self.certificate or self.url != str(self)
             credentials = ascii((self.url, self.login, self.certificate, self.key)).encode()
+            if self.identity_token:
+                has_credentials, credentials = True, credentials + ascii(self.identity_token).encode()
             # Another authority, or no TLS at all, may let another server answer under the same name.
-            address = ascii((str(self), self.insecure, self.authority))
+            address = ascii((str(self), self.insecure or self.is_unverified, self.authority))
             return ChartCache(address, credentials if has_credentials else b"")
 
         cache: ChartCache = shared.get(("cache", self), opened)
@@ -52,7 +57,13 @@ class Server:
     def registry(self, name: str, seconds: float, shared: Shared) -> Registry:
         address, cache = f"{self.url.rstrip('/')}/{name}", self.cache(shared)
         return Registry(
-            address, self.login, self.access(), insecure=self.insecure, seconds=seconds, cache=cache
+            address,
+            self.login,
+            self.access(),
+            insecure=self.insecure,
+            seconds=seconds,
+            cache=cache,
+            identity_token=self.identity_token,
         )
 
 
@@ -117,11 +128,19 @@ class RemoteArtifact(_Archive):
 class RemoteChart(_Archive):
     name: str
     version: str
-    """Or a range, of which the best is taken."""
+    """Or a range, of which the best is taken. In a registry it may be a digest."""
+    as_flux: bool = False
+    """Flux chooses among the versions of an index otherwise than helm."""
+
+    @property
+    def can_move(self) -> bool:
+        return not is_digest(self.version)
 
     @property
     def _pin(self) -> str | None:
-        return ascii((self.name, self.version)) if is_exact(self.version) else None
+        if not is_exact(self.version) and self.can_move:
+            return None
+        return ascii((self.name, self.version))
 
     def _pull(self, seconds: float, shared: Shared) -> bytes:
         if not self.server.url.startswith("oci://"):
@@ -137,22 +156,27 @@ class RemoteChart(_Archive):
             return download(_resolved(server.url, url), seconds, access).content()
 
         with located(f"{server}/index.yaml"):
-            entries = _entries(shared.get(("index", server, seconds), lambda: get("index.yaml")), name)
-        by_version = {scalar_text(each.get("version")): each for each in entries}
-        best = best_match(by_version, self.version)
-        if best is None or not isinstance(urls := by_version[best].get("urls"), list) or not urls:
-            known = (
-                f"its newest versions are {', '.join(list(by_version)[:5])}"
-                if by_version
-                else "check the chart's name"
-            )
+            index: ChartIndex = shared.get(("index", server, seconds), lambda: ChartIndex(get("index.yaml")))
+            entries = index.entries(name)
+        entry = chosen(entries, self.version, as_flux=self.as_flux)
+        if entry is None or not isinstance(urls := entry.get("urls"), list) or not urls:
+            newest = ", ".join(map(version_of, entries[:5]))
+            known = f"its newest versions are {newest}" if entries else "check the chart's name"
             raise SourceError(f"{server} has no chart {name} that matches {self.version or '*'}", hint=known)
+        best = version_of(entry)
         if (url := str(urls[0])).startswith("oci://"):
             # The repository's login is not the registry's.
             folder, _, last = url.rpartition("/")
             chart, _, tag = last.partition(":")
             return Server(folder).registry(chart, seconds, shared).archive((tag or best).replace("+", "_"))
-        return server.cache(shared).archive(str(by_version[best].get("digest")), lambda: get(url))
+        try:
+            return server.cache(shared).archive(str(entry.get("digest")), lambda: get(url))
+        except WrongDigestError:
+            raise SourceError(
+                f"the archive of {name} {best} does not have the digest that the index of {server} lists",
+                details=["helm, Flux and Argo CD do not compare the two, and would install it"],
+                hint="choose another version, or have the repository's owner rebuild its index",
+            ) from None
 
 
 def _resolved(repository: str, reference: str) -> str:
@@ -162,10 +186,3 @@ def _resolved(repository: str, reference: str) -> str:
     if not base.query or urlsplit(reference).netloc:
         return joined
     return urlsplit(joined)._replace(query=base.query).geturl()
-
-
-def _entries(index: bytes, name: str) -> list[Object]:
-    # An index can run to tens of megabytes; helm lays it out so that one chart's part is easy to cut out.
-    part = re.search(rb"^  %b:\n(?:(?:  - |   ).*\n?|\n)++" % re.escape(name.encode()), index, re.MULTILINE)
-    entries = dig(next(iter(load_yaml(b"entries:\n" + part[0] if part else index)), None), "entries", name)
-    return [each for each in entries if isinstance(each, dict)] if isinstance(entries, list) else []

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urlencode, urljoin, urlsplit
 
 from keyhaul import limits
 from keyhaul.activity import ShownPlace, doing
@@ -58,17 +58,26 @@ def basic(username: str, password: str) -> str:
     return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
 
 
-def download(url: str, seconds: float, access: Access | None = None, accept: str = "*/*") -> Download:
+def download(
+    url: str,
+    seconds: float,
+    access: Access | None = None,
+    accept: str = "*/*",
+    *,
+    form: Mapping[str, str] | None = None,
+) -> Download:
+    """A `form` is posted. It may hold a credential, so it follows no redirect to another server."""
     parsed = GitUrl(url)
     shown = str(parsed)  # without a password or a query, which may hold a token
     access = access or Access()
     if parsed.username:
         access = Access({parsed.server: basic(parsed.username, parsed.password)}, access.tls)
     outcome: Future[Download] = Future()
+    body = urlencode(form).encode() if form else None
 
     def fetch() -> None:
         try:
-            outcome.set_result(_persist(lambda: _follow(url, shown, seconds, access, accept), seconds))
+            outcome.set_result(_persist(lambda: _follow(url, shown, seconds, access, accept, body), seconds))
         except Exception as error:
             outcome.set_exception(error)
 
@@ -106,7 +115,9 @@ def is_metadata_address(text: str) -> bool:
     )
 
 
-def _follow(url: str, shown: str, seconds: float, access: Access, accept: str) -> Download:
+def _follow(
+    url: str, shown: str, seconds: float, access: Access, accept: str, body: bytes | None
+) -> Download:
     import http.client
     from urllib import request
 
@@ -115,14 +126,17 @@ def _follow(url: str, shown: str, seconds: float, access: Access, accept: str) -
     secure = request.HTTPSHandler(context=access.tls)
     for handler in (request.ProxyHandler(), request.HTTPHandler(), secure, request.UnknownHandler()):
         opener.add_handler(handler)
+    first_server = GitUrl(url).server
     try:
         for _ in range(_REDIRECTS):
             address = _permitted(url, shown)
             server = GitUrl(address).server
+            if body and server != first_server:
+                raise SourceError(f"{shown} redirects a login to another server, which does not get it")
             authorization = access.authorizations.get(server)
             headers = {"Accept": accept, "User-Agent": "keyhaul"}
             headers |= {"Authorization": authorization} if authorization else {}
-            with opener.open(request.Request(address, headers=headers), timeout=seconds + 1) as response:
+            with opener.open(request.Request(address, body, headers), timeout=seconds + 1) as response:
                 if response.status // 100 == 3:
                     url = urljoin(address, response.headers.get("Location", ""))
                     continue
@@ -131,6 +145,8 @@ def _follow(url: str, shown: str, seconds: float, access: Access, accept: str) -
                 if response.length:
                     raise http.client.IncompleteRead(b"")
                 answered = {name.lower(): value for name, value in response.headers.items()}
+                if challenges := response.headers.get_all("WWW-Authenticate"):
+                    answered["www-authenticate"] = ", ".join(challenges)
                 return Download(shown, server, response.status, answered, data)
     except (OSError, ValueError, http.client.HTTPException) as error:
         reason = getattr(error, "reason", None) or type(error).__name__

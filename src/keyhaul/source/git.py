@@ -230,6 +230,7 @@ class Mirror:
     def _online(self, *arguments: str) -> Finished:
         try:
             is_stranger = self._chosen_by_repository and self.url.scheme in ("http", "https")
+            is_stranger &= not self._login.is_unverified  # which has no home at all
             with (
                 self._login.given_to_git(self.url) as given,
                 without_default_login() if is_stranger else nullcontext[Variables]({}) as home,
@@ -253,7 +254,7 @@ class Mirror:
             settings += self._helpers_bound_to_a_server()
         env |= login_variables
         settings += login_settings
-        first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+        first = 0 if self._login.is_unverified else int(os.environ.get("GIT_CONFIG_COUNT") or 0)
         for index, (key, value) in enumerate(settings, first):
             env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
         return {**env, "GIT_CONFIG_COUNT": str(first + len(settings))}

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from keyhaul.errors import InputError
@@ -20,6 +21,19 @@ Variables = dict[str, str | None]
 
 _HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$KEYHAUL_GIT_USERNAME" "$KEYHAUL_GIT_PASSWORD"; }; f'
 _KNOWN_HOSTS_ONLY = "-o StrictHostKeyChecking=yes -o ForwardAgent=no"
+# ssh takes the first value of an option.
+_ANY_HOST = (
+    "-o StrictHostKeyChecking=no -o ForwardAgent=no "
+    f"-o UserKnownHostsFile={os.devnull} -o GlobalKnownHostsFile={os.devnull}"
+)
+# Without the user's files and settings, git and curl find no credential of their own.
+_UNVERIFIED: Variables = {
+    "GIT_SSL_NO_VERIFY": "true",
+    "GIT_ASKPASS": "",
+    "GIT_CONFIG_NOSYSTEM": "true",
+    **dict.fromkeys(("HOME", "GIT_CONFIG_GLOBAL"), os.devnull),
+    **dict.fromkeys(("NETRC", "GIT_CONFIG_PARAMETERS", "GIT_SSL_CERT", "GIT_SSL_KEY")),
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,6 +49,8 @@ class Login:
     key: bytes = b""
     uses_own_keys: bool = False
     """With no identity, ssh finds the user's keys. It still checks the host."""
+    is_unverified: bool = False
+    """Any certificate or host key is accepted. Such a server gets this login, and none of keyhaul's own."""
     hints: tuple[tuple[str, str], ...] = ()
     """Patterns in git's complaint, each with what the giver of this login can do about it."""
 
@@ -70,14 +86,18 @@ class Login:
 
             if url.scheme != "ssh":
                 files = {
-                    "GIT_SSL_CAINFO": self.authority,
+                    "GIT_SSL_CAINFO": self.authority and self.authority + b"\n" + _system_roots(),
                     "GIT_SSL_CERT": self.certificate,
                     "GIT_SSL_KEY": self.key,
                 }
                 variables, settings = self._over_http(url)
+                if self.is_unverified:
+                    variables |= _UNVERIFIED
+                    settings = [("credential.helper", ""), *settings]
                 yield variables | {name: staged(data) for name, data in files.items() if data}, settings
             elif self.identity or self.uses_own_keys:
-                command = f"ssh {_KNOWN_HOSTS_ONLY} -o BatchMode=yes -o UpdateHostKeys=no"
+                checks = _ANY_HOST if self.is_unverified and self.identity else _KNOWN_HOSTS_ONLY
+                command = f"ssh {checks} -o BatchMode=yes -o UpdateHostKeys=no"
                 if self.identity:
                     command += " -F none -o IdentitiesOnly=yes -o IdentityAgent=none"
                     command += f" -i {shlex.quote(staged(self._openssh_key()))}"
@@ -150,6 +170,15 @@ def for_known_hosts_only(ssh_command: str) -> str:
     if program := re.match(r"\s*(?:\S*/)?ssh(?=\s|$)", ssh_command):
         return f"{program[0]} {_KNOWN_HOSTS_ONLY}{ssh_command[program.end() :]}"
     return f"{ssh_command} {_KNOWN_HOSTS_ONLY}"
+
+
+def _system_roots() -> bytes:
+    """git takes one file of authorities, and Flux adds a Secret's to the system's."""
+    import ssl
+
+    with suppress(OSError):
+        return Path(ssl.get_default_verify_paths().cafile or os.devnull).read_bytes()
+    return b""
 
 
 def _clean(text: bytes) -> bytes:

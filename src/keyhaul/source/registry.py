@@ -10,6 +10,7 @@ from urllib.parse import urlencode, urljoin
 
 from keyhaul.errors import InputError, SetupError, SourceError, UnavailableError
 from keyhaul.model import dig
+from keyhaul.source.challenges import challenges_in
 from keyhaul.source.chart_cache import ChartCache
 from keyhaul.source.download import Access, Download, download
 from keyhaul.source.signatures.signers import Signers
@@ -26,9 +27,9 @@ _HOST = r"[\w.-]+(?::\d+)?"
 _ADDRESS = re.compile(rf"oci://({_HOST})/([a-z0-9._/-]+?)/?")
 _ALIAS = re.compile(rf"({_HOST})=([\w.-]+(?::(\d{{1,5}}))?)")
 _ALIASES_VARIABLE = "KEYHAUL_REGISTRY_HOSTS"
+_USUAL_ALIASES = {"docker.io": "registry-1.docker.io"}
 _REFERENCE = re.compile(r"\w[\w.-]{0,127}|sha256:[0-9a-f]{64}")
 _NEXT_PAGE = re.compile(r'<([^<>]*+)>;\s*+rel="?next')
-_CHALLENGE_FIELD = re.compile(r'\b(\w++)="([^"]*+)"')
 _PAGES = 1000
 PAGE_SIZE = 1000
 _VERDICTS = 10_000
@@ -44,6 +45,7 @@ class Registry:
         insecure: bool,
         seconds: float,
         cache: ChartCache,
+        identity_token: str | None = None,
     ) -> None:
         """`login` is an Authorization header. `insecure` means plain HTTP."""
         if not (match := _ADDRESS.fullmatch(address)):
@@ -52,11 +54,13 @@ class Registry:
         self._host = _api_host(match[1])
         self._scheme = "http" if insecure else "https"
         self._login, self._tls, self._seconds = login, access.tls, seconds
-        self._cache = cache
+        self._cache, self._identity_token = cache, identity_token
         self._authorization: str | None = None
 
     def resolve(self, wanted: str) -> str:
         """The tag of a chart's best version. A tag has _ where a version has +."""
+        if is_digest(wanted):
+            return wanted
         return wanted.replace("+", "_") if is_exact(wanted) else self.newest(wanted)
 
     def newest(self, wanted: str, pattern: str = "") -> str:
@@ -158,19 +162,32 @@ class Registry:
 
     def _authorize(self, refusal: Download) -> str | None:
         """The login goes to the registry, or to the token service that the registry itself names."""
-        challenge = refusal.headers.get("www-authenticate", "")
-        fields = dict(_CHALLENGE_FIELD.findall(challenge))
-        if not challenge.lower().startswith("bearer"):
+        offered = challenges_in(refusal.headers.get("www-authenticate", ""))
+        # A registry token is what the token service would give, and is for the registry alone.
+        if "bearer" not in offered or (self._login or "").startswith("Bearer "):
             return self._login
-        realm = urljoin(refusal.url, fields.get("realm", ""))
+        realm = urljoin(refusal.url, offered["bearer"].get("realm", ""))
         if not realm.startswith(("https://", f"{self._scheme}://")):
             raise SourceError(f"{self._address} names a token service that does not use HTTPS")
-        query = urlencode({"service": fields.get("service", ""), "scope": f"repository:{self._name}:pull"})
-        known = {GitUrl(realm).server: self._login} if self._login else {}
-        grant = _json(
-            download(f"{realm}{'&' if '?' in realm else '?'}{query}", self._seconds, Access(known, self._tls))
-        )
+        answer = self._ask_for_token(realm, offered["bearer"])
+        if answer.status != 200 and not answer.is_passing_failure and self._login and "basic" in offered:
+            return self._login
+        grant = _json(answer)
         return f"Bearer {dig(grant, 'token') or dig(grant, 'access_token')}"
+
+    def _ask_for_token(self, realm: str, challenge: dict[str, str]) -> Download:
+        """A mirror may know the repository by another name, which is then in its challenge's scope."""
+        scopes = list(dict.fromkeys([f"repository:{self._name}:pull", *challenge.get("scope", "").split()]))
+        service = challenge.get("service", "")
+        if self._identity_token:
+            form = {"grant_type": "refresh_token", "refresh_token": self._identity_token}
+            form |= {"service": service, "scope": " ".join(scopes), "client_id": "keyhaul"}
+            return download(realm, self._seconds, Access({}, self._tls), form=form)
+        query = urlencode({"service": service, "scope": scopes}, doseq=True)
+        known = {GitUrl(realm).server: self._login} if self._login else {}
+        return download(
+            f"{realm}{'&' if '?' in realm else '?'}{query}", self._seconds, Access(known, self._tls)
+        )
 
 
 class _Verdict:
@@ -183,9 +200,13 @@ def _verdict(host: str, name: str, digest: str, signers: Signers) -> _Verdict:
     return _Verdict()
 
 
+def is_digest(reference: str) -> bool:
+    return ":" in reference and bool(_REFERENCE.fullmatch(reference))
+
+
 def _digest_of(descriptor: Any) -> str | None:
     digest = str(dig(descriptor, "digest"))
-    return digest if ":" in digest and _REFERENCE.fullmatch(digest) else None
+    return digest if is_digest(digest) else None
 
 
 def _is_for_usual_platform(image: Any) -> bool:
@@ -195,7 +216,7 @@ def _is_for_usual_platform(image: Any) -> bool:
 
 def _api_host(named: str) -> str:
     """A registry's API may be on another host than the one in its addresses."""
-    hosts = {}
+    hosts = dict(_USUAL_ALIASES)
     for entry in os.environ.get(_ALIASES_VARIABLE, "").lower().replace(",", " ").split():
         if not (alias := _ALIAS.fullmatch(entry)) or int(alias[3] or 0) >= 2**16:
             raise SetupError(
@@ -213,5 +234,5 @@ def _json(answer: Download) -> Any:
     except (ValueError, RecursionError):
         raise SourceError(
             f"{answer.url} does not answer as an OCI registry does",
-            hint=f"if its API is on another host, as Docker Hub's is, set {_ALIASES_VARIABLE}=NAME=HOST",
+            hint=f"if its API is on another host, set {_ALIASES_VARIABLE}=NAME=HOST",
         ) from None

@@ -115,7 +115,7 @@ class RemoteRepository(Remote[CommitSnapshot]):
         mirror = Mirror(url, seconds=seconds, chosen_by_repository=is_chosen, login=self.login)
         if self.revision.versions:
             listed: Refs = shared.get(("refs", self.url, self.login), mirror.refs)
-            name, refs = self.revision.newest_tag(url, listed.tags), listed
+            name, refs = self.revision.ref_in_range(url, listed), listed
             mirror.listed = refs
         if last and (name := mirror.fetch(name)) == last.origin.revision:
             last.mirror.listed = refs  # another tag of this commit may be the newest now

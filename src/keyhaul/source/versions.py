@@ -35,6 +35,21 @@ def best_match(versions: Iterable[str], wanted: str) -> str | None:
     return max(fitting, key=lambda text: parsed[text].order, default=None)
 
 
+def is_version(text: str) -> bool:
+    """With any count of numbers, and no wildcard."""
+    match = re.fullmatch(_VERSION, text)
+    return bool(match and all(number.isdigit() for number in match.groups()[:3] if number))
+
+
+def is_range(text: str) -> bool:
+    """A version alone is none."""
+    try:
+        best_match((), text)
+    except InputError:
+        return False
+    return bool(text) and not is_version(text)
+
+
 def is_exact(wanted: str) -> bool:
     match = re.fullmatch(_VERSION, wanted)
     return bool(match and len(_version(match.groups()).numbers) == 3)

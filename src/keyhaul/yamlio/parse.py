@@ -11,6 +11,7 @@ from yaml._yaml import CParser
 
 from keyhaul import limits
 from keyhaul.errors import InputError, LimitError
+from keyhaul.yamlio.blanks import stray_blank
 from keyhaul.yamlio.scalars import Dialect
 from keyhaul.yamlio.tree import MERGE_KEY, Comment, MapEntry, Mapping, Node, QuotedKey, Scalar
 
@@ -39,7 +40,9 @@ def parse_yaml(text: str, dialect: Dialect, *, keep_comments: bool = False) -> l
         line = error.problem_mark.line + 1 if error.problem_mark else None
         if "maximum nesting depth" in str(error.problem):  # libyaml reads ahead, and has a limit of its own
             raise _too_deep(line) from None
-        raise InputError(f"not valid YAML: {error.problem}{context}", line=line) from None
+        # A no-break space makes a line part of a text, so the parser stops only at a later one.
+        hint = stray_blank(text, line, line, tabs=True) or stray_blank(text, 1, line) if line else None
+        raise InputError(f"not valid YAML: {error.problem}{context}", line=line, hint=hint) from None
     except yaml.YAMLError:
         raise InputError(
             "not valid YAML: it holds a control character", hint="save the file as UTF-8 text"

@@ -22,6 +22,8 @@ def fetch_archive(
     version: str,
     use: Use | None = None,
     signers: Signers | None = None,
+    *,
+    as_flux: bool = False,
 ) -> bytes:
     """The best version in the range. `use` is that of a source object. `signers` are for a registry."""
     if server.url.startswith("oci://"):
@@ -30,4 +32,6 @@ def fetch_archive(
         context.require_network(f"the chart {name} from {server}")
     else:
         raise InputError(f"the repository of the chart {name} must start with https://, http:// or oci://")
-    return context.fetch(RemoteChart(server, name, version, signers=signers), use or Use(str(server)))
+    return context.fetch(
+        RemoteChart(server, name, version, as_flux, signers=signers), use or Use(str(server))
+    )

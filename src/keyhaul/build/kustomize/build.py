@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -32,6 +32,9 @@ from keyhaul.once import Once
 from keyhaul.programs.process import run
 from keyhaul.programs.staging import private_folder, write_file
 from keyhaul.source.snapshot import Kind, join
+from keyhaul.yamlio.blanks import stray_blank
+from keyhaul.yamlio.parse import parse_yaml
+from keyhaul.yamlio.scalars import kubectl_dialect
 
 _PLUGIN_HOME = Path(__file__).parent / "plugin"
 _NOWHERE = "http://127.0.0.1:9"
@@ -162,16 +165,16 @@ class _Build:
         with private_folder() as root:
             for path, data in files:
                 write_file(Path(f"{root}{path}"), data)
-            command = ["kustomize", "build", *self.staging.options, f"{root}{start}"]
-            return _run(self.staging, root, command, env or {})
+            return _run(self.staging, root, start, env or {})
 
 
-def _run(staging: Staging, root: Path, command: Sequence[str], more: Mapping[str, str]) -> bytes:
+def _run(staging: Staging, root: Path, start: str, more: Mapping[str, str]) -> bytes:
     """With no network and almost no environment, which a chart's nameTemplate could read."""
     env: dict[str, str | None] = dict.fromkeys(os.environ.keys() - {"PATH", "HOME"})
     env |= {"TMPDIR": str(root), "KUSTOMIZE_PLUGIN_HOME": str(_PLUGIN_HOME), "KUBECONFIG": os.devnull}
     env |= {"GOGC": "400", "GOMAXPROCS": "1"}  # a build is brief, and several run at once
     env |= {"HTTP_PROXY": _NOWHERE, "HTTPS_PROXY": _NOWHERE, "GIT_ALLOW_PROTOCOL": "none", **more}
+    command = ["kustomize", "build", *staging.options, f"{root}{start}"]
     try:
         finished = run(
             command, seconds=staging.context.settings.build_seconds, env=env, cwd=root, bounded=True
@@ -180,12 +183,30 @@ def _run(staging: Staging, root: Path, command: Sequence[str], more: Mapping[str
         raise UnavailableError(error.message, hint="split the build, or raise --build-timeout") from None
     if finished.status == 0:
         return finished.stdout
-    words = staging.in_users_terms(root, _ECHOED_CONFIG.sub("", finished.stderr.decode(errors="replace")))
+    words = _ECHOED_CONFIG.sub("", finished.stderr.decode(errors="replace"))
+    words, named = staging.with_whole_paths(root, start, words)
+    words = staging.in_users_terms(root, words)
     failure = BuildError(
-        "kustomize build failed", details=_lines(staging.context.files.redactor.scrub(words))
+        "kustomize build failed",
+        details=_lines(staging.context.files.redactor.scrub(words)),
+        hint=_blank_in(staging, root, named[-1]) if named else None,
     )
     failure.words = _lines(words)
     raise failure
+
+
+def _blank_in(staging: Staging, root: Path, path: str) -> str | None:
+    """kustomize's words do not tell of a tab or a no-break space."""
+    file = Path(f"{root}{path}")
+    text = file.read_text(errors="replace") if file.is_file() else ""
+    try:
+        parse_yaml(text, kubectl_dialect)
+    except InputError as error:
+        hint = error.hint
+    else:
+        hint = stray_blank(text)
+    name = staging.context.files.redactor.scrub(staging.in_users_terms(root, str(file)))
+    return hint and f"{name}: {hint}"
 
 
 def _lines(words: str) -> tuple[str, ...]:

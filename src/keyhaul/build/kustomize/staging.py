@@ -1,6 +1,7 @@
 """The decrypted copy that one kustomize call works on. It has no symlinks, and only files that are used."""
 
 import posixpath
+import re
 import secrets
 from collections import defaultdict
 from collections.abc import Callable
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _PRIVATE = f".keyhaul-{secrets.token_hex(4)}"
 _STAGE = f"/{_PRIVATE}-stage"
+_RELATIVE = re.compile(r"""(?<![^\s'"\[=])\./[^\s'"\]:,]++""")
 
 
 class Staging:
@@ -36,6 +38,7 @@ class Staging:
         self._contents: dict[str, Callable[[], bytes]] = {}
         self._to_decrypt: dict[Files, list[str]] = defaultdict(list)
         self._names: dict[str, str] = {}
+        self._folders_naming: dict[str, list[str]] = defaultdict(list)
 
     def path_of(self, place: Place) -> str:
         if (tree := self._trees.get(place.files)) is None:
@@ -60,6 +63,7 @@ class Staging:
     def put(self, folder: Place, relative: str, content: Callable[[], bytes]) -> None:
         """The content is asked for later, when all keys can be fetched together."""
         self._contents[self._path_in(folder, relative)] = content
+        self._folders_naming[relative].append(self.path_of(folder))
 
     def read(self, folder: Place, relative: str) -> bytes:
         """What was put there, for a caller that cannot wait."""
@@ -69,6 +73,22 @@ class Staging:
         for files, paths in self._to_decrypt.items():
             files.prefetch(paths)
         return tuple((path, content()) for path, content in self._contents.items())
+
+    def with_whole_paths(self, root: Path, top: str, text: str) -> tuple[str, list[str]]:
+        """kustomize names a file from its own kustomization's folder. Gives the files that it names too."""
+        named = []
+
+        def whole(match: re.Match[str]) -> str:
+            folders = set(self._folders_naming.get(match[0], ()))
+            if len(folders) > 1:  # it lists the kustomizations that it went through, the innermost last
+                entered = re.findall(rf"path '{re.escape(str(root))}([^']*+)'", text[: match.start()])
+                folders &= {entered[-1] if entered else top}
+            if not folders:
+                return match[0]
+            named.append(posixpath.normpath(f"{folders.pop()}/{match[0]}"))
+            return f"{root}{named[-1]}"
+
+        return _RELATIVE.sub(whole, text), named
 
     def in_users_terms(self, root: Path, text: str) -> str:
         text = text.replace(str(root), _STAGE)

@@ -54,11 +54,13 @@ def server_of(lookup: Lookup, source: SourceObject) -> Server:
     spec = source.spec
     secret = source.secret(lookup, spec.secret_ref)
     tls = source.secret(lookup, spec.cert_secret_ref) or secret
-    login = None
+    login = identity_token = None
     if ".dockerconfigjson" in secret:
-        login = docker_login(secret[".dockerconfigjson"], spec.url, by_path=source.kind == "OCIRepository")
+        login, identity_token = docker_login(
+            secret[".dockerconfigjson"], spec.url, by_path=source.kind == "OCIRepository"
+        )
     if "username" in secret:
         login = basic(*(secret.get(key, b"").decode(errors="replace") for key in ("username", "password")))
     pairs = (("ca.crt", "caFile"), ("tls.crt", "certFile"), ("tls.key", "keyFile"))
     authority, certificate, key = (tls.get(new) or tls.get(old) for new, old in pairs)
-    return Server(spec.url, login, spec.insecure, authority, certificate, key)
+    return Server(spec.url, login, spec.insecure, authority, certificate, key, identity_token)

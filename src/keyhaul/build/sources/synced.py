@@ -6,6 +6,7 @@ of one of the server's branches for another. Any other ref is fetched, in the wa
 the repository.
 """
 
+import re
 from contextlib import suppress
 from functools import partial
 
@@ -55,7 +56,9 @@ class SyncedRepository:
         """`has_stand_in` says that a local folder is read otherwise, and not the server."""
         name = revision.name
         if revision.versions:
-            return False
+            if not self._is_name_of_ref(revision):
+                return False
+            name = revision.versions
         if COMMIT.fullmatch(name) and (self._context.synced.snapshot.origin.revision or "").startswith(name):
             return True
         if is_full_commit(name):
@@ -78,6 +81,14 @@ class SyncedRepository:
         if not has_stand_in and all(each.message != warning.message for each in self._context.warnings):
             self._context.warnings.append(warning)
         return False
+
+    def _is_name_of_ref(self, revision: WantedRevision) -> bool:
+        """To Argo CD, 1.x is a branch only while no tag is in that range."""
+        if not revision.as_argo or not re.fullmatch(r"[\w.+,-]+", revision.versions):
+            return False
+        self._repository.watched.add(TAGS)
+        refs = self._refs_if_reachable() or self._known_refs()
+        return revision.newest_tag(refs.tags) is None
 
     def _is_same(self, name: str, synced: str) -> bool:
         if name == synced or HEAD not in (name, synced):
@@ -243,8 +254,8 @@ class SyncedRepository:
     def from_server(self, revision: WantedRevision, refs: Refs, *, submodules: bool) -> Snapshot:
         name, watched = revision.name, self._repository.watched
         if revision.versions:
-            watched.add(TAGS)
-            name = revision.newest_tag(self._url, refs.tags)
+            watched.update((TAGS, BRANCHES + revision.versions))
+            name = revision.ref_in_range(self._url, refs)
         elif is_short_name(name):
             watched.update((BRANCHES + name, TAGS + name))
         elif name == HEAD:
@@ -275,7 +286,7 @@ class SyncedRepository:
         refs = Refs({**known.ids, **self.clone.refs(self._remote).ids}, known.default)
         if revision.versions:
             with suppress(SourceError):
-                return self.clone.commit(revision.newest_tag(self._url, refs.tags))
+                return self.clone.commit(refs.ids[revision.ref_in_range(self._url, refs)])
             return None
         if name == HEAD:
             name = refs.default or ""

@@ -20,6 +20,8 @@ _ESCAPE = re.compile(r"\$(\$)|\\([/\\])")
 _COLONS = re.compile(":+")
 _SLASHES = re.compile("/+")
 _CLOSE = re.compile("}")
+_NOT_IN_NAMES = {"-": "a dash", ".": "a dot"}
+_STRAY = re.compile(r"[-.][\w.-]*+[:=}]")
 
 
 class Placeholder(NamedTuple):
@@ -55,6 +57,12 @@ class _Parser:
         self.position += len("${")
         measured, name, operator = self._take(_HEAD, "a variable's name").groups()
         arguments = () if measured else tuple(self._arguments(operator, depth))
+        if not operator and (stray := _STRAY.match(self._text, self.position)):
+            what = _NOT_IN_NAMES[stray[0][0]]
+            raise self._error(
+                f"has {what} in its variable's name, which may hold only letters, digits and _",
+                "rename the variable, or write ${name:-default} for a default, or $${ for a literal ${",
+            )
         self._take(_CLOSE, "a closing brace" if operator else "a closing brace, or an operator such as :-")
         written = self._text[start : self.position]
         return Placeholder(measured or name, LENGTH if measured else operator, arguments, written)
@@ -90,12 +98,14 @@ class _Parser:
     def _take(self, form: re.Pattern[str], what: str) -> re.Match[str]:
         match = form.match(self._text, self.position)
         if not match:
-            line = self._text.count("\n", 0, self.position) + 1
-            where = f" on line {line} of the value" if "\n" in self._text else ""
-            raise InputError(
-                f"a placeholder{where} lacks {what}",
-                hint="write $${ for a literal ${, or annotate the object "
-                "kustomize.toolkit.fluxcd.io/substitute: disabled",
-            )
+            raise self._error(f"lacks {what}", "write $${ for a literal ${")
         self.position = match.end()
         return match
+
+    def _error(self, fault: str, advice: str) -> InputError:
+        line = self._text.count("\n", 0, self.position) + 1
+        where = f" on line {line} of the value" if "\n" in self._text else ""
+        return InputError(
+            f"a placeholder{where} {fault}",
+            hint=f"{advice}, or annotate the object kustomize.toolkit.fluxcd.io/substitute: disabled",
+        )

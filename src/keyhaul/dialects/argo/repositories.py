@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
@@ -25,16 +26,22 @@ from keyhaul.source.download import basic
 from keyhaul.source.login import Login
 from keyhaul.source.refs import HEAD
 from keyhaul.source.revision import WantedRevision
+from keyhaul.source.url import GitUrl
+from keyhaul.source.versions import is_range
 
 _Secret = tuple[ObjectId, dict[str, bytes]]
 _IN_CLUSTER = "in-cluster"
 _VERSION_RANGE = re.compile(r"[*^~]|\|\||^[<>=]|^!=|\s")
+_WILDCARD = re.compile(r"v?(?:[0-9]+\.){0,2}[xX](?:\.|$)")
+_SCP_STYLE = re.compile(r"[^/:]*@[^@]+")
+_TRUE = ("1", "t", "T", "true", "True", "TRUE")
+_UNVERIFIED = ("insecure", "insecureIgnoreHostKey")
 
 
 def revision_of(written: str) -> WantedRevision:
     """A targetRevision of a Git repository is a ref, or a range of versions over its tags."""
-    if _VERSION_RANGE.search(written):
-        return WantedRevision(versions=written)
+    if _VERSION_RANGE.search(written) or (_WILDCARD.match(written) and is_range(written)):
+        return WantedRevision(versions=written, as_argo=True)
     return WantedRevision(written or HEAD)
 
 
@@ -61,7 +68,13 @@ class Repositories:
         for object_id in self._lookup.matching("ConfigMap") if "sshPrivateKey" in credentials else ():
             if object_id.name == KNOWN_HOSTS and self._counts(object_id, ""):
                 credentials["known_hosts"] = (self._lookup.data(object_id) or {}).get("ssh_known_hosts", b"")
-        return Login.from_secret(credentials)
+        login = Login.from_secret(credentials)
+        # keyhaul's own SSH keys go only to a known host, whatever the Secret says.
+        if any(_is_set(credentials, key) for key in _UNVERIFIED) and (
+            login.identity or GitUrl(url).scheme == "https"
+        ):
+            return replace(login, is_unverified=True)
+        return login
 
     def charts(self, url: str) -> Server:
         """To Argo CD, an address with no scheme is a registry."""
@@ -70,9 +83,10 @@ class Repositories:
         return Server(
             url if "://" in url else f"oci://{url}",
             basic(_text(secret, "username"), _text(secret, "password")) if secret.get("password") else None,
-            insecure=secret.get("insecureOCIForceHttp") == b"true",
+            insecure=_is_set(secret, "insecureOCIForceHttp"),
             certificate=secret.get("tlsClientCertData"),
             key=secret.get("tlsClientCertKey"),
+            is_unverified=_is_set(secret, "insecure"),
         )
 
     @contextmanager
@@ -124,7 +138,10 @@ class Repositories:
         if any(map(own.get, ("password", "sshPrivateKey", "bearerToken", "githubAppPrivateKey"))):
             return own
         templates = [each for each in self._secrets("repo-creds") if _covers(_text(each[1], "url"), wanted)]
-        return self._preferred(templates) | own
+        # Argo CD lets no template turn verification off.
+        return {
+            key: value for key, value in self._preferred(templates).items() if key not in _UNVERIFIED
+        } | own
 
     def _preferred(self, secrets: list[_Secret]) -> dict[str, bytes]:
         """The closest address, and then the project's own Secret before one that is for all."""
@@ -157,7 +174,14 @@ def _text(secret: dict[str, bytes], key: str) -> str:
     return secret.get(key, b"").decode(errors="replace").strip()
 
 
+def _is_set(secret: dict[str, bytes], key: str) -> bool:
+    return _text(secret, key) in _TRUE
+
+
 def _normal(url: str) -> str:
+    """To Argo CD, git@host:path is ssh://git@host/path."""
+    if _SCP_STYLE.fullmatch(url):
+        url = "ssh://" + url.replace(":", "/", 1)
     return url.lower().removeprefix("oci://").rstrip("/").removesuffix(".git")
 
 

@@ -125,8 +125,9 @@ class ChartSources:
                 redacting(self._lookup.rendered.get(source.id), self._context.files.redactor),
                 source.fetching(),
             ):
+                as_flux = isinstance(wanted.source, ObjectId)  # helm-operator left the choice to helm
                 archive = fetch_archive(
-                    self._context, server, wanted.chart, wanted.version, source.use, signers
+                    self._context, server, wanted.chart, wanted.version, source.use, signers, as_flux=as_flux
                 )
         else:
             with source.fetching():

@@ -88,7 +88,7 @@ class Requirement:
         if snapshot.repository and (synced := snapshot.repository.ref or "").startswith(TAGS):
             return synced
         if self.revision.versions:
-            return self.revision.newest_tag(mirror.url, mirror.refs().tags)
-        if is_short_name(name):
+            name = self.revision.ref_in_range(mirror.url, mirror.refs())
+        elif is_short_name(name):
             name = mirror.full_name(name)
         return name if name.startswith(TAGS) else None
