@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test fuzz lint faults bench bytecode format lock
+.PHONY: demo test fuzz lint faults bench compare bytecode format lock
 
 demo: $(READY)
 	$(BIN)/keyhaul demo
@@ -29,6 +29,9 @@ faults: bytecode
 
 bench: bytecode
 	$(BIN)/python -m bench $(ARGS)
+
+compare: bytecode
+	$(BIN)/python -m compare --rivals "$(or $(RIVALS),$(error Give RIVALS=DIR))" $(ARGS)
 
 # As pip does for an installed copy. Some environments keep Python from caching it by itself.
 bytecode: $(READY)

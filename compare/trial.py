@@ -1,0 +1,113 @@
+"""One tree: each commit through both tools, and then the migration guide on the rival's cluster."""
+
+import subprocess
+from dataclasses import dataclass, field
+
+from compare.flux import bootstrap
+from compare.objects import MISSING, declared, differences, live
+from tests.support.command import KEYHAUL
+from tests.support.flux import kustomization
+from tests.support.manifests import config_map, manifest
+from tests.support.repository import Repository
+
+
+@dataclass
+class Step:
+    """A commit. A file whose name has `.enc.` is encrypted, and $TREE becomes the tree's namespace."""
+
+    app: str | dict[str, str]
+    unit: dict = field(default_factory=dict)
+    edit: tuple[str, ...] = ()
+    """Arguments of a kubectl that runs against both clusters first."""
+    fails: bool = False
+    listed: tuple[str, ...] = ()
+    """How each difference begins that docs/moving.md lists."""
+
+
+class Trial:
+    def __init__(self, name, rival, own, url, key):
+        self.name, self.rival, self.own, self.url, self.key = name, rival, own, url, key
+        self.repo = Repository(rival.folder / name)
+        self.clusters = (rival.cluster, own)
+        self.before = [set(live(each)) for each in self.clusters]
+
+    def run(self, steps):
+        findings = []
+        self._commit(Step(""), canary=False)
+        with self.rival.following(self.url):
+            for number, step in enumerate(steps, 1):
+                findings += [f"commit {number}: {each}" for each in self._compare(step)]
+        findings += [f"migration: {each}" for each in self._migrate(steps[-1])]
+        self.rival.uninstall()
+        return findings
+
+    def _commit(self, step, *, canary=True):
+        """The canary is there to be removed after the migration."""
+        for file in [each for each in self.repo.path.glob("app/**/*") if each.is_file()]:
+            file.unlink()
+        decryption = {"provider": "sops", "secretRef": {"name": "sops"}}
+        common = {"targetNamespace": self.name, "decryption": decryption}
+        app = step.app if isinstance(step.app, dict) else {"all.yaml": step.app}
+        files = {
+            "root/flux.yaml": bootstrap(self.url),
+            "root/namespace.yaml": manifest("v1", "Namespace", self.name),
+            "root/units.yaml": kustomization("app", "./app", **common | step.unit)
+            + kustomization("canary", "./canary", **common),
+            "canary/all.yaml": config_map("stays") + (config_map("canary") if canary else ""),
+            **{f"app/{name}": text for name, text in app.items()},
+        }
+        for name, template in files.items():
+            text = template.replace("$TREE", self.name)
+            options = ["--encrypted-regex=^(data|stringData)$"] if name.endswith(".yaml") else []
+            secret = ".enc." in name
+            self.repo.write(
+                {name: self.key.encrypt(text, name.rpartition("/")[2], *options) if secret else text}
+            )
+        self.repo.commit()
+
+    def _sync(self, cluster, *options):
+        """What failed."""
+        common = ["--path=root", "--prune", f"--name={self.name}", f"--keys={self.key.file}"]
+        command = [*KEYHAUL, "sync", self.url, f"--kubeconfig={cluster.kubeconfig}", *common, *options]
+        finished = subprocess.run(command, capture_output=True, text=True, timeout=600)
+        return finished.stderr.splitlines()[-6:] if finished.returncode else []
+
+    def _deployed(self, side):
+        return {key: body for key, body in live(self.clusters[side]).items() if key not in self.before[side]}
+
+    def _compare(self, step):
+        for cluster in self.clusters if step.edit else ():
+            cluster.kubectl("-n", self.name, *step.edit)
+        self._commit(step)
+        failures = {"Flux": self.rival.reconcile(), "keyhaul": self._sync(self.own)}
+        found = [
+            f"{tool} {'failed: ' + ' / '.join(failed) if failed else 'did not fail'}"
+            for tool, failed in failures.items()
+            if bool(failed) != step.fails
+        ]
+        theirs, ours = (
+            {key: declared(body) for key, body in self._deployed(side).items()} for side in (0, 1)
+        )
+        for path, their, our in differences(theirs, ours):
+            found.append(f"{path}: Flux has {their!s:.80}, keyhaul {our!s:.80}")
+        unseen = [each for each in step.listed if not any(line.startswith(each) for line in found)]
+        return [line for line in found if not line.startswith(step.listed)] + [
+            f"listed, but not seen: {each}" for each in unseen
+        ]
+
+    def _migrate(self, last):
+        """Flux has stopped. Nothing may change but the marks, and a later removal must take effect."""
+        cluster, before = self.rival.cluster, self._deployed(0)
+        if failed := self._sync(cluster, "--adopt"):
+            return [f"keyhaul failed: {' / '.join(failed)}"]
+        self._commit(last, canary=False)
+        found = self._sync(cluster)
+        if before.pop(f"ConfigMap/{self.name}/canary", MISSING) is MISSING:
+            found.append("Flux did not deploy the canary")
+        before, after = (
+            {key: declared(body) | {"uid": body["metadata"]["uid"]} for key, body in each.items()}
+            for each in (before, self._deployed(0))
+        )
+        return found + [
+            f"{path}: {old!s:.80} became {new!s:.80}" for path, old, new in differences(before, after)
+        ]
