@@ -62,7 +62,7 @@ TRANSFORMS = {
     "nameSuffix": "-y",
     "commonMetadata": {"labels": {"team": "a"}, "annotations": {"owner": "b"}},
     "images": [{"name": "example.invalid/image", "newTag": "2"}],
-    "patches": [{"target": {"kind": "Deployment"}, "patch": "[{op: add, path: /spec/replicas, value: 3}]"}],
+    "patches": [{"target": {"kind": "Deployment"}, "patch": "- {op: add, path: /spec/replicas, value: 3}"}],
 }
 COMPONENT = {
     "all.yaml": A,
