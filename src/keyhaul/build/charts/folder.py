@@ -8,14 +8,14 @@ from functools import cache
 from keyhaul import limits
 from keyhaul.build.charts.chart import Chart, Members, dependencies, subcharts
 from keyhaul.build.charts.helmignore import HELMIGNORE, IgnoreRules
-from keyhaul.build.charts.remote import fetch_archive
+from keyhaul.build.charts.in_git import GIT_SCHEMES, chart_in_git
+from keyhaul.build.charts.remote import NamedServers, dependency_server, fetch_archive
 from keyhaul.build.context import Context
 from keyhaul.build.place import Place
 from keyhaul.errors import InputError, LimitError, NoKeyError, located
 from keyhaul.limits import check_count
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Object
-from keyhaul.source.charts import Server
 from keyhaul.source.snapshot import Kind, join
 from keyhaul.source.versions import best_match
 from keyhaul.yamlio.objects import scalar_text
@@ -24,7 +24,7 @@ _PICKS_FILES = re.compile(rb'\.Files\b(?!\.(?:Get|GetBytes|Lines) +")')
 _READ_BY_HELM = re.compile(r"(?:^|/)(?:templates/|crds/|values\.yaml$|Chart\.yaml$)")
 
 
-def read_chart(context: Context, folder: Place, feed: Feed) -> Chart:
+def read_chart(context: Context, folder: Place, feed: Feed, named: NamedServers | None = None) -> Chart:
     """With the dependencies that are not under charts/ yet, in the versions of its lock file."""
 
     @cache  # many may depend on one folder
@@ -35,12 +35,16 @@ def read_chart(context: Context, folder: Place, feed: Feed) -> Chart:
         for number, dependency in enumerate(_missing_dependencies(members)):
             repository, at = str(dependency["repository"]), f"charts/dependency-{number}"
             if repository.startswith("file://"):
-                local = with_dependencies(folder.follow(repository.removeprefix("file://")), depth + 1)
-                members |= {f"{at}/{path}": data for path, data in local.items()}
-                check_count(len(members))
+                place = folder.follow(repository.removeprefix("file://"))
             else:
                 name, version = str(dependency.get("name")), _version_of(context, folder, members, dependency)
-                members[f"{at}.tgz"] = fetch_archive(context, Server(repository), name, version)
+                if not repository.startswith(GIT_SCHEMES):
+                    server = dependency_server(repository, named)
+                    members[f"{at}.tgz"] = fetch_archive(context, server, name, version)
+                    continue
+                place = chart_in_git(context, folder, repository, name, version, feed)
+            members |= {f"{at}/{path}": data for path, data in with_dependencies(place, depth + 1).items()}
+            check_count(len(members))
         return members
 
     return Chart.of(with_dependencies(folder, 0))

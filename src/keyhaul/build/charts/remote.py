@@ -1,6 +1,7 @@
 """Charts in HTTP repositories and OCI registries."""
 
 import hashlib
+from collections.abc import Callable
 from functools import partial
 
 from keyhaul.build.charts.chart import Chart, unpack
@@ -9,6 +10,20 @@ from keyhaul.errors import InputError
 from keyhaul.source.charts import RemoteChart, Server
 from keyhaul.source.remote import Use
 from keyhaul.source.signatures.signers import Signers
+
+NamedServers = Callable[[str], Server]
+
+
+def dependency_server(repository: str, named: NamedServers | None) -> Server:
+    """`@name` and `alias:name` stand for a repository that is set up elsewhere."""
+    if not repository.startswith(("@", "alias:")):
+        return Server(repository)
+    if named is None:
+        raise InputError(
+            f"a dependency's repository is {repository}, and only an Argo CD Application can look a name up",
+            hint="write the repository's URL in Chart.yaml",
+        )
+    return named(repository.removeprefix("@" if repository[0] == "@" else "alias:"))
 
 
 def chart_from(archive: bytes) -> Chart:

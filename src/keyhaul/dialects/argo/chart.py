@@ -29,7 +29,7 @@ def template_folder(
 
     def gather(feed: Feed) -> Inputs:
         with located(file):
-            chart = read_chart(context, folder, feed)
+            chart = read_chart(context, folder, feed, build.repositories.named_charts)
         return _inputs(context, build, fed, feed, chart, root)
 
     return _template(context, build, source, gather, file)

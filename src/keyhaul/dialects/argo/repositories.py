@@ -89,6 +89,22 @@ class Repositories:
             is_unverified=_is_set(secret, "insecure"),
         )
 
+    def named_charts(self, name: str) -> Server:
+        """For a chart's dependency. As in Argo CD, a name counts only if the project permits its address."""
+        secrets = [each for each in self._secrets("repository") if _text(each[1], "name") == name]
+        usable = [each for each in secrets if _text(each[1], "type") in ("helm", "oci")]
+        if not (url := _text(self._preferred(usable), "url")):
+            self._lookup.await_the_rest()
+            raise InputError(
+                f"a dependency names the repository {name}, and no Secret of the type helm has that name",
+                details=list(self._passed_over.values()),
+                hint="declare that Secret in Argo CD's namespace, or write the URL in Chart.yaml",
+            )
+        project = terms_of(self._context, self._project).project if self._project else None
+        if project and (refusal := project.refusal_of_source(url)):
+            raise InputError(f"the project {project.name} may not use the repository {name}: {refusal}")
+        return self.charts(url)
+
     @contextmanager
     def awaiting_credentials(self) -> Iterator[None]:
         """A refused fetch is tried again when all other units are rendered: one may hold the Secret."""
