@@ -86,6 +86,7 @@ AGGREGATED = manifest(
 NULLS = changed(WEB, lambda body: body["spec"]["template"]["metadata"].update(annotations=None))
 TWICE = container(WEB, env=[{"name": "A", "value": "1"}, {"name": "A", "value": "2"}])
 EXTRA_ENV = {"spec": {"template": {"spec": {"containers": [{"name": "main", "env": [{"name": "B"}]}]}}}}
+JOB_LABELS = ("Job/forced-job/a metadata labels",)
 
 TREES = {
     "pruning": [Step(A + B + WEB + service()), Step(A + WEB)],
@@ -121,7 +122,7 @@ TREES = {
     "if-not-present": [
         Step(config_map("a", annotated(f"{FLUX}/ssa", "IfNotPresent"), key=value)) for value in "12"
     ],
-    "forced-job": [Step(job("a", A=value), {"force": True}) for value in "12"],
+    "forced-job": [Step(job("a", A=value), {"force": True}, listed=JOB_LABELS) for value in "12"],
     "immutable": [Step(WEB), Step(workload("web", label="other"), fails=True), Step(WEB)],
     "forced-role-ref": [Step(binding(role), {"force": True}) for role in "ab"],
     "aggregated-role": [Step(AGGREGATED), Step(AGGREGATED + A)],

@@ -108,6 +108,5 @@ class Trial:
             {key: declared(body) | {"uid": body["metadata"]["uid"]} for key, body in each.items()}
             for each in (before, self._deployed(0))
         )
-        return found + [
-            f"{path}: {old!s:.80} became {new!s:.80}" for path, old, new in differences(before, after)
-        ]
+        found += [f"{path}: {old!s:.80} became {new!s:.80}" for path, old, new in differences(before, after)]
+        return [line for line in found if not line.startswith(last.listed)]
