@@ -89,7 +89,7 @@ def test_injected_ca_bundles_follow_their_webhooks_by_name(cluster):
     assert objects.write(configuration(a="Cg==", b="Cg=="), ignored_fields=rules) == "unchanged"
     assert objects.write(configuration(new="Cg==", b="Cg==", a="Cg=="), ignored_fields=rules) == "configured"
     live = cluster.get("validatingwebhookconfigurations", cluster.name)["webhooks"]
-    assert [each["clientConfig"]["caBundle"] for each in live] == ["Cg==", "Yg==", "YQ=="]
+    assert [each["clientConfig"].get("caBundle") for each in live] == [None, "Yg==", "YQ=="]
 
 
 @pytest.mark.parametrize("pointer", ["/data/password", "/stringData/password"])
