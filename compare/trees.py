@@ -47,6 +47,11 @@ def by_hand(what, patch, manager="kubectl-edit"):
     return ("patch", what, f"--field-manager={manager}", "--patch", json.dumps(patch))
 
 
+def only_keyhaul(app, field):
+    """Flux cannot apply it."""
+    return Step(app, listed=("Flux failed", f"Deployment/$TREE/web spec {field}"))
+
+
 def generated(value):
     generators = {
         "configMapGenerator": [{"name": "settings", "literals": [f"a={value}"]}],
@@ -86,7 +91,8 @@ AGGREGATED = manifest(
 NULLS = changed(WEB, lambda body: body["spec"]["template"]["metadata"].update(annotations=None))
 TWICE = container(WEB, env=[{"name": "A", "value": "1"}, {"name": "A", "value": "2"}])
 EXTRA_ENV = {"spec": {"template": {"spec": {"containers": [{"name": "main", "env": [{"name": "B"}]}]}}}}
-JOB_LABELS = ("Job/forced-job/a metadata labels",)
+RECREATED = workload("web", env={"A": "1"}, strategy={"type": "Recreate"})
+JOB_LABELS = ("Job/$TREE/a metadata labels",)
 
 TREES = {
     "pruning": [Step(A + B + WEB + service()), Step(A + WEB)],
@@ -138,7 +144,7 @@ TREES = {
     "added-by-hand": [Step(WEB), Step(WEB, edit=by_hand("deployment/web", EXTRA_ENV))],
     "added-by-a-controller": [Step(WEB), Step(WEB, edit=by_hand("deployment/web", EXTRA_ENV, "other"))],
     "deleted-by-hand": [Step(A + B), Step(A + B, edit=("delete", "configmap/a"))],
-    "typo": [Step(A), Step(A + container(WEB, imagePulPolicy="Always"), fails=True), Step(A)],
-    "repeated-env": [Step(WEB), Step(TWICE, fails=True), Step(WEB)],
-    "strategy": [Step(WEB), Step(workload("web", strategy={"type": "Recreate"}), fails=True), Step(WEB)],
+    "stray-field": [Step(A + container(WEB, imagePulPolicy="Always"))],
+    "repeated-env": [Step(WEB), only_keyhaul(TWICE, "template spec containers 0 env 1"), Step(WEB)],
+    "strategy": [Step(WEB), only_keyhaul(RECREATED, "strategy"), Step(WEB)],
 }

@@ -90,10 +90,13 @@ class Trial:
         )
         for path, their, our in differences(theirs, ours):
             found.append(f"{path}: Flux has {their!s:.80}, keyhaul {our!s:.80}")
-        unseen = [each for each in step.listed if not any(line.startswith(each) for line in found)]
-        return [line for line in found if not line.startswith(step.listed)] + [
-            f"listed, but not seen: {each}" for each in unseen
-        ]
+        listed = self._listed(step)
+        unseen = [each for each in listed if not any(line.startswith(each) for line in found)]
+        unlisted = [line for line in found if not line.startswith(listed)]
+        return unlisted + [f"listed, but not seen: {each}" for each in unseen]
+
+    def _listed(self, step):
+        return tuple(each.replace("$TREE", self.name) for each in step.listed)
 
     def _migrate(self, last):
         """Flux has stopped. Nothing may change but the marks, and a later removal must take effect."""
@@ -109,4 +112,4 @@ class Trial:
             for each in (before, self._deployed(0))
         )
         found += [f"{path}: {old!s:.80} became {new!s:.80}" for path, old, new in differences(before, after)]
-        return [line for line in found if not line.startswith(last.listed)]
+        return [line for line in found if not line.startswith(self._listed(last))]
