@@ -365,7 +365,7 @@ def test_waves_and_hooks(repo):
         (
             {"app/Chart.yaml": "name: app\ndependencies: [{name: a, repository: '@alias'}]\n"},
             {},
-            "app/Chart.yaml: the repository of the chart a",
+            "app/Chart.yaml: a dependency names the repository alias, and no Secret",
         ),
         (CHART, {"path": ""}, "needs a path"),
         (CHART, {"path": "", "ref": "values"}, "needs a path"),

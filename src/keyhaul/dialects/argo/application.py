@@ -98,22 +98,28 @@ class Application(Declaration):
         self, context: Context, build: ApplicationBuild, sources: dict[str, Object], project: Project | None
     ) -> tuple[ApplicationBuild, list[Unit]]:
         """Kept, since a render walks the tree again when it finds a project. The agent keeps builds."""
-        earlier: dict[str, tuple[object, ApplicationBuild, list[Unit]]]
+        earlier: dict[str, tuple[object, object, ApplicationBuild, list[Unit]]]
         earlier = {} if context.reads else context.once(Application, dict)
         given = (
             (self.manifest.body, self.manifest.mask, self.standing, context.files.opener.keyring),
-            (context.settings.accounts(), {**vars(context.settings), "accounts": None}),
+            (
+                context.settings.accounts(),
+                {**vars(context.settings), "accounts": None, "may_look_into": None},
+            ),
         )
         must_verify = project and (project.spec.signature_keys or project.spec.source_integrity.git)
-        if (last := earlier.get(self.unit.name)) and last[0] == given and not must_verify:
-            return last[1:]
+        reach, last = context.settings.may_look_into, earlier.get(self.unit.name)
+        # Only a project gives a reach, so it also tells whether the keys were confined.
+        is_confined_alike = last and (last[1] == reach or last[2].plain_sources == sources.keys())
+        if last and last[0] == given and is_confined_alike and not must_verify:
+            return last[2:]
         parts = [
             _render(context, build, written, where, self._mask_of(index))
             for index, (where, written) in enumerate(sources.items())
         ]
         # The walk learns from the reads themselves that a build has read a tenant's repository.
         if not context.tenant_reads and not any(part.errors for part in parts):
-            earlier[self.unit.name] = given, build, parts
+            earlier[self.unit.name] = given, reach, build, parts
         return build, parts
 
     def _mask_of(self, source: int) -> Mask:

@@ -25,6 +25,8 @@ class ApplicationBuild:
     repositories: Repositories
     not_honoured: list[str]
     remarks: list[str] = field(default_factory=list)
+    plain_sources: set[str] = field(default_factory=set)
+    """Directories of the synced repository. A project confines no key and no lookup of theirs."""
 
     def expand(self, context: Context, source: Source, text: str) -> str:
         """Argo CD's build environment. An unknown variable is empty, and `$$` is `$`."""

@@ -124,6 +124,8 @@ def _render_folder(
         unit.add(template_folder(context, build, source, fed, root))
     elif tool == "directory":
         render_directory(context, folder, source.directory, unit)
+        if root.files is context.synced:
+            build.plain_sources.add(unit.name)
     else:
         if source.plugin:
             build.remarks.append(f"the plugin {source.plugin.name} is taken to be kustomize build")
