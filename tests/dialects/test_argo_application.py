@@ -514,8 +514,9 @@ def test_without_the_extension_filter_any_included_file_is_read(repo):
         ("shop", False, ("shop",), True),
     ],
 )
+@pytest.mark.parametrize("is_project_late", [False, True])
 def test_the_operators_key_stays_from_the_repository_of_a_confined_application(
-    repo, tmp_path, age_key, namespace, has_account, grants, is_opened
+    repo, tmp_path, age_key, namespace, has_account, grants, is_opened, is_project_late
 ):
     url, places = "https://git.invalid/team.git", {"server": "*", "namespace": namespace}
     other = Repository(tmp_path / "team").write(
@@ -524,6 +525,9 @@ def test_the_operators_key_stays_from_the_repository_of_a_confined_application(
     spec = {"sourceRepos": ["*"], "destinations": [places]}
     spec["destinationServiceAccounts"] = [places | {"defaultServiceAccount": "team"}] * has_account
     project = manifest("argoproj.io/v1alpha1", "AppProject", "team", {"namespace": "argocd"}, spec=spec)
-    root = project + application(source={"repoURL": url}, project="team")
+    if is_project_late:
+        repo.write({"projects/team.yaml": project})
+        project = application("projects", source={"path": "projects"})
+    root = application(source={"repoURL": url}, project="team") + project
     result = follow_root(repo, root, key=age_key, local_sources={url: other.path}, key_grants=grants)
     assert (bool(unit_of(result).manifests), bool(result.errors)) == (is_opened, not is_opened)
