@@ -3,7 +3,6 @@
 import json
 import signal
 from contextlib import contextmanager
-from datetime import datetime, timedelta
 
 import pytest
 
@@ -209,10 +208,6 @@ def test_a_standby_takes_over_from_a_killed_leader_and_never_writes_before(repo,
             assert relay.writes() == []
             third = repo.write({"a.yaml": config_map("a", v="3")}).commit()
             last_renewal = cluster.get("leases", f"keyhaul-{cluster.name}", "keyhaul")["spec"]
-            # Most of the wait is skipped. The next test sits through all of it.
-            earlier = datetime.fromisoformat(last_renewal["renewTime"]) - timedelta(seconds=13)
-            path = cluster.path("leases", f"keyhaul-{cluster.name}", "keyhaul")
-            cluster.request("PATCH", path, {"spec": {"renewTime": f"{earlier:%Y-%m-%dT%H:%M:%S.%fZ}"}})
             standby.synced(third)
             assert cluster.lease_holder() not in (holder, None)
     # With this duration, `make bench` measures the time that a handover takes.

@@ -6,7 +6,8 @@ import os
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from datetime import UTC, datetime, timedelta
 from email.utils import formatdate
 
 import pytest
@@ -67,6 +68,35 @@ def test_a_long_step_on_the_main_loop_does_not_cost_the_lease(cluster, relay):
     holding(cluster, work)
     assert (cluster.names("secrets"), cluster.lease_holder()) == (["written"], None)
     eventually(lambda: set(threading.enumerate()) <= threads)
+
+
+@pytest.mark.parametrize("is_alive", [True, False])
+def test_a_lease_with_an_old_date_is_taken_only_once_its_renewals_have_stopped(cluster, is_alive):
+    """Its holder may talk to an API server whose clock is behind."""
+
+    def renew():
+        date = datetime.now(UTC) - timedelta(seconds=60)
+        spec = {"holderIdentity": "other", "renewTime": f"{date:%Y-%m-%dT%H:%M:%S.%fZ}"}
+        cluster.request("PATCH", lease_path(cluster), {"spec": spec})
+
+    async def agent(_, is_taken):
+        shown.append(is_taken)
+        if is_alive:
+            renew()
+
+    async def main():
+        async with (
+            connect(load_config(cluster.kubeconfig)) as client,
+            lease.sole_writer(client, SyncName(cluster.name), 4, agent),
+        ):
+            await write(client, cluster)
+
+    shown = []
+    holding(cluster, lambda _: asyncio.sleep(0))
+    renew()
+    with pytest.raises(UnavailableError, match="other is already running") if is_alive else nullcontext():
+        asyncio.run(main())
+    assert (shown[0], cluster.names("secrets")) == (True, [] if is_alive else ["written"])
 
 
 def test_a_wedged_main_loop_lets_the_lease_run_out_and_writes_nothing_after(cluster, relay, monkeypatch):

@@ -35,6 +35,8 @@ GIVE_UP_SECONDS = 10.0
 RENEW_SECONDS = 2.0
 WEDGED_SECONDS = 60.0
 """A main loop that has not run for so long is given up. The chart's liveness probe allows as much."""
+_SKEW_SECONDS = 600
+"""No two API servers are further apart, so a Lease that ran out so long ago is taken at once."""
 _ATTEMPT_SECONDS = 5.0
 _LATE_SECONDS = 0.5
 _POLL_SECONDS = 0.5
@@ -213,27 +215,29 @@ class _Lease:
 
     async def acquire(self, patience: float, agent: Onlooker | None) -> None:
         started = unchanged_since = time.monotonic()
-        seen = None
+        seen, is_renewed = None, False
         with doing(f"taking the Lease of the sync {self._name}") as activity:
             while True:
-                lease = await self.read()
-                if lease != seen:
-                    seen, unchanged_since = lease, time.monotonic()
-                holder = current_holder(lease, self._cluster.server_time())
-                # The second test frees a Lease whose holder's clock ran ahead.
-                is_free = (
-                    holder in (None, self._identity) or time.monotonic() - unchanged_since > DURATION_SECONDS
-                )
+                asked, lease = time.monotonic(), await self.read()
+                if (spec := dig(lease, "spec")) != seen:
+                    is_renewed, seen, unchanged_since = seen is not None, spec, time.monotonic()
+                now = self._cluster.server_time()
+                holder = current_holder(lease, now - _SKEW_SECONDS)
+                # API servers' clocks may differ, so only our own can show that the holder has stopped.
+                is_dated = not current_holder(lease, now)
+                silence = GIVE_UP_SECONDS + RENEW_SECONDS if is_dated else DURATION_SECONDS
+                is_free = holder in (None, self._identity) or asked - unchanged_since > silence
+                is_alive = is_renewed or not is_dated
                 if agent:
                     await agent(lease, not is_free)
-                elif is_agent(holder) and not is_free and time.monotonic() - started > DURATION_SECONDS:
+                elif is_agent(holder) and is_alive and not is_free and asked - started > DURATION_SECONDS:
                     raise UnavailableError(
                         f"{holder} runs the sync {self._name}", hint="`keyhaul trigger` asks it for a pass"
                     )
                 if is_free and await self._write(lease, self._identity):
                     return
                 activity.description = f"waiting for {holder}, which holds the Lease of the sync {self._name}"
-                if time.monotonic() - started > patience:
+                if (is_alive or is_free) and time.monotonic() - started > patience:
                     raise UnavailableError(
                         f"{holder} is already running the sync {self._name}",
                         hint="let it finish, raise --timeout, or use another --name for other objects",
