@@ -37,6 +37,7 @@ from keyhaul.waiting import is_set_within, waiting_for
 _ATTEMPTS = 5
 _SCHEMA_SECONDS = 2
 _UNDECLARED = "field not declared in schema"
+CORRECT_FIELD = "correct that field in the repository, or in the values that it is made from"
 _CORRECT_NAME = "correct the field's name or indentation, or remove it"
 _T = TypeVar("_T")
 _BOOKKEEPING = ("managedFields", "resourceVersion", "generation")
@@ -299,7 +300,7 @@ def _explain(error: ApiError) -> None:
         )
         error.hint = _CORRECT_NAME if _UNDECLARED in words else wrong_type
     elif error.status == 422 and not error.hint and any(cause.field for cause in error.causes):
-        error.hint = "correct that field in the repository, or in the values that it is made from"
+        error.hint = CORRECT_FIELD
 
 
 def _only_at_version_of(live: Object, body: Object) -> Object:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import msgspec
 
 from keyhaul.apply.recorder import Recorder
+from keyhaul.apply.writer import CORRECT_FIELD
 from keyhaul.dialects.helm.program import HelmError
 from keyhaul.dialects.helm.release import Release
 from keyhaul.errors import InterruptedWaitError, KeyhaulError, OwnershipError, PruneHeldError, RejectedError
@@ -295,13 +296,13 @@ class Pruner:
 
 def with_rename_hint(problem: Problem, undeleted: Sequence[Entry]) -> Problem:
     """A new object may be refused because the one that it replaces is still there."""
-    if problem.code not in (RejectedError.code, HelmError.code) or problem.hint:
+    if problem.code not in (RejectedError.code, HelmError.code) or problem.hint not in (None, CORRECT_FIELD):
         return problem
     kind = (problem.object or "").partition("/")[0]
     # A chart's object may be of any kind, and helm's words name it.
     words = " ".join(problem.details) if problem.code == HelmError.code else ""
     alike = [each.id for each in undeleted if each.kind == kind or each.kind in words]
-    return msgspec.structs.replace(problem, hint=how_to_rename(problem.details, alike))
+    return msgspec.structs.replace(problem, hint=how_to_rename(problem.details, alike) or problem.hint)
 
 
 def _held_error(removals: list[Removal]) -> PruneHeldError:
