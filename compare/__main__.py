@@ -4,8 +4,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from compare import flux
-from compare.trees import TREES
+from compare.argo import Argo
+from compare.flux import Flux
+from compare.trees import FOR_ARGO, FOR_FLUX
 from compare.trial import Trial
 from keyhaul.kube.sandbox import sandbox
 from tests.support.cluster import Cluster
@@ -13,35 +14,48 @@ from tests.support.git_servers import https_server
 from tests.support.keys import AgeKey
 from tests.support.tools import install_all, isolated_environment
 
+RIVALS = {"flux": (Flux, FOR_FLUX), "argo": (Argo, FOR_ARGO)}
+
 
 def main():
     parser = argparse.ArgumentParser(prog="make compare RIVALS=DIR ARGS=")
     parser.add_argument("--rivals", type=Path, required=True)
     parser.add_argument("--confined", action="store_true", help=argparse.SUPPRESS)
-    parser.add_argument("names", nargs="*", metavar="TREE", help=f"any of: {', '.join(TREES)}")
+    parser.add_argument("--only", choices=RIVALS)
+    parser.add_argument("names", nargs="*", metavar="TREE", help="as in compare/trees.py")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(TREES):
+    chosen = [each for name, each in RIVALS.items() if arguments.only in (None, name)]
+    if unknown := set(arguments.names).difference(*(trees for _, trees in chosen)):
         parser.error(f"no tree is named {unknown.pop()}")
-    if missing := [name for name in (*flux.PROGRAMS, "crds") if not (arguments.rivals / name).exists()]:
+    if missing := [
+        name for kind, _ in chosen for name in kind.needs if not (arguments.rivals / name).exists()
+    ]:
         parser.error(f"{arguments.rivals} has no {missing[0]}")
     programs = install_all()
     if not arguments.confined:
         _keep_to_loopback()
-    rivals, names, failed = arguments.rivals.resolve(), arguments.names or list(TREES), 0
-    with tempfile.TemporaryDirectory(prefix="keyhaul-compare-") as temporary:
-        folder = Path(temporary)
-        environment = isolated_environment(folder, programs)
-        os.environ.clear()
-        os.environ.update(environment)
-        key = AgeKey.generate(folder / "age.agekey")
-        with sandbox() as theirs, sandbox() as ours, https_server(folder, folder, tls=False) as git:
-            rival, own = flux.Flux(rivals, Cluster(theirs), folder, key.file), Cluster(ours)
-            for name in names:
-                findings = Trial(name, rival, own, git.url(name), key).run(TREES[name])
-                print(f"{name}: {'DIFFERS' if findings else 'equal'}", *findings, sep="\n  ", flush=True)
-                failed += bool(findings)
-    print(f"Flux: {len(names) - failed} of {len(names)} trees have no unlisted difference")
+    failed = 0
+    for kind, trees in chosen:
+        with tempfile.TemporaryDirectory(prefix="keyhaul-compare-") as folder:
+            environment = isolated_environment(Path(folder), programs)
+            os.environ.clear()
+            os.environ.update(environment)
+            named = {name: trees[name] for name in arguments.names or trees if name in trees}
+            failed += _compare(kind, named, arguments.rivals.resolve(), Path(folder))
     sys.exit(1 if failed else 0)
+
+
+def _compare(kind, trees, rivals, folder):
+    """Returns how many trees differ."""
+    key, failed = AgeKey.generate(folder / "age.agekey"), 0
+    with sandbox() as theirs, sandbox() as ours, https_server(folder, folder, tls=False) as git:
+        rival, own = kind(rivals, Cluster(theirs), folder, key.file), Cluster(ours)
+        for name, steps in trees.items():
+            findings = Trial(name, rival, own, git.url(name), key).run(steps)
+            print(f"{name}: {'DIFFERS' if findings else 'equal'}", *findings, sep="\n  ", flush=True)
+            failed += bool(findings)
+    print(f"{kind.name}: {len(trees) - failed} of {len(trees)} trees have no unlisted difference")
+    return failed
 
 
 def _keep_to_loopback():

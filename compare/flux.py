@@ -9,12 +9,12 @@ from tests.support.cluster import eventually
 from tests.support.flux import kustomization
 from tests.support.manifests import manifest
 
-PROGRAMS = ("source-controller", "kustomize-controller")
+_PROGRAMS = ("source-controller", "kustomize-controller")
 _SOURCES = "/apis/source.toolkit.fluxcd.io/v1/namespaces/flux-system/gitrepositories"
 _UNITS = "/apis/kustomize.toolkit.fluxcd.io/v1/namespaces/flux-system/kustomizations"
 
 
-def bootstrap(url):
+def _bootstrap(url):
     """What `flux bootstrap` commits, less the controllers."""
     spec = {"interval": "10m", "url": url, "ref": {"branch": "main"}}
     metadata = {"namespace": "flux-system"}
@@ -23,15 +23,26 @@ def bootstrap(url):
 
 
 class Flux:
+    name = "Flux"
+    needs = (*_PROGRAMS, "crds/flux")
+
     def __init__(self, rivals, cluster, folder, key):
         self.rivals, self.cluster, self.folder = rivals, cluster, folder
-        self._kubectl("apply", "--server-side", "-f", rivals / "crds")
-        self._kubectl("wait", "--for=condition=Established", "crd", "--all")
+        self._kubectl("apply", "--server-side", "-f", rivals / "crds/flux")
+        for name in cluster.names("customresourcedefinitions"):
+            cluster.await_crd(name)
         self._kubectl("create", "namespace", "flux-system")
         self._kubectl("create", "secret", "generic", "sops", f"--from-file=age.agekey={key}")
 
     def _kubectl(self, *arguments, **how):
         return self.cluster.kubectl("-n", "flux-system", *arguments, **how)
+
+    @staticmethod
+    def units(url, namespace, spec):
+        decryption = {"provider": "sops", "secretRef": {"name": "sops"}}
+        common = {"targetNamespace": namespace, "decryption": decryption}
+        app = kustomization("app", "./app", **common | spec)
+        return _bootstrap(url) + app + kustomization("canary", "./canary", **common)
 
     @contextmanager
     def following(self, url):
@@ -46,13 +57,13 @@ class Flux:
         )
         environment = ["env", f"KUBECONFIG={self.cluster.kubeconfig}", "RUNTIME_NAMESPACE=flux-system"]
         with ExitStack() as stack:
-            for name, options in zip(PROGRAMS, own, strict=True):
+            for name, options in zip(_PROGRAMS, own, strict=True):
                 command = [*environment, self.rivals / name, "--metrics-addr=0", "--health-addr=0", *options]
                 stack.enter_context(serving(command, self.folder / f"{name}.log"))
-            self._kubectl("apply", "--server-side", "-f", "-", stdin=bootstrap(url))
+            self._kubectl("apply", "--server-side", "-f", "-", stdin=_bootstrap(url))
             yield
 
-    def reconcile(self):
+    def reconcile(self, _repo):
         """The source, then the root, then the units below it. Returns what failed."""
         failures = self._reconcile(f"{_SOURCES}/flux-system") or self._reconcile(f"{_UNITS}/flux-system")
         for unit in self.cluster.request("GET", _UNITS)["items"]:

@@ -7,9 +7,15 @@ from tests.support.cluster import connection_to
 
 # What the server or a tool keeps for itself.
 _BOOKKEEPING = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
-_MARKS = ("kustomize.toolkit.fluxcd.io/name", "kustomize.toolkit.fluxcd.io/namespace", "keyhaul.dev/")
+_MARKS = (
+    "kustomize.toolkit.fluxcd.io/name",
+    "kustomize.toolkit.fluxcd.io/namespace",
+    "keyhaul.dev/",
+    "argocd.argoproj.io/tracking-id",
+    "kubectl.kubernetes.io/last-applied-configuration",
+)
 _NOT_DEPLOYED = ("events", "leases", "componentstatuses", "apiservices", "ipaddresses")
-_TOOLS_NAMESPACES = ("flux-system", "keyhaul")
+_TOOLS_NAMESPACES = ("argocd", "flux-system", "keyhaul")
 MISSING = "(missing)"
 
 

@@ -94,7 +94,7 @@ EXTRA_ENV = {"spec": {"template": {"spec": {"containers": [{"name": "main", "env
 RECREATED = workload("web", env={"A": "1"}, strategy={"type": "Recreate"})
 JOB_LABELS = ("Job/$TREE/a metadata labels",)
 
-TREES = {
+FOR_FLUX = {
     "pruning": [Step(A + B + WEB + service()), Step(A + WEB)],
     "no-pruning": [Step(A + B, {"prune": False}), Step(A, {"prune": False})],
     "prune-disabled": [Step(A + config_map("b", annotated(f"{FLUX}/prune", "disabled"))), Step(A)],
@@ -147,4 +147,41 @@ TREES = {
     "stray-field": [Step(A + container(WEB, imagePulPolicy="Always"))],
     "repeated-env": [Step(WEB), only_keyhaul(TWICE, "template spec containers 0 env 1"), Step(WEB)],
     "strategy": [Step(WEB), only_keyhaul(RECREATED, "strategy"), Step(WEB)],
+}
+
+ARGO = "argocd.argoproj.io"
+CHART = {
+    "Chart.yaml": "apiVersion: v2\nname: app\nversion: 1.0.0\n",
+    "templates/a.yaml": "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: {{ .Release.Name }}}\n"
+    "data: {tag: '{{ .Values.tag }}', kube: '{{ .Capabilities.KubeVersion.Minor }}'}\n",
+}
+OVERLAY = {"namePrefix": "x-", "images": ["example.invalid/image:2"], "commonAnnotations": {"owner": "b"}}
+HOOK = config_map("hook", annotated(f"{ARGO}/hook", "PreSync"))
+LATE = config_map("late", annotated(f"{ARGO}/sync-wave", "1"))
+_SHARED = (
+    *("pruning", "removed-fields", "emptied-maps", "nulls", "quantities", "immutable", "service-type"),
+    *("volume-source", "changed-by-hand", "added-by-hand", "deleted-by-hand", "stray-field"),
+)
+
+FOR_ARGO = {name: FOR_FLUX[name] for name in _SHARED} | {
+    "recursion": [
+        Step({"a.yaml": A, "b/b.yaml": B}, {"source": {"directory": {"recurse": each}}})
+        for each in (True, False)
+    ],
+    "overlay": [
+        Step(
+            {"kustomization.yaml": kustomize(resources=["a.yaml"]), "a.yaml": A + WEB},
+            {"source": {"kustomize": OVERLAY}},
+        )
+    ],
+    "chart": [Step(CHART, {"source": {"helm": {"parameters": [{"name": "tag", "value": "20260114"}]}}})],
+    "waves-and-hooks": [Step(A + HOOK + LATE)],
+    "prune-false": [Step(A + config_map("b", annotated(f"{ARGO}/sync-options", "Prune=false"))), Step(A)],
+    "role-ref": [Step(binding(role)) for role in "ab"],
+    "repeated-env": [Step(TWICE)],
+    "strategy": [Step(WEB), Step(RECREATED)],
+    "server-side": [
+        Step(A + B, {"options": ["ServerSideApply=true"]}),
+        Step(A, {"options": ["ServerSideApply=true"]}),
+    ],
 }

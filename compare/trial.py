@@ -3,10 +3,8 @@
 import subprocess
 from dataclasses import dataclass, field
 
-from compare.flux import bootstrap
 from compare.objects import MISSING, declared, differences, live
 from tests.support.command import KEYHAUL
-from tests.support.flux import kustomization
 from tests.support.manifests import config_map, manifest
 from tests.support.repository import Repository
 
@@ -45,14 +43,10 @@ class Trial:
         """The canary is there to be removed after the migration."""
         for file in [each for each in self.repo.path.glob("app/**/*") if each.is_file()]:
             file.unlink()
-        decryption = {"provider": "sops", "secretRef": {"name": "sops"}}
-        common = {"targetNamespace": self.name, "decryption": decryption}
         app = step.app if isinstance(step.app, dict) else {"all.yaml": step.app}
         files = {
-            "root/flux.yaml": bootstrap(self.url),
             "root/namespace.yaml": manifest("v1", "Namespace", self.name),
-            "root/units.yaml": kustomization("app", "./app", **common | step.unit)
-            + kustomization("canary", "./canary", **common),
+            "root/units.yaml": self.rival.units(self.url, self.name, step.unit),
             "canary/all.yaml": config_map("stays") + (config_map("canary") if canary else ""),
             **{f"app/{name}": text for name, text in app.items()},
         }
@@ -79,7 +73,7 @@ class Trial:
         for cluster in self.clusters if step.edit else ():
             cluster.kubectl("-n", self.name, *step.edit)
         self._commit(step)
-        failures = {"Flux": self.rival.reconcile(), "keyhaul": self._sync(self.own)}
+        failures = {self.rival.name: self.rival.reconcile(self.repo), "keyhaul": self._sync(self.own)}
         found = [
             f"{tool} {'failed: ' + ' / '.join(failed) if failed else 'did not fail'}"
             for tool, failed in failures.items()
@@ -89,7 +83,7 @@ class Trial:
             {key: declared(body) for key, body in self._deployed(side).items()} for side in (0, 1)
         )
         for path, their, our in differences(theirs, ours):
-            found.append(f"{path}: Flux has {their!s:.80}, keyhaul {our!s:.80}")
+            found.append(f"{path}: {self.rival.name} has {their!s:.80}, keyhaul {our!s:.80}")
         listed = self._listed(step)
         unseen = [each for each in listed if not any(line.startswith(each) for line in found)]
         unlisted = [line for line in found if not line.startswith(listed)]
@@ -99,14 +93,14 @@ class Trial:
         return tuple(each.replace("$TREE", self.name) for each in step.listed)
 
     def _migrate(self, last):
-        """Flux has stopped. Nothing may change but the marks, and a later removal must take effect."""
+        """The rival has stopped. Nothing may change but the marks, and a later removal must take effect."""
         cluster, before = self.rival.cluster, self._deployed(0)
         if failed := self._sync(cluster, "--adopt"):
             return [f"keyhaul failed: {' / '.join(failed)}"]
         self._commit(last, canary=False)
         found = self._sync(cluster)
         if before.pop(f"ConfigMap/{self.name}/canary", MISSING) is MISSING:
-            found.append("Flux did not deploy the canary")
+            found.append("the rival did not deploy the canary")
         before, after = (
             {key: declared(body) | {"uid": body["metadata"]["uid"]} for key, body in each.items()}
             for each in (before, self._deployed(0))

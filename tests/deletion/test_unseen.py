@@ -28,8 +28,8 @@ def served(cluster):
         definition("external-secrets.io", "ExternalSecret"),
         definition("kubernetes.crossplane.io", "Object"),
     ]
-    cluster.kubectl("apply", "-f", "-", stdin="".join(definitions))
-    cluster.kubectl("wait", "--for=condition=Established", "-f", "-", stdin="".join(definitions))
+    for name in cluster.kubectl("apply", "-oname", "-f", "-", stdin="".join(definitions)).split():
+        cluster.await_crd(name.partition("/")[2])
 
 
 def taker(name, cluster, metadata=None):

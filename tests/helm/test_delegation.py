@@ -29,8 +29,10 @@ def flux_server(isolated):
         each for each in exported if each and each["kind"] == "CustomResourceDefinition"
     )
     with sandbox() as box:
-        Cluster(box).kubectl("apply", "--server-side", "-f", "-", stdin=crds)
-        Cluster(box).kubectl("wait", "--for=condition=Established", "crd", "--all")
+        cluster = Cluster(box)
+        cluster.kubectl("apply", "--server-side", "-f", "-", stdin=crds)
+        for name in cluster.names("customresourcedefinitions"):
+            cluster.await_crd(name)
         yield box
 
 

@@ -150,7 +150,7 @@ def test_a_bootstrap_that_only_the_cluster_has(repo, cluster, sam):
 
     apply(definition + namespace("flux-system") + keys)
     try:
-        cluster.kubectl("wait", "--for=condition=Established", "-f-", stdin=definition)
+        cluster.await_crd("gitrepositories.source.toolkit.fluxcd.io")
         bootstrap("http://127.0.0.1/another")
         repo.write({"root/a.yaml": config_map("first")}).commit()
         cluster.sync(repo.url, "--path=root")

@@ -113,6 +113,15 @@ class Cluster:
         target = ("--kubeconfig", self.box.kubeconfig, "-n", self.name)
         return call("kubectl", *target, *arguments, stdin=stdin.encode()).decode()
 
+    def await_crd(self, name):
+        """`kubectl wait` fails on a CRD that has no conditions yet."""
+
+        def is_established():
+            conditions = self.get("customresourcedefinitions", name)["status"].get("conditions") or ()
+            return ("Established", "True") in [(each["type"], each["status"]) for each in conditions]
+
+        eventually(is_established)
+
     def sync_arguments(self, source, *options):
         common = ("--kubeconfig", self.kubeconfig, "--name", self.name, "-n", self.name, "-o", "json")
         return [str(word) for word in ("sync", getattr(source, "path", source), *common, *options)]

@@ -25,7 +25,7 @@ def project_crd(cluster):
     definition = crd("argoproj.io").replace("Widget", "AppProject").replace("widgets", "appprojects")
     definition = definition.replace("name: v1\n", "name: v1alpha1\n")
     cluster.kubectl("apply", "-f", "-", stdin=definition)
-    cluster.kubectl("wait", "--for=condition=Established", "crd/appprojects.argoproj.io")
+    cluster.await_crd("appprojects.argoproj.io")
     yield
     cluster.kubectl("delete", "-f", "-", stdin=definition)
 
@@ -98,7 +98,7 @@ def test_create_namespace_needs_leave_only_for_a_missing_one(cluster, repo):
 def test_the_cluster_says_whether_a_kind_has_a_namespace(cluster, repo):
     group = f"{cluster.name}.example.com"
     cluster.kubectl("create", "-f", "-", stdin=crd(group, "Cluster"))
-    cluster.kubectl("wait", "--for=condition=Established", f"crd/widgets.{group}")
+    cluster.await_crd(f"widgets.{group}")
     repo.write(folders(root=project(cluster) + app(cluster), app=widget(group)))
     assert "clusterResourceWhitelist" in str(sync_tree(cluster, repo, status=1).json["errors"])
 

@@ -21,7 +21,7 @@ def with_status(cluster, group, status):
     definition = yaml.safe_load(crd(group).strip("-\n"))
     del definition["spec"]["versions"][0]["subresources"]
     cluster.kubectl("apply", "-f", "-", stdin=yaml.safe_dump(definition))
-    cluster.kubectl("wait", "--for=condition=Established", f"crd/widgets.{group}")
+    cluster.await_crd(f"widgets.{group}")
     return manifest(f"{group}/v1", "Widget", "a", status=status)
 
 

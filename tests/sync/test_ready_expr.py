@@ -170,7 +170,7 @@ def test_an_expression_has_bounded_memory():
 def test_a_dependency_that_only_the_cluster_has_is_read_from_there(cluster, repo):
     group = f"{cluster.name}.example.com"
     cluster.kubectl("apply", "-f", "-", stdin=crd(group))
-    cluster.kubectl("wait", "--for=condition=Established", f"crd/widgets.{group}")
+    cluster.await_crd(f"widgets.{group}")
     cluster.kubectl("apply", "-f", "-", stdin=widget(group))
     for name, size in (("one", 1), ("two", 2)):
         needed = {"apiVersion": f"{group}/v1", "kind": "Widget", "name": "widget"}

@@ -89,7 +89,7 @@ def test_the_count_stays_when_the_workload_is_made_anew(cluster, repo):
 def test_keda_counts_as_an_autoscaler(cluster, repo, in_git):
     keda = crd("keda.sh").replace("Widget", "ScaledObject").replace("widgets", "scaledobjects")
     cluster.kubectl("apply", "-f", "-", stdin=keda.replace("name: v1", "name: v1alpha1"))
-    cluster.kubectl("wait", "--for=condition=Established", "crd/scaledobjects.keda.sh")
+    cluster.await_crd("scaledobjects.keda.sh")
     scaler = manifest("keda.sh/v1alpha1", "ScaledObject", "scaler", spec={"scaleTargetRef": {"name": "web"}})
     cluster.sync(repo.write({"web.yaml": workload("web", replicas=5)}))
     if not in_git:

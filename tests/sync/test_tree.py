@@ -147,7 +147,7 @@ def test_a_kind_that_an_operator_registers_is_found_by_the_unit_after_it(cluster
     def play_operator(request):
         if request.is_write and "/configmaps/operator" in request.path:
             cluster.kubectl("apply", "-f", "-", stdin=crd(group, "Cluster"))
-            cluster.kubectl("wait", "--for=condition=Established", f"crd/widgets.{group}")
+            cluster.await_crd(f"widgets.{group}")
 
     relay.intercept = play_operator
     root = kustomization("operator", wait=True) + kustomization("user", after=["operator"])

@@ -80,7 +80,7 @@ def define(cluster, **versions):
         for name, fields in versions.items()
     ]
     cluster.kubectl("apply", "-f-", stdin=yaml.safe_dump(body))
-    cluster.kubectl("wait", "--for=condition=Established", "crd", body["metadata"]["name"])
+    cluster.await_crd(body["metadata"]["name"])
 
 
 def custom(cluster, version="v1", **fields):
