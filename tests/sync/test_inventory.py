@@ -231,8 +231,9 @@ def test_the_stored_form_of_units(cluster, repo):
     stored = json.loads(gzip.decompress(base64.b64decode(cluster.inventory_secret()["data"]["inventory"])))
     a, b = (f"Kustomization/{cluster.name}/{name}" for name in "ab")
     place = {"parent": "root", "file": "root/all.yaml"}
+    none = {"unsent": "4f53cda18c2baa0c"}  # the digest of no Argo CD objects; a missing one means unknown
     assert stored["units"] == [
-        {"name": a, **place, "prunesWhenRemoved": True, "serviceAccount": "", "synced": ""},
+        {"name": a, **place, "prunesWhenRemoved": True, "serviceAccount": "", "synced": "", **none},
         {
             "name": b,
             **place,
