@@ -156,8 +156,11 @@ def test_it_goes_on_only_if_it_may_not_read_the_clusters_flux(cluster, relay, te
     assert cluster.names() == ["allowed"]
 
 
-def test_a_tree_without_fluxs_objects_asks_nothing_more(cluster, relay, repo):
+def test_a_tree_without_fluxs_objects_asks_only_whether_the_bootstrap_requires_signatures(
+    cluster, relay, repo
+):
     sync_tree(cluster, repo.write(folders(root=config_map("a"))))
     paths = [each.path.partition("?")[0] for each in relay.requests if each.method == "GET"]
-    assert [each for each in paths if "flux-system" in each] == []
+    bootstrap = "/apis/source.toolkit.fluxcd.io/v1/namespaces/flux-system/gitrepositories/flux-system"
+    assert [each for each in paths if "flux-system" in each] == [bootstrap]
     assert paths.count(f"/api/v1/namespaces/keyhaul/secrets/keyhaul-{cluster.name}") == 1
