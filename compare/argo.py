@@ -43,7 +43,7 @@ class Argo:
     def units(url, namespace, spec):
         def unit(name, source=None, options=()):
             return application(
-                name,
+                f"{namespace}-{name}",  # by its name, Argo CD would claim an earlier tree's objects
                 {"repoURL": url, "path": name, "targetRevision": "main", **(source or {})},
                 destination={"server": "https://kubernetes.default.svc", "namespace": namespace},
                 syncPolicy={"automated": {"prune": True}, "syncOptions": list(options)},
