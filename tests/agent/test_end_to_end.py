@@ -2,6 +2,8 @@
 
 import json
 import signal
+import threading
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -177,6 +179,28 @@ def test_a_new_commit_or_sigterm_interrupts_a_health_wait(repo, cluster):
         assert agent.stop() == 0
     assert cluster.lease_holder() is None
     assert all(each["uid"] for each in cluster.status("-o", "json", status=1).json["objects"])
+
+
+def test_synced_is_stored_before_it_is_told_when_passes_overlap(repo, cluster, relay):
+    """The unit ends while another pass is storing that it runs."""
+    revision = repo.write({"a.yaml": config_map("a") + config_map("b")}).commit()
+    is_b_held, is_storing = threading.Event(), threading.Event()
+
+    def delay(request):
+        if request.is_write and "/configmaps/b" in request.path:
+            is_b_held.set()
+            is_storing.wait(10)
+        elif request.is_write and f"/secrets/keyhaul-{cluster.name}" in request.path and is_b_held.is_set():
+            is_storing.set()
+            time.sleep(1)
+
+    relay.intercept = delay
+    with running_agent(cluster, repo, "--sync-interval=50ms") as agent:
+        agent.synced(revision)
+        stored = cluster.inventory_secret()["metadata"]["resourceVersion"]
+        before = len(relay.requests)
+        agent.until(lambda: sum(each.path.endswith("/configmaps/a") for each in relay.requests[before:]) >= 9)
+    assert cluster.inventory_secret()["metadata"]["resourceVersion"] == stored
 
 
 def test_idle_passes_write_nothing_but_the_lease(repo, cluster, relay, age_key):

@@ -131,9 +131,8 @@ class Session(Observer):
             for recorder in statuses.recorders_of_waiting(self.engine.queue.running.values()):
                 self.engine.has_written |= bool(statuses.untold(recorder))
                 statuses.take_in(recorder)
-            self._is_concluding = True
             try:
-                await self._records.store_status()
+                await self._store_outcome()
             except KeyhaulError as error:
                 failures.append(Problem.of(error))
         self.is_stored = not failures
@@ -141,6 +140,14 @@ class Session(Observer):
         report.errors += [each for each in failures if each not in report.errors]
         report.ok = not report.errors
         return report
+
+    async def _store_outcome(self) -> None:
+        """The last unit may end during the write. Its end is then stored too, before anyone is told of it."""
+        while True:
+            self._is_concluding = True
+            await self._records.store_status()
+            if self._records.head.outcome or self.is_under_way or self.report(whole=False).running:
+                return
 
     @property
     def has_changed_cluster(self) -> bool:
