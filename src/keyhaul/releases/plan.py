@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+from keyhaul.apply.filled_fields import without_placeholders
 from keyhaul.apply.fluxd_marks import is_marked_by
 from keyhaul.apply.ownership import (
     MANAGED_BY,
@@ -163,7 +164,7 @@ def secret_keys(body: Object | None) -> set[str]:
 def as_applied(release: Release, object_id: ObjectId, body: Object) -> Object:
     body = with_marks(with_string_data_folded(object_id, body), release.marks)
     body["metadata"]["namespace"] = object_id.namespace
-    return body
+    return without_placeholders(object_id.type, body)
 
 
 def _dropped_keys(objects: Objects, held: Holdings, neighbours: Neighbours) -> dict[ObjectId, set[str]]:

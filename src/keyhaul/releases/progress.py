@@ -11,7 +11,7 @@ object, and while it waits for anything but a hook that is running.
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 
@@ -24,6 +24,7 @@ from keyhaul.kube.gateway import GatewayAnswer, Relayed, Rule, refusal
 from keyhaul.model import ObjectId
 from keyhaul.programs.threads import in_thread
 from keyhaul.releases.hooks import Hooks
+from keyhaul.releases.placeholders import leave_out_placeholders
 from keyhaul.releases.session import helm_session, is_about_history, named_by
 from keyhaul.releases.slots import slots
 from keyhaul.waiting import waiting_for
@@ -72,7 +73,7 @@ class Progress:
     def expect(
         self, goal: str, objects: Collection[ObjectId], hooks: Hooks, *, are_tests: bool = False
     ) -> None:
-        """`goal` completes "waiting for helm to"."""
+        """`goal` completes "waiting for helm to". Objects that helm is to write come with their bodies."""
         self._goal, self._objects, self._hooks, self._unvisited = goal, objects, hooks, set(objects)
         self._are_tests = are_tests
 
@@ -172,6 +173,8 @@ class Progress:
             running = await self._must_finish({object_id, *self._started_hooks})
             if running:
                 return refusal(403, f"the hook {running} is still running, and is left to finish")
+        if named and isinstance(self._objects, Mapping) and (body := self._objects.get(object_id)):
+            await leave_out_placeholders(self._client, request, *named, body)
         return await self._guard(request)
 
     async def _on_history(self, request: Relayed) -> GatewayAnswer | None:
