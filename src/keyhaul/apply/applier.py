@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from keyhaul.activity import doing
 from keyhaul.apply.denials import redacting_client
+from keyhaul.apply.misfits import name_misfit
 from keyhaul.apply.ownership import release_of
 from keyhaul.apply.plan import Change, Step
 from keyhaul.apply.ports import is_allocation_error
@@ -128,6 +129,7 @@ class Applier:
                 try:
                     action, result = await writer.write()
                 except ApiError as error:
+                    await name_misfit(client, resource, target, error)
                     if not (is_allocation_error(error) and (old := await self._make_room(resource, target))):
                         raise
                     if self._settings.dry_run:

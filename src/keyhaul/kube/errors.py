@@ -15,7 +15,10 @@ _IMMUTABLE = re.compile(
     r"|pod updates may not change|(?:may not|cannot|can not) be changed"
 )
 _TOO_LARGE = re.compile(r"etcdserver: request is too large|trying to send message larger than max")
-_MISFIT = re.compile(r"failed to create typed patch|field not declared in schema|duplicate entries for key")
+_MISFIT = re.compile(
+    r"failed to create typed patch|field not declared in schema|duplicate entries for key"
+    r"|unable to convert unstructured object"
+)
 _QUOTED = re.compile(r'"(?:\\.|[^"\\])*+"?')  # an open quote matches too, or each would be a new scan
 _HINTS = {
     401: "the credentials in the kubeconfig are wrong or have expired",
