@@ -27,7 +27,7 @@ from keyhaul.kube.gateway import Rule
 from keyhaul.model import CRD, NOTHING_SECRET, Manifest, Object, ObjectId, dig
 from keyhaul.programs.threads import in_thread
 from keyhaul.prune.renames import how_to_rename
-from keyhaul.prune.rules import DROPPED, is_expendable
+from keyhaul.prune.rules import DROPPED
 from keyhaul.releases.crds import apply_crds, crds_of
 from keyhaul.releases.entries import dropped_entry
 from keyhaul.releases.flux_version import with_deployed_version
@@ -37,7 +37,6 @@ from keyhaul.releases.history import (
     History,
     Revision,
     by_id,
-    judged_by_tests,
     labels_option,
     last_good,
     mark_interrupted,
@@ -55,6 +54,7 @@ from keyhaul.releases.plan import ReleasePlan
 from keyhaul.releases.planner import Planner
 from keyhaul.releases.preview import ReleasePreview
 from keyhaul.releases.progress import Progress, interrupted, still_running
+from keyhaul.releases.remediation import Remediation
 from keyhaul.releases.removed_apis import without_removed_apis
 from keyhaul.releases.repeats import repeats_in
 from keyhaul.releases.session import helm_session
@@ -67,9 +67,7 @@ from keyhaul.releases.testing import (
     outcome_of,
     selected_tests,
 )
-from keyhaul.releases.uninstall import to_delete, uninstall
 from keyhaul.state.report import Action
-from keyhaul.yamlio.objects import dump_yaml
 
 
 class _HookRunsError(KeyhaulError):
@@ -193,7 +191,10 @@ class Deployment:
                     and not (error.is_verdict and operation.remediates_tests)
                 ):
                     raise
-                await self._remediate(error, history, operation, is_by_test=is_by_test)
+                remediation = Remediation(
+                    self._client, self._planner, self._release, self._revise, server_side=self._server_side
+                )
+                await remediation.run(error, history, operation, is_by_test=is_by_test)
                 if not retries:
                     raise
             retries, is_deployed = retries - 1, False
@@ -341,10 +342,10 @@ class Deployment:
         operation: Operation,
         history: History,
         call: Callable[[Helm], object],
-        earlier_hooks: Collection[ObjectId] = (),
         held: Holdings | None = None,
-    ) -> None:
-        """Has helm make one revision, once no hook is running. No helm process is kept for that wait."""
+        earlier_hooks: Collection[ObjectId] = (),
+    ) -> set[ObjectId]:
+        """Has helm make one revision, and gives what that deleted. No helm is kept waiting for a running hook."""
         client, release, interruption = self._client, self._release, self._settings.interruption
         # Read only once, since helm trims the history before it stores a revision.
         held = held or await holdings(client, self._view.discovery, history)
@@ -358,7 +359,7 @@ class Deployment:
             self._guard.expect(partial(self._plan, operation, held, earlier_hooks, progress))
             try:
                 await progress.run(release.target_namespace, call)
-                return
+                return self._guard.deleted
             except HelmError:
                 if not isinstance(self._guard.refusal, _HookRunsError):
                     raise
@@ -440,64 +441,6 @@ class Deployment:
 
     async def _mask(self, error: HelmError) -> None:
         await self._planner.mask_failure(self._client, self._inputs, self._stored, error, self._guard.plan)
-
-    async def _remediate(
-        self, failure: HelmError, history: History, operation: Operation, *, is_by_test: bool
-    ) -> None:
-        """Spares what the failed attempts did not make, and all that pruning would not delete unasked."""
-        was_deployed = last_good(history[:-1]) or (is_by_test and operation is self._release.upgrade)
-        if self._release.tests and operation.remediates_tests:
-            history = judged_by_tests(history)
-        good = last_good(history)
-        if was_deployed and not good and self._release.remediation == "rollback":
-            failure.message += "; there is no revision that passed its tests to roll back to"
-            raise failure
-        try:
-            await self._view.rediscover(always=True)  # the chart may have brought new kinds
-            if good and self._release.remediation == "rollback":
-                spared = await self._roll_back(good, history)
-                failure.message += f"; rolled back to revision {good.number}"
-            else:
-                spared = await self._uninstall(history)
-                failure.message += "; uninstalled"
-        except InterruptedWaitError:
-            raise
-        except KeyhaulError as error:
-            failure.details += (f"then {error.message}:", *error.details)
-            raise failure from None
-        if spared:
-            failure.details += (f"left in the cluster: {', '.join(map(str, sorted(spared)))}",)
-
-    async def _uninstall(self, history: History) -> set[ObjectId]:
-        client, discovery, claims = self._client, self._view.discovery, self._planner.claims
-        held = await holdings(client, discovery, history)
-        # Only what has been taken for sure: this release still declares the rest.
-        declared = {*claims.targets, *claims.planned_by_others(self._release, held.own)}
-        doomed = {each for each in to_delete(held, declared) if is_expendable(each, held.live[each])}
-        how, settings = self._release.uninstall, self._settings
-        await uninstall(
-            client, discovery, history[-1], held, doomed, declared, how, settings, settings.interruption
-        )
-        return (held.recorded.keys() & held.live.keys()) - doomed
-
-    async def _roll_back(self, good: Revision, history: History) -> set[ObjectId]:
-        client, release, guard = self._client, self._release, self._guard
-        held = await holdings(client, self._view.discovery, history)
-        undeleted = (held.settled.keys() - held.recorded.keys()) & held.live.keys()
-        # The rollback must not take back what has been handed over. Helm 3 fails on what it took to be gone.
-        if handed_over := {each for each in undeleted if release_of(held.live[each]) != held.marks}:
-            rest = [body for each, body in held.settled.items() if each not in handed_over]
-            await rewrite_record(client, good, manifest=dump_yaml(rest))
-        if kept := [held.settled[each] for each in undeleted - handed_over]:
-            await rewrite_record(client, history[-1], manifest=dump_yaml([*held.recorded.values(), *kept]))
-
-        def call(helm: Helm) -> None:
-            flags = operation_flags(release.rollback, server_side=self._server_side)
-            arguments = ["rollback", release.name, str(good.number), f"--history-max={release.max_history}"]
-            helm.call([*arguments, *flags], release.rollback.seconds)
-
-        await self._revise(release.rollback, history, call, held=held)
-        return ((held.recorded.keys() - held.settled.keys()) & held.live.keys()) - guard.deleted
 
 
 def _is_same(before: Object, now: Object | None) -> bool:
