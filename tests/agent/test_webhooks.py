@@ -1,3 +1,4 @@
+import base64
 import gzip
 import hmac
 from contextlib import ExitStack
@@ -12,7 +13,17 @@ from tests.support.serving import served
 SECRET, BODY = "It's a Secret to Everybody", b"Hello, World!"
 SIGNATURE = "757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"
 TOKEN = {"X-Gitlab-Token": SECRET}
+
+
+def basic(login):
+    return {"Authorization": "Basic " + base64.b64encode(login.encode()).decode()}
+
+
 SENDERS = {
+    "bitbucket cloud": {"X-Event-Key": "repo:push", "X-Hub-Signature": f"sha256={SIGNATURE}"},
+    "bitbucket server": {"X-Event-Key": "repo:refs_changed", "X-Hub-Signature": f"sha256={SIGNATURE}"},
+    "azure devops": basic(f"anyone:{SECRET}"),
+    "azure devops with no user": basic(f":{SECRET}"),
     "github": {"X-GitHub-Event": "push", "X-Hub-Signature-256": f"sha256={SIGNATURE}"},
     "gitlab": {"X-Gitlab-Event": "Push Hook", **TOKEN},
     "gitlab tag": {"X-Gitlab-Event": "Tag Push Hook", **TOKEN},
@@ -70,6 +81,9 @@ def test_a_push_counts_only_with_the_present_secret(agent, secret_file, headers)
         {"X-Gitlab-Token": b"\xff\xc3\xa9"},
         {"Authorization": SECRET},
         {"Authorization": f"Basic {SECRET}"},
+        basic(SECRET),
+        basic(f"{SECRET}:"),
+        {"Authorization": b"Basic \xff"},
         {"X-Hub-Signature-256": "sha256="},
         {"X-Hub-Signature": "sha1=" + hmac.new(SECRET.encode(), BODY, "sha1").hexdigest()},
         {"X-GitHub-Event": "ping", "X-Hub-Signature-256": SECRET},
@@ -110,7 +124,14 @@ def test_webhooks_are_off_by_default():
 
 
 @pytest.mark.parametrize(
-    "event", [{"X-GitHub-Event": "ping"}, {"X-Gitlab-Event": "Issue Hook"}, {"X-Gitea-Event": "issues"}]
+    "event",
+    [
+        {"X-GitHub-Event": "ping"},
+        {"X-Gitlab-Event": "Issue Hook"},
+        {"X-Gitea-Event": "issues"},
+        {"X-Event-Key": "diagnostics:ping"},
+        {"X-Event-Key": "pullrequest:created"},
+    ],
 )
 def test_another_event_is_acknowledged_and_starts_nothing(agent, event):
     assert (post(agent, TOKEN | event).status, agent.pushes) == (200, [])

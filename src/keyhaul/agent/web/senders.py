@@ -21,8 +21,14 @@ def _is_token(given: bytes, secret: bytes, _: bytes) -> bool:
     return hmac.compare_digest(_signature(secret, given), _signature(secret, secret))
 
 
-def _is_bearer(given: bytes, secret: bytes, body: bytes) -> bool:
+def _is_authorization(given: bytes, secret: bytes, body: bytes) -> bool:
+    """A bearer token, or the password of any user, which is what Azure DevOps sends."""
     scheme, _, token = given.partition(b" ")
+    if scheme.lower() == b"basic":
+        try:
+            return _is_token(base64.b64decode(token.strip(), validate=True).partition(b":")[2], secret, body)
+        except binascii.Error:
+            return False
     return scheme.lower() == b"bearer" and _is_token(token.strip(), secret, body)
 
 
@@ -39,15 +45,16 @@ def _is_standard_signature(given: bytes, secret: bytes, signed: bytes) -> bool:
 _STANDARD = "Webhook-Signature"
 PROOFS: dict[str, Callable[[bytes, bytes, bytes], bool]] = {
     "X-Hub-Signature-256": _is_signature,
+    "X-Hub-Signature": _is_signature,  # Bitbucket's. GitHub puts a SHA-1 there, which proves nothing here
     "X-Gitea-Signature": _is_signature,
     "X-Signature": _is_signature,
     "X-Gitlab-Token": _is_token,
     _STANDARD: _is_standard_signature,
-    "Authorization": _is_bearer,
+    "Authorization": _is_authorization,
 }
-_EVENT_HEADERS = ("X-Gitea-Event", "X-GitHub-Event", "X-Gitlab-Event")
+_EVENT_HEADERS = ("X-Gitea-Event", "X-GitHub-Event", "X-Gitlab-Event", "X-Event-Key")
 # GitLab's system hooks have one name for all their events.
-_PUSHES = ("push", "push hook", "tag push hook", "system hook")
+_PUSHES = ("push", "push hook", "tag push hook", "system hook", "repo:push", "repo:refs_changed")
 
 
 def is_proven(headers: Headers, secret: bytes, body: bytes) -> bool:
@@ -63,5 +70,5 @@ def is_proven(headers: Headers, secret: bytes, body: bytes) -> bool:
 
 
 def is_push(headers: Headers) -> bool:
-    """The generic form names no event."""
+    """The generic form names no event, and Azure DevOps does so only in the payload."""
     return next((headers[name] for name in _EVENT_HEADERS if name in headers), "push").lower() in _PUSHES
