@@ -58,3 +58,12 @@ def test_what_a_variables_name_cannot_hold(text, what):
     with pytest.raises(InputError, match=f"has {what} in its variable's name") as caught:
         parse(text)
     assert "rename the variable" in caught.value.hint
+
+
+@pytest.mark.parametrize("use", ["resources: [c.yaml]", "resources: [a.yaml]\npatches: [{path: c.yaml}]"])
+def test_the_file_that_repeats_a_key_is_named(repo, use):
+    files = {"top/kustomization.yaml": "resources: [c.yaml, ../part]", "top/c.yaml": config_map("top", k="k")}
+    files |= {"part/kustomization.yaml": use, "part/a.yaml": HEAD + "  name: a\n" + config_map("b")}
+    files["part/c.yaml"] = HEAD + "  name: b\n---\n" + HEAD + "  name: a\ndata:\n  k: b\n  k: c\n"
+    error = forked("render", repo.write(files).path, "--path", "top", status=1).err
+    assert "hint: part/c.yaml: line 12 gives that key a second time" in error, error

@@ -17,6 +17,7 @@ from keyhaul.build.kustomize.merges import with_merged_keys
 from keyhaul.build.kustomize.nesting import Nesting
 from keyhaul.build.kustomize.origins import with_origins
 from keyhaul.build.kustomize.references import kustomization_in
+from keyhaul.build.kustomize.repeated_keys import repeated_key
 from keyhaul.build.kustomize.stager import Overlay, Stager, read_kustomization
 from keyhaul.build.kustomize.staging import Staging
 from keyhaul.build.parallel import in_parallel, program_slots
@@ -165,10 +166,10 @@ class _Build:
         with private_folder() as root:
             for path, data in files:
                 write_file(Path(f"{root}{path}"), data)
-            return _run(self.staging, root, start, env or {})
+            return _run(self.staging, root, start, env or {}, files)
 
 
-def _run(staging: Staging, root: Path, start: str, more: Mapping[str, str]) -> bytes:
+def _run(staging: Staging, root: Path, start: str, more: Mapping[str, str], files: Contents) -> bytes:
     """With no network and almost no environment, which a chart's nameTemplate could read."""
     env: dict[str, str | None] = dict.fromkeys(os.environ.keys() - {"PATH", "HOME"})
     env |= {"TMPDIR": str(root), "KUSTOMIZE_PLUGIN_HOME": str(_PLUGIN_HOME), "KUBECONFIG": os.devnull}
@@ -189,10 +190,18 @@ def _run(staging: Staging, root: Path, start: str, more: Mapping[str, str]) -> b
     failure = BuildError(
         "kustomize build failed",
         details=_lines(staging.context.files.redactor.scrub(words)),
-        hint=_blank_in(staging, root, named[-1]) if named else None,
+        hint=_repeat_in(staging, root, words, files)
+        or (_blank_in(staging, root, named[-1]) if named else None),
     )
     failure.words = _lines(words)
     raise failure
+
+
+def _repeat_in(staging: Staging, root: Path, words: str, files: Contents) -> str | None:
+    if not (found := repeated_key(words, files)):
+        return None
+    name = staging.context.files.redactor.scrub(staging.in_users_terms(root, f"{root}{found[0]}"))
+    return f"{name}: line {found[1]} gives that key a second time; keep one of them"
 
 
 def _blank_in(staging: Staging, root: Path, path: str) -> str | None:
