@@ -234,3 +234,63 @@ def test_only_an_application_changes_a_role_ref_unasked(cluster, sync, tool, sta
     sync(binding("admin"), tool)
     sync(binding("view"), tool, status=status)
     assert cluster.kubectl("get", "rolebinding", "b", "-o", "jsonpath={.roleRef.name}") == role
+
+
+@pytest.mark.parametrize("repeats", [[], env("A1", "A2")], ids=["server-side", "client-side"])
+def test_replace_also_acts_when_it_repairs_drift(cluster, sync, repeats):
+    text = web(workingDir="/ours", env=repeats)
+    sync(text, "argo", ["Replace=true"])
+    edit(cluster, workingDir="/theirs", command=["sleep"])
+    assert actions(sync(text, "argo", ["Replace=true"]))["web"] == "configured"
+    [main] = pod(cluster)["containers"]
+    assert (main["workingDir"], main.get("command"), main.get("env", [])) == ("/ours", None, repeats)
+
+
+@pytest.mark.parametrize(
+    ("subject", "has_other", "role"),
+    [
+        ("own", False, "cluster-admin"),
+        ("group", False, "cluster-admin"),
+        ("own", True, "view"),
+        ("other", True, "view"),
+    ],
+)
+def test_a_unit_does_not_lose_the_binding_that_it_acts_through(cluster, sync, subject, has_other, role):
+    account = {"kind": "ServiceAccount", "name": "tenant", "namespace": cluster.name}
+    group = {"kind": "Group", "name": f"system:serviceaccounts:{cluster.name}", "apiGroup": RBAC}
+    subjects = [{"own": account, "group": group, "other": account | {"name": "other"}}[subject]]
+
+    def binding(role, kind="RoleBinding", name="b", subjects=subjects):
+        reference = {"apiGroup": RBAC, "kind": "ClusterRole", "name": role}
+        return manifest(f"{RBAC}/v1", kind, name, roleRef=reference, subjects=subjects)
+
+    cluster.kubectl("apply", "--server-side", "-f-", stdin=binding("cluster-admin"))
+    if has_other:
+        cluster.kubectl(
+            "apply", "-f-", stdin=binding("cluster-admin", "ClusterRoleBinding", cluster.name, [account])
+        )
+    spec = {"force": True, "serviceAccountName": "tenant", "targetNamespace": cluster.name}
+    sync(binding("cluster-admin"), "flux", **spec)
+    result = sync(binding("view"), "flux", status=int(role != "view"), **spec)
+    assert ("give the binding a new name" in result.out) == (role != "view")
+    assert cluster.kubectl("get", "rolebinding", "b", "-o", "jsonpath={.roleRef.name}") == role
+
+
+def test_a_hook_with_a_generated_name_may_have_repeats_nulls_and_strays(cluster, sync):
+    template = yaml.safe_load(web(env=env("A1", "A2"), args=None, stray=1))["spec"]["template"]
+    metadata = {"generateName": "hook-", **annotated("argocd.argoproj.io/hook", "PreSync")}
+    body = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": metadata, "template": template}
+    sync(config_map("x") + "---\n" + yaml.safe_dump(body), "argo")
+    [made] = cluster.request("GET", f"/api/v1/namespaces/{cluster.name}/podtemplates")["items"]
+    assert made["template"]["spec"]["containers"][0]["env"] == env("A1", "A2")
+    del template["spec"]["containers"][0]["env"]  # the relay passes on only the server's last warning
+    assert "stray" in sync(config_map("x") + "---\n" + yaml.safe_dump(body), "argo").err
+
+
+@pytest.mark.parametrize("repeats", [[], env("A1", "A2")], ids=["server-side", "client-side"])
+@pytest.mark.parametrize(("tool", "status"), [("plain", 1), ("argo", 0)])
+def test_a_stray_field_with_a_no_break_space_is_named_as_such(cluster, sync, tool, status, repeats):
+    for _ in ("create", "update"):
+        result = sync(web(env=repeats, **{"\u00a0\u00a0args": ["x"]}), tool, status=status)
+        assert "has a no-break space" in result.out + result.err
+        sync(web(env=repeats), tool)

@@ -1,6 +1,6 @@
 """Writes what kubectl's client-side apply would, for an object that server-side apply refuses.
 
-The fields end up with keyhaul's apply all the same, so the next change can take either way.
+The fields end up with the manager's apply all the same, so the next change can take either way.
 """
 
 from keyhaul.apply.merging import merge_patch, merged, without_obstacles
@@ -34,16 +34,25 @@ def _is_about_versions(error: ApiError) -> bool:
     return error.status == 500 and "not declared in schema" in words and "typed patch" not in words
 
 
-async def create(client: Client, resource: Resource, body: Object, *, dry_run: bool) -> Object:
-    made = await client.create(resource, body, dry_run=dry_run, strict=True)
-    return made if dry_run else await _as_applied(client, resource, made)
+async def create(
+    client: Client, resource: Resource, body: Object, *, dry_run: bool, manager: str = FIELD_MANAGER
+) -> Object:
+    made = await client.create(resource, body, dry_run=dry_run, strict=True, manager=manager)
+    return made if dry_run else await _as_applied(client, resource, made, manager)
 
 
 class Update:
-    def __init__(self, client: Client, resource: Resource, live: Object, absorbed: list[Object]) -> None:
-        self._client, self._resource, self._live = client, resource, live
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        live: Object,
+        absorbed: list[Object],
+        manager: str = FIELD_MANAGER,
+    ) -> None:
+        self._client, self._resource, self._live, self._manager = client, resource, live, manager
         managers = dig(live, "metadata", "managedFields") or []
-        self._managers = managers_after_takeover(live, absorbed) if absorbed else managers
+        self._managers = managers_after_takeover(live, absorbed, manager) if absorbed else managers
         self._patch: Object = {}
 
     async def preview(self, body: Object, refusal: ApiError, *, may_reset: bool) -> Object:
@@ -53,7 +62,7 @@ class Update:
         ours: list[Object] = []
         theirs: list[Object] = []
         for each in self._managers:
-            (ours if is_apply_by(each, FIELD_MANAGER) else theirs).append(each.get("fieldsV1") or {})
+            (ours if is_apply_by(each, self._manager) else theirs).append(each.get("fieldsV1") or {})
         wanted = merged(self._live, body, list(filter(None, ours)), list(filter(None, theirs)))
         first = None
         for _ in range(_ROUNDS):
@@ -77,12 +86,17 @@ class Update:
 
     async def write(self) -> Object:
         """What was previewed. Raises a 409 if the object has changed since."""
-        return await _as_applied(self._client, self._resource, await self._send(dry_run=False))
+        return await _as_applied(self._client, self._resource, await self._send(dry_run=False), self._manager)
 
     async def _send(self, *, dry_run: bool) -> Object:
         try:
             return await self._client.merge(
-                self._resource, *_address(self._live), self._patch, dry_run=dry_run, strict=True
+                self._resource,
+                *_address(self._live),
+                self._patch,
+                manager=self._manager,
+                dry_run=dry_run,
+                strict=True,
             )
         except ApiError as error:
             if any(cause.field == "patch" for cause in error.causes):  # it quotes the whole live object
@@ -90,21 +104,21 @@ class Update:
             raise
 
 
-async def _as_applied(client: Client, resource: Resource, live: Object) -> Object:
+async def _as_applied(client: Client, resource: Resource, live: Object, manager: str) -> Object:
     """Otherwise the fields that were just written would stay when Git drops them."""
     attempts_left = _ATTEMPTS
     while written := [
         each
         for each in dig(live, "metadata", "managedFields") or ()
-        if (each.get("manager"), each.get("operation")) == (FIELD_MANAGER, "Update")
+        if (each.get("manager"), each.get("operation")) == (manager, "Update")
     ]:
-        ours, *others = managers_after_takeover(live, written)
+        ours, *others = managers_after_takeover(live, written, manager)
         metadata = {
             "managedFields": [{**ours, "apiVersion": live["apiVersion"]}, *others],
             "resourceVersion": live["metadata"]["resourceVersion"],
         }
         try:
-            return await client.merge(resource, *_address(live), {"metadata": metadata})
+            return await client.merge(resource, *_address(live), {"metadata": metadata}, manager=manager)
         except ApiError as error:
             attempts_left -= 1
             if error.status != 409 or not attempts_left:

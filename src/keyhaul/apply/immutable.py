@@ -18,7 +18,7 @@ _MUTABLE_SPEC = {
     "PersistentVolumeClaim": {"resources", "volumeAttributesClassName"},
 }
 STORAGE = (("", "PersistentVolumeClaim"), ("", "PersistentVolume"))
-_BINDINGS = (
+BINDINGS = (
     ("rbac.authorization.k8s.io", "RoleBinding"),
     ("rbac.authorization.k8s.io", "ClusterRoleBinding"),
 )
@@ -40,7 +40,7 @@ def opts_in_to_recreation(target: Target, live: Object) -> bool:
             target.policy.force
             or has_flux_option(live, "force", "enabled")
             or has_argo_option(target.body, "Force=true")  # Replace=true alone is an update
-            or (target.id.type in _BINDINGS and target.is_applied_client_side)  # as `auth reconcile` does
+            or (target.id.type in BINDINGS and target.is_applied_client_side)  # as `auth reconcile` does
         )
     )
 

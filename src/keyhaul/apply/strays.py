@@ -38,8 +38,13 @@ def strays_in(body: Object, error: ApiError) -> list[KeyPath]:
         named = _IN_APPLY.findall(words)
     else:
         _, is_strict, complaints = words.rpartition("strict decoding error")
-        named = [f".{each}" for each in _IN_WRITE.findall(complaints) if is_strict]
+        named = [f".{_unescaped(each)}" for each in _IN_WRITE.findall(complaints) if is_strict]
     return list(dict.fromkeys(path for each in named for path in _find(body, each, ())))
+
+
+def _unescaped(quoted: str) -> str:
+    """Go quotes what it cannot print, such as a no-break space. A refused patch is quoted twice."""
+    return re.sub(r"\\+u([0-9a-f]{4})", lambda match: chr(int(match[1], 16)), quoted)
 
 
 def droppable(target: Target, strays: list[KeyPath]) -> list[KeyPath]:
@@ -49,6 +54,10 @@ def droppable(target: Target, strays: list[KeyPath]) -> list[KeyPath]:
         return [path for path in dict.fromkeys(paths) if is_typed or path == ("status",)]
     # Argo CD's client-side apply asks the server for no validation of fields.
     return strays if target.is_applied_client_side or target.has_sync_option("Validate=false") else []
+
+
+def dotted(path: KeyPath) -> str:
+    return "".join(f"[{each}]" if isinstance(each, int) else f".{each}" for each in path)
 
 
 def without(value: Any, path: KeyPath) -> Any:

@@ -21,7 +21,7 @@ _INSTRUCTIONS = (
 
 
 def absorbed_by(target: Target, live: Object, *, is_changed: bool = False) -> list[Object]:
-    """`is_changed` says that the object has changed in Git, which is when Replace=true acts."""
+    """`is_changed` says that the object has drifted or changed in Git, which is when Replace=true acts."""
     spared = spared_managers(target)
     absorbed = managers_to_absorb(live, target.body, spared)
     if isinstance(target.policy, KustomizationPolicy):

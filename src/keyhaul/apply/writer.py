@@ -11,11 +11,18 @@ from keyhaul.apply import client_side
 from keyhaul.apply.annotations import is_create_only
 from keyhaul.apply.filled_fields import without_placeholders
 from keyhaul.apply.ignored_fields import rules_for, with_live_values
-from keyhaul.apply.immutable import STORAGE, immutable_fields, is_immutable_error, obstacle_to_recreation
-from keyhaul.apply.ownership import claims, managers_after_takeover, marks_to_remove
+from keyhaul.apply.immutable import (
+    BINDINGS,
+    STORAGE,
+    immutable_fields,
+    is_immutable_error,
+    obstacle_to_recreation,
+)
+from keyhaul.apply.lockout import check_may_bind_again
+from keyhaul.apply.ownership import claims, managers_after_takeover, marks_to_remove, sync_of
 from keyhaul.apply.plan import Change, Step
 from keyhaul.apply.replicas import Count, count_to_keep, hold, may_reset_count
-from keyhaul.apply.strays import droppable, strays_in, without
+from keyhaul.apply.strays import dotted, droppable, strays_in, without
 from keyhaul.apply.takeover import absorbed_by
 from keyhaul.apply.view import Versions
 from keyhaul.errors import (
@@ -33,12 +40,14 @@ from keyhaul.model import Object, ObjectId, dig
 from keyhaul.state.report import Action
 from keyhaul.state.settings import OWNER_ANNOTATION, SyncSettings
 from keyhaul.waiting import is_set_within, waiting_for
+from keyhaul.yamlio.blanks import has_no_break_space
 
 _ATTEMPTS = 5
 _SCHEMA_SECONDS = 2
 _UNDECLARED = "field not declared in schema"
 CORRECT_FIELD = "correct that field in the repository, or in the values that it is made from"
 _CORRECT_NAME = "correct the field's name or indentation, or remove it"
+_RETYPE_NAME = "the field's name has a no-break space, which YAML takes for a letter; type a plain space"
 _T = TypeVar("_T")
 _BOOKKEEPING = ("managedFields", "resourceVersion", "generation")
 
@@ -108,6 +117,8 @@ class Writer:
                 if not (dropped := droppable(target, strays)):
                     if strays and error.status != 500:
                         error.details = tuple(f"{self._shown(each)}: {_UNDECLARED}" for each in strays)
+                    if strays:
+                        error.hint = self._how_to_correct(*strays)
                     raise
                 if self._has_new_schema:
                     if self._settings.dry_run:
@@ -119,12 +130,16 @@ class Writer:
                     target = replace(target, body=without(target.body, path))
                     self._body = without(self._body, path)
                     message = f"not sent, because a {target.id.kind} has no such field: {self._shown(path)}"
-                    self.warnings.append(InputError(message, hint=_CORRECT_NAME))
+                    self.warnings.append(InputError(message, hint=self._how_to_correct(path)))
                 self._change = replace(self._change, target=target)
 
     def _shown(self, path: KeyPath) -> str:
-        steps = self._change.target.manifest.mask.shown(path)
-        return "".join(f"[{each}]" if isinstance(each, int) else f".{each}" for each in steps)
+        return dotted(self._change.target.manifest.mask.shown(path))
+
+    def _how_to_correct(self, *strays: KeyPath) -> str:
+        return (
+            _RETYPE_NAME if any(has_no_break_space(self._shown(each)) for each in strays) else _CORRECT_NAME
+        )
 
     async def _write(self) -> tuple[Action, Object]:
         before, dry_run = self._change.live, self._settings.dry_run
@@ -171,6 +186,8 @@ class Writer:
         controllers = claims(before, target.body)
         if content_of(live) == content_of(preview) and not (absorbed or controllers):
             return Action.UNCHANGED, live
+        if self._turns_to_replacing(live):
+            return await self._update_either_way(before)
         if self._settings.dry_run:
             self.previewed = Versions(live, preview)
             return Action.CONFIGURED, preview
@@ -178,6 +195,16 @@ class Writer:
 
     def _absorbed(self, live: Object) -> list[Object]:
         return absorbed_by(self._change.target, live, is_changed=self._change.is_changed)
+
+    def _turns_to_replacing(self, drifted: Object) -> bool:
+        """As in Argo CD, others' fields are no drift, but Replace=true removes them when it repairs one."""
+        change = self._change
+        if change.is_changed or sync_of(drifted) != str(self._settings.name):
+            return False
+        if absorbed_by(change.target, drifted, is_changed=True) == self._absorbed(drifted):
+            return False
+        self._change = replace(change, is_changed=True)
+        return True
 
     async def _without_marks(self, before: Object, after: Object) -> Object:
         """The write has dropped the old owner's marks, unless some other manager holds them too."""
@@ -215,6 +242,8 @@ class Writer:
             preview = await self._client.apply(self._resource, tried, dry_run=True)
             if live and content_of(live) == content_of(preview) and not takes_over:
                 return Action.UNCHANGED, live
+            if live and self._turns_to_replacing(live):
+                return await self._update(before)
             if dry_run:
                 self.previewed = Versions(live, preview)
                 return Action.CONFIGURED, preview
@@ -243,6 +272,8 @@ class Writer:
         if count := await self._count_to_keep(live):
             self._body = count.put_into(self._body)
         await self._dropping_strays(self._check_creatable)
+        if self._change.target.id.type in BINDINGS:
+            await check_may_bind_again(self._client, self._resource, live, self._body)
         dry_run = self._settings.dry_run
         # A StatefulSet can be set to take its volumes with it.
         orphan = dig(live, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete"
@@ -298,7 +329,8 @@ def _explain(error: ApiError) -> None:
         wrong_type = (
             "give the field a value of the type that is expected; text such as 1 or true needs quotes"
         )
-        error.hint = _CORRECT_NAME if _UNDECLARED in words else wrong_type
+        if error.hint != _RETYPE_NAME:
+            error.hint = _CORRECT_NAME if _UNDECLARED in words else wrong_type
     elif error.status == 422 and not error.hint and any(cause.field for cause in error.causes):
         error.hint = CORRECT_FIELD
 

@@ -78,9 +78,15 @@ class Client:
         )
 
     async def create(
-        self, resource: Resource, body: Object, *, dry_run: bool = False, strict: bool = False
+        self,
+        resource: Resource,
+        body: Object,
+        *,
+        dry_run: bool = False,
+        strict: bool = False,
+        manager: str = FIELD_MANAGER,
     ) -> Object:
-        query = _write_options(dry_run, strict=strict)
+        query = _write_options(dry_run, manager, strict=strict)
         return await self._request("POST", resource.path(_address(body)[0]), query=query, body=body)
 
     async def replace(self, resource: Resource, body: Object, *, manager: str = FIELD_MANAGER) -> Object:

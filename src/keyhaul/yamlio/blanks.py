@@ -8,6 +8,10 @@ _NO_BREAK_SPACE = re.compile(rf"[ \t-]*+(?:[\w./\"'-]*+:)?[{_NO_BREAK}]")
 _TAB = re.compile(r"[ -]*+\t")
 
 
+def has_no_break_space(text: str) -> bool:
+    return any(each in text for each in _NO_BREAK)
+
+
 def stray_blank(text: str, first: int = 1, last: int | None = None, *, tabs: bool = False) -> str | None:
     """A hint about the first in these lines. A tab may be part of a text, unless the parser stopped at it."""
     for number, line in enumerate(text.split("\n")[first - 1 : last], first):
