@@ -182,3 +182,84 @@ def test_a_takeover_keeps_the_version_that_flux_gave_the_chart(cluster, repo):
         sync_tree(cluster, chart(version))
         assert cluster.get("configmaps", "x")["data"] == {"version": seen}
     assert history(cluster) == ["superseded", "superseded", "deployed"]
+
+
+def mounting(env="", **source):
+    body = yaml.safe_load(repeating(env))
+    body["spec"]["template"]["spec"]["volumes"] = [{"name": "v", **source}]
+    return "---\n" + yaml.safe_dump(body)
+
+
+@pytest.mark.parametrize(("env", "spec"), [("A=1", {}), ("A=1 A=2", {}), ("A=1", CLIENT_SIDE)])
+def test_a_volumes_default_source_gives_way(cluster, repo, either_helm, env, spec):
+    steps = [{}, {"configMap": {"name": "c"}}, {"emptyDir": None}, {"secret": {"secretName": "s"}}, {}]
+    for number, source in enumerate(steps):
+        sync_tree(cluster, repo.write(released("app", mounting(env, **source), **spec)))
+        live = cluster.get("deployments", "web")
+        assert live["spec"]["template"]["spec"]["volumes"][0].keys() == {"name", *(source or ["emptyDir"])}
+        if not number:
+            cluster.kubectl("annotate", "deployment", "web", "theirs=1")
+    assert (live["metadata"]["annotations"]["theirs"], container(cluster)["env"]) == ("1", variables(env))
+
+
+def test_two_sources_in_the_chart_itself_stay_an_error(cluster, repo):
+    sync_tree(cluster, repo.write(released("app", mounting())))
+    repo.write(released("app", mounting(emptyDir={}, configMap={"name": "c"})))
+    assert "more than 1 volume type" in sync_tree(cluster, repo, status=1).out
+
+
+def test_crds_may_hold_repeats_nulls_and_strays(cluster, repo):
+    group = f"{cluster.name}.example.com"
+    definition = yaml.safe_load(crd(group))
+    definition["spec"]["version"] = "v1"
+    schema = {
+        "type": "object",
+        "properties": {"list": {"type": "array", "items": {"type": "string"}}, "n": {"type": "string"}},
+    }
+    definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = {
+        "type": "object",
+        "properties": {"spec": schema},
+    }
+    for n in "12":
+        text = yaml.safe_dump(definition) + repeating(f"A=0 A={n}")
+        text += manifest(f"{group}/v1", "Widget", "w", spec={"list": None, "n": n})
+        repo.write(
+            released("app", upgrade=NO_WAIT | {"crds": "CreateReplace"}) | {"charts/app/crds/all.yaml": text}
+        )
+        assert "Widget/w" in results(cluster.diff(repo, "--path=root", status=1))
+        result = sync_tree(cluster, repo)
+        assert "no such field: .spec.version" in result.out + result.err
+        assert container(cluster)["env"] == variables(f"A=0 A={n}")
+        assert cluster.request("GET", f"/apis/{group}/v1/namespaces/{cluster.name}/widgets/w")["spec"] == {
+            "n": n
+        }
+
+
+def test_drift_is_corrected_past_a_stray_field_and_an_edit_in_the_way(cluster, repo):
+    def chart(**drift):
+        service = manifest("v1", "Service", "svc", spec={"ports": [{"name": "web", "port": 80}], "stray": 1})
+        install = NO_WAIT | {"serverSideApply": False, "disableOpenAPIValidation": True}
+        return repo.write(
+            released("app", service, install=install, driftDetection={"mode": "enabled", **drift})
+        )
+
+    def ports():
+        return [each["port"] for each in cluster.get("services", "svc")["spec"]["ports"]]
+
+    sync_tree(cluster, chart())
+    assert results(sync_tree(cluster, repo))["HelmRelease/app"]["action"] == "unchanged"
+    cluster.patch("services", "svc", {"spec": {"ports": [{"name": "web", "port": 81}]}}, "kubectl-edit")
+    sync_tree(cluster, repo)
+    assert ports() == [80]
+    cluster.kubectl("delete", "service", "svc")
+    sync_tree(cluster, repo)
+    assert (ports(), history(cluster)) == ([80], ["deployed"])
+
+
+def test_a_correction_does_not_reset_an_ignored_field(cluster, repo):
+    drift = {"mode": "enabled", "ignore": [{"paths": ["/spec/template/spec/volumes/0/secret"]}]}
+    sync_tree(cluster, repo.write(released("app", mounting(emptyDir={}), driftDetection=drift)))
+    volumes = [{"name": "v", "secret": {"secretName": "s", "defaultMode": 256}}]
+    cluster.patch("deployments", "web", {"spec": {"template": {"spec": {"volumes": volumes}}}})
+    assert "more than 1 volume type" in sync_tree(cluster, repo, status=1).out
+    assert cluster.get("deployments", "web")["spec"]["template"]["spec"]["volumes"] == volumes

@@ -15,13 +15,14 @@ from urllib.parse import unquote
 
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client
-from keyhaul.kube.errors import without_live_values
+from keyhaul.kube.errors import ApiError, api_error, without_live_values
 from keyhaul.model import Object
 
 if TYPE_CHECKING:
     from aiohttp import web
 
 _PASSED_HEADERS = ("Accept", "Content-Type", "User-Agent")
+_ABOUT_THE_BODY = (400, 422, 500)
 _RETURNED_HEADERS = ("Content-Type", "Retry-After")
 
 
@@ -43,6 +44,8 @@ class Relayed:
     query: dict[str, str]
     body: bytes
     content_type: str
+    second_try: "Callable[[ApiError], Awaitable[GatewayAnswer | None]] | None" = None
+    """For a rule to set. It is called if the server refuses the body, and can answer in its place."""
 
     @property
     def address(self) -> Address:
@@ -98,7 +101,9 @@ async def gateway(client: Client, rule: Rule) -> AsyncIterator[str]:
         try:
             answer = await rule(relayed)
             if answer is None:
-                return await _forward(client, request, relayed)
+                forwarded = await _forward(client, request, relayed)
+                if not (answer := await _second_try(relayed, forwarded)):
+                    return forwarded
         except KeyhaulError as error:
             answer = refusal(503 if error.temporary else 403, "; ".join([error.message, *error.details]))
         except Exception as error:  # aiohttp would log its message, which may quote a secret
@@ -115,6 +120,13 @@ async def gateway(client: Client, rule: Rule) -> AsyncIterator[str]:
             raise bugs[0]
 
 
+async def _second_try(relayed: Relayed, response: "web.StreamResponse") -> GatewayAnswer | None:
+    payload = getattr(response, "body", None)
+    if not (relayed.second_try and response.status in _ABOUT_THE_BODY and isinstance(payload, bytes)):
+        return None
+    return await relayed.second_try(api_error(response.status, payload, lambda _: ""))
+
+
 async def _forward(client: Client, request: "web.BaseRequest", relayed: Relayed) -> "web.StreamResponse":
     from aiohttp import web
 
@@ -128,6 +140,8 @@ async def _forward(client: Client, request: "web.BaseRequest", relayed: Relayed)
                 return web.Response(
                     status=answer.status, headers=kept, body=without_live_values(await answer.read())
                 )
+            if relayed.second_try and answer.status in _ABOUT_THE_BODY:
+                return web.Response(status=answer.status, headers=kept, body=await answer.read())
             response = web.StreamResponse(status=answer.status, headers=kept)
             response.force_close()
             await response.prepare(request)

@@ -3,14 +3,16 @@
 import asyncio
 import time
 from collections.abc import Collection
+from functools import partial
 
 from keyhaul.apply.applier import CRD_SECONDS
 from keyhaul.apply.fluxd_marks import is_marked_by
-from keyhaul.apply.ownership import HELM_MANAGER, claims, refusal, release_of, sync_of
+from keyhaul.apply.ownership import claims, refusal, release_of, sync_of
+from keyhaul.apply.strays import dotted
 from keyhaul.build.charts.chart import crd_files
 from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.dialects.helm.release import CrdPolicy, Marks
-from keyhaul.errors import InputError, NotReadyError
+from keyhaul.errors import InputError, KeyPath, NotReadyError
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery, discover
 from keyhaul.kube.errors import ApiError
@@ -18,6 +20,7 @@ from keyhaul.kube.resources import CRDS, Resource
 from keyhaul.model import CRD, Object, ObjectId
 from keyhaul.releases.history import by_id, objects_in
 from keyhaul.releases.takeover import hand_to_helm
+from keyhaul.releases.writing import apply_without_strays
 from keyhaul.state.settings import SyncSettings
 from keyhaul.tree.targets import defined_type
 
@@ -46,7 +49,8 @@ async def apply_crds(
             await _take_over(client, resource, object_id, body, exists, own, settings)
         if not exists or policy == "CreateReplace":
             try:
-                await client.apply(resource, body, dry_run=settings.dry_run, manager=HELM_MANAGER)
+                warn = partial(_warn_of_stray, client, object_id)
+                await apply_without_strays(client, resource, body, dry_run=settings.dry_run, on_stray=warn)
             except ApiError as error:
                 if not (settings.dry_run and error.missing_kind == "namespaces"):
                     error.message = f"{object_id}, of the chart's crds/: {error.message}"
@@ -71,6 +75,12 @@ async def apply_crds(
                 f"the chart's crds/ holds {object_id}, and the cluster does not serve {body['apiVersion']}",
                 hint="install that API first, or set crds: Skip and declare the CRDs yourself",
             )
+
+
+def _warn_of_stray(client: Client, object_id: ObjectId, path: KeyPath) -> None:
+    field = client.transport.scrub(dotted(path), object_id)
+    words = f"{object_id}, of the chart's crds/: not sent, because its kind has no such field: {field}"
+    client.transport.warnings[words] = None
 
 
 async def _await_kinds(client: Client, created: list[tuple[str, str]]) -> None:

@@ -12,7 +12,7 @@ from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, ObjectId, dig
 from keyhaul.releases.plan import as_applied
-from keyhaul.releases.repeats import apply_for_helm
+from keyhaul.releases.writing import apply_without_strays
 
 _OPT_OUT = "helm.toolkit.fluxcd.io/driftDetection"
 
@@ -44,12 +44,18 @@ async def _drift_of(
     live = await client.get(resource, body["metadata"].get("namespace", ""), body["metadata"]["name"])
     if live is None:
         if correct:
-            await apply_for_helm(client, resource, body)
+            await apply_without_strays(client, resource, body)
         return Versions(None, body)
     for pointer in ignored:
         _remove(body, pointer)
+
+    def keeps_ignored(outcome: Object) -> bool:
+        return all(_value_at(live, each) in (None, _value_at(outcome, each)) for each in ignored)
+
     # Under a manager that owns nothing, an apply removes nothing: what is ignored stays as it is.
-    preview = await apply_for_helm(client, resource, body, dry_run=True, manager="keyhaul-drift")
+    preview = await apply_without_strays(
+        client, resource, body, dry_run=True, manager="keyhaul-drift", accepts=keeps_ignored
+    )
     if content_of(preview) == content_of(live):
         return None
     if correct:
@@ -58,8 +64,20 @@ async def _drift_of(
     return Versions(live, preview)
 
 
+def _steps(pointer: str) -> list[str]:
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:] or [""]]
+
+
+def _value_at(body: Any, pointer: str) -> Any:
+    with suppress(LookupError, ValueError, TypeError):
+        for step in _steps(pointer):
+            body = body[int(step) if isinstance(body, list) else step]
+        return body
+    return None
+
+
 def _remove(body: Any, pointer: str) -> None:
-    *steps, last = (step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:] or [""])
+    *steps, last = _steps(pointer)
     with suppress(LookupError, ValueError, TypeError):
         for step in steps:
             body = body[int(step) if isinstance(body, list) else step]

@@ -23,10 +23,11 @@ from keyhaul.model import Object, ObjectId, dig
 from keyhaul.releases.history import decode_record
 from keyhaul.releases.holdings import Objects
 from keyhaul.releases.plan import ReleasePlan, may_shrink
-from keyhaul.releases.repeats import answer_patch, apply_for_helm
+from keyhaul.releases.repeats import answer_patch
 from keyhaul.releases.session import is_about_history, named_by, only_with_uid
 from keyhaul.releases.strategy import switch_strategy
 from keyhaul.releases.takeover import hand_to_helm
+from keyhaul.releases.writing import apply_for_helm
 
 _APPLY = "application/apply-patch+yaml"
 _STRATEGIC = "application/strategic-merge-patch+json"

@@ -65,8 +65,8 @@ def repeats_in(*bodies: Object) -> list[KeyedList]:
     return list(dict.fromkeys(found))
 
 
-async def apply_for_helm(
-    client: Client, resource: Resource, body: Object, *, dry_run: bool = False, manager: str = HELM_MANAGER
+async def apply_with_repeats(
+    client: Client, resource: Resource, body: Object, *, dry_run: bool, manager: str
 ) -> Object:
     """A server-side apply that also takes repeats."""
     if not (lists := repeats_in(body)):
@@ -84,22 +84,13 @@ async def apply_for_helm(
     return await _write(client, resource, merged, dry_run, manager)
 
 
-async def answer_apply(client: Client, request: Relayed) -> GatewayAnswer | None:
-    """None unless the request is helm's apply of an object with repeats."""
-    if request.content_type != "application/apply-patch+yaml" or b'"containers"' not in request.body:
-        return None
-    body, address = json.loads(request.body), request.address
-    if not repeats_in(body):
-        return None
-    body["metadata"]["namespace"] = address.namespace
-    resource = Resource(address.group, address.version, body["kind"], address.plural, True)
-    return await _answer(request, apply_for_helm(client, resource, body, dry_run="dryRun" in request.query))
-
-
 async def answer_patch(
     client: Client, resource: Resource, request: Relayed, body: Object, earlier: list[Object]
 ) -> GatewayAnswer | None:
-    """The same for a strategic patch. `earlier` is the object in the revisions that `body` replaces."""
+    """None unless helm's strategic patch is for an object with repeats.
+
+    `earlier` is the object in the revisions that `body` replaces.
+    """
     if not (lists := repeats_in(body, *earlier)):
         return None
     rest = json.loads(request.body)
@@ -117,10 +108,10 @@ async def answer_patch(
         )
         return _with_lists(outcome, lists, body, earlier)
 
-    return await _answer(request, _write(client, resource, merged, False, HELM_MANAGER))
+    return await answer_with(request, _write(client, resource, merged, False, HELM_MANAGER))
 
 
-async def _answer(request: Relayed, writing: Awaitable[Object]) -> GatewayAnswer:
+async def answer_with(request: Relayed, writing: Awaitable[Object]) -> GatewayAnswer:
     try:
         return GatewayAnswer(200, await writing)
     except ApiError as error:

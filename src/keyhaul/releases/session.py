@@ -11,7 +11,7 @@ from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.gateway import GatewayAnswer, Relayed, Rule, gateway
 from keyhaul.kube.resources import SECRETS, Resource
 from keyhaul.model import SECRET, Object, ObjectId, dig
-from keyhaul.releases.repeats import answer_apply
+from keyhaul.releases.writing import answer_apply
 
 _RECORD = "sh.helm.release.v1."
 

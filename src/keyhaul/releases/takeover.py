@@ -18,7 +18,7 @@ from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, ObjectId
 from keyhaul.releases.history import last_good, objects_by_id, read_history, read_record
 from keyhaul.releases.plan import as_applied
-from keyhaul.releases.repeats import apply_for_helm
+from keyhaul.releases.writing import apply_for_helm
 from keyhaul.state.settings import OWNER_ANNOTATION
 
 _ATTEMPTS = 5

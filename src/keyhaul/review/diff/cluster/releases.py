@@ -19,8 +19,8 @@ from keyhaul.releases.history import objects_by_id, read_history
 from keyhaul.releases.holdings import holdings
 from keyhaul.releases.plan import ReleasePlan, may_shrink
 from keyhaul.releases.preview import Preview, ReleasePreview
-from keyhaul.releases.repeats import apply_for_helm
 from keyhaul.releases.uninstall import to_delete
+from keyhaul.releases.writing import apply_for_helm, apply_without_strays
 from keyhaul.review.diff.cluster.objects import after_takeover, live_side, planned_side
 from keyhaul.review.diff.cluster.witnesses import masked_revisions
 from keyhaul.review.diff.fields import field_changes
@@ -144,7 +144,7 @@ class ReleaseChanges:
                     or self._discovery.versions(*object_id.type)[0]
                 )
                 body = body | {"metadata": body["metadata"] | {"namespace": object_id.namespace}}
-                after = await self._client.apply(resource, body, dry_run=True, manager="helm")
+                after = await apply_without_strays(self._client, resource, body, dry_run=True)
                 if fields := field_changes(side(before), side(after)):
                     changes.append(self._change("configured", object_id, body, fields=fields))
         return changes
