@@ -236,6 +236,7 @@ def test_an_oci_repository_by_tag_range_and_digest(repo, tmp_path):
         for version in ("1.0.0", "1.1.0+build", "2.0.0"):
             call("helm", "push", package(tmp_path, version), f"oci://{host}/team", "--plain-http")
         digest = call("crane", "digest", f"{host}/team/app:1.0.0").decode().strip()
+        newest = call("crane", "digest", f"{host}/team/app:2.0.0").decode()
         text = source("HelmRepository", f"oci://{host}/team", type="oci") + release(
             "range", chart=from_repository("~1")
         )
@@ -249,8 +250,8 @@ def test_an_oci_repository_by_tag_range_and_digest(repo, tmp_path):
         result = expand(repo.write({"all.yaml": text}))
     assert [data_of(result, name)["version"] for name in ("range", "tag", "digest", "chart")] == [
         "1.1.0+build",
-        "2.0.0",
-        "1.0.0",
+        f"2.0.0+{newest[7:19]}",
+        f"1.0.0+{digest[7:19]}",
         "1.0.0",
     ]
 

@@ -65,7 +65,9 @@ def trusting(key, metadata=None):
 
 
 def version(cluster):
-    return (cluster.get("configmaps", "app") or {"data": {}})["data"].get("version")
+    """Less the digest that a chartRef adds."""
+    live = cluster.get("configmaps", "app")
+    return live and live["data"]["version"].partition("+")[0]
 
 
 def checked(repo, *options, status=0):

@@ -30,7 +30,7 @@ from keyhaul.prune.renames import how_to_rename
 from keyhaul.prune.rules import DROPPED
 from keyhaul.releases.crds import apply_crds, crds_of
 from keyhaul.releases.entries import dropped_entry
-from keyhaul.releases.flux_version import with_deployed_version
+from keyhaul.releases.flux_version import with_flux_version
 from keyhaul.releases.frozen import check_chart_may_change
 from keyhaul.releases.guard import Guard
 from keyhaul.releases.history import (
@@ -104,7 +104,10 @@ class Deployment:
         """The record that the next revision would have. Nothing is written."""
         if preview := self._planner.preview:
             preview.admit(self._release, self._inputs)
-        operation = self._release.upgrade if last_good(history) else self._release.install
+        good = last_good(history)
+        if self._inputs.suffix:  # the names of objects may hold it
+            self._set_version(await read_record(self._client, good) if good else None)
+        operation = self._release.upgrade if good else self._release.install
         return await self._dry_run(operation, history)
 
     async def deploy(self, history: History) -> int:
@@ -118,12 +121,12 @@ class Deployment:
             self._check_namespace(record)
             if last_good(history):
                 check_chart_may_change(self._inputs, record)
-                self._inputs = with_deployed_version(self._inputs, self._release.chart, record)
             self._server_side = record.get("apply_method") == "ssa"
             self._stored = record
         if not self._settings.dry_run:
             history = await recovered(self._client, history)
         good = last_good(history)
+        self._set_version(record if good else None)
         operation = self._release.upgrade if good else self._release.install
         crds = [] if operation.crds == "Skip" else await in_thread(lambda: crds_of(self._inputs))
         namespace, own = self._release.target_namespace, self._planner.claims.own
@@ -155,6 +158,8 @@ class Deployment:
     async def verify(self, history: History) -> int:
         """For a deployed revision that has yet to pass its checks and tests. Remediation may make others."""
         self._stored = record = await read_record(self._client, history[-1])
+        if self._inputs.suffix:  # for a retry
+            self._set_version(record)
         self._server_side = record.get("apply_method") == "ssa"
         try:
             return await self._deploy_with_retries(made_by(self._release, record), history, is_deployed=True)
@@ -162,6 +167,9 @@ class Deployment:
             if not self._settings.dry_run:
                 await mark_interrupted(self._client, self._release.stored_id, history)
             raise
+
+    def _set_version(self, deployed: Object | None) -> None:
+        self._inputs = with_flux_version(self._inputs, self._release.chart, deployed)
 
     async def _deploy_with_retries(
         self, operation: Operation, history: History, *, is_deployed: bool = False
@@ -345,7 +353,10 @@ class Deployment:
         held: Holdings | None = None,
         earlier_hooks: Collection[ObjectId] = (),
     ) -> set[ObjectId]:
-        """Has helm make one revision, and gives what that deleted. No helm is kept waiting for a running hook."""
+        """Has helm make one revision once no hook is running, and gives what it deleted.
+
+        No helm process is kept for that wait.
+        """
         client, release, interruption = self._client, self._release, self._settings.interruption
         # Read only once, since helm trims the history before it stores a revision.
         held = held or await holdings(client, self._view.discovery, history)

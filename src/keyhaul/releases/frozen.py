@@ -5,9 +5,9 @@ import codecs
 
 from keyhaul.build.charts.chart import Members, document
 from keyhaul.dialects.helm.inputs import Inputs
+from keyhaul.dialects.helm.suffix import number_of, version_of
 from keyhaul.errors import OutOfSyncError
 from keyhaul.model import Object, dig
-from keyhaul.yamlio.objects import scalar_text
 
 
 def check_chart_may_change(inputs: Inputs, record: Object) -> None:
@@ -15,10 +15,12 @@ def check_chart_may_change(inputs: Inputs, record: Object) -> None:
     if not (inputs.suspended_source or inputs.goes_by_version):
         return
     members = inputs.chart.members
-    version = scalar_text(document(members, "Chart.yaml").get("version") or "")
+    version = version_of(inputs.chart)
     # helm-controller appends a digest or a revision.
     deployed = str(dig(record, "chart", "metadata", "version"))
     is_new_version = version not in (deployed, deployed.partition("+")[0])
+    if inputs.suffix and number_of(version) == deployed.partition("+")[0]:
+        is_new_version = False  # the suffix has taken the place of its own
     if inputs.suspended_source and (is_new_version or chart_differs(members, record)):
         raise OutOfSyncError(f"{inputs.suspended_source} is suspended, and its chart has changed")
     if inputs.goes_by_version and not is_new_version and chart_differs(members, record):

@@ -22,6 +22,19 @@ class WrongDigestError(SourceError):
     """A download is not what its repository says."""
 
 
+class Layer(bytes):
+    """An archive from a registry."""
+
+    manifest: str
+    """The digest that its tag stood for."""
+
+    @classmethod
+    def of(cls, archive: bytes, manifest: str) -> "Layer":
+        layer = cls(archive)
+        layer.manifest = manifest
+        return layer
+
+
 class ChartCache:
     """The part of the cache that belongs to one server and one set of credentials."""
 
@@ -46,13 +59,16 @@ class ChartCache:
     def pinned(self, name: str) -> bytes | None:
         """What the server last gave for this exact version."""
         with suppress(OSError):
-            return self._read(self._file(name, "pin").read_bytes().decode(errors="replace"))
+            digest, _, manifest = self._file(name, "pin").read_bytes().decode(errors="replace").partition(" ")
+            archive = self._read(digest)
+            return Layer.of(archive, manifest) if archive and manifest else archive
         return None
 
     def pin(self, name: str, archive: bytes) -> None:
         digest = hashlib.sha256(archive).hexdigest()
         self.archive(digest, lambda: archive)
-        _write(self._file(name, "pin"), digest.encode())
+        pin = f"{digest} {archive.manifest}" if isinstance(archive, Layer) else digest
+        _write(self._file(name, "pin"), pin.encode())
 
     def unpin(self, name: str) -> None:
         with suppress(OSError):

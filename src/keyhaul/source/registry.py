@@ -11,7 +11,7 @@ from urllib.parse import urlencode, urljoin
 from keyhaul.errors import InputError, SetupError, SourceError, UnavailableError
 from keyhaul.model import dig
 from keyhaul.source.challenges import challenges_in
-from keyhaul.source.chart_cache import ChartCache
+from keyhaul.source.chart_cache import ChartCache, Layer
 from keyhaul.source.download import Access, Download, download
 from keyhaul.source.signatures.signers import Signers
 from keyhaul.source.url import GitUrl
@@ -110,7 +110,7 @@ class Registry:
         if not (digest := _digest_of(next(fitting, None))):
             wanted = f" of the type {media_type}" if media_type else ""
             raise SourceError(f"{self._address}:{reference} has no layer{wanted}")
-        return self._cache.archive(digest, lambda: self._get(f"blobs/{digest}").content())
+        return Layer.of(self._cache.archive(digest, lambda: self._get(f"blobs/{digest}").content()), signed)
 
     def _verify(self, reference: str, digest: str, signers: Signers) -> None:
         from keyhaul.source.signatures.cosign import verify

@@ -26,6 +26,8 @@ class ChartSource:
     verify: Verification | None = None
     goes_by_version: bool = False
     """A change to a chart in Git counts only with a new version."""
+    goes_by_revision: bool = False
+    """A chart in Git has the commit in its version."""
 
 
 class ChartSpec(Spec, frozen=True):
@@ -55,6 +57,7 @@ class ChartSpec(Spec, frozen=True):
             Use(self.chart, parse_duration(str(self.interval))),
             self.verify,
             self.reconcile_strategy == "ChartVersion",
+            self.reconcile_strategy == "Revision",
         )
 
 

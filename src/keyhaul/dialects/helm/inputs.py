@@ -25,6 +25,7 @@ from keyhaul.build.tasks import remembered
 from keyhaul.dialects.helm.integers import marked, unmarked
 from keyhaul.dialects.helm.release import Release, ValuesSource
 from keyhaul.dialects.helm.sources import ChartSources, Located
+from keyhaul.dialects.helm.suffix import Suffix, number_of, version_of, with_version
 from keyhaul.dialects.helm.units import read_release
 from keyhaul.dialects.helm.values import merge_values
 from keyhaul.errors import InputError, KeyhaulError, KeyPath
@@ -52,6 +53,8 @@ class Inputs:
     """Those of the values that the chart is to get as integers, and not as floats."""
     suspended_source: ObjectId | None = None
     goes_by_version: bool = False
+    suffix: Suffix | None = None
+    """Not yet in the chart's version, and no part of the digest: a new one alone makes no revision."""
 
     @classmethod
     def of(cls, chart: Chart, merged: Object, post_renderers: tuple[Object, ...] = ()) -> "Inputs":
@@ -64,6 +67,15 @@ class Inputs:
         if self.has_secrets and self.decoy is None:
             raise InputError("its secrets say where its other inputs are")
         return self.decoy or self
+
+    def versioned(self, version: str) -> "Inputs":
+        decoy = self.decoy and self.decoy.versioned(version)
+        return replace(self, chart=with_version(self.chart, version), decoy=decoy)
+
+    def with_suffix(self) -> "Inputs":
+        if self.suffix and (number := number_of(version_of(self.chart))):
+            return self.versioned(f"{number}+{self.suffix.text}")
+        return self
 
     def secret_values(self) -> Iterator[tuple[KeyPath, Any]]:
         public = dict(leaves(self.decoy.values)) if self.decoy else {}
@@ -136,7 +148,12 @@ def _gather(context: Context, lookup: Lookup, release: Release, feed: Feed) -> I
         found = holder.integers if holder and not source.target_path else ()
         values = marked(values, {path[2:]: number for path, number in found if path[1] == source.key})
     inputs = Inputs.of(located.chart, values, release.post_renderers)
-    return replace(inputs, suspended_source=sources.suspended, goes_by_version=sources.goes_by_version)
+    return replace(
+        inputs,
+        suspended_source=sources.suspended,
+        goes_by_version=sources.goes_by_version,
+        suffix=sources.suffix,
+    )
 
 
 def check_target_paths(lookup: Lookup, release: Release) -> None:

@@ -18,10 +18,12 @@ from keyhaul.build.sources.oci import pull_layer, server_of
 from keyhaul.build.sources.signers import note_stand_in, signers_of
 from keyhaul.build.sources.spec import SourceObject, use_of
 from keyhaul.dialects.helm.chart_source import ChartSource, HelmChartSpec
+from keyhaul.dialects.helm.suffix import Suffix
 from keyhaul.dialects.helm.values import merge_maps, parse_values
 from keyhaul.errors import InputError
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Object, ObjectId, dig
+from keyhaul.source.chart_cache import Layer
 from keyhaul.source.registry import CHART_LAYER
 from keyhaul.source.remote import Use
 from keyhaul.source.signatures.commits import SignatureError
@@ -52,6 +54,7 @@ class ChartSources:
         self.not_honoured: list[str] = []
         self.suspended: ObjectId | None = None
         self.goes_by_version = False
+        self.suffix: Suffix | None = None
 
     def locate(self, wanted: ChartSource) -> Located:
         """As in Flux, valuesFiles take the place of the chart's values.yaml."""
@@ -99,6 +102,8 @@ class ChartSources:
                     f"{opened.root.follow(wanted.chart)} is not a chart: {source} has no such folder",
                     hint="as in Flux, it lacks what its .sourceignore and spec.ignore match",
                 )
+            if wanted.goes_by_revision:
+                self.suffix = Suffix.of(opened.root.files.snapshot.origin.revision, is_commit=True)
             return self._in_folder(opened.root, wanted.chart)
         if source.kind not in ("HelmRepository", "OCIRepository"):
             raise InputError(f"charts from a {source.kind or 'source with no kind'} are not supported")
@@ -132,6 +137,8 @@ class ChartSources:
         else:
             with source.fetching():
                 archive = pull_layer(self._context, self._lookup, source, CHART_LAYER)
+            if isinstance(archive, Layer):
+                self.suffix = Suffix.of(archive.manifest, is_commit=False)
         chart = chart_from(archive)
         return Located(chart, lambda path: self._from_archive(chart, path))
 

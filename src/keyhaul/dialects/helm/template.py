@@ -136,10 +136,14 @@ def template(
     return Templating(context, name, namespace, inputs, *flags).manifests(file)
 
 
-def template_release(context: Context, lookup: Lookup, release: Release) -> list[Manifest]:
+def template_release(
+    context: Context, lookup: Lookup, release: Release, *, with_commit: bool = True
+) -> list[Manifest]:
     flags = ["--skip-tests", *["--include-crds"] * (release.install.crds != "Skip")]
     flags += [flag for flag in release.install.flags if flag in ("--no-hooks", "--skip-schema-validation")]
     inputs = gather_inputs(context, lookup, release)
+    if inputs.suffix and (with_commit or not inputs.suffix.is_commit):
+        inputs = inputs.with_suffix()
     return template(context, release.manifest.file, release.name, release.target_namespace, inputs, *flags)
 
 

@@ -57,7 +57,8 @@ class ComparedReleases:
         if release_id in self.broken or not (release := self.by_id.get(release_id)):
             return Templated(error=self.broken.get(release_id))
         try:
-            manifests = template_release(self._context, self._lookup, release)
+            # The two commits always differ, and a sync keeps the version of a chart that has not changed.
+            manifests = template_release(self._context, self._lookup, release, with_commit=False)
         except KeyhaulError as error:
             is_out_of_reach = isinstance(error, SourceError | UnavailableError | NotFollowedError)
             return Templated(
