@@ -24,6 +24,7 @@ OLDEST_VERSION = (3, 17)  # the first with --take-ownership
 _PLUGINS = Path(__file__).parent / "plugin"
 _POST_RENDERER = "keyhaul-post-render"
 _COMPLAINT = "post-render/errors"
+_BAD_CHARACTER = re.compile(r"cannot load \S+: .*found character that cannot start any token")
 _GRACE_SECONDS = 60
 _LONGEST_LINE = 2000
 
@@ -140,6 +141,10 @@ class Helm:
         error = HelmError(f"helm {arguments[0]} failed")
         error.said = words.removeprefix("Error: ").removeprefix("UPGRADE FAILED: ")
         error.scrub(self._redactor, self._public)
+        if _BAD_CHARACTER.search(error.said):
+            error.hint = (
+                "indent that line with spaces and not a tab, or quote a value that starts with @ or %"
+            )
         raise error
 
     def _stage_post_renderers(self, steps: Sequence[Object]) -> Environment:
