@@ -16,6 +16,7 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 HELM_MANAGER = "helm"
 HELM_MANAGERS = (HELM_MANAGER, "helm-controller", "helm-operator")
 _LAST_APPLIED = ("f:metadata", "f:annotations", "f:kubectl.kubernetes.io/last-applied-configuration")
+_RESTART = ("f:spec", "f:template", "f:metadata", "f:annotations", "f:kubectl.kubernetes.io/restartedAt")
 
 _Place = tuple[str, str]
 
@@ -158,14 +159,20 @@ def managers_for_helm(live: Object, desired: Object, *, is_shared: bool) -> list
 def managers_after_takeover(live: Object, absorbed: list[Object], heir: str = FIELD_MANAGER) -> list[Object]:
     """Makes their fields the heir's, so that its next apply removes those that Git does not have."""
     merged = [*(each for each in _managers(live) if is_apply_by(each, heir)), *absorbed]
+    others = [each for each in _managers(live) if each not in merged]
     fields: Object = {}
     for each in merged:
         owned = _declared_fields(each)
+        # `rollout pause` and `undo` share a manager with `restart`, and to lose its mark restarts the pods.
+        is_restart = each.get("manager") == "kubectl-rollout" and dig(owned, *_RESTART) is not None
+        if is_restart and (rest := _without(owned, _RESTART)):
+            owned = rest
+            others.append({**each, "fieldsV1": _only(_RESTART)})
         if "f:stringData" in owned:  # which the server stored as data
             owned = _union(owned, {"f:data": owned.pop("f:stringData")})
         fields = _union(fields, owned)
     inherited = {**merged[0], "manager": heir, "operation": "Apply", "fieldsV1": fields}
-    return [inherited, *(each for each in _managers(live) if each not in merged)]
+    return [inherited, *others]
 
 
 def is_apply_by(manager: Object, name: str) -> bool:
@@ -224,6 +231,18 @@ def _is_kubectl_apply(manager: Object) -> bool:
         return True
     # Old clients used these names for every command; the annotation shows that it was an apply.
     return name in ("kubectl", "before-first-apply") and dig(manager, "fieldsV1", *_LAST_APPLIED) is not None
+
+
+def _only(path: tuple[str, ...]) -> Object:
+    return {path[0]: _only(path[1:])} if path else {}
+
+
+def _without(fields: Object, path: tuple[str, ...]) -> Object:
+    """Also less the maps that held nothing else."""
+    left = {key: value for key, value in fields.items() if key != path[0]}
+    if path[1:] and (below := _without(fields[path[0]], path[1:])):
+        left[path[0]] = below
+    return left if left.keys() - {"."} else {}
 
 
 def _union(left: dict[str, Any], right: dict[str, Any]) -> dict[str, Any]:
