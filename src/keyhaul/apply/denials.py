@@ -30,10 +30,15 @@ def is_denial(lines: Sequence[str]) -> bool:
 @asynccontextmanager
 async def redacting_client(client: Client, discovery: Discovery, target: Target) -> AsyncIterator[Client]:
     """For the writes of one object."""
-    if not holds_secrets(target.manifest):
-        yield client
-        return
     own = client.scrubbing(client.transport.redactor)
+    if not holds_secrets(target.manifest):
+        try:
+            yield own
+        finally:
+            client.transport.warnings.update(
+                {_placed(target.id, each): None for each in own.transport.warnings}
+            )
+        return
     try:
         yield own
     except KeyhaulError as error:
@@ -48,7 +53,13 @@ async def redacting_client(client: Client, discovery: Discovery, target: Target)
             _, warnings = await said_of_decoys(client, discovery, target.id, target.body, target.manifest)
             for each in said:
                 shown = " ".join(agreed([each], [each] if each in warnings else warnings))
-                client.transport.warnings[f"{target.id}: {_WITHHELD}" if shown == MASK else shown] = None
+                shown = f"{target.id}: {_WITHHELD}" if shown == MASK else _placed(target.id, shown)
+                client.transport.warnings[shown] = None
+
+
+def _placed(object_id: ObjectId, warning: str) -> str:
+    """One about a field does not say whose. Others, as of a deprecated API, are the same for many objects."""
+    return f"{object_id}: {warning}" if warning.startswith(("spec.", "metadata.")) else warning
 
 
 async def said_of_decoys(
