@@ -5,7 +5,7 @@ import yaml
 
 from tests.support.cluster import eventually, results
 from tests.support.helm import NO_WAIT, helm, history, installed, operated, released
-from tests.support.manifests import config_map, crd, manifest, widget, workload
+from tests.support.manifests import config_map, crd, job, manifest, widget, workload
 from tests.support.trees import sync_tree
 
 CLIENT_SIDE = {"install": NO_WAIT | {"serverSideApply": False}}
@@ -263,3 +263,31 @@ def test_a_correction_does_not_reset_an_ignored_field(cluster, repo):
     cluster.patch("deployments", "web", {"spec": {"template": {"spec": {"volumes": volumes}}}})
     assert "more than 1 volume type" in sync_tree(cluster, repo, status=1).out
     assert cluster.get("deployments", "web")["spec"]["template"]["spec"]["volumes"] == volumes
+
+
+@pytest.mark.parametrize("spec", [{}, CLIENT_SIDE], ids=["default", "client-side"])
+def test_a_hand_edit_in_the_way_of_an_upgrade_is_put_back(cluster, repo, spec):
+    def service(**more):
+        body = manifest("v1", "Service", "svc", spec={"ports": [{"name": "web", "port": 80}], **more})
+        return repo.write(released("app", body, **spec))
+
+    sync_tree(cluster, service(selector={"a": "1"}))
+    edit = {"ports": [{"name": "web", "port": 81}], "publishNotReadyAddresses": True}
+    before = cluster.patch("services", "svc", {"spec": edit}, "kubectl-edit")["spec"]
+    for selector in ("b", "c"):
+        sync_tree(cluster, service(selector={selector: "1"}))
+        ports = [{"name": "web", "port": 80, "protocol": "TCP", "targetPort": 80}]
+        assert cluster.get("services", "svc")["spec"] == before | {
+            "ports": ports,
+            "selector": {selector: "1"},
+        }
+
+
+def test_a_job_with_repeats_blocks_no_upgrade_and_is_no_drift(cluster, repo):
+    task = yaml.safe_load(job("task"))
+    task["spec"]["template"]["spec"]["containers"][0]["env"] = variables("A=1 A=2")
+    for value in "12":
+        objects = config_map("x", v=value), "---\n" + yaml.safe_dump(task)
+        sync_tree(cluster, repo.write(released("app", *objects, driftDetection={"mode": "enabled"})))
+    assert results(sync_tree(cluster, repo))["HelmRelease/app"]["action"] == "unchanged"
+    assert cluster.get("configmaps", "x")["data"] == {"v": "2"}

@@ -6,7 +6,9 @@ made, so it is made from the very manifest that helm applies, at no cost of a se
 
 import json
 from collections.abc import Awaitable, Callable
+from functools import partial
 
+from keyhaul.apply.client_side import may_be_in_the_live_object
 from keyhaul.apply.ownership import HELM_MANAGER, is_apply_by, managers_for_helm
 from keyhaul.apply.ports import SERVICE, delete_holders, holders_of_ports
 from keyhaul.apply.replicas import Count, count_to_keep, hold, may_have_count
@@ -90,10 +92,26 @@ class Guard:
             return None
         if answer := await self._before_write(self.plan, request, *named):
             return answer
+        if request.method == "PATCH" and request.content_type != _APPLY and named[1] not in self.plan.hooks:
+            request.second_try = partial(self._apply_instead, self.plan, *named)
         if request.content_type != _STRATEGIC:
             return None
         earlier = [each[named[1]] for each in self.earlier if named[1] in each]
         return await answer_patch(self._client, named[0], request, self.plan.objects[named[1]], earlier)
+
+    async def _apply_instead(
+        self, plan: ReleasePlan, resource: Resource, object_id: ObjectId, refusal: ApiError
+    ) -> GatewayAnswer | None:
+        """For a patch of helm's that a hand edit may have blocked."""
+        if not may_be_in_the_live_object(refusal):
+            return None
+        body = plan.objects[object_id]
+        try:
+            await apply_for_helm(self._client, resource, body, dry_run=True)
+            await hand_to_helm(self._client, resource, body, is_shared=object_id in plan.shared)
+            return GatewayAnswer(200, await apply_for_helm(self._client, resource, body))
+        except ApiError:
+            return None
 
     async def _before_read(self, request: Relayed) -> None:
         """helm reads each object before it patches it, and sends no patch if it sees no change."""

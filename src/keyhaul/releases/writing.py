@@ -99,7 +99,10 @@ async def _client_side(
     manager: str,
     accepts: _Judge = bool,
 ) -> Object:
-    is_beyond_apply = client_side.is_beyond_apply(refusal)
+    # Without its repeats, a Job's template looks changed.
+    is_beyond_apply = client_side.is_beyond_apply(refusal) or (
+        refusal.status == 422 and bool(repeats_in(body))
+    )
     if not (is_beyond_apply or client_side.may_be_in_the_live_object(refusal)):
         raise refusal
     metadata, attempts_left = body["metadata"], _ATTEMPTS
