@@ -85,10 +85,15 @@ def test_discovery_claims_an_application_only_if_it_has_an_encrypted_file(argo, 
 
 def test_a_folder_with_one_encrypted_secret_just_works(argo):
     (generated,) = objects(argo("generate", {"db.yaml": SECRET}))
-    assert (generated["stringData"], generated["metadata"]) == (
-        {"password": CANARY},
-        {"name": "db", "namespace": "destination"},
-    )
+    assert generated["metadata"] == {"name": "db", "namespace": "destination"}
+    assert generated["data"] == {"password": base64.b64encode(CANARY.encode()).decode()}
+
+
+def test_a_key_that_leaves_a_secret_is_removed_by_client_side_apply(argo, cluster):
+    for keys in ({"revoked": "a", "kept": "b"}, {"kept": "b"}):
+        output = argo("generate", {"db.yaml": Hidden(secret("db", {"namespace": cluster.name}, **keys))}).out
+        cluster.kubectl("apply", "-f", "-", stdin=output)
+        assert cluster.secret("db") == keys
 
 
 def test_applications_releases_and_explicit_namespaces_pass_as_they_are(argo):

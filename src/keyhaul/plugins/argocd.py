@@ -18,6 +18,7 @@ from keyhaul.model import Manifest, Object
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.folder import FolderSnapshot
 from keyhaul.source.git import clone_around
+from keyhaul.tree.targets import with_string_data_folded
 from keyhaul.yamlio.objects import dump_yaml
 
 # Whoever can edit an Application sets these, so none may choose keys or allow commands.
@@ -72,7 +73,10 @@ class PluginApplication:
 
 def output_for(rendered: Rendered) -> bytes:
     """Nothing if any part failed: Argo CD would prune what a partial list lacks."""
-    return b"" if rendered.errors else dump_yaml(map(_in_destination, rendered.manifests)).encode()
+    if rendered.errors:
+        return b""
+    bodies = (with_string_data_folded(each.id, _in_destination(each)) for each in rendered.manifests)
+    return dump_yaml(bodies).encode()
 
 
 def _in_destination(manifest: Manifest) -> Object:
