@@ -1,18 +1,23 @@
-"""Argo CD's application controller and repo server, as plain processes."""
+"""Argo CD's controllers and repo server, with keyhaul as its plugin, as plain processes."""
 
 import os
 import socket
+import sys
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import yaml
 
 from keyhaul.programs.process import serving
 from tests.support.argo import app_project, application
 from tests.support.cluster import eventually
-from tests.support.manifests import config_map, secret
+from tests.support.manifests import config_map, manifest, secret
 
 _APPLICATIONS = "/apis/argoproj.io/v1alpha1/namespaces/argocd/applications"
+_SETS = "/apis/argoproj.io/v1alpha1/namespaces/argocd/applicationsets"
+_REFRESH = "argocd.argoproj.io/application-set-refresh"
+_PLUGIN = Path(__file__).parents[1] / "deploy/argocd"
 _REDIS, _REPO_SERVER = 6379, 8081
 
 
@@ -20,8 +25,8 @@ class Argo:
     name = "Argo CD"
     needs = ("argocd", "git-verify-wrapper.sh", "redis-server", "crds/argo")
 
-    def __init__(self, rivals, cluster, folder, _key):
-        self.rivals, self.cluster, self.folder = rivals, cluster, folder
+    def __init__(self, rivals, cluster, folder, key):
+        self.rivals, self.cluster, self.folder, self.key = rivals, cluster, folder, key
         self._kubectl("apply", "--server-side", "-f", rivals / "crds/argo")
         for name in cluster.names("customresourcedefinitions"):
             cluster.await_crd(name)
@@ -49,7 +54,15 @@ class Argo:
                 syncPolicy={"automated": {"prune": True}, "syncOptions": list(options)},
             )
 
-        return unit("app", **spec) + unit("canary")
+        if "set" not in spec:
+            return unit("app", **spec) + unit("canary")
+        template = yaml.safe_load(unit(spec["each"], spec["source"]))
+        template = {"metadata": {"name": template["metadata"]["name"]}, "spec": template["spec"]}
+        body = yaml.safe_load(yaml.safe_dump(spec["set"]).replace("$URL", url)) | {"template": template}
+        where = {"namespace": "argocd"}
+        return manifest("argoproj.io/v1alpha1", "ApplicationSet", namespace, where, spec=body) + unit(
+            "canary"
+        )
 
     @contextmanager
     def following(self, _url):
@@ -67,14 +80,21 @@ class Argo:
                 f"ARGOCD_PLUGINSOCKFILEPATH={state}",
                 "ARGOCD_GPG_ENABLED=false",
             ),
-            f"PATH={os.environ['PATH']}:{self.rivals}",
+            f"PATH={os.environ['PATH']}:{self.rivals}:{Path(sys.executable).parent}",
+            f"KEYHAUL_KEYS={self.key}",
         ]
+        redis = f"--redis=127.0.0.1:{_REDIS}"
         parts = {
-            "repo-server": ["--address=127.0.0.1", "--disable-tls", "--client-ca-path="],
+            "cmp-server": [f"--config-dir-path={_PLUGIN}"],
+            "repo-server": [redis, "--address=127.0.0.1", "--disable-tls", "--client-ca-path="],
             "application-controller": [
-                "--namespace=argocd",
+                *(redis, "--namespace=argocd"),
                 f"--repo-server=127.0.0.1:{_REPO_SERVER}",
                 "--repo-server-plaintext",
+            ],
+            "applicationset-controller": [
+                *("--namespace=argocd", "--probe-addr=0", "--metrics-addr=0"),
+                *(f"--argocd-repo-server=127.0.0.1:{_REPO_SERVER}", "--repo-server-plaintext"),
             ],
         }
         with ExitStack() as stack:
@@ -82,9 +102,10 @@ class Argo:
             eventually(lambda: _is_open(_REDIS))
             for name, options in parts.items():
                 program = [f"ARGOCD_BINARY_NAME=argocd-{name}", self.rivals / "argocd"]
-                command = [*environment, *program, f"--redis=127.0.0.1:{_REDIS}", *options]
+                command = [*environment, *program, *options]
                 stack.enter_context(serving(command, state / f"{name}.log"))
-                eventually(lambda: _is_open(_REPO_SERVER))
+                if name == "repo-server":
+                    eventually(lambda: _is_open(_REPO_SERVER) and (state / "keyhaul.sock").exists())
             yield
 
     def reconcile(self, repo):
@@ -92,16 +113,35 @@ class Argo:
         self._kubectl("apply", "-f", repo.path / "root/namespace.yaml")
         failures = []
         for body in yaml.safe_load_all((repo.path / "root/units.yaml").read_text()):
-            policy = body["spec"]["syncPolicy"]
-            del policy["automated"]
+            is_set = body["kind"] == "ApplicationSet"
+            del (body["spec"]["template"] if is_set else body)["spec"]["syncPolicy"]["automated"]
             self._kubectl("apply", "-f", "-", stdin=yaml.safe_dump(body))
-            sync = {
-                "revision": repo.git("rev-parse", "HEAD"),
-                "prune": True,
-                "syncOptions": policy["syncOptions"],
-            }
+            failures += self._generate(f"{_SETS}/{body['metadata']['name']}") if is_set else []
+        for body in eventually(self._lasting_applications):
+            options = body["spec"].get("syncPolicy", {}).get("syncOptions", [])
+            sync = {"revision": repo.git("rev-parse", "HEAD"), "prune": True, "syncOptions": options}
             failures += self._sync(f"{_APPLICATIONS}/{body['metadata']['name']}", sync)
         return failures
+
+    def _generate(self, path):
+        """The controller takes the annotation off when it has succeeded."""
+        self.cluster.request("PATCH", path, {"metadata": {"annotations": {_REFRESH: "true"}}})
+
+        def outcome():
+            body = self.cluster.request("GET", path)
+            conditions = body.get("status", {}).get("conditions", [])
+            errors = [
+                each for each in conditions if (each["type"], each["status"]) == ("ErrorOccurred", "True")
+            ]
+            is_done = errors or _REFRESH not in body["metadata"].get("annotations", {})
+            return is_done and ([each["message"] for each in errors],)
+
+        return eventually(outcome)[0]
+
+    def _lasting_applications(self):
+        """None while one is being deleted."""
+        items = self.cluster.request("GET", _APPLICATIONS)["items"]
+        return None if any("deletionTimestamp" in each["metadata"] for each in items) else items
 
     def _sync(self, path, sync):
         info = [{"name": "request", "value": uuid.uuid4().hex}]
@@ -117,7 +157,11 @@ class Argo:
         return [] if state["phase"] == "Succeeded" else [state["message"]]
 
     def uninstall(self):
-        """They have no finalizers, so their objects stay."""
+        """The controllers have stopped, so the objects stay."""
+        self.cluster.request("DELETE", _SETS)
+        for each in self.cluster.request("GET", _APPLICATIONS)["items"]:
+            path = f"{_APPLICATIONS}/{each['metadata']['name']}"
+            self.cluster.request("PATCH", path, {"metadata": {"finalizers": None}})
         self.cluster.request("DELETE", _APPLICATIONS)
 
 

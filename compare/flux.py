@@ -1,17 +1,22 @@
 """Flux's own controllers, as plain processes."""
 
-import socket
 import uuid
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from keyhaul.programs.process import serving
 from tests.support.cluster import eventually
 from tests.support.flux import kustomization
 from tests.support.manifests import manifest
 
-_PROGRAMS = ("source-controller", "kustomize-controller")
-_SOURCES = "/apis/source.toolkit.fluxcd.io/v1/namespaces/flux-system/gitrepositories"
-_UNITS = "/apis/kustomize.toolkit.fluxcd.io/v1/namespaces/flux-system/kustomizations"
+_PROGRAMS = ("source-controller", "kustomize-controller", "helm-controller")
+_SOURCES, _ARTIFACTS, _CHARTS = (
+    f"/apis/source.toolkit.fluxcd.io/v1/{each}"
+    for each in ("gitrepositories", "ocirepositories", "helmcharts")
+)
+_UNITS = "/apis/kustomize.toolkit.fluxcd.io/v1/kustomizations"
+_ROOT = "/apis/kustomize.toolkit.fluxcd.io/v1/namespaces/flux-system/kustomizations/flux-system"
+_RELEASES = "/apis/helm.toolkit.fluxcd.io/v2/helmreleases"
+_STORAGE = "127.0.0.1:9090"
 
 
 def _bootstrap(url):
@@ -47,30 +52,49 @@ class Flux:
     @contextmanager
     def following(self, url):
         """The controllers run for as long as the block lasts."""
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
-        storage = self.folder / uuid.uuid4().hex
-        storage.mkdir()
-        own = (
-            [f"--storage-path={storage}", f"--storage-addr={address}", f"--storage-adv-addr={address}"],
-            ["--requeue-dependency=1s"],
-        )
-        environment = ["env", f"KUBECONFIG={self.cluster.kubeconfig}", "RUNTIME_NAMESPACE=flux-system"]
-        with ExitStack() as stack:
-            for name, options in zip(_PROGRAMS, own, strict=True):
-                command = [*environment, self.rivals / name, "--metrics-addr=0", "--health-addr=0", *options]
-                stack.enter_context(serving(command, self.folder / f"{name}.log"))
+        with self.releasing(), self._running("kustomize-controller", "--requeue-dependency=1s"):
             self._kubectl("apply", "--server-side", "-f", "-", stdin=_bootstrap(url))
             yield
 
+    @contextmanager
+    def releasing(self):
+        """The controllers that a HelmRelease needs."""
+        (storage := self.folder / uuid.uuid4().hex).mkdir()
+        serves = (f"--storage-path={storage}", f"--storage-addr={_STORAGE}", f"--storage-adv-addr={_STORAGE}")
+        with (
+            self._running("source-controller", *serves),
+            self._running("helm-controller", "--requeue-dependency=1s"),
+        ):
+            yield
+
+    def _running(self, name, *options):
+        environment = ["env", f"KUBECONFIG={self.cluster.kubeconfig}", "RUNTIME_NAMESPACE=flux-system"]
+        command = [*environment, self.rivals / name, "--metrics-addr=0", "--health-addr=0", *options]
+        return serving(command, self.folder / f"{name}.log")
+
     def reconcile(self, _repo):
         """The source, then the root, then the units below it. Returns what failed."""
-        failures = self._reconcile(f"{_SOURCES}/flux-system") or self._reconcile(f"{_UNITS}/flux-system")
-        for unit in self.cluster.request("GET", _UNITS)["items"]:
-            name = unit["metadata"]["name"]
-            if name != "flux-system" and not unit["spec"].get("suspend"):
-                failures += self._reconcile(f"{_UNITS}/{name}")
-        return failures
+        failures = self._reconcile_all(_SOURCES) or self._reconcile(_ROOT)
+        return failures + self._reconcile_all(_UNITS, but=_ROOT) + self.reconcile_releases()
+
+    def reconcile_releases(self):
+        if not self._listed(_RELEASES):
+            return []
+        failures = [each for kind in (_SOURCES, _ARTIFACTS, _CHARTS) for each in self._reconcile_all(kind)]
+        return failures + self._reconcile_all(_RELEASES)
+
+    def _listed(self, collection):
+        """By their paths."""
+        root, _, plural = collection.rpartition("/")
+        return {
+            "{0}/namespaces/{namespace}/{1}/{name}".format(root, plural, **each["metadata"]): each
+            for each in self.cluster.request("GET", collection)["items"]
+        }
+
+    def _reconcile_all(self, collection, but=None):
+        listed = self._listed(collection).items()
+        paths = [path for path, each in listed if path != but and not each["spec"].get("suspend")]
+        return [failure for path in paths for failure in self._reconcile(path)]
 
     def _reconcile(self, path):
         request = uuid.uuid4().hex
@@ -86,15 +110,16 @@ class Flux:
             status = body["status"]
             ready = next((each for each in status.get("conditions", []) if each["type"] == "Ready"), None)
             is_handled = status.get("lastHandledReconcileAt") == request
-            return ready if is_handled and ready and ready["status"] != "Unknown" else None
+            is_early = ready and ready["reason"] in ("SourceNotReady", "DependencyNotReady")
+            return ready if is_handled and ready and ready["status"] != "Unknown" and not is_early else None
 
         ready = eventually(outcome, 300)
         return [] if ready["status"] == "True" else [ready["message"]]
 
     def uninstall(self):
         """As `flux uninstall` does, the finalizers go first."""
-        for collection in (_UNITS, _SOURCES):
-            for each in self.cluster.request("GET", collection)["items"]:
-                path = f"{collection}/{each['metadata']['name']}"
+        for collection in (_UNITS, _RELEASES, _CHARTS, _ARTIFACTS, _SOURCES):
+            for path, body in self._listed(collection).items():
                 self.cluster.request("PATCH", path, {"metadata": {"finalizers": None}})
-            self.cluster.request("DELETE", collection)
+                if "deletionTimestamp" not in body["metadata"]:
+                    self.cluster.request("DELETE", path)

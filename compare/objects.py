@@ -1,6 +1,7 @@
 """What a cluster holds, and the fields in which two clusters differ."""
 
 import json
+import re
 from contextlib import closing
 
 from tests.support.cluster import connection_to
@@ -10,6 +11,8 @@ _BOOKKEEPING = ("uid", "resourceVersion", "generation", "creationTimestamp", "ma
 _MARKS = (
     "kustomize.toolkit.fluxcd.io/name",
     "kustomize.toolkit.fluxcd.io/namespace",
+    "helm.toolkit.fluxcd.io/name",
+    "helm.toolkit.fluxcd.io/namespace",
     "keyhaul.dev/",
     "argocd.argoproj.io/tracking-id",
     "kubectl.kubernetes.io/last-applied-configuration",
@@ -36,13 +39,15 @@ def live(cluster):
             for body in get(path).get("items", []):
                 metadata = body["metadata"]
                 namespace = metadata["name"] if kind == "Namespace" else metadata.get("namespace", "")
-                if namespace not in _TOOLS_NAMESPACES and "deletionTimestamp" not in metadata:
+                is_tools = namespace in _TOOLS_NAMESPACES or body.get("type") == "helm.sh/release.v1"
+                if not is_tools and "deletionTimestamp" not in metadata:
                     found[f"{kind}/{metadata.get('namespace', '')}/{metadata['name']}"] = body
     return found
 
 
 def _collections(get):
     versions = (each["preferredVersion"]["groupVersion"] for each in get("/apis")["groups"])
+    versions = (each for each in versions if ".toolkit.fluxcd.io/" not in each)
     for root in ["/api/v1", *(f"/apis/{each}" for each in versions)]:
         for each in get(root).get("resources", []):
             if "list" in each["verbs"] and each["name"] not in _NOT_DEPLOYED:
@@ -55,7 +60,9 @@ def declared(body):
     for name in ("labels", "annotations"):
         metadata[name] = {k: v for k, v in metadata.get(name, {}).items() if not k.startswith(_MARKS)}
     text = json.dumps({**body, "metadata": metadata, "status": None})
-    # A Job's selector holds its UID, and a Service's address is drawn.
+    # A Job's selector holds its UID. A Service's address is drawn, and so are a load balancer's ports.
+    if body.get("spec", {}).get("type") == "LoadBalancer":
+        text = re.sub(r'"nodePort": \d+', '"nodePort": "(drawn)"', text)
     address = body.get("spec", {}).get("clusterIP", "None")
     for drawn in (body["metadata"]["uid"], *([address] if address != "None" else [])):
         text = text.replace(drawn, "(drawn)")

@@ -5,6 +5,7 @@ import json
 import yaml
 
 from compare.trial import Step
+from tests.support.helm import BOOTSTRAP, NO_WAIT, release
 from tests.support.manifests import annotated, claim, config_map, crd, job, manifest, secret, widget, workload
 
 FLUX = "kustomize.toolkit.fluxcd.io"
@@ -62,6 +63,21 @@ def generated(value):
     return {"kustomization.yaml": kustomize(resources=["web.yaml"], **generators), **files}
 
 
+def released(chart, file="release.yaml", beside=None, how=None, **spec):
+    """The files of a HelmRelease whose chart lies beside it. `how` goes into its `chart.spec`."""
+    source = {"spec": {"chart": "./app/chart", "sourceRef": BOOTSTRAP, **(how or {})}}
+    spec = {"install": NO_WAIT, "upgrade": NO_WAIT, "uninstall": NO_WAIT, **spec}
+    declared = {file: release(chart=source, **spec), **(beside or {})}
+    files = {f"chart/{name}": text for name, text in chart.items()}
+    return {"kustomization.yaml": kustomize(resources=list(declared)), **declared, **files}
+
+
+def chart(version, *objects, **files):
+    """Flux passes over a changed chart in Git unless it has a new version."""
+    head = f"apiVersion: v2\nname: app\nversion: {version}.0.0\n"
+    return {"Chart.yaml": head, "templates/all.yaml": "".join(objects), **files}
+
+
 TRANSFORMS = {
     "namePrefix": "x-",
     "nameSuffix": "-y",
@@ -93,8 +109,107 @@ TWICE = container(WEB, env=[{"name": "A", "value": "1"}, {"name": "A", "value": 
 EXTRA_ENV = {"spec": {"template": {"spec": {"containers": [{"name": "main", "env": [{"name": "B"}]}]}}}}
 RECREATED = workload("web", env={"A": "1"}, strategy={"type": "Recreate"})
 JOB_LABELS = ("Job/$TREE/a metadata labels",)
+_SECRET = "---\napiVersion: v1\nkind: Secret\nmetadata: {name: made}\n"
+VALUES = _SECRET + "stringData: {all: {{ toJson .Values | quote }}}\n"
+KEYS = _SECRET + "data:\n{{- range $k, $v := .Values.keys }}\n  {{ $k }}: {{ b64enc $v }}\n{{- end }}\n"
+VERSIONED = config_map("a", version="v{{ .Chart.Version }}")
+TWO_ENVS = workload("web", env={"A": "1", "B": "2"})
+KEPT = config_map("b", annotated("helm.sh/resource-policy", "keep"))
+VALUES_FROM = {
+    "metadata": annotated("keyhaul.dev/as-altered", "a.pin"),
+    "values": {"a": {"inline": 1}, "b": "inline"},
+    "valuesFrom": [
+        {"kind": "ConfigMap", "name": "given"},
+        {"kind": "Secret", "name": "given", "valuesKey": "pin", "targetPath": "a.pin"},
+        {"kind": "Secret", "name": "absent", "optional": True},
+    ],
+    "beside": {
+        "given.yaml": config_map("given", **{"values.yaml": "{a: {from: 1}, b: from, c: [1]}"}),
+        "given.enc.yaml": secret("given", pin="123456789012"),
+    },
+}
+POST_RENDERED = {
+    "postRenderers": [{"kustomize": {key: TRANSFORMS[key] for key in ("images", "patches")}}],
+    "commonMetadata": TRANSFORMS["commonMetadata"],
+}
+HELM_HOOK = config_map(
+    "hook", annotated("helm.sh/hook", "pre-install,pre-upgrade"), at="r{{ .Release.Revision }}"
+)
+CORRECTED = released(chart(1, A, WEB), driftDetection={"mode": "enabled"})
+MOVED_VALUES = ("Secret/$TREE/app-keyhaul-values",)
+ABSENT = {"kustomization.yaml": kustomize(resources=["b.yaml"]), "b.yaml": B}
 
-FOR_FLUX = {
+
+def with_keys(**keys):
+    unheld = annotated("keyhaul.dev/holds-pruning", "disabled")  # or a delegated one would keep the canary
+    return released(chart(1, KEYS), "release.enc.yaml", metadata=unheld, values={"keys": keys})
+
+
+def with_crd(version, policy):
+    definition = changed(
+        crd("$TREE.test"), lambda body: body["metadata"].update(labels={"at": f"v{version}"})
+    )
+    files = chart(version, widget("$TREE.test"), **{"crds/a.yaml": definition})
+    return released(files, upgrade=NO_WAIT | {"crds": policy})
+
+
+RELEASES = {
+    "release": [
+        Step(released(chart(1, A, B, TWO_ENVS, service()))),
+        Step(released(chart(2, A, TWO_ENVS, service()))),
+        Step(released(chart(3, config_map("a"), WEB)), is_later=True),
+    ],
+    "release-secret": [
+        Step(with_keys(user="me", password="hunter-2")),
+        Step(with_keys(user="me", password="hunter-3")),
+        Step(with_keys(password="hunter-4"), is_later=True),
+    ],
+    "release-delegated": [
+        Step(with_keys(user="me", password="hunter-2"), is_delegated=True, adopted=MOVED_VALUES),
+        Step(with_keys(password="hunter-3"), is_later=True, listed=MOVED_VALUES),
+        Step(ABSENT, is_later=True),
+    ],
+    "release-values": [Step(released(chart(1, VALUES), **VALUES_FROM))],
+    "release-values-files": [
+        Step(
+            released(
+                chart(1, VALUES, **{"values.yaml": "{a: 1, b: 1}", "more.yaml": "{b: 2, c: 2}"}),
+                how={"valuesFiles": ["./app/chart/more.yaml"]},
+            )
+        )
+    ],
+    "release-revision": [Step(released(chart(1, VERSIONED), how={"reconcileStrategy": "Revision"}))],
+    "release-post-rendered": [
+        Step(released(chart(1, A, WEB), **POST_RENDERED)),
+        Step(released(chart(1, A, WEB))),
+    ],
+    "release-hook": [Step(released(chart(each, A, HELM_HOOK))) for each in (1, 2)],
+    "release-crds": [
+        Step(with_crd(1, "Skip")),
+        Step(with_crd(2, "Skip")),
+        Step(with_crd(2, "CreateReplace")),  # alone, or Flux could get the chart first
+        Step(with_crd(3, "CreateReplace")),
+    ],
+    "release-forced": [
+        Step(
+            released(
+                chart(each, claim("a"), config_map("a", key=f"v{each}")), upgrade=NO_WAIT | {"force": True}
+            )
+        )
+        for each in (1, 2)
+    ],
+    "release-drift": [Step(CORRECTED), Step(CORRECTED, edit=by_hand("configmap/a", {"data": {"key": "2"}}))],
+    "release-removed": [
+        Step(released(chart(1, A, KEPT))),
+        Step({"kustomization.yaml": kustomize(resources=["a.yaml"]), "a.yaml": WEB}),
+    ],
+    "release-removed-later": [Step(released(chart(1, A, WEB))), Step(ABSENT, is_later=True)],
+    "release-renamed": [
+        Step(released(chart(1, config_map("{{ .Release.Name }}")), releaseName=name)) for name in "ab"
+    ],
+}
+
+FOR_FLUX = RELEASES | {
     "pruning": [Step(A + B + WEB + service()), Step(A + WEB)],
     "no-pruning": [Step(A + B, {"prune": False}), Step(A, {"prune": False})],
     "prune-disabled": [Step(A + config_map("b", annotated(f"{FLUX}/prune", "disabled"))), Step(A)],
@@ -158,12 +273,66 @@ CHART = {
 OVERLAY = {"namePrefix": "x-", "images": ["example.invalid/image:2"], "commonAnnotations": {"owner": "b"}}
 HOOK = config_map("hook", annotated(f"{ARGO}/hook", "PreSync"))
 LATE = config_map("late", annotated(f"{ARGO}/sync-wave", "1"))
+FOLDERS = {f"{name}/all.yaml": config_map(name) for name in "abc"}
+BY_FOLDER = {
+    "set": {
+        "generators": [{"git": {"repoURL": "$URL", "revision": "main", "directories": [{"path": "app/*"}]}}]
+    },
+    "each": "{{path.basename}}",
+    "source": {"path": "{{path}}"},
+}
+BY_FILE = {
+    "set": {
+        "goTemplate": True,
+        "generators": [{"git": {"repoURL": "$URL", "revision": "main", "files": [{"path": "app/*.json"}]}}],
+    },
+    "each": "{{ .team.name | normalize }}",
+    "source": {
+        "path": "app",
+        "helm": {"parameters": [{"name": "tag", "value": "{{ .team.size }}-{{ .path.filename }}"}]},
+    },
+}
+
+
+def by_list(*names):
+    generator = {"list": {"elements": [{"name": each} for each in names]}}
+    return {"set": {"generators": [generator]}, "each": "{{name}}", "source": {"path": "app/{{name}}"}}
+
+
+def without(files, name):
+    return {key: text for key, text in files.items() if key != name}
+
+
+TEAMS = CHART | {
+    "a.json": '{"team": {"name": "A_b", "size": 20260114}}',
+    "b.json": '{"team": {"name": "c", "size": 1.5}}',
+}
+KSOPS = {
+    "kustomization.yaml": kustomize(resources=["a.yaml"], generators=["ksops.yaml"]),
+    "ksops.yaml": manifest("viaduct.ai/v1", "ksops", "secrets", files=["a.enc.yaml"]),
+    "a.yaml": A,
+    "a.enc.yaml": secret("a", password="hunter-2"),
+}
+PLUGGED_CHART = CHART | {"templates/b.yaml": VALUES, "secrets.enc.yaml": "password: hunter-2\n"}
+PLUGGED = {
+    "plugin": {"name": "keyhaul", "parameters": [{"name": "values-files", "array": ["secrets.enc.yaml"]}]}
+}
 _SHARED = (
     *("pruning", "removed-fields", "emptied-maps", "nulls", "quantities", "immutable", "service-type"),
     *("volume-source", "changed-by-hand", "added-by-hand", "deleted-by-hand", "stray-field"),
 )
 
 FOR_ARGO = {name: FOR_FLUX[name] for name in _SHARED} | {
+    "set-list": [
+        Step(FOLDERS, by_list(*"abc")),
+        Step(FOLDERS, by_list(*"ab")),
+        Step(FOLDERS, by_list("a"), is_later=True),
+    ],
+    "set-folders": [Step(FOLDERS, BY_FOLDER), Step(without(FOLDERS, "c/all.yaml"), BY_FOLDER)],
+    "set-files": [Step(TEAMS, BY_FILE), Step(without(TEAMS, "b.json"), BY_FILE)],
+    "plugin-sops": [*FOR_FLUX["sops"], Step({"a.enc.yaml": secret("a", other="hunter-4")}, is_later=True)],
+    "plugin-ksops": [Step(KSOPS)],
+    "plugin-chart": [Step(PLUGGED_CHART, {"source": PLUGGED})],
     "recursion": [
         Step({"a.yaml": A, "b/b.yaml": B}, {"source": {"directory": {"recurse": each}}})
         for each in (True, False)
@@ -175,7 +344,7 @@ FOR_ARGO = {name: FOR_FLUX[name] for name in _SHARED} | {
         )
     ],
     "chart": [Step(CHART, {"source": {"helm": {"parameters": [{"name": "tag", "value": "20260114"}]}}})],
-    "waves-and-hooks": [Step(A + HOOK + LATE)],
+    "waves-and-hooks": [Step(A + HOOK + LATE, adopted=("ConfigMap/$TREE/hook uid",))],
     "prune-false": [Step(A + config_map("b", annotated(f"{ARGO}/sync-options", "Prune=false"))), Step(A)],
     "role-ref": [Step(binding(role)) for role in "ab"],
     "repeated-env": [Step(TWICE)],
