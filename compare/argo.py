@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+import time
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -146,15 +147,14 @@ class Argo:
     def _sync(self, path, sync):
         info = [{"name": "request", "value": uuid.uuid4().hex}]
         self.cluster.request("PATCH", path, {"operation": {"sync": sync, "info": info}})
-
-        def outcome():
+        for _ in range(600):
+            time.sleep(0.5)  # a large chart's status is costly to read
             body = self.cluster.request("GET", path)
             state = body.get("status", {}).get("operationState", {})
             is_ours = state.get("operation", {}).get("info") == info
-            return is_ours and "operation" not in body and "finishedAt" in state and state
-
-        state = eventually(outcome, 120)
-        return [] if state["phase"] == "Succeeded" else [state["message"]]
+            if is_ours and "operation" not in body and "finishedAt" in state:
+                return [] if state["phase"] == "Succeeded" else [state["message"]]
+        return [f"its sync has not ended: {state.get('message')}"]
 
     def uninstall(self):
         """The controllers have stopped, so the objects stay."""

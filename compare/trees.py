@@ -333,6 +333,10 @@ FOR_ARGO = {name: FOR_FLUX[name] for name in _SHARED} | {
     "plugin-sops": [*FOR_FLUX["sops"], Step({"a.enc.yaml": secret("a", other="hunter-4")}, is_later=True)],
     "plugin-ksops": [Step(KSOPS)],
     "plugin-chart": [Step(PLUGGED_CHART, {"source": PLUGGED})],
+    "invalid-object": [
+        Step(A + widget("$TREE.test"), fails=True, listed=("ConfigMap/$TREE/a",)),
+        Step(A),
+    ],
     "recursion": [
         Step({"a.yaml": A, "b/b.yaml": B}, {"source": {"directory": {"recurse": each}}})
         for each in (True, False)

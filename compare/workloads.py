@@ -47,7 +47,7 @@ def _status_due(plural, body):
 @contextmanager
 def running_workloads(clusters, namespace):
     def tend():
-        while not has_ended.wait(0.5):
+        while not has_ended.wait(1):
             for cluster in clusters:
                 for plural in ("jobs", "deployments", "statefulsets", "daemonsets", "services"):
                     for body in cluster.request("GET", cluster.path(plural, namespace=namespace))["items"]:
