@@ -28,6 +28,7 @@ from keyhaul.model import CRD, NOTHING_SECRET, Manifest, Object, ObjectId, dig
 from keyhaul.programs.threads import in_thread
 from keyhaul.prune.renames import how_to_rename
 from keyhaul.prune.rules import DROPPED
+from keyhaul.releases.adoption import changes_nothing, would_repeat_hooks
 from keyhaul.releases.crds import apply_crds, crds_of
 from keyhaul.releases.entries import dropped_entry
 from keyhaul.releases.flux_version import with_flux_version
@@ -95,7 +96,7 @@ class Deployment:
         self._release, self._inputs, self._digest, self._uid = release, inputs, digest, uid
         self._settings, self._view = planner.settings, planner.view
         self._guard = Guard(client, planner.view, release, planner.claims.is_declared)
-        self._server_side = True
+        self._server_side, self._runs_hooks = True, True
         self._stored: Object | None = None
         self._beside_crds: set[ObjectId] = set()
         """The other objects in crds/. One that has moved there from the templates is still declared."""
@@ -138,6 +139,9 @@ class Deployment:
         if self._inputs.holds_ciphertext() and not may_stay_encrypted(self._release.manifest.body):
             await self._refuse_ciphertext(operation, history)
         if not self._settings.dry_run:
+            is_foreign = good and good is history[-1] and good.owner != str(self._settings.name)
+            if is_foreign and record and would_repeat_hooks(self._inputs, record):
+                self._runs_hooks = not changes_nothing(record, await self._dry_run(operation, history))
             try:
                 return await self._deploy_with_retries(operation, history)
             except InterruptedWaitError:
@@ -437,6 +441,7 @@ class Deployment:
     def _call_upgrade(self, operation: Operation, history: History, *options: str, helm: Helm) -> bytes:
         release = self._release
         flags = [*operation_flags(operation, server_side=self._server_side), "--skip-crds", *options]
+        flags += ["--no-hooks"] * (not self._runs_hooks)
         is_checked = bool(release.health_rules) and operation.wait
         flags += [
             labels_option(self._settings.name, self._uid, self._digest, history, is_unchecked=is_checked)
