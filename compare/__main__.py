@@ -15,6 +15,7 @@ from keyhaul.programs.catalog import find
 from keyhaul.programs.process import serving
 from tests.support.cluster import Cluster
 from tests.support.git_servers import https_server
+from tests.support.helm import registry
 from tests.support.keys import AgeKey
 from tests.support.tools import install_all, isolated_environment
 
@@ -56,10 +57,15 @@ def main():
 def _compare(kind, trees, rivals, folder):
     """Returns how many trees differ."""
     key, failed = AgeKey.generate(folder / "age.agekey"), 0
-    with _cluster() as theirs, _cluster() as ours, https_server(folder, folder, tls=False) as git:
+    with (
+        _cluster() as theirs,
+        _cluster() as ours,
+        https_server(folder, folder, tls=False) as git,
+        registry(folder) as host,
+    ):
         rival = kind(rivals, theirs, folder, key.file)
         for name, steps in trees.items():
-            findings = Trial(name, rival, ours, git.url(name), key).run(steps)
+            findings = Trial(name, rival, ours, git.url(name), host, key).run(steps)
             print(f"{name}: {'DIFFERS' if findings else 'equal'}", *findings, sep="\n  ", flush=True)
             failed += bool(findings)
     print(f"{kind.name}: {len(trees) - failed} of {len(trees)} trees have no unlisted difference")

@@ -156,8 +156,11 @@ class Argo:
                 return [] if state["phase"] == "Succeeded" else [state["message"]]
         return [f"its sync has not ended: {state.get('message')}"]
 
-    def uninstall(self):
-        """The controllers have stopped, so the objects stay."""
+    def retire(self):
+        """The guide leaves the Applications where they are."""
+
+    def clear(self):
+        """For the next tree. The controllers have stopped, so the objects stay."""
         self.cluster.request("DELETE", _SETS)
         for each in self.cluster.request("GET", _APPLICATIONS)["items"]:
             path = f"{_APPLICATIONS}/{each['metadata']['name']}"

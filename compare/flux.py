@@ -7,6 +7,7 @@ from keyhaul.programs.process import serving
 from tests.support.cluster import eventually
 from tests.support.flux import kustomization
 from tests.support.manifests import manifest
+from tests.support.tools import call
 
 _PROGRAMS = ("source-controller", "kustomize-controller", "helm-controller")
 _SOURCES, _ARTIFACTS, _CHARTS = (
@@ -116,8 +117,12 @@ class Flux:
         ready = eventually(outcome, 300)
         return [] if ready["status"] == "True" else [ready["message"]]
 
-    def uninstall(self):
-        """As `flux uninstall` does, the finalizers go first."""
+    def retire(self):
+        """The CRDs lack the labels of an installation, so they stay for the next tree."""
+        call("flux", "uninstall", "--keep-namespace", "--silent", "--kubeconfig", self.cluster.kubeconfig)
+
+    def clear(self):
+        """For the next tree."""
         for collection in (_UNITS, _RELEASES, _CHARTS, _ARTIFACTS, _SOURCES):
             for path, body in self._listed(collection).items():
                 self.cluster.request("PATCH", path, {"metadata": {"finalizers": None}})

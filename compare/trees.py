@@ -5,7 +5,7 @@ import json
 import yaml
 
 from compare.trial import Step
-from tests.support.helm import BOOTSTRAP, NO_WAIT, release
+from tests.support.helm import BOOTSTRAP, NO_WAIT, from_repository, release, source
 from tests.support.manifests import annotated, claim, config_map, crd, job, manifest, secret, widget, workload
 
 FLUX = "kustomize.toolkit.fluxcd.io"
@@ -65,9 +65,9 @@ def generated(value):
 
 def released(chart, file="release.yaml", beside=None, how=None, **spec):
     """The files of a HelmRelease whose chart lies beside it. `how` goes into its `chart.spec`."""
-    source = {"spec": {"chart": "./app/chart", "sourceRef": BOOTSTRAP, **(how or {})}}
+    origin = {"spec": {"chart": "./app/chart", "sourceRef": BOOTSTRAP, **(how or {})}}
     spec = {"install": NO_WAIT, "upgrade": NO_WAIT, "uninstall": NO_WAIT, **spec}
-    declared = {file: release(chart=source, **spec), **(beside or {})}
+    declared = {file: release(chart=origin, **spec), **(beside or {})}
     files = {f"chart/{name}": text for name, text in chart.items()}
     return {"kustomization.yaml": kustomize(resources=list(declared)), **declared, **files}
 
@@ -153,7 +153,41 @@ def with_crd(version, policy):
     return released(files, upgrade=NO_WAIT | {"crds": policy})
 
 
+BY_REFERENCE = release(chartRef={"kind": "OCIRepository", "name": "charts"}) + source(
+    "OCIRepository", "oci://$REGISTRY/$TREE/app", insecure=True, ref={"semver": "*"}
+)
+BY_RANGE = release(chart=from_repository("<3")) + source(
+    "HelmRepository", "oci://$REGISTRY/$TREE", type="oci", insecure=True
+)
+PLACEHOLDER = changed(
+    crd("$TREE.test"),
+    lambda body: body["spec"].update(
+        conversion={
+            "strategy": "Webhook",
+            "webhook": {
+                "conversionReviewVersions": ["v1"],
+                "clientConfig": {"service": {"namespace": "$TREE", "name": "web"}, "caBundle": "Cg=="},
+            },
+        }
+    ),
+)
+
+
+def only_keyhaul_releases(version, body, field):
+    return Step(released(chart(version, body)), listed=("Flux failed", f"Deployment/$TREE/web spec {field}"))
+
+
 RELEASES = {
+    "release-by-reference": [Step(BY_REFERENCE, published=chart(each, VERSIONED)) for each in (1, 2)],
+    "release-by-range": [Step(BY_RANGE, published=chart(each, VERSIONED)) for each in (1, 2, 3)],
+    "release-strategy": [Step(released(chart(1, WEB))), only_keyhaul_releases(2, RECREATED, "strategy")],
+    "release-repeated-env": [
+        Step(released(chart(1, WEB))),
+        only_keyhaul_releases(2, TWICE, "template spec containers 0 env 1"),
+    ],
+    "release-beside-crds": [
+        Step(released(chart(1, A, **{"crds/a.yaml": crd("$TREE.test") + B})), listed=("ConfigMap/$TREE/b",))
+    ],
     "release": [
         Step(released(chart(1, A, B, TWO_ENVS, service()))),
         Step(released(chart(2, A, TWO_ENVS, service()))),
@@ -246,6 +280,11 @@ FOR_FLUX = RELEASES | {
     "forced-job": [Step(job("a", A=value), {"force": True}, listed=JOB_LABELS) for value in "12"],
     "immutable": [Step(WEB), Step(workload("web", label="other"), fails=True), Step(WEB)],
     "forced-role-ref": [Step(binding(role), {"force": True}) for role in "ab"],
+    "placeholder-ca": [Step(PLACEHOLDER), Step(PLACEHOLDER + A)],
+    "invalid-object": [
+        Step(A + widget("$TREE.test"), fails=True, listed=("ConfigMap/$TREE/a",)),
+        Step(A),
+    ],
     "aggregated-role": [Step(AGGREGATED), Step(AGGREGATED + A)],
     "service-type": [
         Step(service(type="NodePort", ports=[{"port": 80, "nodePort": 30080}])),
@@ -319,7 +358,14 @@ PLUGGED = {
 }
 _SHARED = (
     *("pruning", "removed-fields", "emptied-maps", "nulls", "quantities", "immutable", "service-type"),
-    *("volume-source", "changed-by-hand", "added-by-hand", "deleted-by-hand", "stray-field"),
+    *(
+        "volume-source",
+        "changed-by-hand",
+        "added-by-hand",
+        "deleted-by-hand",
+        "stray-field",
+        "invalid-object",
+    ),
 )
 
 FOR_ARGO = {name: FOR_FLUX[name] for name in _SHARED} | {
@@ -333,9 +379,24 @@ FOR_ARGO = {name: FOR_FLUX[name] for name in _SHARED} | {
     "plugin-sops": [*FOR_FLUX["sops"], Step({"a.enc.yaml": secret("a", other="hunter-4")}, is_later=True)],
     "plugin-ksops": [Step(KSOPS)],
     "plugin-chart": [Step(PLUGGED_CHART, {"source": PLUGGED})],
-    "invalid-object": [
-        Step(A + widget("$TREE.test"), fails=True, listed=("ConfigMap/$TREE/a",)),
-        Step(A),
+    "replace": [
+        Step(WEB, {"options": ["Replace=true"]}),
+        Step(
+            TWO_ENVS,
+            {"options": ["Replace=true"]},
+            edit=by_hand("deployment/web", {"metadata": {"labels": {"by": "hand"}}}, "other"),
+        ),
+    ],
+    "forced-replace": [
+        Step(
+            changed(
+                job("a", A=each),
+                lambda body: body["metadata"].update(
+                    annotated(f"{ARGO}/sync-options", "Force=true,Replace=true")
+                ),
+            )
+        )
+        for each in "12"
     ],
     "recursion": [
         Step({"a.yaml": A, "b/b.yaml": B}, {"source": {"directory": {"recurse": each}}})

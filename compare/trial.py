@@ -1,14 +1,17 @@
 """One tree: each commit through both tools, and then the migration guide on the rival's cluster."""
 
 import subprocess
+import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from compare.objects import MISSING, declared, differences, live
 from compare.workloads import running_workloads
 from tests.support.command import KEYHAUL
 from tests.support.manifests import config_map, manifest
 from tests.support.repository import Repository
+from tests.support.tools import call
 
 
 @dataclass
@@ -19,6 +22,8 @@ class Step:
     unit: dict = field(default_factory=dict)
     edit: tuple[str, ...] = ()
     """Arguments of a kubectl that runs against both clusters first."""
+    published: dict[str, str] | None = None
+    """The files of a chart, which is pushed to $REGISTRY/$TREE first."""
     fails: bool = False
     listed: tuple[str, ...] = ()
     """How each difference begins that docs/moving.md lists."""
@@ -33,8 +38,9 @@ class Step:
 
 
 class Trial:
-    def __init__(self, name, rival, own, url, key):
+    def __init__(self, name, rival, own, url, registry, key):
         self.name, self.rival, self.own, self.url, self.key = name, rival, own, url, key
+        self.registry = registry
         self.repo = Repository(rival.folder / name)
         self.is_delegated = False
         self.clusters = (rival.cluster, own)
@@ -55,7 +61,11 @@ class Trial:
             findings += [f"migration: {each}" for each in self._migrate(early[-1])]
             for number, step in enumerate(steps[len(early) :], len(early) + 1):
                 findings += [f"commit {number}: {each}" for each in self._compare(step)]
-        self.rival.uninstall()
+        self.rival.clear()
+        for cluster in self.clusters:  # nothing serves them, so they would refuse the next tree's objects
+            cluster.kubectl(
+                "delete", "validatingwebhookconfigurations,mutatingwebhookconfigurations", "--all"
+            )
         return findings
 
     def _commit(self, step, *, canary=True):
@@ -73,13 +83,19 @@ class Trial:
             if isinstance(template, bytes):
                 self.repo.write({name: template})
                 continue
-            text = template.replace("$TREE", self.name)
+            text = template.replace("$TREE", self.name).replace("$REGISTRY", self.registry)
             options = ["--encrypted-regex=^(data|stringData|password)$"] if name.endswith(".yaml") else []
             secret = ".enc." in name
             self.repo.write(
                 {name: self.key.encrypt(text, name.rpartition("/")[2], *options) if secret else text}
             )
         self.repo.commit()
+
+    def _publish(self, files):
+        with tempfile.TemporaryDirectory() as folder:
+            call("helm", "package", Repository(Path(folder, "chart")).write(files).path, "-d", folder)
+            (archive,) = Path(folder).glob("*.tgz")
+            call("helm", "push", "--plain-http", archive, f"oci://{self.registry}/{self.name}")
 
     def _sync(self, cluster, *options):
         """What failed."""
@@ -101,6 +117,8 @@ class Trial:
     def _compare(self, step):
         for cluster in self.clusters if step.edit else ():
             cluster.kubectl("-n", self.name, *step.edit)
+        if step.published:
+            self._publish(step.published)
         self._commit(step, canary=not step.is_later)
         failed = self._succeed() if step.is_later else self.rival.reconcile(self.repo)
         failures = {self.rival.name: failed, "keyhaul": self._sync(self.own)}
@@ -127,8 +145,10 @@ class Trial:
     def _migrate(self, last):
         """The rival has stopped. Nothing may change but the marks, and a later removal must take effect."""
         before = self._deployed(0)
-        if failed := self._succeed("--adopt"):
+        if failed := self._succeed("--adopt", "--dry-run") or self._succeed("--adopt"):
             return [f"keyhaul failed: {' / '.join(failed)}"]
+        if not self.is_delegated:
+            self.rival.retire()
         self._commit(last, canary=False)
         found = self._succeed()
         if before.pop(f"ConfigMap/{self.name}/canary", MISSING) is MISSING:

@@ -4,6 +4,13 @@ import threading
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
+_TENDED = {
+    **dict.fromkeys(("deployments", "statefulsets", "daemonsets"), "/apis/apps/v1"),
+    "jobs": "/apis/batch/v1",
+    "services": "/api/v1",
+    "poddisruptionbudgets": "/apis/policy/v1",
+}
+
 
 def _replicas(body):
     count = body["spec"]["replicas"]
@@ -30,14 +37,17 @@ def _daemon_set(_body):
 def _status_due(plural, body):
     """None if it has its status."""
     status, generation = body.get("status", {}), body["metadata"].get("generation")
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     if plural == "jobs":
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         conditions = [{"type": each, "status": "True"} for each in ("SuccessCriteriaMet", "Complete")]
         done = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions}
         return None if status.get("conditions") else done
     if plural == "services":
         is_due = body["spec"]["type"] == "LoadBalancer" and not status["loadBalancer"]
         return {"loadBalancer": {"ingress": [{"hostname": "balancer.invalid"}]}} if is_due else None
+    if plural == "poddisruptionbudgets":
+        allowed = {"type": "DisruptionAllowed", "status": "True", "reason": "SufficientPods", "message": ""}
+        return None if status.get("conditions") else {"conditions": [allowed | {"lastTransitionTime": now}]}
     if status.get("observedGeneration") == generation:
         return None
     ready = {"deployments": _deployment, "statefulsets": _stateful_set, "daemonsets": _daemon_set}[plural]
@@ -49,12 +59,13 @@ def running_workloads(clusters, namespace):
     def tend():
         while not has_ended.wait(1):
             for cluster in clusters:
-                for plural in ("jobs", "deployments", "statefulsets", "daemonsets", "services"):
-                    for body in cluster.request("GET", cluster.path(plural, namespace=namespace))["items"]:
+                for plural, root in _TENDED.items():
+                    path = f"{root}/namespaces/{namespace}/{plural}"
+                    for body in cluster.request("GET", path)["items"]:
                         if status := _status_due(plural, body):
-                            path = cluster.path(plural, body["metadata"]["name"], namespace)
+                            name = body["metadata"]["name"]
                             with suppress(AssertionError):  # it has just been deleted
-                                cluster.request("PATCH", f"{path}/status", {"status": status})
+                                cluster.request("PATCH", f"{path}/{name}/status", {"status": status})
 
     has_ended = threading.Event()
     (thread := threading.Thread(target=tend)).start()
