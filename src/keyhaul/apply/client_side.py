@@ -10,7 +10,7 @@ from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import Resource
 from keyhaul.model import Object, dig
 
-_REPEATED = "duplicate entries for key"
+_BAD_LIST = ("duplicate entries for key", "may not have a null element")
 _ROUNDS = 6
 _ATTEMPTS = 5
 
@@ -19,7 +19,7 @@ def is_beyond_apply(error: ApiError) -> bool:
     """Whether it minds what a plain write allows: a repeated key, or a null."""
     if error.status == 422:
         return any('Invalid value: "null"' in cause.message for cause in error.causes)
-    return error.status in (400, 500) and _REPEATED in error.causes[0].message
+    return error.status in (400, 500) and any(each in error.causes[0].message for each in _BAD_LIST)
 
 
 def may_be_in_the_live_object(error: ApiError) -> bool:
