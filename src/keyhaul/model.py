@@ -1,5 +1,6 @@
 """Objects and units: the values that pass from rendering to syncing."""
 
+import base64
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -375,3 +376,15 @@ class Unit:
     def fail(self, *errors: KeyhaulError) -> None:
         self.errors += errors
         self.manifests = []
+
+
+def with_string_data_folded(object_id: ObjectId, body: Object) -> Object:
+    """The server tracks ownership of `data` only, so a key removed from stringData would stay."""
+    if object_id.type != SECRET or "stringData" not in body:
+        return body
+    strings = (body["stringData"] or {}).items()
+    encoded = {
+        key: base64.b64encode(str(text).encode(errors="surrogateescape")).decode() for key, text in strings
+    }
+    rest = {key: value for key, value in body.items() if key != "stringData"}
+    return {**rest, "data": {**(body.get("data") or {}), **encoded}}

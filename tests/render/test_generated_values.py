@@ -8,7 +8,7 @@ import pytest
 from keyhaul.build.choices import Choices
 from keyhaul.build.godotenv import parse_godotenv
 from keyhaul.build.problems import AlteredValueError
-from keyhaul.tree.targets import with_string_data_folded
+from keyhaul.model import with_string_data_folded
 from tests.support.check import findings
 from tests.support.keys import SECRET_DATA
 from tests.support.kustomize import Hidden, kustomization, write_encrypted

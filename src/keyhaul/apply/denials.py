@@ -10,9 +10,9 @@ from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.masking.decoys import decoy, decoyed
 from keyhaul.masking.words import agreed
-from keyhaul.model import SECRET, Manifest, Object, ObjectId, is_identity
+from keyhaul.model import SECRET, Manifest, Object, ObjectId, is_identity, with_string_data_folded
 from keyhaul.redact import MASK
-from keyhaul.tree.targets import Target, with_string_data_folded
+from keyhaul.tree.targets import Target
 
 _DENIAL = re.compile(r"denied (?:the )?request:?")
 _WITHHELD = "its words are withheld, because they depend on a secret"

@@ -14,11 +14,10 @@ from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.argo.own_plugin import refuse_jsonnet, template_chart
 from keyhaul.dialects.paths import render
 from keyhaul.errors import InputError
-from keyhaul.model import Manifest, Object
+from keyhaul.model import Manifest, Object, with_string_data_folded
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.folder import FolderSnapshot
 from keyhaul.source.git import clone_around
-from keyhaul.tree.targets import with_string_data_folded
 from keyhaul.yamlio.objects import dump_yaml
 
 # Whoever can edit an Application sets these, so none may choose keys or allow commands.

@@ -18,14 +18,14 @@ from keyhaul.apply.replicas import may_reset_count
 from keyhaul.dialects.helm.release import Release
 from keyhaul.errors import InputError, KeyhaulError, NotReadyError, OwnershipError, format_key_path
 from keyhaul.kube.autoscalers import scaled_by
-from keyhaul.model import CRD, SECRET, Object, ObjectId, dig
+from keyhaul.model import CRD, SECRET, Object, ObjectId, dig, with_string_data_folded
 from keyhaul.prune.order import may_be_operator
 from keyhaul.prune.rules import is_expendable, is_finalized_by_operator
 from keyhaul.prune.terminating import finalizers_of
 from keyhaul.releases.holdings import Holdings, Objects
 from keyhaul.releases.hooks import Hooks, displacement
 from keyhaul.state.settings import SyncSettings
-from keyhaul.tree.targets import Target, with_string_data_folded
+from keyhaul.tree.targets import Target
 from keyhaul.yamlio.objects import leaves
 
 _NAMED_AT_MOST = 10

@@ -1,6 +1,5 @@
 """Turns manifests into exactly what will be sent to this cluster."""
 
-import base64
 import hmac
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +12,17 @@ from keyhaul.build.sieve import Sieve
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.kube.autoscalers import AUTOSCALERS, scaled_by
 from keyhaul.kube.discovery import Discovery
-from keyhaul.model import CRD, SECRET, TASKS, Manifest, Object, ObjectId, Unit, UnitPolicy, dig
+from keyhaul.model import (
+    CRD,
+    TASKS,
+    Manifest,
+    Object,
+    ObjectId,
+    Unit,
+    UnitPolicy,
+    dig,
+    with_string_data_folded,
+)
 from keyhaul.problems import storable
 from keyhaul.state.inventory import Entry
 from keyhaul.state.settings import OWNER_ANNOTATION, SyncName
@@ -206,15 +215,3 @@ def _request_body(manifest: Manifest, object_id: ObjectId, owner: SyncName) -> O
     if object_id.namespace:
         metadata["namespace"] = object_id.namespace
     return with_string_data_folded(object_id, {**manifest.body, "metadata": metadata})
-
-
-def with_string_data_folded(object_id: ObjectId, body: Object) -> Object:
-    """The server tracks ownership of `data` only, so a key removed from stringData would stay."""
-    if object_id.type != SECRET or "stringData" not in body:
-        return body
-    strings = (body["stringData"] or {}).items()
-    encoded = {
-        key: base64.b64encode(str(text).encode(errors="surrogateescape")).decode() for key, text in strings
-    }
-    rest = {key: value for key, value in body.items() if key != "stringData"}
-    return {**rest, "data": {**(body.get("data") or {}), **encoded}}

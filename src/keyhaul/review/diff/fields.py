@@ -9,12 +9,11 @@ from functools import cached_property
 from typing import Any
 
 from keyhaul.errors import KeyPath
-from keyhaul.model import SECRET, Manifest, Object, dig, is_identity
+from keyhaul.model import SECRET, Manifest, Object, dig, is_identity, with_string_data_folded
 from keyhaul.problems import storable
 from keyhaul.redact import DISTINCTIVE_LENGTH, MASK
 from keyhaul.review.diff.pairing import ORDER, PairedPlace, PathStep, differences
 from keyhaul.review.diff.result import FieldChange
-from keyhaul.tree.targets import with_string_data_folded
 from keyhaul.yamlio.objects import leaves, scalar_text
 
 Test = Callable[[KeyPath, Any], bool]
