@@ -4,19 +4,24 @@ from dataclasses import replace
 
 from keyhaul.build.context import Context
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
-from keyhaul.dialects.helm.release import CHART_SOURCES, V2_GROUP, is_release
+from keyhaul.dialects.helm.release import V2_GROUP, is_release
 from keyhaul.errors import NotFollowedError
-from keyhaul.model import Manifest, ObjectId, dig
+from keyhaul.model import Manifest, dig
 
 KUSTOMIZATION = ("kustomize.toolkit.fluxcd.io", "Kustomization")
 APPLICATION = ("argoproj.io", "Application")
 APPLICATION_SET = ("argoproj.io", "ApplicationSet")
 APP_PROJECT = ("argoproj.io", "AppProject")
+RESOURCE_SET = ("fluxcd.controlplane.io", "ResourceSet")
+INPUT_PROVIDER = ("fluxcd.controlplane.io", "ResourceSetInputProvider")
+ARTIFACT_GENERATOR = ("source.extensions.fluxcd.io", "ArtifactGenerator")
+NOTIFICATION_GROUP = "notification.toolkit.fluxcd.io"
 
 READERS = {
     KUSTOMIZATION: "keyhaul.dialects.flux.kustomization:FluxKustomization",
     APPLICATION: "keyhaul.dialects.argo.application:Application",
     APPLICATION_SET: "keyhaul.dialects.argo.application_set:ApplicationSet",
+    RESOURCE_SET: "keyhaul.dialects.operator.resource_set:ResourceSet",
 }
 """By name, so that a command loads only the dialects that it meets."""
 CONTROLLER_ACCOUNTS = (("flux-system", "kustomize-controller"), ("flux-system", "helm-controller"))
@@ -28,11 +33,15 @@ FOLLOWED = "keyhaul follows it"
 _ENFORCED = "keyhaul enforces it"
 _BOOTSTRAP = "a part of Flux itself, whose place keyhaul takes"
 _FLUX_CHARTS = ("flux2", "flux2-sync", "flux-operator", "flux-instance")
-_NOT_FOLLOWED_GROUPS = {
-    "notification.toolkit.fluxcd.io": "Flux's alerts and receivers are not followed",
-    "image.toolkit.fluxcd.io": "image automation is not followed",
-    "source.extensions.fluxcd.io": "composed artifacts are not followed",
-    "fluxcd.controlplane.io": "the Flux Operator's objects are not followed",
+_IMAGE_GROUP = "image.toolkit.fluxcd.io"
+_READ = {
+    **dict.fromkeys(
+        (INPUT_PROVIDER, ARTIFACT_GENERATOR, (SOURCE_GROUP, "Bucket"), (SOURCE_GROUP, "ExternalArtifact")),
+        "a source, which keyhaul reads",
+    ),
+    **dict.fromkeys(
+        ((NOTIFICATION_GROUP, kind) for kind in ("Alert", "Provider", "Receiver")), "the agent acts on it"
+    ),
 }
 
 
@@ -62,17 +71,14 @@ def marked(context: Context, manifest: Manifest) -> Manifest:
         return replace(manifest, unsent=_ENFORCED)
     if _is_bootstrap(manifest):
         return replace(manifest, unsent=_BOOTSTRAP)
-    if reason := _not_followed(manifest.id):
+    if reason := _READ.get(manifest.id.type):
+        return replace(manifest, unsent=reason)
+    if manifest.id.group == _IMAGE_GROUP:
+        reason = "image automation is not followed"
         warning = NotFollowedError(f"not applied: {reason}", key_path=("kind",))
         context.warnings.append(warning.at(manifest.file, manifest.line, str(manifest.id)))
         return replace(manifest, unsent=reason)
     return manifest
-
-
-def _not_followed(object_id: ObjectId) -> str | None:
-    if object_id.group == SOURCE_GROUP and object_id.kind not in CHART_SOURCES:
-        return "only Git, OCI and Helm repositories are followed"
-    return _NOT_FOLLOWED_GROUPS.get(object_id.group)
 
 
 def _is_bootstrap(manifest: Manifest) -> bool:

@@ -1,0 +1,1 @@
+"""The Flux Operator: ResourceSets and the providers of their inputs."""
