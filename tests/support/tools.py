@@ -11,6 +11,7 @@ from keyhaul.programs.catalog import PACKAGES, install
 SOPS = "go-sops=3.13.1"
 OLDER_SOPS = ["go-sops=3.10.0", "go-sops=3.12.2"]
 HELM_3 = "kubernetes-helm=3.19.0"
+GITEA = "gitea=1.25.5"
 FIREFOX, GECKODRIVER = "firefox=157.0", "geckodriver=0.37.1"
 # conda-forge's firefox links to these without depending on them.
 FIREFOX_LIBRARIES = ["gtk3=3.24.52", "alsa-lib=1.2.16.1"] if sys.platform == "linux" else []
@@ -19,6 +20,7 @@ EDITORS = {"vim": "vim=9.2.0193", "nvim": "nvim=0.12.2", "nano": "nano=9.2", "em
 OFF_PATH = [
     *OLDER_SOPS,
     HELM_3,
+    GITEA,
     *EDITORS.values(),
     *([] if CHROMIUM else [FIREFOX, GECKODRIVER, *FIREFOX_LIBRARIES]),
 ]
