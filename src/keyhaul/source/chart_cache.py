@@ -41,7 +41,7 @@ class ChartCache:
     def __init__(self, address: str, credentials: bytes = b"") -> None:
         self._key = os.fsencode(address)
         if credentials:  # names on the disk must not make a password cheap to guess
-            self._key = hashlib.scrypt(credentials, salt=_salt() + self._key, n=2**13, r=8, p=1)
+            self._key = hidden(credentials, self._key)
 
     def archive(self, digest: str, fetch: Callable[[], bytes]) -> bytes:
         """With no valid digest to go by, it is fetched every time."""
@@ -83,8 +83,13 @@ class ChartCache:
         return None
 
     def _file(self, name: str, suffix: str) -> Path:
-        hidden = hmac.digest(self._key, name.encode(errors="replace"), "sha256").hex()
-        return cache_folder() / "charts" / f"{hidden}.{suffix}"
+        keyed = hmac.digest(self._key, name.encode(errors="replace"), "sha256").hex()
+        return cache_folder() / "charts" / f"{keyed}.{suffix}"
+
+
+def hidden(credentials: bytes, address: bytes) -> bytes:
+    """What stands for credentials in a name on the disk."""
+    return hashlib.scrypt(credentials, salt=_salt() + address, n=2**13, r=8, p=1)
 
 
 def _salt() -> bytes:

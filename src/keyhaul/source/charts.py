@@ -1,7 +1,7 @@
 """Charts in HTTP repositories, and charts and artifacts in OCI registries."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import urljoin, urlsplit
 
 from keyhaul.errors import SourceError, located
@@ -9,7 +9,8 @@ from keyhaul.programs.tls import tls_context
 from keyhaul.source.chart_cache import ChartCache, WrongDigestError
 from keyhaul.source.chart_index import ChartIndex, chosen, version_of
 from keyhaul.source.download import Access, download
-from keyhaul.source.registry import Registry, is_digest
+from keyhaul.source.proxy import Proxy
+from keyhaul.source.registry import OwnIdentity, Registry, is_digest
 from keyhaul.source.remote import Remote, Shared, public_address
 from keyhaul.source.signatures.signers import Signers
 from keyhaul.source.url import GitUrl
@@ -29,6 +30,11 @@ class Server:
     """A registry's token service takes it in place of a password."""
     is_unverified: bool = False
     """Any certificate is accepted."""
+    proxy: Proxy | None = None
+    identity: OwnIdentity | None = None
+    """A registry gets it in place of `login`."""
+    passes_login: bool = False
+    """The server that its index names for a chart gets the login too."""
 
     def __str__(self) -> str:
         return public_address(self.url)
@@ -38,8 +44,8 @@ class Server:
         pem = self.authority, self.certificate, self.key
         tls = tls_context(*pem, verify=not self.is_unverified, with_system_roots=True) if has_tls else None
         if self.url.startswith("oci://"):
-            return Access({}, tls)
-        return Access({GitUrl(self.url).server: self.login} if self.login else {}, tls)
+            return Access({}, tls, self.proxy)
+        return Access({GitUrl(self.url).server: self.login} if self.login else {}, tls, self.proxy)
 
     def cache(self, shared: Shared) -> ChartCache:
         def opened() -> ChartCache:
@@ -47,6 +53,9 @@ class Server:
             credentials = ascii((self.url, self.login, self.certificate, self.key)).encode()
             if self.identity_token:
                 has_credentials, credentials = True, credentials + ascii(self.identity_token).encode()
+            if self.identity or self.proxy:  # a proxy may reach, or be, a server that others do not
+                route = ascii((self.identity, self.proxy and self.proxy.with_login))
+                has_credentials, credentials = True, credentials + route.encode()
             # Another authority, or no TLS at all, may let another server answer under the same name.
             address = ascii((str(self), self.insecure or self.is_unverified, self.authority))
             return ChartCache(address, credentials if has_credentials else b"")
@@ -64,6 +73,7 @@ class Server:
             seconds=seconds,
             cache=cache,
             identity_token=self.identity_token,
+            identity=self.identity,
         )
 
 
@@ -153,7 +163,8 @@ class RemoteChart(_Archive):
         server, name, access = self.server, self.name, self.server.access()
 
         def get(url: str) -> bytes:
-            return download(_resolved(server.url, url), seconds, access).content()
+            url = _resolved(server.url, url)
+            return download(url, seconds, _passed_on(server, access, url)).content()
 
         with located(f"{server}/index.yaml"):
             index: ChartIndex = shared.get(("index", server, seconds), lambda: ChartIndex(get("index.yaml")))
@@ -168,7 +179,8 @@ class RemoteChart(_Archive):
             # The repository's login is not the registry's.
             folder, _, last = url.rpartition("/")
             chart, _, tag = last.partition(":")
-            return Server(folder).registry(chart, seconds, shared).archive((tag or best).replace("+", "_"))
+            registry = Server(folder, proxy=server.proxy).registry(chart, seconds, shared)
+            return registry.archive((tag or best).replace("+", "_"))
         try:
             return server.cache(shared).archive(str(entry.get("digest")), lambda: get(url))
         except WrongDigestError:
@@ -177,6 +189,15 @@ class RemoteChart(_Archive):
                 details=["helm, Flux and Argo CD do not compare the two, and would install it"],
                 hint="choose another version, or have the repository's owner rebuild its index",
             ) from None
+
+
+def _passed_on(server: Server, access: Access, url: str) -> Access:
+    """A login that is for HTTPS is never sent in the clear."""
+    if not (
+        server.passes_login and server.login and GitUrl(url).scheme in ("https", GitUrl(server.url).scheme)
+    ):
+        return access
+    return replace(access, authorizations={**access.authorizations, GitUrl(url).server: server.login})
 
 
 def _resolved(repository: str, reference: str) -> str:

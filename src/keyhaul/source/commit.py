@@ -231,11 +231,12 @@ class CommitSnapshot(Snapshot):
         if address is None:
             raise SourceError("this submodule has no URL in .gitmodules")
         url = parent.url.reference(address)
+        login = self._login
         mirror = Mirror(
             url,
             seconds=self._seconds,
             chosen_by_repository=url.server != self._trusted_server,
-            login=self._login if url.server == self._url.server else None,
+            login=login if not login or url.server == self._url.server else login.for_other_server(),
         )
         return _Checkout(mirror, mirror.fetch(entry.id), url, parent.depth + 1)
 

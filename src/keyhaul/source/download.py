@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 from urllib.parse import urlencode, urljoin, urlsplit
 
@@ -16,10 +16,12 @@ from keyhaul import limits
 from keyhaul.activity import ShownPlace, doing
 from keyhaul.errors import SourceError, UnavailableError
 from keyhaul.limits import check_size
+from keyhaul.source.proxy import Proxy
 from keyhaul.source.url import GitUrl
 
 if TYPE_CHECKING:
     from ssl import SSLContext
+    from urllib.request import OpenerDirector
 
 _REDIRECTS = 10
 _PAUSES = (0.25, 0.5, 1.0)
@@ -31,6 +33,8 @@ class Access:
     authorizations: Mapping[str, str] = field(default_factory=dict)
     """By scheme, host and port: a redirect or an index cannot take a credential elsewhere."""
     tls: "SSLContext | None" = None
+    proxy: Proxy | None = None
+    """In place of the environment's, for every server."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,9 +75,9 @@ def download(
     shown = str(parsed)  # without a password or a query, which may hold a token
     access = access or Access()
     if parsed.username:
-        access = Access({parsed.server: basic(parsed.username, parsed.password)}, access.tls)
+        access = replace(access, authorizations={parsed.server: basic(parsed.username, parsed.password)})
     outcome: Future[Download] = Future()
-    body = urlencode(form).encode() if form else None
+    body = urlencode(form).encode() if form is not None else None
 
     def fetch() -> None:
         try:
@@ -115,23 +119,37 @@ def is_metadata_address(text: str) -> bool:
     )
 
 
+def opener_for(access: Access) -> "OpenerDirector":
+    """It has no handler for file: or ftp: addresses, and none that follows a redirect unchecked."""
+    from urllib import request
+
+    handlers: list[request.BaseHandler]
+    if access.proxy:
+        from keyhaul.source.tunnel import ThroughProxy
+
+        _permitted(str(access.proxy), f"the proxy {access.proxy}")
+        handlers = [ThroughProxy(access.proxy, access.tls)]
+    else:
+        handlers = [request.ProxyHandler(), request.HTTPHandler(), request.HTTPSHandler(context=access.tls)]
+    opener = request.OpenerDirector()
+    for handler in (*handlers, request.UnknownHandler()):
+        opener.add_handler(handler)
+    return opener
+
+
 def _follow(
     url: str, shown: str, seconds: float, access: Access, accept: str, body: bytes | None
 ) -> Download:
     import http.client
     from urllib import request
 
-    # No handler for file: or ftp: addresses, and none that follows a redirect unchecked.
-    opener = request.OpenerDirector()
-    secure = request.HTTPSHandler(context=access.tls)
-    for handler in (request.ProxyHandler(), request.HTTPHandler(), secure, request.UnknownHandler()):
-        opener.add_handler(handler)
     first_server = GitUrl(url).server
     try:
+        opener = opener_for(access)
         for _ in range(_REDIRECTS):
             address = _permitted(url, shown)
             server = GitUrl(address).server
-            if body and server != first_server:
+            if body is not None and server != first_server:
                 raise SourceError(f"{shown} redirects a login to another server, which does not get it")
             authorization = access.authorizations.get(server)
             headers = {"Accept": accept, "User-Agent": "keyhaul"}

@@ -7,6 +7,7 @@ import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from keyhaul.programs.process import Environment, Finished, run
 from keyhaul.source.cache import mark_used
 from keyhaul.source.login import Login, Settings, Variables, for_known_hosts_only
 from keyhaul.source.netrc import without_default_login
+from keyhaul.source.proxy import Proxy
 from keyhaul.source.refs import BRANCHES, COMMIT, HEAD, TAGS, Refs, is_full_commit, is_short_name
 from keyhaul.source.url import GitUrl
 
@@ -40,6 +42,12 @@ _UNPACKED = "--upload-pack=git -c pack.window=0 -c pack.compression=0 upload-pac
 _REF = re.compile(r"[^\s:*?\[\\^~+-][^\s:*?\[\\^~]*")
 _REFUSED = r"Host key|Permission denied \(|read Username|Authentication failed|error: 40[13]|certificate"
 _SECRET_HINT = "check the credentials, known_hosts and ca.crt in the repository's Secret"
+_APP_REFUSED = r"read Username|Authentication failed|error: 40[13]|not found"
+_APP_HINT = "check the URL, and that the GitHub App is installed on the repository and may read its contents"
+_PROXY_REFUSED = (
+    r"(?:response|code|error:) 407|rejected by the SOCKS5|No authentication method|refuses the login"
+)
+_PROXY_HINT = "check the username and password in the Secret of proxySecretRef"
 _FAILURES = [
     (
         r"couldn't find remote ref|not our ref|invalid refspec",
@@ -94,6 +102,8 @@ class Mirror:
         self._chosen_by_repository = chosen_by_repository
         self._tips_only = tips_only
         key = os.fsencode(f"{url}\0tips" if tips_only else str(url))
+        if self._login.proxy:  # it may reach, or be, a server that others do not
+            key += _name_of(self._login.proxy)
         self._folder = cache_folder() / "git" / hashlib.sha256(key).hexdigest()[:32]
 
     def fetch(self, ref: str | None) -> str:
@@ -229,10 +239,11 @@ class Mirror:
 
     def _online(self, *arguments: str) -> Finished:
         try:
+            login = self._login.with_token(self.url, self._seconds)
             is_stranger = self._chosen_by_repository and self.url.scheme in ("http", "https")
-            is_stranger &= not self._login.is_unverified  # which has no home at all
+            is_stranger &= not self._login.stands_alone  # which has no home at all
             with (
-                self._login.given_to_git(self.url) as given,
+                login.given_to_git(self.url) as given,
                 without_default_login() if is_stranger else nullcontext[Variables]({}) as home,
             ):
                 return self.git(*arguments, env={**self._credentials(*given), **home})
@@ -251,10 +262,10 @@ class Mirror:
             if self.url.scheme == "ssh":
                 env["GIT_SSH_COMMAND"] = for_known_hosts_only(self._ssh_command())
             settings += [("credential.helper", ""), ("http.extraHeader", "")]
-            settings += self._helpers_bound_to_a_server()
+            settings += [] if self._login.proxy else self._helpers_bound_to_a_server()
         env |= login_variables
         settings += login_settings
-        first = 0 if self._login.is_unverified else int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+        first = 0 if self._login.stands_alone else int(os.environ.get("GIT_CONFIG_COUNT") or 0)
         for index, (key, value) in enumerate(settings, first):
             env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
         return {**env, "GIT_CONFIG_COUNT": str(first + len(settings))}
@@ -273,6 +284,11 @@ class Mirror:
 
     def _fetch_error(self, ref: str, fetched: Finished) -> KeyhaulError:
         message, details = f"cannot fetch {ref} from {self.url}", fetched.complaint
+        if self._login.app and re.search(_APP_REFUSED, "\n".join(details)):
+            self._login.app.forget_token()
+            return SourceError(message, details=details, hint=_APP_HINT)
+        if self._login.proxy and re.search(_PROXY_REFUSED, "\n".join(details)):
+            return SourceError(message, details=details, hint=_PROXY_HINT)
         if own_hint := self._login.hint_for(details):
             return SourceError(message, details=details, hint=own_hint)
         for pattern, hint in _FAILURES:
@@ -362,6 +378,13 @@ class Mirror:
 def clone_around(folder: Path) -> Path | None:
     """The top of the Git clone that the folder lies in."""
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+
+
+@lru_cache(64)
+def _name_of(proxy: Proxy) -> bytes:
+    from keyhaul.source.chart_cache import hidden
+
+    return hidden(proxy.with_login.encode(), b"proxy")
 
 
 def _tag_ref(tag: str) -> str:

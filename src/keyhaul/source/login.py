@@ -3,18 +3,22 @@
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from keyhaul.errors import InputError
 from keyhaul.programs.staging import private_folder, write_file
+from keyhaul.source.proxy import Proxy
 from keyhaul.source.url import GitUrl
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.serialization import SSHPrivateKeyTypes
+
+    from keyhaul.source.github_app import GitHubApp
 
 Settings = list[tuple[str, str]]
 Variables = dict[str, str | None]
@@ -27,8 +31,7 @@ _ANY_HOST = (
     f"-o UserKnownHostsFile={os.devnull} -o GlobalKnownHostsFile={os.devnull}"
 )
 # Without the user's files and settings, git and curl find no credential of their own.
-_UNVERIFIED: Variables = {
-    "GIT_SSL_NO_VERIFY": "true",
+_NOTHING_OF_OURS: Variables = {
     "GIT_ASKPASS": "",
     "GIT_CONFIG_NOSYSTEM": "true",
     **dict.fromkeys(("HOME", "GIT_CONFIG_GLOBAL"), os.devnull),
@@ -53,24 +56,45 @@ class Login:
     """Any certificate or host key is accepted. Such a server gets this login, and none of keyhaul's own."""
     hints: tuple[tuple[str, str], ...] = ()
     """Patterns in git's complaint, each with what the giver of this login can do about it."""
+    app: "GitHubApp | None" = None
+    proxy: Proxy | None = None
+    """It could read or answer what passes it, so none of keyhaul's own credentials do."""
 
     @classmethod
-    def from_secret(cls, entries: Mapping[str, bytes]) -> "Login":
+    def from_secret(cls, entries: Mapping[str, bytes], proxy: Proxy | None = None) -> "Login":
         """By Flux's names for the entries, or Argo CD's."""
 
         def entry(*names: str) -> bytes:
             return next(filter(None, map(entries.get, names)), b"")
 
-        if "githubAppPrivateKey" in entries:
-            raise InputError(
-                "the Secret of the Git repository is for a GitHub App, which is not supported",
-                hint="use a token as the password, or an SSH deploy key",
-            )
+        app = None
+        if entry("githubAppPrivateKey") or entry("githubAppID").strip(b"0"):
+            from keyhaul.source.github_app import GitHubApp
+
+            app = GitHubApp.from_secret(entries, proxy)
         return cls(
             *(entry("username"), entry("password"), entry("bearerToken")),
             *(entry("identity", "sshPrivateKey"), entry("known_hosts"), entry("ca.crt", "caFile")),
             *(entry("tls.crt", "tlsClientCertData"), entry("tls.key", "tlsClientCertKey")),
+            app=app,
+            proxy=proxy,
         )
+
+    @property
+    def stands_alone(self) -> bool:
+        """Over HTTP, git gets nothing of the user's files and settings."""
+        return self.is_unverified or self.proxy is not None
+
+    def for_other_server(self) -> "Login | None":
+        return Login(proxy=self.proxy) if self.proxy else None
+
+    def with_token(self, url: GitUrl, seconds: float) -> "Login":
+        """A GitHub App's current token becomes the password."""
+        if self.app is None:
+            return self
+        if url.scheme not in ("http", "https"):
+            raise InputError(f"a GitHub App logs in over HTTPS, and {url} is no such address")
+        return replace(self, username=b"x-access-token", password=self.app.token(seconds).encode())
 
     def hint_for(self, complaint: Sequence[str]) -> str | None:
         return next((hint for pattern, hint in self.hints if re.search(pattern, "\n".join(complaint))), None)
@@ -78,6 +102,7 @@ class Login:
     @contextmanager
     def given_to_git(self, url: GitUrl) -> Iterator[tuple[Variables, Settings]]:
         """For this URL alone. Keys are files of a private folder, which lasts as long as the block."""
+        proxy_variables, proxy_settings, ssh_options = self._through_proxy(url)
         with ExitStack() as stack:
 
             def staged(data: bytes) -> str:
@@ -92,23 +117,46 @@ class Login:
                 }
                 variables, settings = self._over_http(url)
                 if self.is_unverified:
-                    variables |= _UNVERIFIED
-                    settings = [("credential.helper", ""), *settings]
+                    variables |= {"GIT_SSL_NO_VERIFY": "true"}
+                if self.stands_alone:
+                    variables |= _NOTHING_OF_OURS | proxy_variables
+                    settings = [("credential.helper", ""), *settings, *proxy_settings]
                 yield variables | {name: staged(data) for name, data in files.items() if data}, settings
             elif self.identity or self.uses_own_keys:
                 checks = _ANY_HOST if self.is_unverified and self.identity else _KNOWN_HOSTS_ONLY
-                command = f"ssh {checks} -o BatchMode=yes -o UpdateHostKeys=no"
+                command = f"ssh {checks} -o BatchMode=yes -o UpdateHostKeys=no{ssh_options}"
                 if self.identity:
                     command += " -F none -o IdentitiesOnly=yes -o IdentityAgent=none"
                     command += f" -i {shlex.quote(staged(self._openssh_key()))}"
                 if self.known_hosts:
                     hosts = shlex.quote(f'UserKnownHostsFile="{staged(_clean(self.known_hosts))}"')
                     command += f" -o {hosts} -o GlobalKnownHostsFile={os.devnull}"
-                yield {"GIT_SSH_COMMAND": command, "GIT_SSH_VARIANT": "ssh"}, []
+                yield {"GIT_SSH_COMMAND": command, "GIT_SSH_VARIANT": "ssh", **proxy_variables}, []
             elif self != Login():
                 raise InputError(f"the Secret for {url} has no identity, which an SSH address needs")
             else:
                 yield {}, []
+
+    def _through_proxy(self, url: GitUrl) -> tuple[Variables, Settings, str]:
+        """The last is options for ssh."""
+        if self.proxy is None:
+            return {}, [], ""
+        if url.scheme in ("http", "https"):
+            settings = [("http.proxy", self.proxy.with_login), ("http.proxyAuthMethod", "basic")]
+            return dict.fromkeys(("NO_PROXY", "no_proxy", "GIT_HTTP_PROXY_AUTHMETHOD")), settings, ""
+        if (url.scheme, self.proxy.scheme) != ("ssh", "socks5"):
+            raise InputError(
+                f"{url} cannot be reached through the proxy {self.proxy}",
+                hint="use an HTTPS address, or for SSH a socks5:// proxy",
+            )
+        variables: Variables = {
+            "KEYHAUL_SSH_PROXY": self.proxy.with_login,
+            "KEYHAUL_SSH_HOST": url.host.strip("[]"),
+            "KEYHAUL_SSH_PORT": str(url.port or 22),
+            "SHELL": "/bin/sh",  # ssh starts the command with it
+        }
+        command = shlex.join([sys.executable, "-P", "-m", "keyhaul.source.tunnel"]).replace("%", "%%")
+        return variables, [], f" -o ProxyUseFdpass=yes -o {shlex.quote(f'ProxyCommand={command}')}"
 
     def _over_http(self, url: GitUrl) -> tuple[Variables, Settings]:
         # Both forms, since git ignores a setting that fits the URL less closely than an earlier one.

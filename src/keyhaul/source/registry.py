@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 import re
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import urlencode, urljoin
 
 from keyhaul.errors import InputError, SetupError, SourceError, UnavailableError
@@ -35,6 +36,14 @@ PAGE_SIZE = 1000
 _VERDICTS = 10_000
 
 
+class OwnIdentity(Protocol):
+    """A login of keyhaul's own, which is fetched when a registry asks for one. Its repr tells it apart."""
+
+    def header(self, server: str, seconds: float, access: Access) -> str: ...
+
+    def forget(self, access: Access) -> None: ...
+
+
 class Registry:
     def __init__(
         self,
@@ -46,6 +55,7 @@ class Registry:
         seconds: float,
         cache: ChartCache,
         identity_token: str | None = None,
+        identity: OwnIdentity | None = None,
     ) -> None:
         """`login` is an Authorization header. `insecure` means plain HTTP."""
         if not (match := _ADDRESS.fullmatch(address)):
@@ -53,7 +63,8 @@ class Registry:
         self._address, self._name = address.rstrip("/"), match[2]
         self._host = _api_host(match[1])
         self._scheme = "http" if insecure else "https"
-        self._login, self._tls, self._seconds = login, access.tls, seconds
+        self._login, self._identity, self._seconds = login, identity, seconds
+        self._access = replace(access, authorizations={})
         self._cache, self._identity_token = cache, identity_token
         self._authorization: str | None = None
 
@@ -140,21 +151,51 @@ class Registry:
         answer = self._ask(path, accept)
         # A server that it redirects to, such as its storage, must not say where the login goes.
         if answer.status == 401 and answer.server == GitUrl(answer.url).server:
+            if self._identity:
+                return self._ask_as(self._identity, answer, path, accept)
             self._authorization = self._authorize(answer)
             answer = self._ask(path, accept)
         return answer
+
+    def _ask_as(self, identity: OwnIdentity, refusal: Download, path: str, accept: str) -> Download:
+        """The identity goes to the registry alone. Where there is none, a public artifact is still read."""
+        bearer = challenges_in(refusal.headers.get("www-authenticate", "")).get("bearer", {})
+        if GitUrl(urljoin(refusal.url, bearer.get("realm", ""))).server != refusal.server:
+            raise SourceError(
+                f"{self._address} names a token service on another server, "
+                "which does not get keyhaul's cloud identity"
+            )
+        lack = None
+        try:
+            self._login = identity.header(refusal.server, self._seconds, self._access)
+        except SetupError as error:
+            self._login, lack = None, SourceError(error.message, hint=error.hint)
+        try:
+            self._authorization = self._authorize(refusal)
+        except SourceError as error:
+            identity.forget(self._access)
+            raise lack or error from None
+        if (answer := self._ask(path, accept)).status in (401, 403):
+            identity.forget(self._access)
+            if lack:
+                raise lack
+        return answer
+
+    def _with(self, authorizations: dict[str, str]) -> Access:
+        return replace(self._access, authorizations=authorizations)
 
     def _ask(self, path: str, accept: str) -> Download:
         url = f"{self._scheme}://{self._host}/v2/{self._name}/{path}"
         known = {GitUrl(url).server: self._authorization} if self._authorization else {}
         try:
-            return download(url, self._seconds, Access(known, self._tls), accept)
+            return download(url, self._seconds, self._with(known), accept)
         except UnavailableError:
             # Like Docker, expects no TLS of a registry on this machine.
             if (
                 self._scheme == "http"
                 or self._host.partition(":")[0] not in ("localhost", "127.0.0.1")
-                or self._tls
+                or self._access.tls
+                or self._identity
             ):
                 raise
         self._scheme = "http"
@@ -182,12 +223,10 @@ class Registry:
         if self._identity_token:
             form = {"grant_type": "refresh_token", "refresh_token": self._identity_token}
             form |= {"service": service, "scope": " ".join(scopes), "client_id": "keyhaul"}
-            return download(realm, self._seconds, Access({}, self._tls), form=form)
+            return download(realm, self._seconds, self._access, form=form)
         query = urlencode({"service": service, "scope": scopes}, doseq=True)
         known = {GitUrl(realm).server: self._login} if self._login else {}
-        return download(
-            f"{realm}{'&' if '?' in realm else '?'}{query}", self._seconds, Access(known, self._tls)
-        )
+        return download(f"{realm}{'&' if '?' in realm else '?'}{query}", self._seconds, self._with(known))
 
 
 class _Verdict:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from keyhaul.build.charts.chart import Chart
 from keyhaul.build.charts.folder import read_chart
@@ -18,6 +19,7 @@ from keyhaul.dialects.helm.template import template
 from keyhaul.errors import InputError, located
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Manifest
+from keyhaul.source.charts import Server
 from keyhaul.source.snapshot import join
 
 
@@ -29,7 +31,9 @@ def template_folder(
 
     def gather(feed: Feed) -> Inputs:
         with located(file):
-            chart = read_chart(context, folder, feed, build.repositories.named_charts)
+            chart = read_chart(
+                context, folder, feed, lambda name: _as_asked(build.repositories.named_charts(name), source)
+            )
         return _inputs(context, build, fed, feed, chart, root)
 
     return _template(context, build, source, gather, file)
@@ -43,13 +47,17 @@ def template_archive(
         is_whole = not name or source.repo_url.rstrip("/").endswith(f"/{name}")
         name = "" if is_whole else name
     settings_of(context, build, fed, Feed())  # so that `check` finds their faults with no network
-    server = build.repositories.charts(source.repo_url)
+    server = _as_asked(build.repositories.charts(source.repo_url), source)
     chart = chart_from(fetch_archive(context, server, name, source.target_revision))
 
     def gather(feed: Feed) -> Inputs:
         return _inputs(context, build, fed, feed, chart, None)
 
     return _template(context, build, source, gather, build.manifest.file)
+
+
+def _as_asked(server: Server, source: Source) -> Server:
+    return replace(server, passes_login=bool(source.helm and source.helm.pass_credentials))
 
 
 def _inputs(

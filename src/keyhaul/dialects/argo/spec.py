@@ -67,8 +67,8 @@ class HelmOptions(Spec, frozen=True):
     skip_tests: bool = False
     skip_schema_validation: bool = False
     version: str = ""
+    """It only makes it a chart."""
     pass_credentials: bool = False
-    """These two only make it a chart."""
     kube_version: str = ""
     api_versions: tuple[str, ...] = ()
 

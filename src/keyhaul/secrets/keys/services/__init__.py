@@ -57,21 +57,26 @@ def load_service(provider: str, setting: Setting) -> Service:
     if not (extra := _EXTRAS.get(provider)):
         known_as = " (Huawei Cloud KMS)" * (provider == "hckms")
         raise KeyMissError(f"keyhaul does not support {provider} keys{known_as}", cause=Cause.UNSUPPORTED)
+    service: Service = load_module(extra, f"{provider} keys").connect(setting)
+    return service
+
+
+def load_module(module: str, purpose: str) -> Any:
+    """A service's package, or a module in it."""
+    extra = module.partition(".")[0]
     for name in _LIBRARY_LOGGERS:
         # They log whole responses, and so data keys.
         logger = logging.getLogger(name)
         logger.propagate, logger.handlers = False, [logging.NullHandler()]
     try:
         with step(f"the {extra} library to load"):
-            module = importlib.import_module(f"{__name__}.{extra}")
+            return importlib.import_module(f"{__name__}.{module}")
     except ImportError:
         raise KeyMissError(
-            f"the library for {provider} keys is not installed",
+            f"the library for {purpose} is not installed",
             f"pip install 'keyhaul[{extra}]'",
             Cause.MISSING_LIBRARY,
         ) from None
-    service: Service = module.connect(setting)
-    return service
 
 
 def checked(key: WrappedKey, field: str, pattern: str, what: str) -> re.Match[str]:

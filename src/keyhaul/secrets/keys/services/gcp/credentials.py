@@ -68,9 +68,9 @@ class Tokens:
         self._found: tuple[Any, str] | None = None
 
     def get(self) -> Token:
-        return self._token.get(None, self._fetch)
+        return self._token.get(None, self.fetch)
 
-    def _fetch(self) -> tuple[Token, float]:
+    def fetch(self) -> tuple[Token, float]:
         variable = "GOOGLE_OAUTH_ACCESS_TOKEN"
         if os.environ.get(variable) and not (self._given or os.environ.get("GOOGLE_CREDENTIALS")):
             value = rest.clean_token(os.environ[variable], variable)
