@@ -9,7 +9,9 @@ _TENDED = {
     "jobs": "/apis/batch/v1",
     "services": "/api/v1",
     "poddisruptionbudgets": "/apis/policy/v1",
+    "prometheuses": "/apis/monitoring.coreos.com/v1",
 }
+_CONDITIONS = {"poddisruptionbudgets": "DisruptionAllowed", "prometheuses": "Available"}
 
 
 def _replicas(body):
@@ -45,9 +47,9 @@ def _status_due(plural, body):
     if plural == "services":
         is_due = body["spec"]["type"] == "LoadBalancer" and not status["loadBalancer"]
         return {"loadBalancer": {"ingress": [{"hostname": "balancer.invalid"}]}} if is_due else None
-    if plural == "poddisruptionbudgets":
-        allowed = {"type": "DisruptionAllowed", "status": "True", "reason": "SufficientPods", "message": ""}
-        return None if status.get("conditions") else {"conditions": [allowed | {"lastTransitionTime": now}]}
+    if plural in _CONDITIONS:
+        met = {"type": _CONDITIONS[plural], "status": "True", "reason": "Met", "message": ""}
+        return None if status.get("conditions") else {"conditions": [met | {"lastTransitionTime": now}]}
     if status.get("observedGeneration") == generation:
         return None
     ready = {"deployments": _deployment, "statefulsets": _stateful_set, "daemonsets": _daemon_set}[plural]
@@ -61,7 +63,7 @@ def running_workloads(clusters, namespace):
             for cluster in clusters:
                 for plural, root in _TENDED.items():
                     path = f"{root}/namespaces/{namespace}/{plural}"
-                    for body in cluster.request("GET", path)["items"]:
+                    for body in (cluster.request("GET", path) or {}).get("items", ()):
                         if status := _status_due(plural, body):
                             name = body["metadata"]["name"]
                             with suppress(AssertionError):  # it has just been deleted

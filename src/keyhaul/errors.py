@@ -79,9 +79,13 @@ class InputError(KeyhaulError):
 
 
 class NotFollowedError(InputError):
-    """A valid Flux or Argo CD feature that keyhaul does not have. It is listed, and fails nothing."""
+    """A valid Flux or Argo CD feature that keyhaul does not have. Its unit is left as it is."""
 
     code = "not-followed"
+
+
+class LeftAloneError(NotFollowedError):
+    """The unit is not this sync's to deploy, or cannot be judged without a cluster. That is no failure."""
 
 
 class LimitError(InputError):

@@ -299,6 +299,8 @@ class UnitPolicy:
 
     paused: str | None = None
     """Why nothing of it is applied or pruned."""
+    is_unsupported: bool = False
+    """It is paused only because keyhaul cannot deploy it, so the sync is no success."""
     prunes: bool = True
     prunes_when_removed: bool = True
     """Whether its objects go when the unit itself leaves the repository."""
@@ -384,7 +386,8 @@ def with_string_data_folded(object_id: ObjectId, body: Object) -> Object:
         return body
     strings = (body["stringData"] or {}).items()
     encoded = {
-        key: base64.b64encode(str(text).encode(errors="surrogateescape")).decode() for key, text in strings
+        key: base64.b64encode(b"" if text is None else str(text).encode(errors="surrogateescape")).decode()
+        for key, text in strings
     }
     rest = {key: value for key, value in body.items() if key != "stringData"}
     return {**rest, "data": {**(body.get("data") or {}), **encoded}}

@@ -103,7 +103,9 @@ def test_a_release_that_moves_and_breaks_at_once_stays(cluster, repo):
     ("taker", "why"),
     [
         (
-            lambda mark: kustomization("taker", mark, sourceRef={"kind": "Bucket", "name": "b"}),
+            lambda mark: kustomization(
+                "taker", mark, suspend=True, sourceRef={"kind": "Future", "name": "b"}
+            ),
             "is not followed",
         ),
         (lambda mark: kustomization("taker", mark, suspend=True), "is paused and renders nothing"),

@@ -118,15 +118,11 @@ def test_a_missing_dependency_shows_its_chain(repo):
             "spec.kubeConfig: not followed",
         ),
         (
-            kustomization("a", "empty", sourceRef={"kind": "Bucket", "name": "b"}),
+            kustomization("a", "empty", sourceRef={"kind": "Future", "name": "b"}),
             "spec.sourceRef: not followed",
         ),
         (kustomization("a", "empty", novel=1), "not honoured: spec.novel"),
-        (manifest("source.toolkit.fluxcd.io/v1", "Bucket", "a"), "Bucket/a: kind: not applied"),
-        (manifest("source.toolkit.fluxcd.io/v1", "ExternalArtifact", "a"), "not applied"),
-        (manifest("notification.toolkit.fluxcd.io/v1beta3", "Alert", "a"), "alerts"),
         (manifest("image.toolkit.fluxcd.io/v1", "ImagePolicy", "a"), "image automation"),
-        (manifest("fluxcd.controlplane.io/v1", "ResourceSet", "a"), "Flux Operator"),
     ],
 )
 def test_lists_what_it_does_not_follow(repo, text, said):

@@ -91,8 +91,8 @@ CASES = {
     ),
     "object": (
         ("not-honoured", "root/a.yaml", 3),
-        plain(manifest("notification.toolkit.fluxcd.io/v1", "Alert", "a")),
-        plain(manifest("example.com/v1", "Alert", "a")),
+        plain(manifest("image.toolkit.fluxcd.io/v1", "ImagePolicy", "a")),
+        plain(manifest("example.com/v1", "ImagePolicy", "a")),
     ),
     "left out": (
         ("not-included", "root/b.yaml", 2),

@@ -12,7 +12,7 @@ UNSEEN = {
     "suspended": kustomization("later", suspend=True),
     "suspended, with no account": flux.kustomization("later", "./later", suspend=True),
     "broken, with no account": flux.kustomization("later", "./later"),
-    "not followed": kustomization("later", sourceRef={"kind": "Bucket", "name": "b"}),
+    "not followed": kustomization("later", sourceRef={"kind": "Future", "name": "b"}),
     "resource set": manifest("fluxcd.controlplane.io/v1", "ResourceSet", "later", spec={}),
 }
 

@@ -64,7 +64,7 @@ def _check_values(manifest: Manifest) -> None:
     body = manifest.body
     is_secret = manifest.id.type == SECRET
     for key, value in (body.get("stringData") or {}).items() if is_secret else ():
-        if not isinstance(value, str):
+        if not isinstance(value, str | None):  # the server reads null as an empty string
             hint = "quote it; in an encrypted file use `keyhaul edit`, and check that it kept its digits"
             raise NotAStringError(_not_a_string(value), key_path=("stringData", key), hint=hint)
     for name, value in (body["metadata"].get("annotations") or {}).items():

@@ -2,10 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from keyhaul.build.hook_names import drop_displacing_hooks
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit
+from keyhaul.yamlio.objects import leaves
+
+_SOURCES, _NOTIFICATIONS = "source.toolkit.fluxcd.io", "notification.toolkit.fluxcd.io"
+_ONLY_WHEN = ("interval", "timeout")
 
 
 class DuplicateError(InputError):
@@ -36,7 +41,7 @@ def fail_duplicates(
     warnings: list[KeyhaulError] = []
     for object_id, rivals in claims.items():
         if len(rivals) > 1:
-            warnings += _settle(object_id, rivals, precedence, clashes)
+            warnings += _settle(object_id, rivals, precedence, clashes, partial(_is_needed, units))
     for unit, error in clashes:
         unit.fail(error)
     return warnings
@@ -47,6 +52,7 @@ def _settle(
     rivals: list[tuple[Unit, Manifest]],
     precedence: Precedence,
     clashes: list[tuple[Unit, KeyhaulError]],
+    is_needed: Callable[[ObjectId], bool],
 ) -> list[KeyhaulError]:
     """Adds to `clashes`, and takes harmless repeats out of their units."""
 
@@ -57,14 +63,19 @@ def _settle(
     warnings = []
     for unit, manifest in others:
         is_repeat = True
-        if object_id == unit.id and manifest.body.get("spec") == first.body.get("spec"):
-            pass  # it includes itself, and may have labelled the copy
+        is_itself = object_id == unit.id and manifest.body.get("spec") == first.body.get("spec")
+        if is_itself or (
+            _is_only_read(object_id) and unit is not first_unit and _gist(manifest) == _gist(first)
+        ):
+            pass  # each unit may have labelled its copy
         elif unit.policy.paused:
             if not manifest.unsent or manifest.body != first.body:
                 warnings.append(_clash(object_id, manifest, first, first_unit))
         elif unit is first_unit:
             is_repeat = False
             clashes.append((unit, _clash(object_id, manifest, first, None)))
+        elif _is_only_read(object_id) and not is_needed(object_id):
+            warnings.append(_clash(object_id, manifest, first, first_unit, ", and the other counts"))
         elif (unit.id or first_unit.id) and manifest.body == first.body:
             if not manifest.unsent:
                 warnings.append(_clash(object_id, manifest, first, first_unit, ", alike"))
@@ -76,6 +87,33 @@ def _settle(
         if is_repeat:
             del unit.manifests[max(at for at, each in enumerate(unit.manifests) if each is manifest)]
     return warnings
+
+
+def _is_only_read(object_id: ObjectId) -> bool:
+    return object_id.group in (_SOURCES, _NOTIFICATIONS)
+
+
+def _gist(manifest: Manifest) -> object:
+    """How often a source is polled does not change what it gives."""
+    spec = manifest.body.get("spec")
+    return (
+        {key: each for key, each in spec.items() if key not in _ONLY_WHEN} if isinstance(spec, dict) else spec
+    )
+
+
+def _is_needed(units: Sequence[Unit], object_id: ObjectId) -> bool:
+    """Whether what is deployed may depend on which of two different sources counts."""
+    readers = (
+        manifest
+        for unit in units
+        for manifest in unit.manifests
+        if "fluxcd" in manifest.id.group and manifest.id.group != _NOTIFICATIONS
+    )
+    return object_id.group == _SOURCES and any(
+        path[-1:] == ("name",) and "values" not in path and value == object_id.name
+        for manifest in readers
+        for path, value in leaves(manifest.body.get("spec"))
+    )
 
 
 def _clash(

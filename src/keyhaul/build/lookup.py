@@ -130,7 +130,10 @@ class Lookup:
         )
         try:
             entries = {key: base64.b64decode(value or "") for key, value in encoded.items()}
-            entries |= {key: value.encode(errors="surrogateescape") for key, value in text.items()}
+            entries |= {
+                key: ("" if value is None else value).encode(errors="surrogateescape")
+                for key, value in text.items()
+            }
         except (ValueError, TypeError, AttributeError):
             raise InputError(f"the data of {object_id} is not valid") from None
         if is_secret:

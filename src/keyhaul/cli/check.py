@@ -79,9 +79,9 @@ def check(
             if base is None
             else open_base(given.source, base, git_seconds=given.git_timeout, offline=given.offline)
         )
-        found = find_problems(snapshot, review, recipients, earlier)
+        found = find_problems(snapshot, review, recipients, earlier, paused := set[str]())
         kept = unsilenced(found, snapshot, ignores)
-    verdict = formats.verdict_on(kept, len(found) - len(kept), strict=strict)
+    verdict = formats.verdict_on(kept, len(found) - len(kept), strict=strict, paused=paused)
     if output == "json":
         print_json(verdict)
     elif output == "sarif":

@@ -12,7 +12,7 @@ from keyhaul.cli import terminal
 from keyhaul.errors import KeyhaulError
 from keyhaul.problems import Problem
 from keyhaul.secrets.keys.provider import abbreviate
-from keyhaul.state.report import Action, DecryptedFile, Report, UnitResult, UnitState
+from keyhaul.state.report import WRITES, Action, DecryptedFile, Report, UnitResult, UnitState
 
 _ROWS_OF_A_KIND = 15
 _COLOURS: dict[str, str] = {
@@ -112,11 +112,30 @@ def print_report(report: Report, verbose: bool) -> None:
     parts = [f"{counts[action]} {action}" for action in Action if counts[action]] or ["nothing applied"]
     if report.skipped and not verbose:
         parts.append(f"{len(report.skipped)} passed over (-v says why)")
+    parts += _left_out(report)
     verdict = ("Dry run" if report.dry_run else "Synced") if report.ok else "Failed"
     revision = f" at {report.revision[:12]}" if report.revision else ""
     click.echo(
         f"{click.style(verdict, fg='green' if report.ok else 'red', bold=True)}{revision}: {', '.join(parts)}"
     )
+
+
+def _left_out(report: Report) -> list[str]:
+    """The units that a success says nothing about."""
+    from keyhaul.dialects.kinds import is_unit_kind
+
+    names = {each.name for each in report.units}
+    sent = (each for each in report.objects if each.action in (*WRITES, Action.UNCHANGED))
+    counts = {
+        "paused": sum(each.state is UnitState.PAUSED for each in report.units),
+        "left to a controller": sum(
+            each.action is not Action.PRUNED
+            and each.label not in names
+            and is_unit_kind(each.api_version.rpartition("/")[0], each.kind)
+            for each in sent
+        ),
+    }
+    return [f"{count} unit{'s' * (count != 1)} {how}" for how, count in counts.items() if count]
 
 
 def _decrypted_rows(decrypted: Sequence[DecryptedFile], verbose: bool) -> list[tuple[str, ...]]:

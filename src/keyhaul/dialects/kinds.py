@@ -6,7 +6,7 @@ from keyhaul.build.context import Context
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.release import V2_GROUP, is_release
 from keyhaul.errors import NotFollowedError
-from keyhaul.model import Manifest, dig
+from keyhaul.model import Manifest, ObjectId, dig
 
 KUSTOMIZATION = ("kustomize.toolkit.fluxcd.io", "Kustomization")
 APPLICATION = ("argoproj.io", "Application")
@@ -49,6 +49,10 @@ def is_followed(manifest: Manifest) -> bool:
     return manifest.id.type in READERS
 
 
+def is_unit_kind(group: str, kind: str) -> bool:
+    return (group, kind) in READERS or is_release(ObjectId(group, kind, "", ""))
+
+
 def is_this_cluster(server: str) -> bool:
     return server.rpartition("://")[2].rstrip("/").removesuffix(":443") in THIS_CLUSTER
 
@@ -69,7 +73,7 @@ def marked(context: Context, manifest: Manifest) -> Manifest:
         return replace(manifest, unsent=FOLLOWED)
     if manifest.id.type == APP_PROJECT:
         return replace(manifest, unsent=_ENFORCED)
-    if _is_bootstrap(manifest):
+    if is_bootstrap(manifest):
         return replace(manifest, unsent=_BOOTSTRAP)
     if reason := _READ.get(manifest.id.type):
         return replace(manifest, unsent=reason)
@@ -81,7 +85,7 @@ def marked(context: Context, manifest: Manifest) -> Manifest:
     return manifest
 
 
-def _is_bootstrap(manifest: Manifest) -> bool:
+def is_bootstrap(manifest: Manifest) -> bool:
     body = manifest.body
     if is_release(manifest.id):
         return (

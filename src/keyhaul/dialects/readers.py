@@ -6,7 +6,7 @@ from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
 from keyhaul.dialects.declaration import Declaration
 from keyhaul.dialects.kinds import FOLLOWED, READERS
-from keyhaul.errors import NotFollowedError
+from keyhaul.errors import LeftAloneError
 from keyhaul.model import Manifest, ObjectId
 
 
@@ -14,7 +14,7 @@ class _NeverCreated(Declaration):
     """Its own unit would not send it, so no controller would ever see it."""
 
     def render(self, context: Context, lookup: Lookup) -> None:
-        raise NotFollowedError(f"it is {self.manifest.unsent}")
+        raise LeftAloneError(f"it is {self.manifest.unsent}")
 
 
 def declaration_of(manifest: Manifest, object_id: ObjectId) -> Declaration:

@@ -107,7 +107,8 @@ def add_render(report: Report, rendered: Rendered) -> None:
     report.skipped[:0] = [
         SkippedFile(storable(each.file), storable(each.reason)) for each in rendered.skipped
     ]
-    report.warnings[:0] = map(Problem.of, rendered.warnings)
+    errors = set(report.errors)
+    report.warnings[:0] = (each for each in map(Problem.of, rendered.warnings) if each not in errors)
 
 
 def _decrypted(path: str, decryption: Decryption) -> DecryptedFile:

@@ -12,7 +12,7 @@ from keyhaul.engine.queue import SUPERSESSION, Queue
 from keyhaul.engine.release import Releases
 from keyhaul.engine.sweep import Sweep
 from keyhaul.engine.unit import Shared, UnitRun, Verdict
-from keyhaul.errors import InterruptedWaitError, KeyhaulError, OutOfSyncError, RejectedError
+from keyhaul.errors import InterruptedWaitError, KeyhaulError, NotFollowedError, OutOfSyncError, RejectedError
 from keyhaul.kube.client import Client
 from keyhaul.model import Object
 from keyhaul.problems import storable
@@ -184,6 +184,12 @@ class Steps:
         for target in tree.by_unit.get(node.name, ()):
             if not tree.is_withheld(target):
                 attempt.recorder.note(target.entry(), Action.IGNORED, f"its unit is paused: {reason}")
+        if unit.policy.is_unsupported and not is_by_command:
+            warned = (each for each in tree.rendered.context.warnings if isinstance(each, NotFollowedError))
+            error = next(
+                (each for each in warned if (each.subject, each.message) == (unit.name, reason)), None
+            )
+            attempt.recorder.error(error or node.blame(NotFollowedError(reason)))
         attempt.is_ready = self._was_synced(node)
         return UnitState.PAUSED, reason
 

@@ -19,7 +19,7 @@ from keyhaul.dialects.argo.installation import (
 )
 from keyhaul.dialects.argo.spec import Destination
 from keyhaul.dialects.kinds import THIS_CLUSTER, is_this_cluster
-from keyhaul.errors import InputError, NotFollowedError, SourceError, SourceOutageError
+from keyhaul.errors import InputError, LeftAloneError, SourceError, SourceOutageError
 from keyhaul.model import SECRET, ObjectId
 from keyhaul.source.charts import Server
 from keyhaul.source.download import basic
@@ -68,6 +68,10 @@ class Repositories:
         for object_id in self._lookup.matching("ConfigMap") if "sshPrivateKey" in credentials else ():
             if object_id.name == KNOWN_HOSTS and self._counts(object_id, ""):
                 credentials["known_hosts"] = (self._lookup.data(object_id) or {}).get("ssh_known_hosts", b"")
+        if credentials.get("githubAppPrivateKey") and not _text(credentials, "githubAppInstallationID").strip(
+            "0"
+        ):
+            credentials["githubAppInstallationOwner"] = GitUrl(url).path.strip("/").partition("/")[0].encode()
         login = Login.from_secret(credentials)
         # keyhaul's own SSH keys go only to a known host, whatever the Secret says.
         if any(_is_set(credentials, key) for key in _UNVERIFIED) and (
@@ -140,7 +144,7 @@ class Repositories:
                     details=list(self._passed_over.values()),
                 )
         if not is_this_cluster(server):
-            raise NotFollowedError("it is for another cluster", key_path=("spec", "destination"))
+            raise LeftAloneError("it is for another cluster", key_path=("spec", "destination"))
 
     def _clusters_called(self, name: str) -> list[_Secret]:
         return [each for each in self._secrets("cluster") if _text(each[1], "name") == name] if name else []

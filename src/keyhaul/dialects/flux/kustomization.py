@@ -16,7 +16,7 @@ from keyhaul.dialects.declaration import Declaration
 from keyhaul.dialects.flux.build import Built, build
 from keyhaul.dialects.flux.spec import CommonMetadata, KustomizationSpec
 from keyhaul.dialects.flux.variables import gather, substitute_in
-from keyhaul.errors import InputError, KeyhaulError, NoKeyError, NotFollowedError
+from keyhaul.errors import InputError, KeyhaulError, LeftAloneError, NoKeyError, NotFollowedError
 from keyhaul.masking.decoys import at, decoyed
 from keyhaul.model import Manifest, Mask, ObjectId, is_left_alone, policy
 from keyhaul.source.snapshot import Kind
@@ -54,7 +54,7 @@ class FluxKustomization(Declaration):
         if default := self.standing.default_account:
             unit.policy = replace(unit.policy, service_account=default)
         if spec.kube_config:
-            raise NotFollowedError("it is for another cluster", key_path=("spec", "kubeConfig"))
+            raise LeftAloneError("it is for another cluster", key_path=("spec", "kubeConfig"))
         self.standing.check()
         if self._built is None:
             source = self._source(context, lookup, spec)
@@ -91,7 +91,7 @@ class FluxKustomization(Declaration):
     def _build(self, context: Context, lookup: Lookup, spec: KustomizationSpec, source: FluxSource) -> Built:
         folder = source.root.follow(spec.folder)
         if folder.kind is None and "${" in spec.path and not lookup.cluster:
-            raise NotFollowedError("it holds a variable that only the cluster has", key_path=("spec", "path"))
+            raise LeftAloneError("it holds a variable that only the cluster has", key_path=("spec", "path"))
         if folder.kind is not Kind.FOLDER:
             raise InputError(f"the source has no folder {folder}", key_path=("spec", "path"))
         written = self.manifest.body["spec"]

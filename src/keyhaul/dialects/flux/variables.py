@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from keyhaul.build.context import Context
@@ -14,6 +14,7 @@ from keyhaul.build.redaction import redacted
 from keyhaul.build.substitution.fields import Fields
 from keyhaul.build.substitution.objects import UndefinedVariableError, Variables, substitute
 from keyhaul.dialects.flux.spec import PostBuild
+from keyhaul.dialects.kinds import is_bootstrap
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import CRD, Manifest, ObjectId, Unit, dig
 from keyhaul.yamlio.objects import scalar_text
@@ -68,7 +69,9 @@ def gather(post_build: PostBuild, declaration: Manifest, namespace: str, lookup:
     return gathered
 
 
-def substitute_in(context: Context, unit: Unit, gathered: Gathered, used: Iterable[Place] = ()) -> None:
+def substitute_in(
+    context: Context, unit: Unit, gathered: Gathered, used: Iterable[Place] = (), *, sends_flux: bool = False
+) -> None:
     """`used` are the files of a build, in which an undefined variable is looked for."""
     if not (gathered.values or gathered.always or gathered.unread):
         return
@@ -81,6 +84,9 @@ def substitute_in(context: Context, unit: Unit, gathered: Gathered, used: Iterab
     fields = Fields(lambda: [*gathered.known(), *unit.manifests])
     manifests, kept = [], set[str]()
     for manifest in unit.manifests:
+        if is_bootstrap(manifest) and not sends_flux:
+            manifests.append(_as_far_as_defined(context, manifest, variables, fields, unit.declared_by))
+            continue
         try:
             substituted, names = substitute(context, manifest, variables, fields, unit.declared_by)
         except KeyhaulError as error:
@@ -101,6 +107,21 @@ def substitute_in(context: Context, unit: Unit, gathered: Gathered, used: Iterab
         if unit.declared_by:
             warning = redacted(warning, unit.declared_by, context.files.redactor)
         context.warnings.append(unit.blame(warning))
+
+
+def _as_far_as_defined(
+    context: Context, manifest: Manifest, variables: Variables, fields: Fields, declared_by: Manifest | None
+) -> Manifest:
+    """Flux's own objects are never sent. Some are read for their settings, which may be variables."""
+    if manifest.id.type != CRD:
+        with suppress(KeyhaulError):
+            lenient = (
+                variables
+                if variables.undefined != "error"
+                else replace(variables, undefined="keep-or-default")
+            )
+            return substitute(context, manifest, lenient, fields, declared_by)[0]
+    return manifest
 
 
 def _when_undefined(

@@ -29,12 +29,19 @@ _STOP_A_RENDER = (Code.VALUE_ADDED_BY_HAND, Code.EDITED_BY_HAND, Code.BAD_MAC, C
 
 
 def check(
-    snapshot: Snapshot, review: Review, recipients: Sequence[str] = (), base: Snapshot | None = None
+    snapshot: Snapshot,
+    review: Review,
+    recipients: Sequence[str] = (),
+    base: Snapshot | None = None,
+    paused: set[str] | None = None,
 ) -> list[Finding]:
-    """In the order of their files and lines. With no paths, each cluster or overlay is a tree of its own."""
+    """In the order of their files and lines. With no paths, each cluster or overlay is a tree of its own.
+
+    `paused` gets the names of the units that a sync would leave as they are.
+    """
     files = Files(snapshot, opener := review.opener())
     of_files = in_background(lambda: file_findings(files, () if review.paths else recipients, base))
-    found = _render_findings(files, opener, review, recipients)
+    found = _render_findings(files, opener, review, recipients, set() if paused is None else paused)
     of_renders = [_in_stored_file(files, each) for each in found]
     damaged = {each.file for each in of_files.result() if each.code in _STOP_A_RENDER}
     others = [each for each in of_renders if each.code != Code.RENDER_FAILED or each.file not in damaged]
@@ -44,7 +51,7 @@ def check(
 
 
 def _render_findings(
-    files: Files, opener: ReviewOpener, review: Review, recipients: Sequence[str]
+    files: Files, opener: ReviewOpener, review: Review, recipients: Sequence[str], paused: set[str]
 ) -> Iterator[Finding]:
     render = partial(review.render, files.snapshot, opener)
     if review.paths:
@@ -61,7 +68,9 @@ def _render_findings(
     for number, rendered in enumerate((*wholes, *fragments)):
         problems = Problems(rendered, layout, is_fragment=number >= len(wholes))
         yield from problems.of_render(review.namespace)
+        paused.update(each.name for each in rendered.units if each.policy.paused)
         if not review.delegates_releases:
+            paused.update(problems.paused_releases(review.namespace))
             yield from problems.of_releases(review.namespace)
             yield from SignedCharts(rendered, layout).findings(review.namespace)
         yield from ObjectChecks(rendered, sends_releases=review.delegates_releases).findings()

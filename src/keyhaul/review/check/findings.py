@@ -50,6 +50,7 @@ class Code(StrEnum):
         "Units depend on each other in a cycle, or on one that is missing",
     )
     UNVERIFIED = "unverified", "error", "A source lacks the signature that the repository requires"
+    NOT_FOLLOWED = "not-followed", "error", "keyhaul cannot deploy a unit"
 
     NOT_INCLUDED = "not-included", "warning", "Nothing includes a manifest"
     SECRET_OUTSIDE_SECRET = (

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args
 
 from msgspec import Struct
@@ -17,11 +17,15 @@ class Verdict(Struct, rename="camel", kw_only=True, frozen=True):
     ok: bool
     silenced: int
     findings: tuple[Finding, ...]
+    paused: tuple[str, ...] = ()
+    """The units that a sync would leave as they are."""
 
 
-def verdict_on(findings: Sequence[Finding], silenced: int, *, strict: bool) -> Verdict:
+def verdict_on(
+    findings: Sequence[Finding], silenced: int, *, strict: bool, paused: Iterable[str] = ()
+) -> Verdict:
     ok = not any(strict or each.level == "error" for each in findings)
-    return Verdict(ok=ok, silenced=silenced, findings=tuple(findings))
+    return Verdict(ok=ok, silenced=silenced, findings=tuple(findings), paused=tuple(sorted(paused)))
 
 
 def headline(found: Finding) -> str:
@@ -38,6 +42,7 @@ def summary(verdict: Verdict) -> str:
     counts = Counter(each.level for each in verdict.findings)
     parts = [f"{counts[level]} {level}{'s' * (counts[level] != 1)}" for level in get_args(Level)]
     parts += [f"{verdict.silenced} silenced"] if verdict.silenced else []
+    parts += [f"{count} unit{'s' * (count != 1)} paused"] if (count := len(verdict.paused)) else []
     return f"{'Passed' if verdict.ok else 'Failed'}: {', '.join(parts)}"
 
 

@@ -113,6 +113,9 @@ class Problems:
                 error = unit.blame(KeyhaulError(message, details=paths))
                 yield self._finding(Code.NOT_CHECKED, error, unit, fix)
 
+    def paused_releases(self, namespace: str) -> list[str]:
+        return [each.name for each in release_units(self._rendered.units, namespace) if each.policy.paused]
+
     def of_releases(self, namespace: str) -> Iterator[Finding]:
         """No chart is fetched."""
         lookup = Lookup(self._rendered.manifests, namespace, self._rendered.redactor)
@@ -182,6 +185,8 @@ class Problems:
                 and holds_stand_in(dig(unit.declared_by.body, *map(str, warning.key_path or ("none",))))
             ):
                 yield self._finding(Code.NOT_CHECKED, warning, unit, _WITH_KEY)
+            elif unit and unit.policy.is_unsupported and warning.message == unit.policy.paused:
+                yield self._finding(Code.NOT_FOLLOWED, warning, unit)
             else:
                 yield self._finding(Code.NOT_HONOURED, warning, unit)
 
