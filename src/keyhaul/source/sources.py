@@ -9,6 +9,7 @@ import math
 import random
 import threading
 import time
+from abc import abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
@@ -36,6 +37,14 @@ class FirstFetchError(Exception):
     """The source has not answered yet. `on_news` is called when it has."""
 
 
+class ScheduledRemote(Remote[T]):
+    """It is polled at certain times of day."""
+
+    @abstractmethod
+    def seconds_after(self, moment: float, interval: float) -> float:
+        """From a poll at that `time.time()` to the next."""
+
+
 @dataclass(eq=False, repr=False)
 class _Part:
     first: Future[None] = field(default_factory=Future)
@@ -47,6 +56,8 @@ class _Part:
     """The last that used it."""
     used_at: float = 0
     asked_at: float = -math.inf
+    began: tuple[float, float] = (0, 0)
+    """When its last fetch did, by the wall clock and by ours."""
     failures: int = 0
     jitter: float = 1
 
@@ -126,7 +137,8 @@ class Sources:
     def _is_outdated(self, remote: Remote[Any], part: _Part) -> bool:
         """It was out of use, so nobody has polled it. To deploy it now might go back to an old revision."""
         was_unused = part.render < self._render - 1
-        return was_unused and not part.failures and self._due_at(remote, part) <= self._clock()
+        is_old = isinstance(remote, ScheduledRemote) or self._due_at(remote, part) <= self._clock()
+        return was_unused and not part.failures and is_old
 
     def _fetch_first(self, remote: Remote[Any], part: _Part, shared: Shared) -> None:
         self._update(remote, part, shared)
@@ -138,7 +150,7 @@ class Sources:
 
     def _update(self, remote: Remote[Any], part: _Part, shared: Shared) -> bool:
         """Whether a render would now differ. git words one failure in many ways, so only its type counts."""
-        before = part.fetched or Fetched(None)
+        before, began = part.fetched or Fetched(None), (time.time(), self._clock())
         with self._lock:
             seconds = max(
                 (use.deadline(self._fetch_seconds) for use in part.uses), default=self._fetch_seconds
@@ -148,7 +160,7 @@ class Sources:
         except Exception as error:  # a bug must not leave builds waiting
             after = Fetched(None, as_reportable(error))
         with self._lock:
-            part.fetched, part.asked_at = after, self._clock()
+            part.fetched, part.asked_at, part.began = after, self._clock(), began
             part.failures = part.failures + 1 if after.error else 0
             part.jitter = random.uniform(0.8, 1)
         return after.value is not before.value or type(after.error) is not type(before.error)
@@ -193,6 +205,9 @@ class Sources:
         if part.failures:
             longest = min(max(seconds, _PATIENT_BACKOFF), _LONGEST_BACKOFF)
             seconds = min(2.0 ** min(part.failures, 16), longest) * part.jitter
+        elif isinstance(remote, ScheduledRemote) and part.asked_at > -math.inf:
+            wall, own = part.began
+            return max(own + remote.seconds_after(wall, seconds), part.asked_at + SHORTEST_SECONDS)
         return part.asked_at + seconds
 
 

@@ -25,14 +25,17 @@ class _Version(NamedTuple):
 
 def best_match(versions: Iterable[str], wanted: str) -> str | None:
     versions = list(versions)
-    if wanted in versions:
-        return wanted
+    return wanted if wanted in versions else next(iter(newest_first(versions, wanted)), None)
+
+
+def newest_first(versions: Iterable[str], wanted: str) -> list[str]:
+    """Those in the range. Equal ones keep their order."""
     if len(wanted) > _LONGEST_RANGE:
         raise LimitError(f"a range of versions is longer than {_LONGEST_RANGE} characters")
     alternatives = [_comparisons(part, wanted) for part in (wanted or "*").split("||")]
     parsed = {text: _version(match.groups()) for text in versions if (match := re.fullmatch(_VERSION, text))}
     fitting = [text for text, version in parsed.items() if any(_fits(version, each) for each in alternatives)]
-    return max(fitting, key=lambda text: parsed[text].order, default=None)
+    return sorted(fitting, key=lambda text: parsed[text].order, reverse=True)
 
 
 def is_version(text: str) -> bool:

@@ -114,6 +114,15 @@ class GeneratedRecord(Struct, rename="camel", kw_only=True, frozen=True):
     values: bytes = b""
 
 
+class ExportRecord(Struct, rename="camel", kw_only=True, frozen=True):
+    """What a ResourceSetInputProvider last exported."""
+
+    namespace: str
+    name: str
+    inputs: bytes
+    """Sealed."""
+
+
 class Outcome(Struct, rename="camel", kw_only=True, frozen=True):
     source: str
     revision: str | None
@@ -132,6 +141,7 @@ class Inventory(Struct, rename="camel", kw_only=True, frozen=True):
     entries: tuple[Entry, ...] = ()
     units: tuple[UnitRecord, ...] = ()
     generated: tuple[GeneratedRecord, ...] = ()
+    exports: tuple[ExportRecord, ...] = ()
     lockdown: Lockdown | None = None
     """That of the repository's Flux, or the cluster's, as it was last read."""
     lockdown_options: Rules | None = None

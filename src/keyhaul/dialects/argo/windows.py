@@ -45,7 +45,7 @@ def _checked(project: str, window: Window) -> SyncWindow:
         raise wrong("a kind other than allow or deny")
     if (seconds := parse_duration(window.duration)) is None:
         raise wrong("a duration that is not like 30m or 1h30m")
-    if not (schedule := _plain_schedule(window.schedule)):
+    if not (schedule := plain_schedule(window.schedule)):
         raise wrong("a schedule that is not five fields of cron")
     zone = window.time_zone or "UTC"
     try:
@@ -58,7 +58,7 @@ def _checked(project: str, window: Window) -> SyncWindow:
     )
 
 
-def _plain_schedule(written: str) -> str | None:
+def plain_schedule(written: str) -> str | None:
     """croniter takes more than Argo CD does, and reads `5-5` as every value and `*/1` as a restriction."""
     fields = []
     for field in written.lower().split():
