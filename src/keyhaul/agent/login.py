@@ -16,7 +16,8 @@ from keyhaul.source.url import GitUrl, looks_like_url
 
 _ENTRIES = (
     *("username", "password", "bearerToken", "identity", "known_hosts"),
-    *("ca.crt", "caFile", "tls.crt", "tls.key", "githubAppPrivateKey"),
+    *("ca.crt", "caFile", "tls.crt", "tls.key", "githubAppID", "githubAppPrivateKey"),
+    *("githubAppInstallationID", "githubAppInstallationOwner", "githubAppBaseURL"),
 )
 
 
@@ -105,6 +106,7 @@ def _mounted_login(folder: Path) -> Login:
         raise SetupError(
             "found no Git credentials in this folder",
             file=str(folder),
-            hint="--git-credentials takes a mounted Secret with password, bearerToken, identity or ca.crt",
+            hint="--git-credentials takes a mounted Secret with password, bearerToken, identity or ca.crt, "
+            "or that of a GitHub App",
         )
     return Login.from_secret(entries)

@@ -152,6 +152,8 @@ class Context:
         self._withheld: Opener | None = None
         """The same without the keys of any Secret."""
         self._outside_scope: Hashable = None
+        self.withheld_from: str | None = None
+        """The namespace of the tenant whose build this is, unless it is granted the operator's keys."""
         self._operators: Opener | None = None
 
     @property
@@ -206,7 +208,7 @@ class Context:
         other._operators = operators = self._operators or self.synced.opener
         keyring = self.keyrings.get(withholding, lambda: WithheldKeyring(operators.keyring, withholding))
         stands_in = operators.stands_in and may_stand_in
-        other._outside_scope = withholding, stands_in
+        other._outside_scope, other.withheld_from = (withholding, stands_in), withholding.namespace
         memo = operators.memo.within(other._outside_scope)
         other._outside = other._withheld = Opener(keyring, operators.ignore_mac, memo, stands_in)
         if self.files.opener.keyring.refusal:

@@ -13,6 +13,7 @@ from keyhaul.build.redaction import redacting
 from keyhaul.build.sources.filtered import sparse, without_ignored
 from keyhaul.build.sources.git import fetched_root, is_synced_repository, root_at_hand, synced_root
 from keyhaul.build.sources.local import local_by_name, local_by_url
+from keyhaul.build.sources.logins import git_login
 from keyhaul.build.sources.signed import vet_stand_in
 from keyhaul.build.sources.spec import Include, SourceObject
 from keyhaul.build.sources.verify import leave_to_the_tree, verify_repository
@@ -159,7 +160,7 @@ def _repository_root(context: Context, lookup: Lookup, source: SourceObject) -> 
         return root
 
     def login() -> Login:
-        return Login.from_secret(source.secret(lookup, spec.secret_ref))
+        return git_login(lookup, source)
 
     with source.fetching():
         return fetched_root(

@@ -6,6 +6,7 @@ from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.place import Place
 from keyhaul.build.redaction import redacting
+from keyhaul.build.sources.logins import as_declared
 from keyhaul.build.sources.signers import signers_of
 from keyhaul.build.sources.spec import SourceObject
 from keyhaul.source.archive import ArchiveSnapshot
@@ -43,14 +44,14 @@ def _artifact(context: Context, lookup: Lookup, source: SourceObject, usual_type
     """With no media type from the object or the caller, the first layer."""
     ref, media_type = source.spec.ref, source.spec.layer_selector.media_type or usual_type
     context.require_network(f"the artifact {Server(source.spec.url)}")
-    server = server_of(lookup, source)
+    server = server_of(context, lookup, source)
     signers = signers_of(context, lookup, source.spec.verify, source.id.namespace, str(source.id))
     return RemoteArtifact(
         server, media_type, ref.digest, ref.tag, ref.semver, ref.semver_filter, signers=signers
     )
 
 
-def server_of(lookup: Lookup, source: SourceObject) -> Server:
+def server_of(context: Context, lookup: Lookup, source: SourceObject) -> Server:
     spec = source.spec
     secret = source.secret(lookup, spec.secret_ref)
     tls = source.secret(lookup, spec.cert_secret_ref) or secret
@@ -63,4 +64,5 @@ def server_of(lookup: Lookup, source: SourceObject) -> Server:
         login = basic(*(secret.get(key, b"").decode(errors="replace") for key in ("username", "password")))
     pairs = (("ca.crt", "caFile"), ("tls.crt", "certFile"), ("tls.key", "keyFile"))
     authority, certificate, key = (tls.get(new) or tls.get(old) for new, old in pairs)
-    return Server(spec.url, login, spec.insecure, authority, certificate, key, identity_token)
+    server = Server(spec.url, login, spec.insecure, authority, certificate, key, identity_token)
+    return as_declared(context, lookup, source, server)

@@ -125,11 +125,12 @@ class ChartSources:
             note_stand_in(self._context, source)
             return self._in_folder(local, "")
         if source.kind == "HelmRepository":
-            server, signers = server_of(self._lookup, source), self._signers(wanted, source)
+            signers = self._signers(wanted, source)
             with (
                 redacting(self._lookup.rendered.get(source.id), self._context.files.redactor),
                 source.fetching(),
             ):
+                server = server_of(self._context, self._lookup, source)
                 as_flux = isinstance(wanted.source, ObjectId)  # helm-operator left the choice to helm
                 archive = fetch_archive(
                     self._context, server, wanted.chart, wanted.version, source.use, signers, as_flux=as_flux
