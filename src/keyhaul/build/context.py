@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from keyhaul.build.cluster import Accounts, ChartCluster
 from keyhaul.build.lockdown import Lockdown, Rules, Standing
@@ -77,6 +77,8 @@ class RenderSettings:
     recorded_branch: Callable[[str], str] | None = None
     """Asks the cluster which branch of a repository its syncs were told to follow."""
     fixed_declarations: Callable[[str], FixedDeclarations] | None = None
+    follows_charts: Literal["none", "local", "all"] = "local"
+    """Which releases a render with no cluster templates, for the units that they emit."""
     lockdown: Rules = field(default_factory=Rules)
     """The operator's. A repository can only add to it."""
     recorded_options: Callable[[], Rules] = Rules
