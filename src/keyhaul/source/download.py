@@ -69,6 +69,7 @@ def download(
     accept: str = "*/*",
     *,
     form: Mapping[str, str] | None = None,
+    method: str | None = None,
 ) -> Download:
     """A `form` is posted. It may hold a credential, so it follows no redirect to another server."""
     parsed = GitUrl(url)
@@ -81,7 +82,9 @@ def download(
 
     def fetch() -> None:
         try:
-            outcome.set_result(_persist(lambda: _follow(url, shown, seconds, access, accept, body), seconds))
+            outcome.set_result(
+                _persist(lambda: _follow(url, shown, seconds, access, accept, body, method), seconds)
+            )
         except Exception as error:
             outcome.set_exception(error)
 
@@ -138,7 +141,7 @@ def opener_for(access: Access) -> "OpenerDirector":
 
 
 def _follow(
-    url: str, shown: str, seconds: float, access: Access, accept: str, body: bytes | None
+    url: str, shown: str, seconds: float, access: Access, accept: str, body: bytes | None, method: str | None
 ) -> Download:
     import http.client
     from urllib import request
@@ -154,7 +157,9 @@ def _follow(
             authorization = access.authorizations.get(server)
             headers = {"Accept": accept, "User-Agent": "keyhaul"}
             headers |= {"Authorization": authorization} if authorization else {}
-            with opener.open(request.Request(address, body, headers), timeout=seconds + 1) as response:
+            with opener.open(
+                request.Request(address, body, headers, method=method), timeout=seconds + 1
+            ) as response:
                 if response.status // 100 == 3:
                     url = urljoin(address, response.headers.get("Location", ""))
                     continue

@@ -78,7 +78,7 @@ class Registry:
         """As in Helm and Flux, a range sees only tags with three numbers. A date would outrank them all."""
         import re2
 
-        tags = self._tags()
+        tags = self.tags()
         try:
             versions = [tag.replace("_", "+") for tag in tags if re2.search(pattern, tag)]
         except re2.error:
@@ -88,13 +88,15 @@ class Registry:
             raise SourceError(f"no tag of {self._address} matches {wanted or '*'}")
         return best.replace("+", "_")
 
-    def _tags(self) -> list[str]:
+    def tags(self) -> list[str]:
         tags: dict[str, None] = {}
         query = f"n={PAGE_SIZE}"
         for _ in range(_PAGES):
             answer, before = self._get(f"tags/list?{query}"), len(tags)
-            listed = dig(_json(answer), "tags")
-            page = list(map(str, listed)) if isinstance(listed, list) else []
+            listed = _json(answer)
+            if not (isinstance(listed, dict) and isinstance(listed.get("tags", 0), list | None)):
+                raise SourceError(f"{answer.url} answered with no list of tags")
+            page = list(map(str, listed["tags"] or ()))
             tags |= dict.fromkeys(page)
             if following := _NEXT_PAGE.search(answer.headers.get("link", "")):
                 query = following[1].partition("?")[2]
@@ -103,6 +105,14 @@ class Registry:
             else:
                 return list(tags)
         raise SourceError(f"{self._address} lists its tags on more than {_PAGES:,} pages")
+
+    def digest(self, tag: str) -> str:
+        """After `tags`, which logs in. Docker Hub counts a GET of a manifest as a pull, but no HEAD."""
+        if not _REFERENCE.fullmatch(tag):
+            raise SourceError(f"{self._address} lists a tag that is not valid")
+        answer = self._ask(f"manifests/{tag}", _MANIFESTS, "HEAD")
+        digest = answer.headers.get("docker-content-digest", "")
+        return digest if answer.status == 200 and is_digest(digest) else self._manifest(tag)[1]
 
     def archive(self, reference: str, media_type: str = CHART_LAYER, signers: Signers | None = None) -> bytes:
         """The first layer of this type, or of any if it is empty.
@@ -184,11 +194,11 @@ class Registry:
     def _with(self, authorizations: dict[str, str]) -> Access:
         return replace(self._access, authorizations=authorizations)
 
-    def _ask(self, path: str, accept: str) -> Download:
+    def _ask(self, path: str, accept: str, method: str | None = None) -> Download:
         url = f"{self._scheme}://{self._host}/v2/{self._name}/{path}"
         known = {GitUrl(url).server: self._authorization} if self._authorization else {}
         try:
-            return download(url, self._seconds, self._with(known), accept)
+            return download(url, self._seconds, self._with(known), accept, method=method)
         except UnavailableError:
             # Like Docker, expects no TLS of a registry on this machine.
             if (
@@ -199,7 +209,7 @@ class Registry:
             ):
                 raise
         self._scheme = "http"
-        return self._ask(path, accept)
+        return self._ask(path, accept, method)
 
     def _authorize(self, refusal: Download) -> str | None:
         """The login goes to the registry, or to the token service that the registry itself names."""
