@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from keyhaul.build.context import RenderSettings
 from keyhaul.build.rendered import Rendered
+from keyhaul.dialects.operator.exports import use_memory
 from keyhaul.dialects.paths import render
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.snapshot import Snapshot
@@ -50,6 +51,7 @@ def render_whole(
         rendered.context.settings = replace(rendered.context.settings, tracked_branch=branch)
         if rendered.context.synced_refs.results():  # a remote base was read before the branch was known
             rendered = render(snapshot, opener, paths, settings, sources, builds)
+    use_memory(rendered.context, cluster)
     if follows:
         follow_in_projects(rendered, namespace, cluster)
     else:
