@@ -13,6 +13,7 @@ Object = dict[str, Any]
 
 _IDENTITY_PATHS = {("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace")}
 _FLUX_PREFIX = "kustomize.toolkit.fluxcd.io/"
+_OPERATOR_PRUNE = "fluxcd.controlplane.io/prune"
 ANNOTATION_VALUES = {
     "keyhaul.dev/prune": ("enabled", "disabled"),
     "keyhaul.dev/force": ("enabled", "disabled"),
@@ -58,6 +59,9 @@ def policy(body: Object, name: str) -> str:
     value = annotations and (dig(annotations, "keyhaul.dev/" + name) or dig(annotations, flux_name))
     if not value and name != "decrypt":
         value = dig(body, "metadata", "labels", flux_name)
+    if not value and name == "prune":
+        marks = (dig(body, "metadata", place, _OPERATOR_PRUNE) for place in ("annotations", "labels"))
+        value = next(filter(None, marks), None)
     return str(value or "").lower()
 
 

@@ -13,7 +13,7 @@ UNSEEN = {
     "suspended, with no account": flux.kustomization("later", "./later", suspend=True),
     "broken, with no account": flux.kustomization("later", "./later"),
     "not followed": kustomization("later", sourceRef={"kind": "Future", "name": "b"}),
-    "resource set": manifest("fluxcd.controlplane.io/v1", "ResourceSet", "later", spec={}),
+    "resource set": manifest("fluxcd.controlplane.io/v1", "ResourceSet", "later", spec={"inputsFrom": [{}]}),
 }
 
 

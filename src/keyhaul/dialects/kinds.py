@@ -24,7 +24,9 @@ READERS = {
     RESOURCE_SET: "keyhaul.dialects.operator.resource_set:ResourceSet",
 }
 """By name, so that a command loads only the dialects that it meets."""
-CONTROLLER_ACCOUNTS = (("flux-system", "kustomize-controller"), ("flux-system", "helm-controller"))
+CONTROLLER_ACCOUNTS = tuple(
+    ("flux-system", name) for name in ("kustomize-controller", "helm-controller", "flux-operator")
+)
 """They belong to the bootstrap, which is not applied, and have the rights that keyhaul now has."""
 
 THIS_CLUSTER = ("kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local")
