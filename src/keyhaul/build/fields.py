@@ -39,7 +39,6 @@ _ONLY_WHEN = "it says only when to look or try again, and keyhaul has watches an
 _BY_KIND = "Flux too finds the source by its kind"
 _NEVER_ENFORCED = "Flux has never enforced it"
 _LOGIN = "it only chooses a login, which changes no content; a refused fetch names it"
-_PROXY = "keyhaul would fetch past the proxy; set HTTPS_PROXY for keyhaul instead"
 _NOTATION = "keyhaul verifies with cosign, and not with notation"
 
 FIELDS = {
@@ -83,24 +82,24 @@ FIELDS = {
     "GitRepository": (
         _honoured(
             "url ref secretRef verify ignore sparseCheckout include recurseSubmodules interval timeout "
-            "suspend"
+            "suspend provider proxySecretRef"
         ),
-        _no_effect("provider serviceAccountName", _LOGIN),
+        _no_effect("serviceAccountName", _LOGIN),
         _no_effect("gitImplementation", "it chose between two libraries that fetch the same"),
         _no_effect("accessFrom", _NEVER_ENFORCED),
-        _stops("proxySecretRef", _PROXY),
     ),
     "OCIRepository": (
         _honoured(
-            "url ref layerSelector secretRef certSecretRef insecure verify ignore interval timeout suspend"
+            "url ref layerSelector secretRef certSecretRef insecure verify ignore interval timeout suspend "
+            "provider proxySecretRef"
         ),
-        _no_effect("provider serviceAccountName", _LOGIN),
-        _stops("proxySecretRef", _PROXY),
+        _no_effect("serviceAccountName", _LOGIN),
         _stops("verify.provider", _NOTATION),
     ),
     "HelmRepository": (
-        _honoured("url type secretRef certSecretRef insecure interval timeout suspend"),
-        _no_effect("provider passCredentials", _LOGIN),
+        _honoured(
+            "url type secretRef certSecretRef insecure interval timeout suspend provider passCredentials"
+        ),
         _no_effect("accessFrom", _NEVER_ENFORCED),
     ),
     "helm-operator's HelmRelease": (
@@ -117,7 +116,6 @@ FIELDS = {
         _no_effect("info revisionHistoryLimit source.name", "it is for Argo CD's own pages"),
         _no_effect("syncPolicy.retry.backoff syncPolicy.retry.refresh", _ONLY_WHEN),
         _no_effect("source.helm.version", "Argo CD too has only one helm"),
-        _no_effect("source.helm.passCredentials", "it only sends a login further, which changes no content"),
         _stops("source.tagPrefix", "keyhaul would choose among other tags; name the tag itself"),
         _stops("source.kustomize.version", "keyhaul has one kustomize; remove the field to use that"),
         _stops("source.directory.jsonnet", "keyhaul does not render Jsonnet"),

@@ -9,8 +9,8 @@ import ssl
 import sys
 import threading
 from contextlib import suppress
-from functools import partial
 from typing import Any
+from urllib.error import URLError
 from urllib.request import AbstractHTTPHandler, Request
 
 from keyhaul.errors import KeyhaulError, SourceError
@@ -30,35 +30,36 @@ class ThroughProxy(AbstractHTTPHandler):
     http_request = https_request = AbstractHTTPHandler.do_request_
 
     def https_open(self, request: Request) -> http.client.HTTPResponse:
-        secure = partial(http.client.HTTPSConnection, context=self._tls)
-        return self._open(request, secure, is_tunnel=True)
+        return self._open(request, self._tls or ssl.create_default_context())
 
     def http_open(self, request: Request) -> http.client.HTTPResponse:
         if self._proxy.scheme == "socks5":
-            return self._open(request, http.client.HTTPConnection, is_tunnel=True)
+            return self._open(request)
         # Many proxies open tunnels only to port 443. What they have stored may be another's.
         request.selector = request.full_url.partition("#")[0]
         for name, value in (_login(self._proxy) | {"Cache-Control": "no-cache, no-store"}).items():
             request.add_header(name, value)
-        response = self._open(request, http.client.HTTPConnection, is_tunnel=False)
+        response = self._open(request)
         if response.status == 407:
             response.close()
             raise _refusal(self._proxy, response.status)
         return response
 
-    def _open(self, request: Request, kind: Any, *, is_tunnel: bool) -> http.client.HTTPResponse:
-        def reach(address: tuple[str, int], seconds: float, *_: object) -> socket.socket:
+    def _open(self, request: Request, tls: ssl.SSLContext | None = None) -> http.client.HTTPResponse:
+        def connected(host: str, timeout: float, **_: Any) -> http.client.HTTPConnection:
+            made = http.client.HTTPSConnection(host, context=tls) if tls else http.client.HTTPConnection(host)
             try:
-                return tunnel(self._proxy, *address, seconds) if is_tunnel else _reach(self._proxy, seconds)
+                if tls or self._proxy.scheme == "socks5":
+                    made.sock = tunnel(self._proxy, made.host, made.port, timeout)
+                else:
+                    made.sock = _reach(self._proxy, timeout)
             except OSError as error:
-                raise OSError(f"the proxy {self._proxy} failed: {error.strerror or error}") from None
-
-        def connection(host: str, **options: Any) -> Any:
-            made = kind(host, **options)
-            made._create_connection = reach
+                raise URLError(_failure(self._proxy, error)) from None
+            if tls:
+                made.sock = tls.wrap_socket(made.sock, server_hostname=made.host)
             return made
 
-        return self.do_open(connection, request)
+        return self.do_open(connected, request)  # type: ignore[arg-type]
 
 
 def tunnel(proxy: Proxy, host: str, port: int, seconds: float) -> socket.socket:
@@ -88,6 +89,10 @@ def _login(proxy: Proxy) -> dict[str, str]:
 
 def _refusal(proxy: Proxy, status: int) -> SourceError:
     return SourceError(f"the proxy {proxy} answered {status}", hint=_REFUSED_HINT)
+
+
+def _failure(proxy: Proxy, error: OSError) -> str:
+    return f"the proxy {proxy} failed: {error.strerror or error}"
 
 
 def _reach(proxy: Proxy, seconds: float) -> socket.socket:
@@ -150,7 +155,7 @@ def _hand_to_ssh() -> None:
     except KeyhaulError as error:
         sys.exit(error.message)
     except OSError as error:
-        sys.exit(f"the proxy {proxy} failed: {error.strerror or error}")
+        sys.exit(_failure(proxy, error))
     connection.setblocking(True)
     socket.send_fds(socket.socket(fileno=sys.stdout.fileno()), [b"\0"], [connection.fileno()])
 

@@ -9,7 +9,7 @@ import msgspec
 
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.problems import OfflineError
-from keyhaul.build.schema import NamedObject, Spec, read_spec, unsupported
+from keyhaul.build.schema import NamedObject, Spec, read_spec
 from keyhaul.durations import parse_duration
 from keyhaul.errors import InputError, SourceError
 from keyhaul.model import Object, ObjectId, dig
@@ -127,15 +127,11 @@ class SourceObject:
 
     @contextmanager
     def fetching(self) -> Iterator[None]:
-        """These fields matter only if its server is asked."""
+        """A refusal names the ways of logging in that were not tried."""
         spec = self.spec
-        if spec.proxy_secret_ref:
-            error = unsupported(self.kind, "spec.proxySecretRef")
-            raise InputError(f"spec.proxySecretRef of {self.id} is {error.message}", hint=error.hint)
         logins = {
-            "provider": spec.provider != "generic",
+            "provider": self.kind == "GitRepository" and spec.provider not in ("generic", "github"),
             "serviceAccountName": spec.service_account_name,
-            "passCredentials": spec.pass_credentials,
         }
         try:
             yield
