@@ -28,7 +28,10 @@ def render(show_secrets: bool, expand_charts: bool, namespace: str, output: str,
     SOURCE is a folder (default .) or a Git URL.
     """
     request = RenderRequest(**options)
-    with terminal.progress(), request.render(namespace, shows_secrets=show_secrets) as rendered:
+    with (
+        terminal.progress(),
+        request.render(namespace, shows_secrets=show_secrets, expands_charts=expand_charts) as rendered,
+    ):
         verify_synced(rendered, namespace)
         releases = unresolved_releases(rendered, namespace) if expand_charts else set()
         if expand_charts:

@@ -163,14 +163,17 @@ class RenderRequest:
                 no_remote_bases=self.no_remote_bases,
             ),
             key_grants=self.share_keys_with,
+            follows_charts="none" if self.delegates_releases else "local",
         )
 
     @contextmanager
-    def opened(self, *, shows_secrets: bool = False) -> Iterator[Render]:
+    def opened(self, *, shows_secrets: bool = False, expands_charts: bool = False) -> Iterator[Render]:
         """Each render is of the same revision. The keys stay at hand during the block."""
         with opener_for(self.keys, self.sops_ignore_mac) as opener:
             snapshot = open_source(self.source, self.ref, git_seconds=self.git_timeout, offline=self.offline)
             settings = replace(self.settings, shows_secrets=shows_secrets)
+            if expands_charts and not self.delegates_releases:
+                settings = replace(settings, follows_charts="all")
             yield lambda namespace, cluster: render_whole(
                 snapshot,
                 opener,
@@ -182,8 +185,10 @@ class RenderRequest:
             )
 
     @contextmanager
-    def render(self, namespace: str, *, shows_secrets: bool = False) -> Iterator[Rendered]:
-        with self.opened(shows_secrets=shows_secrets) as render:
+    def render(
+        self, namespace: str, *, shows_secrets: bool = False, expands_charts: bool = False
+    ) -> Iterator[Rendered]:
+        with self.opened(shows_secrets=shows_secrets, expands_charts=expands_charts) as render:
             yield render(namespace, None)
 
 

@@ -28,9 +28,12 @@ def changed_units(old: Tree | None, new: Tree) -> tuple[set[str], set[str]]:
             continue
         if before is None or not _is_declared_alike(old, before, new, node, redeclared):
             redeclared.add(name)
-            changed.update((name, node.parent or name))  # its parent must let it start anew
-        elif _input(old, before) != _input(new, node) or not _are_alike(
-            old.by_unit.get(name, ()), new.by_unit.get(name, ())
+            changed.add(name)
+            # Its parent must let it start anew. What a release emits comes of its run, and is no input to it.
+            if node.parent and not new.graph.nodes[node.parent].is_release:
+                changed.add(node.parent)
+        elif _input(old, before) != _input(new, node) or not (
+            node.is_release or _are_alike(old.by_unit.get(name, ()), new.by_unit.get(name, ()))
         ):
             changed.add(name)
     return changed, redeclared
@@ -80,7 +83,7 @@ def _input(tree: Tree, node: Node) -> tuple[object, ...]:
         node.depends_on,
         needed and [each.unit.is_followed if each else (tree.is_awaited,) for each in needed],
         node.awaits,
-        [child.name for child in children] if children else None,
+        [child.name for child in children] if children and not node.is_release else None,
         tree.suspended.reasons.get(unit.name),
     )
 

@@ -95,7 +95,7 @@ class Engine:
         self.statuses = Statuses({each.name: each.revision for each in latest.units} if latest else {})
         self.values, self._metadata = LiveObjects(client, settings), MetadataReader()
         self._order = Order(self.queue, self.statuses, view, _PATIENCE_SECONDS if is_continuous else None)
-        self.releases = Releases(view, records, self._order, self.values, settings, preview)
+        self.releases = Releases(view, records, self._order, self.values, settings, preview, check_inputs)
         self.permission = Permission(
             records, self.statuses, is_automatic=settings.is_automatic, is_preview=bool(preview)
         )
@@ -122,6 +122,11 @@ class Engine:
         """Since the statuses were last stored."""
         self._vouched: set[str] = set()
         """The units whose objects were all as they should be, when they were last looked at."""
+
+    def chart_of(self, release: ObjectId) -> Object | None:
+        """The Chart.yaml of its last run."""
+        attempted = self._order.attempted.get(release)
+        return attempted.chart if attempted else None
 
     def adopt(self, tree: Tree, trigger: Trigger, changed: Set[str], redeclared: Set[str]) -> list[Run]:
         """Nothing here waits, so no run sees half of the change."""
@@ -316,7 +321,7 @@ class Engine:
         if isinstance(unit, ReleaseUnit) and last.state not in (UnitState.RUNNING, UnitState.BLOCKED):
             if await self.releases.has_new_inputs(unit):
                 self._begin_release_anew(unit)
-            elif run.triggers == {Trigger.CHANGE}:
+            elif run.triggers == {Trigger.CHANGE} and not self.releases.has_news_below(unit):
                 if not run.is_superseded:
                     self.statuses.advance(run.name, tree.revision_of(run.name))
                 return False
@@ -393,6 +398,8 @@ class Engine:
         for child in self.tree.graph.children.get(name, ()):
             if child.name not in self._order.gates:
                 self._order.set_gate(run, child.name, is_open=False)
+            if attempt.node.is_release and (emitted := self.queue.running.get(child.name)):
+                run.successors.append(emitted)  # they belong to the same pass
         self._wake_downstream(run, is_news=attempt.is_ready and not last.is_ready)
         for other in self.tree.graph.nodes if attempt.has_new_projects else ():
             if other != name and self.statuses[other].state is UnitState.OUT_OF_SYNC:

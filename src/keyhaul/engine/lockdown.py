@@ -1,6 +1,8 @@
 """Keeps a sync's lockdown in force when a command or a commit no longer states it."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 from msgspec import structs
@@ -8,11 +10,12 @@ from msgspec import structs
 from keyhaul.build.lockdown import Lockdown, LockdownError, Rules
 from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.flux.installation import CONTROLLERS, FLUX_NAMESPACE, read_live_lockdown
+from keyhaul.dialects.helm.carrier import Emission
 from keyhaul.engine.reader import ClusterReader
 from keyhaul.engine.records import Records
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import Resource
-from keyhaul.model import Object
+from keyhaul.model import Object, ObjectId
 from keyhaul.problems import Problem
 from keyhaul.state.inventory import Inventory
 from keyhaul.state.store import Store
@@ -35,6 +38,8 @@ class RememberingReader(ClusterReader):
     """It reads the record, and the cluster's Flux, only when a render asks."""
 
     last_lockdown: Lockdown | None = None
+    emitted: Mapping[ObjectId, Emission] = MappingProxyType({})
+    """As it was when the last render began."""
     _record: _Record | None = None
     _live: Lockdown | None = None
 

@@ -1,6 +1,7 @@
 """Brings each release to its desired state."""
 
 import asyncio
+import copy
 import hmac
 import secrets
 from collections.abc import Collection, Mapping
@@ -14,13 +15,17 @@ from keyhaul.activity import doing
 from keyhaul.apply.recorder import Recorder
 from keyhaul.apply.view import ClusterView
 from keyhaul.build.charts.chart import document
-from keyhaul.build.lookup import Lookup
+from keyhaul.build.lookup import Lookup, layered
 from keyhaul.build.problems import MissingObjectError
+from keyhaul.dialects.helm.carrier import Carrying, is_emitted
+from keyhaul.dialects.helm.emitting import may_emit
 from keyhaul.dialects.helm.inputs import Inputs, gather_inputs
 from keyhaul.dialects.helm.program import HelmError
 from keyhaul.dialects.helm.release import Release
 from keyhaul.dialects.helm.units import ReleaseUnit, releases_of
 from keyhaul.engine.attempt import Attempt
+from keyhaul.engine.declarations import accept
+from keyhaul.engine.emissions import Emissions
 from keyhaul.engine.flux_objects import Attempted
 from keyhaul.engine.helm_failure import HelmFailure
 from keyhaul.engine.order import Order
@@ -33,13 +38,14 @@ from keyhaul.errors import (
     OutOfSyncError,
     OwnershipError,
     SourceOutageError,
+    StateError,
 )
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import NAMESPACES
-from keyhaul.model import NAMESPACE, Object, ObjectId, dig
-from keyhaul.problems import Problem
+from keyhaul.model import NAMESPACE, Manifest, Object, ObjectId, dig
+from keyhaul.problems import Problem, storable
 from keyhaul.programs.threads import in_thread
 from keyhaul.prune.rules import Contents
 from keyhaul.releases.claims import Claims
@@ -67,9 +73,9 @@ from keyhaul.state.inventory import Entry
 from keyhaul.state.report import Action, UnitState
 from keyhaul.state.settings import SyncSettings
 from keyhaul.tree.tenancy import VisibleObjects, acting_as, check_may_declare, tenants_of
-from keyhaul.tree.tenants import Account
+from keyhaul.tree.tenants import Account, Chain, audience
 from keyhaul.tree.tree import Tree
-from keyhaul.waiting import slot_of
+from keyhaul.waiting import Coalesced, slot_of
 
 _GATHERED_AT_ONCE = 8
 _GATHER_SECONDS = 2.0
@@ -94,8 +100,16 @@ class Releases:
         values: LiveObjects,
         settings: SyncSettings,
         preview: Preview | None,
+        check_inputs: Coalesced[None],
     ) -> None:
-        """`values` reads the Secrets and ConfigMaps that only the cluster has."""
+        """`values` reads the Secrets and ConfigMaps that only the cluster has.
+
+        `check_inputs` brings a new tree once a release emits something else.
+        """
+        self._check_inputs, self.emissions = check_inputs, Emissions(records)
+        self._faults_told: dict[ObjectId, list[Problem]] = {}
+        self._planned: dict[ObjectId, Object] = {}
+        """The records of dry runs, until their runs have ended."""
         self._view, self._records, self._order, self._values = view, records, order, values
         self._settings, self._preview = settings, preview
         self._gathering = asyncio.Semaphore(_GATHERED_AT_ONCE)
@@ -114,7 +128,8 @@ class Releases:
     def follow(self, tree: Tree) -> None:
         self._tree, present = tree, {each.id for each in tree.graph.releases}
         self.claims.follow(tree)
-        for known in (self._crds, self._findings, self.watched, self._order.attempted):
+        self.emissions.keep_only(present)
+        for known in (self._crds, self._faults_told, self._findings, self.watched, self._order.attempted):
             for gone in known.keys() - present:
                 del known[gone]
 
@@ -143,6 +158,28 @@ class Releases:
                 and history[-1].failed_test
             ):
                 self._installed.discard(release.stored_id)
+            if isinstance(history, list):
+                await self.emissions.read(client, release, history)
+
+    def emitting(self, tree: Tree) -> set[str]:
+        """The releases that may declare units, or have had some."""
+        parents = {each.parent for each in self._records.lineage.records.values()}
+        return {
+            each.name
+            for each in tree.graph.releases
+            if each.id in self.emissions.emitting or storable(each.name) in parents
+        }
+
+    def has_news_below(self, unit: ReleaseUnit) -> bool:
+        """Whether it must run for the sake of what it emits, although its inputs are the same."""
+        children = self._tree.graph.children.get(unit.name, ())
+        faults = list(map(Problem.of, self._faults_below(unit)))
+        is_told = faults == self._faults_told.get(unit.id, faults)
+        return not is_told or any(each.name not in self._order.gates for each in children)
+
+    def _faults_below(self, unit: ReleaseUnit) -> list[KeyhaulError]:
+        emitted, unread = self._tree.emitted.get(unit.name), self.emissions.unread.get(unit.id)
+        return [*([unread] if unread else []), *((*emitted.errors, *emitted.clashes) if emitted else ())]
 
     def is_installed(self, unit: ReleaseUnit) -> bool:
         return unit.release is not None and unit.release.stored_id in self._installed
@@ -183,9 +220,53 @@ class Releases:
             self._histories.pop(unit.release.stored_id, None)
 
     async def reconcile(self, attempt: Attempt, unit: ReleaseUnit) -> tuple[UnitState, str | None]:
-        release, recorder = unit.release, attempt.recorder
-        if unit.errors or release is None:
+        if unit.errors or unit.release is None:
             raise unit.errors[0]
+        try:
+            verdict = await self._reconcile(attempt, unit, unit.release)
+        except InterruptedWaitError:
+            raise
+        except KeyhaulError as error:
+            if not isinstance(error, OwnershipError):  # the units of the deployed revision carry on
+                await self._let_children_start(attempt, unit, unit.release)
+            raise
+        if await self._let_children_start(attempt, unit, unit.release):
+            return verdict
+        attempt.is_ready = False
+        return UnitState.FAILED, "what its chart emits cannot be followed"
+
+    async def _let_children_start(self, attempt: Attempt, unit: ReleaseUnit, release: Release) -> bool:
+        """Once the tree has those of the revision that is deployed now. False if some are missing from it."""
+        emissions = self.emissions
+        if release.id not in emissions.emitting:
+            return True
+        if planned := self._planned.pop(release.id, None):
+            emissions.take_from(release, planned)
+            made = objects_by_id(planned, self._view.discovery)
+            self._view.namespaces_to_come.update(each.name for each in made if each.type == NAMESPACE)
+        else:
+            try:
+                await emissions.read(
+                    attempt.client, release, await read_history(attempt.client, release.stored_id)
+                )
+            except KeyhaulError as error:
+                emissions.unread[release.id] = error
+        await self._check_inputs()
+        attempt.run.stop_if_superseded()
+        graph = self._tree.graph
+        for child in graph.children.get(unit.name, ()):
+            is_news = accept(self._records, graph.nodes[unit.name], child)
+            self._order.set_gate(attempt.run, child.name, is_open=True, is_news=is_news)
+        faults = self._faults_below(unit)
+        self._faults_told[unit.id] = list(map(Problem.of, faults))
+        for fault in faults:
+            attempt.recorder.error(release.blame(copy.copy(fault)))
+        return not faults
+
+    async def _reconcile(
+        self, attempt: Attempt, unit: ReleaseUnit, release: Release
+    ) -> tuple[UnitState, str | None]:
+        recorder = attempt.recorder
         await self._await_namespaces(attempt, {release.target_namespace, release.storage_namespace})
         self._converged.discard(release.id)
         try:
@@ -247,7 +328,8 @@ class Releases:
                     history = await read_history(view.client, release.stored_id)
                 if not _is_current(history, digest):
                     planner = self._planner(tree, release, self._records.recorder(), self._settings)
-                    deployment = Deployment(client, planner, release, inputs, digest, "")
+                    carrying = await self.emissions.carrying(release, inputs)
+                    deployment = Deployment(client, planner, release, inputs, digest, "", "", carrying)
                     return objects_by_id(await deployment.foresee(history), view.discovery)
             contents = await contents_of(view.client, view.discovery, history)
             return contents.settled | contents.tried
@@ -270,6 +352,8 @@ class Releases:
         tenants = tenants_of(tree.graph, tree.graph.nodes[str(release.id)].parent)
         lookup = Lookup((), tree.namespace, tree.rendered.redactor, self._values)
         lookup.rendered = VisibleObjects(tenants, tree.graph, tree.targets)
+        if holders := _holders_for(tree, tenants):
+            lookup.rendered = layered(lookup.rendered, holders)
         async with slot_of(self._gathering, _GATHER_SECONDS):
             inputs = await in_thread(lambda: gather_inputs(tree.rendered.context, lookup, release))
         return inputs, inputs.digest(self._records.head.digest_key, release.target_namespace)
@@ -331,7 +415,10 @@ class Releases:
         release = (isinstance(newest, ReleaseUnit) and newest.release) or release
         client = client.scrubbing(attempt.tree.rendered.redactor, attempt.client.transport.warnings)
         recorder.secret_paths.try_release(release, inputs)
-        is_current = _is_current(history, digest)
+        await self.emissions.read(attempt.client, release, history)
+        is_forged = isinstance(self.emissions.unread.get(release.id), StateError)
+        is_current = _is_current(history, digest) and not is_forged
+        carrying = await self._carrying(attempt, client, release, inputs, is_current=is_current)
         with suppress(KeyhaulError):  # helm has better words for a bad chart
             chart = document(inputs.chart.members, "Chart.yaml")
             self._order.attempted[release.id] = Attempted(chart, self._settings.dry_run and not is_current)
@@ -341,13 +428,17 @@ class Releases:
                 await self._records.store_intents()
             await attempt.confirm()
             planner = self._planner(attempt.tree, release, recorder, attempt.settings)
-            deployment = Deployment(client, planner, release, inputs, digest, uid, self._spec_digest(release))
+            deployment = Deployment(
+                client, planner, release, inputs, digest, uid, self._spec_digest(release), carrying
+            )
             self._deploying[release.id] = asyncio.Event()
             try:
                 result = await self._deploy(attempt, deployment, history, is_current=is_current)
             finally:
                 self._deploying.pop(release.id).set()
             result = result._replace(would_test=deployment.would_test)
+            if deployment.planned and release.id in self.emissions.emitting:
+                self._planned[release.id] = deployment.planned
         if result.action is not Action.UNCHANGED:
             if release.drift != "disabled":
                 self.watched[release.id] = list(self.claims.last_planned.get(release.id, ()))
@@ -359,6 +450,26 @@ class Releases:
         reason = result.reason or f"release {release.name}, revision {result.revision}"
         recorder.note(entry, result.action, reason + "; its tests would run" * result.would_test)
         return result.action
+
+    async def _carrying(
+        self, attempt: Attempt, client: Client, release: Release, inputs: Inputs, *, is_current: bool
+    ) -> Carrying | None:
+        """If the chart may emit units. Its history is then made to carry them too."""
+        history, context = self._histories[release.stored_id], attempt.tree.rendered.context
+        assert isinstance(history, list)
+        is_settled = is_current and not (release.tests or history[-1].is_unchecked)
+        if is_settled:  # only one that an earlier keyhaul deployed may have sent them
+            if history[-1].emits or not may_emit(inputs, unpacks=False):
+                return None
+            if not any(
+                map(is_emitted, objects_by_id(await read_record(client, history[-1]), self._view.discovery))
+            ):
+                return None
+        carrying = await self.emissions.carrying(release, inputs, context)
+        if carrying and history and not self._settings.dry_run:
+            await attempt.confirm()
+            await self.emissions.convert(client, release, history, carrying)
+        return carrying
 
     async def _fresh_inputs(self, attempt: Attempt, release: Release) -> tuple[Inputs, str]:
         """From the newest tree. It has the same HelmRelease, but may have another chart or other values."""
@@ -477,6 +588,17 @@ def _awaited_values(tree: Tree, release: Release) -> ObjectId | None:
         ):
             return wanted
     return None
+
+
+def _holders_for(tree: Tree, tenants: Chain) -> dict[ObjectId, Manifest]:
+    """The Secrets and ConfigMaps that charts emit, as far as they count below these tenants."""
+    found = {}
+    for name, unit in tree.emitted.items():
+        for manifest in unit.holders if name in tree.graph.nodes else ():
+            below = audience(tenants_of(tree.graph, name), manifest.id.namespace)
+            if tenants[: len(below)] == below:
+                found[manifest.id] = manifest
+    return found
 
 
 def _acting_for(client: Client, release: Release) -> Client:

@@ -13,7 +13,7 @@ from keyhaul.build.rendered import Rendered
 from keyhaul.engine.changes import changed_units
 from keyhaul.engine.claim import claim_source, stale_clone
 from keyhaul.engine.engine import Engine, Observer
-from keyhaul.engine.lockdown import RememberingReader
+from keyhaul.engine.exports import ExportsReader, remember_exports
 from keyhaul.engine.namespaces import controllers_namespaces, namespaces_used
 from keyhaul.engine.prepare import Preparer
 from keyhaul.engine.queue import Run, Trigger
@@ -29,7 +29,7 @@ from keyhaul.problems import Problem
 from keyhaul.prune.fluxd_leftovers import record_leftovers
 from keyhaul.releases.preview import Preview
 from keyhaul.state.control import read_suspensions
-from keyhaul.state.inventory import Inventory
+from keyhaul.state.inventory import Inventory, Outcome
 from keyhaul.state.outcome import with_outcome
 from keyhaul.state.report import ClusterName, Report
 from keyhaul.state.settings import SyncSettings
@@ -51,13 +51,15 @@ class Session(Observer):
     ) -> None:
         self._client, self._settings, self._render, self._preview = client, settings, render, preview
         self._view = ClusterView(client)
-        self._reader = RememberingReader(client, settings, is_preview=preview is not None)
+        self._reader = ExportsReader(client, settings, is_preview=preview is not None)
         self._signers = SignersGate(client, settings)
         self.engine: Engine | None = None
         self.rendered: Rendered | None = None
         self.errors: Sequence[KeyhaulError] = ()
         """Of the sync as a whole."""
         self.is_stored = True
+        self.inherited: Outcome | None = None
+        """The statuses as they were first found. The agent tells only of what is news since."""
         self.stages: dict[str, float] = {}
         self._warnings: list[Problem] = []
         self._notices: list[Problem] = []
@@ -73,6 +75,7 @@ class Session(Observer):
 
     async def render(self) -> Rendered:
         started = time.monotonic()
+        self._reader.emitted = self.engine.releases.emissions.known if self.engine else {}
         self.rendered = rendered = await self._render(self._reader)
         # A preview's caller has withheld them, and a dry run stores nothing.
         if rendered.may_hold_stand_ins and not (self._settings.dry_run and self._preview):
@@ -195,8 +198,12 @@ class Session(Observer):
 
     async def _check_inputs_now(self) -> None:
         async with self._updating:
-            if await self._reader.refresh():
+            if await self._reader.refresh() or self._has_new_emissions:
                 self.on_woken(await self._update(Trigger.CHANGE, None, is_asked_for=False))
+
+    @property
+    def _has_new_emissions(self) -> bool:
+        return self.engine is not None and self.engine.releases.emissions.known != self._reader.emitted
 
     async def before_writes(self) -> None:
         if self.is_continuous:
@@ -240,8 +247,13 @@ class Session(Observer):
                 self._warnings = [Problem.of(InputError("the source declares no object"))]
             await self._drop_engine()
             return []
+        remember_exports(tree.rendered, self._records)
         await self._signers.remember()
         old = engine.tree
+        new = [each for each in tree.graph.releases if old is None or each.name not in old.graph.nodes]
+        await engine.releases.recover([each for each in new if each.name not in engine.queue.running])
+        if self._has_new_emissions:  # without them, their units would seem to have left
+            return await self._update(trigger, None, is_asked_for=is_asked_for)
         changed, redeclared = changed_units(old, tree)
         await self._before_units(engine, tree, None if is_full or old is None else changed)
         runs = engine.adopt(tree, Trigger.FULL if old is None else trigger, changed, redeclared)
@@ -253,6 +265,7 @@ class Session(Observer):
     async def _load(self, rendered: Rendered) -> Engine:
         settings, store = self._settings, Store(self._client, self._settings.name)
         stored, self._warnings = await store.load(), []
+        self.inherited = self.inherited or (stored.latest if stored else None)
         if stale := await stale_clone(stored, rendered, settings):
             if not self._preview:
                 raise stale
@@ -299,8 +312,6 @@ class Session(Observer):
             self._preview.targets += tree.targets.values()
             self._preview.declared = [each.release for each in releases if each.release]
             self._preview.discovery = self._view.discovery
-        new = [each for each in releases if old is None or each.name not in old.graph.nodes]
-        await engine.releases.recover([each for each in new if each.name not in engine.queue.running])
         used = namespaces_used(tree, tree.graph.nodes if changed is None else changed)
         if old and changed is not None:
             used -= namespaces_used(old, changed)

@@ -137,7 +137,13 @@ class Sweep:
             or (each.fate not in (Fate.GONE, Fate.RELEASE) and _has_not_left(tree, running, each))
         ]
         known = {str(each) for each in foreseen}
-        units = [each._replace(is_chart_known=each.name in known) for each in unsettled]
+        emitting = self._releases.emitting(tree)
+        units = [
+            each._replace(is_applied=False, may_emit=True)
+            if each.name in emitting
+            else each._replace(is_chart_known=each.name in known)
+            for each in unsettled
+        ]
         parts = {
             each.id: [part.id for part in remains.deleted]
             for each in departed

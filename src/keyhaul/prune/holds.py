@@ -24,6 +24,8 @@ class Unsettled(NamedTuple):
     """It is only waiting for its objects to be ready, and has been synced before."""
     is_chart_known: bool = False
     """For a running release: what it will declare is among the contents that the rules were given."""
+    may_emit: bool = False
+    """It is a release whose chart may declare units, and so anything."""
 
     @property
     def condition(self) -> str:
@@ -90,6 +92,8 @@ class Holds:
     def _may_be_in_chart(self, unsettled: Unsettled, place: ObjectId) -> bool:
         """Any chart may declare a cluster-scoped object."""
         unit = self._graph.nodes[unsettled.name].unit
+        if unsettled.may_emit:
+            return True
         if not isinstance(unit, ReleaseUnit) or not unit.release or unsettled.is_chart_known:
             return False
         return unsettled.is_running or place.namespace in ("", unit.release.target_namespace)

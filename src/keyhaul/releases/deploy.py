@@ -10,6 +10,7 @@ from keyhaul.apply.ownership import release_of, sync_of
 from keyhaul.apply.running import can_run, first_running, wait_while_running
 from keyhaul.build.charts.chart import document
 from keyhaul.build.ciphertext import may_stay_encrypted, refuse_ciphertext
+from keyhaul.dialects.helm.carrier import Carrying, is_emitted
 from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.dialects.helm.program import Helm, HelmError, operation_flags
 from keyhaul.dialects.helm.release import Operation, Release
@@ -87,8 +88,11 @@ class Deployment:
         digest: str,
         uid: str,
         spec_digest: str = "",
+        carrying: Carrying | None = None,
     ) -> None:
-        self._spec_digest = spec_digest
+        self._spec_digest, self._carrying = spec_digest, carrying
+        self.planned: Object | None = None
+        """The record that a dry run would have stored."""
         self.would_test = False
         """Found by a dry run."""
         self.has_upgraded = False
@@ -152,8 +156,10 @@ class Deployment:
         )
         if preview:
             preview.releases[self._release.id] = seen
-        planned = await self._dry_run(operation, history)
+        self.planned = planned = await self._dry_run(operation, history)
         held = await holdings(self._client, self._view.discovery, history)
+        if self._carrying:  # a real run would have taken these out of the record first
+            held = replace(held, own={each for each in held.own if not is_emitted(each)})
         seen.plan = await self._plan_of(operation, held, planned)
         self._note_deleted(seen.plan, seen.plan.deleted)
         self.would_test = bool(self._release.tests and selected_tests(planned, self._release.tests))
@@ -444,7 +450,14 @@ class Deployment:
         flags += ["--no-hooks"] * (not self._runs_hooks)
         is_checked = bool(release.health_rules) and operation.wait
         flags += [
-            labels_option(self._settings.name, self._uid, self._digest, history, is_unchecked=is_checked)
+            labels_option(
+                self._settings.name,
+                self._uid,
+                self._digest,
+                history,
+                is_unchecked=is_checked,
+                emits=bool(self._carrying),
+            )
         ]
         if history and history[-1].was_interrupted and not last_good(history):
             verb = ["install", "--replace"]  # an upgrade would never run the install's hooks
@@ -453,7 +466,7 @@ class Deployment:
             flags += [f"--history-max={release.max_history}"]
             # Given no values at all, helm would otherwise keep those of the last revision.
             flags += ["--reset-values"] * ("--reuse-values" not in flags)
-        return helm.with_chart(verb, release.name, self._inputs, flags, operation.seconds)
+        return helm.with_chart(verb, release.name, self._inputs, flags, operation.seconds, self._carrying)
 
     async def _mask(self, error: HelmError) -> None:
         await self._planner.mask_failure(self._client, self._inputs, self._stored, error, self._guard.plan)

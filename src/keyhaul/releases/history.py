@@ -11,6 +11,7 @@ from datetime import datetime
 from itertools import takewhile
 from typing import Any
 
+from keyhaul.dialects.helm.carrier import with_lists_of
 from keyhaul.dialects.helm.release import stored_as
 from keyhaul.errors import KeyhaulError, StateError
 from keyhaul.kube.client import Client
@@ -83,6 +84,11 @@ class Revision:
         """helm has deployed it, but healthCheckExprs have yet to find it ready."""
         return bool(self._mark("unchecked"))
 
+    @property
+    def emits(self) -> bool:
+        """Its record may carry the chart's Flux and Argo CD objects. Later revisions inherit this."""
+        return bool(self.label(_LABEL + "emits"))
+
     def _mark(self, name: str) -> str:
         """Later revisions inherit it, so it begins with the number of the one that it is about."""
         number, _, value = self.label(_LABEL + name).partition(".")
@@ -132,7 +138,13 @@ def unfinished_tail(history: History) -> History:
 
 
 def labels_option(
-    owner: SyncName, uid: str, digest: str, history: History, *, is_unchecked: bool = False
+    owner: SyncName,
+    uid: str,
+    digest: str,
+    history: History,
+    *,
+    is_unchecked: bool = False,
+    emits: bool = False,
 ) -> str:
     """For the revision that follows the history."""
     attempts = unfinished_tail(history)
@@ -144,6 +156,8 @@ def labels_option(
         "revision": next_number(history),
         "since": attempts[0].tried_since if attempts else 0,
     }
+    if emits:
+        labels["emits"] = "true"
     if is_unchecked:
         labels["unchecked"] = f"{next_number(history)}.true"
     return "--labels=" + ",".join(f"{_LABEL}{name}={value}" for name, value in labels.items())
@@ -283,7 +297,10 @@ async def rewrite_record(
 ) -> None:
     """`inputs` replaces the label that says what it was made from. An empty mark is removed."""
     secret = await _secret(client, revision)
-    record = decode_record(secret) | fields
+    record = decode_record(secret)
+    if "manifest" in fields:
+        fields["manifest"] = with_lists_of(str(record.get("manifest") or ""), fields["manifest"])
+    record |= fields
     secret["metadata"]["labels"]["status"] = record["info"]["status"]
     if inputs:
         secret["metadata"]["labels"][_LABEL + "inputs"] = inputs

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from keyhaul.apply.ownership import release_of
 from keyhaul.apply.recorder import Recorder
 from keyhaul.apply.view import ClusterView
+from keyhaul.dialects.helm.carrier import has_emission
 from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.dialects.helm.program import HelmError, helm
 from keyhaul.dialects.helm.release import Operation, Release
@@ -52,7 +53,9 @@ class Planner:
             proposal = _proposal(record, self.view.discovery, operation, held)
         wanted = proposal.wanted
         live = held.live | await read_metadata(client, self.view.discovery, wanted - held.live.keys())
-        neighbours = await self.claims.neighbours(release, wanted, live, held.own - proposal.objects.keys())
+        # What it drops may have moved into a unit that it emits, so that is left to the sweep.
+        dropped = set() if has_emission(record) else held.own - proposal.objects.keys()
+        neighbours = await self.claims.neighbours(release, wanted, live, dropped)
         plan = plan_release(release, proposal, held, live, neighbours, self.settings)
         self.claims.publish(release, plan.objects)
         if any(may_shrink(plan, each) for each in plan.objects.keys() & live.keys()):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from keyhaul.apply.view import ClusterView
+from keyhaul.dialects.helm.carrier import with_lists_of
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
@@ -56,7 +57,8 @@ async def without_removed_apis(client: Client, view: ClusterView, name: str, *li
             record = decode_record(secret)
             stored = objects_of(record)
             if (served := as_served(stored, view.discovery)) != stored:
-                secret["data"]["release"] = encode_record(record | {"manifest": dump_yaml(served)})
+                manifest = with_lists_of(record["manifest"], dump_yaml(served))
+                secret["data"]["release"] = encode_record(record | {"manifest": manifest})
         return GatewayAnswer(200, answer)
 
     return rule

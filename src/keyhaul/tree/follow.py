@@ -12,6 +12,7 @@ from keyhaul import limits
 from keyhaul.build.builds import run_tasks
 from keyhaul.build.context import Context
 from keyhaul.build.duplicates import fail_duplicates_in_render
+from keyhaul.build.emitted import EmittedUnit
 from keyhaul.build.lockdown import GovernedUnit, Lockdown, LockdownError, Standing
 from keyhaul.build.lookup import AwaitedError, Lookup
 from keyhaul.build.reads import Reads
@@ -24,8 +25,10 @@ from keyhaul.dialects.flux.installation import may_install_flux
 from keyhaul.dialects.kinds import KUSTOMIZATION, is_followed, marked
 from keyhaul.dialects.paths import last_with_children, learn_secrets
 from keyhaul.dialects.readers import declaration_of
-from keyhaul.errors import KeyhaulError, LimitError, NotFollowedError
+from keyhaul.errors import KeyhaulError, LeftAloneError, LimitError, NotFollowedError
+from keyhaul.masking.witness import hidden_texts
 from keyhaul.model import CRD, Manifest, ObjectId, Unit
+from keyhaul.tree.emitted import candidates, emission_for, fill_in
 from keyhaul.tree.graph import Graph
 from keyhaul.tree.lockdown import Governor, LockdownMemory, Trust
 from keyhaul.tree.tenants import Chain, ClusterQueries, Declared, Tenants, audience, chain_with
@@ -104,7 +107,7 @@ def _finished_root(context: Context, root: Unit, *, marks: bool) -> BuildOutcome
         if given := own.settings.variables:
             from keyhaul.dialects.flux.variables import Gathered, substitute_in
 
-            substitute_in(own, unit, Gathered().with_given(given))
+            substitute_in(own, unit, Gathered().with_given(given), sends_flux=not marks)
         if unit.errors:
             unit.fail()
             own.note_unknown_input()
@@ -172,7 +175,10 @@ class _Node:
             warning.message = f"not followed: {warning.message}"
             context.warnings.append(unit.blame(warning))
             unit.manifests, unit.is_followed = [], False
-            unit.policy = replace(unit.policy, paused=warning.message, prunes_when_removed=False)
+            is_meant = isinstance(error, LeftAloneError) or bool(unit.policy.paused)
+            unit.policy = replace(
+                unit.policy, paused=warning.message, is_unsupported=not is_meant, prunes_when_removed=False
+            )
         except KeyhaulError as error:
             unit.errors.append(error)
         if unit.errors:
@@ -204,6 +210,11 @@ class _Walk:
         self.governor = Governor(self._context, self._lookup, assumed, cluster)
         self._nodes: dict[str, _Node] = {}
         self._held: list[GovernedUnit] = []
+        self._cluster = cluster
+        self._emitting: list[EmittedUnit] = []
+        """The releases whose charts have yet to be looked into."""
+        self._emitted: dict[str, EmittedUnit] = {}
+        self._declarers: list[tuple[str, Chain, Declared]] = []
         self._placeholders: list[tuple[_Node, Unit]] = []
         self._awaited: dict[str | None, Chain] = {}
         """The units whose build is not known yet, each with its tenants."""
@@ -235,6 +246,7 @@ class _Walk:
         governor = self.governor
         return governor.learn([node.unit for node in self._due], is_final=is_final) and (
             not all(map(governor.holds_back, self._held))
+            or any(each.standing != self._standing_of_release(each) for each in self._emitted.values())
             or any(each.standing not in (None, governor.standing(each.unit)) for each in self._nodes.values())
         )
 
@@ -261,9 +273,11 @@ class _Walk:
         return True
 
     def _render_all(self) -> bool:
-        while self._due or self._waiting:
+        while self._due or self._waiting or self._emitting:
             if self._is_outdated():
                 return False
+            if self._emitting and not self._due and self._follow_charts():
+                continue
             batch = [node for node in self._next_batch() if not self._holds_back(node)]
             for node in batch:
                 if node.standing is None:
@@ -293,6 +307,63 @@ class _Walk:
                         self._rendered.broken[node.unit.name], outcome = outcome, last
                     self._accept(node.unit, outcome)
         return True
+
+    def _follow_charts(self) -> bool:
+        """Once nothing else can be built, so that the repository comes first. False if none had its turn."""
+        if any(needed in self._lookup_for(node).rendered for node, needed in self._waiting.items()):
+            return False
+        units, self._emitting = self._emitting, []
+        waiting = []
+        for unit in sorted(units, key=lambda each: len(self._tenants.chain_above(each))):
+            if unit.name in self._emitted:
+                continue
+            unit.standing = self._standing_of_release(unit)
+            lookup = self._tenants.lookup_for(unit).with_more(())
+            lookup.is_complete = not (self._waiting or self._due or self._emitting)
+            try:
+                emission = emission_for(self._context, self._cluster, lookup, unit)
+            except AwaitedError:
+                waiting.append(unit)
+                continue
+            if emission:
+                ids = [each.id for each in (*emission.objects, *emission.holders)]
+                self._accept_emitted(unit, fill_in(self._context, unit, emission, self._taken(unit, ids)))
+        self._emitting += waiting
+        return len(waiting) < len(units)
+
+    def _standing_of_release(self, unit: EmittedUnit) -> Standing:
+        assert unit.id
+        assert unit.declared_by
+        governor = self.governor
+        return governor._standing(unit.declared_by, unit.id, governor.lockdown.helm, unit.parent)
+
+    def _taken(self, unit: EmittedUnit, ids: list[ObjectId]) -> dict[ObjectId, tuple[str, Manifest]]:
+        """What a tenant declares outside its namespace displaces nothing."""
+        above, taken = self._tenants.chain_above(unit), {}
+        for name, tenants, declared in self._declarers:
+            for object_id in declared.objects.keys() & ids:
+                below = audience(tenants, object_id.namespace)
+                if above[: len(below)] == below:
+                    taken[object_id] = name, declared.objects[object_id]
+        return taken
+
+    def _accept_emitted(self, unit: EmittedUnit, built: Unit) -> None:
+        """A tenant's chart or values may be its own, so what they declare counts as from its repository."""
+        self._emitted[unit.name] = unit
+        self._rendered.units.append(unit)
+        if self._depths[unit.parent] >= limits.UNIT_DEPTH:
+            built.fail(unit.blame(LimitError(f"units are nested more than {limits.UNIT_DEPTH} deep")))
+        holders = Unit(unit.name, unit.holders)
+        learn_secrets(self._rendered.redactor, [holders])
+        hidden = [each for each in (*built.manifests, *unit.holders) if each.mask]
+        self._rendered.redactor.learn(lambda: (text for each in hidden for text in hidden_texts(each)))
+        self._accept(unit, BuildOutcome(built, reads_tenant=unit.standing.withholding is not None))
+        if unit.errors:
+            unit.holders = []
+            return
+        self._tenants.publish(unit, declared := Declared(unit.holders, self._lookup.default_namespace))
+        if tenant := self.governor.author(unit).repository_of:
+            self._context.tenants_objects.update(dict.fromkeys(declared.objects, tenant))
 
     def _start_at(self, root: GovernedUnit) -> None:
         """A bootstrap declares the very path that it lies in, and its patches and variables hold there."""
@@ -462,6 +533,10 @@ class _Walk:
             return
         if author.repository_of:
             self._context.tenants_objects.update(dict.fromkeys(declared.objects, author.repository_of))
+        self._declarers.append((unit.name, chain_with(self._tenants.chain_above(unit), unit), declared))
+        for manifest in candidates(self._context, self._cluster, declared.releases, namespace):
+            own = manifest.placed(namespace)
+            self._emitting.append(EmittedUnit(str(own), id=own, declared_by=manifest, parent=unit.name))
         for object_id, manifest in new.items():
             if manifest.is_placeholder:
                 self._placeholders.append((_Node(manifest, object_id), unit))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from keyhaul.build.emitted import EmittedUnit, emitted_units
 from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.release import Release
 from keyhaul.dialects.helm.units import stays_with_keyhaul
@@ -58,6 +59,11 @@ class Tree:
     @cached_property
     def is_awaited(self) -> bool:
         return any(unit.awaited for unit in self.rendered.units)
+
+    @cached_property
+    def emitted(self) -> dict[str, EmittedUnit]:
+        """By the name of the release."""
+        return emitted_units(self.rendered.units)
 
     def revision_of(self, name: str) -> str | None:
         unit = self.graph.nodes[name].unit

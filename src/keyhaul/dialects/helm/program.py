@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from keyhaul.dialects.helm.carrier import Carrying
 from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.dialects.helm.integers import set_flags
 from keyhaul.dialects.helm.release import Operation, Uninstall, flags
@@ -92,10 +94,16 @@ class Helm:
             self._env["KUBECONFIG"] = str(folder / "kubeconfig")
 
     def with_chart(
-        self, verb: Sequence[str], name: str, inputs: Inputs, options: Sequence[str], seconds: float
+        self,
+        verb: Sequence[str],
+        name: str,
+        inputs: Inputs,
+        options: Sequence[str],
+        seconds: float,
+        carrying: Carrying | None = None,
     ) -> bytes:
         inputs.chart.write(self._folder / "chart")
-        env = self._stage_post_renderers(inputs.post_renderers)
+        env = self._stage_post_renderers(inputs.post_renderers, carrying)
         renderer = _POST_RENDERER if major_version() == 4 else _PLUGINS / _POST_RENDERER / "run"
         arguments = [
             *verb,
@@ -147,20 +155,24 @@ class Helm:
             )
         raise error
 
-    def _stage_post_renderers(self, steps: Sequence[Object]) -> Environment:
+    def _stage_post_renderers(self, steps: Sequence[Object], carrying: Carrying | None) -> Environment:
         """Each step is a kustomization whose only resource is the step before."""
-        if not steps:
+        if not (steps or carrying):
             return {}
         folder = self._folder / "post-render"
         for number, step in enumerate(steps):
             resources = {"resources": [f"../{number - 1}" if number else "manifests.yaml"]}
             write_file(folder / str(number) / "kustomization.yaml", dump_yaml([resources | step]).encode())
+        if carrying:
+            write_file(folder / "0/carrying.json", carrying.to_json())
         return {
             **({"HELM_PLUGINS": str(_PLUGINS)} if major_version() == 4 else {}),
-            "KEYHAUL_KUSTOMIZE": find("kustomize"),
+            "KEYHAUL_KUSTOMIZE": find("kustomize") if steps else "",
+            "KEYHAUL_PYTHON": sys.executable,
+            "KEYHAUL_CARRYING": str(folder / "0/carrying.json") if carrying else "",
             "KEYHAUL_POST_RENDER_INPUT": str(folder / "0/manifests.yaml"),
             "KEYHAUL_POST_RENDER_ERRORS": str(self._folder / _COMPLAINT),
-            "KEYHAUL_POST_RENDER_FOLDER": str(folder / str(len(steps) - 1)),
+            "KEYHAUL_POST_RENDER_FOLDER": str(folder / str(len(steps) - 1)) if steps else "",
         }
 
 

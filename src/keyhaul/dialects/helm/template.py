@@ -22,9 +22,11 @@ from keyhaul.build.charts.renders import OUTPUTS, LiveChart, Variant, capabiliti
 from keyhaul.build.cluster import Capabilities
 from keyhaul.build.context import Context
 from keyhaul.build.documents import manifests_in_output
+from keyhaul.build.emitted import emitted_units
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.parallel import in_parallel, program_slots
 from keyhaul.build.rendered import Rendered
+from keyhaul.dialects.helm.carrier import is_declaration
 from keyhaul.dialects.helm.inputs import Inputs, gather_inputs
 from keyhaul.dialects.helm.program import HelmError, helm
 from keyhaul.dialects.helm.release import Release, is_release
@@ -159,15 +161,25 @@ def _joined_files(folder: Path) -> bytes:
     return b"".join(path.read_bytes() for path in files)
 
 
+def add_emitted(rendered: Rendered, lookup: Lookup) -> set[str]:
+    """Lets it find the Secrets and ConfigMaps of the releases that were followed, and names those."""
+    units = emitted_units(rendered.units)
+    for unit in units.values():
+        lookup.add(unit.holders, lookup.default_namespace)
+    return set(units)
+
+
 def expand_charts(rendered: Rendered, default_namespace: str) -> None:
     """Replaces each HelmRelease by a unit of what it would install."""
     context, found = rendered.context, release_units(rendered.units, default_namespace)
     lookup = Lookup(rendered.manifests, default_namespace, rendered.redactor)
+    followed = add_emitted(rendered, lookup)
 
     def expand(release: Release) -> Unit:
         unit = Unit(str(release.id), policy=UnitPolicy(namespace=release.target_namespace))
         try:
-            unit.add(template_release(context, lookup, release))
+            manifests = template_release(context, lookup, release)
+            unit.add(each for each in manifests if not (unit.name in followed and is_declaration(each)))
         except KeyhaulError as error:
             unit.fail(release.blame(error))
         return unit

@@ -72,7 +72,10 @@ def _unit_of(manifest: Manifest, parent: Unit, namespace: str) -> ReleaseUnit:
         if standing.refusal and not paused:
             unit.fail(unit.blame(LockdownError(standing.refusal[0], hint=standing.refusal[1])))
     is_spared = paused or policy(manifest.body, "prune") == "disabled"
-    unit.policy = UnitPolicy(paused=paused, prunes_when_removed=not is_spared, service_account=account)
+    # It never has manifests. That helm has deployed a revision is the proof of what its chart emits.
+    unit.policy = UnitPolicy(
+        paused=paused, prunes_when_removed=not is_spared, allows_empty=True, service_account=account
+    )
     return unit
 
 

@@ -1,0 +1,34 @@
+"""Tells, with no helm process, a chart that cannot emit Flux's or Argo CD's objects from one that may."""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from keyhaul import limits
+from keyhaul.build.charts.chart import Members, subcharts
+from keyhaul.dialects.helm.inputs import Inputs
+
+_FLUX = re.compile(rb"(?:toolkit|extensions|helm)\.fluxcd\.io/|fluxcd\.controlplane\.io/")
+_ARGO_KIND = re.compile(rb"""kind["']?: *["']?(?:Application|AppProject|\{\{)""")
+_NEVER_PRINTED = re.compile(r"(?:^|/)crds/|\.(?:md|tgz|gotmpl)$|(?:^|/)(?:NOTES\.txt|values\.schema\.json)$")
+
+
+def may_emit(inputs: Inputs, *, unpacks: bool = True) -> bool:
+    """Unless it `unpacks`, subcharts in archives are not looked into."""
+    values = msgspec.json.encode([inputs.values, inputs.post_renderers])
+    members = inputs.chart.members
+    return names_one(values) or any(map(names_one, _texts(members, 0 if unpacks else limits.SUBCHART_DEPTH)))
+
+
+def names_one(text: bytes) -> bool:
+    if b"fluxcd." in text and _FLUX.search(text):
+        return True
+    return b"argoproj.io/v" in text and bool(_ARGO_KIND.search(text))
+
+
+def _texts(members: Members, depth: int) -> Iterator[bytes]:
+    yield from (data for name, data in members.items() if not _NEVER_PRINTED.search(name))
+    if depth < limits.SUBCHART_DEPTH and any(name.endswith(".tgz") for name in members):
+        for subchart in subcharts(members).values():
+            yield from _texts(subchart, depth + 1)
