@@ -43,6 +43,7 @@ from keyhaul.review.layout import MANIFEST_NAME, Layout, LayoutUse
 from keyhaul.review.paths import is_within
 from keyhaul.secrets.stand_in import holds_stand_in
 from keyhaul.source.signatures.commits import SignatureError, UnverifiableError
+from keyhaul.tree.emitted import UnknownEmissionError
 from keyhaul.tree.graph import DependencyError
 from keyhaul.tree.signatures import verify_synced
 
@@ -173,6 +174,10 @@ class Problems:
                     "commit that object, encrypted if need be; until then only sync can check these variables"
                 )
                 yield self._finding(Code.NOT_CHECKED, warning, unit, fix)
+        elif isinstance(warning, UnknownEmissionError):
+            yield self._finding(
+                Code.NOT_CHECKED, warning, unit, "see why with `keyhaul render --expand-charts`"
+            )
         elif isinstance(warning, DuplicateError):
             yield self._finding(Code.REPEATED_OBJECT, warning, unit)
         elif isinstance(warning, NotFollowedError) and warning.key_path == ("spec", "path"):
