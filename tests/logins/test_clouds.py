@@ -164,6 +164,12 @@ def test_what_would_misuse_the_identity_fails_before_anything_is_asked(repo, clo
     assert (found, words in said, issuer.requests, registry.requests) == ([], True, [], []), said
 
 
+def test_a_git_repositorys_account_fails_too(repo, web):
+    spec = {"provider": "azure", "serviceAccountName": "reader"}
+    found, said = reading(repo, "GitRepository", f"{web.url}/app", spec)
+    assert (found, "cannot take an account's cloud identity" in said, web.asked) == ([], True, [])
+
+
 def test_a_secret_comes_before_the_provider(repo, cloud, registry):
     issuer, registry.login = cloud(), basic("me", "word")
     secrets = {"login": {"username": "me", "password": "word"}}

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -144,6 +145,16 @@ def test_a_token_is_shared_and_renewed_and_outlasts_an_outage(github, monkeypatc
     assert after(90) == "ghs_second"
     with pytest.raises(UnavailableError, match="403"):
         after(110)
+
+
+def test_a_request_that_hangs_holds_up_no_later_one():
+    kept, release = tokens.Tokens(), threading.Event()
+    try:
+        with pytest.raises(UnavailableError, match="gave no token within"):
+            kept.get("key", lambda: (str(release.wait()), 60), 0.01, "the issuer")
+        assert kept.get("key", lambda: (TOKEN, 60), 60, "the issuer") == TOKEN
+    finally:
+        release.set()
 
 
 def test_another_key_does_not_get_the_kept_token(github):

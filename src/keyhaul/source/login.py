@@ -68,7 +68,8 @@ class Login:
             return next(filter(None, map(entries.get, names)), b"")
 
         app = None
-        if entry("githubAppPrivateKey") or entry("githubAppID").strip(b"0"):
+        has_other = entry("password", "bearerToken", "identity", "sshPrivateKey")
+        if entry("githubAppPrivateKey") or (entry("githubAppID").strip(b"0") and not has_other):
             from keyhaul.source.github_app import GitHubApp
 
             app = GitHubApp.from_secret(entries, proxy)

@@ -40,6 +40,8 @@ class Tokens:
         try:
             return pending.result(seconds)
         except TimeoutError:
+            with self._lock:  # one that hangs must not hold up every later request
+                self._pending.pop(key, None)
             failure: KeyhaulError = UnavailableError(f"{issuer} gave no token within {seconds:g} s")
         except KeyhaulError as error:
             failure = error.at(error.file)  # each who waited gives it a place of its own
@@ -63,4 +65,4 @@ class Tokens:
             return value
         finally:
             with self._lock:
-                del self._pending[key]
+                self._pending.pop(key, None)

@@ -17,6 +17,12 @@ def proxy_of(lookup: Lookup, source: SourceObject) -> Proxy | None:
 
 
 def git_login(lookup: Lookup, source: SourceObject) -> Login:
+    if (
+        source.spec.provider in ("aws", "azure")
+        and source.spec.service_account_name
+        and not source.spec.secret_ref
+    ):
+        raise _no_account(str(source.id), "give a login in secretRef")
     login = Login.from_secret(source.secret(lookup, source.spec.secret_ref), proxy_of(lookup, source))
     if source.spec.provider == "github" and not login.app:
         raise InputError(
@@ -45,9 +51,8 @@ def with_own_identity(context: Context, server: Server, provider: str, by: str, 
     from keyhaul.secrets.cloud_login import with_cloud_login
 
     if account:
-        raise InputError(
-            f"{by} logs in by spec.serviceAccountName, and keyhaul cannot take an account's cloud identity",
-            hint="give a login in secretRef, or remove serviceAccountName to use keyhaul's own identity",
+        raise _no_account(
+            by, "give a login in secretRef, or remove serviceAccountName to use keyhaul's own identity"
         )
     if (tenant := context.withheld_from) is not None:
         raise InputError(
@@ -55,3 +60,10 @@ def with_own_identity(context: Context, server: Server, provider: str, by: str, 
             hint=f"give a login in secretRef, or grant the identity with --share-keys-with {tenant}",
         )
     return with_cloud_login(server, provider)
+
+
+def _no_account(by: str, hint: str) -> InputError:
+    return InputError(
+        f"{by} logs in by spec.serviceAccountName, and keyhaul cannot take an account's cloud identity",
+        hint=hint,
+    )
