@@ -25,6 +25,7 @@ def served(cluster):
         flux_crd("kustomize", "Kustomization", "kustomizations", "v1"),
         flux_crd("helm", "HelmRelease", "helmreleases", "v2"),
         definition("argoproj.io", "Application", "v1alpha1"),
+        definition("fluxcd.controlplane.io", "ResourceSet"),
         definition("external-secrets.io", "ExternalSecret"),
         definition("kubernetes.crossplane.io", "Object"),
     ]
@@ -40,7 +41,7 @@ def taker(name, cluster, metadata=None):
         "delegated release": (release(metadata=metadata), "--helm-releases=delegate"),
         "resource set": (
             manifest("fluxcd.controlplane.io/v1", "ResourceSet", "set", metadata, spec={}),
-            "-v",
+            "--no-follow",
         ),
         "external secret": (manifest("external-secrets.io/v1", "ExternalSecret", "moving", metadata), "-v"),
         "embedding kind": (

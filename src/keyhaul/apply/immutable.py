@@ -4,6 +4,7 @@ from typing import Any
 
 from keyhaul.apply.annotations import has_argo_option, has_flux_option
 from keyhaul.apply.ownership import sync_of
+from keyhaul.dialects.operator.policy import SetPolicy, annotation
 from keyhaul.kube.errors import ApiError
 from keyhaul.model import CRD, Object, dig, policy
 from keyhaul.state.settings import SyncSettings
@@ -39,10 +40,17 @@ def opts_in_to_recreation(target: Target, live: Object) -> bool:
         and (
             target.policy.force
             or has_flux_option(live, "force", "enabled")
+            or (
+                isinstance(target.policy, SetPolicy) and any(map(_is_forced_by_operator, (target.body, live)))
+            )
             or has_argo_option(target.body, "Force=true")  # Replace=true alone is an update
             or (target.id.type in BINDINGS and target.is_applied_client_side)  # as `auth reconcile` does
         )
     )
+
+
+def _is_forced_by_operator(body: Object) -> bool:
+    return annotation(body, "force").lower() == "enabled"
 
 
 def obstacle_to_recreation(target: Target, live: Object, settings: SyncSettings) -> str | None:

@@ -39,6 +39,14 @@ FLUX = Controller(
     (("labels", FLUX_PREFIX + "namespace"),),
     "suspend that Kustomization",
 )
+OPERATOR = Controller(
+    "the ResourceSet",
+    ("flux-operator",),
+    ("labels", "resourceset.fluxcd.controlplane.io/name"),
+    (),
+    (("labels", "resourceset.fluxcd.controlplane.io/namespace"),),
+    "annotate that ResourceSet fluxcd.controlplane.io/reconcile: disabled",
+)
 ARGO = Controller(
     "the Argo CD Application",
     ("argocd-controller", "argocd-application-controller"),
@@ -80,7 +88,7 @@ def claims(live: Object, desired: Object) -> dict[Controller, str]:
     """The controllers whose mark the object bears, each with the name in its mark."""
     found = {}
     others = [each for each in _managers(live) if each.get("manager") != FIELD_MANAGER]
-    for controller in (FLUX, ARGO, FLUXD):
+    for controller in (FLUX, OPERATOR, ARGO, FLUXD):
         has_written = bool(others) and any(_is_written_by(each, controller) for each in others)
         for place in (controller.mark, *(controller.common_marks if has_written else ())):
             mark = dig(live, "metadata", *place)

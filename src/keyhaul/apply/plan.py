@@ -12,6 +12,7 @@ from keyhaul.apply.ignored_fields import rules_for
 from keyhaul.apply.immutable import opts_in_to_recreation
 from keyhaul.apply.ownership import claims, refusal, sync_of
 from keyhaul.apply.takeover import absorbed_by
+from keyhaul.dialects.operator.policy import SetPolicy
 from keyhaul.errors import KeyhaulError, NotFollowedError
 from keyhaul.kube.live import Live
 from keyhaul.model import TASKS, Object, ObjectId
@@ -86,7 +87,9 @@ def _change(
 ) -> Change:
     if isinstance(live, dict) and is_as_recorded(live):
         return Change(target, Step.KEEP, live)
-    if reason := reason_to_ignore(target.body, live if isinstance(live, dict) else None):
+    reason = reason_to_ignore(target.body, live if isinstance(live, dict) else None)
+    # On a ResourceSet's object such a mark keeps a Kustomization off it, and means nothing to the set.
+    if reason and not isinstance(target.policy, SetPolicy):
         return Change(target, Step.IGNORE, reason=reason)
     if live is None:
         return Change(target, Step.CREATE)

@@ -16,7 +16,7 @@ _RESTART: Object = {
 # People set these on a live object to protect it, or to confirm its deletion.
 _INSTRUCTIONS = (
     *("f:keyhaul.dev/", "f:kustomize.toolkit.fluxcd.io/", "f:fluxcd.io/ignore", "f:flux.weave.works/ignore"),
-    *("f:helm.sh/resource-policy", "f:argocd.argoproj.io/sync-options"),
+    *("f:helm.sh/resource-policy", "f:argocd.argoproj.io/sync-options", "f:fluxcd.controlplane.io/"),
 )
 
 

@@ -33,6 +33,8 @@ class Rules:
     """As NAMESPACE/NAME."""
     has_age_key: bool = False
     has_decryption_account: bool = False
+    set_account: str = ""
+    """The Flux Operator's default for ResourceSets."""
 
     @property
     def arguments(self) -> list[str]:
@@ -65,6 +67,7 @@ class Rules:
             keys.age_secret,
             keys.has_age_key,
             self.has_decryption_account or other.has_decryption_account,
+            self.set_account or other.set_account,
         )
 
 

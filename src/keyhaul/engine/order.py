@@ -1,5 +1,6 @@
 """Makes a unit wait for the one that declares it, and for those that it depends on."""
 
+import re
 from functools import partial
 
 from keyhaul.apply.compare import MISSING
@@ -78,6 +79,9 @@ class Order:
         return None
 
     async def await_dependencies(self, run: Run, tree: Tree, node: Node, settings: SyncSettings) -> None:
+        if node.needs:
+            await self._await_needs(run, tree, node, settings)
+            return
         for index, needed in enumerate(node.depends_on):
             is_unit = _is_unit(tree, str(needed))
             if index in node.ready_exprs:
@@ -92,6 +96,45 @@ class Order:
                 error = BlockedError(f"it depends on {needed}, which is not ready")
                 error.is_by_unit = is_unit
                 raise error
+
+    async def _await_needs(self, run: Run, tree: Tree, node: Node, settings: SyncSettings) -> None:
+        from keyhaul.engine.needs import LiveNeed, stand_in, verdict_on
+
+        for index, need in enumerate(node.needs):
+            is_unit = _is_unit(tree, str(need.id))
+            if is_unit:
+                why = await self._why_unit_is_unfit(run, tree, node, index)
+            elif str(need.id) not in tree.graph.nodes and (found := stand_in(tree, need)):
+                expression = node.ready_expr(index, is_live=False) if need.expression else None
+                why = expression and await verdict_on(node, index, expression, found)
+            else:
+                live = LiveNeed(self._view, tree, node, index, settings)
+                why = await live.wait(partial(self.has_news, run), partial(self.pause, run))
+            if why:
+                error = BlockedError(f"it depends on {need.id}, {why}")
+                error.is_by_unit = is_unit and need.is_ready
+                raise error
+
+    async def _why_unit_is_unfit(self, run: Run, tree: Tree, node: Node, index: int) -> str | None:
+        from keyhaul.engine.needs import verdict_on
+
+        need = node.needs[index]
+        name, other = str(need.id), tree.graph.nodes[str(need.id)]
+        if not need.is_ready:
+            return None if await self.may_start(run, other) else "which its unit did not get as far as"
+        if not need.expression:
+            return None if await self.is_ready(run, tree, name) else "which is not ready"
+        expression = node.ready_expr(index, is_live=False)
+        while True:
+            is_ready, status = await self.is_ready(run, tree, name), self._statuses[name]
+            text = re.sub(r"(?<![\w.])(?=(?:status|spec|metadata)\.)", "dep.", expression.text)
+            found, attempted = visible_to(node, tree, other, text), self.attempted.get(need.id)
+            found["status"] = await status_of(
+                self._view.client, tree, other, status, attempted, text, is_ready=is_ready
+            )
+            why = await verdict_on(node, index, expression, found)
+            if not why or self._statuses[name] == status:
+                return why
 
     async def _await_expression(
         self, run: Run, tree: Tree, node: Node, index: int, settings: SyncSettings

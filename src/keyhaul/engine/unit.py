@@ -13,6 +13,7 @@ from msgspec import structs
 from keyhaul.apply.applier import Applier, RoomMaker
 from keyhaul.apply.compare import compare
 from keyhaul.apply.denials import redacting_client
+from keyhaul.apply.failed_jobs import delete_failed_jobs
 from keyhaul.apply.hooks import (
     HookFailedError,
     HookRun,
@@ -27,6 +28,7 @@ from keyhaul.apply.stages import stage_of
 from keyhaul.apply.view import ClusterView
 from keyhaul.build.duplicates import DuplicateError
 from keyhaul.dialects.kinds import APPLICATION
+from keyhaul.dialects.operator.policy import SetPolicy
 from keyhaul.engine.attempt import Attempt
 from keyhaul.engine.declarations import accept, argo_objects, is_accepted
 from keyhaul.engine.order import Order
@@ -102,7 +104,11 @@ class UnitRun:
         self._applier = Applier(self._client, self._view, self._recorder, attempt.settings, make_room)
 
     async def converge(self) -> Verdict:
-        changes = await self._plan(await self._placed_targets(), leaves_drift=self._leaves_drift)
+        placed = await self._placed_targets()
+        if isinstance(self._policy, SetPolicy) and not self._settings.dry_run:
+            deleted = await delete_failed_jobs(self._client, placed, self._settings, self._attempt.confirm)
+            self._attempt.drifted = self._attempt.drifted | deleted
+        changes = await self._plan(placed, leaves_drift=self._leaves_drift)
         targets, records = self._tree.by_unit[self._node.name], self._shared.records.lineage.records
         name, digest = storable(self._node.name), sequence_digest(targets)
         permission = self._shared.permission
@@ -376,10 +382,10 @@ class UnitRun:
         )
 
     async def _unready(
-        self, targets: Sequence[Target], spent: float = 0, client: Client | None = None
+        self, targets: Sequence[Target], spent: float = 0, client: Client | None = None, seconds: float = 0
     ) -> list[KeyhaulError]:
         """Waits for them for as long as the unit allows."""
-        seconds, interruption = self._settings.timeout, self._run.interruption
+        seconds, interruption = seconds or self._settings.timeout, self._run.interruption
         judges: Judges = flux_judge
         if self._node.id and self._node.id.group == APPLICATION[0]:
             has_own_kinds = any("." in each.id.group and not is_known(each.id) for each in targets)
@@ -458,11 +464,15 @@ class UnitRun:
             return
         written = {id(change.target.manifest) for change in wave.changes if change.step is not Step.IGNORE}
         targets = [each for each in self._recorder.applied if id(each.manifest) in written]
-        for error in await self._unready(targets):
+        steps = self._policy.step_seconds if isinstance(self._policy, SetPolicy) else ()
+        seconds = steps[targets[0].manifest.wave] if steps and targets else 0
+        for error in await self._unready(targets, seconds=seconds):
             self._recorder.error(error)
         if not self._has_failed:
-            unready = partial(self._unready, client=self._attempt.client)
-            for error in await Children(self._attempt, self._order, unready).await_wave(wave.children):
+            children = Children(
+                self._attempt, self._order, partial(self._unready, client=self._attempt.client)
+            )
+            for error in await (children.await_step if steps else children.await_wave)(wave.children):
                 self._recorder.error(error)
 
     async def _run_hooks(self, hooks: Sequence[Target]) -> None:

@@ -1,4 +1,4 @@
-"""What a wave asks of the Applications and ApplicationSets in it, before the next may start."""
+"""What a wave asks of the units in it, before the next may start."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
@@ -45,6 +45,14 @@ class Children:
                 details = [str(each) for each in errors]
                 message = f"its later waves wait for {child.name}, which is not healthy"
                 return [self._attempt.node.blame(WaveError(message, details=details))]
+        return []
+
+    async def await_step(self, children: Sequence[Node]) -> list[KeyhaulError]:
+        """A ResourceSet waits for every unit that the step makes."""
+        for child in children:
+            if not await self._order.is_ready(self._attempt.run, self._tree, child.name):
+                message = f"its later steps wait for {child.name}, which is not ready"
+                return [self._attempt.node.blame(WaveError(message))]
         return []
 
     async def _problems(self, node: Node, is_judged: bool) -> list[KeyhaulError]:

@@ -9,10 +9,11 @@ from keyhaul.build.cel import Expression
 from keyhaul.dialects.helm.release import V2_GROUP
 from keyhaul.dialects.helm.units import ReleaseUnit, release_units
 from keyhaul.dialects.kinds import KUSTOMIZATION
+from keyhaul.dialects.operator.policy import Need, SetPolicy
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit, dig
 from keyhaul.redact import MASK
-from keyhaul.tree.ready_expr import checked, refuse_unknowable
+from keyhaul.tree.ready_expr import checked, checked_for_set, refuse_unknowable
 from keyhaul.yamlio.objects import leaves
 
 _TYPES = {"Kustomization": KUSTOMIZATION, "HelmRelease": (V2_GROUP, "HelmRelease")}
@@ -53,7 +54,20 @@ class Node:
         return isinstance(self.unit, ReleaseUnit)
 
     @property
+    def needs(self) -> tuple[Need, ...]:
+        """Of a ResourceSet, in the order of `depends_on`."""
+        policy = self.unit.policy
+        return policy.needs if isinstance(policy, SetPolicy) else ()
+
+    @property
+    def ready_dependencies(self) -> list[ObjectId]:
+        """Without those that only have to exist."""
+        return [each.id for each in self.needs if each.is_ready] if self.needs else self.depends_on
+
+    @property
     def plain_dependencies(self) -> list[ObjectId]:
+        if self.needs:
+            return [each.id for each in self.needs if each.is_ready and not each.expression]
         return [each for index, each in enumerate(self.depends_on) if index not in self.ready_exprs]
 
     def blame(self, error: KeyhaulError) -> KeyhaulError:
@@ -63,7 +77,7 @@ class Node:
         """Raises if it can never be answered. `is_live` says that the cluster has the dependency."""
         path = ("spec", "dependsOn", index, "readyExpr")
         try:
-            expression = checked(self.ready_exprs[index])
+            expression = (checked_for_set if self.needs else checked)(self.ready_exprs[index])
             refuse_unknowable(expression.text, None if is_live else self.depends_on[index].kind)
         except KeyhaulError as error:
             error.key_path = path
@@ -83,6 +97,8 @@ def _shown(node: Node, needed: ObjectId) -> str:
 
 
 def _ready_exprs(node: Node) -> dict[int, str]:
+    if node.needs:
+        return {index: each.expression for index, each in enumerate(node.needs) if each.expression}
     listed = dig(node.manifest and node.manifest.body, "spec", "dependsOn")
     return {index: str(text) for index, each in enumerate(listed or ()) if (text := dig(each, "readyExpr"))}
 
@@ -109,8 +125,11 @@ class Graph:
             node.depends_on, node.awaits = list(self._dependencies(node)), self._awaited(node)
             if node.depends_on:
                 node.ready_exprs = _ready_exprs(node)
-        self.edges = [(name, n.unit.parent, n.depends_on, n.awaits) for name, n in self.nodes.items()]
-        is_known = earlier and not earlier.cycles and earlier.edges == self.edges
+        self.edges = [(name, n.unit.parent, n.ready_dependencies, n.awaits) for name, n in self.nodes.items()]
+        self.steps = {name: steps for name, node in self.nodes.items() if (steps := self._steps(node))}
+        is_known = (
+            earlier and not earlier.cycles and (earlier.edges, earlier.steps) == (self.edges, self.steps)
+        )
         self.cycles: dict[str, KeyhaulError] = {} if is_known else self._find_cycles()
 
     @cached_property
@@ -137,14 +156,15 @@ class Graph:
         for node in self.nodes.values():
             for index in () if node.unit.errors else node.ready_exprs:
                 try:
-                    node.ready_expr(index, is_live=False)
+                    is_live = bool(node.needs) and str(node.depends_on[index]) not in self.nodes
+                    node.ready_expr(index, is_live=is_live)
                 except KeyhaulError as error:
                     yield node.blame(error)
         # Nothing is known to be missing if a unit did not render: it may declare anything.
         units = [node.unit for node in self.nodes.values() if not node.is_release]
         if not any(unit.errors or (unit.policy.paused and not unit.manifests) for unit in units):
             for node in self.nodes.values():
-                for needed in node.depends_on:
+                for needed in () if node.needs else node.depends_on:  # a ResourceSet may need any object
                     if str(needed) not in self.nodes and needed not in self.unsent:
                         yield self.missing_error(node, needed, "the repository")
 
@@ -156,6 +176,7 @@ class Graph:
     def _dependencies(self, node: Node) -> Iterator[ObjectId]:
         """An entry with no kind means the node's own kind, or else the other one."""
         yield from node.unit.policy.after
+        yield from (each.id for each in node.needs)
         listed = dig(node.manifest.body, "spec", "dependsOn") if node.manifest else None
         if not isinstance(listed, list) or node.id is None or node.id.kind not in _TYPES:
             return
@@ -165,6 +186,14 @@ class Graph:
             types = [_TYPES.get(kind, (group, kind))] if kind else [_TYPES[node.id.kind], *_TYPES.values()]
             meant = [ObjectId(*type_, namespace, str(dig(each, "name"))) for type_ in types]
             yield next((one for one in meant if str(one) in self.nodes or one in self.unsent), meant[0])
+
+    def _steps(self, node: Node) -> list[tuple[int, str]]:
+        """The units that a ResourceSet with steps makes, each with its step."""
+        policy = node.unit.policy
+        children = (
+            self.children.get(node.name, ()) if isinstance(policy, SetPolicy) and policy.step_seconds else ()
+        )
+        return [(each.manifest.wave, each.name) for each in children if each.manifest]
 
     def _awaited(self, node: Node) -> list[str]:
         if node.unit.policy.wait:
@@ -179,9 +208,12 @@ class Graph:
         """A node has two moments: it starts, and it is ready."""
         before: dict[tuple[str, bool], list[tuple[str, bool]]] = {}
         for name, node in self.nodes.items():
-            before[name, False] = [(str(each), True) for each in node.depends_on]
+            before[name, False] = [(str(each), True) for each in node.ready_dependencies]
             before[name, False] += [(node.parent, False)] if node.parent else []
             before[name, True] = [(name, False), *((each, True) for each in node.awaits)]
+        for steps in self.steps.values():
+            for step, name in steps:
+                before[name, False] += [(other, True) for earlier, other in steps if earlier < step]
         errors: dict[str, KeyhaulError] = {}
         while True:
             try:

@@ -14,7 +14,7 @@ from keyhaul.build.sources.flux import BOOTSTRAP
 from keyhaul.build.sources.git import is_synced_repository
 from keyhaul.dialects.flux.installation import FLUX_NAMESPACE, read_lockdown
 from keyhaul.dialects.helm.release import is_release
-from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION
+from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION, RESOURCE_SET
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit, dig
 from keyhaul.source.snapshot import Snapshot
@@ -88,7 +88,7 @@ class Governor:
         above = self._members[unit.parent].trust if unit.parent else Trust.FULL
         if unit.id is None or unit.declared_by is None:
             return above
-        if unit.id.type != KUSTOMIZATION:
+        if unit.id.type not in (KUSTOMIZATION, RESOURCE_SET):
             return Trust.NONE if unit.policy.service_account or unit.reads_tenant else above
         named = named_account(unit.declared_by)
         if (unit.id.namespace, named) in CONTROLLER_ACCOUNTS:
@@ -120,6 +120,8 @@ class Governor:
         author = self._members[parent].author if parent in self._members else Author()
         if is_flux(own):
             rules = (options or self._options).tightened_by(rules)
+        elif own.type == RESOURCE_SET and (given := (options or self._options).default_account):
+            rules = replace(rules, set_account=given)
         return standing_of(manifest, own, rules, author, self._context.settings)
 
     def author(self, unit: Unit) -> Author:

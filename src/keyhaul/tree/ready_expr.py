@@ -43,6 +43,13 @@ def checked(text: Any) -> Expression:
     return expression
 
 
+def checked_for_set(text: Any) -> Expression:
+    """A ResourceSet's has the object's own fields as its variables."""
+    expression = Expression(str(text))
+    expression.check("its readyExpr")
+    return expression
+
+
 def reads(text: str, field: str) -> bool:
     """Whether it names a field outside what the repository declares."""
     return bool(re.search(rf"""\.\??{field}\b|['"]{field}['"]""", _DECLARED.sub("", _compact(text))))

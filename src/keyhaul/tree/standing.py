@@ -6,7 +6,7 @@ from keyhaul.build.context import RenderSettings
 from keyhaul.build.lockdown import Rules, Standing
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.release import V2_GROUP
-from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION
+from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION, RESOURCE_SET
 from keyhaul.label_selectors import selects
 from keyhaul.model import SECRET, Manifest, ObjectId, dig
 from keyhaul.secrets.keys.withheld import Withholding
@@ -54,6 +54,8 @@ def standing_of(
         )
         account = named or rules.default_account
         is_tenant |= bool(account) and (namespace, account) not in CONTROLLER_ACCOUNTS
+    elif object_id.type == RESOURCE_SET and not named_account(manifest):
+        standing = Standing(rules.set_account)
     # A grant is for what the platform wrote. Otherwise a tenant could take the name that has one.
     if not author.repository_of and (not is_tenant or settings.shares_keys_with(namespace, source)):
         return standing

@@ -13,7 +13,7 @@ from keyhaul.build.lookup import Lookup, Objects, layered
 from keyhaul.dialects.flux.installation import may_install_flux
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.release import V1_GROUP, V2_GROUP, is_release
-from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION, is_followed
+from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, INPUT_PROVIDER, KUSTOMIZATION, is_followed
 from keyhaul.errors import KeyhaulError, RejectedError
 from keyhaul.model import SECRET, FixedDeclarations, Manifest, Object, ObjectId, Unit, dig
 from keyhaul.yamlio.objects import leaves
@@ -86,7 +86,9 @@ class Declared:
         self.namespaces = {object_id.namespace for object_id, _ in real}
         followed = [(object_id, manifest) for object_id, manifest in placed if is_followed(manifest)]
         self.units = dict(sorted(followed, key=lambda each: not each[1].is_placeholder))
-        self.readers = followed + [each for each in placed if each[0].group in _READERS]
+        self.readers = followed + [
+            each for each in placed if each[0].group in _READERS or each[0].type == INPUT_PROVIDER
+        ]
         """Those that make a render read Secrets."""
         self.releases = [manifest for object_id, manifest in real if is_release(object_id)]
         self.flux = [manifest for _, manifest in real if may_install_flux(manifest)]
@@ -165,7 +167,7 @@ class Tenants:
 def _needs_right_in(home: str, manifest: Manifest, object_id: ObjectId) -> list[str]:
     """The namespaces in which a tenant must be allowed to create it, for the Secrets that it reads."""
     spec = manifest.body.get("spec")
-    if object_id.group in (SOURCE_GROUP, V2_GROUP) or object_id.type == KUSTOMIZATION:
+    if object_id.group in (SOURCE_GROUP, V2_GROUP) or object_id.type in (KUSTOMIZATION, INPUT_PROVIDER):
         reads = object_id.namespace != home and any(dig(spec, *path) for path in _NAMES_A_SECRET)
         return [object_id.namespace] * reads
     if object_id.group == V1_GROUP:  # each of its references may name a namespace

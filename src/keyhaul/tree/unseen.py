@@ -8,7 +8,13 @@ from typing import Any
 from keyhaul.dialects.helm.delegate import values_secret_name
 from keyhaul.dialects.helm.release import V1_GROUP, V2_GROUP, Release, is_release
 from keyhaul.dialects.helm.units import ReleaseUnit
-from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET, KUSTOMIZATION, is_for_another_cluster
+from keyhaul.dialects.kinds import (
+    APPLICATION,
+    APPLICATION_SET,
+    KUSTOMIZATION,
+    RESOURCE_SET,
+    is_for_another_cluster,
+)
 from keyhaul.model import SECRET, Manifest, ObjectId, Unit, dig
 from keyhaul.tree.graph import Graph, Node
 from keyhaul.tree.targets import Target
@@ -17,8 +23,7 @@ from keyhaul.tree.tenants import Account
 
 HOLDS_PRUNING = "keyhaul.dev/holds-pruning"
 _CHARTS = {(V2_GROUP, "HelmRelease"), (V1_GROUP, "HelmRelease"), ("helm.cattle.io", "HelmChart")}
-_RESOURCE_SET = ("fluxcd.controlplane.io", "ResourceSet")
-_TREES = {KUSTOMIZATION, APPLICATION, APPLICATION_SET, _RESOURCE_SET}
+_TREES = {KUSTOMIZATION, APPLICATION, APPLICATION_SET, RESOURCE_SET}
 # Where each names the Secret that its controller makes. The default is its own name.
 _SECRET_MAKERS = {
     ("external-secrets.io", "ExternalSecret"): ("spec", "target", "name"),
@@ -157,8 +162,6 @@ class Unseen:
 
     def _left_to_controller(self, target: Target) -> BlindSpot | None:
         own, name, manifest = target.id, str(target.id), target.manifest
-        if own.type == _RESOURCE_SET:
-            return BlindSpot(name, "is not followed" if manifest.unsent else _TO_CONTROLLER, manifest)
         if "." not in own.group or manifest.unsent or name in self._graph.nodes:
             return None
         if own.type in _TREES:

@@ -17,13 +17,14 @@ FLUX_NAMESPACE = "flux-system"
 _KUSTOMIZE, _HELM = CONTROLLERS = "kustomize-controller", "helm-controller"
 _IMAGE = re.compile(r"(?:.*/)?(?:flux(?:cd)?-)?(kustomize-controller|helm-controller)(?:[:@].*)?")
 _FLUX_INSTANCE = ("fluxcd.controlplane.io", "FluxInstance")
+_OPERATOR = "flux-operator"
 _CHARTS = ("flux2", "flux-instance")
 
 
 def may_install_flux(manifest: Manifest) -> bool:
     """Needs no other object."""
     if manifest.id.type == ("apps", "Deployment"):
-        return any(_of_deployment(manifest.body, ""))
+        return any(_of_deployment(manifest.body, "")) or bool(_operators_account(manifest.body))
     if is_release(manifest.id):
         return "flux" in f"{manifest.id.name} {_chart_name(manifest)}"
     return manifest.id.type == _FLUX_INSTANCE
@@ -32,23 +33,51 @@ def may_install_flux(manifest: Manifest) -> bool:
 def read_lockdown(manifests: Iterable[Manifest], namespace: str, lookup: Lookup) -> Lockdown:
     """`lookup` has a release's source and values. Raises if those cannot be read."""
     containers: list[Container] = []
+    account = ""
     for manifest in manifests:
         home = manifest.placed(namespace).namespace
         if is_release(manifest.id):
             containers += _of_release(manifest, home, lookup)
+            account = account or _operators_account_in_release(manifest, home, lookup)
         elif manifest.id.type == _FLUX_INSTANCE:
             containers += _of_instance(manifest.body.get("spec"), home)
         else:
             containers += _of_deployment(manifest.body, home)
-    return Lockdown(_of_shards(containers, _KUSTOMIZE), _of_shards(containers, _HELM))
+            account = account or _operators_account(manifest.body)
+    return Lockdown(
+        replace(_of_shards(containers, _KUSTOMIZE), set_account=account), _of_shards(containers, _HELM)
+    )
 
 
 def read_live_lockdown(deployments: Iterable[Object], *, has_all_shards: bool = True) -> Lockdown:
     """From those in Flux's namespace, whether or not they are scaled to 0."""
+    deployments = list(deployments)
+    account = next(filter(None, map(_operators_account, deployments)), "")
     containers = [each for body in deployments for each in _of_deployment(body, FLUX_NAMESPACE)]
     rules = [_of_shards(containers, name) for name in CONTROLLERS]
     kustomize, helm = rules if has_all_shards else [replace(each, selectors=()) for each in rules]
+    kustomize = replace(kustomize, set_account=account)
     return Lockdown(kustomize, helm, origin="cluster") if containers else Lockdown()
+
+
+def _operators_account(deployment: Object) -> str:
+    """The one that the Flux Operator gives a ResourceSet that names none."""
+    for each in listed(dig(deployment, "spec", "template", "spec", "containers")):
+        if re.fullmatch(rf"(?:.*/)?{_OPERATOR}(?:[:@].*)?", str(dig(each, "image"))):
+            words = " ".join(map(str, [*listed(dig(each, "command")), *listed(dig(each, "args"))]))
+            given = re.findall(r"--default-service-account[= ](\S*)", words)
+            env = {str(dig(one, "name")): dig(one, "value") for one in listed(dig(each, "env"))}
+            return str(env.get("DEFAULT_SERVICE_ACCOUNT") or (given[-1] if given else ""))
+    return ""
+
+
+def _operators_account_in_release(manifest: Manifest, namespace: str, lookup: Lookup) -> str:
+    spec = manifest.body.get("spec")
+    may_be_set = dig(spec, "values", "multitenancy") or dig(spec, "valuesFrom")
+    if not may_be_set or chart_of(manifest, namespace, lookup) != _OPERATOR:
+        return ""
+    tenancy = values_of(manifest, namespace, lookup).get("multitenancy")
+    return str(dig(tenancy, "defaultServiceAccount") or _OPERATOR) if dig(tenancy, "enabled") else ""
 
 
 def _of_shards(containers: list[Container], controller: str) -> Rules:
