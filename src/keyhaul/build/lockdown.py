@@ -117,6 +117,8 @@ class Standing(NamedTuple):
     """With `is_from_tenant`, the namespace whose Secrets are all that tenant's, if there is one."""
     age_secret: ObjectId | None = None
     """The controller's own keys."""
+    no_cross_namespace_refs: bool = False
+    """For the ArtifactGenerator behind its source."""
 
     def check(self) -> None:
         if self.refusal:

@@ -11,7 +11,7 @@ from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery, discover
 from keyhaul.kube.live import read_live
-from keyhaul.model import SECRET, FixedDeclarations, Object, ObjectId
+from keyhaul.model import SECRET, FixedDeclarations, Object, ObjectId, dig
 from keyhaul.once import Once
 from keyhaul.problems import storable
 from keyhaul.state.settings import SyncSettings
@@ -102,7 +102,9 @@ def _content(found: Object | None, earlier: Object | None = None) -> Object | No
         return None
     metadata = {key: each for key, each in found["metadata"].items() if key not in _BOOKKEEPING}
     kind: Object = {key: earlier[key] for key in ("apiVersion", "kind") if earlier and key in earlier}
-    return {**kind, **found, "metadata": metadata, "status": None}
+    is_artifact = (found.get("kind") or kind.get("kind")) == "ExternalArtifact"
+    artifact = {key: dig(found, "status", "artifact", key) for key in ("url", "digest", "revision")}
+    return {**kind, **found, "metadata": metadata, "status": {"artifact": artifact} if is_artifact else None}
 
 
 class ClusterReader:

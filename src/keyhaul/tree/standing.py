@@ -51,6 +51,8 @@ def standing_of(
             "" if named else rules.default_account,
             _refusal(manifest, namespace, source, rules),
             rules.no_remote_bases and object_id.type == KUSTOMIZATION,
+            no_cross_namespace_refs=rules.no_cross_namespace_refs
+            and bool(source and source.kind == "ExternalArtifact"),
         )
         account = named or rules.default_account
         is_tenant |= bool(account) and (namespace, account) not in CONTROLLER_ACCOUNTS
