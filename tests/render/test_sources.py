@@ -214,7 +214,7 @@ def test_a_local_folder_stands_in_offline_and_decrypts(repo, tmp_path, age_key, 
 def test_what_cannot_be_opened_is_named(repo):
     context = context_of(repo.path, offline=True, local_sources={"gone": repo.path / "gone"})
     for source, bodies, error, words in (
-        (GIT._replace(kind="Bucket"), [], NotFollowedError, "Bucket"),
+        (GIT._replace(kind="Future"), [], NotFollowedError, "Future"),
         (GIT, [], InputError, "GitRepository/default/apps is not in the repository"),
         (GIT._replace(name="gone"), [], SourceError, "there is no folder"),
         (GIT, [described(GIT, ELSEWHERE, **WITH_LOGIN)], SourceError, "--offline"),

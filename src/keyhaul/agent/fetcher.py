@@ -15,7 +15,7 @@ from keyhaul.errors import KeyhaulError, as_reportable
 from keyhaul.kube.client import Client
 from keyhaul.programs.threads import in_thread
 from keyhaul.source.login import Login
-from keyhaul.source.open import open_source
+from keyhaul.source.open import is_artifact, open_source
 from keyhaul.source.signatures.commits import SignatureError
 from keyhaul.source.snapshot import Snapshot
 
@@ -37,8 +37,8 @@ class FetchedRevision:
         """Equal for two fetches that found the same. A folder may always have changed."""
         if self.error:
             return str(self.error)
-        if self.snapshot and self.snapshot.repository and self.revision:
-            return self.revision, self.snapshot.repository.watched_state
+        if self.snapshot and self.revision:
+            return self.revision, self.snapshot.repository and self.snapshot.repository.watched_state
         return self.snapshot
 
 
@@ -80,7 +80,8 @@ class Fetcher:
     async def _open(self) -> Snapshot:
         snapshot = None
         try:
-            login = await self._logins.current(self._client)
+            is_git = not is_artifact(self._settings.source)
+            login = await self._logins.current(self._client) if is_git else None
             snapshot = await in_thread(lambda: self._open_with(login))
         finally:
             self._on_fetch(snapshot is not None)
@@ -97,7 +98,10 @@ class Fetcher:
             means_branch=settings.ref_means_branch,
             offline=settings.render.offline,
             needs_history=True,  # for signatures
+            credentials=settings.identity.credentials,
         )
+        if is_artifact(settings.source):
+            return snapshot
         repository, earlier = snapshot.repository, self._good and self._good.repository
         assert repository
         repository.watched = self._watched

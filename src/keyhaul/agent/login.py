@@ -12,6 +12,7 @@ from keyhaul.kube.client import Client
 from keyhaul.programs.threads import in_thread
 from keyhaul.source.login import Login
 from keyhaul.source.mounted import read_mounted
+from keyhaul.source.open import is_artifact
 from keyhaul.source.url import GitUrl, looks_like_url
 
 _ENTRIES = (
@@ -24,7 +25,8 @@ _ENTRIES = (
 class Logins:
     def __init__(self, settings: AgentSettings) -> None:
         self._where, self._may_make_key = settings.identity, not settings.sync.dry_run
-        self._url = GitUrl(settings.source) if looks_like_url(settings.source) else None
+        is_git = looks_like_url(settings.source) and not is_artifact(settings.source)
+        self._url = GitUrl(settings.source) if is_git else None
         self._warned: set[str] = set()
         self._last_key = b"", b""
         self.public_key = ""

@@ -189,6 +189,9 @@ class Context:
         other = self
         if standing.no_remote_bases:
             other = other.with_settings(lockdown=replace(self.settings.lockdown, no_remote_bases=True))
+        if standing.no_cross_namespace_refs:
+            rules = replace(other.settings.lockdown, no_cross_namespace_refs=True)
+            other = other.with_settings(lockdown=rules)
         if standing.withholding:
             other = other.withholding(standing.withholding)
         if standing.is_from_tenant:

@@ -62,7 +62,8 @@ class _Diff(click.Command):
 def diff(base: str | None, no_keys: bool, output: str, **options: Any) -> None:
     """Show what SOURCE would change, without any secret value.
 
-    SOURCE is a folder (default .) or a Git URL. Exits with 0 for no change, 1 for changes and 2 for an error.
+    SOURCE is a folder (default .), a Git URL or an oci:// address.
+    Exits with 0 for no change, 1 for changes and 2 for an error.
     """
     request = take_request(options)
     try:

@@ -44,7 +44,8 @@ def doctor(
 ) -> None:
     """Try the cluster, and each key and program that SOURCE needs.
 
-    SOURCE is a folder (default .) or a Git URL. Exits 1 only if something that is needed fails.
+    SOURCE is a folder (default .), a Git URL or an oci:// address.
+    Exits 1 only if something that is needed fails.
     """
     cluster = None if no_cluster else ClusterChoice(kubeconfig, context, state_namespace)
     try:

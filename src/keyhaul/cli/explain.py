@@ -27,7 +27,8 @@ from keyhaul.state.settings import SyncName
     "--in",
     "source",
     metavar="SOURCE",
-    help="A folder or a Git URL. By default, the Git work tree around the current folder, or that folder.",
+    help="A folder, a Git URL or an oci:// address. "
+    "By default, the Git work tree around the current folder, or that folder.",
 )
 @option("--ref", metavar="REF", help="The branch, tag or commit.")
 @option(

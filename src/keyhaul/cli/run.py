@@ -75,8 +75,8 @@ def _list(name: str, metavar: str, help: str) -> Callable[[Any], Any]:
 def run(**options: Any) -> None:
     """Keep the cluster equal to SOURCE, until stopped.
 
-    SOURCE is a folder (default .) or a Git URL. With --git-url in its place, the flags of Flux v1's fluxd
-    are accepted too; docs/moving.md lists them.
+    SOURCE is a folder (default .), a Git URL or an oci:// address. With --git-url in its place, the flags
+    of Flux v1's fluxd are accepted too; docs/moving.md lists them.
     """
     if options["git_url"] is None:
         refuse_fluxd_flags()

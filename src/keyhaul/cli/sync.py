@@ -60,7 +60,7 @@ def sync(
 ) -> None:
     """Make the cluster equal to SOURCE, once.
 
-    SOURCE is a folder (default .) or a Git URL.
+    SOURCE is a folder (default .), a Git URL or an oci:// address.
     """
     request, signatures = take_request(options), take_signatures(options)
     settings = SyncSettings(

@@ -18,7 +18,7 @@ from keyhaul.problems import Problem, storable
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.keys.pgp.gpg import gpg_program
 from keyhaul.secrets.opener import Opener
-from keyhaul.source.open import open_source
+from keyhaul.source.open import is_artifact, open_source
 from keyhaul.source.url import GitUrl, looks_like_url
 
 
@@ -58,7 +58,7 @@ def diagnose(source: SourceChoice, opener: Opener, cluster: ClusterChoice | None
 
 def _git_programs(choice: SourceChoice) -> Iterator[Check]:
     is_url = looks_like_url(choice.source) and not Path(choice.source).is_dir()
-    if is_url or choice.ref:
+    if (is_url or choice.ref) and not is_artifact(choice.source):
         yield check_program("git", "the source")
     has_own_ssh = os.environ.get("GIT_SSH_COMMAND") or os.environ.get("GIT_SSH")
     with suppress(SourceError):  # opening the source reports it

@@ -1,10 +1,13 @@
-"""Holds the synced revision to the spec.verify of its own GitRepository.
+"""Holds the synced revision to the spec.verify of its own GitRepository or OCIRepository.
 
 Under Flux the cluster's copy of that object and of its Secret judges a new commit. Here the copy is a record
 of what the last accepted commit declared, so no commit can lift the gate or bring its own key.
 """
 
+from dataclasses import replace
 from http import HTTPStatus
+
+from msgspec import structs
 
 from keyhaul.build.context import Context, RenderSettings
 from keyhaul.build.rendered import Rendered
@@ -26,7 +29,8 @@ from keyhaul.source.signatures.keys import TrustedKeys
 from keyhaul.source.signatures.requirement import Requirement, Signed
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.state.settings import SyncSettings
-from keyhaul.state.signatures import Demand, SignatureRecords, Signers, secret_entries
+from keyhaul.state.signatures import ArtifactDemand, Demand, SignatureRecords, Signers, secret_entries
+from keyhaul.tree.artifact_signers import artifact_demands
 from keyhaul.tree.signatures import demands_of
 from keyhaul.tree.tenants import ClusterQueries
 from keyhaul.tree.tracking import names_synced
@@ -59,6 +63,8 @@ class SignersGate:
                         "the gate off: the commit is then judged by nothing but what it declares itself",
                     )
                 raise
+        for each in stored.artifacts:
+            await self._check_artifact(each, snapshot)
         if snapshot.repository:
             snapshot.repository.vouched = frozenset(each.source for each in stored.demands)
 
@@ -79,6 +85,23 @@ class SignersGate:
         if demands != stored.demands:
             earlier = tuple(each for each in stored.of(self._commit) if each not in demands)
             self._record = Signers(demands, self._commit, earlier) if demands else Signers()
+        artifacts = await in_thread(lambda: artifact_demands(rendered, namespace, cluster, stored.artifacts))
+        self._record = structs.replace(self._record, artifacts=artifacts)
+
+    async def _check_artifact(self, demand: ArtifactDemand, snapshot: Snapshot) -> None:
+        from keyhaul.build.sources.signers import public_keys
+        from keyhaul.source.pulled import PulledSnapshot
+
+        if not isinstance(snapshot, PulledSnapshot):
+            raise UnverifiableError(
+                f"{demand.source} requires a signature: SOURCE is not its artifact",
+                hint=f"sync the signed artifact, or lift that with `{self._records.forget_signers}`",
+            )
+        signers = demand.signers
+        if demand.secret:
+            secret = ObjectId(*SECRET, demand.namespace, demand.secret)
+            signers = replace(signers, keys=public_keys(secret, await self._entries(secret)))
+        await in_thread(lambda: snapshot.require(signers))
 
     async def _heed_live_bootstrap(self, context: Context) -> None:
         """Terraform or kubectl may have made it, and then no unit need name it."""
@@ -116,11 +139,13 @@ class SignersGate:
     async def _keys(self, demand: Demand) -> TrustedKeys:
         if demand.keys:
             return demand.keys.trusted
-        secret = ObjectId(*SECRET, demand.namespace, demand.secret)
+        return TrustedKeys.of_secret(await self._entries(ObjectId(*SECRET, demand.namespace, demand.secret)))
+
+    async def _entries(self, secret: ObjectId) -> dict[str, bytes]:
         check_may_read(secret, self._settings)
         if (entries := await secret_entries(self._client, secret.namespace, secret.name)) is None:
             raise SignatureError(f"{secret} is not in the cluster", hint="create it, with the public keys")
-        return TrustedKeys.of_secret(entries)
+        return entries
 
 
 def is_excused(snapshot: Snapshot, error: SignatureError) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from keyhaul.errors import NoKeyError, located
 from keyhaul.memo import Memo, NoMemo
-from keyhaul.secrets import git_crypt
+from keyhaul.secrets import git_crypt, merged
 from keyhaul.secrets.file import Decryption, File
 from keyhaul.secrets.git_crypt import GitCryptKey
 from keyhaul.secrets.keys.keyfiles import KeyKind
@@ -27,6 +27,8 @@ class Stored:
     sops: SopsFile | None
     unopened: NoKeyError | None = None
     """Why `data` is only a stand-in."""
+    merged: File | None = None
+    """What several files have come to. Each had to be decrypted first, and `data` is in clear."""
 
     @property
     def identity(self) -> tuple[Hashable, ...]:
@@ -49,6 +51,14 @@ class Opener:
     def peel(
         self, path: str, data: bytes, *, is_pgp: bool, repository_keys: GitCryptKeys | None = None
     ) -> Stored:
+        if data.startswith(merged.MAGIC):
+            with located(path):
+                parts = [
+                    self.open(self.peel(name, part, is_pgp=is_hidden, repository_keys=repository_keys))
+                    for name, part, is_hidden in merged.parts_of(data)
+                ]
+                file = merged.merged(path, parts)
+            return Stored(path, file.data, file.decryptions, None, file.unopened, file)
         try:
             return self.memo.get(
                 (path, data, is_pgp), lambda: self._peel(path, data, is_pgp, repository_keys)
@@ -68,6 +78,8 @@ class Opener:
         return replace(stored, decryptions=(Decryption(scheme, ()), *stored.decryptions))
 
     def open(self, stored: Stored) -> File:
+        if stored.merged:
+            return stored.merged
         try:
             return self.memo.get(("open", *stored.identity), lambda: self._open(stored))
         except NoKeyError as error:

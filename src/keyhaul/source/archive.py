@@ -4,7 +4,7 @@ import io
 import posixpath
 import tarfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from keyhaul import limits
 from keyhaul.errors import InputError, LimitError
@@ -36,12 +36,15 @@ def unpacked(archive: bytes, what: str) -> Iterator[tuple[str, bytes | None]]:
         raise InputError(f"{what} is not a whole .tar.gz archive") from None
 
 
-class ArchiveSnapshot(Snapshot):
-    def __init__(self, archive: bytes, origin: Origin) -> None:
-        self._origin = origin
+class MemorySnapshot(Snapshot):
+    def __init__(
+        self, entries: Iterable[tuple[str, bytes | None]], origin: Origin, version: str | None = None
+    ) -> None:
+        """A folder's content is None. The version is the revision, unless it is given."""
+        self._origin, self._version = origin, version or origin.revision
         self._listings: dict[str, dict[str, Kind]] = {"": {}}
         self._contents: dict[str, bytes] = {}
-        for path, content in unpacked(archive, f"the artifact {origin.location}"):
+        for path, content in entries:
             self._list(path, Kind.FOLDER if content is None else Kind.FILE)
             check_count(len(self._listings))
             if content is not None:
@@ -53,7 +56,7 @@ class ArchiveSnapshot(Snapshot):
 
     @property
     def version(self) -> str | None:
-        return self._origin.revision
+        return self._version
 
     def listing(self, folder: str) -> Mapping[str, Kind]:
         return self._listings[folder]
@@ -69,3 +72,8 @@ class ArchiveSnapshot(Snapshot):
             raise InputError("the archive holds this path as both a file and a folder", file=path)
         if kind is Kind.FOLDER:
             self._listings.setdefault(path, {})
+
+
+class ArchiveSnapshot(MemorySnapshot):
+    def __init__(self, archive: bytes, origin: Origin, version: str | None = None) -> None:
+        super().__init__(unpacked(archive, f"the artifact {origin.location}"), origin, version)

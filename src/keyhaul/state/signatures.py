@@ -11,6 +11,7 @@ from keyhaul.kube.client import Client
 from keyhaul.kube.resources import SECRETS
 from keyhaul.source.signatures.commits import COMMIT_ID
 from keyhaul.source.signatures.keys import TrustedKeys
+from keyhaul.source.signatures.signers import Signers as ArtifactSigners
 from keyhaul.state.settings import SignatureMode, SyncName
 
 _FORMAT_VERSION = b"1"
@@ -60,6 +61,16 @@ class Demand(msgspec.Struct, rename="camel", frozen=True):
         return f"GitRepository/{self.namespace}/{self.name}"
 
 
+class ArtifactDemand(msgspec.Struct, rename="camel", frozen=True):
+    """The spec.verify of one OCIRepository that stands for the synced artifact."""
+
+    source: str
+    signers: ArtifactSigners
+    namespace: str = ""
+    secret: str = ""
+    """If only the cluster has the Secret with the keys, which is then read each time."""
+
+
 class Signers(msgspec.Struct, rename="camel", frozen=True):
     """What the last accepted commit demands of the next."""
 
@@ -67,6 +78,7 @@ class Signers(msgspec.Struct, rename="camel", frozen=True):
     changed_by: str = ""
     earlier: tuple[Demand, ...] = ()
     """Those that the commit `changed_by` has met and replaced. It need not meet its own."""
+    artifacts: tuple[ArtifactDemand, ...] = ()
 
     def of(self, commit: str) -> tuple[Demand, ...]:
         earlier = {each.source: each for each in self.earlier} if commit == self.changed_by else {}

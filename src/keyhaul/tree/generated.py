@@ -1,7 +1,7 @@
 """Holds a tree to what Flux's installer asks of the source and the root Kustomization that it generates.
 
-Those two are not followed as units. Their `verify` becomes a demand on the synced revision, and any other
-field that would change what is deployed fails.
+`made_sources` has that Kustomization followed where it can be. Their `verify` becomes a demand on the synced
+revision, and any other field that would change what is deployed, and is not followed, fails.
 """
 
 from collections.abc import Iterator
@@ -13,21 +13,22 @@ from keyhaul.build.redaction import redacted
 from keyhaul.build.rendered import Rendered
 from keyhaul.build.sources.flux import BOOTSTRAP
 from keyhaul.build.sources.git import is_being_synced
+from keyhaul.build.sources.own_artifact import MAKES_THE_SYNCED, made_sources
 from keyhaul.build.sources.spec import SourceObject
 from keyhaul.build.sources.verify import is_tenant
 from keyhaul.dialects.flux.generated import SyncObjects, sync_objects
 from keyhaul.dialects.flux.installation import may_install_flux
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import Manifest, Unit, dig
+from keyhaul.tree.made_sources import NARROWING, OF_ROOT
 from keyhaul.tree.tenants import Chain, ClusterQueries, chain_with
 
 _KINDS = ("FluxInstance", "HelmRelease")
-# The operator's options say where the source is, how to log in, which keys decrypt and whether to prune.
+# The operator's options say where the source is, and how to log in.
 _OF_SOURCE = (
     *("url", "ref", "interval", "timeout", "recurseSubmodules", "gitImplementation", "insecure"),
     *("secretRef", "certSecretRef", "proxySecretRef", "provider", "serviceAccountName"),
 )
-_OF_ROOT = ("interval", "retryInterval", "timeout", "decryption", "prune", "deletionPolicy")
 
 
 @dataclass(repr=False)
@@ -108,9 +109,18 @@ class _Installers:
         if dig(source.body, "spec", "verify") is not None and self._is_synced(objects):
             self._verdict.verified.append(source)
             accepted.append("verify")
+        elif (made := made_sources(self._context).get(source.id)) and made.id.kind == "OCIRepository":
+            accepted.append("verify")  # of the synced artifact, or of the units that name it
+            if made.unsent != MAKES_THE_SYNCED and self._covered(objects):
+                accepted.pop()
+        followed = [root for root in objects.roots if self._is_followed(root)]
+        if followed and len(followed) == len(objects.roots):
+            accepted += NARROWING
         refused = list(self._refused(source, accepted))
         for root, path in zip(objects.roots, objects.paths, strict=True):
-            spec, accepted = root.body["spec"], list(_OF_ROOT)
+            if root in followed:
+                continue
+            spec, accepted = root.body["spec"], list(OF_ROOT)
             accepted += ["path"] * (spec.get("path") == path or bool(self._paths_of(root)))
             accepted += ["sourceRef"] * (
                 spec.get("sourceRef") == {"kind": source.id.kind, "name": source.id.name}
@@ -122,6 +132,13 @@ class _Installers:
                 hint="declare that source and Kustomization in the synced path, with those fields, "
                 "or take the fields away",
             )
+
+    def _is_followed(self, root: Manifest) -> bool:
+        return any(
+            unit.declared_by and unit.declared_by.body == root.body
+            for unit in self._rendered.units
+            if unit.id == root.id
+        )
 
     def _refused(self, generated: Manifest, accepted: list[str]) -> Iterator[str]:
         """A field is honoured if the repository declares the same object with it."""

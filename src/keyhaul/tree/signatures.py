@@ -28,6 +28,7 @@ from keyhaul.dialects.kinds import is_followed
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import SECRET, Manifest, ObjectId, dig
 from keyhaul.source.url import GitUrl
+from keyhaul.tree.artifact_signers import artifact_demands
 from keyhaul.tree.generated import verified_sources
 from keyhaul.tree.tenants import Chain, ClusterQueries, chain_with
 from keyhaul.tree.tracking import names_synced
@@ -42,6 +43,7 @@ def verify_synced(rendered: Rendered, namespace: str) -> None:
     """For a render with no cluster, which knows nothing of earlier commits."""
     try:
         demands_of(rendered, namespace, None, ())
+        artifact_demands(rendered, namespace, None, ())
     except KeyhaulError as error:
         rendered.tree_errors.append(error)
 

@@ -7,6 +7,8 @@ from keyhaul.build.sources.signed import cannot_verify
 from keyhaul.build.sources.spec import SourceObject, Verification
 from keyhaul.model import ObjectId
 from keyhaul.secrets.stand_in import holds_stand_in
+from keyhaul.source.pulled import PulledSnapshot
+from keyhaul.source.remote import public_address
 from keyhaul.source.signatures.commits import SignatureError
 from keyhaul.source.signatures.signers import Identity, Signers
 
@@ -30,7 +32,7 @@ def signers_of(
         )
     try:
         if verify.secret_ref:
-            return Signers(_keys(*_secret(context, lookup, namespace, verify.secret_ref)))
+            return Signers(public_keys(*_secret(context, lookup, namespace, verify.secret_ref)))
         return _certified(context, lookup, verify, namespace)
     except _NotAtHandError as reason:
         cannot_verify(context, by, *reason.args)
@@ -42,6 +44,27 @@ def note_stand_in(context: Context, source: SourceObject) -> None:
     if source.spec.verify is not None:
         hint = "leave out that --source, so that the signed artifact is fetched"
         cannot_verify(context, str(source.id), "a folder stands in for its artifact", hint)
+
+
+def require_of_synced(context: Context, lookup: Lookup, source: SourceObject) -> Signers | None:
+    """For an OCIRepository that stands for what is synced. Gives the signers, if they were verified."""
+    if not context.ask(_is_artifact):
+        hint = f"give the signed artifact as SOURCE: {public_address(source.spec.url)}"
+        cannot_verify(context, str(source.id), "SOURCE is not its artifact", hint)
+        return None
+    if signers := signers_of(context, lookup, source.spec.verify, source.id.namespace, str(source.id)):
+        context.ask(_require, signers)
+    return signers
+
+
+def _is_artifact(context: Context) -> bool:
+    return isinstance(context.synced.snapshot, PulledSnapshot)
+
+
+def _require(context: Context, signers: Signers) -> None:
+    snapshot = context.synced.snapshot
+    assert isinstance(snapshot, PulledSnapshot)
+    snapshot.require(signers)
 
 
 def _certified(context: Context, lookup: Lookup, verify: Verification, namespace: str) -> Signers:
@@ -76,7 +99,7 @@ def _require_open(context: Context, what: str, texts: list[str]) -> None:
         raise _NotAtHandError(f"no key opens {what}", "give a key that opens it, with --keys")
 
 
-def _keys(secret: ObjectId, entries: dict[str, bytes]) -> tuple[bytes, ...]:
+def public_keys(secret: ObjectId, entries: dict[str, bytes]) -> tuple[bytes, ...]:
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives.serialization import load_pem_public_key
 

@@ -20,6 +20,7 @@ from keyhaul.yamlio.objects import dump_values, leaves
 Stamp = Callable[[Manifest, str], str]
 """Changes when the values do, and tells nothing about them."""
 
+_ONLY_READ = ("Bucket", "ExternalArtifact", "ArtifactGenerator")
 _VALUES, _VALUES_FROM = ("spec", "values"), ("spec", "valuesFrom")
 
 
@@ -59,7 +60,55 @@ def delegate_releases(rendered: Rendered, default_namespace: str, stamp: Stamp) 
             except KeyhaulError as error:
                 unit.errors.append(error.at(manifest.file, manifest.line, str(manifest.id)))
         unit.manifests = [] if unit.errors else manifests
+    _send_sources(rendered, default_namespace)
     fail_duplicates_in_render(rendered.units, for_cluster=rendered.context.settings.for_cluster)
+
+
+def _send_sources(rendered: Rendered, default_namespace: str) -> None:
+    """The controller needs the Buckets and artifacts of its releases, which keyhaul otherwise only reads."""
+    placed = [
+        (each.placed(unit.policy.namespace or default_namespace), each)
+        for unit in rendered.units
+        for each in unit.manifests
+    ]
+    if not any(key.kind in _ONLY_READ and each.unsent for key, each in placed):
+        return
+    from keyhaul.build.sources.generator import may_be_named
+
+    def names(key: ObjectId, manifest: Manifest, wanted: ObjectId) -> bool:
+        if key.kind == "ArtifactGenerator" and (wanted.kind, wanted.namespace) == (
+            "ExternalArtifact",
+            key.namespace,
+        ):
+            outputs = _listed(dig(manifest.body, "spec", "artifacts"))
+            return any(may_be_named(str(dig(each, "name")), wanted.name) for each in outputs)
+        return key[1:] == wanted[1:]
+
+    sources = [(key, each) for key, each in placed if key.kind in (*_ONLY_READ, "HelmChart")]
+    due = [(key, each) for key, each in placed if is_release(key) and not each.unsent]
+    needed: set[ObjectId] = set()
+    while due:
+        owner, manifest = due.pop()
+        spec = manifest.body.get("spec")
+        references = [dig(spec, "chartRef"), dig(spec, "chart", "spec", "sourceRef"), dig(spec, "sourceRef")]
+        for reference in filter(None, [*references, *_listed(dig(spec, "sources"))]):
+            kind, name = str(dig(reference, "kind")), str(dig(reference, "name"))
+            wanted = ObjectId("", kind, str(dig(reference, "namespace") or owner.namespace), name)
+            found = [(key, each) for key, each in sources if key not in needed and names(key, each, wanted)]
+            needed.update(key for key, _ in found)
+            due += found
+    for unit in rendered.units:
+        namespace = unit.policy.namespace or default_namespace
+        unit.manifests = [
+            replace(each, unsent=None)
+            if each.id.kind in _ONLY_READ and each.placed(namespace) in needed
+            else each
+            for each in unit.manifests
+        ]
+
+
+def _listed(value: object) -> list[object]:
+    return value if isinstance(value, list) else []
 
 
 def _delegated(manifest: Manifest, lookup: Lookup, default_namespace: str, stamp: Stamp) -> list[Manifest]:

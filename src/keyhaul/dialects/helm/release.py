@@ -11,6 +11,8 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.model import HealthRule, Manifest, Object, ObjectId, is_left_alone
 
 V2_GROUP, V1_GROUP = "helm.toolkit.fluxcd.io", "helm.fluxcd.io"
+CHART_FOLDERS = ("GitRepository", "Bucket", "ExternalArtifact")
+"""The sources in which a chart is a folder."""
 CHART_SOURCES = ("HelmRepository", "HelmChart", "OCIRepository", "GitRepository")
 
 CrdPolicy = Literal["Skip", "Create", "CreateReplace"]

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from keyhaul.build.charts.chart import Chart
+from keyhaul.build.charts.chart import Chart, document
 from keyhaul.build.charts.folder import read_chart
 from keyhaul.build.charts.remote import chart_from, fetch_archive
 from keyhaul.build.context import Context
@@ -12,23 +12,25 @@ from keyhaul.build.lookup import Lookup
 from keyhaul.build.place import Place
 from keyhaul.build.redaction import redacting
 from keyhaul.build.schema import read_spec
-from keyhaul.build.sources.flux import open_source, source_root
+from keyhaul.build.sources.flux import FluxSource, open_source, source_root
 from keyhaul.build.sources.local import local_by_name, local_by_url
 from keyhaul.build.sources.oci import pull_layer, server_of
 from keyhaul.build.sources.signers import note_stand_in, signers_of
 from keyhaul.build.sources.spec import SourceObject, use_of
 from keyhaul.dialects.helm.chart_source import ChartSource, HelmChartSpec
+from keyhaul.dialects.helm.release import CHART_FOLDERS
 from keyhaul.dialects.helm.suffix import Suffix
 from keyhaul.dialects.helm.values import merge_maps, parse_values
 from keyhaul.errors import InputError
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Object, ObjectId, dig
+from keyhaul.source.archive import MemorySnapshot
 from keyhaul.source.chart_cache import Layer
 from keyhaul.source.registry import CHART_LAYER
 from keyhaul.source.remote import Use
 from keyhaul.source.signatures.commits import SignatureError
 from keyhaul.source.signatures.signers import Signers
-from keyhaul.source.snapshot import Kind
+from keyhaul.source.snapshot import Kind, Origin
 from keyhaul.source.versions import is_exact
 from keyhaul.yamlio.objects import dump_values
 from keyhaul.yamlio.tree import decode
@@ -90,13 +92,17 @@ class ChartSources:
         source = wanted.source
         if not isinstance(source, ObjectId):
             return self._from_object(wanted, source, str(dig(source, "metadata", "namespace")))
-        if source.kind == "GitRepository":
-            opened = open_source(self._context, self._lookup, source, wanted.use or Use(str(source)))
+        if source.kind in CHART_FOLDERS:
+            use = wanted.use or Use(str(source))
+            opened = open_source(self._context, self._lookup, source, use, self._as_files)
             self.not_honoured += opened.not_honoured
             self.suspended, self.goes_by_version = (
                 self.suspended or opened.suspended or opened.suspended_include,
                 wanted.goes_by_version,
             )
+            if source.kind == "ExternalArtifact":
+                self.suffix = Suffix.of(opened.chart_revision, is_commit=True)
+                return self._in_folder(opened.root, wanted.chart or _only_chart(opened.root, source))
             if opened.root.follow(wanted.chart).kind is None:
                 raise InputError(
                     f"{opened.root.follow(wanted.chart)} is not a chart: {source} has no such folder",
@@ -112,6 +118,15 @@ class ChartSources:
                 note_stand_in(self._context, SourceObject.read(body, source.namespace))
             return self._in_folder(local, "")
         return self._from_object(wanted, self._find(source), source.namespace)
+
+    def _as_files(self, source: ObjectId) -> FluxSource:
+        """A HelmChart, unpacked as its archive would be."""
+        own = ChartSources(self._context, self._lookup, self._feed)
+        chart = own.locate(ChartSource(source)).chart
+        name = str(document(chart.members, "Chart.yaml").get("name")).replace("/", "-").lstrip(".") or "chart"
+        members = tuple((f"{name}/{path}", data) for path, data in chart.members.items())
+        root = Place(self._context.open(_in_memory, str(source), members), "", str(source))
+        return FluxSource(root, None, own.not_honoured, suspended_include=own.suspended)
 
     def _from_object(self, wanted: ChartSource, body: Object, namespace: str) -> Located:
         source = SourceObject.read(body, namespace).for_chart(wanted.use)
@@ -169,3 +184,19 @@ class ChartSources:
 
         folder = root.follow(path)
         return Located(read_chart(self._context, folder, self._feed), read, folder.path)
+
+
+def _only_chart(root: Place, source: ObjectId) -> str:
+    """As in a chart's archive, it is in a folder of any name."""
+    if root.follow("Chart.yaml").kind:
+        return ""
+    found = [name for name in root.files.listing("") if root.follow(f"{name}/Chart.yaml").kind]
+    if len(found) != 1:
+        raise InputError(
+            f"{source} holds {len(found) or 'no'} charts", hint="copy one chart into it, as @artifact/NAME/"
+        )
+    return found[0]
+
+
+def _in_memory(_: Context, name: str, members: tuple[tuple[str, bytes], ...]) -> MemorySnapshot:
+    return MemorySnapshot(members, Origin(name, name, ""))

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 from keyhaul.errors import KeyhaulError
 from keyhaul.source.commit import CommitSnapshot
 from keyhaul.source.folder import FolderSnapshot
-from keyhaul.source.open import open_base
+from keyhaul.source.open_git import open_base
 from keyhaul.source.refs import HEAD
 from keyhaul.source.signatures.commits import UnverifiableError
 from keyhaul.source.snapshot import Kind, Snapshot, join
@@ -22,6 +22,11 @@ def commit_of(snapshot: Snapshot, seconds: float, *, offline: bool, is_binding: 
     held = snapshot.holder("")[0]
     if isinstance(held, CommitSnapshot):
         return held
+    if held.origin.location.startswith("oci://"):
+        raise UnverifiableError(
+            "an OCI artifact has no signed commit",
+            hint="leave out --git-verify-signatures, and set spec.verify on the artifact's OCIRepository",
+        )
     if not isinstance(held, FolderSnapshot) or not held.clone or not held.clone.commit(HEAD):
         raise UnverifiableError("a folder that is no Git checkout has no signature", hint=_HINT)
     if held not in _compared:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.inputs import locate_chart
-from keyhaul.dialects.helm.release import Release
+from keyhaul.dialects.helm.release import CHART_FOLDERS, Release
 from keyhaul.dialects.helm.units import release_units, releases_of
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import ObjectId, dig
@@ -38,5 +38,5 @@ def _is_in_git(release: Release, lookup: Lookup) -> bool:
         return source.get("kind") == "GitRepository"
     if source.kind == "HelmChart":
         with suppress(KeyhaulError):
-            return bool(dig(lookup.find(source), "spec", "sourceRef", "kind") == "GitRepository")
-    return source.kind == "GitRepository"
+            return bool(dig(lookup.find(source), "spec", "sourceRef", "kind") in CHART_FOLDERS)
+    return source.kind in CHART_FOLDERS

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.problems import UnreadVariablesError
+from keyhaul.dialects.helm.carrier import is_declaration
 from keyhaul.dialects.helm.inputs import locate_chart
 from keyhaul.dialects.helm.program import HelmError
-from keyhaul.dialects.helm.release import Release
-from keyhaul.dialects.helm.template import template_release
+from keyhaul.dialects.helm.release import CHART_FOLDERS, Release
+from keyhaul.dialects.helm.template import add_emitted, template_release
 from keyhaul.dialects.helm.units import release_units, releases_of
 from keyhaul.errors import KeyhaulError, NotFollowedError, SourceError, UnavailableError
 from keyhaul.model import Manifest, ObjectId, Unit, UnitPolicy
@@ -35,6 +36,7 @@ class ComparedReleases:
         self._lookup = Lookup((), side.namespace, side.rendered.redactor)
         for unit in side.rendered.units:
             self._lookup.add(unit.manifests, unit.policy.namespace or side.namespace)
+        self._followed = add_emitted(side.rendered, self._lookup)
 
     def reads(self, release: Release) -> set[SideReference]:
         return self._side.reads(release.manifest, release.id.namespace)
@@ -42,7 +44,7 @@ class ComparedReleases:
     def own_files(self, release: Release) -> object:
         """What it takes from a Git repository, which can change while no object does."""
         source = release.chart.source
-        is_in_git = any(each.kind == "GitRepository" for each in self.reads(release))
+        is_in_git = any(each.kind in CHART_FOLDERS for each in self.reads(release))
         if is_in_git or (isinstance(source, dict) and source.get("kind") == "GitRepository"):
             with suppress(KeyhaulError):
                 located = locate_chart(self._context, self._lookup, release)
@@ -66,6 +68,8 @@ class ComparedReleases:
                 release.blame(error),
                 is_out_of_reach or lacks_a_file(error) or self._lacks_inputs(release),
             )
+        if str(release.id) in self._followed:  # the render has those
+            manifests = [each for each in manifests if not is_declaration(each)]
         return Templated(
             [Unit(str(release.id), manifests, policy=UnitPolicy(namespace=release.target_namespace))]
         )

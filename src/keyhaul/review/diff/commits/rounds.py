@@ -83,6 +83,8 @@ class _Round:
 
     def due(self) -> list[Piece]:
         """Each step trusts the render only as far as the steps before it have found nothing to do."""
+        if self._has_artifacts():
+            return [*self._blocked, *self._pieces.values()]
         if first := self._blocked or [*self._astray(), *self._with_other_inputs()]:
             return first
         changed = differing(self._before.objects, self._after.objects)
@@ -93,6 +95,11 @@ class _Round:
         ]
         needed = self._needed(altered, changed)
         return [*in_altered, *self._defining(needed)] or [*self._defining(changed), *self._reading(changed)]
+
+    def _has_artifacts(self) -> bool:
+        """No reference leads from an ExternalArtifact to its generator or its files, so nothing is spared."""
+        is_built = any(each.kind == "ArtifactGenerator" for side in self._sides for each in side.objects)
+        return is_built or any(b"ArtifactGenerator" in piece.text for piece in self._pieces.values())
 
     def _astray(self) -> list[Piece]:
         """Those whose placeholder was used up, or met its twin from another unit."""
