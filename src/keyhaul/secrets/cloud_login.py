@@ -33,19 +33,31 @@ def with_cloud_login(server: Server, provider: str) -> Server:
     """Asks nothing yet. Whether a unit may use the identity at all is for the caller to judge."""
     if provider not in _REGISTRIES:
         raise InputError(f"the provider {provider} is none of generic, aws, azure and gcp")
-    name, pattern = _REGISTRIES[provider]
-    host = server.url.removeprefix("oci://").partition("/")[0].lower()
-    if not (server.url.startswith("oci://") and (match := re.fullmatch(pattern, host, re.ASCII))):
+    if not (login := _login_at(server, provider)):
+        name = _REGISTRIES[provider][0]
         raise InputError(
             f"the provider is {provider}, and {server} is not a registry of {name}, so it gets no token",
             hint="remove the provider, and give any login in secretRef",
         )
     if server.insecure or server.is_unverified or server.authority:
         raise InputError(
-            f"keyhaul's cloud identity goes to {host} only over TLS that this machine's authorities verify",
+            f"keyhaul's cloud identity goes to {login.host} only over TLS that this machine's authorities verify",
             hint="remove insecure and the ca.crt of certSecretRef, or give a login in secretRef",
         )
-    return replace(server, identity=CloudLogin(provider, host, match.groupdict().get("region") or ""))
+    return replace(server, identity=login)
+
+
+def with_login_by_host(server: Server) -> Server:
+    """For a registry that the operator names, and gives no login for."""
+    logins = (_login_at(server, provider) for provider in _REGISTRIES)
+    return replace(server, identity=next(filter(None, logins), None))
+
+
+def _login_at(server: Server, provider: str) -> "CloudLogin | None":
+    host = server.url.removeprefix("oci://").partition("/")[0].lower()
+    if server.url.startswith("oci://") and (match := re.fullmatch(_REGISTRIES[provider][1], host, re.ASCII)):
+        return CloudLogin(provider, host, match.groupdict().get("region") or "")
+    return None
 
 
 @dataclass(frozen=True)
