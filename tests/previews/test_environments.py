@@ -1,5 +1,7 @@
 """Environments come and go with a provider's inputs, and nothing else takes them away."""
 
+import base64
+import gzip
 import json
 
 import pytest
@@ -14,13 +16,7 @@ from tests.support.stand_in import Answer
 PULLS = "/api/v3/repos/shop/app/pulls"
 NEVER = [{"cron": "0 0 30 2 *", "window": "1h"}]
 ALWAYS = [{"cron": "* * * * *", "window": "1h"}]
-PREVIEWS = manifest(
-    f"{OPERATOR}/v1",
-    "ResourceSet",
-    "previews",
-    spec={
-        "inputsFrom": [{"kind": "ResourceSetInputProvider", "name": "open"}],
-        "resourcesTemplate": """
+TEMPLATE = """
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -30,9 +26,16 @@ data:
   sha: << get inputs "sha" | quote >>
   title: << get inputs "title" | quote >>
   tier: << get inputs "tier" | quote >>
-""",
-    },
-)
+"""
+
+
+def resource_set(template):
+    providers = [{"kind": "ResourceSetInputProvider", "name": "open"}]
+    spec = {"inputsFrom": providers, "resourcesTemplate": template}
+    return manifest(f"{OPERATOR}/v1", "ResourceSet", "previews", spec=spec)
+
+
+PREVIEWS = resource_set(TEMPLATE)
 
 
 @pytest.fixture(scope="module")
@@ -167,3 +170,20 @@ def test_a_static_provider_keeps_the_id_that_the_operator_gave_it(repo, cluster)
     resumed = provider("Static", defaultValues={"tier": "large"})
     cluster.sync(repo.write({"all.yaml": resumed + PREVIEWS}), "--prune")
     assert environments(cluster, "tier") == {"pr-42": "large"}
+
+
+def test_encrypted_defaults_stay_secret_after_git_has_lost_them(repo, cluster, age_key):
+    def declare(word, annotations=None):
+        text = provider("Static", None, annotations, defaultValues={"tier": word})
+        sealed = age_key.encrypt(text, "provider.yaml", "--encrypted-regex", "^defaultValues$")
+        return repo.write({"provider.yaml": sealed, "set.yaml": PREVIEWS})
+
+    cluster.sync(declare("first-canary"), "--keys", age_key.file)
+    assert environments(cluster, "tier") == {"pr-71827891": "first-canary"}
+    stored = gzip.decompress(base64.b64decode(cluster.inventory_secret()["data"]["inventory"]))
+    assert b"canary" not in stored
+    declare("second-canary", {f"{OPERATOR}/reconcile": "disabled"})
+    repo.write({"set.yaml": resource_set(TEMPLATE + "  moved: << inputs.tier | upper >>\n")})
+    shown = cluster.diff(repo, "--keys", age_key.file, status=None)
+    assert "moved" in shown.out
+    assert "canary" not in (shown.out + shown.err).lower()
