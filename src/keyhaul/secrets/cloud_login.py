@@ -41,7 +41,7 @@ def with_cloud_login(server: Server, provider: str) -> Server:
         )
     if server.insecure or server.is_unverified or server.authority:
         raise InputError(
-            f"keyhaul's cloud identity goes to {login.host} only over TLS that this machine's authorities verify",
+            f"keyhaul's cloud identity goes to {login.host} only over TLS that this machine trusts",
             hint="remove insecure and the ca.crt of certSecretRef, or give a login in secretRef",
         )
     return replace(server, identity=login)
