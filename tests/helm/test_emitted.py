@@ -10,9 +10,22 @@ from tests.support.check import findings
 from tests.support.cluster import codes, eventually
 from tests.support.command import keyhaul
 from tests.support.flux import kustomization
-from tests.support.helm import BOOTSTRAP, NO_WAIT, chart_of, helm, history, installed, release, released
+from tests.support.helm import (
+    BOOTSTRAP,
+    NO_WAIT,
+    chart_of,
+    from_repository,
+    helm,
+    history,
+    installed,
+    package,
+    release,
+    released,
+    source,
+)
 from tests.support.manifests import annotated, config_map, manifest, secret, workload
 from tests.support.tenants import allow
+from tests.support.tools import call
 
 CANARY = "canary-of-the-umbrella"
 SOURCE = {"sourceRef": BOOTSTRAP}
@@ -282,3 +295,24 @@ def test_variables_and_values_that_a_chart_makes_arrive_in_the_same_sync(cluster
         repo.write(files | {"root/one.yaml": reader, "one/map.yaml": config_map("one", word="${WORD}")}),
     )
     assert [cluster.get("configmaps", name)["data"] for name in ("one", "two")] == [{"word": "made"}] * 2
+
+
+def test_an_emitted_source_serves_a_child_and_a_release_from_git(cluster, repo, web):
+    package(web.files.path, "1.0.0")
+    call("helm", "repo", "index", web.files.path)
+    emitted = source("HelmRepository", web.url) + release("child", chart=from_repository())
+    repo.write(released("umbrella", emitted) | {"root/own.yaml": release("own", chart=from_repository())})
+    sync(cluster, repo)
+    assert installed(cluster) == ["child", "own", "umbrella"]
+
+
+def test_two_commits_are_compared_down_to_the_children(repo):
+    def with_word(word):
+        post_build = {"substitute": {"WORD": word}}
+        return repo.write(released("umbrella", child("one", postBuild=post_build))).commit()
+
+    repo.write({"one/map.yaml": config_map("one", word="${WORD}")})
+    base = with_word("old")
+    with_word("new")
+    told = keyhaul("diff", repo.path, "--path", "root", "--base", base, "-o", "json", status=1)
+    assert ("ConfigMap", "one") in [(each["kind"], each["name"]) for each in told.json["objects"]]

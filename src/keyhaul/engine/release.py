@@ -226,9 +226,8 @@ class Releases:
             verdict = await self._reconcile(attempt, unit, unit.release)
         except InterruptedWaitError:
             raise
-        except KeyhaulError as error:
-            if not isinstance(error, OwnershipError):  # the units of the deployed revision carry on
-                await self._let_children_start(attempt, unit, unit.release)
+        except KeyhaulError:  # the units of the deployed revision carry on
+            await self._let_children_start(attempt, unit, unit.release)
             raise
         if await self._let_children_start(attempt, unit, unit.release):
             return verdict

@@ -247,13 +247,14 @@ class Session(Observer):
                 self._warnings = [Problem.of(InputError("the source declares no object"))]
             await self._drop_engine()
             return []
-        remember_exports(tree.rendered, self._records)
         await self._signers.remember()
         old = engine.tree
-        new = [each for each in tree.graph.releases if old is None or each.name not in old.graph.nodes]
+        known = {each.name for each in old.graph.releases} if old else set()
+        new = [each for each in tree.graph.releases if each.name not in known]
         await engine.releases.recover([each for each in new if each.name not in engine.queue.running])
         if self._has_new_emissions:  # without them, their units would seem to have left
             return await self._update(trigger, None, is_asked_for=is_asked_for)
+        remember_exports(tree.rendered, self._records)
         changed, redeclared = changed_units(old, tree)
         await self._before_units(engine, tree, None if is_full or old is None else changed)
         runs = engine.adopt(tree, Trigger.FULL if old is None else trigger, changed, redeclared)

@@ -11,7 +11,7 @@ from keyhaul.build.lookup import Lookup
 from keyhaul.build.redaction import redacted
 from keyhaul.dialects.kinds import marked
 from keyhaul.errors import InputError, KeyhaulError
-from keyhaul.model import Manifest, ObjectId, Unit, UnitPolicy, dig
+from keyhaul.model import Manifest, ObjectId, Unit, UnitPolicy, dig, policy
 from keyhaul.tree.standing import named_account
 
 if TYPE_CHECKING:
@@ -92,7 +92,8 @@ def fill_in(
         return [replace(each, file=by.file, line=by.line) for each in manifests]
 
     account = named_account(by) or unit.standing.default_account
-    built = Unit(unit.name, policy=UnitPolicy(service_account=account))
+    is_spared = policy(by.body, "prune") == "disabled" or dig(by.body, "spec", "suspend")
+    built = Unit(unit.name, policy=UnitPolicy(service_account=account, prunes_when_removed=not is_spared))
     unit.holders = [each for each in placed(emission.holders) if each.id not in taken]
     for manifest in placed(emission.objects):
         if manifest.id not in taken:

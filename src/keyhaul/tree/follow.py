@@ -22,7 +22,7 @@ from keyhaul.build.shield import shielded
 from keyhaul.build.tasks import BuildOutcome, problems_of, remembered
 from keyhaul.dialects.declaration import Declaration
 from keyhaul.dialects.flux.installation import may_install_flux
-from keyhaul.dialects.kinds import KUSTOMIZATION, is_followed, marked
+from keyhaul.dialects.kinds import INPUT_PROVIDER, KUSTOMIZATION, RESOURCE_SET, is_followed, marked
 from keyhaul.dialects.paths import last_with_children, learn_secrets
 from keyhaul.dialects.readers import declaration_of
 from keyhaul.errors import KeyhaulError, LeftAloneError, LimitError, NotFollowedError
@@ -31,6 +31,7 @@ from keyhaul.model import CRD, Manifest, ObjectId, Unit
 from keyhaul.tree.emitted import candidates, emission_for, fill_in
 from keyhaul.tree.graph import Graph
 from keyhaul.tree.lockdown import Governor, LockdownMemory, Trust
+from keyhaul.tree.selections import guard_selections
 from keyhaul.tree.tenants import Chain, ClusterQueries, Declared, Tenants, audience, chain_with
 
 _NOTHING: frozenset[ObjectId] = frozenset()
@@ -43,6 +44,7 @@ def follow(
     """Adds a unit for each. `cluster` has the variables, keys and sources that the repository lacks."""
     walk = _walk_under_lockdown(rendered, default_namespace, cluster)
     _fail_broken(rendered)
+    guard_selections(rendered.units, default_namespace)
     if walk.has_values_files:
         _settle_values_files(rendered, default_namespace)
     if walk.has_repeats or not cluster:
@@ -422,9 +424,15 @@ class _Walk:
         hopeless = [node for node, needed in self._waiting.items() if needed not in promised] or list(
             self._waiting
         )
-        return [
-            node for node in hopeless if held[node] & awaited or any(map(is_followed, node.provisional))
-        ] or hopeless
+        bringing = [
+            node
+            for node in hopeless
+            if held[node] & awaited
+            or any(is_followed(each) or each.id.type == INPUT_PROVIDER for each in node.provisional)
+        ]
+        # Nothing is known of what a ResourceSet makes until it has its providers.
+        sets = [node for node in hopeless if node.id.type == RESOURCE_SET and not node.provisional]
+        return bringing or sets or hopeless
 
     def _lookup_for(self, node: _Node) -> Lookup:
         lookup = self._tenants.lookup_for(node.unit)

@@ -9,7 +9,8 @@ from keyhaul import limits
 from keyhaul.build.charts.chart import Members, subcharts
 from keyhaul.dialects.helm.inputs import Inputs
 
-_FLUX = re.compile(rb"(?:toolkit|extensions|helm)\.fluxcd\.io/|fluxcd\.controlplane\.io/")
+_FLUX = re.compile(rb"(?:(?:toolkit|extensions|helm)\.fluxcd|fluxcd\.controlplane)\.io/(?:v\d|\{\{|%)")
+"""An API version, and no annotation."""
 _ARGO_KIND = re.compile(rb"""kind["']?: *["']?(?:Application|AppProject|\{\{)""")
 _NEVER_PRINTED = re.compile(r"(?:^|/)crds/|\.(?:md|tgz|gotmpl)$|(?:^|/)(?:NOTES\.txt|values\.schema\.json)$")
 
