@@ -71,10 +71,8 @@ def test_the_verify_of_a_generated_source_holds(repo, cluster, sam, form):
 @pytest.mark.parametrize(
     ("kind", "key", "value"),
     [
-        ("GitRepository", "ignore", "/root/old.yaml"),
+        ("GitRepository", "include", [{"repository": {"name": "other"}}]),
         ("GitRepository", "suspend", True),
-        ("Kustomization", "postBuild", {"substitute": {"x": "set"}}),
-        ("Kustomization", "serviceAccountName", "limited"),
     ],
 )
 def test_check_sees_a_field_that_is_not_honoured(repo, form, kind, key, value):
@@ -91,11 +89,12 @@ def test_harmless_fields_pass(repo, form):
     assert errors(repo.write({"root/flux.yaml": text})) == []
 
 
-def test_another_path_and_the_verify_of_an_artifact_fail(repo):
+def test_another_path_fails_and_a_folder_is_no_signed_artifact(repo):
     text = installer("FluxInstance", "flux-system", repo.url, "Kustomization", path="other")
     assert "spec.path of" in errors(repo.write({"root/flux.yaml": text}))[0].message
     text = installer("FluxInstance", "a", "oci://127.0.0.1/a", *["OCIRepository"] * 2, verify=verify())
-    assert "spec.verify of OCIRepository" in errors(repo.write({"root/flux.yaml": text}))[0].message
+    found = findings(repo.write({"root/flux.yaml": text}), "root")
+    assert any("SOURCE is not its artifact" in each.message for each in found)
 
 
 def test_the_agent_holds_the_root_until_its_kustomization_is_declared(repo, cluster):

@@ -31,6 +31,7 @@ from keyhaul.model import CRD, Manifest, ObjectId, Unit
 from keyhaul.tree.emitted import candidates, emission_for, fill_in
 from keyhaul.tree.graph import Graph
 from keyhaul.tree.lockdown import Governor, LockdownMemory, Trust
+from keyhaul.tree.made_sources import generated_root, publish_made_sources
 from keyhaul.tree.selections import guard_selections
 from keyhaul.tree.tenants import Chain, ClusterQueries, Declared, Tenants, audience, chain_with
 
@@ -384,14 +385,15 @@ class _Walk:
 
         offline = self._context.with_settings(offline=True)  # no other repository can be the synced one
         index = remembered(("bootstrap", root.name), (manifests,), offline, self._lookup, find_bootstrap)
-        if index is None:
+        made = generated_root(self._rendered, self._lookup, root) if index is None else [manifests[index]]
+        if not made:
             outcome = _finished_root(self._context, root, marks=True)
             learn_secrets(self._rendered.redactor, [outcome.unit])
             self._accept(root, outcome)
             return
-        node = _Node(manifests[index], manifests[index].placed(namespace))
+        node = _Node(made[0], made[0].placed(namespace))
         node.variables = self._context.settings.variables
-        node.path_manifests, root.manifests, root.skipped = root.manifests, [], []
+        node.path_manifests, root.manifests, root.skipped = [*made[1:], *root.manifests], [], []
         self._depths[root.name] = 0
         if root.awaited:
             self._awaited[root.name] = ()
@@ -424,6 +426,8 @@ class _Walk:
         hopeless = [node for node, needed in self._waiting.items() if needed not in promised] or list(
             self._waiting
         )
+        # Any of the others may declare an artifact's generator.
+        hopeless = [node for node in hopeless if self._waiting[node].kind != "ExternalArtifact"] or hopeless
         bringing = [
             node
             for node in hopeless
@@ -539,6 +543,9 @@ class _Walk:
             unit.fail(error if error.file else unit.blame(error))
             self._note(unit, outcome)
             return
+        publish_made_sources(
+            self._rendered, self._lookup, declared, chain_with(self._tenants.chain_above(unit), unit)
+        )
         if author.repository_of:
             self._context.tenants_objects.update(dict.fromkeys(declared.objects, author.repository_of))
         self._declarers.append((unit.name, chain_with(self._tenants.chain_above(unit), unit), declared))
