@@ -187,3 +187,13 @@ def test_encrypted_defaults_stay_secret_after_git_has_lost_them(repo, cluster, a
     shown = cluster.diff(repo, "--keys", age_key.file, status=None)
     assert "moved" in shown.out
     assert "canary" not in (shown.out + shown.err).lower()
+
+
+def test_the_last_environment_goes_even_if_it_was_all_that_was_deployed(host, repo, cluster):
+    repo.write({"all.yaml": provider("GitHubPullRequest", f"{host.url}/shop/app", token=None) + PREVIEWS})
+    host.lists[PULLS] = [pull_request(1)]
+    cluster.sync(repo, "--prune")
+    assert cluster.names() == ["pr-1"]
+    host.lists[PULLS] = []
+    cluster.sync(repo, "--prune")
+    assert cluster.names() == []
