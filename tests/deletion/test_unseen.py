@@ -87,7 +87,8 @@ def test_what_cannot_have_moved_there_is_pruned(cluster, repo, served, name):
 
 def test_a_chart_that_makes_an_application_holds_what_it_drops(cluster, repo, served):
     sync_tree(cluster, repo.write(released("app", MOVING)))
-    held = sync_tree(cluster, repo.write(released("app", taker("application", cluster)[0])), status=1)
+    repo.write(released("app", taker("application", cluster)[0]))
+    held = sync_tree(cluster, repo, "--offline", status=1)  # so the Application is not built
     assert results(held)["Secret/moving"]["action"] == "held"
     assert cluster.uid("secrets", "moving")
 

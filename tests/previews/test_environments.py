@@ -133,7 +133,7 @@ def test_a_provider_that_has_never_exported_removes_nothing(repo, cluster):
     cluster.sync(repo.write({"all.yaml": provider("Static") + PREVIEWS}), "--prune")
     before = cluster.names()
     renamed = (provider("Static", schedule=NEVER) + PREVIEWS).replace("open", "renamed")
-    result = cluster.sync(repo.write({"all.yaml": renamed}), "--prune", status=1)
+    result = cluster.sync(repo.write({"all.yaml": renamed}), "--prune")
     assert "outside its schedule" in result.out
     assert cluster.names() == before == ["pr-71827891"]
 

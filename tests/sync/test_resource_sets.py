@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.support.agent import running_agent
 from tests.support.cluster import Cluster, actions
-from tests.support.manifests import config_map, job, manifest, secret
+from tests.support.manifests import config_map, crd, job, manifest, secret
 from tests.support.resource_sets import OPERATOR, marked, resource_set, static_provider
 from tests.support.tenants import allow
 from tests.support.trees import folders, kustomization, states, sync_tree, written
@@ -156,3 +157,37 @@ def test_a_failed_job_stops_the_steps_and_is_made_anew_on_request(cluster, repo)
     sync_tree(cluster, repo, status=1)
     assert cluster.uid("jobs", "task") not in (uid, None)
     assert cluster.names() == []
+
+
+def test_a_dry_run_counts_on_what_another_unit_would_make(cluster, repo):
+    waiting = resource_set(
+        "set", config_map("last"), dependsOn=[need("ConfigMap", "gate", namespace=cluster.name)]
+    )
+    repo.write(folders(root=waiting + kustomization("app"), app=config_map("gate")))
+    assert actions(sync_tree(cluster, repo, "--dry-run"))["last"] == "created"
+
+
+def test_the_agent_follows_the_clusters_providers_and_what_is_copied(cluster, repo):
+    kind = "ResourceSetInputProvider"
+    definition = crd(OPERATOR).replace("Widget", kind).replace("widgets", f"{kind.lower()}s")
+    cluster.kubectl("apply", "-f", "-", stdin=definition + config_map("original", a="one"))
+    cluster.await_crd(f"{kind.lower()}s.{OPERATOR}")
+    cluster.kubectl("apply", "-f", "-", stdin=static_provider("p", app="web"))
+    copy = config_map("<< inputs.app >>", marked(copyFrom=f"{cluster.name}/original"))
+    tip = repo.write(folders(root=resource_set("set", copy, inputsFrom=[{"selector": {}}]))).commit()
+    with running_agent(cluster, repo, "--path=root", "--sync-interval=5s") as agent:
+        agent.synced(tip)
+        assert cluster.get("configmaps", "web")["data"] == {"a": "one"}
+        cluster.patch("configmaps", "original", {"data": {"a": "two"}})
+        cluster.kubectl("apply", "-f", "-", stdin=static_provider("q", app="api"))
+        agent.until(
+            lambda: "api" in cluster.names() and cluster.get("configmaps", "web")["data"] == {"a": "two"}
+        )
+
+
+def test_a_set_is_paused_until_its_provider_has_exported(cluster, repo):
+    root = resource_set("set", config_map("map"), inputsFrom=[{"name": "p"}]) + config_map("root")
+    result = sync_tree(
+        cluster, repo.write(folders(root=root + static_provider("p", marked(reconcile="disabled"))))
+    )
+    assert (states(result)["set"], cluster.names()) == ("paused", ["root"])

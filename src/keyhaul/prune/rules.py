@@ -14,6 +14,7 @@ from keyhaul.apply.fluxd_marks import is_excluded, is_marked_by
 from keyhaul.apply.ownership import FLUXD, claims, release_of, sync_of
 from keyhaul.dialects.helm.release import Release
 from keyhaul.dialects.kinds import APPLICATION_SET
+from keyhaul.dialects.operator.policy import SetPolicy
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.live import STATEFUL_SET, Live
 from keyhaul.model import CRD, NAMESPACE, Object, ObjectId, Unit, dig, flux_v1_ignore, is_left_alone, policy
@@ -340,6 +341,8 @@ class _Rules:
         unit = self._lineage.survivor(entry.unit)
         if not self._wanted or (unit is not None and not (unit.manifests or unit.policy.allows_empty)):
             return "the render is empty"
+        if unit and isinstance(unit.policy, SetPolicy) and unit.policy.unsure_of:
+            return f"{storable(unit.policy.unsure_of)} did not render, and may have a provider of its inputs"
         if of_loss:
             return of_loss
         departed = self._lineage.departed(entry.unit)

@@ -20,7 +20,7 @@ from keyhaul.build.kustomize.references import (
     references,
 )
 from keyhaul.build.place import Place
-from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET, KUSTOMIZATION
+from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET, KUSTOMIZATION, RESOURCE_SET
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Object, dig
 from keyhaul.review.paths import folders_above, is_within
@@ -33,8 +33,11 @@ _FIELDS = [
     re.compile(rb'(?m)^(?:\xef\xbb\xbf)?%b:|"%b"\s*:' % (name, name))
     for name in (b"apiVersion", b"kind", b"metadata")
 ]
-_DECLARES = re.compile(rb"""apiVersion"?: *["']?(?:kustomize\.toolkit\.fluxcd\.io|argoproj\.io)/""")
-_PLACEHOLDER = re.compile(r"\{\{[^{}]*+\}\}|\$\{[^{}]*+\}")
+_DECLARES = re.compile(
+    rb"""apiVersion"?: *["']?(?:kustomize\.toolkit\.fluxcd\.io|argoproj\.io)/|ResourceSet"""
+)
+_TEMPLATED_PATH = re.compile(r"""(?m)^  path: *["']?(.*?)["']? *$""")
+_PLACEHOLDER = re.compile(r"\{\{[^{}]*+\}\}|\$\{[^{}]*+\}|<<[^<>]*+>>")
 
 
 class LayoutUse(NamedTuple):
@@ -131,6 +134,8 @@ class Layout:
             path, components = str(dig(spec, "path") or ".").lstrip("/"), dig(spec, "components")
             for each in (".", *(components if isinstance(components, list) else ())):
                 yield from (LayoutTarget(folder, file) for folder in self._matching(join(path, str(each))))
+        if type_ == RESOURCE_SET:
+            yield from self._targets_of_set(spec, file)
         if type_ == APPLICATION_SET:
             for where, value in leaves(dig(spec, "generators")):
                 if where[-3:-2] == ("directories",) and where[-1] == "path":
@@ -142,6 +147,13 @@ class Layout:
                 chooses = any(dig(source, "directory", name) for name in ("recurse", "include", "exclude"))
                 if path := dig(source, "path"):
                     yield from (LayoutTarget(folder, file, chooses) for folder in self._matching(str(path)))
+
+    def _targets_of_set(self, spec: object, file: str) -> Iterator[LayoutTarget]:
+        for step in maps_in([spec]) + maps_in(dig(spec, "steps")):
+            for resource in maps_in(step.get("resources")):
+                yield from self.targets_of(resource, file)
+            for path in _TEMPLATED_PATH.findall(str(step.get("resourcesTemplate"))):
+                yield from (LayoutTarget(folder, file) for folder in self._matching(path.lstrip("/")))
 
     def _matching(self, written: str) -> list[str]:
         pattern = posixpath.normpath(_PLACEHOLDER.sub("*", written))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from keyhaul.dialects.kinds import INPUT_PROVIDER
+from keyhaul.dialects.kinds import INPUT_PROVIDER, is_for_another_cluster
 from keyhaul.dialects.operator.policy import SetPolicy, is_selected
 from keyhaul.errors import InputError
 from keyhaul.model import Unit
@@ -19,7 +19,7 @@ def guard_selections(units: Sequence[Unit], default_namespace: str) -> None:
         return [name, *line_of(parents[name])] if name else []
 
     accounts = {each.name for each in units if each.policy.service_account}
-    dark = [each.name for each in units if each.errors or each.awaited or not each.is_followed]
+    dark = [each.name for each in units if _is_dark(each)]
     providers = [
         (each.placed(unit.policy.namespace or default_namespace), each, unit)
         for unit in units
@@ -41,5 +41,10 @@ def guard_selections(units: Sequence[Unit], default_namespace: str) -> None:
             if is_missed and holder.name in others and is_selected(policy.selectors, manifest.body):
                 message = f"it selects {provider}, which {holder.name} declares only after it is built"
                 unit.fail(unit.blame(InputError(message, hint="name that provider in inputsFrom")))
-        if not others.isdisjoint(dark):
-            unit.policy = replace(policy, prunes=False)
+        if unsure_of := min(others.intersection(dark), default=""):
+            unit.policy = replace(policy, unsure_of=unsure_of)
+
+
+def _is_dark(unit: Unit) -> bool:
+    is_elsewhere = unit.declared_by and is_for_another_cluster(unit.declared_by)
+    return bool(unit.errors or unit.awaited or not unit.is_followed) and not is_elsewhere

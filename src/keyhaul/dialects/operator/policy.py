@@ -26,6 +26,8 @@ class SetPolicy(UnitPolicy):
     selectors: tuple[Selector, ...] = ()
     providers: frozenset[ObjectId] = frozenset()
     """Those that gave its inputs."""
+    unsure_of: str = ""
+    """A unit that has not said what it declares, and so may have a provider that a selector would find."""
 
 
 def annotation(body: Object, name: str) -> str:

@@ -20,7 +20,7 @@ from keyhaul.dialects.operator.combining import Provider, combined, find_provide
 from keyhaul.dialects.operator.copies import Copies, is_complete
 from keyhaul.dialects.operator.filling import Template, fill
 from keyhaul.dialects.operator.policy import annotation
-from keyhaul.dialects.operator.providers import exported_inputs
+from keyhaul.dialects.operator.providers import NothingExportedError, exported_inputs
 from keyhaul.dialects.operator.set_spec import SetSpec
 from keyhaul.errors import InputError, KeyhaulError, KeyPath
 from keyhaul.masking.decoys import at, decoyed
@@ -60,7 +60,11 @@ class ResourceSet(Declaration):
         if self._built is None:
             names = (each.name for each in spec.inputs_from if each.name)
             self._providers = find_providers(context, lookup, namespace, names, policy.selectors)
-            self._built = self._build(context, lookup, spec)
+            try:
+                self._built = self._build(context, lookup, spec)
+            except NothingExportedError as error:
+                unit.policy = replace(policy, paused=policy.paused or error.message)
+                return
         copies = Copies(context, lookup)
         unit.manifests = copies.resolve(self._built) if any(map(_takes_data, self._built)) else self._built
         # Every step but the last is waited for, even if the last has come to nothing.

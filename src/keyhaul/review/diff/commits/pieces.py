@@ -34,7 +34,7 @@ DIGEST = re.compile(r"spared[0-9a-f]{32}")
 # What the tree is made of, and what could turn into it.
 _DECLARES = re.compile(
     rb"kustomize\.toolkit\.fluxcd\.io/v|GitRepository|[Hh]elmChart|helm\.fluxcd\.io/|argoproj\.io/v"
-    rb"|FluxInstance|(?:kustomize|helm)-controller|flux2|flux-instance"
+    rb"|FluxInstance|ResourceSet|(?:kustomize|helm)-controller|flux2|flux-instance"
 )
 _RENAMES = re.compile(
     rb"""(?i)replacements|transformers|kind:\s*\w+Generator|allow(?:Name|Kind)Change|\bvars:"""
