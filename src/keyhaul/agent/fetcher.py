@@ -9,13 +9,14 @@ from keyhaul.agent import log
 from keyhaul.agent.login import Logins
 from keyhaul.agent.marker import Marker
 from keyhaul.agent.settings import AgentSettings
+from keyhaul.build.opening import open_source
 from keyhaul.engine.signers import SignersGate
 from keyhaul.engine.verifier import Verifier
 from keyhaul.errors import KeyhaulError, as_reportable
 from keyhaul.kube.client import Client
 from keyhaul.programs.threads import in_thread
 from keyhaul.source.login import Login
-from keyhaul.source.open import is_artifact, open_source
+from keyhaul.source.open import is_artifact
 from keyhaul.source.signatures.commits import SignatureError
 from keyhaul.source.snapshot import Snapshot
 

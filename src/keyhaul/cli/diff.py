@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from keyhaul.apply.fluxd_marks import possible_fluxd
+from keyhaul.build.opening import open_pair, open_source
 from keyhaul.cli import terminal
 from keyhaul.cli.options import cluster_options, dns_label, key_options, option, source_options
 from keyhaul.cli.output import print_json, show_problems
@@ -23,7 +24,6 @@ from keyhaul.problems import Problem
 from keyhaul.review.diff import text
 from keyhaul.review.diff.markdown import as_markdown
 from keyhaul.review.diff.result import Difference
-from keyhaul.source.open import open_pair, open_source
 from keyhaul.state.settings import SyncName, SyncSettings
 
 _CHANGES, _ERROR = 1, 2

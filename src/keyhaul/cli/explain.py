@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from keyhaul.build.opening import open_source
 from keyhaul.cli import terminal
 from keyhaul.cli.options import (
     cluster_options,
@@ -17,7 +18,6 @@ from keyhaul.cli.reviewing import review_of
 from keyhaul.review.explain import explain as run
 from keyhaul.review.explain.text import as_text
 from keyhaul.source.git import clone_around
-from keyhaul.source.open import open_source
 from keyhaul.state.settings import SyncName
 
 

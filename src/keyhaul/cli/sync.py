@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from keyhaul.apply.fluxd_marks import possible_fluxd
+from keyhaul.build.opening import open_source
 from keyhaul.build.rendered import Rendered
 from keyhaul.cli import terminal
 from keyhaul.cli.options import (
@@ -25,7 +26,6 @@ from keyhaul.cli.signatures import signature_options, take_signatures
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import ClusterConfig, load_config
 from keyhaul.problems import Problem
-from keyhaul.source.open import open_source
 from keyhaul.state.report import ClusterName, Report
 from keyhaul.state.settings import SignatureSettings, SyncName, SyncSettings
 from keyhaul.tree.tenants import ClusterQueries

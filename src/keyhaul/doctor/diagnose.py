@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from keyhaul.activity import doing
+from keyhaul.build.opening import open_source
 from keyhaul.doctor.cluster import ClusterChoice, check_cluster
 from keyhaul.doctor.findings import Check, CheckStatus, Diagnosis, KeyFinding, failed, passed
 from keyhaul.doctor.keys import KeyTrials
@@ -18,7 +19,7 @@ from keyhaul.problems import Problem, storable
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.keys.pgp.gpg import gpg_program
 from keyhaul.secrets.opener import Opener
-from keyhaul.source.open import is_artifact, open_source
+from keyhaul.source.open import is_artifact
 from keyhaul.source.url import GitUrl, looks_like_url
 
 

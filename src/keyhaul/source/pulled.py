@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,12 +49,19 @@ def address_of(source: str) -> tuple[str, str | None]:
 
 
 def pull(
-    source: str, ref: str | None, seconds: float, credentials: Path | None, previous: Snapshot | None
+    source: str,
+    ref: str | None,
+    seconds: float,
+    credentials: Path | None,
+    previous: Snapshot | None,
+    lend: Callable[[Server], Server] | None = None,
 ) -> PulledSnapshot:
     url, own = address_of(source)
     if own and ref and own != ref:
         raise InputError(f"SOURCE names {own}, and --ref names {ref}", hint="give only one of them")
     server, ref = _server(url, credentials), ref or own or "latest"
+    if lend and not (server.login or server.identity_token):
+        server = lend(server)
     remote = RemoteArtifact(server, "")
     if ref.startswith("sha256:"):
         remote = replace(remote, digest=ref)
