@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
-from keyhaul.dialects.kinds import is_followed
+from keyhaul.dialects.kinds import RESOURCE_SET, is_followed
 from keyhaul.errors import KeyhaulError
 from keyhaul.memo import Memo
 from keyhaul.model import Manifest, ObjectId, Unit
@@ -42,7 +42,8 @@ def render_both(base: Snapshot, head: Snapshot, review: Review) -> tuple[Side, S
         bare = now_in_clear(before.rendered, after.rendered) - hidden
         if not (due or lopsided or bare):
             is_spared = any(memo.pieces for memo in memos)
-            if not is_spared or not (before.rendered.errors or after.rendered.errors or _has_argo_gap(after)):
+            has_gap = _has_argo_gap(after) or _has_resource_set(before) or _has_resource_set(after)
+            if not is_spared or not (before.rendered.errors or after.rendered.errors or has_gap):
                 return before, after
             rounds_left = 0  # what was left out may be the cause
         blind_to, hidden = blind_to | lopsided, hidden | bare
@@ -62,6 +63,11 @@ def _has_argo_gap(side: Side) -> bool:
     return any(
         not each.is_followed and each.id and each.id.group == "argoproj.io" for each in side.units.values()
     )
+
+
+def _has_resource_set(side: Side) -> bool:
+    """Its templates may copy, or sum, any Secret or ConfigMap."""
+    return any(each.id and each.id.type == RESOURCE_SET for each in side.units.values())
 
 
 class _Round:
