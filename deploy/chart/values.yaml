@@ -12,7 +12,7 @@ git:
   ref: "" # A branch, tag or commit. The default is the repository's default branch.
   paths: []
   pollInterval: 1m
-  credentialsSecret: "" # With Flux's entries. Without one, SSH uses a deploy key that the agent makes.
+  credentialsSecret: "" # With Flux's entries, or a GitHub App's. Without one, SSH uses a deploy key that the agent makes.
   knownHosts: "" # The text of a known_hosts file. The image trusts no SSH host.
 
 name: "" # Names the inventory and the Lease. The default is the release's name, or "default" for a release named keyhaul.
@@ -40,6 +40,11 @@ signatures:
 webhook: # Push webhooks are served only with a Secret.
   secretName: ""
   key: token
+
+receivers: # Flux's Receivers, at /hook/... on the Service's ports 80 and 3032.
+  enabled: false
+  # Makes the Service webhook-receiver there, as an alias of the agent's. Usually flux-system.
+  aliasNamespace: ""
 
 notifications: # Each entry holds a URL.
   generic:

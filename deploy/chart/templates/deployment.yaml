@@ -18,6 +18,7 @@
 {{- end }}
 {{- end }}
 
+{{- $receives := or .Values.receivers.enabled .Values.receivers.aliasNamespace }}
 {{- $args := list "run" .Values.git.url }}
 {{- with .Values.git.ref }}{{ $args = append $args (print "--ref=" .) }}{{ end }}
 {{- range .Values.git.paths }}{{ $args = append $args (print "--path=" .) }}{{ end }}
@@ -34,7 +35,7 @@
   (print "--log-format=" .Values.logFormat)
   "--listen=127.0.0.1:3030"
   "--listen-metrics=:3031") }}
-{{- if .Values.webhook.secretName }}{{ $args = append $args "--listen-webhooks=:3032" }}{{ end }}
+{{- if or .Values.webhook.secretName $receives }}{{ $args = append $args "--listen-webhooks=:3032" }}{{ end }}
 {{- range .Values.namespaces }}{{ $args = append $args (print "--k8s-allow-namespace=" .) }}{{ end }}
 {{- range $secrets }}
 {{- $args = append $args (print "--" .option "=/etc/keyhaul/" .volume (empty .key | ternary "" "/value")) }}
@@ -107,7 +108,7 @@ spec:
           {{- end }}
           ports:
             - {name: metrics, containerPort: 3031}
-            {{- if .Values.webhook.secretName }}
+            {{- if or .Values.webhook.secretName $receives }}
             - {name: webhooks, containerPort: 3032}
             {{- end }}
           startupProbe:

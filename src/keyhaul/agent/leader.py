@@ -6,11 +6,12 @@ A pass is the span from a trigger until the units that it woke have settled. Sev
 import asyncio
 import gc
 import time
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Collection, Coroutine, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from keyhaul.agent import log
+from keyhaul.agent.alerts.news import Moment
 from keyhaul.agent.fetcher import FetchedRevision, Fetcher
 from keyhaul.agent.login import Logins
 from keyhaul.agent.marker import Marker
@@ -27,9 +28,11 @@ from keyhaul.engine import queue
 from keyhaul.engine.continuous import Cause, Continuous
 from keyhaul.engine.queue import Run
 from keyhaul.engine.reader import ClusterReader
+from keyhaul.engine.sweep import SWEEP
 from keyhaul.engine.sync import sync_through
 from keyhaul.errors import KeyhaulError, PruneHeldError, SourceError, UnavailableError, as_reportable
 from keyhaul.kube.client import Client
+from keyhaul.model import ObjectId
 from keyhaul.problems import Problem
 from keyhaul.state.outcome import record_failure
 from keyhaul.state.report import Report, timestamp
@@ -107,6 +110,11 @@ class Leader:
         self._poller.wake()
         self._spawn(self._renderer.refresh_sources(), self._chores)
 
+    def on_receiver(self, wanted: Collection[ObjectId]) -> None:
+        """What is no fetched source is the synced one, or a unit, which may read any."""
+        if not self._renderer.poll_now(set(map(str, wanted))):
+            self.on_push()
+
     def on_woken(self, cause: Cause, runs: list[Run]) -> None:
         self._spawn(self._finish(_Pass(cause), runs), self._passes)
 
@@ -147,6 +155,7 @@ class Leader:
             for timer in filter(None, (self._retry, self._collection)):
                 timer.cancel()
             self._status.is_syncing = False
+            await self._sinks.alerts.end_turn()
 
     def _start(self, trigger: Trigger) -> None:
         if trigger not in self._starting and "start" not in self._starting:
@@ -312,6 +321,8 @@ class Leader:
         report.stages = {name: round(seconds, 3) for name, seconds in span.stages.items()}
         is_under_way, previous = bool(report.running) or self._session.is_under_way, self._previous
         summary = PassSummary.of(report, span.trigger, span.started_at, time.monotonic() - span.started)
+        with log.if_it_fails("notifying"):
+            self._tell_alerts(report, summary.seconds)
         if report.ok and is_under_way and is_interrupted:
             await self._sinks.interrupted(self._client, report)
         elif not (span.trigger in _QUIET or span.is_interim) or _is_news(report, previous):
@@ -329,6 +340,31 @@ class Leader:
         self._doubt_held_render(report)
         if span.trigger in _FULL and self._collection is None:
             self._collection = asyncio.get_running_loop().call_later(_COLLECT_SECONDS, self._collect)
+
+    def _tell_alerts(self, report: Report, seconds: float) -> None:
+        """A dry run has no engine here, and so tells nobody."""
+        if not ((engine := self._session.engine) and (tree := engine.tree)):
+            return
+
+        def shown(errors: Iterable[Problem]) -> list[Problem]:
+            part = Report(name=report.name, errors=list(errors))
+            self._folders.hide_in(part)
+            return part.errors
+
+        statuses, unfetched = engine.statuses, self._rendered and self._rendered.error
+        names = tree.graph.nodes if report.errors else ()
+        releases = [each.id for each in tree.graph.releases if each.id]
+        moment = Moment(
+            tree,
+            report,
+            seconds,
+            errors={name: shown(statuses[name].errors) for name in names if statuses[name].errors},
+            fetch_errors=shown([Problem.of(unfetched)] if unfetched else ()),
+            sync_errors=shown([*map(Problem.of, filter(None, [self._failure])), *statuses[SWEEP].errors]),
+            charts={each: engine.chart_of(each) or {} for each in releases},
+            ref=self._settings.ref,
+        )
+        self._sinks.alerts.hear(moment, self._session.inherited)
 
     def _collect(self) -> None:
         """It stops everything for as long as the tree is large, so a commit is not followed by one."""

@@ -5,10 +5,12 @@ import math
 import os
 import signal
 import time
+from collections.abc import Collection
 from contextlib import AsyncExitStack, suppress
 from typing import Literal
 
 from keyhaul.agent import log
+from keyhaul.agent.alerts.receivers import Receivers
 from keyhaul.agent.leader import Leader
 from keyhaul.agent.login import Logins
 from keyhaul.agent.memory import use_one_heap
@@ -16,12 +18,13 @@ from keyhaul.agent.renderer import Renderer
 from keyhaul.agent.settings import AgentSettings
 from keyhaul.agent.sinks import Sinks
 from keyhaul.agent.web.server import serving
+from keyhaul.agent.web.webhooks import Receiving
 from keyhaul.engine.queue import retry_seconds
 from keyhaul.engine.verifier import refuse_unused_keys
 from keyhaul.errors import KeyhaulError, as_reportable
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import load_config
-from keyhaul.model import Object
+from keyhaul.model import Object, ObjectId
 from keyhaul.programs.process import kill_all
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.state.lease import sole_writer
@@ -82,6 +85,7 @@ class _Agent:
             self._sinks.metrics,
             self._on_push,
             lambda: self._logins.public_key,
+            Receiving(Receivers(self._sinks.alerts, self._settings.sync), self._on_receiver),
         ):
             working = asyncio.create_task(self._work())
             working.add_done_callback(lambda _: self._stopping.set())
@@ -98,7 +102,11 @@ class _Agent:
         while not self._stopping.is_set():
             try:
                 async with connect(load_config(self._settings.kubeconfig, self._settings.context)) as client:
-                    await self._take_turn(client)
+                    self._sinks.alerts.client = client
+                    try:
+                        await self._take_turn(client)
+                    finally:
+                        self._sinks.alerts.client = None
             except Exception as caught:  # a bug must not end the agent
                 error = as_reportable(caught)
                 self._failures += 1
@@ -156,6 +164,12 @@ class _Agent:
         if role != self._status.role:
             log.info("role changed", role=role)
         self._status.role = role
+
+    def _on_receiver(self, wanted: Collection[ObjectId]) -> None:
+        if self._leader:
+            self._leader.on_receiver(wanted)
+        else:
+            self._has_push = True
 
     def _on_push(self) -> None:
         if self._leader:

@@ -59,6 +59,7 @@ class Metrics:
         self._leader = Gauge("keyhaul_leader", "Whether this replica syncs.", registry=self._registry)
         self._writes = self._counter("keyhaul_object_writes", "Objects written.", "action")
         self.webhooks = self._counter("keyhaul_webhooks", "Webhook requests.", "result")
+        self.notifications = self._counter("keyhaul_notifications", "Messages to Providers.", "result")
         Gauge("keyhaul_build_info", "Always 1.", ["version"], registry=self._registry).labels(
             __version__
         ).set(1)

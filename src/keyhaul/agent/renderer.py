@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from keyhaul.agent.settings import AgentSettings
@@ -81,6 +81,10 @@ class Renderer:
     async def refresh_sources(self) -> None:
         """Asks all sources now. It waits only a few seconds; `on_news` tells of a change, however late."""
         await self._poller.refresh()
+
+    def poll_now(self, subjects: Collection[str]) -> bool:
+        """Whether they are all sources that a render has fetched."""
+        return self._poller.poll_now(subjects)
 
     def _tell_news(self) -> None:
         if self._loop:

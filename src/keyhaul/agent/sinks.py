@@ -1,6 +1,7 @@
 """Where the statuses go: the status page, the metrics, the log, Events and notifications."""
 
 from keyhaul.agent import log
+from keyhaul.agent.alerts.hub import WARNING, Hub
 from keyhaul.agent.events import Events
 from keyhaul.agent.metrics import Metrics
 from keyhaul.agent.notify import Notifier
@@ -19,6 +20,8 @@ class Sinks:
         self.status, self.metrics = AgentStatus.at_start(settings), Metrics()
         self._events = Events(settings.sync.name)
         self._notifier = Notifier(settings.sync.name, settings.notify)
+        self.alerts = Hub(settings.sync, self.metrics, self._warn)
+        self._alerts_warnings: list[Problem] = []
         self._broken: set[str] = set()
         """The units that failed, and have neither been synced since nor left."""
         self.has_told_outage = False
@@ -26,6 +29,7 @@ class Sinks:
     async def passed(self, client: Client, result: PassResult) -> None:
         report = result.report
         self.status.record(result)
+        self._warn(self._alerts_warnings)
         self.metrics.observe(result)
         log.passed(result)
         if report.units:
@@ -49,6 +53,11 @@ class Sinks:
                 if is_verdict
                 else self._notifier.deliver()
             )
+
+    def _warn(self, warnings: list[Problem]) -> None:
+        """A delivery ends after its pass, so these are in no report."""
+        self._alerts_warnings = warnings
+        self.status.warnings = [*(each for each in self.status.warnings if each.code != WARNING), *warnings]
 
     def progressed(self, report: Report, *, is_under_way: bool) -> None:
         self.status.follow(report, is_under_way=is_under_way)

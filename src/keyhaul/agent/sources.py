@@ -1,7 +1,7 @@
 """Polls the other sources of the agent's renders, each at its own interval and in its own thread."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from keyhaul.agent.settings import AgentSettings
@@ -49,6 +49,14 @@ class SourcePoller:
         self._asked_again |= subjects.keys() & self._polls.keys()
         if polls := [self._start(subject) for subject in subjects]:
             await asyncio.wait(polls, timeout=_REFRESH_SECONDS)
+
+    def poll_now(self, subjects: Collection[str]) -> bool:
+        """Whether it knows them all."""
+        known = self.sources.due().keys() & subjects
+        self._asked_again |= known & self._polls.keys()
+        for subject in known:
+            self._start(subject)
+        return known == set(subjects)
 
     def _start(self, subject: str) -> asyncio.Task[None]:
         if subject not in self._polls:

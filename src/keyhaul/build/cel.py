@@ -21,6 +21,8 @@ _LONGEST_PLAIN = 1000
 _INDEX_OR_CONSTANTS = re.compile(r"""\[(?:[\w.?]*|(?:[\s,]*(?:'[\w ./:-]*'|"[\w ./:-]*"))*\s*)\]""")
 _MAY_GROW = re.compile(r"[+{[]|\b(?:replace|join|split|format|quote|encode|matches|sets)\b")
 _MISSING = re.compile(r'(?:Key not found in map :|No value with name) "([^"]*)"')
+_TEXT = "="
+"""Marks a result that is text, and not the words of a failure."""
 _QUOTABLE = ("No matching overloads", "Iteration budget")
 
 
@@ -28,6 +30,7 @@ class Expression(NamedTuple):
     text: str
     variables: tuple[str, ...] = ()
     """If it has any, it is type-checked, and may name no others."""
+    gives_text: bool = False
 
     def check(self, name: str) -> None:
         """Raises InputError unless it is valid. `name` is what the error calls it."""
@@ -37,6 +40,13 @@ class Expression(NamedTuple):
     def evaluate(self, data: Object) -> bool | str:
         """The verdict, or words that complete "the expression". Raises LimitError."""
         return _evaluate(self, data) if _is_plain(self.text) else _in_child(self, data)
+
+    def as_text(self, data: Object) -> str:
+        """For one that `gives_text`. Raises InputError if it fails."""
+        result = str(self.evaluate(data))
+        if not result.startswith(_TEXT):
+            raise InputError(f"the expression {result}")
+        return result.removeprefix(_TEXT)
 
 
 @lru_cache(maxsize=256)
@@ -65,8 +75,8 @@ def serve() -> None:
     """The child process. With no data it only compiles."""
     import resource
 
-    text, variables, data = json.load(sys.stdin)
-    expression = Expression(text, tuple(variables))
+    text, variables, gives_text, data = json.load(sys.stdin)
+    expression = Expression(text, tuple(variables), gives_text)
     _environment(expression.variables)
     limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_CPU: _CPU_SECONDS, resource.RLIMIT_DATA: _MEMORY_BYTES}
     for kind, most in limits.items():
@@ -83,7 +93,7 @@ def _compile_error(expression: Expression) -> str:
     except (RuntimeError, TypeError) as error:
         words = str(error).partition("\n")[0]
         return words.removeprefix("INVALID_ARGUMENT: ").removeprefix("ERROR: <input>:")
-    if expression.variables and program.return_type() != cel.Type.BOOL:
+    if expression.variables and not expression.gives_text and program.return_type() != cel.Type.BOOL:
         return "its type must be bool; to test a field, compare it with true"
     return ""
 
@@ -93,6 +103,8 @@ def _evaluate(expression: Expression, data: Object) -> bool | str:
 
     try:
         result = _compile(expression).eval(data=data)
+        if expression.gives_text and result.type() != cel.Type.ERROR:
+            return f"{_TEXT}{result.value()}" if result.type() == cel.Type.STRING else "gives no string"
         if result.type() == cel.Type.BOOL:
             return bool(result.value())
         if result.type() != cel.Type.ERROR:

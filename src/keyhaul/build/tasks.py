@@ -46,7 +46,7 @@ class BuildOutcome:
         unit = self.unit
         shell.manifests, shell.skipped = unit.manifests.copy(), unit.skipped.copy()
         shell.errors = list(map(copy.copy, unit.errors))
-        shell.policy, shell.is_followed = unit.policy, unit.is_followed
+        shell.policy, shell.is_followed, shell.source = unit.policy, unit.is_followed, unit.source
 
     def share_with(self, earlier: "BuildOutcome") -> None:
         """An object that has not changed stays the very same, so that it is not looked at again."""

@@ -12,6 +12,7 @@ from keyhaul.secrets.opener import Opener
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.tree.follow import substitute_in_roots
 from keyhaul.tree.lockdown import LockdownMemory
+from keyhaul.tree.notifications import warn_of_broken
 from keyhaul.tree.projects import follow_in_projects
 from keyhaul.tree.tenants import ClusterQueries
 from keyhaul.tree.tracking import tracked_branch
@@ -54,6 +55,7 @@ def render_whole(
     use_memory(rendered.context, cluster)
     if follows:
         follow_in_projects(rendered, namespace, cluster)
+        warn_of_broken(rendered, namespace)
     else:
         substitute_in_roots(rendered, namespace)
     return rendered

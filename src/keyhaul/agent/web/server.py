@@ -15,7 +15,7 @@ from keyhaul.agent.metrics import CONTENT_TYPE, Metrics
 from keyhaul.agent.settings import ListenAddress, WebSettings
 from keyhaul.agent.status import AgentStatus
 from keyhaul.agent.web.page import POLICY, render_page
-from keyhaul.agent.web.webhooks import Webhooks
+from keyhaul.agent.web.webhooks import Receiving, Webhooks
 from keyhaul.errors import SetupError, as_reportable
 
 _OPTIONS = {"page": "--listen", "metrics": "--listen-metrics", "webhooks": "--listen-webhooks"}
@@ -38,13 +38,14 @@ async def serving(
     metrics: Metrics,
     on_push: Callable[[], None],
     public_key: Callable[[], str],
+    receiving: Receiving | None = None,
 ) -> AsyncIterator[dict[str, str]]:
     """Gives the HOST:PORT of `page`, `metrics` and `webhooks`."""
-    webhooks = Webhooks(wanted.webhook_secret, metrics, on_push)
+    webhooks = Webhooks(wanted.webhook_secret, metrics, on_push, receiving)
     routes = {
         "page": _page_routes(status, public_key, is_local=_is_loopback(wanted.listen.host)),
         "metrics": [_get("/metrics", CONTENT_TYPE, lambda: metrics.text(is_leader=status.role == "leader"))],
-        "webhooks": [web.post("/webhook", webhooks.handle)],
+        "webhooks": [web.post("/webhook", webhooks.handle), web.post("/hook/{digest}", webhooks.handle)],
     }
     listeners: dict[tuple[ListenAddress, str], list[str]] = {}
     for part, address in zip(routes, (wanted.listen, wanted.metrics, wanted.webhooks), strict=True):

@@ -1,18 +1,23 @@
-"""Takes word of a push. The payload is never parsed, so it cannot choose what is fetched."""
+"""Takes word of a push, at /webhook or at a Receiver's path. No payload can name what is fetched."""
 
 import asyncio
 import codecs
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from keyhaul.agent import log
+from keyhaul.agent.alerts.receivers import Receivers
 from keyhaul.agent.metrics import Metrics
 from keyhaul.agent.web.senders import PROOFS, is_proven, is_push
 from keyhaul.errors import KeyhaulError
+from keyhaul.model import ObjectId
+from keyhaul.programs.threads import in_thread
 from keyhaul.source.mounted import read_mounted
 
 BODY_BYTES = 5 * 2**20
@@ -21,6 +26,12 @@ READS_AT_ONCE = 16
 BURST = 20
 PER_SECOND = 2.0
 _SECRET_BYTES = 4096
+_FILTERS_AT_ONCE = 2
+
+
+class Receiving(NamedTuple):
+    receivers: Receivers
+    on_wanted: Callable[[Collection[ObjectId]], None]
 
 
 class _RefusedError(Exception):
@@ -43,16 +54,24 @@ class _Allowance:
 
 
 class Webhooks:
-    def __init__(self, secret_file: Path | None, metrics: Metrics, on_push: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        secret_file: Path | None,
+        metrics: Metrics,
+        on_push: Callable[[], None],
+        receiving: Receiving | None = None,
+    ) -> None:
         self._secret_file, self._metrics, self._on_push = secret_file, metrics, on_push
         # Apart, so that strangers cannot use up what the Git host needs.
         self._pushes, self._refusals = _Allowance(), _Allowance()
         self._reading: list[asyncio.Timeout] = []
         self._deferred: asyncio.TimerHandle | None = None
+        self._receiving, self._filtering = receiving, asyncio.Semaphore(_FILTERS_AT_ONCE)
 
     async def handle(self, request: web.Request) -> web.Response:
         try:
-            status, result, text = await self._take(request)
+            take = self._receive if "digest" in request.match_info else self._take
+            status, result, text = await take(request)
         except _RefusedError as refusal:
             status, result, text = refusal.status, refusal.result, refusal.text
             if self._refusals.take():
@@ -79,12 +98,41 @@ class Webhooks:
             raise _RefusedError(401, "unauthorized", "the signature or token does not match the secret")
         if not is_push(request.headers):
             return 200, "ignored", "not a push; nothing was started"
+        return 202, *self._start(self._on_push)
+
+    async def _receive(self, request: web.Request) -> tuple[int, str, str]:
+        """With the statuses that Flux answers."""
+        try:
+            hook = self._receiving and await self._receiving.receivers.find(request.match_info["digest"])
+        except KeyhaulError as error:
+            raise _RefusedError(503, "disabled", error.message) from None
+        if not (hook and self._receiving):
+            raise _RefusedError(404, "unauthorized", "no Receiver has this path")
+        name, headers = hook.declared.id, request.headers
+        if not hook.is_usable:
+            raise _RefusedError(503, "disabled", f"{name} is suspended or broken; see the warnings")
+        if not hook.is_proven(headers, body := await self._body(request)):
+            raise _RefusedError(400, "unauthorized", f"the signature or token does not match that of {name}")
+        if not hook.wants(headers):
+            raise _RefusedError(400, "ignored", f"the event is not among those of {name}")
+        try:
+            async with asyncio.timeout(READ_SECONDS), self._filtering:
+                wanted = await in_thread(partial(hook.targets, headers, body))
+        except TimeoutError:
+            raise _RefusedError(503, "throttled", f"the filter of {name} took too long") from None
+        except KeyhaulError as error:
+            raise _RefusedError(400, "incomplete", f"{name}: {error.message}") from None
+        if not wanted:
+            return 200, "ignored", "no resource matches; nothing was started"
+        return 200, *self._start(partial(self._receiving.on_wanted, wanted))
+
+    def _start(self, fetch: Callable[[], None]) -> tuple[str, str]:
         if self._pushes.take():
-            self._on_push()
-            return 202, "accepted", "fetching"
+            fetch()
+            return "accepted", "fetching"
         # Git hosts do not send a refused webhook again, and GitLab disables one that fails often.
         self._deferred = self._deferred or asyncio.get_running_loop().call_later(1 / PER_SECOND, self._resume)
-        return 202, "deferred", "too many pushes; they will share one fetch"
+        return "deferred", "too many pushes; they will share one fetch"
 
     def _resume(self) -> None:
         self._deferred = None

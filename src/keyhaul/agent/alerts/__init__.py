@@ -1,0 +1,1 @@
+"""Flux's Alerts, Providers and Receivers, as the agent acts on them."""

@@ -1,0 +1,1 @@
+"""Delivers messages to webhooks, chat and paging services and Git hosts. It knows no dialect."""
