@@ -146,7 +146,8 @@ class Argo:
 
     def _sync(self, path, sync):
         info = [{"name": "request", "value": uuid.uuid4().hex}]
-        self.cluster.request("PATCH", path, {"operation": {"sync": sync, "info": info}})
+        retry = {"limit": 1, "backoff": {"duration": "2s"}}  # it may not yet know a CRD that it has applied
+        self.cluster.request("PATCH", path, {"operation": {"sync": sync, "info": info, "retry": retry}})
         for _ in range(600):
             time.sleep(0.5)  # a large chart's status is costly to read
             body = self.cluster.request("GET", path)
