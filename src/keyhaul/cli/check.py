@@ -2,6 +2,7 @@ from typing import Any
 
 import click
 
+from keyhaul.build.opening import open_base, open_source
 from keyhaul.cli import terminal
 from keyhaul.cli.options import key_options, option, source_options, without
 from keyhaul.cli.output import failure_as_json, print_json
@@ -12,7 +13,6 @@ from keyhaul.review.check import formats
 from keyhaul.review.check.check import check as find_problems
 from keyhaul.review.check.sarif import as_sarif
 from keyhaul.review.check.silence import Ignore, unsilenced
-from keyhaul.source.open import open_base, open_source
 
 
 def _ignore(text: str) -> Ignore:
