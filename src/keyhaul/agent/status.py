@@ -9,6 +9,8 @@ from msgspec import Struct, field
 from keyhaul import __version__
 from keyhaul.agent.settings import AgentSettings
 from keyhaul.problems import Problem, storable
+from keyhaul.source.open import is_artifact
+from keyhaul.source.remote import public_address
 from keyhaul.source.url import GitUrl, looks_like_url
 from keyhaul.state.report import WRITES, DecryptedFile, ObjectResult, Report, UnitResult
 
@@ -87,10 +89,12 @@ class AgentStatus(Struct, rename="camel", kw_only=True):
     @classmethod
     def at_start(cls, settings: AgentSettings) -> "AgentStatus":
         source = settings.source
+        if looks_like_url(source):  # with no password
+            source = public_address(source) if is_artifact(source) else str(GitUrl(source))
         return cls(
             name=settings.sync.name.name,
             version=__version__,
-            source=storable(str(GitUrl(source)) if looks_like_url(source) else source),  # with no password
+            source=storable(source),
             ref=settings.ref and storable(settings.ref),
             paths=tuple(map(storable, settings.paths)),
             dry_run=settings.sync.dry_run,
