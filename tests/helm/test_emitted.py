@@ -316,3 +316,25 @@ def test_two_commits_are_compared_down_to_the_children(repo):
     with_word("new")
     told = keyhaul("diff", repo.path, "--path", "root", "--base", base, "-o", "json", status=1)
     assert ("ConfigMap", "one") in [(each["kind"], each["name"]) for each in told.json["objects"]]
+
+
+def test_what_depends_on_a_release_waits_for_its_children(cluster, repo):
+    needs = {"dependsOn": [{"name": "umbrella", "kind": "HelmRelease"}]}
+    files = released("umbrella", child("one", **needs), child("two"), install={}, upgrade={})
+    repo.write(files | folders("one", "after") | {"root/after.yaml": child("after", **needs)})
+    sync(cluster, repo, status=1)
+    assert "after" not in maps(cluster)
+    sync(cluster, repo.write(folders("two")))
+    assert maps(cluster) == ["after", "one", "two", "umbrella"]
+
+
+def test_a_unit_with_wait_sees_a_grandchild_into_a_namespace_of_its_own(cluster, repo):
+    elsewhere = f"{cluster.name}-inner"
+    chart = {"spec": {"chart": "./charts/two", **SOURCE}}
+    two = release("two", chart=chart, targetNamespace=elsewhere, install={"createNamespace": True})
+    files = released("umbrella", two, install={}) | chart_of("two") | folders("after")
+    files["outer/umbrella.yaml"] = files.pop("root/umbrella.yaml")
+    root = child("outer", wait=True) + child("after", dependsOn=[{"name": "outer"}])
+    sync(cluster, repo.write(files | {"root/all.yaml": root}))
+    made = cluster.get("configmaps", "two", elsewhere), cluster.get("configmaps", "after")
+    assert int(made[0]["metadata"]["resourceVersion"]) < int(made[1]["metadata"]["resourceVersion"])

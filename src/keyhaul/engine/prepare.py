@@ -28,6 +28,7 @@ from keyhaul.tree.suspensions import Suspended, honour
 from keyhaul.tree.targets import Target, Targets
 from keyhaul.tree.tenancy import Rights, account_of, tenants_of
 from keyhaul.tree.tree import Tree
+from keyhaul.tree.umbrellas import await_emitted
 from keyhaul.tree.unseen import Unseen
 
 _OUTSIDE_ITS_RIGHTS, _NEWCOMER, _SETTLED, _OWNER = range(4)
@@ -176,6 +177,7 @@ class Preparer:
             earlier=self._last_graph,
         )
         self._last_graph = graph
+        await_emitted(graph)
         for each in graph.releases:
             if each.release:
                 account = account_of(graph, graph.nodes[each.name])

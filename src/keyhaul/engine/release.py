@@ -28,6 +28,7 @@ from keyhaul.engine.declarations import accept
 from keyhaul.engine.emissions import Emissions
 from keyhaul.engine.flux_objects import Attempted
 from keyhaul.engine.helm_failure import HelmFailure
+from keyhaul.engine.namespaces import ensure_namespace
 from keyhaul.engine.order import Order
 from keyhaul.engine.reader import LiveObjects
 from keyhaul.engine.records import Records
@@ -37,6 +38,7 @@ from keyhaul.errors import (
     KeyhaulError,
     OutOfSyncError,
     OwnershipError,
+    RejectedError,
     SourceOutageError,
     StateError,
 )
@@ -266,6 +268,9 @@ class Releases:
         self, attempt: Attempt, unit: ReleaseUnit, release: Release
     ) -> tuple[UnitState, str | None]:
         recorder = attempt.recorder
+        is_emitted_one = attempt.tree.graph.nodes[unit.parent].is_release
+        if is_emitted_one and release.create_namespace and not self.is_installed(unit):
+            await self._create_namespace(attempt, release)
         await self._await_namespaces(attempt, {release.target_namespace, release.storage_namespace})
         self._converged.discard(release.id)
         try:
@@ -364,6 +369,16 @@ class Releases:
             with suppress(KeyhaulError):  # a release that needs them reports it
                 crds = await in_thread(lambda: crds_of(inputs))
                 self._crds[release.id] = set(by_id(crds, self._view.discovery, release.target_namespace))
+
+    async def _create_namespace(self, attempt: Attempt, release: Release) -> None:
+        """For any other release, the unit that declares it has done that."""
+        name = release.target_namespace
+        with suppress(RejectedError):  # helm will report it, if it is missing
+            if self._settings.dry_run:
+                self._view.namespaces_to_come.add(name)
+                self._view.note_change()
+            elif await ensure_namespace(attempt.acting, {"metadata": {"name": name}}):
+                self._view.note_change()
 
     async def _await_namespaces(self, attempt: Attempt, names: set[str]) -> None:
         """Those that another unit is about to make. helm is not tried again as an object is."""
