@@ -8,6 +8,7 @@ import pytest
 
 from keyhaul.dialects.helm.program import Helm
 from keyhaul.masking.witness import hidden_texts
+from keyhaul.model import policy
 from keyhaul.yamlio.objects import dump_yaml, load_yaml
 from tests.support.flux import kustomization
 from tests.support.manifests import config_map, manifest, secret
@@ -68,6 +69,13 @@ def test_a_label_keeps_its_text(repo):
     labels = {"labels": {"id": "<< inputs.id >>", "preview": "true"}}
     result = tree(repo, resource_set("set", config_map("map", labels), inputs=[{"id": "007"}]))
     assert made(result)["map"].body["metadata"]["labels"] == {"id": "007", "preview": "true"}
+
+
+def test_a_common_leave_to_prune_spares_what_forbids_it(repo):
+    resources = config_map("kept", marked(prune="disabled")) + config_map("goes")
+    common = {"annotations": {"keyhaul.dev/prune": "enabled"}}
+    built = made(tree(repo, resource_set("set", resources, commonMetadata=common)))
+    assert [policy(each.body, "prune") for each in built.values()] == ["disabled", "enabled"]
 
 
 def test_follows_the_units_that_it_makes(repo):

@@ -28,6 +28,7 @@ from keyhaul.masking.feed import Feed
 from keyhaul.masking.witness import Witness
 from keyhaul.masking.words import vouch
 from keyhaul.model import NOTHING_SECRET, Manifest, Object, ObjectId, Skipped, dig
+from keyhaul.model import policy as policy_of
 from keyhaul.yamlio.objects import dump_values, dump_yaml, leaves, to_object
 from keyhaul.yamlio.parse import parse_yaml
 from keyhaul.yamlio.scalars import kubectl_dialect
@@ -237,5 +238,7 @@ def _with_metadata(body: Object, common: Any) -> Object:
             own = body["metadata"].get(part) or {}
             if not isinstance(own, dict):
                 raise InputError("this must be a map", key_path=("metadata", part))
+            if policy_of(body, "prune") == "disabled":  # leave to prune, given to all, is not meant for it
+                added = {key: value for key, value in added.items() if key != "keyhaul.dev/prune"}
             body["metadata"][part] = own | added
     return body
