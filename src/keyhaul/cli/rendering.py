@@ -11,6 +11,7 @@ import click
 
 from keyhaul.build.context import RenderSettings
 from keyhaul.build.lockdown import Rules
+from keyhaul.build.opening import open_source
 from keyhaul.build.rendered import Rendered
 from keyhaul.cli.options import (
     dns_label,
@@ -19,7 +20,6 @@ from keyhaul.cli.options import (
     option,
     together,
 )
-from keyhaul.source.open import open_source
 from keyhaul.tree.tenants import ClusterQueries
 from keyhaul.tree.whole import render_whole
 
