@@ -16,7 +16,7 @@ GROUP = "notification.toolkit.fluxcd.io"
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body, server = self.rfile.read(int(self.headers.get("Content-Length", 0))), self.server
-        parsed = json.loads(body) if body and "json" in self.headers["Content-Type"] else None
+        parsed = json.loads(body) if body and "json" in self.headers.get("Content-Type", "") else None
         got = SimpleNamespace(
             method=self.command, path=self.path, headers=self.headers, body=body, json=parsed
         )

@@ -34,6 +34,8 @@ class Origin:
     """Where the snapshot's root lies in that repository."""
     revision: str | None = None
     """The commit. A folder is read as it is on disk, so it has none."""
+    made_from: str = ""
+    """For an artifact, the revision that its maker names."""
 
 
 class OutsideError(InputError):

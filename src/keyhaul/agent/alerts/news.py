@@ -28,7 +28,6 @@ REPEAT_SECONDS = 300.0
 """A failure that lasts is told again after so long. Alertmanager takes silence for a recovery."""
 ROOT = flux_id("Kustomization", "flux-system", "flux-system")
 """The paths of the sync go by the name that Flux's bootstrap gives them."""
-_ROOT_SOURCE = flux_id("GitRepository", "flux-system", "flux-system")
 _MESSAGE_BYTES = 16_000
 _OF_A_SOURCE = ("source", "signature")
 _REASONS = {
@@ -246,6 +245,8 @@ class _View:
 
     def __init__(self, moment: Moment) -> None:
         self.moment, self._tree = moment, moment.tree
+        is_artifact = self._tree.rendered.origin.location.startswith("oci://")
+        self._root_source = flux_id("OCIRepository" if is_artifact else "GitRepository", *ROOT[2:])
         self.results = {each.name: each for each in moment.report.units}
         nodes = [each for each in self._tree.graph.nodes.values() if storable(each.name) in self.results]
         self.is_whole = not any(each.unit.errors or each.unit.awaited for each in nodes)
@@ -256,8 +257,8 @@ class _View:
                 self.subjects[node.id or ROOT].append(node)
                 if node.id and (source := self.source_id(node)):
                     self.sources[source].append(node)
-        if _ROOT_SOURCE not in self.sources and (roots := self.subjects.get(ROOT)) and not roots[-1].id:
-            self.sources[_ROOT_SOURCE] = list(roots)
+        if self._root_source not in self.sources and (roots := self.subjects.get(ROOT)) and not roots[-1].id:
+            self.sources[self._root_source] = list(roots)
         self._writes: dict[str, list[ObjectResult]] = defaultdict(list)
         for each in written(moment.report):
             is_release = each.kind == "HelmRelease" and not self._tree.settings.delegate_releases
@@ -275,7 +276,7 @@ class _View:
 
     def source_id(self, node: Node) -> ObjectId | None:
         if not (node.id and node.manifest):
-            return _ROOT_SOURCE
+            return self._root_source
         paths = (("spec", "sourceRef"), ("spec", "chartRef"), ("spec", "chart", "spec", "sourceRef"))
         is_secret = any(node.manifest.mask.below(*path) for path in paths)
         return None if is_secret else source_of(node.manifest, node.id.namespace)
@@ -295,7 +296,7 @@ class _View:
 
     def spelt(self, source: ObjectId | None, revision: str) -> str:
         """As Flux writes it, such as main@sha1:0a1b..."""
-        if not is_full_commit(revision):
+        if not (is_full_commit(revision) or revision.startswith("sha256:")):
             return revision
         manifest, name = self.manifests.get(source) if source else None, None
         if manifest and not manifest.mask.below("spec", "ref"):
@@ -303,14 +304,29 @@ class _View:
             name = None if dig(ref, "semver") else dig(ref, "name") or dig(ref, "tag") or dig(ref, "branch")
         if not name and revision == self.moment.report.revision and self.moment.ref != revision:
             name = (self.moment.ref or "").removeprefix(BRANCHES)
-        return f"{f'{name}@' if name else ''}{'sha1' if len(revision) == 40 else 'sha256'}:{revision}"
+        digest = revision if ":" in revision else f"{'sha1' if len(revision) == 40 else 'sha256'}:{revision}"
+        return f"{name}@{digest}" if name else digest
 
     def metadata(self, node: Node, revision: str | None) -> dict[str, str]:
         if node.is_release:
             chart = self.chart(node)
             found = {"revision": chart.get("version"), "app-version": chart.get("appVersion")}
             return {key: value for key, value in found.items() if value}
-        return {"revision": self.spelt(self.source_id(node), revision)} if revision else {}
+        if not revision:
+            return {}
+        found = {
+            "revision": self.spelt(self.source_id(node), revision),
+            "originRevision": self._made_from(node),
+        }
+        return {key: value for key, value in found.items() if value}
+
+    def _made_from(self, node: Node) -> str:
+        unit, rendered = node.unit, self._tree.rendered
+        made_from = "" if unit.id else rendered.origin.made_from
+        if unit.source and not (unit.awaited or unit.name in rendered.broken):
+            with suppress(KeyhaulError):
+                made_from = rendered.context.snapshot_of(unit.source).origin.made_from
+        return shortened(plain(made_from))
 
     def chart(self, node: Node) -> dict[str, str]:
         chart = self.moment.charts.get(node.id, {}) if node.id else {}
