@@ -1,19 +1,25 @@
 """Flux's Alerts, Providers and Receivers, through a running agent."""
 
+import hashlib
 import hmac
 import json
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.support.agent import brisk_agent
 from tests.support.cluster import Cluster
 from tests.support.git_servers import https_server
 from tests.support.gitea import running_gitea
-from tests.support.helm import released
+from tests.support.helm import released, source
 from tests.support.inbox import alert, every, hook_path, provider, receiver, running_inbox
 from tests.support.keys import SECRET_DATA
+from tests.support.logins import PrivateRegistry
 from tests.support.manifests import config_map, secret
+from tests.support.relay import running
 from tests.support.repository import Repository
+from tests.support.stand_in import Answer
 from tests.support.tenants import allow, git_source, named
 from tests.support.trees import folders, kustomization
 
@@ -228,3 +234,34 @@ def test_a_receiver_fetches_what_it_names_and_a_source_tells_of_its_outage(repo,
             server.fault = lambda _: None
             agent.until(lambda: len(inbox.at("/sources")) == 4)
     assert [reason for _, reason in told(inbox, "/sources")[2:]] == ["GitOperationFailed", "Succeeded"]
+
+
+def test_an_artifact_gives_its_commit_a_status_as_a_github_app(repo, cluster, inbox):
+    commit, key = "c" * 40, rsa.generate_private_key(65537, 2048)
+    pem = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+    app = {"githubAppID": "1", "githubAppInstallationID": "2", "githubAppBaseURL": inbox.url}
+    inbox.answer = lambda _: (201, {"token": "minted"})
+    with running(_Registry()) as registry:
+        url = f"oci://{registry.host}/fleet"
+        root = source("OCIRepository", url, "fleet", insecure=True, ref={"tag": "latest"})
+        root += kustomization("apps", path="./", sourceRef={"kind": "OCIRepository", "name": "fleet"})
+        root += secret("app", githubAppPrivateKey=pem, **app) + generic(inbox, "all", every("Kustomization"))
+        root += provider("status", "github", address=f"{inbox.url}/o/r", secretRef={"name": "app"})
+        repo.write(folders(root=root + alert("status", every("Kustomization")))).commit()
+        path = f"/api/v3/repos/o/r/statuses/{commit}"
+        with brisk_agent(cluster, repo, *POLLING) as agent:
+            agent.until(lambda: inbox.at(path) and inbox.at("/all"))
+    (status,) = [each for each in inbox.requests if each.path == path]
+    assert (status.json["state"], status.headers["Authorization"]) == ("success", "Bearer minted")
+    metadata = inbox.at("/all")[0]["metadata"]
+    assert metadata["originRevision"] == f"main@sha1:{commit}"
+    assert metadata["revision"] == f"latest@sha256:{hashlib.sha256(registry.layer).hexdigest()}"
+
+
+class _Registry(PrivateRegistry):
+    def answer(self, request):
+        if "/manifests/" not in request.path:
+            return super().answer(request)
+        layer = {"mediaType": self.media_type, "digest": f"sha256:{hashlib.sha256(self.layer).hexdigest()}"}
+        annotations = {"org.opencontainers.image.revision": f"main@sha1:{'c' * 40}"}
+        return Answer({"layers": [layer], "annotations": annotations})

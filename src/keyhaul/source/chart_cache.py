@@ -27,11 +27,12 @@ class Layer(bytes):
 
     manifest: str
     """The digest that its tag stood for."""
+    made_from: str
 
     @classmethod
-    def of(cls, archive: bytes, manifest: str) -> "Layer":
+    def of(cls, archive: bytes, manifest: str, made_from: str = "") -> "Layer":
         layer = cls(archive)
-        layer.manifest = manifest
+        layer.manifest, layer.made_from = manifest, made_from
         return layer
 
 

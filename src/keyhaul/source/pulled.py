@@ -29,7 +29,7 @@ class PulledSnapshot(ArchiveSnapshot):
 
     def __init__(self, layer: Layer, remote: RemoteArtifact, seconds: float) -> None:
         url = remote.server.url
-        super().__init__(layer, Origin(url, url, "", revision=layer.manifest))
+        super().__init__(layer, Origin(url, url, "", revision=layer.manifest, made_from=layer.made_from))
         self.remote, self._seconds = remote, seconds
         self._met: set[Signers] = set()
 

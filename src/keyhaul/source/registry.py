@@ -131,7 +131,9 @@ class Registry:
         if not (digest := _digest_of(next(fitting, None))):
             wanted = f" of the type {media_type}" if media_type else ""
             raise SourceError(f"{self._address}:{reference} has no layer{wanted}")
-        return Layer.of(self._cache.archive(digest, lambda: self._get(f"blobs/{digest}").content()), signed)
+        archive = self._cache.archive(digest, lambda: self._get(f"blobs/{digest}").content())
+        made_from = dig(manifest, "annotations", "org.opencontainers.image.revision")
+        return Layer.of(archive, signed, made_from if isinstance(made_from, str) else "")
 
     def _verify(self, reference: str, digest: str, signers: Signers) -> None:
         from keyhaul.source.signatures.cosign import verify

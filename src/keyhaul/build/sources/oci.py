@@ -10,6 +10,7 @@ from keyhaul.build.sources.logins import as_declared
 from keyhaul.build.sources.signers import signers_of
 from keyhaul.build.sources.spec import SourceObject
 from keyhaul.source.archive import ArchiveSnapshot
+from keyhaul.source.chart_cache import Layer
 from keyhaul.source.charts import RemoteArtifact, Server
 from keyhaul.source.download import basic
 from keyhaul.source.pull_secret import docker_login
@@ -26,12 +27,13 @@ def artifact_root(context: Context, lookup: Lookup, source: SourceObject) -> Pla
 
 def _unpacked(context: Context, artifact: RemoteArtifact, use: Use) -> ArchiveSnapshot:
     archive, url = context.fetch(artifact, use), artifact.server.url
+    made_from = archive.made_from if isinstance(archive, Layer) else ""
 
     def unpack() -> ArchiveSnapshot:
         revision = f"sha256:{hashlib.sha256(archive).hexdigest()}"
-        return ArchiveSnapshot(archive, Origin(url, url, url, revision=revision))
+        return ArchiveSnapshot(archive, Origin(url, url, url, revision=revision, made_from=made_from))
 
-    key = "artifact", url, archive
+    key = "artifact", url, archive, made_from
     return context.once(key, lambda: context.synced.opener.memo.get(key, unpack))
 
 
