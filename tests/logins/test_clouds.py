@@ -108,6 +108,13 @@ def test_a_chart_is_pulled(repo, cloud, registry, tmp_path):
     assert "kind: ConfigMap" in forked("render", repo.path, "--expand-charts").out
 
 
+def test_an_oci_source_gets_the_identity_of_its_hosts_cloud(cloud, registry):
+    issuer = cloud()
+    assert "name: pulled" in forked("render", ECR).out
+    assert "answered 401" in forked("render", f"oci://{registry.host}/app", status=1).err
+    assert len(issuer.requests) == 1
+
+
 def test_the_public_registry_of_aws(repo, cloud, registry):
     issuer, registry.realm = cloud(), "/token"
     assert reading(repo, "OCIRepository", f"oci://{PUBLIC}/app", {"provider": "aws"}) == (["pulled"], "")
