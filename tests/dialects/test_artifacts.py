@@ -319,3 +319,11 @@ def test_the_patches_of_an_instance_hold_for_its_path_and_source(filled, kind):
     }
     assert sorted(found) == ["app", "flux", "map", "one"]
     assert found["map"] == {"a": "set"}
+
+
+def test_a_secret_in_the_patches_of_an_instance_stays_masked(repo, age_key):
+    made = instance(patches=[adding("Kustomization", postBuild={"substitute": {"v": CANARY}})])
+    repo.write({"root/flux.yaml": age_key.encrypt(made), "root/a.yaml": config_map("map", a="${v}")})
+    (found,) = (each for each in followed(repo, "root", key=age_key).manifests if each.id.name == "map")
+    assert found.body["data"] == {"a": CANARY}
+    assert found.mask.hides(("data", "a"))

@@ -63,6 +63,7 @@ class Fetcher:
         try:
             snapshot = await self._open()
             await self.check(snapshot)
+            await self._signers.read_live_shape(snapshot)
             self._good = snapshot
         except Exception as caught:
             error = as_reportable(caught)
@@ -105,7 +106,7 @@ class Fetcher:
             return snapshot
         repository, earlier = snapshot.repository, self._good and self._good.repository
         assert repository
-        repository.watched = self._watched
+        repository.watched, repository.live_shape = self._watched, earlier.live_shape if earlier else None
         # The refs that passes need are listed now. So a move is seen, and a pass works through an outage.
         if earlier and earlier.listings and repository.clone is None:
             repository.refs_at(repository.url, seconds)

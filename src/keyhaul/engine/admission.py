@@ -34,11 +34,11 @@ class Admission:
 
     async def check(self) -> None:
         snapshot, is_binding = self._candidate.snapshot, self._is_binding
-        of_options, of_repository = await asyncio.gather(
+        gate = SignersGate(self._client, self._settings)
+        of_options, of_repository, _ = await asyncio.gather(
             self._verifier.check(snapshot, is_binding=is_binding),
-            SignersGate(self._client, self._settings).admit(
-                snapshot, self._candidate.how, is_binding=is_binding
-            ),
+            gate.admit(snapshot, self._candidate.how, is_binding=is_binding),
+            gate.read_live_shape(snapshot),
             return_exceptions=True,
         )
         for error in filter(None, (of_options, of_repository)):

@@ -4,6 +4,8 @@ Under Flux the cluster's copy of that object and of its Secret judges a new comm
 of what the last accepted commit declared, so no commit can lift the gate or bring its own key.
 """
 
+import json
+from contextlib import suppress
 from dataclasses import replace
 from http import HTTPStatus
 
@@ -15,19 +17,22 @@ from keyhaul.build.sources.flux import BOOTSTRAP
 from keyhaul.build.sources.verify import leave_to_the_tree
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.engine.reader import check_may_read
+from keyhaul.errors import KeyhaulError, UnavailableError
 from keyhaul.kube.client import Client
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import Resource
 from keyhaul.memo import Memo
-from keyhaul.model import SECRET, ObjectId, dig
+from keyhaul.model import SECRET, Object, ObjectId, dig
 from keyhaul.programs.threads import in_thread
 from keyhaul.source.folder import FolderSnapshot
+from keyhaul.source.repository import Repository
 from keyhaul.source.revision import WantedRevision
 from keyhaul.source.signatures.checkout import commit_of
 from keyhaul.source.signatures.commits import SignatureError, UnsignedError, UnverifiableError
 from keyhaul.source.signatures.keys import TrustedKeys
 from keyhaul.source.signatures.requirement import Requirement, Signed
 from keyhaul.source.snapshot import Snapshot
+from keyhaul.source.url import GitUrl
 from keyhaul.state.settings import SyncSettings
 from keyhaul.state.signatures import ArtifactDemand, Demand, SignatureRecords, Signers, secret_entries
 from keyhaul.tree.artifact_signers import artifact_demands
@@ -103,9 +108,20 @@ class SignersGate:
             signers = replace(signers, keys=public_keys(secret, await self._entries(secret)))
         await in_thread(lambda: snapshot.require(signers))
 
+    async def read_live_shape(self, snapshot: Snapshot) -> None:
+        """Before a render. Where no file declares Flux's source, the cluster's says which files it has."""
+        if (repository := snapshot.repository) and repository.live_shape is None:
+            repository.live_shape = ""
+            with suppress(KeyhaulError):  # `judge` asks again, and refuses a render that guessed wrongly
+                live = await self._client.get(_GIT_REPOSITORIES, _BOOTSTRAP.namespace, _BOOTSTRAP.name)
+                repository.live_shape, repository.is_shape_fresh = _shape_of(live, repository), live is None
+
     async def _heed_live_bootstrap(self, context: Context) -> None:
         """Terraform or kubectl may have made it, and then no unit need name it."""
-        if context.synced.snapshot.repository is None:
+        if (repository := context.synced.snapshot.repository) is None:
+            return
+        if repository.is_shape_fresh:
+            repository.is_shape_fresh = False
             return
         try:
             live = await self._client.get(_GIT_REPOSITORIES, _BOOTSTRAP.namespace, _BOOTSTRAP.name)
@@ -115,6 +131,9 @@ class SignersGate:
             # A sync that is confined to other namespaces has no bootstrap. One that had it must read it.
             counts = any(each.source == str(_BOOTSTRAP) for each in self._stored.demands)
         else:
+            used, repository.live_shape = repository.live_shape or "", _shape_of(live, repository)
+            if used != repository.live_shape:
+                raise UnavailableError(f"{_BOOTSTRAP} has changed in the cluster since this render began")
             url, verify = dig(live, "spec", "url"), dig(live, "spec", "verify")
             counts = verify is not None and await in_thread(lambda: names_synced(context, url))
         if counts:
@@ -146,6 +165,17 @@ class SignersGate:
         if (entries := await secret_entries(self._client, secret.namespace, secret.name)) is None:
             raise SignatureError(f"{secret} is not in the cluster", hint="create it, with the public keys")
         return entries
+
+
+def _shape_of(live: Object | None, repository: Repository) -> str:
+    url = str(dig(live, "spec", "url"))
+    shape = {
+        key: value for key in ("ignore", "sparseCheckout", "include") if (value := dig(live, "spec", key))
+    }
+    with suppress(KeyhaulError):
+        if shape and GitUrl(url).comparable == repository.url.comparable:
+            return json.dumps({"url": url, **shape})
+    return ""
 
 
 def is_excused(snapshot: Snapshot, error: SignatureError) -> bool:

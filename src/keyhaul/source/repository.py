@@ -31,6 +31,10 @@ class Repository:
     """Raises for a commit that is not to be trusted."""
     vouched: frozenset[str] = frozenset()
     """The GitRepositories whose spec.verify, as the cluster remembers it, this revision has met."""
+    live_shape: str | None = None
+    """As JSON, what the cluster's own GitRepository for it leaves out or adds. None until that is known."""
+    is_shape_fresh: bool = False
+    """The cluster was asked just now, and had no such object."""
     watched: set[str] = field(default_factory=set)
     """The other refs that renders have read. A name that ends in a slash stands for all below it."""
     listings: dict[str, Refs] = field(default_factory=dict)

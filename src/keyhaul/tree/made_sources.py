@@ -3,7 +3,8 @@
 import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from weakref import WeakKeyDictionary
 
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.rendered import Rendered
@@ -13,15 +14,32 @@ from keyhaul.build.sources.verify import is_tenant
 from keyhaul.dialects.flux.generated import SyncObjects, sync_objects
 from keyhaul.dialects.flux.installation import may_install_flux
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
-from keyhaul.dialects.kinds import ARTIFACT_GENERATOR
+from keyhaul.dialects.helm.release import is_release
+from keyhaul.dialects.helm.units import read_release
+from keyhaul.dialects.kinds import ARTIFACT_GENERATOR, FOLLOWED
 from keyhaul.errors import KeyhaulError
-from keyhaul.model import NOTHING_SECRET, Manifest, ObjectId, Unit, dig
+from keyhaul.model import NOTHING_SECRET, Manifest, Mask, ObjectId, Unit, dig
 from keyhaul.tree.tenants import Chain, Declared, audience
+from keyhaul.yamlio.objects import leaves
 
 _INSTALLERS = ("FluxInstance", "HelmRelease")
+_VALUES = (("postBuild", "substitute"), ("commonMetadata", "labels"), ("commonMetadata", "annotations"))
 NARROWING = ("ignore", "sparseCheckout")
 OF_ROOT = ("interval", "retryInterval", "timeout", "decryption", "prune", "deletionPolicy")
 """The operator's options say which keys decrypt a path, and whether it is pruned."""
+
+
+@dataclass(repr=False)
+class _Roots:
+    """By path, what `generated_root` gives when the installer lies in a unit below that path."""
+
+    assumed: dict[str, list[Manifest]]
+    found: dict[str, list[Manifest]] = field(default_factory=dict)
+    seen: set[str] = field(default_factory=set)
+
+
+_last_roots: WeakKeyDictionary[object, dict[str, list[Manifest]]] = WeakKeyDictionary()
+"""By an agent's kept builds, so that it need not walk twice in each render."""
 
 
 def publish_made_sources(rendered: Rendered, lookup: Lookup, declared: Declared, chain: Chain) -> None:
@@ -34,28 +52,57 @@ def publish_made_sources(rendered: Rendered, lookup: Lookup, declared: Declared,
             objects = None if is_tenant(chain) else _made_by(rendered, lookup, manifest, object_id.namespace)
             if objects and (source := _source(rendered, objects)):
                 made[source.id] = made_sources(rendered.context)[source.id] = source
+            for path, earlier in (found := _roots_of(rendered).found).items():
+                found[path] = earlier or (_root_for(rendered, objects, path) if objects else [])
     if new := {key: each for key, each in made.items() if key not in lookup.objects}:
         lookup.objects.add(new)
 
 
 def generated_root(rendered: Rendered, lookup: Lookup, path: Unit) -> list[Manifest]:
-    """The Kustomization that an installer in the path makes for that path, and then its source.
+    """The Kustomization that an installer makes for a path, and then its source.
 
     Empty unless they ask for more than a plain sync of the path does.
     """
     for installer in path.manifests:
-        if installer.id.kind not in _INSTALLERS or not may_install_flux(installer):
-            continue
-        objects = _made_by(rendered, lookup.with_more(path.manifests), installer, lookup.default_namespace)
-        for root in objects.roots if objects else ():
-            assert objects
-            spec, named = root.body["spec"], {"kind": objects.source.id.kind, "name": objects.source.id.name}
-            if _folder(spec.get("path")) != _folder(path.name) or spec.get("sourceRef") != named:
-                continue
-            if _is_narrowed(objects.source) or any(
-                spec[key] for key in spec.keys() - {*OF_ROOT, "path", "sourceRef"}
-            ):
-                return [root, *filter(None, [_source(rendered, objects)])]
+        if installer.id.kind in _INSTALLERS and may_install_flux(installer):
+            objects = _made_by(
+                rendered, lookup.with_more(path.manifests), installer, lookup.default_namespace
+            )
+            if objects and (made := _root_for(rendered, objects, path.name)):
+                return made
+    roots = _roots_of(rendered)
+    roots.found[path.name] = []
+    return roots.assumed.get(path.name, [])
+
+
+def has_right_roots(rendered: Rendered) -> bool:
+    """After a walk. False if a unit below a path has shown that the path is to be built otherwise."""
+    roots, is_right = _roots_of(rendered), True
+    for path, found in roots.found.items():
+        # One that this render has seen stays, since it may have failed the path and so hidden its installer.
+        is_kept = not found and path in roots.seen
+        if not is_kept and [each.body for each in found] != [
+            each.body for each in roots.assumed.get(path, [])
+        ]:
+            roots.assumed[path], is_right = found, False
+        if found:
+            roots.seen.add(path)
+    return is_right
+
+
+def _roots_of(rendered: Rendered) -> _Roots:
+    builds = rendered.builds
+    return rendered.context.once(_Roots, lambda: _Roots(_last_roots.setdefault(builds, {}) if builds else {}))
+
+
+def _root_for(rendered: Rendered, objects: SyncObjects, path: str) -> list[Manifest]:
+    named = {"kind": objects.source.id.kind, "name": objects.source.id.name}
+    for root in objects.roots:
+        spec = root.body["spec"]
+        asks_more = any(spec[key] for key in spec.keys() - {*OF_ROOT, "path", "sourceRef"})
+        is_for_path = _folder(spec.get("path")) == _folder(path) and spec.get("sourceRef") == named
+        if is_for_path and (asks_more or _is_narrowed(objects.source)):
+            return [replace(root, unsent=FOLLOWED), *filter(None, [_source(rendered, objects)])]
     return []
 
 
@@ -73,8 +120,24 @@ def _made_by(rendered: Rendered, lookup: Lookup, installer: Manifest, namespace:
     so_far = Lookup((), lookup.default_namespace, rendered.redactor, lookup.cluster)
     so_far.rendered = lookup.rendered
     with suppress(KeyhaulError):  # `heed_installers` reports it
-        return sync_objects(installer, namespace, so_far)
+        if (objects := sync_objects(installer, namespace, so_far)) and _has_secrets(
+            installer, namespace, so_far
+        ):
+            return replace(objects, roots=[replace(each, mask=_masked(each)) for each in objects.roots])
+        return objects
     return None
+
+
+def _has_secrets(installer: Manifest, namespace: str, lookup: Lookup) -> bool:
+    sources = read_release(installer, namespace).values_from if is_release(installer.id) else ()
+    holders = ((ObjectId("", each.kind, each.namespace, each.name), each.key) for each in sources)
+    return bool(installer.mask) or any(lookup.is_secret(*each) for each in holders)
+
+
+def _masked(root: Manifest) -> Mask:
+    """Which of its fields came from the installer's secrets is not known, so all that reach objects count."""
+    paths = (path for path, _ in leaves(root.body))
+    return Mask(frozenset(path for path in paths if path[1:3] in _VALUES or path[-1] == "patch"))
 
 
 def _source(rendered: Rendered, objects: SyncObjects) -> Manifest | None:

@@ -1,6 +1,7 @@
 """The files behind a Flux source object."""
 
 import itertools
+import json
 import posixpath
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -26,7 +27,7 @@ from keyhaul.build.sources.signed import vet_stand_in
 from keyhaul.build.sources.spec import Include, SourceObject
 from keyhaul.build.sources.verify import leave_to_the_tree, verify_repository
 from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError
-from keyhaul.model import Manifest, ObjectId
+from keyhaul.model import NOTHING_SECRET, Manifest, ObjectId
 from keyhaul.source.login import Login
 from keyhaul.source.remote import Use
 from keyhaul.source.signatures.commits import SignatureError
@@ -113,7 +114,9 @@ def _open_declared(
     if root and root.files is context.synced and source_id not in lookup.rendered:
         if source_id.kind == "GitRepository":
             leave_to_the_tree(context, source_id)  # a later unit may declare it, or the cluster may have it
-        if source_id.kind == "GitRepository" or _is_searching(context, lookup):
+        if source_id[1:] == BOOTSTRAP and not written and not _is_searching(context, lookup):
+            written = _live_bootstrap(context, source_id)
+        if not written and (source_id.kind == "GitRepository" or _is_searching(context, lookup)):
             return FluxSource(root, None, [])
     if (body := written.body if written else lookup.find(source_id)) is None:
         if root:
@@ -139,6 +142,22 @@ def _open_declared(
         suspended_include = suspended_include or included.suspended or included.suspended_include
     suspended = source_id if source.use.is_suspended else None
     return FluxSource(root, source.spec.ignore, not_honoured, suspended, suspended_include)
+
+
+def _live_bootstrap(context: Context, source_id: ObjectId) -> Manifest | None:
+    if not (shape := context.ask(_live_shape)):
+        return None
+    body = {
+        "apiVersion": f"{source_id.group}/v1",
+        "kind": source_id.kind,
+        "metadata": {"name": source_id.name},
+    }
+    return Manifest(body | {"spec": json.loads(shape)}, "", None, NOTHING_SECRET)
+
+
+def _live_shape(context: Context) -> str | None:
+    repository = context.synced.snapshot.repository
+    return repository.live_shape if repository else None
 
 
 def _as_synced(context: Context, lookup: Lookup, made: Manifest, root: Place | None) -> FluxSource:
