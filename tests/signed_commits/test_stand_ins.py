@@ -97,7 +97,7 @@ def test_another_path_fails_and_a_folder_is_no_signed_artifact(repo):
     assert any("SOURCE is not its artifact" in each.message for each in found)
 
 
-def test_the_agent_holds_the_root_until_its_kustomization_is_declared(repo, cluster):
+def test_the_agent_follows_the_root_that_a_unit_below_it_generates(repo, cluster):
     post_build = {"substitute": {"x": "set"}}
     text = installer("flux-instance", "flux-system", repo.url, "Kustomization", postBuild=post_build)
     repo.write({"root/a.yaml": config_map("first") + kustomization("flux", "./flux")})
@@ -105,11 +105,19 @@ def test_the_agent_holds_the_root_until_its_kustomization_is_declared(repo, clus
     first = repo.commit()
     with running_agent(cluster, repo, "--path=root", "--prune", "--git-poll-interval=1s") as agent:
         agent.synced(first)
-        repo.write({"flux/flux.yaml": text, "root/b.yaml": config_map("second", v="${x}")}).commit()
-        agent.until(lambda: "spec.postBuild" in str(agent.status()["errors"]))
-        assert cluster.names() == ["below", "first"]
-        repo.write({"root/root.yaml": kustomization("flux-system", "./root", postBuild=post_build)})
+        repo.write({"flux/flux.yaml": text, "root/b.yaml": config_map("second", v="${x}")})
         agent.synced(repo.commit())
+        assert cluster.get("configmaps", "second")["data"] == {"v": "set"}
+        agent.synced(repo.write({"flux/flux.yaml": text.replace("set", "other")}).commit())
+        assert cluster.get("configmaps", "second")["data"] == {"v": "other"}
+        repo.write(
+            {
+                "flux/flux.yaml": text,
+                "root/root.yaml": kustomization("flux-system", "./root", postBuild=post_build),
+            }
+        )
+        agent.synced(repo.commit())
+    assert cluster.names() == ["below", "first", "second"]
     assert cluster.get("configmaps", "second")["data"] == {"v": "set"}
 
 

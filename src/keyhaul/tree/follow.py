@@ -31,7 +31,7 @@ from keyhaul.model import CRD, Manifest, ObjectId, Unit
 from keyhaul.tree.emitted import candidates, emission_for, fill_in
 from keyhaul.tree.graph import Graph
 from keyhaul.tree.lockdown import Governor, LockdownMemory, Trust
-from keyhaul.tree.made_sources import generated_root, publish_made_sources
+from keyhaul.tree.made_sources import generated_root, has_right_roots, publish_made_sources
 from keyhaul.tree.selections import guard_selections
 from keyhaul.tree.tenants import Chain, ClusterQueries, Declared, Tenants, audience, chain_with
 
@@ -70,7 +70,7 @@ def _walk_under_lockdown(rendered: Rendered, namespace: str, cluster: ClusterQue
         context.lockdown_notes.clear()
         del context.warnings[warnings:]
         walk = _Walk(rendered, namespace, cluster, assumed)
-        if walk.run():
+        if walk.run() and has_right_roots(rendered):
             return walk
         assumed = walk.governor.lockdown
     raise LockdownError(
