@@ -146,6 +146,19 @@ def test_a_tenant_hears_and_reads_only_its_own(repo, cluster, inbox):
     }
 
 
+def test_a_lasting_failure_is_told_again_and_its_end_resolves_the_incident(repo, cluster, inbox):
+    root = kustomization("apps") + provider("page", "pagerduty", address=inbox.url, channel="key")
+    repo.write(folders(root=root + alert("page", every("Kustomization")), apps=BROKEN)).commit()
+    prelude = "from keyhaul.agent.alerts import news\nnews.REPEAT_SECONDS = 0"
+    with brisk_agent(cluster, repo, *POLLING, prelude=prelude) as agent:
+        agent.until(lambda: len(inbox.at("/v2/enqueue")) >= 2)
+        repo.write(folders(apps=config_map("a"))).commit()
+        agent.until(lambda: inbox.at("/v2/change/enqueue"))
+    *earlier, last = inbox.at("/v2/enqueue")
+    assert last["event_action"] == "resolve"
+    assert {(each["event_action"], each["dedup_key"]) for each in earlier} == {("trigger", last["dedup_key"])}
+
+
 def test_a_dry_run_tells_nobody(repo, cluster, inbox):
     tip = repo.write(folders(root=generic(inbox, "all", ROOT) + config_map("a"))).commit()
     with brisk_agent(cluster, repo, *POLLING, "--dry-run") as agent:

@@ -1,7 +1,9 @@
 """What each service is sent, against a stand-in; how Receivers judge a request; and the warnings."""
 
 import asyncio
+import hashlib
 import hmac
+import io
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +16,7 @@ from keyhaul.agent.alerts.directory import Declared
 from keyhaul.agent.alerts.receivers import Hook
 from keyhaul.agent.senders import chat, outbox
 from keyhaul.agent.senders.delivery import SENDERS, deliver
-from keyhaul.agent.senders.message import Destination, Message
+from keyhaul.agent.senders.message import Destination, Message, Subscriber
 from keyhaul.dialects.flux.notifications import PROVIDER_TYPES
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import dig
@@ -35,6 +37,7 @@ MESSAGE = Message(
     text=TEXT,
     time="2026-01-02T03:04:05Z",
     reporter="kustomize-controller",
+    subscriber=Subscriber("flux-system", "all", "alert"),
     system="Flux",
     fields={"summary": "prod", "app-version": "2"},
     document={"message": TEXT},
@@ -122,6 +125,37 @@ def test_matrix_zulip_and_telegram_make_no_mention(inbox, monkeypatch):
     got = send(inbox, "telegram", channel="-1:5")
     assert got.path == "/botT0KEN/sendMessage"
     assert got.json == {"chat_id": "-1", "message_thread_id": "5", "text": PLAIN.replace("@", "@\u200b")}
+
+
+def fields_of(data):
+    """Of a protobuf message, by number."""
+    stream, found = io.BytesIO(data), {}
+
+    def varint():
+        (byte,) = stream.read(1)
+        return byte if byte < 0x80 else byte - 0x80 + (varint() << 7)
+
+    while stream.tell() < len(data):
+        number, form = divmod(varint(), 8)
+        found.setdefault(number, []).append(
+            varint() if form == 0 else stream.read(8 if form == 1 else varint())
+        )
+    return found
+
+
+def test_otel_gets_a_span(inbox):
+    got = send(inbox, "otel", address=inbox.url)
+    assert (got.path, got.headers["Content-Type"]) == ("/v1/traces", "application/x-protobuf")
+    span = fields_of(got.body)
+    for number in (1, 2, 2):
+        span = fields_of(*span[number])
+    assert (span[1], span[5]) == (
+        [hashlib.sha256(b"alert:unknown").digest()[:16]],
+        [b"Kustomization: shop/apps"],
+    )
+    assert int.from_bytes(*span[7], "little") == 1767323045 * 10**9
+    assert fields_of(span[9][1]) == {1: [b"object.kind"], 2: [b"\n\rKustomization"]}
+    assert fields_of(*span[15]) == {2: [TEXT.encode()], 3: [2]}
 
 
 def test_a_success_resolves_the_incident(inbox):

@@ -9,7 +9,7 @@ from functools import partial
 from keyhaul.agent.alerts.directory import Declared, Directory
 from keyhaul.agent.alerts.gathering import shown_metadata
 from keyhaul.agent.alerts.news import Event
-from keyhaul.agent.senders.message import Destination, Message
+from keyhaul.agent.senders.message import Destination, Message, Subscriber
 from keyhaul.dialects.flux.notifications import COMMENTS, COMMIT_STATUSES, GENERIC, INCIDENTS, Alert, Provider
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.kube.client import Client
@@ -132,6 +132,7 @@ def _message(directory: Directory, alert: Declared, provider: Declared, event: E
         text=event.message,
         time=now,
         reporter=reporter,
+        subscriber=Subscriber(alert.namespace, alert.id.name, alert.uid),
         system="Flux",
         fields=fields,
         document=document,

@@ -8,7 +8,7 @@ import msgspec
 from yarl import URL
 
 from keyhaul import __version__
-from keyhaul.agent.senders import chat, git_hosts, monitoring
+from keyhaul.agent.senders import chat, git_hosts, monitoring, otel
 from keyhaul.agent.senders.message import Destination, Message, Request, Sender
 from keyhaul.errors import InputError, RejectedError, UnavailableError
 from keyhaul.kube.config import ClusterConfig
@@ -34,6 +34,7 @@ SENDERS: dict[str, Sender] = {
     "matrix": chat.matrix,
     "msteams": chat.msteams,
     "opsgenie": monitoring.opsgenie,
+    "otel": otel.otel,
     "pagerduty": monitoring.pagerduty,
     "rocket": chat.rocket,
     "slack": chat.slack,

@@ -4,12 +4,20 @@ import base64
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from keyhaul.errors import InputError
 from keyhaul.model import Object
+
+
+class Subscriber(NamedTuple):
+    """What has asked for a message."""
+
+    namespace: str
+    name: str
+    uid: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +35,7 @@ class Message:
     text: str
     time: str
     reporter: str
+    subscriber: Subscriber
     system: str = ""
     """The name under which alerting rules know the reporter's product."""
     fields: Mapping[str, str] = field(default_factory=dict)

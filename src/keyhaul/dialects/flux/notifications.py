@@ -31,7 +31,7 @@ PROVIDER_TYPES = (
         "matrix",
         "msteams",
     ),
-    *("opsgenie", "rocket", "slack", "telegram", "webex", "zulip"),
+    *("opsgenie", "otel", "rocket", "slack", "telegram", "webex", "zulip"),
 )
 RECEIVER_TYPES = (
     *GENERIC,
