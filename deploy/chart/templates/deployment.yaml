@@ -18,7 +18,7 @@
 {{- end }}
 {{- end }}
 
-{{- $receives := or .Values.receivers.enabled .Values.receivers.aliasNamespace }}
+{{- $receives := or (.Values.receivers).enabled (.Values.receivers).aliasNamespace }}
 {{- $args := list "run" .Values.git.url }}
 {{- with .Values.git.ref }}{{ $args = append $args (print "--ref=" .) }}{{ end }}
 {{- range .Values.git.paths }}{{ $args = append $args (print "--path=" .) }}{{ end }}

@@ -1,4 +1,4 @@
-{{- $receives := or .Values.receivers.enabled .Values.receivers.aliasNamespace -}}
+{{- $receives := or (.Values.receivers).enabled (.Values.receivers).aliasNamespace -}}
 apiVersion: v1
 kind: Service
 metadata:
@@ -17,7 +17,7 @@ spec:
     {{- if $receives }}
     - {name: http, port: 80, targetPort: webhooks}
     {{- end }}
-{{- with .Values.receivers.aliasNamespace }}
+{{- with (.Values.receivers).aliasNamespace }}
 ---
 # The name and port that Flux's routes point at. A Service can select pods only in its own namespace.
 apiVersion: v1
