@@ -65,7 +65,7 @@ def check(
 ) -> None:
     """Find mistakes before they merge. Needs no cluster and no key.
 
-    SOURCE is a folder (default .) or a Git URL. Exits 1 if there is an error.
+    SOURCE is a folder (default .), a Git URL or an oci:// artifact. Exits 1 if there is an error.
     """
     given = RenderRequest(verbose=False, **options)
     with (

@@ -25,7 +25,7 @@ from keyhaul.yamlio.objects import dump_yaml
 def render(show_secrets: bool, expand_charts: bool, namespace: str, output: str, **options: Any) -> None:
     """Print every object that SOURCE declares. Needs no cluster.
 
-    SOURCE is a folder (default .) or a Git URL.
+    SOURCE is a folder (default .), a Git URL or an oci:// artifact.
     """
     request = RenderRequest(**options)
     with (
