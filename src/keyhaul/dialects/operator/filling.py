@@ -94,7 +94,7 @@ def _fill_with_helm(
             raise
     before, _, after = _RUNNER.replace("COUNT", str(len(templates))).partition("SETS")
     members["templates/run.yaml"] = before + literal(list(sets)) + after
-    members["templates/_helpers"] = helpers(set().union(*members.values()))
+    members["templates/_helpers"] = helpers(members.values())
     try:
         chart = Chart.of({name: text.encode() for name, text in members.items()})
         with helm(context.files.redactor, []) as program:

@@ -5,8 +5,7 @@ helm has other delimiters, no `inputs`, more functions, a few that differ, and f
 
 import json
 import re
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from keyhaul.errors import InputError
@@ -57,7 +56,7 @@ _HELPERS = """\
 {{define "decimal"}}{{if kindIs "string" .}}{{atoi .}}{{else}}{{int64 .}}{{end}}{{end}}
 {{define "slugify"}}
 {{- $text := regexReplaceAll "[\\"'\\\\x{10000}-\\\\x{10FFFF}]" (trim .) "" SPELT_OUT}}
-{{- if regexMatch "[^\\\\x00-\\\\x7F]" $text}}{{fail "keyhaul's slugify takes only Latin letters"}}{{end}}
+{{- if regexMatch "[^\\\\x00-\\\\x7F]" $text}}{{fail "slugify cannot spell decoded characters"}}{{end}}
 {{- $text = regexReplaceAll "[^a-z0-9_]+" (lower $text) "-" | trimAll "-_"}}
 {{- if gt (len $text) 63}}{{$text = regexReplaceAll "-[^-]*$" (trunc 64 $text) "" | trunc 63}}{{end}}
 {{- $text}}
@@ -67,34 +66,29 @@ _SPELLINGS = {
     "&": "and",
     "@": "at",
     "\u2019": "",
-    "ß": "ss",
-    "æ": "ae",
-    "œ": "oe",
-    "þ": "th",
-    "\u2026": "...",
-    "ø": "o",
-    "đ": "d",
-    "ð": "d",
-    "ł": "l",
-    "ħ": "h",
-    "\u0131": "i",
-    "\u00a0": " ",
-    **dict.fromkeys("\u2012\u2013\u2014\u2015\u2018\u201c\u201d", "-"),
+    **dict.fromkeys("\u2012\u2013\u2014\u2015", "-"),
+    # The operator's table is another edition of the library's.
+    **dict.fromkeys("Ъъ", "-"),
+    "Є": "Ie",
+    "€": "EU",
+    "™": "",
 }
 
 
-def helpers(characters: set[str]) -> str:
-    """The definitions that translated templates call. `characters` are all that `slugify` may meet."""
-    spellings = ((each, _spelling(each)) for each in sorted({*characters, "&", "@"}))
-    steps = (f"| replace {literal(each)} {literal(text)}" for each, text in spellings if text is not None)
+def helpers(texts: Collection[str]) -> str:
+    """The definitions that translated templates call. `texts` have all that `slugify` may meet."""
+    met = "".join(set().union(*texts)) if any(_WORDS["slugify"] in each for each in texts) else ""
+    characters = {"&", "@", *(each for each in met + met.lower() + met.upper() if not each.isascii())}
+    steps = (f"| replace {literal(each)} {literal(_spelling(each))}" for each in sorted(characters))
     return _HELPERS.replace("SPELT_OUT", " ".join(steps))
 
 
-def _spelling(character: str) -> str | None:
-    if character.isascii() or character.lower() in _SPELLINGS:
-        return _SPELLINGS.get(character.lower())
-    base = unicodedata.normalize("NFD", character)[0]
-    return base if base.isascii() and base.isalpha() and character < "\u1f00" else None
+def _spelling(character: str) -> str:
+    if character in _SPELLINGS:
+        return _SPELLINGS[character]
+    from text_unidecode import unidecode
+
+    return "" if (text := unidecode(character)) == "[?] " else str(text)
 
 
 def literal(value: Any) -> str:
