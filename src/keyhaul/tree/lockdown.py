@@ -15,11 +15,13 @@ from keyhaul.build.sources.git import is_synced_repository
 from keyhaul.dialects.flux.installation import FLUX_NAMESPACE, read_lockdown
 from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION, RESOURCE_SET
+from keyhaul.dialects.operator.policy import annotation
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit, dig
 from keyhaul.source.snapshot import Snapshot
-from keyhaul.tree.lockdown_signs import signs_in
+from keyhaul.tree.lockdown_signs import OF_SET_ACCOUNT, signs_in, signs_in_templates
 from keyhaul.tree.standing import Author, is_flux, named_account, source_of, standing_of
+from keyhaul.yamlio.objects import dump_yaml
 
 _RULES = ("default_account", "no_cross_namespace_refs", "no_remote_bases")
 _LOCKED = Lockdown(Rules(default_account="default"))
@@ -74,8 +76,10 @@ class Governor:
         self._assumed = self.lockdown = assumed
         self._members: dict[str | None, _Member] = {}
         self._has_news = False
-        self.doubt: Unit | None = None
+        self._doubt: Unit | None = None
         """A unit that is not built, and may declare a stricter lockdown."""
+        self._set_doubt: Unit | None = None
+        """The same for the Flux Operator's default account."""
         self._doubts_all = self._has_inherited = False
 
     @cached_property
@@ -83,6 +87,10 @@ class Governor:
         """It may cost a request, so it is only for a tree with Flux's objects."""
         settings = self._context.settings
         return settings.lockdown.tightened_by(settings.recorded_options())
+
+    @property
+    def doubt(self) -> Unit | None:
+        return self._doubt or self._set_doubt
 
     def trust_in(self, unit: GovernedUnit) -> Trust:
         above = self._members[unit.parent].trust if unit.parent else Trust.FULL
@@ -240,26 +248,35 @@ class Governor:
         )
 
     def _find_doubt(self, suspects: list[_Member], *, is_first: bool) -> None:
+        self._set_doubt = None
         if not suspects:
-            self.doubt, self._doubts_all = None, False
+            self._doubt, self._doubts_all = None, False
             return
         lockdown = self.lockdown
         everywhere = self._options, lockdown.kustomize, lockdown.helm
         unset = {name for name in _RULES if not any(getattr(each, name) for each in everywhere)}
         suspects = [each for each in suspects if self._counts(each, lockdown)]
         suspects.sort(key=lambda each: (each.trust, each.unit.name))
+        if not (self._options.default_account or lockdown.kustomize.set_account):
+            hiding = (
+                e for e in suspects if self._signs(e) >= OF_SET_ACCOUNT or (e.is_unreadable and is_first)
+            )
+            self._set_doubt = next((each.unit for each in hiding), None)
         for member in suspects if unset else ():
             if not unset.isdisjoint(self._signs(member)) or (member.is_unreadable and is_first):
-                self.doubt, self._doubts_all = member.unit, True
+                self._doubt, self._doubts_all = member.unit, True
                 return
-        self.doubt, self._doubts_all = None, False
+        self._doubt, self._doubts_all = None, False
         if is_first and not lockdown.holders and "default_account" in unset:
             unseen = (e.unit for e in suspects if e.trust < Trust.UNLESS_LOCKED and not e.source)
-            self.doubt = next(filter(self._is_from_elsewhere, unseen), None)
+            self._doubt = next(filter(self._is_from_elsewhere, unseen), None)
 
     def _signs(self, member: _Member) -> frozenset[str]:
+        unit = member.unit
+        if member.signs is None and unit.declared_by and unit.id and unit.id.type == RESOURCE_SET:
+            text = dump_yaml([unit.declared_by.body]).encode(errors="replace")
+            member.signs = signs_in_templates(self._context.synced.snapshot, text)
         if member.signs is None:
-            unit = member.unit
             spec = unit.declared_by and unit.declared_by.body.get("spec")
             path = (dig(spec, "path") or dig(spec, "source", "path") or ".") if unit.id else unit.name
             is_here = not unit.id or unit.id.type == KUSTOMIZATION or path != "."
@@ -277,34 +294,50 @@ class Governor:
         return True
 
     def holds_back(self, unit: GovernedUnit) -> bool:
-        """Whether a lockdown that cannot be read yet might confine it."""
-        if not (self.doubt and unit.id and unit.declared_by) or unit.id.type != KUSTOMIZATION:
-            return False
+        return self._doubt_over(unit) is not None
+
+    def _doubt_over(self, unit: GovernedUnit) -> Unit | None:
+        """The unit that cannot be read yet, if a lockdown in it might confine this one."""
+        if not (self.doubt and unit.id and unit.declared_by):
+            return None
         trust, named = self.trust_in(unit), named_account(unit.declared_by)
+        if unit.id.type == RESOURCE_SET:
+            if named or self.lockdown.kustomize.set_account:
+                return None
+            is_unseen = not self._doubts_all and trust is Trust.UNLESS_LOCKED
+            return self._set_doubt or (self._doubt if is_unseen else None)
+        if not self._doubt or unit.id.type != KUSTOMIZATION:
+            return None
         if self._doubts_all:
-            return trust > Trust.FLUX_NAMESPACE or not named
-        return trust is Trust.UNLESS_LOCKED and self._is_from_elsewhere(unit)
+            return self._doubt if trust > Trust.FLUX_NAMESPACE or not named else None
+        return self._doubt if trust is Trust.UNLESS_LOCKED and self._is_from_elsewhere(unit) else None
 
     def must_not_build(self, unit: GovernedUnit) -> bool:
-        if not (self.doubt and unit.declared_by and self.holds_back(unit)):
+        if not (unit.declared_by and (doubt := self._doubt_over(unit))):
             return False
-        is_suspended = dig(unit.declared_by.body, "spec", "suspend") is True
-        return not is_suspended and self._members[
-            self.doubt.name
-        ].trust < Trust.UNLESS_LOCKED <= self.trust_in(unit)
+        body = unit.declared_by.body
+        is_suspended = dig(body, "spec", "suspend") is True or (
+            unit.id is not None
+            and unit.id.type == RESOURCE_SET
+            and annotation(body, "reconcile") == "disabled"
+        )
+        return not is_suspended and self._members[doubt.name].trust < Trust.UNLESS_LOCKED <= self.trust_in(
+            unit
+        )
 
-    def hold(self, unit: Unit) -> None:
-        assert self.doubt
-        if self.doubt.awaited:
-            unit.awaited = f"the build of {self.doubt.name}"
+    def hold(self, unit: GovernedUnit) -> None:
+        doubt = self._doubt_over(unit)
+        assert doubt
+        if doubt.awaited:
+            unit.awaited = f"the build of {doubt.name}"
         else:
-            message, hint = self._why_held()
+            message, hint = self._why_held(doubt)
             unit.fail(unit.blame(LockdownError(message, hint=hint)))
 
-    def _why_held(self) -> tuple[str, str]:
-        assert self.doubt
+    @staticmethod
+    def _why_held(doubt: Unit) -> tuple[str, str]:
         return (
-            f"it is held back, since {self.doubt.name} may declare Flux's lockdown and cannot be read",
+            f"it is held back, since {doubt.name} may declare Flux's lockdown and cannot be read",
             "mend that unit, or state the lockdown with --default-service-account, "
             "--no-cross-namespace-refs and --no-remote-bases",
         )
@@ -326,10 +359,10 @@ class Governor:
 
     def conclude(self) -> None:
         """Tells each release how it stands, and holds back what the doubt touches."""
-        doubt, standings = self.doubt, self._context.standings
+        doubt, standings = self._doubt, self._context.standings
         for member in self._members.values():
             unit = member.unit
-            if doubt and not (member.is_unbuilt or unit.policy.paused) and self.holds_back(unit):
+            if not (member.is_unbuilt or unit.policy.paused) and self.holds_back(unit):
                 self.hold(unit)
             if unit.id and unit.declared_by:
                 self._note_origin(unit.declared_by, unit.id, self._rules_for(unit), unit.parent)
@@ -341,8 +374,8 @@ class Governor:
                 standing = self._standing(manifest, own, self.lockdown.helm, unit.name)
                 self._note_origin(manifest, own, self.lockdown.helm, unit.name)
                 is_exempt = (own.namespace, named_account(manifest)) in CONTROLLER_ACCOUNTS
-                if is_doubted and not unit.releases_await and is_flux(own) and not is_exempt:
-                    standing = standing._replace(refusal=self._why_held())
+                if doubt and is_doubted and not unit.releases_await and is_flux(own) and not is_exempt:
+                    standing = standing._replace(refusal=self._why_held(doubt))
                 unit.releases[own] = standing
                 # Of two that have one name and one file, the stricter counts.
                 if (

@@ -12,7 +12,13 @@ _SIGNS = {
     rb"|multitenancy:\s*\{?(?:\s*(?:defaultServiceAccount|privileged):.*)*\s*enabled: *true",
     "no_cross_namespace_refs": rb"--no-cross-namespace-refs(?:=[tT1]|\\?[\"']|\s*(?:[,}\]]|$))",
     "no_remote_bases": rb"--no-remote-bases(?:=[tT1]|\\?[\"']|\s*(?:[,}\]]|$))",
+    "operator": rb"flux-operator",
+    "operators_account": rb"--default-service-account|DEFAULT_SERVICE_ACCOUNT"
+    rb"|multitenancy[\"']?:(?:(?!enabled[\"']?:)[\s\S]){0,500}enabled[\"']?: *+(?!false)",
 }
+OF_SET_ACCOUNT = frozenset(["operator", "operators_account"])
+"""Together, they may set the Flux Operator's default account."""
+_HINTS = (b"--", b"multitenan", b"flux-operator", b"DEFAULT_SERVICE_ACCOUNT")
 _COMMENT = re.compile(rb"(?m)(?:^|[ \t])#.*")
 _UPWARDS = re.compile(rb"(?<![\w./-])\.\./[\w./-]*")
 _FROM_ROOT = re.compile(rb"""\bpath["']?: *["']?([\w./-]+)""")
@@ -31,10 +37,25 @@ def signs_in(snapshot: Snapshot, start: str) -> frozenset[str]:
                 due += [join(path, name) for name in snapshot.listing(path) if name != ".git"]
             elif kind is Kind.FILE and path.endswith((".yaml", ".yml", ".json", "Kustomization")):
                 text = snapshot.content(path)
-                if b"--" in text or b"multitenan" in text:
-                    bare = _COMMENT.sub(b"", text)
-                    found |= {name for name, sign in _SIGNS.items() if re.search(sign, bare, re.MULTILINE)}
+                found |= _signs_of(text)
                 due += [join(posixpath.dirname(path), each.decode()) for each in _UPWARDS.findall(text)]
-                if b"sourceRef" in text or b"repoURL" in text:
-                    due += [each.decode() for each in _FROM_ROOT.findall(text) if each.strip(b"./")]
+                due += _paths_in(text)
     return frozenset(found)
+
+
+def signs_in_templates(snapshot: Snapshot, text: bytes) -> frozenset[str]:
+    """The same for a ResourceSet, which has no folder."""
+    return _signs_of(text).union(*(signs_in(snapshot, path) for path in set(_paths_in(text))))
+
+
+def _signs_of(text: bytes) -> frozenset[str]:
+    if not any(each in text for each in _HINTS):
+        return frozenset()
+    bare = _COMMENT.sub(b"", text)
+    return frozenset(name for name, sign in _SIGNS.items() if re.search(sign, bare, re.MULTILINE))
+
+
+def _paths_in(text: bytes) -> list[str]:
+    if b"sourceRef" not in text and b"repoURL" not in text:
+        return []
+    return [each.decode() for each in _FROM_ROOT.findall(text) if each.strip(b"./")]
