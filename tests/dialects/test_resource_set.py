@@ -60,9 +60,30 @@ def test_a_missing_key_is_named_with_its_line(repo):
     assert "spec.resourcesTemplate: its template failed in line 2 ('there is no key z',)" in said(result)
 
 
-def test_slugify_refuses_what_it_cannot_spell(repo):
-    text = resource_set("set", config_map("<< slugify inputs.a >>"), inputs=[{"a": "a日本"}])
-    assert "only Latin letters" in said(tree(repo, text))
+def test_slugify_spells_every_script_as_the_operator_does(repo):
+    slugs = {
+        "фича/Объект-Єдність": "ficha-ob-ekt-iednist",
+        "a日本": "ari-ben",
+        "한국어 ไทย": "hangugeo-aithy",
+        "5€ → ✓ 🚀 ™x": "5eu-x",
+    }
+    resources = config_map("<< slugify inputs.a >>", same="<< inputs.a | lower | slugify | empty | quote >>")
+    assert list(made(tree(repo, resource_set("set", resources, inputs=[{"a": each} for each in slugs])))) == [
+        *slugs.values()
+    ]
+
+
+def test_a_misspelt_field_fails_the_set_where_it_would_have_emptied_it(repo):
+    text = resource_set("set", inputsFrom=[{"name": "p"}], resource=load_yaml(config_map("map").encode()))
+    assert "unknown field: spec.resource" in said(tree(repo, text, static_provider("p")))
+
+
+@pytest.mark.parametrize(("kind", "how"), [("Secret", "copyFrom"), ("ConfigMap", "convertKubeConfigFrom")])
+def test_a_copy_whose_own_data_is_no_map_fails_its_set(repo, kind, how):
+    copy = manifest("v1", kind, "copy", marked(**{how: "apps/login"}), data="text")
+    result = tree(repo, resource_set("set", copy), secret("login", APPS, value="x"))
+    assert "data: " in said(result)
+    assert "must be a map" in said(result)
 
 
 def test_a_label_keeps_its_text(repo):

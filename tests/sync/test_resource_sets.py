@@ -88,6 +88,27 @@ def test_a_tenant_copies_only_what_its_account_may_read(cluster, repo, where):
     assert cluster.get("secrets", "copy")["data"] == {"word": "c2VzYW1l"}
 
 
+def test_a_right_to_copy_counts_in_the_sync_that_grants_it(cluster, repo):
+    platform, rbac = Cluster(cluster.box), "rbac.authorization.k8s.io"
+    allow(cluster, "team", "secrets")
+    there, rule = (
+        {"namespace": platform.name},
+        {"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]},
+    )
+    grant = manifest(f"{rbac}/v1", "Role", "read", there, rules=[rule]) + manifest(
+        f"{rbac}/v1",
+        "RoleBinding",
+        "read",
+        there,
+        roleRef={"apiGroup": rbac, "kind": "Role", "name": "read"},
+        subjects=[{"kind": "ServiceAccount", "name": "team", "namespace": cluster.name}],
+    )
+    copy = secret("copy", marked(copyFrom=f"{platform.name}/login"))
+    copying = resource_set("set", copy, serviceAccountName="team")
+    sync_tree(cluster, repo.write(folders(root=grant + secret("login", there, word="sesame") + copying)))
+    assert cluster.get("secrets", "copy")["data"] == {"word": "c2VzYW1l"}
+
+
 def test_a_tenants_expression_reads_no_more_than_its_account(cluster, repo):
     platform = Cluster(cluster.box)
     allow(cluster, "team", "configmaps")

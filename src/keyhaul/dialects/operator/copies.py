@@ -17,6 +17,7 @@ from keyhaul.yamlio.objects import leaves, load_yaml
 _CONFIG_MAP = ("", "ConfigMap")
 _NAME = r"([^/\s]+)/([^/\s]+?)"
 _CHECKSUM_FROM = ("metadata", "annotations", f"{GROUP}/checksumFrom")
+_UNKEYED = "sha256:"
 _ONLY_IN_A_CLUSTER = "its data is in an object that only a cluster has"
 
 
@@ -30,6 +31,7 @@ class Copies:
         self._own = Lookup((), lookup.default_namespace, context.files.redactor)
         self.unread: set[ObjectId] = set()
         """What the repository lacks, if there is no cluster to ask."""
+        self.sums_secrets = False
 
     def resolve(self, manifests: list[Manifest]) -> list[Manifest]:
         namespace = self._lookup.default_namespace
@@ -40,6 +42,8 @@ class Copies:
 
     def _with_data(self, manifest: Manifest) -> Manifest:
         with located(manifest.file, manifest.line, str(manifest.id)):
+            if not isinstance(manifest.body.get("data") or {}, dict):
+                raise InputError("this must be a map", key_path=("data",))
             try:
                 if annotation(manifest.body, "copyFrom"):
                     manifest = self._copied(manifest)
@@ -56,7 +60,7 @@ class Copies:
         context, lookup = self._context, self._lookup
         for account in context.settings.accounts() if context.settings.cluster else ():
             if why := context.ask_the_cluster(_refusal, account, source):
-                hint = "if this same sync grants that right, the next one will pass"
+                hint = "grant it that right; a dry run cannot count on a grant that is not applied yet"
                 raise RejectedError(f"{source} is not read: {why}", hint=hint)
         if lookup.find(source) is None:
             if lookup.cluster:
@@ -111,19 +115,17 @@ class Copies:
         return replace(manifest, body=manifest.body | {"data": found | own}, mask=mask)
 
     def _with_checksums(self, manifest: Manifest) -> Manifest:
-        for path, listed in list(leaves(manifest.body)):
-            if path[-3:] != _CHECKSUM_FROM or not listed or not isinstance(listed, str):
-                continue
+        for path, listed, place in _requests(manifest.body):
             try:
                 with located(manifest.file, manifest.line, str(manifest.id)):
                     checksum, is_secret = self._checksum(listed, path)
             except _UnreadError:
                 continue
-            place = (*path[:-1], f"{GROUP}/checksum")
             mask = manifest.mask | Mask(frozenset([place] * is_secret))
             if is_secret:
+                self.sums_secrets = True
                 self._context.files.redactor.learn([checksum].copy)
-            manifest = replace(manifest, body=_with(manifest.body, place, checksum), mask=mask)
+            manifest = replace(manifest, body=with_leaf(manifest.body, place, checksum), mask=mask)
         return manifest
 
     def _checksum(self, listed: str, path: KeyPath) -> tuple[str, bool]:
@@ -139,7 +141,25 @@ class Copies:
             for key, value in sorted((holder.data(source) or {}).items()):
                 digest.update(b"%b\0%b\0" % (key.encode(), value))
                 is_secret |= holder.is_secret(source, key)
-        return f"sha256:{digest.hexdigest()}", is_secret
+        return _UNKEYED + digest.hexdigest(), is_secret
+
+
+def _requests(body: Object) -> list[tuple[KeyPath, str, KeyPath]]:
+    """The path and value of each checksumFrom, and the path of its checksum."""
+    return [
+        (path, listed, (*path[:-1], f"{GROUP}/checksum"))
+        for path, listed in leaves(body)
+        if path[-3:] == _CHECKSUM_FROM and listed and isinstance(listed, str)
+    ]
+
+
+def unkeyed_checksums(manifest: Manifest) -> dict[KeyPath, str]:
+    """Those of secrets."""
+    if not manifest.mask:
+        return {}
+    places = {place for _, _, place in _requests(manifest.body) if manifest.mask.hides(place)}
+    found = leaves(manifest.body) if places else ()
+    return {path: str(text) for path, text in found if path in places and str(text).startswith(_UNKEYED)}
 
 
 def is_complete(manifest: Manifest) -> bool:
@@ -165,8 +185,8 @@ def _refusal(context: Context, account: tuple[str, str], source: ObjectId) -> st
     return "" if reply.status in (200, 404) else str(dig(reply.body, "message"))
 
 
-def _with(value: Any, path: KeyPath, leaf: str) -> Object:
+def with_leaf(value: Any, path: KeyPath, leaf: str) -> Object:
     changed: Any = value.copy()
-    changed[path[0]] = _with(value[path[0]], path[1:], leaf) if path[1:] else leaf
+    changed[path[0]] = with_leaf(value[path[0]], path[1:], leaf) if path[1:] else leaf
     result: Object = changed
     return result

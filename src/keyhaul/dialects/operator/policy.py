@@ -26,6 +26,8 @@ class SetPolicy(UnitPolicy):
     selectors: tuple[Selector, ...] = ()
     providers: frozenset[ObjectId] = frozenset()
     """Those that gave its inputs."""
+    sums_secrets: bool = False
+    """One of its objects has a checksum that needs a key before it is sent."""
     unsure_of: str = ""
     """A unit that has not said what it declares, and so may have a provider that a selector would find."""
 

@@ -11,7 +11,7 @@ from keyhaul.build.checks import checked
 from keyhaul.build.choices import Choices
 from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
-from keyhaul.build.problems import NotHonouredError, UnreadVariablesError
+from keyhaul.build.problems import UnreadVariablesError
 from keyhaul.build.redaction import redacted
 from keyhaul.build.schema import read_spec
 from keyhaul.dialects.argo.inserted import with_secrets_as_chosen
@@ -54,6 +54,9 @@ class ResourceSet(Declaration):
         unit, body, namespace = self.unit, self.manifest.body, self._id.namespace
         spec, unknown = read_spec(body.get("spec"), SetSpec, "ResourceSet")
         unit.policy = policy = spec.policy(body, namespace, self.standing.default_account)
+        if unknown:  # with `resources` misspelt it would make nothing, and so prune all that it had made
+            hint = "correct or remove it; the operator's CRD has no such field"
+            raise InputError(f"unknown field: {', '.join(unknown)}", hint=hint)
         spec.check()
         if lookup.given_up:  # the next object that it needs may still come
             lookup = copy.copy(lookup)
@@ -71,9 +74,9 @@ class ResourceSet(Declaration):
         # Every step but the last is waited for, even if the last has come to nothing.
         ends_early = bool(unit.manifests) and unit.manifests[-1].wave < len(spec.steps) - 1
         providers = frozenset(each.id for each in self._providers)
-        unit.policy = replace(policy, providers=providers, wait=policy.wait or ends_early)
-        if unknown:
-            self._warn(context, NotHonouredError(f"not honoured: {', '.join(unknown)}"))
+        unit.policy = replace(
+            policy, providers=providers, wait=policy.wait or ends_early, sums_secrets=copies.sums_secrets
+        )
         if copies.unread:
             sources = ", ".join(map(str, sorted(copies.unread)))
             message = f"nothing is copied or summed from {sources}, which is not in the repository"
