@@ -16,6 +16,7 @@ from keyhaul.dialects.helm.delegate import delegate_releases, keyed_stamp
 from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.helm.units import release_units, releases_of
 from keyhaul.dialects.kinds import is_followed
+from keyhaul.engine.checksums import Checksums
 from keyhaul.engine.claim import claim_namespace
 from keyhaul.engine.records import Records
 from keyhaul.errors import KeyhaulError
@@ -39,6 +40,7 @@ class Preparer:
         self._view, self._records, self._settings = view, records, settings
         self._namespace = settings.namespace or view.client.transport.config.namespace
         self._targets = Targets(self._namespace, settings.name, records.head.digest_key)
+        self._checksums = Checksums(view, self._namespace, records.head.digest_key)
         self._generating = Sieve(lambda manifest: manifest.generated)
         self._releasing = Sieve(lambda manifest: is_release(manifest.id))
         self._last_graph: Graph | None = None
@@ -54,6 +56,7 @@ class Preparer:
         if suspensions:
             suspended = honour(suspensions, units, records.whole(), settings, self._namespace)
         await self._keep_generated(units)
+        await self._checksums.key(units)
         if settings.delegate_releases:
             delegate_releases(rendered, self._namespace, keyed_stamp(records.head.digest_key))
         warnings = [*suspended.warnings, *await self._settle_duplicates(units, rights)]
