@@ -155,7 +155,7 @@ class Mirror:
         """The annotated tag that `ref` names, or else the commit. None unless it leads to that commit."""
 
         def as_fetched() -> str | None:
-            found = self.git("rev-parse", "--quiet", "--verify", _local_ref(ref)).stdout.decode().strip()
+            found = self.git("rev-parse", "--quiet", "--verify", self._local_ref(ref)).stdout.decode().strip()
             return found if found and self._commit(found) == commit else None
 
         if found := as_fetched():
@@ -184,7 +184,7 @@ class Mirror:
 
     def _cached(self, ref: str) -> str | None:
         """A full commit id never moves, and a ref that the server has just listed may not have."""
-        local = _local_ref(ref)
+        local = self._local_ref(ref)
         if is_full_commit(ref):
             return self._commit(local)
         if self.listed and ref in self.listed.ids:
@@ -193,6 +193,22 @@ class Mirror:
             if known.status == 0 and ids[0] == self.listed.ids[ref]:
                 return ids[1]
         return None
+
+    def _needs_login(self, ref: str) -> bool:
+        """Any other ref is resolved by the server, which then judges the login."""
+        return is_full_commit(ref) and self.url.scheme != "file"
+
+    def _local_ref(self, ref: str) -> str:
+        """A commit has one for each login that the server has admitted.
+
+        The objects are shared, so that a token which is renewed every hour does not cost a copy each time.
+        """
+        name = os.fsencode(ref)
+        if self._needs_login(ref):
+            name += b"\0chosen" if self._chosen_by_repository else b"\0named"
+            name += _name_of_login(self._login, self.url.username, self.url.password)
+        # Hashed, because a branch `a` and a later branch `a/b` cannot both be stored under their names.
+        return f"refs/keyhaul/{hashlib.sha256(name).hexdigest()[:32]}"
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:
@@ -212,7 +228,11 @@ class Mirror:
         self._checked("init", "--quiet", "--bare", "--template=")
 
     def _fetch(self, ref: str) -> str:
-        local = _local_ref(ref)
+        local = self._local_ref(ref)
+        # Another login may have fetched it, and git asks no server for a commit that it has.
+        is_unasked = self._needs_login(ref) and self.listed is None and self._commit(ref)
+        if is_unasked and (asked := self._online("ls-remote", "--", str(self.url), HEAD)).status != 0:
+            raise self._fetch_error(ref, asked)
         fetched = self._transfer(f"+{ref}:{local}")
         if fetched.status != 0 and COMMIT.fullmatch(ref):
             # A short id, or a server that hands out only the tips of its refs.
@@ -387,12 +407,18 @@ def _name_of(proxy: Proxy) -> bytes:
     return hidden(proxy.with_login.encode(), b"proxy")
 
 
+@lru_cache(256)
+def _name_of_login(login: Login, *in_url: str) -> bytes:
+    app = login.app and (login.app.app_id, login.app.installation, login.app.owner, login.app.private_key)
+    parts = (login.username, login.password, login.token, login.identity, login.certificate, login.key)
+    if not any(credentials := (*parts, login.uses_own_keys, login.is_unverified, app, *in_url)):
+        return b""
+    from keyhaul.source.chart_cache import hidden
+
+    return hidden(ascii(credentials).encode(), b"login")
+
+
 def _tag_ref(tag: str) -> str:
     if not _REF.fullmatch(tag):
         raise SourceError(f"{tag!r} is not the name of a tag")
     return TAGS + tag
-
-
-def _local_ref(ref: str) -> str:
-    # Hashed, because a branch `a` and a later branch `a/b` cannot both be stored under their names.
-    return f"refs/keyhaul/{hashlib.sha256(os.fsencode(ref)).hexdigest()[:32]}"
