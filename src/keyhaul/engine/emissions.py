@@ -26,6 +26,8 @@ class Emissions:
         self.emitting: set[ObjectId] = set()
         """The releases whose chart may emit something, or did."""
         self.unread: dict[ObjectId, KeyhaulError] = {}
+        self._caught: set[ObjectId] = set()
+        """The releases whose chart has emitted something, although its files name no such object."""
         self._read_from: dict[ObjectId, str] = {}
         """The UID of Helm's Secret."""
 
@@ -33,6 +35,7 @@ class Emissions:
         for gone in self.emitting.difference(present):
             self._take(gone, None)
             self.emitting.remove(gone)
+            self._caught.discard(gone)
 
     async def read(self, client: Client, release: Release, history: History) -> None:
         """It asks nothing for a release that has never emitted. What cannot be read stays as it was."""
@@ -55,11 +58,18 @@ class Emissions:
         self, release: Release, inputs: Inputs, context: Context | None = None
     ) -> Carrying | None:
         """None for an ordinary chart. With no `context` it has no masks, and is only to tell the objects."""
-        if not await in_thread(lambda: may_emit(inputs)):
+        is_known = release.id in self._caught or release.id in self.known
+        if not (is_known or await in_thread(lambda: may_emit(inputs))):
             return None
         self.emitting.add(release.id)
         witness = await in_thread(lambda: _witness(context, release, inputs)) if context else None
         return Carrying(self._key(release), witness)
+
+    def catch(self, release: Release) -> bool:
+        """From now on it gets a `carrying`. False if that is no news."""
+        is_news = release.id not in self._caught
+        self._caught.add(release.id)
+        return is_news
 
     async def convert(self, client: Client, release: Release, history: History, carrying: Carrying) -> None:
         """For revisions that sent such objects. helm would delete them, and their controller all below."""

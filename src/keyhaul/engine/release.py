@@ -17,7 +17,7 @@ from keyhaul.apply.view import ClusterView
 from keyhaul.build.charts.chart import document
 from keyhaul.build.lookup import Lookup, layered
 from keyhaul.build.problems import MissingObjectError
-from keyhaul.dialects.helm.carrier import Carrying, is_emitted
+from keyhaul.dialects.helm.carrier import Carrying, UncarriedError, is_emitted
 from keyhaul.dialects.helm.emitting import may_emit
 from keyhaul.dialects.helm.inputs import Inputs, gather_inputs
 from keyhaul.dialects.helm.program import HelmError
@@ -398,6 +398,9 @@ class Releases:
             known = self._view.discovery
             try:
                 return await self._converge(attempt, parent, release)
+            except UncarriedError:
+                if not self.emissions.catch(release):
+                    raise
             except HelmError as error:
                 if _NO_KIND not in error.said or not await self._has_new_kinds(attempt, known):
                     raise
@@ -544,6 +547,8 @@ class Releases:
                 return _Result(action if deployment.has_upgraded else Action.UNCHANGED, number)
             except HelmError as error:
                 words = error.said
+                if deployment.has_uncarried(error):
+                    raise UncarriedError("the chart emits objects of Flux or Argo CD") from None
                 if self._settings.dry_run and (_NO_KIND in words or "is in progress" in words):
                     return _Result(action, next_number(history), _NOT_VALIDATED)
                 attempt.rests = (

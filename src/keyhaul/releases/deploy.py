@@ -10,7 +10,7 @@ from keyhaul.apply.ownership import release_of, sync_of
 from keyhaul.apply.running import can_run, first_running, wait_while_running
 from keyhaul.build.charts.chart import document
 from keyhaul.build.ciphertext import may_stay_encrypted, refuse_ciphertext
-from keyhaul.dialects.helm.carrier import Carrying, is_emitted
+from keyhaul.dialects.helm.carrier import Carrying, UncarriedError, is_emitted, lacks_emitted_kind
 from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.dialects.helm.program import Helm, HelmError, operation_flags
 from keyhaul.dialects.helm.release import Operation, Release
@@ -177,6 +177,10 @@ class Deployment:
             if not self._settings.dry_run:
                 await mark_interrupted(self._client, self._release.stored_id, history)
             raise
+
+    def has_uncarried(self, error: HelmError) -> bool:
+        """Whether helm has stopped at an object that the carrier would have taken out."""
+        return not self._carrying and lacks_emitted_kind(error.said)
 
     def _set_version(self, deployed: Object | None) -> None:
         self._inputs = with_flux_version(self._inputs, self._release.chart, deployed)
@@ -396,6 +400,9 @@ class Deployment:
             held = replace(held, live=live, own=unchanged)
 
     async def _plan_of(self, operation: Operation, held: Holdings, record: Object) -> ReleasePlan:
+        sends_all = not self._carrying and record["info"]["status"] != "pending-rollback"
+        if sends_all and any(map(is_emitted, objects_by_id(record, self._view.discovery))):
+            raise UncarriedError("the chart emits objects of Flux or Argo CD")
         held = replace(held, own=held.own - self._beside_crds)
         plan = await self._planner.plan(self._client, self._release, self._inputs, operation, held, record)
         if operation.server_side and record.get("apply_method") == "ssa":

@@ -32,6 +32,10 @@ _NEXT_DOCUMENT = re.compile(r"^(?=---(?:\s|$))", re.MULTILINE)
 _OF_INTEREST = re.compile(r"fluxcd|argoproj|Secret|ConfigMap")
 
 
+class UncarriedError(KeyhaulError):
+    """Keeps helm from sending such objects, for a chart whose files gave no sign of them."""
+
+
 @dataclass(frozen=True, repr=False)
 class Carrying:
     key: bytes
@@ -56,6 +60,12 @@ class Emission:
 def is_emitted(object_id: ObjectId) -> bool:
     is_argo = object_id.group == "argoproj.io" and object_id.kind in _ARGO_KINDS
     return is_argo or bool(_FLUX_GROUP.fullmatch(object_id.group))
+
+
+def lacks_emitted_kind(complaint: str) -> bool:
+    """Whether helm has failed for want of the CRD of an object that is not to be sent."""
+    found = re.findall(r'no matches for kind "(\w+)" in version "([\w.-]+)/', complaint)
+    return any(is_emitted(ObjectId(group, kind, "", "")) for kind, group in found)
 
 
 def is_declaration(manifest: Manifest) -> bool:

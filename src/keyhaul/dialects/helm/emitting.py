@@ -12,6 +12,10 @@ from keyhaul.dialects.helm.inputs import Inputs
 _FLUX = re.compile(rb"(?:(?:toolkit|extensions|helm)\.fluxcd|fluxcd\.controlplane)\.io/(?:v\d|\{\{|%)")
 """An API version, and no annotation."""
 _ARGO_KIND = re.compile(rb"""kind["']?: *["']?(?:Application|AppProject|\{\{)""")
+_FLUX_KIND = re.compile(
+    rb"""(?m)^kind: *["']?(?:HelmRelease|Kustomization|ResourceSet|(?:Git|Helm|OCI)Repository)\b"""
+)
+_MADE_VERSION = re.compile(rb"(?m)^apiVersion:.*\{\{")
 _NEVER_PRINTED = re.compile(r"(?:^|/)crds/|\.(?:md|tgz|gotmpl)$|(?:^|/)(?:NOTES\.txt|values\.schema\.json)$")
 
 
@@ -24,6 +28,8 @@ def may_emit(inputs: Inputs, *, unpacks: bool = True) -> bool:
 
 def names_one(text: bytes) -> bool:
     if b"fluxcd." in text and _FLUX.search(text):
+        return True
+    if _FLUX_KIND.search(text) and _MADE_VERSION.search(text):
         return True
     return b"argoproj.io/v" in text and bool(_ARGO_KIND.search(text))
 
