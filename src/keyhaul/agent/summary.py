@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from keyhaul.printable import short_revision
 from keyhaul.problems import Problem
 from keyhaul.state.report import WRITES, ObjectResult, Report
 
@@ -25,7 +26,7 @@ def written(report: Report) -> list[ObjectResult]:
 
 
 def at_revision(report: Report) -> str:
-    return f" at {report.revision[:12]}" if report.revision else ""
+    return f" at {short_revision(report.revision)}" if report.revision else ""
 
 
 def listing(lines: Sequence[str], most_bytes: int) -> str:

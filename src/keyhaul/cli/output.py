@@ -10,6 +10,7 @@ import msgspec
 
 from keyhaul.cli import terminal
 from keyhaul.errors import KeyhaulError
+from keyhaul.printable import short_revision
 from keyhaul.problems import Problem
 from keyhaul.secrets.keys.provider import abbreviate
 from keyhaul.state.report import WRITES, Action, DecryptedFile, Report, UnitResult, UnitState
@@ -60,7 +61,7 @@ def print_tree(units: Sequence[UnitResult]) -> None:
             is_last = unit is children[parent][-1]
             branch, trunk = ("", "") if parent is None else ("└─ ", "   ") if is_last else ("├─ ", "│  ")
             after = f"after {', '.join(unit.depends_on)}" if unit.depends_on else ""
-            revision = (unit.revision or "")[:12]
+            revision = short_revision(unit.revision or "")
             yield unit.state, indent + branch + unit.name, revision, _with_wait(unit) or after
             yield from rows(unit.name, indent + trunk)
 
@@ -114,7 +115,7 @@ def print_report(report: Report, verbose: bool) -> None:
         parts.append(f"{len(report.skipped)} passed over (-v says why)")
     parts += _left_out(report)
     verdict = ("Dry run" if report.dry_run else "Synced") if report.ok else "Failed"
-    revision = f" at {report.revision[:12]}" if report.revision else ""
+    revision = f" at {short_revision(report.revision)}" if report.revision else ""
     click.echo(
         f"{click.style(verdict, fg='green' if report.ok else 'red', bold=True)}{revision}: {', '.join(parts)}"
     )

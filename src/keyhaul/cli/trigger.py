@@ -10,6 +10,7 @@ from keyhaul.cli.output import print_json, show_problems
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import ClusterConfig, load_config
+from keyhaul.printable import short_revision
 from keyhaul.problems import Problem
 from keyhaul.state.requests import Answer, await_answer, has_agent, no_agent, request_sync
 from keyhaul.state.settings import SyncName
@@ -66,6 +67,6 @@ async def _ask(config: ClusterConfig, name: SyncName, units: Sequence[str], seco
 
 def _verdict(answer: Answer) -> str:
     word = click.style("Synced" if answer.ok else "Failed", fg="green" if answer.ok else "red", bold=True)
-    revision = f" at {answer.revision[:12]}" if answer.revision else ""
+    revision = f" at {short_revision(answer.revision)}" if answer.revision else ""
     counts = ", ".join(f"{count} {action}" for action, count in answer.counts.items())
     return word + terminal.plain(f"{revision}: {counts or 'nothing applied'}")

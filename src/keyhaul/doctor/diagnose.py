@@ -15,6 +15,7 @@ from keyhaul.doctor.keys import KeyTrials
 from keyhaul.doctor.programs import check_program
 from keyhaul.doctor.survey import Survey
 from keyhaul.errors import KeyhaulError, SourceError
+from keyhaul.printable import short_revision
 from keyhaul.problems import Problem, storable
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.keys.pgp.gpg import gpg_program
@@ -42,7 +43,7 @@ def diagnose(source: SourceChoice, opener: Opener, cluster: ClusterChoice | None
         found.checks.append(failed("source", error, time.monotonic() - started))
     else:
         origin = files.snapshot.origin
-        detail = origin.location + (f" at {origin.revision[:12]}" if origin.revision else "")
+        detail = origin.location + (f" at {short_revision(origin.revision)}" if origin.revision else "")
         found.checks.append(passed("source", detail, time.monotonic() - started))
         trials = KeyTrials(files, survey.paths)
         found.keys, found.unopened_files = trials.findings(), sorted(map(storable, trials.unopened))

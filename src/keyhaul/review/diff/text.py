@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from keyhaul.printable import short_revision
 from keyhaul.review.diff.result import AccessChange, CiphertextChange, Difference, FieldChange, ObjectChange
 from keyhaul.review.printing import inert
 from keyhaul.yamlio.objects import dump_yaml
@@ -51,7 +52,9 @@ def summary(difference: Difference) -> str:
     if errors := len(difference.errors):
         parts.append(f"{errors} error{'s' * (errors > 1)}")
     verdict = "Incomplete" if errors else "Changes" if has_changes(difference) else "No change"
-    against = "the cluster" if difference.against == "cluster" else (difference.base or "the base")[:12]
+    against = (
+        "the cluster" if difference.against == "cluster" else short_revision(difference.base or "the base")
+    )
     return f"{verdict} against {against}{': ' * bool(parts)}{', '.join(parts)}"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from keyhaul.printable import short_revision
 from keyhaul.review.explain.result import ChainStep, Encryption, Explanation, FileUse, Reason
 from keyhaul.review.printing import inert
 from keyhaul.secrets.keys.provider import abbreviate
@@ -31,7 +32,7 @@ def _lines(found: Explanation) -> Iterator[str]:
         yield "  ".join(["", each.label, f"in {each.unit}", *notes])
         yield from (f"    {error.message}" for error in each.errors)
     if last := found.cluster:
-        revision = f" at {last.revision[:12]}" if last.revision else ""
+        revision = f" at {short_revision(last.revision)}" if last.revision else ""
         yield from ("", f"Last sync: {last.state}{revision}" + (f" ({last.reason})" if last.reason else ""))
 
 
