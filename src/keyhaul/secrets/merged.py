@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from keyhaul.errors import InputError, KeyPath
+from keyhaul.model import dig
 from keyhaul.secrets.file import File
 from keyhaul.secrets.sops.container import Format
 from keyhaul.yamlio.objects import dump_values, to_object
@@ -46,13 +47,30 @@ def merged(path: str, files: Sequence[File]) -> File:
         return File(path, opaque.raw, decryptions, True, unopened=unopened)
     result = Mapping()
     for file in files:
-        for value, secret in map(file.convert, file.trees()):
+        documents = list(map(file.convert, file.trees()))
+        _refuse_several_objects(file.path, [value for value, _ in documents])
+        for value, secret in documents:
             if not isinstance(value, dict | None):
                 raise InputError("only maps can be merged", file=file.path)
             _merge(result, _tree(value or {}, secret, ()))
     whole = File(path, b"", decryptions, False, Format.YAML, [result], unopened)
     whole.data = dump_values(to_object(result)).encode(errors="surrogateescape")  # not in sops's dialect
     return whole
+
+
+def _refuse_several_objects(path: str, documents: list[Any]) -> None:
+    """Flux makes one object of them, and prunes the others."""
+    names = {
+        repr([dig(each, "kind"), dig(each, "metadata", "name"), dig(each, "metadata", "namespace")])
+        for each in documents
+        if dig(each, "apiVersion") and dig(each, "kind") and dig(each, "metadata", "name")
+    }
+    if len(names) > 1:
+        raise InputError(
+            f"a Merge would make one object of the {len(names)} in this file",
+            file=path,
+            hint="give each object a file of its own, or change them with the Kustomization's patches",
+        )
 
 
 def _tree(value: Any, secret: frozenset[KeyPath], path: KeyPath) -> Any:

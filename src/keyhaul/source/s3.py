@@ -115,7 +115,7 @@ class _Session:
         from pathspec import GitIgnoreSpec
 
         answer = self._get(_IGNORE_FILE, {})
-        text = "" if answer.status == 404 else answer.content().decode(errors="replace")
+        text = "" if answer.status == 404 else answer.content().decode("utf-8-sig", "replace")
         try:
             rules = GitIgnoreSpec.from_lines([*text.splitlines(), *self._bucket.ignore.splitlines()])
         except ValueError:
