@@ -327,3 +327,22 @@ def test_a_secret_in_the_patches_of_an_instance_stays_masked(repo, age_key):
     (found,) = (each for each in followed(repo, "root", key=age_key).manifests if each.id.name == "map")
     assert found.body["data"] == {"a": CANARY}
     assert found.mask.hides(("data", "a"))
+
+
+def test_a_merge_does_not_make_one_object_of_two(repo):
+    repo.write({"a.yaml": config_map("one") + config_map("two"), "b.yaml": "data: {a: b}\n"})
+    result = tree(repo, generator(copy("a.yaml", "m.yaml"), copy("b.yaml", "m.yaml", strategy="Merge")))
+    assert "would make one object of the 2" in errors(result)
+
+
+def test_a_preview_says_that_the_root_for_another_path_is_left_out(repo):
+    repo.write({"root/all.yaml": instance(path="./other"), "other/a.yaml": config_map("a")}).commit()
+    for command in (("check", "--offline"), ("render", "--offline")):
+        said = keyhaul(*command, repo.path, "--path", "root")
+        assert "sync.path is not among the synced paths" in said.out + said.err
+    for where in ((repo.path, "--path", "root", "--path", "other"), (repo.path,)):
+        assert "sync.path" not in keyhaul("check", "--offline", *where).out
+    repo.write({"root/b.yaml": config_map("b")})
+    assert "ConfigMap/b created" in keyhaul("diff", repo.path, "--path=root", "--base=HEAD", status=1).out
+    repo.write({"root/b.yaml": kustomization("other", "./other")})
+    assert "sync.path" not in keyhaul("check", "--offline", repo.path, "--path", "root").out

@@ -338,3 +338,54 @@ def test_a_unit_with_wait_sees_a_grandchild_into_a_namespace_of_its_own(cluster,
     sync(cluster, repo.write(files | {"root/all.yaml": root}))
     made = cluster.get("configmaps", "two", elsewhere), cluster.get("configmaps", "after")
     assert int(made[0]["metadata"]["resourceVersion"]) < int(made[1]["metadata"]["resourceVersion"])
+
+
+def in_pieces(text):
+    """So that only helm can tell what it is."""
+    text = text.replace("toolkit.fluxcd.io", '{{ "toolkit.flux" }}cd.io')
+    return text.replace("Kustomization", '{{ "Kustomi" }}zation')
+
+
+def test_an_api_version_in_pieces_is_not_sent(cluster, repo, served_kind):
+    """helm stops at a kind that is not served, and would send one that is."""
+    files = released("served", in_pieces(served_kind("a"))) | released("unknown", in_pieces(child("one")))
+    assert "fluxcd.io" not in files["charts/unknown/templates/all.yaml"].replace("flux-system", "")
+    repo.write(files | folders("one", "two"))
+    assert parents(sync(cluster, repo, "--dry-run"))["one"] == "unknown"
+    sync(cluster, repo)
+    assert maps(cluster) == ["one", "served", "unknown"]
+    assert not cluster.kubectl("get", "samples", "-o", "name")
+    assert history(cluster, "served") == history(cluster, "unknown") == ["deployed"]
+    sync(cluster, repo.write(released("unknown", in_pieces(child("one") + child("two")))))
+    assert maps(cluster) == ["one", "served", "two", "unknown"]
+
+
+def test_render_follows_a_kind_whose_api_version_is_templated(repo):
+    template = child("one").replace("toolkit.fluxcd.io", '{{ "toolkit.flux" }}cd.io')
+    repo.write(released("umbrella", template) | folders("one"))
+    items = keyhaul("render", repo.path, "--path", "root", "-o", "json").json["items"]
+    assert ("ConfigMap", "one") in [(each["kind"], each["metadata"]["name"]) for each in items]
+
+
+def test_check_looks_into_remote_charts_for_a_missing_dependency(repo, web):
+    web.files.write({"empty": ""})
+    package(web.files.path, "1.0.0")
+    package(web.files.path, "2.0.0", {"templates/units.yaml": child("one")})
+    call("helm", "repo", "index", web.files.path)
+
+    def check(version, needed, *options, status=0, **spec):
+        umbrella = source("HelmRepository", web.url) + release(chart=from_repository(version), **spec)
+        repo.write({"root/all.yaml": umbrella + child("two", dependsOn=needed)} | folders("two"))
+        found = keyhaul("check", repo.path, "--path", "root", "-o", "json", *options, status=status)
+        return [each["code"] for each in found.json["findings"]]
+
+    assert check("2.0.0", []) == []
+    assert check("2.0.0", [{"name": "one"}], "--offline") == ["not-checked"]
+    keyhaul("render", repo.path, "--path", "root")
+    waits = [{"kind": "Kustomization", "name": "two"}]
+    assert check("2.0.0", [{"name": "one"}], status=1, dependsOn=waits) == ["bad-dependency"]
+    assert check("2.0.0", [{"kind": "HelmRelease", "name": "app", "namespace": "x"}], status=1)
+    assert not web.asked
+    assert check("2.0.0", [{"name": "one"}]) == []
+    assert check("2.0.0", [{"name": "deeper"}]) == ["not-checked"]
+    assert check("1.0.0", [{"name": "one"}], status=1) == ["bad-dependency"]

@@ -178,3 +178,17 @@ def test_the_own_identity_signs_for_s3(repo, store, asked, monkeypatch):
     (url,) = map(urlsplit, asked)
     assert (url.scheme, url.netloc) == ("https", "s3.eu-west-1.amazonaws.com")
     assert parse_qs(url.query)["X-Amz-Credential"][0].startswith("own/")
+
+
+def test_a_sourceignore_from_windows(repo, store):
+    ignore = "\ufeffold.yaml\r\n"
+    store.write({".sourceignore": ignore, "old.yaml": config_map("old"), "new.yaml": config_map("new")})
+    assert names(tree(repo, store.declared())) == ["login", "files", "app", "new"]
+
+
+def test_check_fails_a_release_from_a_bucket_that_no_sync_could_read(repo, store):
+    chart = release(chart={"spec": {"chart": "app", "sourceRef": SOURCE}})
+    for provider, status in (("generic", 0), ("azure", 1)):
+        repo.write({"root/all.yaml": store.declared(provider=provider).removeprefix(LOGIN) + chart})
+        said = keyhaul("check", repo.path, "--path", "root", status=status).out
+    assert "the provider azure" in said

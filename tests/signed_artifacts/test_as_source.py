@@ -63,11 +63,13 @@ def test_tags_digests_and_ranges(images):
 
 
 def test_the_commands_that_read(images):
-    images.push("old", {"a.yaml": config_map("app", value="before")})
+    old = images.push("old", {"a.yaml": config_map("app", value="before")})["digest"]
     images.push("new", {"a.yaml": config_map("app", value="after")})
     address = f"{images.url}:new"
     assert "after" in keyhaul("render", address).out
-    assert "before" in keyhaul("diff", address, "--base", "old", status=1).out
+    changes = keyhaul("diff", address, "--base", "old", status=1).out
+    assert "before" in changes
+    assert f"against {old[:19]}:" in changes
     keyhaul("check", address)
     assert "ConfigMap" in keyhaul("explain", "a.yaml", "--in", address, "--no-cluster").out
 
@@ -146,10 +148,22 @@ def test_an_artifact_that_only_the_cluster_has(cluster, repo, web):
 def test_the_clusters_own_source_says_what_is_ignored(cluster, repo):
     files = {"root/a.yaml": kustomization("app"), "app/new.yaml": config_map("new")}
     repo.write(files | {"app/old.yaml": config_map("old")}).commit()
-    spec = {"url": repo.url, "ignore": "/app/old.yaml"}
+    spec = {"url": repo.url, "ignore": "/app/old.yaml", "suspend": True}  # that stopped Flux, and no more
     live = manifest("source.toolkit.fluxcd.io/v1", "GitRepository", "flux-system", FLUX_SYSTEM, spec=spec)
     with serving_kind(cluster, "GitRepository", "gitrepositories"):
         text = manifest("v1", "Namespace", "flux-system") + live
         cluster.kubectl("-n", "flux-system", "apply", "--server-side", "-f-", stdin=text)
         cluster.sync(repo.url, "--path", "root")
     assert cluster.names() == ["new"]
+
+
+def test_an_instance_for_another_path_is_no_success(cluster, images):
+    spec = {"sync": {"kind": "OCIRepository", "url": images.url, "path": "other"}}
+    made = manifest("fluxcd.controlplane.io/v1", "FluxInstance", "flux", FLUX_SYSTEM, spec=spec)
+    files = {"root/a.yaml": made + config_map("a"), "other/b.yaml": config_map("b")}
+    digest = images.push("latest", files)["digest"]
+    assert "sync.path is not among" in cluster.sync(images.url, "--path", "root", status=1).out
+    assert cluster.names() == ["a"]
+    both = cluster.sync(images.url, "--path", "root", "--path", "other", "--adopt", "-o", "text")
+    assert f"Synced at {digest[:19]}:" in both.out
+    assert cluster.names() == ["a", "b"]

@@ -12,7 +12,9 @@ from keyhaul.build.redaction import redacted
 from keyhaul.dialects.kinds import marked
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit, UnitPolicy, dig, policy
+from keyhaul.tree.graph import DependencyError, Graph
 from keyhaul.tree.standing import named_account
+from keyhaul.tree.umbrellas import comes_after
 
 if TYPE_CHECKING:
     from keyhaul.dialects.helm.carrier import Emission
@@ -23,6 +25,14 @@ _SOURCE_KIND = ("spec", "chart", "spec", "sourceRef", "kind")
 
 class UnknownEmissionError(InputError):
     """A warning."""
+
+
+class UnseenDependencyError(InputError):
+    """A warning, for a dependency that no file declares and a chart may."""
+
+    missing: DependencyError
+    releases: list[Unit]
+    """Those whose charts were not looked into, and could bring it in time."""
 
 
 @runtime_checkable
@@ -51,6 +61,39 @@ def candidates(
     from keyhaul.dialects.helm.foresight import has_emitting_templates
 
     return [each for each in in_git if has_emitting_templates(context, each)]
+
+
+def doubt_about(context: Context, graph: Graph, error: KeyhaulError) -> UnseenDependencyError | None:
+    """For a render with no cluster. None if the error stands."""
+    if context.settings.follows_charts != "local" or not isinstance(error, DependencyError):
+        return None
+    if not (needed := error.needed) or not graph.releases:
+        return None
+    if any(
+        node.id and node.id._replace(namespace=needed.namespace) == needed and node.name != error.subject
+        for node in graph.nodes.values()
+    ):
+        return None  # it has the wrong namespace
+    from keyhaul.dialects.helm.foresight import is_in_synced
+
+    releases: list[Unit] = [
+        each
+        for each in graph.releases
+        if each.declared_by
+        and not is_in_synced(context, each.declared_by)
+        and not comes_after(graph, each.name, str(error.subject))
+    ]
+    if not releases:
+        return None
+    doubt = UnseenDependencyError(
+        f"{error.message}, unless a chart emits it",
+        file=error.file,
+        line=error.line,
+        subject=error.subject,
+        hint="`keyhaul render --expand-charts` looks into every chart",
+    )
+    doubt.missing, doubt.releases = error, releases
+    return doubt
 
 
 def emission_for(context: Context, cluster: object, lookup: Lookup, unit: EmittedUnit) -> "Emission | None":

@@ -28,10 +28,16 @@ from keyhaul.dialects.readers import declaration_of
 from keyhaul.errors import KeyhaulError, LeftAloneError, LimitError, NotFollowedError
 from keyhaul.masking.witness import hidden_texts
 from keyhaul.model import CRD, Manifest, ObjectId, Unit
-from keyhaul.tree.emitted import candidates, emission_for, fill_in
+from keyhaul.tree.emitted import candidates, doubt_about, emission_for, fill_in
 from keyhaul.tree.graph import Graph
 from keyhaul.tree.lockdown import Governor, LockdownMemory, Trust
-from keyhaul.tree.made_sources import generated_root, has_right_roots, publish_made_sources
+from keyhaul.tree.made_sources import (
+    generated_root,
+    has_right_roots,
+    is_deployed_by,
+    publish_made_sources,
+    why_not_deployed,
+)
 from keyhaul.tree.selections import guard_selections
 from keyhaul.tree.tenants import Chain, ClusterQueries, Declared, Tenants, audience, chain_with
 
@@ -52,7 +58,12 @@ def follow(
         rendered.context.warnings.extend(fail_duplicates_in_render(rendered.units, for_cluster=bool(cluster)))
     if not cluster:  # otherwise the sync reports these, and can look for a dependency in the cluster
         graph = Graph(rendered.units, default_namespace)
-        rendered.tree_errors.extend([*graph.cycles.values(), *graph.missing()])
+        rendered.tree_errors.extend(graph.cycles.values())
+        for error in graph.missing():
+            if doubt := doubt_about(rendered.context, graph, error):
+                rendered.context.warnings.append(doubt)
+            else:
+                rendered.tree_errors.append(error)
 
 
 def _walk_under_lockdown(rendered: Rendered, namespace: str, cluster: ClusterQueries | None) -> "_Walk":
@@ -142,11 +153,13 @@ class _Node:
         self.provisional: list[Manifest] = []
         self.standing: Standing | None = None
         """Settled when its build begins."""
+        self.refusal: NotFollowedError | None = None
         self._declaration: Declaration | None = None
 
     @property
     def key(self) -> tuple[Any, ...]:
-        return self.manifest, self.above, self.given_up, bool(self.variables), self.standing
+        variables, refusal = bool(self.variables), type(self.refusal)
+        return self.manifest, self.above, self.given_up, variables, self.standing, refusal
 
     def so_far(self) -> Unit:
         unit = Unit(self.unit.name, id=self.id, declared_by=self.manifest)
@@ -165,6 +178,8 @@ class _Node:
         declaration, unit, redactor = self._declaration, self._declaration.unit, context.files.redactor
         above = self.above
         try:
+            if self.refusal:
+                raise self.refusal
             declaration.render(context.with_settings(accounts=lambda: chain_with(above, unit)), lookup)
         except AwaitedError as waiting:
             return BuildOutcome(
@@ -219,6 +234,8 @@ class _Walk:
         self._emitted: dict[str, EmittedUnit] = {}
         self._declarers: list[tuple[str, Chain, Declared]] = []
         self._placeholders: list[tuple[_Node, Unit]] = []
+        self._other_roots: list[tuple[Manifest, Unit]] = []
+        """Those of FluxInstances whose path is not synced, each with the unit that has the instance."""
         self._awaited: dict[str | None, Chain] = {}
         """The units whose build is not known yet, each with its tenants."""
         self._outdated: dict[ObjectId, str] = {}
@@ -239,6 +256,11 @@ class _Walk:
         for node, parent in self._placeholders:  # last, so that none takes the name of a real unit
             if node.id not in self._seen:
                 self._enqueue(node, parent)
+        for made, parent in self._other_roots:
+            if not is_deployed_by(made, self._rendered.units):
+                node = _Node(made, made.id)
+                node.refusal = why_not_deployed(made, for_cluster=bool(self._cluster))
+                self._enqueue(node, parent)
         if not self._render_all() or self._is_outdated(is_final=True):
             return False
         self.governor.conclude()
@@ -249,7 +271,7 @@ class _Walk:
         governor = self.governor
         return governor.learn([node.unit for node in self._due], is_final=is_final) and (
             not all(map(governor.holds_back, self._held))
-            or any(each.standing != self._standing_of_release(each) for each in self._emitted.values())
+            or any(each.standing != governor.standing_of_release(each) for each in self._emitted.values())
             or any(each.standing not in (None, governor.standing(each.unit)) for each in self._nodes.values())
         )
 
@@ -320,7 +342,7 @@ class _Walk:
         for unit in sorted(units, key=lambda each: len(self._tenants.chain_above(each))):
             if unit.name in self._emitted:
                 continue
-            unit.standing = self._standing_of_release(unit)
+            unit.standing = self.governor.standing_of_release(unit)
             lookup = self._tenants.lookup_for(unit).with_more(())
             lookup.is_complete = not (self._waiting or self._due or self._emitting)
             try:
@@ -333,12 +355,6 @@ class _Walk:
                 self._accept_emitted(unit, fill_in(self._context, unit, emission, self._taken(unit, ids)))
         self._emitting += waiting
         return len(waiting) < len(units)
-
-    def _standing_of_release(self, unit: EmittedUnit) -> Standing:
-        assert unit.id
-        assert unit.declared_by
-        governor = self.governor
-        return governor._standing(unit.declared_by, unit.id, governor.lockdown.helm, unit.parent)
 
     def _taken(self, unit: EmittedUnit, ids: list[ObjectId]) -> dict[ObjectId, tuple[str, Manifest]]:
         """What a tenant declares outside its namespace displaces nothing."""
@@ -543,9 +559,10 @@ class _Walk:
             unit.fail(error if error.file else unit.blame(error))
             self._note(unit, outcome)
             return
-        publish_made_sources(
+        roots = publish_made_sources(
             self._rendered, self._lookup, declared, chain_with(self._tenants.chain_above(unit), unit)
         )
+        self._other_roots += ((each, unit) for each in roots)
         if author.repository_of:
             self._context.tenants_objects.update(dict.fromkeys(declared.objects, author.repository_of))
         self._declarers.append((unit.name, chain_with(self._tenants.chain_above(unit), unit), declared))

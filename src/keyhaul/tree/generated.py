@@ -137,7 +137,7 @@ class _Installers:
         return any(
             unit.declared_by and unit.declared_by.body == root.body
             for unit in self._rendered.units
-            if unit.id == root.id
+            if unit.id == root.id and unit.is_followed
         )
 
     def _refused(self, generated: Manifest, accepted: list[str]) -> Iterator[str]:

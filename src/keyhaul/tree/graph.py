@@ -21,6 +21,8 @@ _TYPES = {"Kustomization": KUSTOMIZATION, "HelmRelease": (V2_GROUP, "HelmRelease
 
 class DependencyError(InputError):
     code = "dependency"
+    needed: ObjectId | None = None
+    """The unit that is missing."""
 
 
 @dataclass(repr=False)
@@ -171,7 +173,9 @@ class Graph:
     def missing_error(self, node: Node, needed: ObjectId, where: str) -> KeyhaulError:
         shown = _shown(node, needed)
         chain = " -> ".join([*self.chain(node), shown])
-        return node.blame(DependencyError(f"it depends on {shown}, which is not in {where}", details=[chain]))
+        error = DependencyError(f"it depends on {shown}, which is not in {where}", details=[chain])
+        error.needed = needed
+        return node.blame(error)
 
     def _dependencies(self, node: Node) -> Iterator[ObjectId]:
         """An entry with no kind means the node's own kind, or else the other one."""

@@ -110,6 +110,11 @@ class Governor:
         assert unit.declared_by
         return self._standing(unit.declared_by, unit.id, self._rules_for(unit), unit.parent)
 
+    def standing_of_release(self, unit: Unit) -> Standing:
+        assert unit.id
+        assert unit.declared_by
+        return self._standing(unit.declared_by, unit.id, self.lockdown.helm, unit.parent)
+
     def _rules_for(self, unit: Unit) -> Rules:
         rules = self.lockdown.kustomize
         if unit.name in self.lockdown.holders:  # or a commit that lifts one of these could never be read

@@ -1,7 +1,7 @@
 """Lets a tree's units find the sources that no file declares, since a controller of Flux would make them."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
@@ -16,8 +16,8 @@ from keyhaul.dialects.flux.installation import may_install_flux
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.helm.units import read_release
-from keyhaul.dialects.kinds import ARTIFACT_GENERATOR, FOLLOWED
-from keyhaul.errors import KeyhaulError
+from keyhaul.dialects.kinds import ARTIFACT_GENERATOR, FOLLOWED, KUSTOMIZATION
+from keyhaul.errors import KeyhaulError, LeftAloneError, NotFollowedError
 from keyhaul.model import NOTHING_SECRET, Manifest, Mask, ObjectId, Unit, dig
 from keyhaul.tree.tenants import Chain, Declared, audience
 from keyhaul.yamlio.objects import leaves
@@ -42,9 +42,15 @@ _last_roots: WeakKeyDictionary[object, dict[str, list[Manifest]]] = WeakKeyDicti
 """By an agent's kept builds, so that it need not walk twice in each render."""
 
 
-def publish_made_sources(rendered: Rendered, lookup: Lookup, declared: Declared, chain: Chain) -> None:
-    """For one unit, once its own objects are in `lookup`. `chain` has its tenants."""
+def publish_made_sources(
+    rendered: Rendered, lookup: Lookup, declared: Declared, chain: Chain
+) -> list[Manifest]:
+    """For one unit, once its own objects are in `lookup`. `chain` has its tenants.
+
+    Returns the root Kustomizations that its FluxInstances have for a path that is not synced.
+    """
     made: dict[ObjectId, Manifest] = {}
+    elsewhere: list[Manifest] = []
     for object_id, manifest in declared.objects.items():
         if object_id.kind == ARTIFACT_GENERATOR[1] and not audience(chain, object_id.namespace):
             made |= dict(_artifacts(object_id, manifest))
@@ -54,8 +60,40 @@ def publish_made_sources(rendered: Rendered, lookup: Lookup, declared: Declared,
                 made[source.id] = made_sources(rendered.context)[source.id] = source
             for path, earlier in (found := _roots_of(rendered).found).items():
                 found[path] = earlier or (_root_for(rendered, objects, path) if objects else [])
+            if objects and objects.is_of_instance:
+                elsewhere += (each for each in objects.roots if not _meets_synced_path(rendered, each))
     if new := {key: each for key, each in made.items() if key not in lookup.objects}:
         lookup.objects.add(new)
+    return [replace(each, unsent=FOLLOWED) for each in elsewhere]
+
+
+def is_deployed_by(root: Manifest, units: Iterable[Unit]) -> bool:
+    """Whether one of the units takes the place of a FluxInstance's root Kustomization."""
+    return any(
+        each.id == root.id or (each.declared_by and _path_of(each.declared_by) == _path_of(root))
+        for each in units
+        if each.id and each.id.type == KUSTOMIZATION
+    )
+
+
+def why_not_deployed(root: Manifest, *, for_cluster: bool) -> NotFollowedError:
+    """It fails no preview, since a repository is often checked one folder at a time."""
+    return (NotFollowedError if for_cluster else LeftAloneError)(
+        "it is the root of a FluxInstance whose sync.path is not among the synced paths",
+        hint="give that path with --path, correct sync.path, or take sync out of the FluxInstance",
+    )
+
+
+def _meets_synced_path(rendered: Rendered, root: Manifest) -> bool:
+    prefix, theirs = rendered.origin.prefix, _path_of(root)
+    names = [unit.name for unit in rendered.units if not unit.id]
+    # An artifact that is pushed from a folder has its paths start there.
+    ours = [*(_folder(f"{prefix}/{name}") for name in names), *map(_folder, names)]
+    return any(own.startswith(theirs) or theirs.startswith(own) for own in ours)
+
+
+def _path_of(kustomization: Manifest) -> str:
+    return _folder(dig(kustomization.body, "spec", "path"))
 
 
 def generated_root(rendered: Rendered, lookup: Lookup, path: Unit) -> list[Manifest]:

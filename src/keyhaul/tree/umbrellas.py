@@ -26,6 +26,11 @@ def await_emitted(graph: Graph) -> None:
                     node.awaits.append(child)
 
 
+def comes_after(graph: Graph, name: str, other: str) -> bool:
+    """Whether the unit is the other, or can be ready only once that has started."""
+    return _needs(graph, name, (other, False))
+
+
 def _waited_for(graph: Graph, name: str) -> Iterator[str]:
     """helm's poller takes Argo CD's objects to be ready at once, and its legacy wait all custom ones."""
     unit = graph.nodes[name].unit if name in graph.nodes else None

@@ -77,9 +77,22 @@ def open_bucket(
     suspended = own_id if use.is_suspended else None
     if local:
         return FluxSource(local, spec.ignore, not_honoured, suspended)
+    _refuse_unsupported(own_id, spec)
     context.require_network(str(own_id))
     files = context.fetch_files(_remote(context, lookup, own_id, spec), use)
     return FluxSource(Place(files, "", str(own_id)), None, not_honoured, suspended)
+
+
+def _refuse_unsupported(own_id: ObjectId, spec: _BucketSpec) -> None:
+    if spec.provider not in ("generic", "aws"):
+        raise InputError(
+            f"the provider {spec.provider} of {own_id} is not supported",
+            hint=_OTHER_PROVIDERS.get(spec.provider),
+        )
+    if spec.sts is not None:
+        raise InputError(
+            f"spec.sts of {own_id} is not supported", hint="give accesskey and secretkey in secretRef"
+        )
 
 
 def _remote(context: Context, lookup: Lookup, own_id: ObjectId, spec: _BucketSpec) -> RemoteBucket:
@@ -90,15 +103,6 @@ def _remote(context: Context, lookup: Lookup, own_id: ObjectId, spec: _BucketSpe
             raise lookup.missing(secret)
         return data
 
-    if spec.provider not in ("generic", "aws"):
-        raise InputError(
-            f"the provider {spec.provider} of {own_id} is not supported",
-            hint=_OTHER_PROVIDERS.get(spec.provider),
-        )
-    if spec.sts is not None:
-        raise InputError(
-            f"spec.sts of {own_id} is not supported", hint="give accesskey and secretkey in secretRef"
-        )
     url, region = _address(own_id, spec)
     signer = None
     if spec.secret_ref:

@@ -23,6 +23,8 @@ class SyncObjects:
     roots: list[Manifest]
     paths: list[Any]
     """Those of `roots`, before any patch."""
+    is_of_instance: bool = False
+    """The Flux Operator would make them. Otherwise a chart emits them."""
 
 
 def sync_objects(manifest: Manifest, namespace: str, lookup: Lookup) -> SyncObjects | None:
@@ -59,7 +61,8 @@ def _of_instance(manifest: Manifest, spec: Any, namespace: str) -> SyncObjects |
     of_source |= {"provider": sync["provider"]} if "provider" in sync else {}
     of_root = {"path": sync.get("path"), "interval": "10m", "prune": True}
     source = _object(SOURCE_GROUP, kind, name, namespace, of_source)
-    return _finished(manifest, source, [of_root], dig(spec, "kustomize", "patches"))
+    objects = _finished(manifest, source, [of_root], dig(spec, "kustomize", "patches"))
+    return replace(objects, is_of_instance=True)
 
 
 def _of_sync_chart(

@@ -25,6 +25,16 @@ def has_emitting_templates(context: Context, manifest: Manifest) -> bool:
     return False
 
 
+def is_in_synced(context: Context, manifest: Manifest) -> bool:
+    """Whether the synced repository has the folder that the release names as its chart."""
+    chart = dig(manifest.body, "spec", "chart", "spec")
+    if dig(chart, "sourceRef", "kind") == "GitRepository":
+        with suppress(KeyhaulError):
+            path = posixpath.normpath(str(dig(chart, "chart")).lstrip("/") + "/Chart.yaml")
+            return context.synced.snapshot.kind(context.synced.resolve(path)) is Kind.FILE
+    return False
+
+
 def _files_below(snapshot: Snapshot, folder: str) -> Iterator[str]:
     for name, kind in snapshot.listing(folder).items() if snapshot.kind(folder) is Kind.FOLDER else ():
         if kind is Kind.FILE:

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from msgspec import structs
@@ -24,6 +25,7 @@ from keyhaul.build.problems import (
 )
 from keyhaul.build.redaction import redacting
 from keyhaul.build.rendered import Rendered
+from keyhaul.build.sources.flux import open_source
 from keyhaul.build.substitution.objects import UndefinedVariableError
 from keyhaul.dialects.helm.inputs import check_target_paths
 from keyhaul.dialects.helm.units import release_units
@@ -35,7 +37,7 @@ from keyhaul.errors import (
     KeyPath,
     NotFollowedError,
 )
-from keyhaul.model import Manifest, Unit, dig
+from keyhaul.model import Manifest, ObjectId, Unit, dig
 from keyhaul.redact import MASK
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.renders.places import Places
@@ -129,12 +131,19 @@ class Problems:
                 try:
                     with redacting(manifest, self._rendered.redactor):
                         check_target_paths(lookup, unit.release)
+                        self._check_bucket(lookup, unit.release.chart.source)
                 except InputError as refused:
                     yield from self._error(unit.blame(refused), parent, manifest)
             for broken in unit.errors:
                 if "${" in str(_steering_part(manifest)) and self._has_unread_variables(parent):
                     continue  # the unit has its own finding for that
                 yield from self._error(broken, parent, manifest)
+
+    def _check_bucket(self, lookup: Lookup, source: object) -> None:
+        """Raises if no sync could read it."""
+        if isinstance(source, ObjectId) and source.kind == "Bucket" and source in lookup.rendered:
+            with suppress(OfflineError):
+                open_source(self._rendered.context.with_settings(offline=True), lookup, source)
 
     def _has_unread_variables(self, unit: Unit) -> bool:
         warnings = self._rendered.context.warnings

@@ -1,4 +1,4 @@
-"""Fetches the charts that must be signed, as a sync would. `check` fetches no other."""
+"""Fetches the charts that must be signed, as a sync would."""
 
 from collections.abc import Iterator
 from contextlib import suppress
