@@ -20,6 +20,7 @@ _GO_VALUES = re.compile(
     r"\[\](?:byte|uint8)\{[^}]*\}?|\[(?:\d{1,3} ){3,}\d{1,3}\]|&value\.valueUnstructured\{.*"
 )
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{8,}(?:(?:\\n|\n) *[A-Za-z0-9+/]+)*={0,2}")
+_WORDS = re.compile(r"(?:[A-Z][a-z]++)+")
 _GO_ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
 
 
@@ -50,6 +51,7 @@ class Redactor:
         end_of_step = {inside: step.end() for step in steps for inside in range(*step.span())}
         spans = [
             *self._spans(text, public),
+            *self._recased_spans(text, public),
             *self._quoted_fragments(text, public),
             *self._encoded_spans(text),
         ]
@@ -79,6 +81,14 @@ class Redactor:
                 if len(secret) < DISTINCTIVE_LENGTH:
                     pattern = rf"(?<![^\W_]){pattern}(?![^\W_])"
                 yield from (match.span() for match in re.finditer(pattern, text))
+
+    def _recased_spans(self, text: str, public: Collection[str]) -> Iterator[tuple[int, int]]:
+        """After a template's `upper` or `lower`. A kind, which may be encrypted too, is a common word."""
+        for secret in self._known():
+            if DISTINCTIVE_LENGTH <= len(secret) <= len(text) and secret not in public:
+                for form in (secret.upper(), *(() if _WORDS.fullmatch(secret) else (secret.lower(),))):
+                    if form in text and form not in public:
+                        yield from (match.span() for match in re.finditer(re.escape(form), text))
 
     def _encoded_spans(self, text: str) -> Iterator[tuple[int, int]]:
         """Base64 of a whole file, perhaps wrapped, in which the secret is only a part."""
