@@ -16,9 +16,10 @@ from tests.support.helm import released, source
 from tests.support.inbox import alert, every, hook_path, provider, receiver, running_inbox
 from tests.support.keys import SECRET_DATA
 from tests.support.logins import PrivateRegistry
-from tests.support.manifests import config_map, secret
+from tests.support.manifests import config_map, manifest, secret
 from tests.support.relay import running
 from tests.support.repository import Repository
+from tests.support.resource_sets import OPERATOR, marked, resource_set
 from tests.support.stand_in import Answer
 from tests.support.tenants import allow, git_source, named
 from tests.support.trees import folders, kustomization
@@ -247,6 +248,54 @@ def test_a_receiver_fetches_what_it_names_and_a_source_tells_of_its_outage(repo,
             server.fault = lambda _: None
             agent.until(lambda: len(inbox.at("/sources")) == 4)
     assert [reason for _, reason in told(inbox, "/sources")[2:]] == ["GitOperationFailed", "Succeeded"]
+
+
+def test_a_receiver_asks_an_input_provider_which_tells_of_its_outage(repo, cluster, inbox):
+    branches = {"kind": "ResourceSetInputProvider", "name": "branches"}
+    with running_inbox() as host:
+        host.answer = working = lambda _: (200, [])
+        spec = {"type": "GitHubBranch", "url": f"{host.url}/o/r"}
+        root = manifest(f"{OPERATOR}/v1", *branches.values(), marked(reconcileEvery="1h"), spec=spec)
+        root += resource_set("previews", config_map("<< inputs.branch >>"), inputsFrom=[branches])
+        root += secret("hook", token="t\n") + receiver("push", "generic", branches)
+        root += secret("saved-on-windows", address=f"\ufeff{inbox.url}/inputs\r\n")
+        root += provider("inputs", secretRef={"name": "saved-on-windows"}) + alert("inputs", branches)
+        tip, path = repo.write(folders(root=root)).commit(), hook_path("t\n", "push", cluster.name)
+        with brisk_agent(cluster, repo, *ONLY_WEBHOOKS) as agent:
+            agent.synced(tip)
+            host.answer = lambda _: (401, {})
+            agent.until(lambda: agent.post(path, b"", {})[0] == 200)
+            agent.until(lambda: inbox.at("/inputs"))
+            host.answer = working
+            assert agent.post(path, b"", {})[0] == 200
+            agent.until(lambda: len(inbox.at("/inputs")) == 2)
+    assert told(inbox, "/inputs") == [("branches", "ReconciliationFailed"), ("branches", "Succeeded")]
+
+
+def test_an_agent_that_starts_without_git_tells_the_last_alerts(repo, cluster, tmp_path, inbox):
+    root = generic(inbox, "git", named("flux-system", namespace="flux-system"))
+    root += generic(inbox, "refused", ROOT, eventSeverity="error")
+    repo.write(folders(root=root)).commit()
+    with https_server(tmp_path, tmp_path, None, tls=False) as server:
+        with brisk_agent(cluster, server.url("repo"), *POLLING) as agent:
+            agent.until(lambda: inbox.at("/git"))
+        server.fault = lambda _: 503
+        with brisk_agent(cluster, server.url("repo"), *POLLING) as agent:
+            agent.until(lambda: len(inbox.at("/git")) == 2)
+            server.fault = lambda _: None
+            agent.until(lambda: len(inbox.at("/git")) == 3)
+    assert [reason for _, reason in told(inbox, "/git")] == ["NewArtifact", "GitOperationFailed", "Succeeded"]
+    assert not inbox.at("/refused")
+
+
+def test_a_hanging_webhook_holds_up_no_pass(repo, cluster, tmp_path, inbox):
+    (url := tmp_path / "url").write_text(f"{inbox.url}/hangs")
+    repo.write(folders(root=BROKEN)).commit()
+    prelude = "from keyhaul.agent import notify\nnotify.DEADLINE_SECONDS = 600"
+    with brisk_agent(cluster, repo, *POLLING, "--notify-url-file", url, prelude=prelude) as agent:
+        agent.until(lambda: inbox.requests)
+        agent.synced(repo.write(folders(root=config_map("a"))).commit())
+    assert [each["event"] for each in inbox.at("/hangs")] == ["failed"]
 
 
 def test_an_artifact_gives_its_commit_a_status_as_a_github_app(repo, cluster, inbox):

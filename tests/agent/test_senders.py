@@ -1,6 +1,7 @@
 """What each service is sent, against a stand-in; how Receivers judge a request; and the warnings."""
 
 import asyncio
+import base64
 import hashlib
 import hmac
 import io
@@ -13,11 +14,14 @@ import pytest
 import yaml
 
 from keyhaul.agent.alerts.directory import Declared
+from keyhaul.agent.alerts.gathering import flux_id
+from keyhaul.agent.alerts.news import Event
 from keyhaul.agent.alerts.receivers import Hook
-from keyhaul.agent.senders import chat, outbox
+from keyhaul.agent.alerts.wordings import in_flux_words
+from keyhaul.agent.senders import chat, git_hosts, outbox
 from keyhaul.agent.senders.delivery import SENDERS, deliver
 from keyhaul.agent.senders.message import Destination, Message, Subscriber
-from keyhaul.dialects.flux.notifications import PROVIDER_TYPES
+from keyhaul.dialects.flux.notifications import PROVIDER_TYPES, read
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import dig
 from tests.support.cluster import until
@@ -61,7 +65,7 @@ def server():
 @pytest.fixture
 def inbox(server):
     server.requests.clear()
-    server.answer = lambda _: (200, {})
+    server.answer, server.headers = lambda _: (200, {}), {}
     return server
 
 
@@ -187,6 +191,73 @@ def test_a_comment_is_replaced(inbox, kind, method, path):
 def test_githubs_api_is_found_from_any_address(address, api):
     (request,) = SENDERS["github"](Destination(type="github", address=address, token="t"), MESSAGE)
     assert request.url == f"{api}/repos/o/r/statuses/{COMMIT}"
+
+
+def basic(pair):
+    return f"Basic {base64.b64encode(pair.encode()).decode()}"
+
+
+def test_bitbucket_and_azure_devops_get_statuses(inbox, monkeypatch):
+    monkeypatch.setattr(git_hosts, "_BITBUCKET", inbox.url)
+    got = send(inbox, "bitbucket", token="u:p")
+    assert got.path == f"/repositories/o/r/commit/{COMMIT}/statuses/build"
+    assert (got.headers["Authorization"], got.json["state"]) == (basic("u:p"), "FAILED")
+    assert got.json["key"] == hashlib.sha1(MESSAGE.status_name.encode()).hexdigest()
+
+    success = replace(MESSAGE, state="success")
+    got = send(inbox, "bitbucketserver", success, address=f"{inbox.url}/git/scm/P/r.git")
+    assert got.path == f"/git/rest/api/latest/projects/P/repos/r/commits/{COMMIT}/builds"
+    assert (got.headers["Authorization"], got.json["state"]) == ("Bearer T0KEN", "SUCCESSFUL")
+
+    got = send(inbox, "azuredevops", address=f"{inbox.url}/o/My%20Shop/_git/r")
+    assert got.path == f"/o/My%20Shop/_apis/git/repositories/r/commits/{COMMIT}/statuses?api-version=6.0"
+    assert (got.headers["Authorization"], got.json["state"]) == (basic("keyhaul:T0KEN"), "error")
+    assert got.json["context"] == {"genre": "fluxcd:prod", "name": MESSAGE.status_name}
+
+    for kind in ("bitbucket", "bitbucketserver", "azuredevops"):
+        with pytest.raises(InputError, match="must"):
+            send(inbox, kind)
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "headers", "is_retried"),
+    [
+        ("github", 403, {"x-ratelimit-remaining": "0"}, True),
+        ("github", 403, {"x-ratelimit-remaining": "7"}, False),
+        ("gitlab", 409, {}, True),
+        ("generic", 409, {}, False),
+    ],
+)
+def test_a_git_hosts_limits_are_waited_out(inbox, kind, status, headers, is_retried):
+    inbox.answer, inbox.headers = lambda _: (status, {}), headers
+    with pytest.raises(KeyhaulError) as caught:
+        send(inbox, kind)
+    assert caught.value.temporary is is_retried
+
+
+def test_a_dispatch_fits_githubs_limit(inbox):
+    assert len(send(inbox, "githubdispatch", replace(MESSAGE, name="a" * 99)).json["event_type"]) == 100
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason", "text", "is_told"),
+    [
+        ("GitRepository", "GitOperationFailed", "fatal: Could not resolve host: github.com", False),
+        ("GitRepository", "GitOperationFailed", "ssh: Could not resolve hostname github.com: again", False),
+        ("GitRepository", "GitOperationFailed", "fatal: Could not resolve host: git.example", True),
+        ("GitRepository", "GitOperationFailed", "git did not finish within 60 s and was stopped", False),
+        ("GitRepository", "GitOperationFailed", "fatal: Authentication failed", True),
+        ("HelmRepository", "Failed", "cannot fetch https://github.com/a: Name or service not known", False),
+        ("HelmRelease", "ArtifactFailed", "cannot fetch https://a.example: Network is unreachable", False),
+        ("HelmRelease", "UpgradeFailed", "timed out waiting for the condition", True),
+        ("Kustomization", "DependencyNotReady", "Dependencies do not meet ready condition, retrying", False),
+    ],
+)
+def test_patterns_for_flux_words_still_match(kind, reason, text, is_told):
+    patterns = [r"error.*lookup github\.com", "dial.*tcp.*timeout", "dial.*tcp.*unreachable", r"in \d+s$"]
+    spec = read(yaml.safe_load(alert("a", every(kind), exclusionList=patterns)))[0]
+    event = Event(flux_id(kind, "n", "a"), None, reason, text, is_error=reason != "DependencyNotReady")
+    assert spec.lets_through(text, *in_flux_words(event)) is is_told
 
 
 def test_a_proxy_is_used(inbox):

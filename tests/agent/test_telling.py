@@ -12,6 +12,7 @@ import pytest
 
 from keyhaul.agent import log, notify
 from keyhaul.agent.events import Events
+from keyhaul.agent.senders import outbox
 from keyhaul.agent.settings import NotifySettings
 from keyhaul.agent.status import PassResult, PassSummary
 from keyhaul.errors import InputError
@@ -77,9 +78,13 @@ def hook(tmp_path):
 
 def teller(**files):
     notifier = notify.Notifier(SyncName(), NotifySettings(**files))
-    return lambda *reports: [
-        asyncio.run(notifier.tell(result.report, result.summary.started_at)) for result in passes(*reports)
-    ]
+
+    async def tell(reports):
+        for result in passes(*reports):
+            notifier.tell(result.report, result.summary.started_at)
+            await notifier.close(60)
+
+    return lambda *reports: asyncio.run(tell(reports))
 
 
 def record(cluster, *reports, between=lambda: None):
@@ -208,6 +213,7 @@ def test_what_was_not_delivered_is_tried_again(hook, logged, monkeypatch, troubl
         hook.status = trouble
     with monkeypatch.context() as patch:
         patch.setattr(notify, "DEADLINE_SECONDS", 10 if trouble else 0.2)
+        patch.setattr(outbox, "PAUSES", ())
         tell(failed("a"))
     (line,) = logged()
     assert "T0KEN" not in json.dumps(line)
@@ -217,6 +223,18 @@ def test_what_was_not_delivered_is_tried_again(hook, logged, monkeypatch, troubl
     hook.file.write_text(f"{hook.url}/rotated")
     tell(synced(), synced())
     assert [body["event"] for path, body in hook.posts if path == "/rotated"] == ["failed", "recovered"]
+
+
+def test_a_recovery_on_its_way_outlasts_the_turn(hook):
+    async def run():
+        notifier = notify.Notifier(SyncName(), NotifySettings(webhook=hook.file))
+        for report in (failed("a"), synced()):
+            notifier.tell(report, "")
+        notifier.forget()
+        await notifier.close(60)
+
+    asyncio.run(run())
+    assert [body["event"] for _, body in hook.posts] == ["failed", "recovered"]
 
 
 def test_the_proxy_variables_hold(hook, monkeypatch):

@@ -332,7 +332,8 @@ def test_the_owner_carries_on_and_suspending_the_broken_newcomer_is_no_recovery(
         steer(cluster, "resume", "newcomer")
         unit_reaches(agent, "newcomer", state="synced", revision=mended)
         agent.reaches(syncing=False)
-        assert (receiver.events[-1], receiver.events.count("recovered")) == ("recovered", 1)
+        agent.until(lambda: "recovered" in receiver.events)
+    assert (receiver.events[-1], receiver.events.count("recovered")) == ("recovered", 1)
 
 
 def test_an_unreachable_cluster_is_told_once_and_so_is_its_return(cluster, relay, repo, receiver):

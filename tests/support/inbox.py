@@ -27,6 +27,8 @@ class _Handler(BaseHTTPRequestHandler):
         status, answer = server.answer(got)
         self.send_response(status)
         self.send_header("Location", "/elsewhere")
+        for name, value in server.headers.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(json.dumps(answer).encode())
 
@@ -41,6 +43,7 @@ def running_inbox():
     """Below /hangs it never answers."""
     with running(ThreadingHTTPServer(("127.0.0.1", 0), _Handler)) as server:
         server.requests, server.finished, server.answer = [], threading.Event(), lambda _: (200, {})
+        server.headers = {}
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.at = lambda path: [each.json for each in list(server.requests) if each.path == path]
         try:

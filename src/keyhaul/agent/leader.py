@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from keyhaul.agent import log
-from keyhaul.agent.alerts.news import Moment
+from keyhaul.agent.alerts.news import FalseStart, Moment
 from keyhaul.agent.fetcher import FetchedRevision, Fetcher
 from keyhaul.agent.login import Logins
 from keyhaul.agent.marker import Marker
@@ -342,8 +342,7 @@ class Leader:
             self._collection = asyncio.get_running_loop().call_later(_COLLECT_SECONDS, self._collect)
 
     def _tell_alerts(self, report: Report, seconds: float) -> None:
-        """A dry run has no engine here, and so tells nobody."""
-        if not ((engine := self._session.engine) and (tree := engine.tree)):
+        if self._settings.sync.dry_run:
             return
 
         def shown(errors: Iterable[Problem]) -> list[Problem]:
@@ -351,7 +350,14 @@ class Leader:
             self._folders.hide_in(part)
             return part.errors
 
-        statuses, unfetched = engine.statuses, self._rendered and self._rendered.error
+        unfetched = self._rendered and self._rendered.error
+        fetch_errors = shown([Problem.of(unfetched)] if unfetched else ())
+        if not ((engine := self._session.engine) and (tree := engine.tree)):
+            if report.errors:
+                others = [each for each in report.errors if each not in fetch_errors]
+                self._sinks.alerts.hear_false_start(FalseStart(self._status.source, fetch_errors, others))
+            return
+        statuses = engine.statuses
         names = tree.graph.nodes if report.errors else ()
         releases = [each.id for each in tree.graph.releases if each.id]
         moment = Moment(
@@ -359,7 +365,7 @@ class Leader:
             report,
             seconds,
             errors={name: shown(statuses[name].errors) for name in names if statuses[name].errors},
-            fetch_errors=shown([Problem.of(unfetched)] if unfetched else ()),
+            fetch_errors=fetch_errors,
             sync_errors=shown([*map(Problem.of, filter(None, [self._failure])), *statuses[SWEEP].errors]),
             charts={each: engine.chart_of(each) or {} for each in releases},
             ref=self._settings.ref,

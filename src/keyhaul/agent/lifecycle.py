@@ -97,6 +97,7 @@ class _Agent:
             working.cancel()  # what an abandoned pass began is in the inventory
             with suppress(asyncio.CancelledError):
                 await working
+            await self._sinks.close()
 
     async def _work(self) -> None:
         while not self._stopping.is_set():
@@ -111,9 +112,7 @@ class _Agent:
                 error = as_reportable(caught)
                 self._failures += 1
                 self._set_role("starting")
-                await self._sinks.cannot_lead(
-                    error, is_passing=self._failures == 1 and await self._is_reachable()
-                )
+                self._sinks.cannot_lead(error, is_passing=self._failures == 1 and await self._is_reachable())
                 await asyncio.sleep(min(retry_seconds(self._failures), _LONGEST_PAUSE))
 
     async def _is_reachable(self) -> bool:
@@ -136,9 +135,7 @@ class _Agent:
                 return
             self._set_role("standby")
             stored = await Store(client, settings.sync.name).load() if self._sinks.has_told_outage else None
-            await self._sinks.another_leads(
-                is_synced=bool(stored and stored.latest and not stored.latest.errors)
-            )
+            self._sinks.another_leads(is_synced=bool(stored and stored.latest and not stored.latest.errors))
             if self._has_push:  # a Service may send a webhook to either replica
                 self._has_push = False  # first, so that one which arrives meanwhile is passed on too
                 try:

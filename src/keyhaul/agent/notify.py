@@ -1,23 +1,21 @@
 """Tells a generic webhook and Slack's of a failure, of a different one, and of the recovery."""
 
-import asyncio
 import html
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import aiohttp
 import msgspec
 from yarl import URL
 
-from keyhaul import __version__
 from keyhaul.agent import log
+from keyhaul.agent.senders.delivery import exchange
+from keyhaul.agent.senders.message import Destination, Request
+from keyhaul.agent.senders.outbox import Outbox
 from keyhaul.agent.settings import NotifySettings
 from keyhaul.agent.summary import at_revision, failure_of, listing
-from keyhaul.errors import KeyhaulError, SetupError, UnavailableError
-from keyhaul.kube.config import ClusterConfig
-from keyhaul.kube.proxy import proxy_for
+from keyhaul.errors import KeyhaulError, SetupError
 from keyhaul.model import Object
 from keyhaul.printable import plain
 from keyhaul.problems import brief, shortened
@@ -74,70 +72,66 @@ def _for_slack(text: str) -> str:
 
 @dataclass(repr=False)
 class _Channel:
-    title: str
     url_file: Path
     body_of: Callable[[SyncName, Report, str], Object]
     unsent: list[bytes] = field(default_factory=list)
+    is_queued: bool = False
+
+    async def send(self) -> bool:
+        to = Destination(type="generic", seconds=DEADLINE_SECONDS)
+        while self.unsent:
+            body = self.unsent[0]
+            await exchange(to, lambda: [Request(_read_url(self.url_file), self.unsent[0])])
+            self.unsent[:] = (each for each in self.unsent if each is not body)  # it may be gone by now
+        return True
 
 
 class Notifier:
+    """It sends in the background, so that no pass waits for a receiver."""
+
     def __init__(self, name: SyncName, files: NotifySettings) -> None:
         self._name, self._failure = name, failure_of(None)
         wanted = (("the webhook", files.webhook, _generic_body), ("Slack", files.slack, _slack_body))
-        self._channels = [_Channel(title, file, body_of) for title, file, body_of in wanted if file]
+        self._channels = {title: _Channel(file, body_of) for title, file, body_of in wanted if file}
+        self._outbox = Outbox(self._on_result)
 
     def forget(self) -> None:
+        """A recovery that is on its way still goes out."""
+        for channel in self._channels.values():
+            if self._failure or not channel.is_queued:
+                channel.unsent.clear()
         self._failure = failure_of(None)
-        for channel in self._channels:
-            channel.unsent.clear()
 
-    async def tell(self, report: Report, started_at: str) -> None:
+    def tell(self, report: Report, started_at: str) -> None:
         if (failure := failure_of(report)) != self._failure:
             self._failure = failure
-            for channel in self._channels:
+            for channel in self._channels.values():
                 if failure:  # it makes older news obsolete
                     channel.unsent.clear()
                 channel.unsent.append(msgspec.json.encode(channel.body_of(self._name, report, started_at)))
-        await self.deliver()
+        self.deliver()
 
-    async def deliver(self) -> None:
-        await asyncio.gather(*map(_deliver, self._channels))
+    def deliver(self) -> None:
+        for title, channel in self._channels.items():
+            if channel.unsent and not channel.is_queued:
+                channel.is_queued = True
+                self._outbox.add(title, channel.send)
+
+    async def close(self, seconds: float) -> None:
+        await self._outbox.close(seconds)
+
+    def _on_result(self, title: str, result: str, error: KeyhaulError | None) -> None:
+        self._channels[title].is_queued = result == "retried"
+        if error:
+            error.hint = error.hint or (
+                "it is tried again after the next pass" if result == "failed" else None
+            )
+            log.problem(f"notifying {title} failed", error)
 
 
-async def _deliver(channel: _Channel) -> None:
-    try:
-        while channel.unsent:
-            await _post(_read_url(channel.url_file), channel.unsent[0])
-            del channel.unsent[0]
-    except KeyhaulError as error:
-        error.hint = error.hint or "it is tried again after the next pass"
-        log.problem(f"notifying {channel.title} failed", error)
-
-
-def _read_url(file: Path) -> URL:
+def _read_url(file: Path) -> str:
     with suppress(ValueError):
         url = URL(text := read_mounted(file).decode("utf-8-sig").strip())
         if url.scheme in ("http", "https") and url.host and len(text.split()) == 1:
-            return url
+            return text
     raise SetupError("does not hold one http or https URL", file=str(file))
-
-
-async def _post(url: URL, body: bytes) -> None:
-    """The library's messages quote the URL, so only the kind of its error is passed on."""
-    headers = {"Content-Type": "application/json", "User-Agent": f"keyhaul/{__version__}"}
-    proxy = proxy_for(ClusterConfig({"server": str(url.origin())}, {}))
-    try:
-        async with (
-            asyncio.timeout(DEADLINE_SECONDS),
-            aiohttp.request(
-                "POST", url, data=body, headers=headers, allow_redirects=False, proxy=proxy
-            ) as response,
-        ):
-            status = response.status
-    except TimeoutError:
-        raise UnavailableError(f"no answer within {DEADLINE_SECONDS:g} s") from None
-    except (aiohttp.ClientError, OSError, ValueError) as error:
-        raise UnavailableError(f"the request failed with {type(error).__name__}") from None
-    if not 200 <= status < 300:
-        hint = "redirects are not followed; put the final URL in the file" if 300 <= status < 400 else None
-        raise SetupError(f"the server answered {status}", hint=hint)

@@ -1,7 +1,7 @@
 """Where the statuses go: the status page, the metrics, the log, Events and notifications."""
 
 from keyhaul.agent import log
-from keyhaul.agent.alerts.hub import WARNING, Hub
+from keyhaul.agent.alerts.hub import LAST_SECONDS, WARNING, Hub
 from keyhaul.agent.events import Events
 from keyhaul.agent.metrics import Metrics
 from keyhaul.agent.notify import Notifier
@@ -48,11 +48,13 @@ class Sinks:
                     await self._events.judged(client, report)
         self.has_told_outage = False
         with log.if_it_fails("notifying"):
-            await (
+            if is_verdict:
                 self._notifier.tell(report, result.summary.started_at)
-                if is_verdict
-                else self._notifier.deliver()
-            )
+            else:
+                self._notifier.deliver()
+
+    async def close(self) -> None:
+        await self._notifier.close(LAST_SECONDS)
 
     def _warn(self, warnings: list[Problem]) -> None:
         """A delivery ends after its pass, so these are in no report."""
@@ -71,7 +73,7 @@ class Sinks:
         with log.if_it_fails("recording Events"):
             await self._events.changed(client, report)
 
-    async def cannot_lead(self, error: KeyhaulError, *, is_passing: bool) -> None:
+    def cannot_lead(self, error: KeyhaulError, *, is_passing: bool) -> None:
         """The cluster can keep no word of this, so only a notification reaches anyone.
 
         It `is_passing` if it may be no more than a Lease that another replica has taken.
@@ -80,21 +82,21 @@ class Sinks:
         log.problem("cannot lead", error)
         if not (is_passing or self.has_told_outage):  # once, since the wording changes as a server goes down
             self.has_told_outage = True
-            await self._notify(self.status.errors)
+            self._notify(self.status.errors)
         else:
             with log.if_it_fails("notifying"):
-                await self._notifier.deliver()
+                self._notifier.deliver()
 
-    async def another_leads(self, *, is_synced: bool) -> None:
+    def another_leads(self, *, is_synced: bool) -> None:
         """That one tells of what follows, but knows nothing of an outage that only this one had."""
         if self.has_told_outage and is_synced:
-            await self._notify([])
+            self._notify([])
         self.status.errors, self.has_told_outage, self._broken = [], False, set()
         self.status.state = "pending" if self.status.state == "failed" else self.status.state
         self._events.forget()
         self._notifier.forget()
 
-    async def _notify(self, errors: list[Problem]) -> None:
+    def _notify(self, errors: list[Problem]) -> None:
         status = self.status
         report = Report(
             ok=not errors,
@@ -105,4 +107,4 @@ class Sinks:
             errors=errors,
         )
         with log.if_it_fails("notifying"):
-            await self._notifier.tell(report, timestamp())
+            self._notifier.tell(report, timestamp())

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from msgspec import structs
@@ -11,7 +11,7 @@ from keyhaul.agent import log
 from keyhaul.agent.alerts.directory import Declared, Directory, load, store
 from keyhaul.agent.alerts.gathering import Gathering
 from keyhaul.agent.alerts.letters import notices
-from keyhaul.agent.alerts.news import Moment, News
+from keyhaul.agent.alerts.news import Event, FalseStart, Moment, News
 from keyhaul.agent.metrics import Metrics
 from keyhaul.agent.senders.outbox import Outbox
 from keyhaul.errors import KeyhaulError
@@ -26,7 +26,7 @@ from keyhaul.waiting import cancel_all
 
 WARNING = "notification"
 _WAITING_REPORTS = 32
-_LAST_SECONDS = 3.0
+LAST_SECONDS = 3.0
 """For what is unsent when the agent stops or loses the Lease."""
 
 
@@ -36,18 +36,20 @@ class Hub:
     ) -> None:
         self._settings, self._metrics, self._on_warnings = settings, metrics, on_warnings
         self._outbox = Outbox(self._on_result)
-        self._moments: deque[Moment] = deque(maxlen=_WAITING_REPORTS)
+        self._moments: deque[Moment | FalseStart] = deque(maxlen=_WAITING_REPORTS)
         self._workers: set[asyncio.Task[None]] = set()
         self.client: Client | None = None
         self._forget()
 
     def _forget(self) -> None:
         self.directory: Directory | None = None
-        """None unless this replica leads, and has had a tree."""
+        """None unless this replica leads, and has ended a pass."""
         self._stored: Directory | None = None
         self._tree: Tree | None = None
         """The one that the directory is of."""
         self._news: News | None = None
+        self._early_news: News | None = None
+        """From before the first tree."""
         self._before: Outcome | Report | None = None
         self._refusals: list[Problem] = []
         self._failures: dict[str, Problem] = {}
@@ -56,6 +58,12 @@ class Hub:
         if self._stored is None:
             self._before = self._before or inherited
             self._stored = None if inherited else Directory()  # a first sync has stored none
+        self._add(moment)
+
+    def hear_false_start(self, start: FalseStart) -> None:
+        self._add(start)
+
+    def _add(self, moment: Moment | FalseStart) -> None:
         self._moments.append(moment)
         if not self._workers:
             self._workers.add(asyncio.create_task(self._work()))
@@ -63,8 +71,8 @@ class Hub:
     async def end_turn(self) -> None:
         try:
             if self._workers:
-                await asyncio.wait(self._workers, timeout=_LAST_SECONDS)
-            await self._outbox.close(_LAST_SECONDS)
+                await asyncio.wait(self._workers, timeout=LAST_SECONDS)
+            await self._outbox.close(LAST_SECONDS)
         finally:
             self._moments.clear()
             await cancel_all(set(self._workers))
@@ -79,8 +87,13 @@ class Hub:
                 await self._take(self._moments.popleft())
         self._workers.clear()
 
-    async def _take(self, moment: Moment) -> None:
+    async def _take(self, moment: Moment | FalseStart) -> None:
         assert self.client
+        if isinstance(moment, FalseStart):  # the Alerts of the last leader hold
+            self.directory = self.directory or await load(self.client, self._settings.name)
+            self._early_news = self._early_news or News(None)
+            await self._post(self.client, self.directory, partial(self._early_news.of_false_start, moment))
+            return
         with log.if_it_fails("reading Alerts and Receivers"):  # the last ones hold meanwhile
             await self._gather(self.client, moment.tree)
         if (directory := self.directory) is None:
@@ -90,9 +103,14 @@ class Hub:
             self._news = None
             self._before = Report(name="", revision=report.revision, units=report.units, errors=report.errors)
             return
-        news = self._news = self._news or News(self._before)
-        for notice in await in_thread(lambda: list(notices(directory, news.events(moment)))):
-            self._outbox.post(str(notice.provider.id), partial(notice.letter, self.client, self._settings))
+        self._news, self._early_news = self._news or News(self._before, self._early_news), None
+        await self._post(self.client, directory, partial(self._news.events, moment))
+
+    async def _post(
+        self, client: Client, directory: Directory, events: Callable[[], Iterable[Event]]
+    ) -> None:
+        for notice in await in_thread(lambda: list(notices(directory, list(events())))):
+            self._outbox.post(str(notice.provider.id), partial(notice.letter, client, self._settings))
 
     async def _gather(self, client: Client, tree: Tree) -> None:
         """Again while anything is refused, since the right may have been granted by now."""

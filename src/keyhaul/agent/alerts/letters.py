@@ -9,6 +9,7 @@ from functools import partial
 from keyhaul.agent.alerts.directory import Declared, Directory
 from keyhaul.agent.alerts.gathering import shown_metadata
 from keyhaul.agent.alerts.news import Event
+from keyhaul.agent.alerts.wordings import in_flux_words
 from keyhaul.agent.senders.message import Destination, Message, Subscriber
 from keyhaul.dialects.flux.notifications import COMMENTS, COMMIT_STATUSES, GENERIC, INCIDENTS, Alert, Provider
 from keyhaul.errors import InputError, KeyhaulError
@@ -28,6 +29,8 @@ _CONTROLLERS = {
     "Kustomization": ("kustomize-controller", "v1"),
     "HelmRelease": ("helm-controller", "v2"),
     "ResourceSet": ("flux-operator", "v1"),
+    "ResourceSetInputProvider": ("flux-operator", "v1"),
+    "ArtifactGenerator": ("source-watcher", "v1beta1"),
 }
 
 
@@ -72,7 +75,7 @@ def _wants(alert: Declared, spec: Alert, event: Event, labels: dict[str, str]) -
         (kind, namespace) in alert.reach
         and (event.is_error or spec.event_severity == "info")
         and any(each.selects(alert.namespace, kind, namespace, name, labels) for each in spec.event_sources)
-        and spec.lets_through(event.message)
+        and spec.lets_through(event.message, *in_flux_words(event))
     )
 
 
@@ -161,7 +164,8 @@ async def _destination(
         await provider.secret(client, settings, each.name, field) if each else {}
         for field, each in references.items()
     ]
-    certificates = certificates or (secret if spec.type.startswith("git") else {})
+    is_git_host = spec.type.startswith("git") or spec.type in COMMIT_STATUSES
+    certificates = certificates or (secret if is_git_host else {})
     authority = certificates.get("ca.crt") or certificates.get("caFile")
     own = certificates.get("tls.crt") or certificates.get("certFile")
     key = certificates.get("tls.key") or certificates.get("keyFile")
@@ -189,7 +193,7 @@ async def _destination(
 
 
 def _entry(secret: dict[str, bytes], key: str) -> str:
-    return secret.get(key, b"").decode(errors="replace").strip()
+    return secret.get(key, b"").decode("utf-8-sig", errors="replace").strip()
 
 
 def _headers(text: bytes) -> dict[str, str]:

@@ -12,6 +12,7 @@ from keyhaul.agent.alerts.gathering import flux_id, flux_objects
 from keyhaul.agent.summary import gist, listing, written
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.units import ReleaseUnit
+from keyhaul.dialects.kinds import ARTIFACT_GENERATOR, INPUT_PROVIDER
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, Object, ObjectId, dig
 from keyhaul.printable import plain
@@ -40,6 +41,7 @@ _SOURCE_REASONS = {
     "GitRepository": "GitOperationFailed",
     "OCIRepository": "OCIArtifactPullFailed",
     "Bucket": "BucketOperationFailed",
+    INPUT_PROVIDER[1]: "ReconciliationFailed",
 }
 _VERBS = {Action.PRUNED: "deleted", Action.RECREATED: "created"}
 
@@ -61,6 +63,15 @@ class Moment:
 
 
 @dataclass(frozen=True, repr=False)
+class FalseStart:
+    """The leader has had no tree yet, and this is why."""
+
+    location: str
+    fetch_errors: Sequence[Problem]
+    sync_errors: Sequence[Problem]
+
+
+@dataclass(frozen=True, repr=False)
 class Event:
     subject: ObjectId
     manifest: Manifest | None
@@ -73,6 +84,10 @@ class Event:
     is_recovery: bool = False
     is_repeat: bool = False
 
+    @property
+    def is_of_fetching(self) -> bool:
+        return self.reason == "ArtifactFailed" or _is_source(self.subject)
+
 
 class _Seen(NamedTuple):
     state: UnitState
@@ -84,12 +99,13 @@ class _Seen(NamedTuple):
 class News:
     """For one turn as the leader. What `before` shows is old, so a restart tells nothing again."""
 
-    def __init__(self, before: Outcome | Report | None) -> None:
+    def __init__(self, before: Outcome | Report | None, earlier: "News | None" = None) -> None:
+        """`earlier` has told of a false start."""
         self._before, self._started = before, time.monotonic()
         self._units = {each.name: each for each in before.units} if before else {}
         self._old_errors = {gist(each) for each in before.errors} if before else set()
         self._old_messages = {each[-1] for each in self._old_errors}
-        self._seen: dict[ObjectId, _Seen] = {}
+        self._seen: dict[ObjectId, _Seen] = dict(earlier._seen) if earlier else {}
         self._waits: dict[ObjectId, str | None] = {}
         self._drift: dict[ObjectId, tuple[object, float]] = {}
 
@@ -104,6 +120,13 @@ class News:
                 for gone in known.keys() - alive:
                     del known[gone]
         return events
+
+    def of_false_start(self, start: FalseStart) -> Iterator[Event]:
+        source = _root_source(start.location)
+        for subject, errors in ((source, start.fetch_errors), (ROOT, start.sync_errors)):
+            if errors and (told := self._failure(subject, self._seen.get(subject), None, errors)):
+                reason = _source_reason(source, errors) if subject == source else "ReconciliationFailed"
+                yield Event(subject, None, reason, _text(errors), is_error=True, is_repeat=told == "again")
 
     def _of_units(self, view: "_View") -> Iterator[Event]:
         for subject, nodes in view.subjects.items():
@@ -207,8 +230,7 @@ class News:
                 if not last and {gist(each)[-1] for each in errors} <= self._old_messages:
                     last = _Seen(UnitState.FAILED, None, frozenset(map(gist, errors)), self._started)
                 if told := self._failure(source, last, None, errors):
-                    reason = _SOURCE_REASONS.get(source.kind, "Failed")
-                    reason = "VerificationError" if errors[0].code == "signature" else reason
+                    reason = _source_reason(source, errors)
                     yield Event(
                         source, manifest, reason, _text(errors), is_error=True, is_repeat=told == "again"
                     )
@@ -245,8 +267,7 @@ class _View:
 
     def __init__(self, moment: Moment) -> None:
         self.moment, self._tree = moment, moment.tree
-        is_artifact = self._tree.rendered.origin.location.startswith("oci://")
-        self._root_source = flux_id("OCIRepository" if is_artifact else "GitRepository", *ROOT[2:])
+        self._root_source = _root_source(self._tree.rendered.origin.location)
         self.results = {each.name: each for each in moment.report.units}
         nodes = [each for each in self._tree.graph.nodes.values() if storable(each.name) in self.results]
         self.is_whole = not any(each.unit.errors or each.unit.awaited for each in nodes)
@@ -259,6 +280,8 @@ class _View:
                     self.sources[source].append(node)
         if self._root_source not in self.sources and (roots := self.subjects.get(ROOT)) and not roots[-1].id:
             self.sources[self._root_source] = list(roots)
+        for other in filter(_is_source, self.manifests):  # it may feed a generator or a ResourceSet
+            self.sources.setdefault(other, [])
         self._writes: dict[str, list[ObjectResult]] = defaultdict(list)
         for each in written(moment.report):
             is_release = each.kind == "HelmRelease" and not self._tree.settings.delegate_releases
@@ -352,6 +375,20 @@ class _View:
             for each in found
         )
         return list(dict.fromkeys(bare))
+
+
+def _root_source(location: str) -> ObjectId:
+    return flux_id("OCIRepository" if location.startswith("oci://") else "GitRepository", *ROOT[2:])
+
+
+def _is_source(subject: ObjectId) -> bool:
+    return subject.group == SOURCE_GROUP or subject[:2] in (INPUT_PROVIDER, ARTIFACT_GENERATOR)
+
+
+def _source_reason(source: ObjectId, errors: Sequence[Problem]) -> str:
+    return (
+        "VerificationError" if errors[0].code == "signature" else _SOURCE_REASONS.get(source.kind, "Failed")
+    )
 
 
 def _successes(

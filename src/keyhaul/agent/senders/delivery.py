@@ -1,6 +1,7 @@
 """Sends one message. No error quotes an address, a header or an answer, since each can hold a token."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 import aiohttp
@@ -16,6 +17,9 @@ from keyhaul.kube.proxy import proxy_for
 
 SENDERS: dict[str, Sender] = {
     "alertmanager": monitoring.alertmanager,
+    "azuredevops": git_hosts.azure_devops,
+    "bitbucket": git_hosts.bitbucket,
+    "bitbucketserver": git_hosts.bitbucket_server,
     "datadog": monitoring.datadog,
     "discord": chat.discord,
     "generic": monitoring.generic,
@@ -52,8 +56,13 @@ class BusyError(UnavailableError):
 
 async def deliver(to: Destination, message: Message) -> bool:
     """False if this service is not told of such a message."""
+    return await exchange(to, lambda: SENDERS[to.type](to, message))
+
+
+async def exchange(to: Destination, make_requests: Callable[[], list[Request]]) -> bool:
+    """False if there were none."""
     try:
-        requests = SENDERS[to.type](to, message)
+        requests = make_requests()
         async with asyncio.timeout(to.seconds):
             for request in requests:
                 await _send(to, request)
@@ -86,7 +95,7 @@ async def _send(to: Destination, request: Request) -> None:
             ssl=to.tls or True,
         ) as response,
     ):
-        _judge(response)
+        _judge(to, response)
         answer = None
         if request.is_refusal or request.then:
             with suppress(msgspec.DecodeError, RecursionError):
@@ -119,12 +128,15 @@ def _session(proxy: str | None) -> aiohttp.ClientSession:
     return aiohttp.ClientSession()
 
 
-def _judge(response: aiohttp.ClientResponse) -> None:
+def _judge(to: Destination, response: aiohttp.ClientResponse) -> None:
     status, pause = response.status, response.headers.get("Retry-After", "")
     if 200 <= status < 300:
         return
     said = f"the server answered {status}"
-    if status in (408, 429) or status >= 500 or (status == 403 and pause):  # the last is GitHub's limit
+    if response.headers.get("X-RateLimit-Remaining") == "0":  # GitHub's hourly limit has no Retry-After
+        pause = pause or "60"
+    is_locked = status == 409 and to.type == "gitlab"  # by another update of that commit's statuses
+    if status in (408, 429) or status >= 500 or (status == 403 and pause) or is_locked:
         error = BusyError(said)
         error.seconds = float(pause) if pause.isascii() and pause.isdecimal() else 0
         raise error

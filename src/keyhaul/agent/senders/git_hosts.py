@@ -1,7 +1,9 @@
 """Commit statuses, comments on pull requests, and GitHub's repository dispatch."""
 
+import hashlib
+from dataclasses import replace
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from keyhaul.agent.senders.chat import fenced
 from keyhaul.agent.senders.message import Destination, Message, Request
@@ -9,6 +11,9 @@ from keyhaul.agent.senders.monitoring import in_words
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import dig
 from keyhaul.source.url import GitUrl, looks_like_url
+
+_BITBUCKET = "https://api.bitbucket.org/2.0"
+_EVENT_TYPE_LENGTH = 100  # GitHub refuses a longer one
 
 
 def _repository(to: Destination) -> tuple[str, str]:
@@ -94,6 +99,62 @@ def gitea(to: Destination, message: Message) -> list[Request]:
     return [_gitea(to).write(f"statuses/{message.commit}", _status(message))]
 
 
+def _build_status(message: Message, link: str) -> dict[str, str]:
+    """A later one with the same key replaces it. Bitbucket takes 40 characters of key."""
+    return {
+        "key": hashlib.sha1(message.status_name.encode(), usedforsecurity=False).hexdigest(),
+        "state": "FAILED" if message.is_error else "SUCCESSFUL",
+        "name": f"{message.kind}/{message.name}".lower(),
+        "description": in_words(message.reason),
+        "url": link,
+    }
+
+
+def bitbucket(to: Destination, message: Message) -> list[Request]:
+    if message.state == "pending":
+        return []
+    username, _, password = _token(to).partition(":")
+    if not (username and password):
+        raise InputError("its token must be written as USER:PASSWORD")
+    server, repository = _repository(to)
+    login = replace(to, username=username, password=password).basic_authorization
+    url = f"{_BITBUCKET}/repositories/{quote(repository)}/commit/{message.commit}/statuses/build"
+    return [Request.of(url, _build_status(message, f"{server}/{repository}"), login)]
+
+
+def bitbucket_server(to: Destination, message: Message) -> list[Request]:
+    if message.state == "pending":
+        return []
+    server, path = _repository(to)
+    *below, marker, project, repository = ["", "", *path.split("/")]
+    if marker != "scm":
+        raise InputError("its address must end in /scm/PROJECT/REPOSITORY.git")
+    api = "/".join((server, *filter(None, below), "rest/api/latest/projects", project, "repos", repository))
+    headers = {**(to.authorization or to.basic_authorization), "X-Atlassian-Token": "no-check"}
+    status = _build_status(message, f"{server}/{path}")
+    status["name"] += f" [{status['description']}]"  # its page shows only the name
+    return [Request.of(f"{api}/commits/{message.commit}/builds", status, headers)]
+
+
+def azure_devops(to: Destination, message: Message) -> list[Request]:
+    """It answers a wrong token with 203 and a page to sign in."""
+    if message.state == "pending":
+        return []
+    server, path = _repository(to)
+    project, _, repository = quote(unquote(path)).rpartition("/_git/")
+    if not project:
+        raise InputError("its address must end in /PROJECT/_git/REPOSITORY")
+    genre = ":".join(filter(None, (f"{message.system.lower()}cd", message.fields.get("summary"))))
+    status = {
+        "state": "error" if message.is_error else "succeeded",
+        "description": in_words(message.reason),
+        "context": {"genre": genre, "name": message.status_name},
+    }
+    url = f"{server}/{project}/_apis/git/repositories/{repository}/commits/{message.commit}/statuses"
+    login = replace(to, username="keyhaul", password=_token(to)).basic_authorization
+    return [Request.of(f"{url}?api-version=6.0", status, login, is_refusal=lambda got: got is None)]
+
+
 def github_comment(to: Destination, message: Message) -> list[Request]:
     return _github(to).comment(message, f"issues/{message.pull_request}/comments", "issues/comments", "PATCH")
 
@@ -108,5 +169,5 @@ def gitea_comment(to: Destination, message: Message) -> list[Request]:
 
 
 def github_dispatch(to: Destination, message: Message) -> list[Request]:
-    event_type = f"{message.kind}/{message.name}.{message.namespace}"
+    event_type = f"{message.kind}/{message.name}.{message.namespace}"[:_EVENT_TYPE_LENGTH]
     return [_github(to).write("dispatches", {"event_type": event_type, "client_payload": message.document})]

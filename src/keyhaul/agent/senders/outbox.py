@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from keyhaul.agent.senders.delivery import BusyError, deliver
 from keyhaul.agent.senders.message import Letter
@@ -17,15 +17,23 @@ STALE_SECONDS = 900.0
 
 OnResult = Callable[[str, str, KeyhaulError | None], None]
 """Hears the destination's name, `sent`, `retried`, `failed` or `dropped`, and the error."""
+Attempt = Callable[[], Awaitable[bool]]
+"""Says whether there was anything to send."""
 
 
 class Outbox:
     def __init__(self, on_result: OnResult) -> None:
         self._on_result = on_result
-        self._queues: dict[str, deque[tuple[float, Letter]]] = {}
+        self._queues: dict[str, deque[tuple[float, Attempt]]] = {}
         self._workers: set[asyncio.Task[None]] = set()
 
     def post(self, name: str, letter: Letter) -> None:
+        async def attempt() -> bool:
+            return await deliver(*await letter())
+
+        self.add(name, attempt)
+
+    def add(self, name: str, attempt: Attempt) -> None:
         """Never waits."""
         if name not in self._queues:
             self._queues[name] = deque()
@@ -36,7 +44,7 @@ class Outbox:
         if len(queue) >= QUEUE_LENGTH:
             queue.popleft()
             self._on_result(name, "dropped", LimitError(f"over {QUEUE_LENGTH:,} messages were waiting"))
-        queue.append((time.monotonic(), letter))
+        queue.append((time.monotonic(), attempt))
 
     async def close(self, seconds: float) -> None:
         """What is still unsent after that long is lost."""
@@ -48,18 +56,18 @@ class Outbox:
         queue = self._queues[name]
         try:
             while queue:
-                posted, letter = queue.popleft()
+                posted, attempt = queue.popleft()
                 if time.monotonic() - posted > STALE_SECONDS:
                     self._on_result(name, "dropped", LimitError("a message waited too long for its turn"))
                 else:
-                    await self._persist(name, letter)
+                    await self._persist(name, attempt)
         finally:
             del self._queues[name]
 
-    async def _persist(self, name: str, letter: Letter) -> None:
+    async def _persist(self, name: str, attempt: Attempt) -> None:
         for pause in (*PAUSES, None):
             try:
-                if await deliver(*await letter()):
+                if await attempt():
                     self._on_result(name, "sent", None)
                 return
             except Exception as caught:

@@ -11,7 +11,7 @@ from keyhaul.build.schema import NamedObject, Spec, read_spec, seconds
 from keyhaul.errors import InputError, KeyhaulError, KeyPath
 from keyhaul.model import Object
 
-COMMIT_STATUSES = ("gitea", "github", "gitlab")
+COMMIT_STATUSES = ("azuredevops", "bitbucket", "bitbucketserver", "gitea", "github", "gitlab")
 COMMENTS = ("giteapullrequestcomment", "githubpullrequestcomment", "gitlabmergerequestcomment")
 GENERIC = ("generic", "generic-hmac")
 INCIDENTS = ("incident.io", "pagerduty")
@@ -76,9 +76,10 @@ class Alert(Spec, frozen=True):
                 if _compiled(pattern) is None:
                     raise InputError("not a regular expression, and left out", key_path=("spec", name, index))
 
-    def lets_through(self, message: str) -> bool:
-        is_included = not self.inclusion_list or _matches(self.inclusion_list, message)
-        return is_included and not _matches(self.exclusion_list, message)
+    def lets_through(self, *wordings: str) -> bool:
+        """They are of one message."""
+        is_included = not self.inclusion_list or _matches(self.inclusion_list, wordings)
+        return is_included and not _matches(self.exclusion_list, wordings)
 
 
 class Provider(Spec, frozen=True):
@@ -178,8 +179,8 @@ def _check_expression(expression: Expression, path: KeyPath) -> None:
         raise InputError(error.message, key_path=path) from None  # the details quote it, and it may be secret
 
 
-def _matches(patterns: Iterable[str], text: str) -> bool:
-    return any(each.search(text) for each in map(_compiled, patterns) if each)
+def _matches(patterns: Iterable[str], texts: tuple[str, ...]) -> bool:
+    return any(each.search(text) for each in map(_compiled, patterns) if each for text in texts)
 
 
 @lru_cache(maxsize=512)
