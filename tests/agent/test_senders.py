@@ -357,6 +357,7 @@ def test_check_warns_of_what_cannot_work(repo):
         "type": provider("type", "nats", **address),
         "expression": provider("expression", "github", commitStatusExpr="event.", **address),
         "pattern": provider("pattern", **address) + alert("pattern", units, exclusionList=["(?=a)"]),
+        "misspelt": provider("misspelt", **address) + alert("misspelt", every("Kustomisation")),
         "orphan": alert("orphan", units),
         "shape": alert("shape", "Kustomization"),
         "locked": provider("locked", **address) + alert("locked", every("Kustomization", namespace="other")),

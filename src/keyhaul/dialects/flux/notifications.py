@@ -37,6 +37,11 @@ RECEIVER_TYPES = (
     *GENERIC,
     *("acr", "bitbucket", "cdevents", "dockerhub", "github", "gitlab", "harbor", "nexus", "quay"),
 )
+_EVENT_KINDS = (
+    *("Kustomization", "HelmRelease", "HelmChart", "ResourceSet", "ResourceSetInputProvider", "FluxInstance"),
+    *("GitRepository", "OCIRepository", "HelmRepository", "Bucket", "ArtifactGenerator", "ExternalArtifact"),
+    *("ImageRepository", "ImagePolicy", "ImageUpdateAutomation"),
+)
 _DEFAULT_SECONDS = 15.0
 _LONGEST_SECONDS = 120.0
 
@@ -75,6 +80,10 @@ class Alert(Spec, frozen=True):
             for index, pattern in enumerate(patterns):
                 if _compiled(pattern) is None:
                     raise InputError("not a regular expression, and left out", key_path=("spec", name, index))
+        for index, source in enumerate(self.event_sources):
+            if source.kind not in _EVENT_KINDS:
+                path = ("spec", "eventSources", index, "kind")
+                raise InputError("no event is of this kind", key_path=path)
 
     def lets_through(self, *wordings: str) -> bool:
         """They are of one message."""
