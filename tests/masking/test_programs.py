@@ -73,18 +73,17 @@ def test_an_encrypted_file_of_a_chart_is_secret(expand, name, content):
 
 
 def test_a_failure_keeps_the_words_that_do_not_come_from_a_secret(expand):
-    said = expand('{{ fail (printf "no host for %s here" (upper .Values.password)) }}', status=1)
+    said = expand('{{ fail (printf "no host for %s here" (replace "-" "_" .Values.password)) }}', status=1)
     assert f"templates/a.yaml:1:3): no host for {MASK} here" in said
 
 
 def test_a_failure_that_only_the_secret_causes_is_withheld(expand):
-    template = '{{ if hasPrefix "can" .Values.password }}{{ fail (upper .Values.password) }}{{ end }}'
+    making, made = '(replace "-" "_" .Values.password)', CANARY.replace("-", "_")
+    template = '{{ if hasPrefix "can" .Values.password }}{{ fail ' + making + " }}{{ end }}"
     said = expand(template, status=1)
-    assert ("templates/a.yaml:1:" in said, "withheld" in said, CANARY.upper() in said) == (True, True, False)
-    assert CANARY.upper() in expand(template, "--show-secrets", status=1)
-    assert "needs a digit" in expand(
-        template.replace("(upper .Values.password)", '"needs a digit"'), status=1
-    )
+    assert ("templates/a.yaml:1:" in said, "withheld" in said, made in said) == (True, True, False)
+    assert made in expand(template, "--show-secrets", status=1)
+    assert "needs a digit" in expand(template.replace(making, '"needs a digit"'), status=1)
 
 
 @pytest.mark.parametrize("wrong", ["password", "port"])
