@@ -1,12 +1,10 @@
 """Follows the Flux Kustomizations and Argo CD Applications of a render, to any depth."""
 
 import copy
-from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
-from typing import Any
 
 from keyhaul import limits
 from keyhaul.build.builds import run_tasks
@@ -16,16 +14,14 @@ from keyhaul.build.emitted import EmittedUnit
 from keyhaul.build.lockdown import GovernedUnit, Lockdown, LockdownError, Standing
 from keyhaul.build.lookup import AwaitedError, Lookup
 from keyhaul.build.reads import Reads
-from keyhaul.build.redaction import redacted
 from keyhaul.build.rendered import Rendered
 from keyhaul.build.shield import shielded
-from keyhaul.build.tasks import BuildOutcome, problems_of, remembered
-from keyhaul.dialects.declaration import Declaration
+from keyhaul.build.tasks import BuildOutcome, remembered
 from keyhaul.dialects.flux.installation import may_install_flux
 from keyhaul.dialects.kinds import INPUT_PROVIDER, KUSTOMIZATION, RESOURCE_SET, is_followed, marked
 from keyhaul.dialects.paths import last_with_children, learn_secrets
 from keyhaul.dialects.readers import declaration_of
-from keyhaul.errors import KeyhaulError, LeftAloneError, LimitError, NotFollowedError
+from keyhaul.errors import KeyhaulError, LimitError
 from keyhaul.masking.witness import hidden_texts
 from keyhaul.model import CRD, Manifest, ObjectId, Unit
 from keyhaul.tree.emitted import candidates, doubt_about, emission_for, fill_in
@@ -38,10 +34,10 @@ from keyhaul.tree.made_sources import (
     publish_made_sources,
     why_not_deployed,
 )
+from keyhaul.tree.pending import Pending
 from keyhaul.tree.selections import guard_selections
 from keyhaul.tree.tenants import Chain, ClusterQueries, Declared, Tenants, audience, chain_with
 
-_NOTHING: frozenset[ObjectId] = frozenset()
 _MOST_WALKS = 8
 
 
@@ -136,82 +132,6 @@ def _finished_root(context: Context, root: Unit, *, marks: bool) -> BuildOutcome
     return remembered(name, key, context, Lookup((), "", context.files.redactor), finish)
 
 
-class _Node:
-    """A declared unit on its way through one render. Its reader is made only if it has to be built."""
-
-    def __init__(self, manifest: Manifest, object_id: ObjectId) -> None:
-        self.manifest, self.id = manifest, object_id
-        self.unit = GovernedUnit(str(object_id), id=object_id, declared_by=manifest)
-        self.name: Hashable = object_id
-        self.stage = 0
-        self.variables: Mapping[str, str] = {}
-        self.path_manifests: list[Manifest] = []
-        """If it takes the place of a path: the operator's variables, and what the path itself rendered."""
-        self.above: Chain = ()
-        self.lookup: Lookup
-        self.given_up: frozenset[ObjectId] = _NOTHING
-        self.provisional: list[Manifest] = []
-        self.standing: Standing | None = None
-        """Settled when its build begins."""
-        self.refusal: NotFollowedError | None = None
-        self._declaration: Declaration | None = None
-
-    @property
-    def key(self) -> tuple[Any, ...]:
-        variables, refusal = bool(self.variables), type(self.refusal)
-        return self.manifest, self.above, self.given_up, variables, self.standing, refusal
-
-    def so_far(self) -> Unit:
-        unit = Unit(self.unit.name, id=self.id, declared_by=self.manifest)
-        if self._declaration:
-            unit.policy = self._declaration.unit.policy
-        return unit
-
-    def build(self, context: Context, lookup: Lookup) -> BuildOutcome:
-        assert self.standing is not None
-        # A later stage or walk may take over what an earlier one has read.
-        theirs = context.once(("tenant reads", self.id, self.standing), set[Hashable])
-        context = context.noting(theirs).under(self.standing)
-        if self._declaration is None:
-            self._declaration = declaration_of(self.manifest, self.id)
-            self._declaration.variables, self._declaration.standing = self.variables, self.standing
-        declaration, unit, redactor = self._declaration, self._declaration.unit, context.files.redactor
-        above = self.above
-        try:
-            if self.refusal:
-                raise self.refusal
-            declaration.render(context.with_settings(accounts=lambda: chain_with(above, unit)), lookup)
-        except AwaitedError as waiting:
-            return BuildOutcome(
-                self.so_far(),
-                waiting.object_id,
-                declaration.provisional(),
-                reads_tenant=bool(theirs),
-            )
-        except NotFollowedError as error:
-            warning = redacted(error, self.manifest, redactor)
-            warning.message = f"not followed: {warning.message}"
-            context.warnings.append(unit.blame(warning))
-            unit.manifests, unit.is_followed = [], False
-            is_meant = isinstance(error, LeftAloneError) or bool(unit.policy.paused)
-            unit.policy = replace(
-                unit.policy, paused=warning.message, is_unsupported=not is_meant, prunes_when_removed=False
-            )
-        except KeyhaulError as error:
-            unit.errors.append(error)
-        if unit.errors:
-            errors = [redacted(each, self.manifest, redactor) for each in unit.errors]
-            unit.manifests = []
-            unit.errors = [each.at(each.file) if each.file else unit.blame(each) for each in errors]
-        problems = problems_of(unit.errors)
-        if unit.errors and unit.policy.paused:  # being broken is a reason to suspend it
-            context.warnings.extend(unit.errors)
-            unit.errors = []
-        unit.manifests = [marked(context, each) for each in unit.manifests]
-        learn_secrets(redactor, [unit])
-        return BuildOutcome(unit, problems=problems, reads_tenant=bool(theirs))
-
-
 class _Walk:
     def __init__(
         self, rendered: Rendered, default_namespace: str, cluster: ClusterQueries | None, assumed: Lockdown
@@ -222,18 +142,18 @@ class _Walk:
         self._refused = cluster.refused if cluster else {}
         self._seen: set[ObjectId] = set()
         self._depths: dict[str | None, int] = {None: -1}
-        self._due: list[_Node] = []
-        self._waiting: dict[_Node, ObjectId] = {}
+        self._due: list[Pending] = []
+        self._waiting: dict[Pending, ObjectId] = {}
         self._tenants = Tenants(self._lookup, cluster)
         self.governor = Governor(self._context, self._lookup, assumed, cluster)
-        self._nodes: dict[str, _Node] = {}
+        self._nodes: dict[str, Pending] = {}
         self._held: list[GovernedUnit] = []
         self._cluster = cluster
         self._emitting: list[EmittedUnit] = []
         """The releases whose charts have yet to be looked into."""
         self._emitted: dict[str, EmittedUnit] = {}
         self._declarers: list[tuple[str, Chain, Declared]] = []
-        self._placeholders: list[tuple[_Node, Unit]] = []
+        self._placeholders: list[tuple[Pending, Unit]] = []
         self._other_roots: list[tuple[Manifest, Unit]] = []
         """Those of FluxInstances whose path is not synced, each with the unit that has the instance."""
         self._awaited: dict[str | None, Chain] = {}
@@ -258,7 +178,7 @@ class _Walk:
                 self._enqueue(node, parent)
         for made, parent in self._other_roots:
             if not is_deployed_by(made, self._rendered.units):
-                node = _Node(made, made.id)
+                node = Pending(made, made.id)
                 node.refusal = why_not_deployed(made, for_cluster=bool(self._cluster))
                 self._enqueue(node, parent)
         if not self._render_all() or self._is_outdated(is_final=True):
@@ -275,7 +195,7 @@ class _Walk:
             or any(each.standing not in (None, governor.standing(each.unit)) for each in self._nodes.values())
         )
 
-    def _next_batch(self) -> list[_Node]:
+    def _next_batch(self) -> list[Pending]:
         """What may be a tenant's comes last, so that it is not built before the lockdown is known."""
         found = [node for node, needed in self._waiting.items() if needed in self._lookup_for(node).rendered]
         due, trust_in = self._due, self.governor.trust_in
@@ -288,7 +208,7 @@ class _Walk:
         self._due = []
         return [*found, *due]
 
-    def _holds_back(self, node: _Node) -> bool:
+    def _holds_back(self, node: Pending) -> bool:
         """Even a build can give a secret away, so no possible tenant is built under a lockdown in doubt."""
         if node.stage or not self.governor.must_not_build(node.unit):
             return False
@@ -407,7 +327,7 @@ class _Walk:
             learn_secrets(self._rendered.redactor, [outcome.unit])
             self._accept(root, outcome)
             return
-        node = _Node(made[0], made[0].placed(namespace))
+        node = Pending(made[0], made[0].placed(namespace))
         node.variables = self._context.settings.variables
         node.path_manifests, root.manifests, root.skipped = [*made[1:], *root.manifests], [], []
         self._depths[root.name] = 0
@@ -416,7 +336,7 @@ class _Walk:
         self.governor.note(root, [], is_unbuilt=self._is_unbuilt(root))
         self._enqueue(node, root)
 
-    def _give_up(self) -> list[_Node]:
+    def _give_up(self) -> list[Pending]:
         """On one object at a time, since the next that a unit needs may still come.
 
         The batch is empty if all that would give up have to wait for a unit that is awaited.
@@ -432,7 +352,7 @@ class _Walk:
                 batch.append(node)
         return batch
 
-    def _first_to_give_up(self) -> list[_Node]:
+    def _first_to_give_up(self) -> list[Pending]:
         """Those that may bring what the others wait for."""
         held = {
             node: {manifest.placed(self._lookup.default_namespace) for manifest in node.provisional}
@@ -454,7 +374,7 @@ class _Walk:
         sets = [node for node in hopeless if node.id.type == RESOURCE_SET and not node.provisional]
         return bringing or sets or hopeless
 
-    def _lookup_for(self, node: _Node) -> Lookup:
+    def _lookup_for(self, node: Pending) -> Lookup:
         lookup = self._tenants.lookup_for(node.unit)
         if node.path_manifests or node.given_up:
             lookup = lookup.with_more(node.path_manifests)
@@ -472,7 +392,7 @@ class _Walk:
                 return name
         return None
 
-    def _held_by(self, node: _Node) -> str | None:
+    def _held_by(self, node: Pending) -> str | None:
         """A new build is not given out if it rests on what an awaited unit declared earlier."""
         if not self._awaited or not self._builds:
             return None
@@ -491,7 +411,7 @@ class _Walk:
             return next((name for name, above in self._awaited.items() if asker[: len(above)] == above), None)
         return None
 
-    def _put_off(self, node: _Node, reason: str, so_far: Unit) -> None:
+    def _put_off(self, node: Pending, reason: str, so_far: Unit) -> None:
         """With its last build, so that its children and its claims stay."""
         assert self._builds
         node.unit.awaited = reason
@@ -571,11 +491,11 @@ class _Walk:
             self._emitting.append(EmittedUnit(str(own), id=own, declared_by=manifest, parent=unit.name))
         for object_id, manifest in new.items():
             if manifest.is_placeholder:
-                self._placeholders.append((_Node(manifest, object_id), unit))
+                self._placeholders.append((Pending(manifest, object_id), unit))
             else:
-                self._enqueue(_Node(manifest, object_id), unit)
+                self._enqueue(Pending(manifest, object_id), unit)
 
-    def _enqueue(self, node: _Node, parent: Unit) -> None:
+    def _enqueue(self, node: Pending, parent: Unit) -> None:
         node.unit.parent = parent.name
         node.above = self._tenants.chain_above(node.unit)
         self._seen.add(node.id)

@@ -1,12 +1,12 @@
 """Reads Flux's Alerts, Providers and Receivers."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any, Literal
 
 from msgspec import field
 
 from keyhaul.build.cel import Expression
+from keyhaul.build.go_regexp import compiled
 from keyhaul.build.schema import NamedObject, Spec, read_spec, seconds
 from keyhaul.errors import InputError, KeyhaulError, KeyPath
 from keyhaul.model import Object
@@ -78,7 +78,7 @@ class Alert(Spec, frozen=True):
             ("exclusionList", self.exclusion_list),
         ):
             for index, pattern in enumerate(patterns):
-                if _compiled(pattern) is None:
+                if compiled(pattern) is None:
                     raise InputError("not a regular expression, and left out", key_path=("spec", name, index))
         for index, source in enumerate(self.event_sources):
             if source.kind not in _EVENT_KINDS:
@@ -189,16 +189,4 @@ def _check_expression(expression: Expression, path: KeyPath) -> None:
 
 
 def _matches(patterns: Iterable[str], texts: tuple[str, ...]) -> bool:
-    return any(each.search(text) for each in map(_compiled, patterns) if each for text in texts)
-
-
-@lru_cache(maxsize=512)
-def _compiled(pattern: str) -> Any:
-    import re2
-
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        return re2.compile(pattern, options)
-    except (re2.error, UnicodeError):
-        return None
+    return any(each.search(text) for each in map(compiled, patterns) if each for text in texts)

@@ -1,8 +1,9 @@
 """How Flux ignores drift: a Kustomization's `ignore`, and a HelmRelease's `driftDetection.ignore`."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from keyhaul.build.go_regexp import compiled
 from keyhaul.build.schema import Spec
 from keyhaul.errors import InputError
 from keyhaul.label_selectors import Selector, parse_selector
@@ -37,7 +38,7 @@ class IgnoreRule(NamedTuple):
     def selects(self, object_id: ObjectId, body: Object) -> bool:
         facts = {**object_id._asdict(), "version": str(body["apiVersion"]).rpartition("/")[2]}
         return (
-            all(_compiled(pattern).fullmatch(facts[name]) for name, pattern in self.patterns)
+            all(compiled(pattern).fullmatch(facts[name]) for name, pattern in self.patterns)
             and self.labels.matches(_entries(body, "labels"))
             and self.annotations.matches(_entries(body, "annotations"))
         )
@@ -54,7 +55,7 @@ def _rule(spec: IgnoreSpec, path: tuple[str | int, ...]) -> IgnoreRule:
         raise InputError("a path must be a JSON pointer, such as /spec/replicas", key_path=(*path, "paths"))
     patterns = tuple((name, getattr(target, name)) for name in _PATTERNS if getattr(target, name))
     for name, pattern in patterns:
-        if _compiled(pattern) is None:
+        if compiled(pattern) is None:
             raise InputError("this is not a regular expression", key_path=(*path, "target", name))
 
     def selector(name: str, text: str) -> Selector:
@@ -68,17 +69,6 @@ def _rule(spec: IgnoreSpec, path: tuple[str | int, ...]) -> IgnoreRule:
     return IgnoreRule(
         spec.paths, patterns, labels, selector("annotationSelector", target.annotation_selector)
     )
-
-
-def _compiled(pattern: str) -> Any:
-    import re2
-
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        return re2.compile(pattern, options)
-    except (re2.error, UnicodeError):
-        return None
 
 
 def _entries(body: Object, name: str) -> Object:

@@ -1,0 +1,96 @@
+"""A declared unit on its way through one render, and its build."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from keyhaul.build.context import Context
+from keyhaul.build.lockdown import GovernedUnit, Standing
+from keyhaul.build.lookup import AwaitedError, Lookup
+from keyhaul.build.redaction import redacted
+from keyhaul.build.tasks import BuildOutcome, problems_of
+from keyhaul.dialects.declaration import Declaration
+from keyhaul.dialects.kinds import marked
+from keyhaul.dialects.paths import learn_secrets
+from keyhaul.dialects.readers import declaration_of
+from keyhaul.errors import KeyhaulError, LeftAloneError, NotFollowedError
+from keyhaul.model import Manifest, ObjectId, Unit
+from keyhaul.tree.tenants import Chain, chain_with
+
+_NOTHING: frozenset[ObjectId] = frozenset()
+
+
+class Pending:
+    """Its reader is made only if it has to be built."""
+
+    def __init__(self, manifest: Manifest, object_id: ObjectId) -> None:
+        self.manifest, self.id = manifest, object_id
+        self.unit = GovernedUnit(str(object_id), id=object_id, declared_by=manifest)
+        self.name: Hashable = object_id
+        self.stage = 0
+        self.variables: Mapping[str, str] = {}
+        self.path_manifests: list[Manifest] = []
+        """If it takes the place of a path: the operator's variables, and what the path itself rendered."""
+        self.above: Chain = ()
+        self.lookup: Lookup
+        self.given_up: frozenset[ObjectId] = _NOTHING
+        self.provisional: list[Manifest] = []
+        self.standing: Standing | None = None
+        """Settled when its build begins."""
+        self.refusal: NotFollowedError | None = None
+        self._declaration: Declaration | None = None
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        variables, refusal = bool(self.variables), type(self.refusal)
+        return self.manifest, self.above, self.given_up, variables, self.standing, refusal
+
+    def so_far(self) -> Unit:
+        unit = Unit(self.unit.name, id=self.id, declared_by=self.manifest)
+        if self._declaration:
+            unit.policy = self._declaration.unit.policy
+        return unit
+
+    def build(self, context: Context, lookup: Lookup) -> BuildOutcome:
+        assert self.standing is not None
+        # A later stage or walk may take over what an earlier one has read.
+        theirs = context.once(("tenant reads", self.id, self.standing), set[Hashable])
+        context = context.noting(theirs).under(self.standing)
+        if self._declaration is None:
+            self._declaration = declaration_of(self.manifest, self.id)
+            self._declaration.variables, self._declaration.standing = self.variables, self.standing
+        declaration, unit, redactor = self._declaration, self._declaration.unit, context.files.redactor
+        above = self.above
+        try:
+            if self.refusal:
+                raise self.refusal
+            declaration.render(context.with_settings(accounts=lambda: chain_with(above, unit)), lookup)
+        except AwaitedError as waiting:
+            return BuildOutcome(
+                self.so_far(),
+                waiting.object_id,
+                declaration.provisional(),
+                reads_tenant=bool(theirs),
+            )
+        except NotFollowedError as error:
+            warning = redacted(error, self.manifest, redactor)
+            warning.message = f"not followed: {warning.message}"
+            context.warnings.append(unit.blame(warning))
+            unit.manifests, unit.is_followed = [], False
+            is_meant = isinstance(error, LeftAloneError) or bool(unit.policy.paused)
+            unit.policy = replace(
+                unit.policy, paused=warning.message, is_unsupported=not is_meant, prunes_when_removed=False
+            )
+        except KeyhaulError as error:
+            unit.errors.append(error)
+        if unit.errors:
+            errors = [redacted(each, self.manifest, redactor) for each in unit.errors]
+            unit.manifests = []
+            unit.errors = [each.at(each.file) if each.file else unit.blame(each) for each in errors]
+        problems = problems_of(unit.errors)
+        if unit.errors and unit.policy.paused:  # being broken is a reason to suspend it
+            context.warnings.extend(unit.errors)
+            unit.errors = []
+        unit.manifests = [marked(context, each) for each in unit.manifests]
+        learn_secrets(redactor, [unit])
+        return BuildOutcome(unit, problems=problems, reads_tenant=bool(theirs))
