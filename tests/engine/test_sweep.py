@@ -128,7 +128,10 @@ class World:
         self.view.discovery.add([Resource("", "v1", "ConfigMap", "configmaps", namespaced=True)])
         self.records = Records(None, None, Inventory(repository="r", paths=()), lambda head, _: head)
         self.queue = Queue(self._work)
-        self._sweep = Sweep(self.view, self.records, None, self.queue, None, lambda _: None, is_dry_run=False)
+        no_releases = SimpleNamespace(emitting=lambda _tree: set())
+        self._sweep = Sweep(
+            self.view, self.records, no_releases, self.queue, None, lambda _: None, is_dry_run=False
+        )
         self.commit(*units)
         for target in self.tree.targets.values():
             key = f"{target.id.namespace}/{target.id.name}"

@@ -140,7 +140,7 @@ def test_only_docker_hub_has_several_names():
 def test_docker_hubs_short_name_stands_for_its_api(monkeypatch, hosts, asked):
     urls = []
 
-    def recorded(url, *_):
+    def recorded(url, *_, **__):
         urls.append(url)
         return Download(url, "", 200, {}, b'{"tags": ["1.0.0"]}')
 
