@@ -208,7 +208,9 @@ def test_idle_passes_write_nothing_but_the_lease(repo, cluster, relay, age_key):
     revision = repo.write(files | {"k/a.yaml": config_map("a")}).commit()
     with running_agent(cluster, repo, "--keys", age_key.file, "--sync-interval=100ms", "--prune") as agent:
         agent.synced(revision)
-        agent.until(lambda: agent.status()["lastPass"]["trigger"] == "interval")
+        # An interval's pass may overlap the first, and is then the one that records the Event.
+        idle = {"trigger": "interval", "counts": {"unchanged": 2}}
+        agent.until(lambda: idle.items() <= agent.status()["lastPass"].items())
         before = len(relay.requests)
         agent.until(lambda: sum(each.path.endswith("/secrets/s") for each in relay.requests[before:]) >= 3)
         assert agent.status()["decrypted"][0]["file"] == "s.yaml"

@@ -188,12 +188,21 @@ def test_a_dry_run_counts_on_what_another_unit_would_make(cluster, repo):
     assert actions(sync_tree(cluster, repo, "--dry-run"))["last"] == "created"
 
 
-def test_the_agent_follows_the_clusters_providers_and_what_is_copied(cluster, repo):
+@pytest.fixture
+def served_providers(cluster):
     kind = "ResourceSetInputProvider"
     definition = crd(OPERATOR).replace("Widget", kind).replace("widgets", f"{kind.lower()}s")
-    cluster.kubectl("apply", "-f", "-", stdin=definition + config_map("original", a="one"))
+    cluster.kubectl("apply", "-f", "-", stdin=definition)
     cluster.await_crd(f"{kind.lower()}s.{OPERATOR}")
-    cluster.kubectl("apply", "-f", "-", stdin=static_provider("p", app="web"))
+    yield
+    cluster.kubectl("delete", "-f", "-", stdin=definition)  # other tests share this API server
+
+
+@pytest.mark.usefixtures("served_providers")
+def test_the_agent_follows_the_clusters_providers_and_what_is_copied(cluster, repo):
+    cluster.kubectl(
+        "apply", "-f", "-", stdin=static_provider("p", app="web") + config_map("original", a="one")
+    )
     copy = config_map("<< inputs.app >>", marked(copyFrom=f"{cluster.name}/original"))
     tip = repo.write(folders(root=resource_set("set", copy, inputsFrom=[{"selector": {}}]))).commit()
     with running_agent(cluster, repo, "--path=root", "--sync-interval=5s") as agent:
