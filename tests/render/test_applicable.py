@@ -8,6 +8,7 @@ from tests.support.command import keyhaul
 from tests.support.flux import FLUX_SYSTEM, kustomization
 from tests.support.helm import chart_of, release
 from tests.support.manifests import config_map, crd, namespace, secret, widget
+from tests.support.resource_sets import marked, resource_set
 
 FROM_SECRET = {name: {"substituteFrom": [{"kind": "Secret", "name": name}]} for name in ("absent", "passed")}
 
@@ -72,3 +73,13 @@ def test_the_api_server_refuses_an_unresolved_object(repo, cluster):
         cluster.request(
             "POST", cluster.path("secrets"), {"apiVersion": "v1", "kind": "Secret", "metadata": metadata}
         )
+
+
+def test_what_a_resource_set_takes_from_the_cluster_is_not_applied_without_it(repo):
+    objects = (
+        secret("copy", marked(copyFrom="apps/absent")),
+        config_map("summing", marked(checksumFrom="Secret/apps/absent")),
+        config_map("plain"),
+    )
+    found = printed(repo.write({"root/a.yaml": resource_set("set", "".join(objects))}))
+    assert found.keys() - refused(found) == {"set", "plain"}

@@ -9,7 +9,7 @@ from keyhaul.model import Manifest, Object, ObjectId, Unit
 from keyhaul.yamlio.objects import find_leaf
 
 # Not a valid annotation name, so an API server rejects the object, whatever its kind.
-_POISON = {"keyhaul.dev/unresolved (not for applying)": "it needs a variable that only the cluster has"}
+_POISON = {"keyhaul.dev/unresolved (not for applying)": "it needs a value that only the cluster has"}
 
 
 def unresolved_releases(rendered: Rendered, default_namespace: str) -> set[str]:

@@ -1,6 +1,7 @@
 """A source without the files that Flux would leave out of its artifact."""
 
 import posixpath
+from abc import abstractmethod
 from collections.abc import Mapping, Set
 from typing import Any
 
@@ -54,8 +55,8 @@ class _Filtered(Snapshot):
         self._whole = whole
         self._listings: dict[str, Mapping[str, Kind]] = {}
 
-    def _keeps(self, path: str, kind: Kind) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def _keeps(self, path: str, kind: Kind) -> bool: ...
 
     @property
     def origin(self) -> Origin:

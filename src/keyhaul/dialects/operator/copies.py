@@ -50,7 +50,7 @@ class Copies:
                 if manifest.id.type == _CONFIG_MAP and annotation(manifest.body, "convertKubeConfigFrom"):
                     manifest = self._converted(manifest)
             except _UnreadError:  # so that no unit takes it for an empty one
-                return replace(manifest, unsent=_ONLY_IN_A_CLUSTER, is_placeholder=True)
+                return replace(manifest, unsent=_ONLY_IN_A_CLUSTER, is_placeholder=True, is_unresolved=True)
         return manifest
 
     def _holder_of(self, source: ObjectId) -> Lookup:
@@ -120,6 +120,7 @@ class Copies:
                 with located(manifest.file, manifest.line, str(manifest.id)):
                     checksum, is_secret = self._checksum(listed, path)
             except _UnreadError:
+                manifest = replace(manifest, is_unresolved=True)
                 continue
             mask = manifest.mask | Mask(frozenset([place] * is_secret))
             if is_secret:
