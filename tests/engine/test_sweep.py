@@ -128,7 +128,7 @@ class World:
         self.view.discovery.add([Resource("", "v1", "ConfigMap", "configmaps", namespaced=True)])
         self.records = Records(None, None, Inventory(repository="r", paths=()), lambda head, _: head)
         self.queue = Queue(self._work)
-        no_releases = SimpleNamespace(emitting=lambda _tree: set())
+        no_releases = SimpleNamespace(children=SimpleNamespace(emitting=lambda _tree: set()))
         self._sweep = Sweep(
             self.view, self.records, no_releases, self.queue, None, lambda _: None, is_dry_run=False
         )

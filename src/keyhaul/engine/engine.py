@@ -321,7 +321,7 @@ class Engine:
         if isinstance(unit, ReleaseUnit) and last.state not in (UnitState.RUNNING, UnitState.BLOCKED):
             if await self.releases.has_new_inputs(unit):
                 self._begin_release_anew(unit)
-            elif run.triggers == {Trigger.CHANGE} and not self.releases.has_news_below(unit):
+            elif run.triggers == {Trigger.CHANGE} and not self.releases.children.has_news(unit):
                 if not run.is_superseded:
                     self.statuses.advance(run.name, tree.revision_of(run.name))
                 return False

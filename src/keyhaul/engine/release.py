@@ -1,7 +1,6 @@
 """Brings each release to its desired state."""
 
 import asyncio
-import copy
 import hmac
 import secrets
 from collections.abc import Collection, Mapping
@@ -24,7 +23,7 @@ from keyhaul.dialects.helm.program import HelmError
 from keyhaul.dialects.helm.release import Release
 from keyhaul.dialects.helm.units import ReleaseUnit, releases_of
 from keyhaul.engine.attempt import Attempt
-from keyhaul.engine.declarations import accept
+from keyhaul.engine.children import Children
 from keyhaul.engine.emissions import Emissions
 from keyhaul.engine.flux_objects import Attempted
 from keyhaul.engine.helm_failure import HelmFailure
@@ -47,7 +46,7 @@ from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import NAMESPACES
 from keyhaul.model import NAMESPACE, Manifest, Object, ObjectId, dig
-from keyhaul.problems import Problem, storable
+from keyhaul.problems import Problem
 from keyhaul.programs.threads import in_thread
 from keyhaul.prune.rules import Contents
 from keyhaul.releases.claims import Claims
@@ -104,14 +103,9 @@ class Releases:
         preview: Preview | None,
         check_inputs: Coalesced[None],
     ) -> None:
-        """`values` reads the Secrets and ConfigMaps that only the cluster has.
-
-        `check_inputs` brings a new tree once a release emits something else.
-        """
-        self._check_inputs, self.emissions = check_inputs, Emissions(records)
-        self._faults_told: dict[ObjectId, list[Problem]] = {}
-        self._planned: dict[ObjectId, Object] = {}
-        """The records of dry runs, until their runs have ended."""
+        """`values` reads the Secrets and ConfigMaps that only the cluster has."""
+        self.emissions = Emissions(records)
+        self.children = Children(view, records, order, self.emissions, check_inputs)
         self._view, self._records, self._order, self._values = view, records, order, values
         self._settings, self._preview = settings, preview
         self._gathering = asyncio.Semaphore(_GATHERED_AT_ONCE)
@@ -130,8 +124,9 @@ class Releases:
     def follow(self, tree: Tree) -> None:
         self._tree, present = tree, {each.id for each in tree.graph.releases}
         self.claims.follow(tree)
+        self.children.follow(tree)
         self.emissions.keep_only(present)
-        for known in (self._crds, self._faults_told, self._findings, self.watched, self._order.attempted):
+        for known in (self._crds, self._findings, self.watched, self._order.attempted):
             for gone in known.keys() - present:
                 del known[gone]
 
@@ -162,26 +157,6 @@ class Releases:
                 self._installed.discard(release.stored_id)
             if isinstance(history, list):
                 await self.emissions.read(client, release, history)
-
-    def emitting(self, tree: Tree) -> set[str]:
-        """The releases that may declare units, or have had some."""
-        parents = {each.parent for each in self._records.lineage.records.values()}
-        return {
-            each.name
-            for each in tree.graph.releases
-            if each.id in self.emissions.emitting or storable(each.name) in parents
-        }
-
-    def has_news_below(self, unit: ReleaseUnit) -> bool:
-        """Whether it must run for the sake of what it emits, although its inputs are the same."""
-        children = self._tree.graph.children.get(unit.name, ())
-        faults = list(map(Problem.of, self._faults_below(unit)))
-        is_told = faults == self._faults_told.get(unit.id, faults)
-        return not is_told or any(each.name not in self._order.gates for each in children)
-
-    def _faults_below(self, unit: ReleaseUnit) -> list[KeyhaulError]:
-        emitted, unread = self._tree.emitted.get(unit.name), self.emissions.unread.get(unit.id)
-        return [*([unread] if unread else []), *((*emitted.errors, *emitted.clashes) if emitted else ())]
 
     def is_installed(self, unit: ReleaseUnit) -> bool:
         return unit.release is not None and unit.release.stored_id in self._installed
@@ -229,40 +204,12 @@ class Releases:
         except InterruptedWaitError:
             raise
         except KeyhaulError:  # the units of the deployed revision carry on
-            await self._let_children_start(attempt, unit, unit.release)
+            await self.children.let_start(attempt, unit, unit.release)
             raise
-        if await self._let_children_start(attempt, unit, unit.release):
+        if await self.children.let_start(attempt, unit, unit.release):
             return verdict
         attempt.is_ready = False
         return UnitState.FAILED, "what its chart emits cannot be followed"
-
-    async def _let_children_start(self, attempt: Attempt, unit: ReleaseUnit, release: Release) -> bool:
-        """Once the tree has those of the revision that is deployed now. False if some are missing from it."""
-        emissions = self.emissions
-        if release.id not in emissions.emitting:
-            return True
-        if planned := self._planned.pop(release.id, None):
-            emissions.take_from(release, planned)
-            made = objects_by_id(planned, self._view.discovery)
-            self._view.namespaces_to_come.update(each.name for each in made if each.type == NAMESPACE)
-        else:
-            try:
-                await emissions.read(
-                    attempt.client, release, await read_history(attempt.client, release.stored_id)
-                )
-            except KeyhaulError as error:
-                emissions.unread[release.id] = error
-        await self._check_inputs()
-        attempt.run.stop_if_superseded()
-        graph = self._tree.graph
-        for child in graph.children.get(unit.name, ()):
-            is_news = accept(self._records, graph.nodes[unit.name], child)
-            self._order.set_gate(attempt.run, child.name, is_open=True, is_news=is_news)
-        faults = self._faults_below(unit)
-        self._faults_told[unit.id] = list(map(Problem.of, faults))
-        for fault in faults:
-            attempt.recorder.error(release.blame(copy.copy(fault)))
-        return not faults
 
     async def _reconcile(
         self, attempt: Attempt, unit: ReleaseUnit, release: Release
@@ -455,7 +402,7 @@ class Releases:
                 self._deploying.pop(release.id).set()
             result = result._replace(would_test=deployment.would_test)
             if deployment.planned and release.id in self.emissions.emitting:
-                self._planned[release.id] = deployment.planned
+                self.children.planned[release.id] = deployment.planned
         if result.action is not Action.UNCHANGED:
             if release.drift != "disabled":
                 self.watched[release.id] = list(self.claims.last_planned.get(release.id, ()))

@@ -137,7 +137,7 @@ class Sweep:
             or (each.fate not in (Fate.GONE, Fate.RELEASE) and _has_not_left(tree, running, each))
         ]
         known = {str(each) for each in foreseen}
-        emitting = self._releases.emitting(tree)
+        emitting = self._releases.children.emitting(tree)
         units = [
             each._replace(is_applied=False, may_emit=True)
             if each.name in emitting
