@@ -18,7 +18,8 @@ from keyhaul.tree.scope import why_outside
 
 _PATH = re.compile(
     r"/(?:api|apis/(?P<group>[^/]+))/(?P<version>[^/]+)"
-    r"(?:(?:/namespaces/(?P<namespace>[^/]+))?/(?P<plural>[^/]+)(?:/(?P<name>[^/]+))?)?"
+    r"(?:(?:/namespaces/(?P<namespace>[^/]+))?/(?P<plural>[^/?]+)(?:/(?P<name>[^/]+))?)?"
+    r"(?:\?labelSelector=(?P<labels>[^/]+))?"
 )
 _DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 _ABSENT = Reply(404, {"message": "not found"})
@@ -30,6 +31,7 @@ class _Wanted(NamedTuple):
     namespace: str
     plural: str
     name: str
+    labels: str
 
 
 def rule_for_helm(capabilities: Capabilities, look_up: Callable[[str], Awaitable[Reply]]) -> Rule:
@@ -135,7 +137,7 @@ async def _read_as(
         if wanted.name:
             found = await reader.get(resource, wanted.namespace, wanted.name)
             return Reply(200, found) if found else _ABSENT
-        return Reply(200, await _list(reader, resource, wanted.namespace, settings))
+        return Reply(200, await _list(reader, resource, wanted, settings))
     except KeyhaulError as error:
         status = error.status if isinstance(error, ApiError) else 0
         if status == 404:
@@ -149,13 +151,13 @@ async def _read_as(
         )
 
 
-async def _list(client: Client, resource: Resource, namespace: str, settings: SyncSettings) -> Object:
-    namespaces = [namespace]
-    if resource.namespaced and not namespace and settings.allowed_namespaces:
+async def _list(client: Client, resource: Resource, wanted: _Wanted, settings: SyncSettings) -> Object:
+    namespaces = [wanted.namespace]
+    if resource.namespaced and not wanted.namespace and settings.allowed_namespaces:
         namespaces = sorted(settings.allowed_namespaces)
     items = []
     for each in namespaces:
-        async for item in client.list(resource, each):
+        async for item in client.list(resource, each, labels=wanted.labels):
             metadata = item["metadata"]
             if not _why_closed(settings, resource, metadata.get("namespace", ""), metadata["name"]):
                 items.append(item)
