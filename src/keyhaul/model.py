@@ -297,6 +297,20 @@ class SyncWindow(NamedTuple):
     overruns: bool = False
 
 
+class ClusterRef(NamedTuple):
+    """How a unit names a cluster other than the one that declares it."""
+
+    name: str
+    """Argo CD's name for it, or else its server. Under Flux, NAMESPACE/NAME of what `kubeConfig` names."""
+    holder: ObjectId | None = None
+    """The Secret or ConfigMap that says how to reach it, if any is known."""
+    key: str = ""
+    """That of the kubeconfig, if `kubeConfig` names one."""
+    server: str = ""
+    """Only Argo CD names it."""
+    is_argo: bool = False
+
+
 @dataclass(frozen=True)
 class UnitPolicy:
     """How a unit is applied. The defaults are those of a plain path."""
@@ -340,6 +354,8 @@ class UnitPolicy:
     """Nobody knows at which revision that was last synced, so it keeps the unit as it is."""
     fixes_declarations: bool = False
     """The units that it declares stay as they were first declared."""
+    cluster: ClusterRef | None = None
+    """Where its objects go, unless that is the cluster that declares it."""
 
 
 @dataclass
