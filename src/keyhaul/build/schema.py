@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from keyhaul.build.fields import Verdict, row_of
+from keyhaul.build.spelling import respelled
 from keyhaul.durations import parse_duration
 from keyhaul.errors import InputError
 
@@ -23,10 +24,18 @@ class NamedObject(Spec, frozen=True):
 
 
 S = TypeVar("S", bound=Spec)
+_EXACT = ("project", "destination", "source", "sources", "sourceHydrator", "generators", "template")
+"""The outline of a spec, by which a unit's rights and secrets are found before the spec is read."""
 
 
 def read_spec(written: Any, shape: type[S], kind: str = "", where: str = "spec") -> tuple[S, list[str]]:
-    """`kind` names the rows of `FIELDS` that judge what the Struct lacks. `where` is for a part of a spec."""
+    """`kind` names the rows of `FIELDS` that judge what the Struct lacks. `where` is for a part of a spec.
+
+    What is Argo CD's may be spelled in any letter case. Flux gets its specs only through the API server,
+    which takes one spelling.
+    """
+    if "argo" in shape.__module__.split("."):
+        written = respelled(written, shape, _EXACT if where == "spec" else ())
     written = _without_nulls(written or {})
     try:
         spec = msgspec.convert(written, shape)

@@ -42,7 +42,7 @@ def open_source(
     activity.declare_public(str(GitUrl(source)) if _is_url(source) else str(Path(source).resolve()))
     folder, known = Path(source), previous if isinstance(previous, CommitSnapshot) else None
     if means_branch and ref and is_short_name(ref):
-        listed = Mirror(GitUrl(source), seconds=git_seconds, login=login).refs(ref)
+        listed = Mirror(GitUrl(source, base=Path()), seconds=git_seconds, login=login).refs(ref)
         if BRANCHES + ref in listed.ids:
             ref = BRANCHES + ref
     else:
@@ -56,7 +56,7 @@ def open_source(
             hint="SOURCE is a folder or a Git URL; choose a part of it with --path",
         )
     if _is_bare(folder):
-        return _open_commit(GitUrl(str(folder)), ref, git_seconds, None, known)
+        return _open_commit(GitUrl(str(folder.resolve())), ref, git_seconds, None, known)
     on_disk = FolderSnapshot(folder)
     clone = on_disk.clone
     if ref is None:
@@ -173,7 +173,7 @@ def open_base(source: str, ref: str, *, git_seconds: float = GIT_SECONDS, offlin
     """Another commit of SOURCE's repository, with the same folder as its root."""
     name, steps = _name_and_steps(ref)
     if _is_url(source):
-        tip = _open_commit(GitUrl(source), name, git_seconds)
+        tip = _open_commit(GitUrl(source, base=Path()), name, git_seconds)
         if not steps:
             return tip
         found = tip.mirror.git(*_verify(f"{tip.origin.revision}{steps}"))

@@ -8,6 +8,8 @@ from urllib.parse import unquote, urlsplit
 from keyhaul.errors import SourceError
 
 _SCP_STYLE = re.compile(r"(?:([^@/]+)@)?([^@:/]+|\[[^/]+\]):(?!//)(.*)")
+_WITHOUT_COLON = re.compile(r"[^@:/\s]+@[^@:/\s]+/[^@:]+")
+"""Argo CD takes git@host/path for ssh://git@host/path."""
 _REMOTE_HELPER = re.compile(r"[\w+.-]+::")
 _SCHEMES = {"file": None, "git": 9418, "http": 80, "https": 443, "ssh": 22}
 _OTHER_NAMES = {
@@ -20,7 +22,7 @@ _CASE_BLIND_HOSTS = {*_OTHER_NAMES.values(), "codeberg.org"}
 
 
 def looks_like_url(text: str) -> bool:
-    return "://" in text or bool(_SCP_STYLE.fullmatch(text))
+    return "://" in text or bool(_SCP_STYLE.fullmatch(text) or _WITHOUT_COLON.fullmatch(text))
 
 
 class GitUrl:
@@ -35,6 +37,8 @@ class GitUrl:
             raise SourceError("a Git URL cannot name a remote helper with ::", hint="use https, ssh or file")
         if "://" in text:
             self._parse_standard(text)
+        elif _WITHOUT_COLON.fullmatch(text) and not (base and (base / text).is_dir()):
+            self._parse_standard(f"ssh://{text}")
         elif scp := _SCP_STYLE.fullmatch(text):
             self.scheme, self.host, self.path = "ssh", scp[2].lower(), scp[3]
             self._prefix = text.removesuffix(self.path)
@@ -42,7 +46,7 @@ class GitUrl:
         else:
             self.scheme, self._prefix = "file", ""
             self.path = str(((base or Path()) / text).resolve())
-        if self._prefix.startswith("-") or self.host.startswith("-"):
+        if (self._prefix and text.startswith("-")) or self.host.startswith("-"):
             raise SourceError("a Git URL cannot start with a dash")
 
     def _parse_standard(self, text: str) -> None:
