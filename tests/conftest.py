@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 from unittest import mock
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from keyhaul.kube.sandbox import sandbox
 from tests.support.authority import Authority
 from tests.support.cluster import Cluster, write_kubeconfig
+from tests.support.fleet import Fleet, Spoke
 from tests.support.helm import chart_files
 from tests.support.keys import AgeKey
 from tests.support.kustomize import under
@@ -60,6 +62,26 @@ def api_server(isolated, client_authority):
 @pytest.fixture
 def cluster(api_server):
     return Cluster(api_server)
+
+
+@pytest.fixture(scope="session")
+def fleet(isolated):
+    with Fleet() as servers:
+        yield servers
+
+
+@pytest.fixture
+def spokes(fleet, cluster):
+    """Two API servers beside that of `cluster`."""
+    with ExitStack() as revivals:
+        yield [Spoke(box, cluster.name, revivals) for box in fleet.boxes(2)]
+
+
+@pytest.fixture
+def spoke(fleet, cluster):
+    """The first of `spokes`, without the cost of the second."""
+    with ExitStack() as revivals:
+        yield Spoke(fleet.boxes(1)[0], cluster.name, revivals)
 
 
 @pytest.fixture
