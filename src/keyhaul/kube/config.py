@@ -2,6 +2,7 @@
 
 import base64
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,10 +20,13 @@ _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "to
 class ClusterConfig:
     """`cluster` and `user` have the fields of a kubeconfig, with paths made absolute."""
 
-    cluster: Object
+    cluster: Object = field(repr=False)
+    """The address of its proxy may hold a password."""
     user: Object = field(repr=False)
     namespace: str = "default"
     context: str | None = None
+    mint: Callable[[], tuple[str, float]] | None = field(default=None, repr=False, compare=False)
+    """Gives a token and its lifetime, where keyhaul does a plugin's work itself. `user` says whose it is."""
 
     @property
     def server(self) -> str:

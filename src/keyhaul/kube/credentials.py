@@ -43,7 +43,7 @@ class Credentials:
         self._contexts: dict[tuple[bytes | None, bytes | None], ssl.SSLContext] = {}
         self._loading: Future[Credential] | None = None
         self._lock = threading.Lock()
-        self.renewable = bool(config.user.get("exec") or config.user.get("tokenFile"))
+        self.renewable = bool(config.mint or config.user.get("exec") or config.user.get("tokenFile"))
 
     async def get(self, *, cannot_wait: bool = False) -> Credential:
         """Who `cannot_wait` for a slow plugin goes on with the old one, until the server refuses that."""
@@ -70,7 +70,11 @@ class Credentials:
         user = self._config.user
         token, renew_at = user.get("token"), math.inf
         certificate, key = pem(user, "client-certificate"), pem(user, "client-key")
-        if user.get("tokenFile"):
+        if self._config.mint:
+            with doing("waiting for a token from the cloud"):
+                token, seconds = self._config.mint()
+            renew_at = time.time() + seconds - _RENEW_EARLY_SECONDS
+        elif user.get("tokenFile"):
             token = read_file(Path(user["tokenFile"])).decode(errors="replace")
             renew_at = time.time() + _TOKEN_FILE_SECONDS
         elif user.get("exec") and not (token or certificate or user.get("username")):  # as in kubectl

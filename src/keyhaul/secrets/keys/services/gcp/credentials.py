@@ -60,8 +60,9 @@ class _Request(Request):
 
 
 class Tokens:
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting, more_scopes: tuple[str, ...] = ()) -> None:
         self._given = setting.given
+        self._scopes = [*_SCOPES, *more_scopes]
         self._request = _Request(rest.new_session())
         self._request.seconds = setting.seconds
         self._token: Renewing[Token] = Renewing()
@@ -99,7 +100,7 @@ class Tokens:
             return self._from_json(data, "GOOGLE_CREDENTIALS")
         variable = "GOOGLE_APPLICATION_CREDENTIALS"
         try:
-            credentials, _ = google.auth.default(_SCOPES, self._request)
+            credentials, _ = google.auth.default(self._scopes, self._request)
         except exceptions.GoogleAuthError:
             raise (_unusable(variable) if os.environ.get(variable) else _none_found()) from None
         if isinstance(credentials, compute_engine.Credentials):
@@ -109,7 +110,7 @@ class Tokens:
     def _from_json(self, data: bytes, origin: str) -> tuple[Any, str]:
         load: Any = google.auth.load_credentials_from_dict
         try:
-            return load(json.loads(data), _SCOPES, request=self._request)[0], origin
+            return load(json.loads(data), self._scopes, request=self._request)[0], origin
         except (ValueError, exceptions.GoogleAuthError):
             raise _unusable(origin) from None
 

@@ -1,0 +1,1 @@
+"""Reads the credentials of other clusters, in the forms that Flux and Argo CD have for them."""
