@@ -264,6 +264,15 @@ class HealthRule(NamedTuple):
     failed: str = ""
 
 
+class HealthScript(NamedTuple):
+    """A health check in Lua, from argocd-cm."""
+
+    kinds: str
+    """A glob of GROUP/KIND, or of KIND for the core group."""
+    text: str
+    has_libraries: bool = False
+
+
 class IgnoredFields(NamedTuple):
     """Fields that keep their live value once the object exists. An empty namespace or name matches all."""
 
@@ -330,6 +339,7 @@ class UnitPolicy:
     wait: bool = False
     health_checks: tuple[ObjectId, ...] = ()
     health_rules: tuple[HealthRule, ...] = ()
+    health_scripts: tuple[HealthScript, ...] = ()
     seconds: float | None = None
     service_account: str = ""
     account_namespace: str = ""

@@ -10,8 +10,9 @@ from keyhaul.build.schema import read_spec
 from keyhaul.build.sources.git import root_at_hand
 from keyhaul.dialects.argo.admission import Admission
 from keyhaul.dialects.argo.build import ApplicationBuild
+from keyhaul.dialects.argo.health_scripts import health_scripts
 from keyhaul.dialects.argo.hooks import listed, scheduled
-from keyhaul.dialects.argo.installation import terms_of
+from keyhaul.dialects.argo.installation import config_of, terms_of
 from keyhaul.dialects.argo.policy import paused, unit_policy, unknown_options
 from keyhaul.dialects.argo.project import DEFAULT, Project
 from keyhaul.dialects.argo.repositories import Repositories, revision_of
@@ -57,6 +58,8 @@ class Application(Declaration):
             urls = {where: read_source(each, where)[0].repo_url for where, each in sources.items()}
             admission.check_spec(self._home(lookup), urls)
             unit.policy = admission.policy(unit.policy, self._home(lookup), lookup)
+        if scripts := health_scripts(config_of(context)):
+            unit.policy = replace(unit.policy, health_scripts=scripts)
         if project and project.spec.sync_windows:
             from keyhaul.dialects.argo.windows import windows_for
 
