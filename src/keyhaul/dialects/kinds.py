@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from keyhaul.build.context import Context
+from keyhaul.dialects.argo.itself import ITSELF, is_wanted, own_parts
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.release import V2_GROUP, is_release
 from keyhaul.errors import NotFollowedError
@@ -65,6 +66,15 @@ def is_for_another_cluster(manifest: Manifest) -> bool:
     if manifest.id.type == APPLICATION and (server := dig(spec, "destination", "server")):
         return not is_this_cluster(str(server))
     return manifest.id.group in (KUSTOMIZATION[0], V2_GROUP) and bool(dig(spec, "kubeConfig"))
+
+
+def all_marked(context: Context, manifests: list[Manifest], by: Manifest | None = None) -> list[Manifest]:
+    """The objects of one unit, which `by` declares. Some belong to Argo CD only by what they serve."""
+    own = set() if is_wanted(by) else set(map(id, own_parts(manifests)))
+    return [
+        replace(each, unsent=ITSELF) if id(each) in own and not each.unsent else marked(context, each)
+        for each in manifests
+    ]
 
 
 def marked(context: Context, manifest: Manifest) -> Manifest:

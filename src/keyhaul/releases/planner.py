@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from keyhaul.apply.ownership import release_of
 from keyhaul.apply.recorder import Recorder
 from keyhaul.apply.view import ClusterView
+from keyhaul.dialects.argo.itself import INSTALL, is_wanted, runs_argo_cd
 from keyhaul.dialects.helm.carrier import has_emission
 from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.dialects.helm.program import HelmError, helm
 from keyhaul.dialects.helm.release import Operation, Release
+from keyhaul.errors import InputError
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.model import Object
@@ -51,6 +53,7 @@ class Planner:
         if not all(self.view.discovery.versions(*each.type) for each in proposal.wanted):
             await self.view.rediscover(always=True)
             proposal = _proposal(record, self.view.discovery, operation, held)
+        _refuse_argo_cd(release, proposal)
         wanted = proposal.wanted
         live = held.live | await read_metadata(client, self.view.discovery, wanted - held.live.keys())
         # What it drops may have moved into a unit that it emits, so that is left to the sweep.
@@ -95,6 +98,17 @@ class Planner:
             fresh = objects_by_id(record, self.view.discovery)
         keys = {each: dropped - secret_keys(fresh.get(each)) for each, dropped in plan.dropped_keys.items()}
         return replace(plan, dropped_keys=keys)
+
+
+def _refuse_argo_cd(release: Release, proposal: Proposal) -> None:
+    """Leaving it out of the revision would have helm delete the one that is there."""
+    found = next((key for key, body in proposal.objects.items() if runs_argo_cd(body)), None)
+    if found and not is_wanted(release.manifest):
+        raise InputError(
+            f"its chart would install Argo CD, whose place keyhaul takes: it has {found}",
+            hint="release the chart argo-cd on its own, with no extraObjects, and keyhaul leaves it out\n"
+            f"to install it all the same, annotate the HelmRelease {INSTALL}: enabled",
+        )
 
 
 def _proposal(record: Object, discovery: Discovery, operation: Operation, held: Holdings) -> Proposal:

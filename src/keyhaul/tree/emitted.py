@@ -9,7 +9,7 @@ from keyhaul.build.duplicates import DuplicateError
 from keyhaul.build.emitted import EmittedUnit
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.redaction import redacted
-from keyhaul.dialects.kinds import marked
+from keyhaul.dialects.kinds import all_marked
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit, UnitPolicy, dig, policy
 from keyhaul.tree.graph import DependencyError, Graph
@@ -140,8 +140,9 @@ def fill_in(
     unit.holders = [each for each in placed(emission.holders) if each.id not in taken]
     for manifest in placed(emission.objects):
         if manifest.id not in taken:
-            built.manifests.append(marked(context, manifest))
+            built.manifests.append(manifest)
         elif (rival := taken[manifest.id])[1].body.get("spec") != manifest.body.get("spec"):
             message = f"its chart emits {manifest.id}, which is also in {rival[1].place}, under {rival[0]}"
             unit.clashes.append(DuplicateError(message, hint="remove or rename one of them"))
+    built.manifests = all_marked(context, built.manifests, by)
     return built

@@ -10,7 +10,7 @@ from keyhaul.build.lookup import AwaitedError, Lookup
 from keyhaul.build.redaction import redacted
 from keyhaul.build.tasks import BuildOutcome, problems_of
 from keyhaul.dialects.declaration import Declaration
-from keyhaul.dialects.kinds import marked
+from keyhaul.dialects.kinds import all_marked
 from keyhaul.dialects.paths import learn_secrets
 from keyhaul.dialects.readers import declaration_of
 from keyhaul.errors import KeyhaulError, LeftAloneError, NotFollowedError
@@ -91,6 +91,6 @@ class Pending:
         if unit.errors and unit.policy.paused:  # being broken is a reason to suspend it
             context.warnings.extend(unit.errors)
             unit.errors = []
-        unit.manifests = [marked(context, each) for each in unit.manifests]
+        unit.manifests = all_marked(context, unit.manifests, self.manifest)
         learn_secrets(redactor, [unit])
         return BuildOutcome(unit, problems=problems, reads_tenant=bool(theirs))

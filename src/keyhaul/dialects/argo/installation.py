@@ -17,6 +17,7 @@ from keyhaul.build.namespaces import Scopes
 from keyhaul.build.schema import Spec, read_spec
 from keyhaul.dialects.argo.knowledge import answer
 from keyhaul.dialects.argo.project import Cluster, Project, ProjectSpec, UnsettledError
+from keyhaul.dialects.argo.settings import ArgoSettings, read_settings
 from keyhaul.dialects.argo.spec import Destination
 from keyhaul.dialects.helm.values import parse_values
 from keyhaul.dialects.kinds import APP_PROJECT, is_this_cluster
@@ -30,7 +31,10 @@ T = TypeVar("T")
 CONFIG_MAP = ("", "ConfigMap")
 SETTINGS, PARAMETERS = "argocd-cm", "argocd-cmd-params-cm"
 GPG_KEYS, KNOWN_HOSTS = "argocd-gpg-keys-cm", "argocd-ssh-known-hosts-cm"
+NOTIFICATIONS = "argocd-notifications-cm"
 SECRET_TYPE = "argocd.argoproj.io/secret-type"
+GENERATED = "Argo CD's chart or operator would make it"
+"""As `Manifest.unsent`."""
 _OPERATORS = {"In": "in", "NotIn": "notin", "Exists": "exists", "DoesNotExist": "!"}
 _IMPERSONATION = "application.sync.impersonation."
 
@@ -102,6 +106,13 @@ class Installation:
                 raise
             return None
         return None if found is None else {key: each.decode(errors="replace") for key, each in found.items()}
+
+    def settings(self) -> ArgoSettings:
+        return read_settings(self.data(SETTINGS) or {})
+
+    def made_secrets(self, secret_type: str) -> dict[ObjectId, dict[str, bytes]]:
+        found = self.lookup.matching(SECRET[1], (SECRET_TYPE, secret_type))
+        return {key: self.lookup.data(key) or {} for key, each in found.items() if each.unsent == GENERATED}
 
     def is_namespaced(self, kind: tuple[str, str]) -> bool:
         served = self.is_served_in_namespaces(kind)
@@ -233,6 +244,15 @@ def terms_of(context: Context, project: str) -> Terms:
 def config_of(context: Context, name: str = SETTINGS) -> dict[str, str]:
     """The data of one of Argo CD's ConfigMaps, from the tree or else the cluster. Leave it as it is."""
     return _ask(context, None, Installation.data, name) or {}
+
+
+def argo_settings(context: Context) -> ArgoSettings:
+    return _ask(context, ArgoSettings(), Installation.settings)
+
+
+def made_secrets(context: Context, secret_type: str) -> dict[ObjectId, dict[str, bytes]]:
+    """Those that no unit has, since only the values of Argo CD's own release give them."""
+    return _ask(context, {}, Installation.made_secrets, secret_type)
 
 
 def namespace_of(context: Context) -> str:

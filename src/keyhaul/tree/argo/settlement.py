@@ -12,6 +12,7 @@ from keyhaul.build.tasks import remembered
 from keyhaul.dialects.argo.installation import CONFIG_MAP, SETTINGS, Installation
 from keyhaul.dialects.argo.knowledge import Answer, Question
 from keyhaul.dialects.argo.project import DEFAULT, ProjectError, ProjectSpec, UnsettledError
+from keyhaul.dialects.argo.settings import SettingsError
 from keyhaul.dialects.kinds import APP_PROJECT
 from keyhaul.errors import InputError, KeyhaulError, SourceError
 from keyhaul.model import Manifest, ObjectId, Unit
@@ -132,7 +133,9 @@ class Settlement:
         return after
 
     def _is_locked_out(self, unit: Unit, last: Declarer) -> bool:
-        """By an earlier commit's form of a project that it declares itself. This commit may mend that."""
+        """By an earlier commit's form of a project or argocd-cm that it declares. This commit may mend that."""
+        if unit.name not in self._built and any(isinstance(each, SettingsError) for each in unit.errors):
+            return True
         if unit.name in self._built or not any(isinstance(each, ProjectError) for each in unit.errors):
             return False
         return any(
@@ -171,9 +174,11 @@ class Settlement:
     def _doubt(self, project: str, suspects: list[Suspect]) -> tuple[ObjectId, str] | None:
         """An object that bears on the project, and a unit with no build that could declare it."""
         known, is_found = self._survey.installation, self._is_found(project)
-        wanted = [ObjectId(*APP_PROJECT, known.namespace, project)]
+        wanted = [
+            ObjectId(*APP_PROJECT, known.namespace, project),
+            ObjectId(*CONFIG_MAP, known.namespace, SETTINGS),
+        ]
         if is_found:
-            wanted.append(ObjectId(*CONFIG_MAP, known.namespace, SETTINGS))
             wanted += [ObjectId(*APP_PROJECT, known.namespace, each) for each in known.terms(project).globals]
         for object_id in wanted:
             if holder := self._survey.refused.get(object_id):
@@ -253,8 +258,9 @@ def _is_unbuilt(unit: Unit) -> bool:
 
 
 def _unknown(project: str, object_id: ObjectId, holder: str) -> UnsettledError:
+    what = f"the project {project} permits" if object_id.type == APP_PROJECT else "Argo CD's settings say"
     return UnsettledError(
-        f"what the project {project} permits is not known: "
+        f"what {what} is not known: "
         f"{holder} has no build, and may declare {object_id}",
         hint=f"check its name, mend that unit, or declare the {object_id.kind} in another",
     )

@@ -12,13 +12,17 @@ from keyhaul.dialects.argo.installation import (
     CONFIG_MAP,
     GPG_KEYS,
     KNOWN_HOSTS,
+    NOTIFICATIONS,
     PARAMETERS,
     SECRET_TYPE,
     SETTINGS,
     Installation,
 )
+from keyhaul.dialects.argo.itself import INSTANCE, ITSELF, chart_name
 from keyhaul.dialects.argo.project import DEFAULT
 from keyhaul.dialects.argo.spec import Destination
+from keyhaul.dialects.flux.arguments import listed
+from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.kinds import APP_PROJECT, APPLICATION, APPLICATION_SET
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import CRD, SECRET, Manifest, ObjectId, Unit, dig
@@ -95,7 +99,19 @@ Declared = tuple[Declarer, Manifest]
 
 
 def objects_of(unit: Unit) -> tuple[Manifest, ...]:
-    return tuple(each for each in unit.manifests if each.id.kind in _KINDS and _matters(each))
+    found = [each for each in unit.manifests if each.id.kind in _KINDS and _matters(each)]
+    for each in unit.manifests:
+        if each.unsent == ITSELF and _makes_settings(each, unit.manifests):
+            named = listed(dig(each.body, "spec", "valuesFrom"))
+            holders = [(dig(one, "kind"), dig(one, "name")) for one in named]
+            found += [each, *(one for one in unit.manifests if (one.id.kind, one.id.name) in holders)]
+    return tuple(found)
+
+
+def _makes_settings(manifest: Manifest, beside: list[Manifest]) -> bool:
+    if is_release(manifest.id):
+        return chart_name(manifest, beside) != "argocd-operator"
+    return manifest.id.type in (INSTANCE, (INSTANCE[0], "NotificationsConfiguration"))
 
 
 def _matters(manifest: Manifest) -> bool:
@@ -105,7 +121,7 @@ def _matters(manifest: Manifest) -> bool:
     if kind == SECRET:
         return bool(dig(manifest.body, "metadata", "labels", SECRET_TYPE))
     if kind == CONFIG_MAP:
-        return manifest.id.name in (SETTINGS, PARAMETERS, GPG_KEYS, KNOWN_HOSTS)
+        return manifest.id.name in (SETTINGS, PARAMETERS, GPG_KEYS, KNOWN_HOSTS, NOTIFICATIONS)
     return kind in (APP_PROJECT, CRD)
 
 
@@ -122,7 +138,8 @@ class Survey:
         self._cluster, self._redactor = cluster, redactor
         every = [(each, manifest) for each in declarers.values() for manifest in each.objects or ()]
         self._scopes = Scopes(manifest for _, manifest in every)
-        self.declared = [each for each in every if each[1].id.type != CRD]
+        self.declared = [each for each in every if each[1].id.type != CRD and _matters(each[1])]
+        self._installers = [each for each in every if each[1].unsent == ITSELF and each[1].id.type != CRD]
         self.namespace = self._find_namespace()
         self._at_home: dict[ObjectId, list[Declared]] = {}
         for declarer, manifest in self.declared:
@@ -132,6 +149,30 @@ class Survey:
             if written == self.namespace or (declarer.is_operators and (not written or is_settings)):
                 placed = manifest.id._replace(namespace=self.namespace)
                 self._at_home.setdefault(placed, []).append((declarer, manifest))
+        self._unread: dict[ObjectId, str] = {}
+        if self._installers:
+            self._add_generated()
+
+    def _add_generated(self) -> None:
+        """What the tree declares itself comes first."""
+        from keyhaul.dialects.argo.generated import home_of, made_by
+
+        written = set(self._at_home)
+        for by, installer in self._installers:
+            namespace = by.namespace or self._default_namespace
+            if (home_of(installer) or by.namespace or self.namespace) != self.namespace:
+                continue
+            try:
+                made = made_by(
+                    installer, namespace, Lookup(by.objects or (), namespace, self._redactor, self._cluster)
+                )
+            except KeyhaulError as error:
+                made, key = [], ObjectId(*CONFIG_MAP, self.namespace, SETTINGS)
+                if key not in written and not by.tenants:
+                    self._unread[key] = f"{SETTINGS} comes from the values of {installer.id}: {error.message}"
+            for manifest in made:
+                if (key := manifest.id._replace(namespace=self.namespace)) not in written:
+                    self._at_home.setdefault(key, []).append((by, manifest))
 
     @cached_property
     def installation(self) -> Installation:
@@ -252,7 +293,7 @@ class Survey:
             self._scopes,
             cluster.is_namespaced if isinstance(cluster, _Discovering) else lambda _: None,
             frozenset(each.placed(by.namespace or self._default_namespace) for by, each in found.values()),
-            dict(doubts),
+            {**self._unread, **doubts},
         )
 
     def _find_namespace(self) -> str:
@@ -261,6 +302,8 @@ class Survey:
         settings = _namespaces(each for each in operators if each.id.name == SETTINGS)
         projects = _namespaces(each for each in operators if each.id.type == APP_PROJECT)
         outermost = list(dict.fromkeys(self._outermost()))
+        if not (settings or projects or outermost) and (installed := self._installed_in()):
+            return installed
         with_projects = [each for each in (*settings, *outermost) if each in projects]
         if with_projects or settings:
             return next(iter(sorted(with_projects or settings, key=lambda each: each not in settings)))
@@ -271,6 +314,13 @@ class Survey:
                 if self._cluster and self._cluster(ObjectId(*CONFIG_MAP, each, SETTINGS)):
                     return each
         return projects[0] if projects else outermost[0]
+
+    def _installed_in(self) -> str:
+        if not (installers := [each for by, each in self._installers if by.is_operators]):
+            return ""
+        from keyhaul.dialects.argo.generated import home_of
+
+        return home_of(installers[0])
 
     def _outermost(self) -> Iterator[str]:
         """A root Application that names no namespace leaves that to its children."""

@@ -15,6 +15,7 @@ from keyhaul.source.snapshot import Kind
 from keyhaul.tree.argo.survey import Declarer, Survey
 
 _TEXT = re.compile(r"\.(ya?ml|json|tpl)$")
+_INSTALLS = re.compile(rb"(?m)^[- ]*(?:kind: ArgoCD|(?:name|chart): [\"']?argo-cd[\"']?)\s*$")
 
 
 class Suspect:
@@ -34,6 +35,9 @@ class Suspect:
         name = re.compile(rb"name\W+" + re.escape(object_id.name.encode()) + rb"(?![-.\w])")
         if any(object_id.kind.encode() in text and name.search(text) for text in self._texts or ()):
             return True
+        if not is_project and is_new and any(map(_INSTALLS.search, self._texts or ())):
+            with suppress(KeyhaulError):  # the Applications report that
+                return self._survey.installation.data(object_id.name) is None
         is_aimed_there = self.declarer.destination.namespace == object_id.namespace
         return is_new and is_aimed_there and self._texts is None
 
