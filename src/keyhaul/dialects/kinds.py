@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from keyhaul.build.context import Context
-from keyhaul.dialects.argo.itself import ITSELF, is_wanted, own_parts
+from keyhaul.dialects.argo_itself import ITSELF, is_wanted, own_parts
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.release import V2_GROUP, is_release
 from keyhaul.errors import NotFollowedError

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from keyhaul.apply.ownership import release_of
 from keyhaul.apply.recorder import Recorder
 from keyhaul.apply.view import ClusterView
-from keyhaul.dialects.argo.itself import INSTALL, is_wanted, runs_argo_cd
+from keyhaul.dialects.argo_itself import INSTALL, is_wanted, runs_argo_cd
 from keyhaul.dialects.helm.carrier import has_emission
 from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.dialects.helm.program import HelmError, helm

@@ -5,17 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
+from keyhaul.build.problems import NotHonouredError
 from keyhaul.dialects.argo.project import Cluster, matches
-from keyhaul.dialects.argo.spec import Destination
+from keyhaul.dialects.argo.spec import Destination, Source
 from keyhaul.dialects.helm.values import parse_values
-from keyhaul.errors import InputError, LimitError
+from keyhaul.errors import InputError, KeyhaulError, LimitError
 from keyhaul.model import SECRET, IgnoredFields, Manifest, Mask, Object, Skipped, UnitPolicy, dig
 
 _CUSTOMIZATIONS = "resource.customizations"
 _TYPES = ("health", "useOpenLibs", "actions", "ignoreDifferences", "ignoreResourceUpdates", "knownTypeFields")
-_AGGREGATED = IgnoredFields(
-    "rbac.authorization.k8s.io", "ClusterRole", jq_paths=("select(.aggregationRule) | .rules",)
-)
 # None of them changes what a build gives, or is passed on. keyhaul inflates charts, keeps reads inside the
 # repository and runs no plugin, whatever they say. Argo CD itself overrides --helm-kube-version.
 _IDLE_SWITCHES = (
@@ -30,10 +28,6 @@ _IDLE_OPTIONS = (
 
 class SettingsError(InputError):
     """argocd-cm cannot be read, or forbids what an Application asks for."""
-
-
-class ExcludedError(InputError):
-    """A warning."""
 
 
 class _Filter(NamedTuple):
@@ -65,7 +59,7 @@ class Tools:
     schemes: tuple[str, ...] | None = None
     has_unknown_option: bool = False
 
-    def instead_of(self, tool: str) -> str:
+    def for_folder(self, tool: str, source: Source) -> str:
         """As in Argo CD, the folder of a tool that is switched off is read as plain manifests."""
         if tool in self.disabled:
             return "directory"
@@ -74,10 +68,12 @@ class Tools:
                 "not supported: kustomize.buildOptions in argocd-cm has an option that may change the build",
                 hint="say it in the kustomizations; docs/argocd.md lists the options that may stay",
             )
+        if tool == "helm":
+            self.check_chart(source)
         return tool
 
-    def check_chart(self, files: list[str]) -> None:
-        """`files` are those that give it values."""
+    def check_chart(self, source: Source) -> None:
+        files = [*source.helm.value_files, *(each.path for each in source.helm.file_parameters)]
         if "helm" in self.disabled:
             raise SettingsError("it is a chart, and helm.enable in argocd-cm switches Helm off")
         for scheme, is_address, _ in (each.partition("://") for each in files):
@@ -141,18 +137,17 @@ def server_of(policy: UnitPolicy, destination: Destination) -> str:
     return ((policy.cluster and policy.cluster.server) or destination.server or Cluster().server).rstrip("/")
 
 
-def warnings_about(excluded: Iterable[Manifest]) -> Iterator[InputError]:
+def warnings_about(excluded: Iterable[Manifest]) -> Iterator[KeyhaulError]:
     for each in excluded:
-        yield ExcludedError(f"not applied: it is {each.unsent}", file=each.file, line=each.line, subject=str(each.id))
+        yield NotHonouredError(f"not applied: it is {each.unsent}").at(each.file, each.line, str(each.id))
 
 
 def read_settings(data: Mapping[str, str]) -> ArgoSettings:
     """Its errors quote no value, since argocd-cm may be encrypted."""
-    schemes, key = data.get("helm.valuesFileSchemes"), "resource.compareoptions"
-    ignores_roles = _fields(_parsed(data.get(key), key), key).get("ignoreaggregatedroles") is True
+    schemes = data.get("helm.valuesFileSchemes")
     tools = ("kustomize", "helm", "jsonnet")
     return ArgoSettings(
-        (*_ignored_fields(data), *[_AGGREGATED] * ignores_roles),
+        tuple(_ignored_fields(data)),
         _filters(data, "resource.exclusions"),
         _filters(data, "resource.inclusions"),
         _words(data.get("resource.sensitive.mask.annotations", "")),
@@ -182,7 +177,8 @@ def _ignored_fields(data: Mapping[str, str]) -> Iterator[IgnoredFields]:
         rule = _fields(_parsed(text, key), key)
         group, slash, kind = kinds.rpartition("/")
         pointers, paths, managers = (
-            _texts(rule.get(name), key) for name in ("jsonpointers", "jqpathexpressions", "managedfieldsmanagers")
+            _texts(rule.get(name), key)
+            for name in ("jsonpointers", "jqpathexpressions", "managedfieldsmanagers")
         )
         # Argo CD looks managers up by the exact GROUP/KIND, and matches the rest as globs.
         if kinds != "*/*" and (not slash or "*" in kinds):
@@ -233,7 +229,7 @@ def _texts(value: Any, key: str) -> tuple[str, ...]:
 
 def _typed(value: Any, shape: type, key: str) -> Any:
     if value is not None and not isinstance(value, shape):
-        expected = {dict: "a map", list: "a list", str: "text"}[shape]
+        expected = {"dict": "a map", "list": "a list", "str": "text"}[shape.__name__]
         raise _unreadable(key, f"has something else where {expected} belongs")
     return shape() if value is None else value
 

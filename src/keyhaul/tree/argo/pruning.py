@@ -9,8 +9,10 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.model import ObjectId, Unit
 
 
-def out_of_reach(context: Context, projects: Mapping[ObjectId, str], units: Iterable[Unit] = ()) -> dict[ObjectId, str]:
-    """With the reason for each. `units` are those of the objects' cluster. It may ask a cluster, and blocks."""
+def out_of_reach(
+    context: Context, projects: Mapping[ObjectId, str], units: Iterable[Unit] = ()
+) -> dict[ObjectId, str]:
+    """With the reason for each. `units` are those of the objects' cluster. It may ask one, and blocks."""
     reasons = {}
     clusters = (each.policy.cluster for each in units)
     server = next((each.server.rstrip("/") for each in clusters if each and each.server), Cluster().server)

@@ -133,7 +133,7 @@ class Settlement:
         return after
 
     def _is_locked_out(self, unit: Unit, last: Declarer) -> bool:
-        """By an earlier commit's form of a project or argocd-cm that it declares. This commit may mend that."""
+        """By an earlier commit's form of a project or of argocd-cm. This commit may mend that."""
         if unit.name not in self._built and any(isinstance(each, SettingsError) for each in unit.errors):
             return True
         if unit.name in self._built or not any(isinstance(each, ProjectError) for each in unit.errors):
@@ -260,8 +260,7 @@ def _is_unbuilt(unit: Unit) -> bool:
 def _unknown(project: str, object_id: ObjectId, holder: str) -> UnsettledError:
     what = f"the project {project} permits" if object_id.type == APP_PROJECT else "Argo CD's settings say"
     return UnsettledError(
-        f"what {what} is not known: "
-        f"{holder} has no build, and may declare {object_id}",
+        f"what {what} is not known: {holder} has no build, and may declare {object_id}",
         hint=f"check its name, mend that unit, or declare the {object_id.kind} in another",
     )
 

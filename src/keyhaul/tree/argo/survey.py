@@ -18,9 +18,9 @@ from keyhaul.dialects.argo.installation import (
     SETTINGS,
     Installation,
 )
-from keyhaul.dialects.argo.itself import INSTANCE, ITSELF, chart_name
 from keyhaul.dialects.argo.project import DEFAULT
 from keyhaul.dialects.argo.spec import Destination
+from keyhaul.dialects.argo_itself import INSTANCE, ITSELF, chart_name
 from keyhaul.dialects.flux.arguments import listed
 from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.kinds import APP_PROJECT, APPLICATION, APPLICATION_SET
@@ -155,7 +155,7 @@ class Survey:
 
     def _add_generated(self) -> None:
         """What the tree declares itself comes first."""
-        from keyhaul.dialects.argo.generated import home_of, made_by
+        from keyhaul.tree.argo.installers import home_of, made_by
 
         written = set(self._at_home)
         for by, installer in self._installers:
@@ -318,7 +318,7 @@ class Survey:
     def _installed_in(self) -> str:
         if not (installers := [each for by, each in self._installers if by.is_operators]):
             return ""
-        from keyhaul.dialects.argo.generated import home_of
+        from keyhaul.tree.argo.installers import home_of
 
         return home_of(installers[0])
 

@@ -9,8 +9,15 @@ from dataclasses import replace
 from typing import Any
 
 from keyhaul.build.lookup import Lookup
-from keyhaul.dialects.argo.installation import GENERATED, GPG_KEYS, NOTIFICATIONS, PARAMETERS, SECRET_TYPE, SETTINGS
-from keyhaul.dialects.argo.itself import INSTANCE
+from keyhaul.dialects.argo.installation import (
+    GENERATED,
+    GPG_KEYS,
+    NOTIFICATIONS,
+    PARAMETERS,
+    SECRET_TYPE,
+    SETTINGS,
+)
+from keyhaul.dialects.argo_itself import INSTANCE
 from keyhaul.dialects.flux.arguments import listed
 from keyhaul.dialects.flux.installation import values_of
 from keyhaul.dialects.helm.release import is_release
@@ -30,7 +37,9 @@ _CONTENT = Mask(frozenset([("data",), ("stringData",), ("metadata", "annotations
 def home_of(installer: Manifest) -> str:
     """Where it puts Argo CD. Empty if that is left to its unit."""
     spec = installer.body.get("spec") if is_release(installer.id) else None
-    return str(dig(spec, "values", "namespaceOverride") or dig(spec, "targetNamespace") or installer.id.namespace)
+    return str(
+        dig(spec, "values", "namespaceOverride") or dig(spec, "targetNamespace") or installer.id.namespace
+    )
 
 
 def made_by(installer: Manifest, namespace: str, lookup: Lookup) -> list[Manifest]:
@@ -39,7 +48,7 @@ def made_by(installer: Manifest, namespace: str, lookup: Lookup) -> list[Manifes
     if installer.id.type == INSTANCE:
         bodies = [_config_map(SETTINGS, _of_instance(spec))]
     elif not is_release(installer.id):
-        data = {}
+        data: Object = {}
         for part in ("triggers", "templates", "services", "subscriptions"):
             data |= _map(dig(spec, part))
         bodies = [_config_map(NOTIFICATIONS, data | {"context": dig(spec, "context")})]

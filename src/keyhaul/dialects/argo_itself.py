@@ -156,7 +156,9 @@ def _serves_only(manifest: Manifest, own: list[Manifest], others: list[Manifest]
         target = dig(spec, "scaleTargetRef") or dig(spec, "targetRef")
         return is_own(dig(target, "kind") or "Deployment", target)
     if kind in _ROUTES:
-        backends = [each for rule in _listed(dig(spec, "rules")) for each in _listed(dig(rule, "backendRefs"))]
+        backends = [
+            each for rule in _listed(dig(spec, "rules")) for each in _listed(dig(rule, "backendRefs"))
+        ]
         return bool(backends) and all(is_own(dig(each, "kind") or "Service", each) for each in backends)
     if kind == "PersistentVolumeClaim":
         return manifest.id.name in _claims(own) and manifest.id.name not in _claims(others)
