@@ -18,6 +18,7 @@ ANNOTATION_VALUES = {
     "keyhaul.dev/prune": ("enabled", "disabled"),
     "keyhaul.dev/force": ("enabled", "disabled"),
     "keyhaul.dev/decrypt": ("enabled", "disabled"),
+    "keyhaul.dev/install": ("enabled", "disabled"),
     "keyhaul.dev/roll": ("enabled", "disabled"),
 }
 

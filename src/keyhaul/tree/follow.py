@@ -18,7 +18,7 @@ from keyhaul.build.rendered import Rendered
 from keyhaul.build.shield import shielded
 from keyhaul.build.tasks import BuildOutcome, remembered
 from keyhaul.dialects.flux.installation import may_install_flux
-from keyhaul.dialects.kinds import INPUT_PROVIDER, KUSTOMIZATION, RESOURCE_SET, is_followed, marked
+from keyhaul.dialects.kinds import INPUT_PROVIDER, KUSTOMIZATION, RESOURCE_SET, all_marked, is_followed
 from keyhaul.dialects.paths import last_with_children, learn_secrets
 from keyhaul.dialects.readers import declaration_of
 from keyhaul.errors import KeyhaulError, LimitError
@@ -122,7 +122,7 @@ def _finished_root(context: Context, root: Unit, *, marks: bool) -> BuildOutcome
             unit.fail()
             own.note_unknown_input()
         if marks:
-            unit.manifests = [marked(own, each) for each in unit.manifests]
+            unit.manifests = all_marked(own, unit.manifests)
         outcome = BuildOutcome(unit)
         if context.builds and (earlier := context.builds.last_result(name)):
             outcome.share_with(earlier)

@@ -12,10 +12,11 @@ from keyhaul.dialects.argo.admission import Admission
 from keyhaul.dialects.argo.build import ApplicationBuild
 from keyhaul.dialects.argo.health_scripts import health_scripts
 from keyhaul.dialects.argo.hooks import listed, scheduled
-from keyhaul.dialects.argo.installation import config_of, terms_of
+from keyhaul.dialects.argo.installation import argo_settings, config_of, terms_of
 from keyhaul.dialects.argo.policy import paused, unit_policy, unknown_options
 from keyhaul.dialects.argo.project import DEFAULT, Project
 from keyhaul.dialects.argo.repositories import Repositories, revision_of
+from keyhaul.dialects.argo.settings import warnings_about
 from keyhaul.dialects.argo.source import read_source, render_source
 from keyhaul.dialects.argo.spec import ApplicationSpec, Source
 from keyhaul.dialects.declaration import Declaration
@@ -50,6 +51,7 @@ class Application(Declaration):
         unit.policy = unit_policy(self.manifest, unit.id, spec)
         repositories = Repositories(context, lookup, spec.project or DEFAULT)
         repositories.require_this_cluster(spec.destination)
+        unit.policy = argo_settings(context).policy(unit.policy, spec.destination)
         sources = _sources(body["spec"])
         terms = terms_of(context, spec.project or DEFAULT)
         project = terms.project
@@ -84,12 +86,14 @@ class Application(Declaration):
             unit.fail(*errors)
             return
         found = _last_of_each(parts, build.namespace or lookup.default_namespace)
+        found, excluded = argo_settings(context).sifted(found, unit.policy, spec.destination)
         if admission:
             manifests = (each for each in found if isinstance(each, Manifest))
             admission.check_objects(context, manifests, lookup.default_namespace)
         unit.manifests, unit.skipped = [], [each for part in parts for each in part.skipped]
         unit.source = next((part.source for part in parts if part.source), None)
-        unit.add(found)
+        unit.add([*found, *excluded])
+        context.warnings.extend(warnings_about(excluded))
         context.warnings.extend(map(unit.blame, _remarks(build, unit)))
 
     def _home(self, lookup: Lookup) -> str:
@@ -107,6 +111,7 @@ class Application(Declaration):
             (self.manifest.body, self.manifest.mask, self.standing, context.files.opener.keyring),
             (
                 context.settings.accounts(),
+                argo_settings(context).tools,
                 {**vars(context.settings), "accounts": None, "may_look_into": None},
             ),
         )
