@@ -7,6 +7,7 @@ from functools import partial
 from keyhaul.build.context import Context
 from keyhaul.build.fleet import ClusterRules, SuppliedCluster
 from keyhaul.build.lookup import Lookup
+from keyhaul.build.problems import NotHonouredError
 from keyhaul.dialects.logins import argo, flux, supplied
 from keyhaul.dialects.logins.grants import granted
 from keyhaul.dialects.logins.login import ClusterLoginError, Login, secrets_of
@@ -68,7 +69,7 @@ def _config(context: Context, ref: ClusterRef, login: Login) -> ClusterConfig:
         login = replace(login, is_insecure=False)  # as Flux does
         if not login.authority:
             context.warnings.append(
-                ClusterLoginError(
+                NotHonouredError(
                     f"the insecure-skip-tls-verify of {ref.holder} is ignored, as it is by Flux",
                     hint="give certificate-authority-data, or pass --insecure-kubeconfig-tls",
                 )

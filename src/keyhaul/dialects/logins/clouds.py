@@ -26,27 +26,22 @@ _AWS_OPTIONS = {
     **dict.fromkeys(("--role-arn", "--role", "-r"), "role"),
     "--region": "region",
     "--profile": "profile",
-    "--output": "output",
+    "--output": "unused",
 }
 _AWS_VARIABLES = {
     "AWS_DEFAULT_REGION": "region",
     "AWS_REGION": "region",
     "AWS_PROFILE": "profile",
-    "AWS_STS_REGIONAL_ENDPOINTS": "endpoints",
+    "AWS_STS_REGIONAL_ENDPOINTS": "unused",
 }
+# The operator's settings count in place of the unused ones, which could choose a host or a file.
 _AZURE_OPTIONS = {
-    **dict.fromkeys(("--login", "-l"), "method"),
-    **dict.fromkeys(("--environment", "-e"), "environment"),
-    **dict.fromkeys(("--tenant-id", "-t"), "AZURE_TENANT_ID"),
-    "--client-id": "AZURE_CLIENT_ID",
     "--server-id": "application",
+    **dict.fromkeys(("--login", "-l", "--environment", "-e", "--tenant-id", "-t", "--client-id"), "unused"),
 }
-# The pod's own settings count in place of the last three, which would choose a host or a file.
 _AZURE_VARIABLES = {
-    "AAD_LOGIN_METHOD": "method",
     "AAD_SERVER_APPLICATION_ID": "application",
-    "AZURE_CLIENT_ID": "AZURE_CLIENT_ID",
-    "AZURE_TENANT_ID": "AZURE_TENANT_ID",
+    **dict.fromkeys(("AAD_LOGIN_METHOD", "AZURE_CLIENT_ID", "AZURE_TENANT_ID"), "unused"),
     **dict.fromkeys(("AAD_ENVIRONMENT_NAME", "AZURE_AUTHORITY_HOST", "AZURE_FEDERATED_TOKEN_FILE"), "unused"),
 }
 

@@ -18,7 +18,8 @@ def granted(login: Login, own: Plugin | Cloud, grants: tuple[LoginGrant, ...]) -
         config = logged_in(login.cluster(), own if isinstance(own, Cloud) else as_cloud(own))
     elif provider:
         raise ClusterLoginError(
-            f"it asks for keyhaul's own {provider} identity, which is not allowed for its server",
+            f"it {'names a program (an exec plugin) that ' * isinstance(own, Plugin)}asks for "
+            f"keyhaul's own {provider} identity, which is not allowed for its server",
             hint=f"allow that with --allow-cloud-login SERVER={provider}, or {SUPPLY_IT}",
         )
     else:

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from keyhaul.build.fleet import SuppliedCluster, is_for_flux, plain_server
@@ -43,7 +44,8 @@ def read(supplied: SuppliedCluster) -> ClusterConfig:
             env = {str(dig(each, "name")): str(dig(each, "value")) for each in written.get("env") or ()}
             plugin = Plugin(words, env)
             if provider_of(plugin) and not shutil.which(words[0]):  # the image has none of them
-                return logged_in(cluster, as_cloud(plugin))
+                with suppress(ClusterLoginError):  # then the program is needed after all
+                    return logged_in(cluster, as_cloud(plugin))
     return ClusterConfig(cluster, user)
 
 

@@ -13,6 +13,7 @@ from keyhaul.review.check.files.recipients import recipient_findings
 from keyhaul.review.check.files.scan import file_findings
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.renders.chart_files import read_charts
+from keyhaul.review.check.renders.clusters import ClusterLogins
 from keyhaul.review.check.renders.emitted import EmittedDependencies
 from keyhaul.review.check.renders.generators import generator_findings
 from keyhaul.review.check.renders.inclusion import files_read, not_included
@@ -74,6 +75,7 @@ def _render_findings(
             paused.update(problems.paused_releases(review.namespace))
             yield from problems.of_releases(review.namespace)
             yield from SignedCharts(rendered, layout).findings(review.namespace)
+            yield from ClusterLogins(rendered, layout).findings(review.namespace)
         if number < len(wholes):
             yield from EmittedDependencies(rendered, layout).findings(review.namespace)
         yield from ObjectChecks(rendered, sends_releases=review.delegates_releases).findings()

@@ -51,6 +51,7 @@ class Code(StrEnum):
     )
     UNVERIFIED = "unverified", "error", "A source lacks the signature that the repository requires"
     NOT_FOLLOWED = "not-followed", "error", "keyhaul cannot deploy a unit"
+    REFUSED_CLUSTER = "refused-cluster", "error", "keyhaul would refuse the credentials of another cluster"
 
     NOT_INCLUDED = "not-included", "warning", "Nothing includes a manifest"
     SECRET_OUTSIDE_SECRET = (
