@@ -10,6 +10,7 @@ from pathlib import Path
 
 import yaml
 
+from compare.sources import PLUGIN
 from keyhaul.programs.process import serving
 from tests.support.argo import app_project, application
 from tests.support.cluster import eventually
@@ -56,7 +57,8 @@ class Argo:
             )
 
         if "set" not in spec:
-            return unit("app", **spec) + unit("canary")
+            spec = dict(spec)
+            return spec.pop("beside", "") + unit("app", **spec) + unit("canary")
         template = yaml.safe_load(unit(spec["each"], spec["source"]))
         template = {"metadata": {"name": template["metadata"]["name"]}, "spec": template["spec"]}
         body = yaml.safe_load(yaml.safe_dump(spec["set"]).replace("$URL", url)) | {"template": template}
@@ -101,6 +103,12 @@ class Argo:
         with ExitStack() as stack:
             stack.enter_context(serving([self.rivals / "redis-server", "--save", ""], state / "redis.log"))
             eventually(lambda: _is_open(_REDIS))
+            (state / "plugin.yaml").write_text(PLUGIN)
+            program = ["ARGOCD_BINARY_NAME=argocd-cmp-server", self.rivals / "argocd"]
+            stack.enter_context(
+                serving([*environment, *program, f"--config-dir-path={state}"], state / "cmp.log")
+            )
+            eventually((state / "shell-v1.sock").exists)
             for name, options in parts.items():
                 program = [f"ARGOCD_BINARY_NAME=argocd-{name}", self.rivals / "argocd"]
                 command = [*environment, *program, *options]
@@ -115,12 +123,16 @@ class Argo:
         failures = []
         for body in yaml.safe_load_all((repo.path / "root/units.yaml").read_text()):
             is_set = body["kind"] == "ApplicationSet"
-            del (body["spec"]["template"] if is_set else body)["spec"]["syncPolicy"]["automated"]
+            if is_set or body["kind"] == "Application":
+                del (body["spec"]["template"] if is_set else body)["spec"]["syncPolicy"]["automated"]
             self._kubectl("apply", "-f", "-", stdin=yaml.safe_dump(body))
             failures += self._generate(f"{_SETS}/{body['metadata']['name']}") if is_set else []
         for body in eventually(self._lasting_applications):
             options = body["spec"].get("syncPolicy", {}).get("syncOptions", [])
-            sync = {"revision": repo.git("rev-parse", "HEAD"), "prune": True, "syncOptions": options}
+            source = body["spec"]["source"]
+            is_artifact = source["repoURL"].startswith("oci://")
+            revision = source["targetRevision"] if is_artifact else repo.git("rev-parse", "HEAD")
+            sync = {"revision": revision, "prune": True, "syncOptions": options}
             failures += self._sync(f"{_APPLICATIONS}/{body['metadata']['name']}", sync)
         return failures
 

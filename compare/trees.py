@@ -4,6 +4,7 @@ import json
 
 import yaml
 
+from compare.sources import SOURCES
 from compare.trial import Step
 from tests.support.helm import BOOTSTRAP, NO_WAIT, from_repository, release, source
 from tests.support.manifests import annotated, claim, config_map, crd, job, manifest, secret, widget, workload
@@ -419,3 +420,4 @@ FOR_ARGO = {name: FOR_FLUX[name] for name in _SHARED} | {
         Step(A, {"options": ["ServerSideApply=true"]}),
     ],
 }
+FOR_ARGO |= SOURCES

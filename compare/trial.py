@@ -100,6 +100,7 @@ class Trial:
     def _sync(self, cluster, *options):
         """What failed."""
         common = ["--path=root", "--prune", f"--name={self.name}", f"--keys={self.key.file}"]
+        common.append("--manifest-generation")
         command = [*KEYHAUL, "sync", self.url, f"--kubeconfig={cluster.kubeconfig}", *common, *options]
         finished = subprocess.run(command, capture_output=True, text=True, timeout=600)
         return finished.stderr.splitlines()[-6:] if finished.returncode else []

@@ -15,6 +15,21 @@ git:
   credentialsSecret: "" # With Flux's entries, or a GitHub App's. Without one, SSH uses a deploy key that the agent makes.
   knownHosts: "" # The text of a known_hosts file. The image trusts no SSH host.
 
+rootChart: # For a path that is a Helm chart. Keep secrets in an encrypted values file.
+  releaseName: "" # The default is the chart's name.
+  valueFiles: [] # From the chart's folder or, after a /, from the repository's root.
+  set: [] # NAME=VALUE, as in helm.
+  setString: []
+
+rootJsonnet: # For a path that holds Jsonnet.
+  enabled: false # Evaluate it even beside other manifests or paths.
+  recurse: false
+  libs: []
+  extStr: [] # These four hold NAME=VALUE.
+  extCode: []
+  tlaStr: []
+  tlaCode: []
+
 name: "" # Names the inventory and the Lease. The default is the release's name, or "default" for a release named keyhaul.
 prune: false
 syncInterval: 5m
@@ -28,6 +43,14 @@ tenants:
   noCrossNamespaceRefs: false
   noRemoteBases: false
   shareKeysWith: [] # Tenants whose own repositories keyhaul's keys may open: NAMESPACE, or a source as NAMESPACE/NAME.
+
+clusters: # Other clusters; see docs/clusters.md.
+  # Your own kubeconfigs, each {name, secretName, key, context}. The key is "value" unless you say another.
+  supplied: []
+  allowCloudLogin: [] # SERVER=aws, SERVER=gcp or SERVER=azure.
+  allowExecPlugin: [] # SERVER=COMMAND ARGUMENT...
+  shareWith: [] # The namespaces of tenants who may use those three.
+  insecureKubeconfigTLS: false
 
 keySecrets: [] # Names of Secrets that hold decryption keys.
 

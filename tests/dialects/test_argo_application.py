@@ -389,11 +389,10 @@ def test_two_sources_cannot_have_one_ref(repo):
         ({"destination": {"server": "https://far.invalid"}}, "spec.destination"),
         ({"destination": {"name": "far"}}, "spec.destination"),
         ({"source": {"plugin": {"name": "kustomize-envsubst"}}}, "spec.source.plugin"),
-        ({"source": {"path": "code"}}, "code/a.jsonnet is Jsonnet"),
     ],
 )
 def test_what_is_not_followed_is_named_and_paused(repo, spec, expected):
-    result = follow_root(repo.write(KUSTOMIZATION | {"code/a.jsonnet": "{}"}), application(**spec))
+    result = follow_root(repo.write(KUSTOMIZATION), application(**spec))
     assert (objects_of(result), bool(unit_of(result).policy.paused)) == ([], True)
     assert expected in warnings_of(result)
 

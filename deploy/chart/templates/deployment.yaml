@@ -22,6 +22,20 @@
 {{- $args := list "run" .Values.git.url }}
 {{- with .Values.git.ref }}{{ $args = append $args (print "--ref=" .) }}{{ end }}
 {{- range .Values.git.paths }}{{ $args = append $args (print "--path=" .) }}{{ end }}
+{{- with .Values.rootChart }}
+{{- with .releaseName }}{{ $args = append $args (print "--release-name=" .) }}{{ end }}
+{{- range .valueFiles }}{{ $args = append $args (print "--values=" .) }}{{ end }}
+{{- range $option, $pairs := dict "set" .set "set-string" .setString }}
+{{- range $pairs }}{{ $args = append $args (print "--" $option "=" .) }}{{ end }}
+{{- end }}
+{{- end }}
+{{- with .Values.rootJsonnet }}
+{{- if .enabled }}{{ $args = append $args "--jsonnet" }}{{ end }}
+{{- if .recurse }}{{ $args = append $args "--jsonnet-recurse" }}{{ end }}
+{{- range $option, $given := dict "lib" .libs "ext-str" .extStr "ext-code" .extCode "tla-str" .tlaStr "tla-code" .tlaCode }}
+{{- range $given }}{{ $args = append $args (print "--jsonnet-" $option "=" .) }}{{ end }}
+{{- end }}
+{{- end }}
 {{- if .Values.prune }}{{ $args = append $args "--prune" }}{{ end }}
 {{- with .Values.tenants.defaultServiceAccount }}{{ $args = append $args (print "--default-service-account=" .) }}{{ end }}
 {{- if .Values.tenants.noCrossNamespaceRefs }}{{ $args = append $args "--no-cross-namespace-refs" }}{{ end }}
@@ -40,6 +54,16 @@
 {{- range $secrets }}
 {{- $args = append $args (print "--" .option "=/etc/keyhaul/" .volume (empty .key | ternary "" "/value")) }}
 {{- end }}
+{{- $clusters := .Values.clusters | default dict }}
+{{- range $index, $each := $clusters.supplied }}
+{{- $volume := print "cluster-" $index }}
+{{- $secrets = append $secrets (dict "volume" $volume "secretName" $each.secretName "key" ($each.key | default "value")) }}
+{{- $args = append $args (print "--remote-cluster=" $each.name "=/etc/keyhaul/" $volume "/value" (empty $each.context | ternary "" (print "#" $each.context))) }}
+{{- end }}
+{{- range $clusters.allowCloudLogin }}{{ $args = append $args (print "--allow-cloud-login=" .) }}{{ end }}
+{{- range $clusters.allowExecPlugin }}{{ $args = append $args (print "--allow-exec-plugin=" .) }}{{ end }}
+{{- range $clusters.shareWith }}{{ $args = append $args (print "--share-clusters-with=" .) }}{{ end }}
+{{- if $clusters.insecureKubeconfigTLS }}{{ $args = append $args "--insecure-kubeconfig-tls" }}{{ end }}
 {{- range $option, $_ := $trust }}
 {{- $args = append $args (print "--" $option "=/etc/keyhaul/trust/" $option) }}
 {{- end }}

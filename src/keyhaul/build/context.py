@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from keyhaul.build.cluster import Accounts, ChartCluster
+from keyhaul.build.fleet import ClusterRules, SuppliedCluster
 from keyhaul.build.lockdown import Lockdown, Rules, Standing
 from keyhaul.build.lookup import Lookup
+from keyhaul.build.path_options import PathOptions
 from keyhaul.build.problems import OfflineError
 from keyhaul.build.reads import (
     Failure,
@@ -62,7 +64,8 @@ class RenderSettings:
     for_argocd: bool = False
     """Argo CD applies the result: it can name hooks itself, and has a marker for files to skip."""
     template_chart: "Callable[[Context, str], list[Manifest]] | None" = None
-    """How to template a path that is itself a chart. Without it, such a path is passed over."""
+    """How Argo CD's plugin templates a path that is itself a chart."""
+    path_options: PathOptions = field(default_factory=PathOptions)
     variables: Mapping[str, str] = field(default_factory=dict)
     """For substitution in the root units."""
     allow_undefined_variables: bool = False
@@ -85,6 +88,9 @@ class RenderSettings:
     """Asks the cluster what its sync adds to `lockdown`. In the agent that is always nothing."""
     key_grants: tuple[str, ...] = ()
     """The tenants that get the operator's keys: NAMESPACE, or a source as [KIND/]NAMESPACE/NAME."""
+    clusters: Mapping[str, SuppliedCluster] = field(default_factory=dict)
+    """The operator's, by Argo CD's name or Flux's NAMESPACE/NAME. They win over the repository's."""
+    cluster_rules: ClusterRules = field(default_factory=ClusterRules)
 
     def shares_keys_with(self, namespace: str, source: ObjectId | None = None) -> bool:
         names = [namespace, *([str(source), f"{source.namespace}/{source.name}"] if source else [])]

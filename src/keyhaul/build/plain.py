@@ -17,7 +17,7 @@ from keyhaul.model import Manifest, Skipped, Unit
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind
 
-_ARGOCD_MARKER = "+argocd:skip-file-rendering"
+ARGOCD_MARKER = "+argocd:skip-file-rendering"
 _MANIFEST_WORDS = re.compile(rb"apiVersion|kind|ENC\[|\0")
 
 _Outcome = list[Manifest | Skipped] | KeyhaulError
@@ -81,8 +81,8 @@ def _is_wanted(files: Files, path: str) -> bool:
 
 
 def _read(context: Context, path: str) -> list[Manifest | Skipped]:
-    if context.settings.for_argocd and _ARGOCD_MARKER.encode() in context.files.peek(path).data:
-        return [Skipped(path, f"marked {_ARGOCD_MARKER}")]
+    if context.settings.for_argocd and ARGOCD_MARKER.encode() in context.files.peek(path).data:
+        return [Skipped(path, f"marked {ARGOCD_MARKER}")]
     try:
         return list(read_manifests(context, path))
     except InputError as error:

@@ -10,9 +10,12 @@ from typing import Any
 import click
 
 from keyhaul.build.context import RenderSettings
+from keyhaul.build.fleet import ClusterRules, LoginGrant, SuppliedCluster
 from keyhaul.build.lockdown import Rules
 from keyhaul.build.opening import open_source
+from keyhaul.build.path_options import ChartSetting, JsonnetVariable, PathOptions
 from keyhaul.build.rendered import Rendered
+from keyhaul.cli.fleet import fleet_options
 from keyhaul.cli.options import (
     dns_label,
     duration,
@@ -25,6 +28,7 @@ from keyhaul.tree.whole import render_whole
 
 Render = Callable[[str, ClusterQueries | None], Rendered]
 """Takes the default namespace."""
+_Pairs = tuple[tuple[str, str], ...]
 
 
 def _variable(text: str) -> tuple[str, str]:
@@ -51,6 +55,37 @@ def _grant(text: str) -> str:
         raise click.BadParameter("write NAMESPACE, or a source as NAMESPACE/NAME or KIND/NAMESPACE/NAME")
     return text
 
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise click.BadParameter("write NAME=VALUE")
+    return name, value
+
+
+def _pairs(*names: str, help: str, value: str = "VALUE") -> Callable[[Any], Any]:
+    return option(*names, multiple=True, type=_pair, metavar=f"NAME={value}", help=f"{help} Repeatable.")
+
+
+_path_options: Callable[[Any], Any] = together(
+    option("--release-name", metavar="NAME", help="For a path that is a chart. The default is its name."),
+    option(
+        "--values",
+        "values_files",
+        multiple=True,
+        metavar="FILE",
+        help="Its values, from its folder or, after a /, from the source's root. Repeatable.",
+    ),
+    _pairs("--set", "set_values", help="One of its values, as in helm."),
+    _pairs("--set-string", help="The same, always as a string."),
+    option("--jsonnet", is_flag=True, help="Evaluate a path's Jsonnet even beside other manifests."),
+    option("--jsonnet-recurse", is_flag=True, help="And that of the folders below it."),
+    option("--jsonnet-lib", multiple=True, metavar="DIR", help="A library inside the source. Repeatable."),
+    _pairs("--jsonnet-ext-str", help="A string for std.extVar."),
+    _pairs("--jsonnet-ext-code", value="CODE", help="Code for std.extVar."),
+    _pairs("--jsonnet-tla-str", help="A string as a top-level argument."),
+    _pairs("--jsonnet-tla-code", value="CODE", help="Code as a top-level argument."),
+)
 
 build_options: Callable[[Any], Any] = together(
     option("--offline", is_flag=True, help="Fetch no remote base or chart; a unit that needs one fails."),
@@ -82,7 +117,8 @@ build_options: Callable[[Any], Any] = together(
         metavar="NAME_OR_URL=DIR",
         help="Read a folder in place of another repository. Repeatable.",
     ),
-    option("--manifest-generation", is_flag=True, help="Allow the commands in .flux.yaml to run."),
+    _path_options,
+    option("--manifest-generation", is_flag=True, help="Run .flux.yaml's commands and Argo CD's plugins."),
     option(
         "--build-timeout", default="5m", type=duration, metavar="DURATION", help="For each build or command."
     ),
@@ -101,6 +137,7 @@ build_options: Callable[[Any], Any] = together(
         metavar="NAMESPACE[/SOURCE]",
         help="Let your keys open a tenant's own repository. Repeatable.",
     ),
+    fleet_options,
 )
 
 namespace_option: Callable[[Any], Any] = option(
@@ -142,6 +179,22 @@ class RenderRequest:
     no_cross_namespace_refs: bool
     no_remote_bases: bool
     share_keys_with: tuple[str, ...]
+    release_name: str | None
+    values_files: tuple[str, ...]
+    set_values: _Pairs
+    set_string: _Pairs
+    jsonnet: bool
+    jsonnet_recurse: bool
+    jsonnet_lib: tuple[str, ...]
+    jsonnet_ext_str: _Pairs
+    jsonnet_ext_code: _Pairs
+    jsonnet_tla_str: _Pairs
+    jsonnet_tla_code: _Pairs
+    remote_clusters: tuple[tuple[str, SuppliedCluster], ...]
+    cloud_logins: tuple[LoginGrant, ...]
+    exec_plugins: tuple[LoginGrant, ...]
+    share_clusters_with: tuple[str, ...]
+    insecure_kubeconfig_tls: bool
 
     @property
     def delegates_releases(self) -> bool:
@@ -154,6 +207,7 @@ class RenderRequest:
             self.manifest_generation,
             self.git_timeout,
             self.build_timeout,
+            path_options=self._path_options,
             variables=dict(self.variables),
             allow_undefined_variables=self.allow_undefined_vars,
             local_sources=dict(self.local_sources),
@@ -163,7 +217,33 @@ class RenderRequest:
                 no_remote_bases=self.no_remote_bases,
             ),
             key_grants=self.share_keys_with,
+            clusters=dict(self.remote_clusters),
+            cluster_rules=ClusterRules(
+                (*self.cloud_logins, *self.exec_plugins),
+                self.share_clusters_with,
+                self.insecure_kubeconfig_tls,
+            ),
             follows_charts="none" if self.delegates_releases else "local",
+        )
+
+    @property
+    def _path_options(self) -> PathOptions:
+        return PathOptions(
+            release_name=self.release_name or "",
+            values_files=self.values_files,
+            chart_settings=(
+                *(ChartSetting(*each) for each in self.set_values),
+                *(ChartSetting(*each, is_string=True) for each in self.set_string),
+            ),
+            jsonnet=self.jsonnet,
+            jsonnet_recurse=self.jsonnet_recurse,
+            variables=(
+                *(JsonnetVariable(*each) for each in self.jsonnet_ext_str),
+                *(JsonnetVariable(*each, is_code=True) for each in self.jsonnet_ext_code),
+                *(JsonnetVariable(*each, is_argument=True) for each in self.jsonnet_tla_str),
+                *(JsonnetVariable(*each, is_code=True, is_argument=True) for each in self.jsonnet_tla_code),
+            ),
+            libraries=self.jsonnet_lib,
         )
 
     @contextmanager

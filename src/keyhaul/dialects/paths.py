@@ -15,13 +15,14 @@ from keyhaul.build.rendered import Rendered
 from keyhaul.build.tasks import BuildOutcome, Task, problems_of
 from keyhaul.dialects.fluxv1.config import find_config
 from keyhaul.dialects.kinds import is_followed
+from keyhaul.dialects.path_programs import add_jsonnet, jsonnet_among, render_chart
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import SECRET, Unit
 from keyhaul.programs.staging import remove_leftovers
 from keyhaul.redact import Redactor
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.opener import Opener
-from keyhaul.source.snapshot import Snapshot, join
+from keyhaul.source.snapshot import Kind, Snapshot
 from keyhaul.yamlio.objects import leaves
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def render(
     names = list(dict.fromkeys(map(posixpath.normpath, paths or ["."])))
     activity.declare_public(*names)
     lookup = Lookup((), "", context.files.redactor)
-    tasks = [_PathTask(name, context.settings.tracked_branch, lookup) for name in names]
+    tasks = [_PathTask(name, context.settings.tracked_branch, lookup, len(names) == 1) for name in names]
     # Where only the paths can tell which branch is tracked, nothing is built until they all are.
     waits = snapshot.repository is not None and not snapshot.repository.ref
     units, broken = [Unit(name) for name in names], dict[str, BuildOutcome]()
@@ -71,19 +72,19 @@ def last_with_children(
 class _PathTask:
     stage, key = 0, ()
 
-    def __init__(self, path: str, tracked_branch: str | None, lookup: Lookup) -> None:
+    def __init__(self, path: str, tracked_branch: str | None, lookup: Lookup, is_alone: bool) -> None:
         self.name: Hashable = path, tracked_branch
-        self._path, self.lookup = path, lookup
+        self._path, self.lookup, self._is_alone = path, lookup, is_alone
 
     def build(self, context: Context, lookup: Lookup) -> BuildOutcome:
-        unit = _render_path(context, self._path)
+        unit = _render_path(context, self._path, self._is_alone)
         return BuildOutcome(unit, problems=problems_of(unit.errors))
 
     def so_far(self) -> Unit:
         return Unit(self._path)
 
 
-def _render_path(context: Context, path: str) -> Unit:
+def _render_path(context: Context, path: str, is_alone: bool) -> Unit:
     unit = Unit(path)
     try:
         resolved = context.files.resolve(path)
@@ -94,10 +95,10 @@ def _render_path(context: Context, path: str) -> Unit:
             from keyhaul.dialects.fluxv1.generate import generate
 
             generate(context, config, unit)
-        elif context.settings.template_chart and _is_chart(context.files, resolved):
+        elif context.settings.template_chart and is_chart(context.files, resolved):
             unit.add(context.settings.template_chart(context, resolved))
         else:
-            render_folder(context, config.folder if config else resolved, unit)
+            _render_files(context, config.folder if config else resolved, unit, is_alone)
     except KeyhaulError as error:
         unit.errors.append(error)
     if unit.errors:
@@ -105,8 +106,23 @@ def _render_path(context: Context, path: str) -> Unit:
     return unit
 
 
-def _is_chart(files: Files, path: str) -> bool:
-    return files.kind(join(path, "Chart.yaml")) is not None and not kustomization_in(files, path)
+def _render_files(context: Context, path: str, unit: Unit, is_alone: bool) -> None:
+    if is_chart(context.files, path):
+        render_chart(context, path, unit, is_alone=is_alone)
+    elif is_alone and context.settings.path_options.asks_for_chart:
+        hint = "--values, --set and --release-name are for a folder with a Chart.yaml and no kustomization"
+        raise InputError("the path is not a chart", file=path or ".", hint=hint)
+    elif path.endswith(".jsonnet") and context.files.kind(path) is Kind.FILE:
+        add_jsonnet(context, path, [path], unit, is_alone=True)
+    else:
+        render_folder(context, path, unit)
+        if not (unit.errors or context.settings.for_argocd) and (found := jsonnet_among(unit.skipped)):
+            add_jsonnet(context, path, found, unit, is_alone=is_alone)
+
+
+def is_chart(files: Files, path: str) -> bool:
+    is_folder = files.kind(path) is Kind.FOLDER
+    return is_folder and "Chart.yaml" in files.listing(path) and not kustomization_in(files, path)
 
 
 def learn_secrets(redactor: Redactor, units: Iterable[Unit]) -> None:

@@ -19,6 +19,8 @@ from keyhaul.source.url import GitUrl
 from keyhaul.source.versions import best_match, is_exact
 
 CHART_LAYER = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
+_CHART_CONFIG = "application/vnd.cncf.helm.config.v1+json"
+_ARCHIVES = ("tar+gzip", "tar.gzip", "tar")
 _OLD_CHART_LAYER = "application/tar+gzip"  # as Helm before 3.7 pushed it
 _MANIFESTS = (
     "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json, "
@@ -134,6 +136,25 @@ class Registry:
         archive = self._cache.archive(digest, lambda: self._get(f"blobs/{digest}").content())
         made_from = dig(manifest, "annotations", "org.opencontainers.image.revision")
         return Layer.of(archive, signed, made_from if isinstance(made_from, str) else "")
+
+    def content(self, reference: str) -> tuple[Layer, bool]:
+        """Its chart, or else its only archive; and whether that is a chart."""
+        if not _REFERENCE.fullmatch(reference):
+            raise InputError(f"{reference!r} is not a tag or a digest")
+        manifest, own_digest = self._manifest(reference)
+        listed = dig(image := self._image(reference, manifest), "layers")
+        layers = [(str(dig(each, "mediaType")), each) for each in listed] if isinstance(listed, list) else []
+        has_config = dig(image, "config", "mediaType") == _CHART_CONFIG
+        charts = [
+            each for kind, each in layers if kind == CHART_LAYER or (has_config and kind == _OLD_CHART_LAYER)
+        ]
+        found = charts[:1] or [each for kind, each in layers if kind.endswith(_ARCHIVES)]
+        if len(found) != 1 or not (digest := _digest_of(found[0])):
+            raise SourceError(
+                f"{self._address}:{reference} must have exactly one layer that is a tar archive"
+            )
+        archive = self._cache.archive(digest, lambda: self._get(f"blobs/{digest}").content())
+        return Layer.of(archive, own_digest), bool(charts)
 
     def _verify(self, reference: str, digest: str, signers: Signers) -> None:
         from keyhaul.source.signatures.cosign import verify

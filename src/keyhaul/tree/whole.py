@@ -35,6 +35,7 @@ def render_whole(
     builds: "Builds | None" = None,
 ) -> Rendered:
     """The agent gives `sources` and `builds`, which last from one render to the next."""
+    settings = replace(settings, path_options=replace(settings.path_options, namespace=namespace))
     if cluster:
         settings = replace(
             settings,

@@ -30,21 +30,27 @@ class ApplicationBuild:
 
     def expand(self, context: Context, source: Source, text: str) -> str:
         """Argo CD's build environment. An unknown variable is empty, and `$$` is `$`."""
-        variables = self._variables(context, source, text)
+        variables = self.variables(context, source, with_revision="ARGOCD_APP_REVISION" in text)
         if not variables["ARGOCD_APP_REVISION"] and "ARGOCD_APP_REVISION" in text:
             self.remarks.append("$ARGOCD_APP_REVISION is empty, because a folder is read and not a commit")
-        variables["$"] = "$"
-        return _VARIABLE.sub(lambda match: variables.get(match[1] or match[2], ""), text)
+        return substituted(text, variables, keeps_others=False)
 
     def expand_known(self, context: Context, source: Source, text: str) -> str:
         """Leaves every other `$` as it is."""
-        variables = self._variables(context, source, text)
-        return _VARIABLE.sub(lambda match: variables.get(match[1] or match[2], match[0]), text)
+        variables = self.variables(context, source, with_revision="ARGOCD_APP_REVISION" in text)
+        return substituted(text, variables, keeps_others=True)
 
-    def _variables(self, context: Context, source: Source, text: str) -> dict[str, str]:
+    def expand_value(self, context: Context, source: Source, text: str, *, is_secret: bool) -> str:
+        """A password keeps its `$`, where Argo CD would drop the letters after it."""
+        return (self.expand_known if is_secret else self.expand)(context, source, text)
+
+    def variables(self, context: Context, source: Source, *, with_revision: bool) -> dict[str, str]:
+        """With the revision, every commit changes the build."""
         revision = source.target_revision if source.is_archive else ""
-        if not source.is_archive and "ARGOCD_APP_REVISION" in text:  # every commit then changes the build
-            revision = context.files.snapshot.origin.revision or ""
+        if with_revision:
+            origin = context.files.snapshot.origin
+            if not source.is_archive or origin.location == source.repo_url.rstrip("/"):
+                revision = origin.revision or ""
         return {
             "ARGOCD_APP_NAME": self.manifest.id.name,
             "ARGOCD_APP_NAMESPACE": self.namespace,
@@ -56,3 +62,8 @@ class ApplicationBuild:
             "ARGOCD_APP_SOURCE_PATH": source.path,
             "ARGOCD_APP_SOURCE_TARGET_REVISION": source.target_revision,
         }
+
+
+def substituted(text: str, variables: Mapping[str, str], *, keeps_others: bool) -> str:
+    known = variables if keeps_others else {**variables, "$": "$"}
+    return _VARIABLE.sub(lambda match: known.get(match[1] or match[2], match[0] * keeps_others), text)

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 
 from keyhaul.build.charts.chart import Chart
 from keyhaul.build.charts.folder import read_chart
-from keyhaul.build.charts.remote import chart_from, fetch_archive
+from keyhaul.build.charts.remote import chart_from
 from keyhaul.build.context import Context
 from keyhaul.build.place import Place
+from keyhaul.dialects.argo.artifact import as_asked
 from keyhaul.dialects.argo.build import ApplicationBuild, FedSource
 from keyhaul.dialects.argo.parameters import settings_of
 from keyhaul.dialects.argo.spec import Source
@@ -19,7 +19,6 @@ from keyhaul.dialects.helm.template import template
 from keyhaul.errors import InputError, located
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Manifest
-from keyhaul.source.charts import Server
 from keyhaul.source.snapshot import join
 
 
@@ -32,7 +31,7 @@ def template_folder(
     def gather(feed: Feed) -> Inputs:
         with located(file):
             chart = read_chart(
-                context, folder, feed, lambda name: _as_asked(build.repositories.named_charts(name), source)
+                context, folder, feed, lambda name: as_asked(build.repositories.named_charts(name), source)
             )
         return _inputs(context, build, fed, feed, chart, root)
 
@@ -40,24 +39,14 @@ def template_folder(
 
 
 def template_archive(
-    context: Context, build: ApplicationBuild, source: Source, fed: FedSource
+    context: Context, build: ApplicationBuild, source: Source, fed: FedSource, archive: bytes
 ) -> list[Manifest]:
-    name = source.chart
-    if source.repo_url.startswith("oci://"):  # this form of address names the artifact itself
-        is_whole = not name or source.repo_url.rstrip("/").endswith(f"/{name}")
-        name = "" if is_whole else name
-    settings_of(context, build, fed, Feed())  # so that `check` finds their faults with no network
-    server = _as_asked(build.repositories.charts(source.repo_url), source)
-    chart = chart_from(fetch_archive(context, server, name, source.target_revision))
+    chart = chart_from(archive)
 
     def gather(feed: Feed) -> Inputs:
         return _inputs(context, build, fed, feed, chart, None)
 
     return _template(context, build, source, gather, build.manifest.file)
-
-
-def _as_asked(server: Server, source: Source) -> Server:
-    return replace(server, passes_login=bool(source.helm and source.helm.pass_credentials))
 
 
 def _inputs(

@@ -9,18 +9,16 @@ from keyhaul.build.plain import read_files
 from keyhaul.build.scan import OTHER_SUFFIX
 from keyhaul.dialects.argo.paths import glob, walk
 from keyhaul.dialects.argo.spec import Directory
-from keyhaul.errors import InputError, KeyhaulError, LimitError, NotFollowedError
+from keyhaul.errors import InputError, KeyhaulError, LimitError
 from keyhaul.model import Skipped, Unit
 from keyhaul.source.snapshot import Kind, join
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonnet")
 
 
-def render_directory(context: Context, folder: Place, options: Directory, unit: Unit) -> None:
-    """Reads on after a bad file, so that one run names them all."""
-    if any(options.jsonnet.values()):
-        raise NotFollowedError("it has options for Jsonnet", key_path=(unit.name, "directory", "jsonnet"))
-    paths = _files_to_read(folder, options, unit)
+def render_directory(context: Context, folder: Place, options: Directory, unit: Unit) -> list[str]:
+    """Reads on after a bad file, so that one run names them all. Returns the Jsonnet files that are left."""
+    paths, jsonnet = _files_to_read(folder, options, unit)
     read = Unit(unit.name)
     read_files(context, paths, read)
     unit.add([*read.manifests, *read.skipped])
@@ -31,14 +29,15 @@ def render_directory(context: Context, folder: Place, options: Directory, unit: 
         if failure.hint and ".sourceignore" in failure.hint:
             failure.hint = "mend the file, or list it in directory.exclude if it is not a manifest"
         unit.errors.append(failure)
+    return jsonnet
 
 
-def _files_to_read(folder: Place, options: Directory, unit: Unit) -> list[str]:
-    """The unit is told of all others."""
+def _files_to_read(folder: Place, options: Directory, unit: Unit) -> tuple[list[str], list[str]]:
+    """Manifests, and Jsonnet. The unit is told of all others."""
     includes, excludes = (
         glob(each, "any", braces=True) for each in (options.include or "*", options.exclude)
     )
-    paths = []
+    paths, jsonnet = [], []
     by_git = GitIgnored(folder.files, folder.path)
 
     def enters(name: str) -> bool:
@@ -60,13 +59,13 @@ def _files_to_read(folder: Place, options: Directory, unit: Unit) -> list[str]:
         elif path in by_git:
             unit.add([ignored(path)])
         elif name.endswith(".jsonnet"):
-            raise NotFollowedError(f"{path} is Jsonnet")
+            jsonnet.append(path)  # as it is named, since a symlink's imports start beside the link
         else:
             try:
                 paths.append(folder.existing_file(name).path)
             except KeyhaulError as error:
                 unit.errors.append(error.at(path))
-    return paths
+    return paths, jsonnet
 
 
 def _is_no_manifest(context: Context, path: str, error: KeyhaulError) -> bool:

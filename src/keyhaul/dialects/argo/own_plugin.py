@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Sequence
+from typing import Any
 
 from keyhaul.build.charts.folder import read_chart
 from keyhaul.build.ciphertext import holds_encoded_envelope
@@ -11,18 +12,26 @@ from keyhaul.build.scan import OTHER_SUFFIX
 from keyhaul.dialects.argo.paths import walk
 from keyhaul.dialects.helm.inputs import Inputs, with_decoy
 from keyhaul.dialects.helm.template import template
-from keyhaul.dialects.helm.values import merge_maps, parse_values
+from keyhaul.dialects.helm.values import assign, merge_maps, parse_values
 from keyhaul.errors import InputError
 from keyhaul.masking.feed import Feed
 from keyhaul.model import Manifest, Object, Unit
 from keyhaul.secrets import git_crypt
 from keyhaul.secrets.sops.envelope import MARKER
 from keyhaul.source.snapshot import Kind, join
+from keyhaul.yamlio.objects import dump_values
 from keyhaul.yamlio.tree import decode
 
 
 def template_chart(
-    name: str, namespace: str, values_files: Sequence[str], context: Context, path: str
+    name: str,
+    namespace: str,
+    values_files: Sequence[str],
+    context: Context,
+    path: str,
+    assignments: Sequence[tuple[str, Any]] = (),
+    *flags: str,
+    hint: str = "list the chart's encrypted values files in the plugin parameter values-files",
 ) -> list[Manifest]:
     """As in Argo CD, it is templated and not installed."""
     folder, file = Place(context.files, path), join(path, "Chart.yaml")
@@ -32,20 +41,22 @@ def template_chart(
         for place in map(folder.existing_file, values_files):
             with place.blamed():
                 values = merge_maps(values, parse_values(decode(place.read(feed))))
-        return Inputs(chart, values, ())
+        if assignments:
+            values = parse_values(dump_values(values))  # a copy, with no part shared through an alias
+            assign(values, list(assignments))
+        return Inputs.of(chart, values)
 
     with Place(context.files, file).blamed():
         if not (inputs := with_decoy(gather)).has_secrets:
-            _refuse_forgotten_values(context, folder, bool(values_files))
-        return template(context, file, name, namespace, inputs, "--include-crds")
+            _refuse_forgotten_values(context, folder, bool(values_files), hint)
+        return template(context, file, name, namespace, inputs, "--include-crds", *flags)
 
 
-def _refuse_forgotten_values(context: Context, chart: Place, some_were_named: bool) -> None:
+def _refuse_forgotten_values(context: Context, chart: Place, some_were_named: bool, hint: str) -> None:
     """The chart would render without complaint, with blank passwords."""
     entries = walk(chart, lambda path: not posixpath.basename(path).startswith("."))
     places = (chart.follow(name) for name, _ in entries)
     if found := next((each for each in places if each.kind is Kind.FILE and looks_encrypted(each)), None):
-        hint = "list the chart's encrypted values files in the plugin parameter values-files"
         error = InputError(
             "the chart has encrypted files such as this one, but uses none", file=found.path, hint=hint
         )

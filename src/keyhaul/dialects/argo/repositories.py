@@ -13,6 +13,7 @@ from keyhaul.dialects.argo.installation import (
     KNOWN_HOSTS,
     SECRET_TYPE,
     counts,
+    made_secrets,
     namespace_of,
     require_cleared,
     terms_of,
@@ -188,6 +189,7 @@ class Repositories:
         for object_id in self._lookup.matching("Secret", (SECRET_TYPE, secret_type)):
             if object_id.type == SECRET:
                 yield object_id, self._lookup.data(object_id) or {}
+        yield from made_secrets(self._context, secret_type).items()
 
 
 def _text(secret: dict[str, bytes], key: str) -> str:

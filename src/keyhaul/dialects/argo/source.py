@@ -13,11 +13,17 @@ from keyhaul.build.kustomize.stager import Overlay
 from keyhaul.build.place import Place
 from keyhaul.build.plain import render_folder
 from keyhaul.build.schema import read_spec
+from keyhaul.build.sources.local import local_by_url
+from keyhaul.build.spelling import respelled, respelled_mask
+from keyhaul.dialects.argo.artifact import content_root, fetch_content, is_whole
 from keyhaul.dialects.argo.build import ApplicationBuild, FedSource
 from keyhaul.dialects.argo.chart import template_archive, template_folder
 from keyhaul.dialects.argo.directory import render_directory
+from keyhaul.dialects.argo.installation import argo_settings
 from keyhaul.dialects.argo.kustomize import amend
 from keyhaul.dialects.argo.own_plugin import refuse_jsonnet, template_chart
+from keyhaul.dialects.argo.parameters import settings_of
+from keyhaul.dialects.argo.plugins.choice import plugin_for
 from keyhaul.dialects.argo.spec import (
     Directory,
     HelmOptions,
@@ -30,7 +36,7 @@ from keyhaul.dialects.helm.values import parse_values
 from keyhaul.errors import InputError, KeyhaulError, NotFollowedError
 from keyhaul.masking.decoys import at
 from keyhaul.masking.feed import Feed
-from keyhaul.model import Mask, Object, Unit, dig
+from keyhaul.model import Mask, Object, Skipped, Unit, dig
 from keyhaul.redact import MASK
 from keyhaul.source.snapshot import Kind
 from keyhaul.yamlio.tree import decode
@@ -42,17 +48,20 @@ _KUSTOMIZE_WORDS = {"kustomize", "ksops", "sops", "build", "with", "enable", "he
 _GIVEN_TO_PROGRAMS = at(
     *("repoURL", "helm.values", "helm.valuesObject", "helm.parameters.*.value", "kustomize.images"),
     *("kustomize.replicas.*.count", "kustomize.commonLabels", "kustomize.commonAnnotations"),
-    "kustomize.patches.*.patch",
+    *("kustomize.patches.*.patch", "directory.jsonnet.extVars.*.value", "directory.jsonnet.tlas.*.value"),
+    *("plugin.env.*.value", "plugin.parameters.*.string", "plugin.parameters.*.array"),
+    "plugin.parameters.*.map",
 )
 
 
 def read_source(written: Any, where: str) -> tuple[Source, list[str]]:
     source, unknown = read_spec(written, Source, "Application", where)
-    values = dig(written, "helm", "valuesObject")  # with its nulls, each of which removes a default
+    values = dig(respelled(written, Source), "helm", "valuesObject")  # with its nulls, which remove defaults
     return replace(source, helm=replace(source.helm, values_object=values)), unknown
 
 
 def render_source(context: Context, build: ApplicationBuild, written: Object, where: str, mask: Mask) -> Unit:
+    written, mask = respelled(written, Source), respelled_mask(mask, Source)
     source, unknown = read_source(written, where)
     unit = Unit(where)
 
@@ -60,11 +69,18 @@ def render_source(context: Context, build: ApplicationBuild, written: Object, wh
         given = feed.fields(written, mask, _GIVEN_TO_PROGRAMS)
         return read_source(_with_overrides(build, folder, given, feed) if folder else given, where)[0]
 
+    root = None
     if source.is_archive:
-        _require_chart(source, where)
-        unit.add(template_archive(context, build, source, partial(fed, None)))
+        root = _from_archive(context, build, source, partial(fed, None), unit)
     elif source.path:
         root = build.repositories.git(source.repo_url, source.target_revision)
+    elif not source.ref:
+        hint = "write `path: .` for the root of the repository"
+        raise InputError("a source needs a path or a chart", key_path=(where,), hint=hint)
+    if root:
+        if source.is_archive:
+            written = written | {"path": "." if is_whole(source) else source.path}
+            source, _ = read_source(written, where)
         if root.remote and mask.hides(("repoURL",)):
             root = Place(root.files, root.path, MASK)  # it goes into the names of files
         folder, unit.source = root.follow(source.path), context.source_of(root.files)
@@ -78,9 +94,6 @@ def render_source(context: Context, build: ApplicationBuild, written: Object, wh
                 error.file = f"{root.remote}//{error.file}"
             raise
         root.qualify(unit)
-    elif not source.ref:
-        hint = "write `path: .` for the root of the repository"
-        raise InputError("a source needs a path or a chart", key_path=(where,), hint=hint)
     build.not_honoured.extend(unknown)
     return unit
 
@@ -89,14 +102,23 @@ def _named_tools(source: Source) -> list[str]:
     return [tool for tool, default in _NO_OPTIONS.items() if getattr(source, tool) != default]
 
 
-def _require_chart(source: Source, where: str) -> None:
+def _from_archive(
+    context: Context, build: ApplicationBuild, source: Source, fed: FedSource, unit: Unit
+) -> Place | None:
+    """Templates it if it is a chart for helm. Otherwise its files are to be rendered as a repository's."""
     other = next((tool for tool in _named_tools(source) if tool != "helm"), None)
-    if other == "plugin":
-        raise NotFollowedError("it uses a config management plugin", key_path=(where, "plugin"))
-    if other and source.chart:
-        raise InputError(f"a source cannot have both chart and {other}", key_path=(where,))
-    if other or (source.repo_url.startswith("oci://") and source.path not in ("", ".", "./")):
-        raise NotFollowedError("an OCI source is followed only where it is a chart")
+    if source.chart and other not in (None, "plugin"):
+        raise InputError(f"a source cannot have both chart and {other}", key_path=(unit.name,))
+    if not source.chart and (local := local_by_url(context, source.repo_url)):
+        return local
+    if is_whole(source) and not other:
+        argo_settings(context).tools.check_chart(source)
+    settings_of(context, build, fed, Feed())  # so that `check` finds their faults with no network
+    content = fetch_content(context, build, source)
+    if content.is_chart and is_whole(source) and not other:
+        unit.add(template_archive(context, build, source, fed, content.archive))
+        return None
+    return content_root(context, build, source)
 
 
 def _with_overrides(build: ApplicationBuild, folder: Place, written: Object, feed: Feed) -> Object:
@@ -104,7 +126,8 @@ def _with_overrides(build: ApplicationBuild, folder: Place, written: Object, fee
         if (file := folder.follow(name)).kind is Kind.FILE:
             with file.blamed():
                 patch = parse_values(decode(file.read(feed)))
-            written = merge_patch(written, {key: patch[key] for key in patch if key not in _FIXED})
+            patch = {key: patch[key] for key in patch if str(key).lower() not in map(str.lower, _FIXED)}
+            written = respelled(merge_patch(written, patch), Source)
     return written
 
 
@@ -116,18 +139,33 @@ def _render_folder(
     if chosen[1:]:
         raise InputError(f"a source cannot have both {chosen[0]} and {chosen[1]}", key_path=(unit.name,))
     tool = chosen[0] if chosen else _detect(folder)
-    if source.plugin and re.fullmatch(r"keyhaul(-v?[0-9.]+)?", source.plugin.name):
-        _as_own_plugin(context, build, source.plugin, folder, unit)
-    elif source.plugin and not _only_builds(source.plugin, folder):
-        raise NotFollowedError("it uses a config management plugin", key_path=(unit.name, "plugin"))
+    named = source.plugin or Plugin()
+    is_own = bool(re.fullmatch(r"keyhaul(-v?[0-9.]+)?", named.name))
+    may_have_plugin = (source.plugin or not chosen) and not is_own
+    defined = plugin_for(context, build, source, fed, folder) if may_have_plugin else None
+    if not (source.plugin or defined):
+        tool = argo_settings(context).tools.for_folder(tool, source)
+    if is_own or (defined and defined.is_keyhaul):
+        _as_own_plugin(context, build, named, folder, unit)
+    elif defined and not defined.only_builds:
+        from keyhaul.dialects.argo.plugins.commands import Commands
+
+        unit.add(Commands(context, build, defined, fed, folder).generate())
+    elif source.plugin and not defined and not _only_builds(source.plugin, folder):
+        raise NotFollowedError(
+            "it uses a config management plugin that the repository does not define",
+            key_path=(unit.name, "plugin"),
+            hint="declare its ConfigManagementPlugin in a ConfigMap of Argo CD's namespace",
+        )
     elif tool == "helm":
         unit.add(template_folder(context, build, source, fed, root))
     elif tool == "directory":
-        render_directory(context, folder, source.directory, unit)
+        if jsonnet := render_directory(context, folder, source.directory, unit):
+            _add_jsonnet(context, build, fed, folder, jsonnet, unit)
         if root.files is context.synced:
             build.plain_sources.add(unit.name)
     else:
-        if source.plugin:
+        if source.plugin and not defined:
             build.remarks.append(f"the plugin {source.plugin.name} is taken to be kustomize build")
 
         def amend_with(feed: Feed, document: Object) -> None:
@@ -139,6 +177,18 @@ def _render_folder(
             api_versions=source.kustomize.api_versions or context.settings.api_versions,
         )
         unit.add(build_kustomization(own, folder.path, Overlay(amend_with)))
+
+
+def _add_jsonnet(
+    context: Context, build: ApplicationBuild, fed: FedSource, folder: Place, paths: list[str], unit: Unit
+) -> None:
+    from keyhaul.build.jsonnet.render import render_jsonnet
+    from keyhaul.dialects.argo.jsonnet import jsonnet_options
+
+    if "jsonnet" in argo_settings(context).tools.disabled:
+        unit.add(Skipped(each, "jsonnet.enable in argocd-cm switches Jsonnet off") for each in paths)
+    else:
+        render_jsonnet(context, paths, jsonnet_options(context, build, fed, folder, unit.name), unit)
 
 
 def _detect(folder: Place) -> str:

@@ -8,6 +8,7 @@ from keyhaul.build import ksops
 from keyhaul.build.charts.chart import dependencies
 from keyhaul.build.charts.folder import read_members
 from keyhaul.build.context import Context
+from keyhaul.build.jsonnet.render import JsonnetOptions, imported_by
 from keyhaul.build.kustomize import build
 from keyhaul.build.kustomize.references import (
     BUILT_IN_FIELDS,
@@ -45,7 +46,7 @@ class Link(NamedTuple):
     """A file, or a folder that has a kustomization."""
     use: FileUse
     through: str | None = None
-    """The plugin's configuration that names it."""
+    """The plugin's configuration that names it, or the Jsonnet that imports it."""
     generates: tuple[str, str] | None = None
     """A kind and a name, as written."""
 
@@ -74,6 +75,13 @@ def chart_links(chart: Place, above: tuple[Place, ...] = ()) -> Iterator[Link]:
             if (address := str(each.get("repository"))).startswith("file://"):
                 other = chart.follow(address.removeprefix("file://"))
                 yield from () if other in above else chart_links(other, (*above, chart))
+
+
+def jsonnet_links(context: Context, paths: list[str], options: JsonnetOptions) -> Iterator[Link]:
+    for path in paths:
+        yield Link(path, FileUse.RESOURCE)
+        imported = imported_by(context, path, options)
+        yield from (Link(each, FileUse.IMPORT, through=path) for each in imported if each != path)
 
 
 def link_to(folder: Place, text: str, use: FileUse, generates: tuple[str, str] | None = None) -> list[Link]:

@@ -37,6 +37,8 @@ def _manifests(context: Context, route: Route, file: str) -> list[Manifest]:
     unplaced = [each for each in manifests if each.file == each.built_by]
     if link.use in (FileUse.CHART_FILE, FileUse.VALUES_FILE):
         return unplaced if route.links[1:] else [each for each in manifests if not each.built_by]
+    if link.use is FileUse.IMPORT:
+        return [each for each in manifests if each.file == link.through]
     if link.generates:
         return _renamed(unplaced, *link.generates)
     found = [each for each in manifests if each.file == file]

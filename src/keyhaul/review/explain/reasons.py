@@ -28,6 +28,7 @@ _MAKE_A_MANIFEST = "give each document apiVersion, kind and metadata, or list th
 _FIXES = {
     "a hidden folder": "rename the folder, or give it as a --path",
     "directory.recurse": "set spec.source.directory.recurse: true in the Application",
+    "--jsonnet-recurse": "pass that option",
     "left out by": "change spec.source.directory in the Application",
     "Flux reads JSON": "list it in a kustomization, or write it as YAML",
     "matched by spec.ignore": "change spec.ignore of the unit's source",
@@ -43,7 +44,7 @@ def obstacles(context: Context, routes: Routes, route: Route, file: str) -> Iter
         yield Reason(
             Obstacle.SUSPENDED, f"{release.id} is suspended", "lift the suspension", by.file, by.line
         )
-    is_scanned = route.links == (Link(file, FileUse.RESOURCE),)
+    is_scanned = route.links == (Link(file, FileUse.RESOURCE),) and not file.endswith(".jsonnet")
     if is_scanned and all(each.file != file for each in unit.manifests):
         with suppress(KeyhaulError):
             # What no key opens may well be a manifest.

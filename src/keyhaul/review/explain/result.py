@@ -20,6 +20,7 @@ class FileUse(StrEnum):
     KSOPS_FILE = "KSOPS file"
     CHART_FILE = "chart file"
     VALUES_FILE = "values file"
+    IMPORT = "import"
     CONFIGURATION = "configuration"
 
 

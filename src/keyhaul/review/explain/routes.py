@@ -66,6 +66,7 @@ class Routes:
             ChainStep(storable(name), FileUse.UNIT, storable(by.place) if by else None) for name, by in named
         ]
         for link in route.links:
-            steps += [ChainStep(storable(link.through), FileUse.CONFIGURATION)] if link.through else []
+            between = FileUse.RESOURCE if link.use is FileUse.IMPORT else FileUse.CONFIGURATION
+            steps += [ChainStep(storable(link.through), between)] if link.through else []
             steps.append(ChainStep(storable(self.file_of(link)), link.use))
         return tuple(steps)

@@ -16,9 +16,11 @@ from keyhaul.build.schema import read_spec
 from keyhaul.build.sources.flux import open_source
 from keyhaul.build.sources.git import root_at_hand
 from keyhaul.build.sources.spec import SourceObject
+from keyhaul.dialects.argo.build import ApplicationBuild
 from keyhaul.dialects.argo.directory import render_directory
+from keyhaul.dialects.argo.jsonnet import jsonnet_options
 from keyhaul.dialects.argo.paths import glob, walk
-from keyhaul.dialects.argo.repositories import revision_of
+from keyhaul.dialects.argo.repositories import Repositories, revision_of
 from keyhaul.dialects.argo.source import read_source
 from keyhaul.dialects.argo.spec import Directory, Source
 from keyhaul.dialects.flux.spec import KustomizationSpec
@@ -27,9 +29,16 @@ from keyhaul.dialects.helm.chart_source import ChartSource, ChartSpec
 from keyhaul.dialects.helm.release import Release
 from keyhaul.dialects.helm.units import release_units
 from keyhaul.dialects.kinds import APPLICATION, KUSTOMIZATION
+from keyhaul.dialects.path_programs import (
+    chosen_jsonnet,
+    jsonnet_among,
+    path_jsonnet_options,
+    values_files,
+    without_jsonnet,
+)
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Skipped, Unit, dig
-from keyhaul.review.explain.links import Link, chart_links, is_chart, is_component, link_to
+from keyhaul.review.explain.links import Link, chart_links, is_chart, is_component, jsonnet_links, link_to
 from keyhaul.review.explain.result import FileUse
 from keyhaul.source.snapshot import Kind, join
 
@@ -97,9 +106,20 @@ class Starts:
                 links.append(Link(config.file, FileUse.CONFIGURATION))
                 return Start(unit, config.folder, links, commands_in=config.file)
             path = config.folder
-        if self._files.kind(path) is Kind.FILE:
+        context, folder = self._context, Place(self._files, path)
+        if is_chart(folder) and not kustomization_in(self._files, path):
+            named = [link for each in values_files(context, path) for link in _values_links(folder, each)]
+            return Start(
+                unit, path, list({each.path: each for each in (*chart_links(folder), *named)}.values())
+            )
+        if folder.kind is Kind.FILE and not path.endswith(".jsonnet"):
             return Start(unit, path, [Link(path, FileUse.RESOURCE)])
-        return self._scanned(unit, path, IgnoreRules.above(self._files, path))
+        start = self._scanned(unit, path, IgnoreRules.above(self._files, path))
+        if found := [path] if folder.kind is Kind.FILE else jsonnet_among(start.skipped):
+            chosen = chosen_jsonnet(context, path, found)
+            start.skipped = without_jsonnet(start.skipped, found, chosen)
+            start.links += jsonnet_links(context, chosen, path_jsonnet_options(context, path))
+        return start
 
     def _scanned(self, unit: Unit, folder: str, rules: IgnoreRules, *, like_flux: bool = False) -> Start:
         start = Start(unit, folder)
@@ -153,15 +173,25 @@ class Starts:
         elif source.plugin:
             return self._scanned(unit, folder.path, IgnoreRules.above(self._files, folder.path))
         else:
-            read = Unit(unit.name)
+            read, imports = Unit(unit.name), list[Link]()
             with suppress(KeyhaulError):
-                render_directory(self._context, folder, source.directory, read)
+                if jsonnet := render_directory(self._context, folder, source.directory, read):
+                    imports += self._of_jsonnet(unit, source, folder, jsonnet)
             files = {*(each.file for each in read.manifests), *(each.file for each in read.errors)}
             start.links, start.skipped = (
-                [Link(each, FileUse.RESOURCE) for each in files if each],
+                [Link(each, FileUse.RESOURCE) for each in files if each] + imports,
                 read.skipped,
             )
         return start
+
+    def _of_jsonnet(self, unit: Unit, source: Source, folder: Place, paths: list[str]) -> Iterator[Link]:
+        assert unit.declared_by
+        context, project = self._context, str(dig(unit.declared_by.body, "spec", "project") or "default")
+        repositories = Repositories(context, self._lookup)
+        build = ApplicationBuild(unit.declared_by, unit.policy.namespace, project, {}, repositories, [])
+        return jsonnet_links(
+            context, paths, jsonnet_options(context, build, lambda _: source, folder, "spec")
+        )
 
     def _of_release(self, unit: Unit, release: Release, chart: ChartSource) -> Iterator[Start]:
         source, root = chart.source, None

@@ -9,6 +9,7 @@ from functools import cached_property
 from msgspec import structs
 
 from keyhaul.build.duplicates import DuplicateError
+from keyhaul.build.jsonnet.evaluator import JsonnetError
 from keyhaul.build.kustomize.references import Role
 from keyhaul.build.lockdown import GovernedUnit
 from keyhaul.build.lookup import Lookup
@@ -218,6 +219,8 @@ class Problems:
     def _is_for_want_of_key(self, error: KeyhaulError, unit: Unit | None, owner: Manifest | None) -> bool:
         if isinstance(error, IntegrityError | CiphertextError | NotAStringError | DuplicateError):
             return False
+        if isinstance(error, JsonnetError) and error.lacks_a_file:
+            return True
         if isinstance(error, UndefinedVariableError):
             reads_objects = owner and dig(owner.body, "spec", "postBuild", "substituteFrom")
             return bool(reads_objects) and any(file.is_opaque for file in self._stood_in.values())

@@ -1,0 +1,1 @@
+"""Jsonnet, evaluated by go-jsonnet as in Argo CD."""

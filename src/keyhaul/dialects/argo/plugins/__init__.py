@@ -1,0 +1,1 @@
+"""Config management plugins that a tree defines."""
