@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from keyhaul.build.context import Context
-from keyhaul.build.fleet import ClusterRules, SuppliedCluster
+from keyhaul.build.fleet import SuppliedCluster
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.problems import NotHonouredError
 from keyhaul.dialects.logins import argo, flux, supplied
@@ -18,7 +18,7 @@ from keyhaul.secrets.stand_in import holds_stand_in
 
 def access_to(context: Context, lookup: Lookup, ref: ClusterRef) -> ClusterConfig | None:
     """None if keyhaul has no credentials. Raises if there are some, and they are refused or broken."""
-    if own := supplied.supplied_for(ref, getattr(context.settings, "clusters", {})):
+    if own := supplied.supplied_for(ref, context.settings.clusters):
         # The operator has named a namespace, and so has given the cluster to the tenant who lives there.
         if ref.is_argo or ref.name.partition("/")[0] != context.withheld_from:
             _refuse_tenant(context, "a cluster that the operator supplies")
@@ -64,7 +64,7 @@ def _login(context: Context, ref: ClusterRef, entries: Mapping[str, bytes]) -> L
 
 
 def _config(context: Context, ref: ClusterRef, login: Login) -> ClusterConfig:
-    rules = _rules(context)
+    rules = context.settings.cluster_rules
     if login.is_insecure and not (ref.is_argo or rules.allows_insecure_tls):
         login = replace(login, is_insecure=False)  # as Flux does
         if not login.authority:
@@ -81,12 +81,8 @@ def _config(context: Context, ref: ClusterRef, login: Login) -> ClusterConfig:
     return config
 
 
-def _rules(context: Context) -> ClusterRules:
-    return getattr(context.settings, "cluster_rules", ClusterRules())
-
-
 def _refuse_tenant(context: Context, what: str) -> None:
-    if (tenant := context.withheld_from) is not None and tenant not in _rules(context).tenants:
+    if (tenant := context.withheld_from) is not None and tenant not in context.settings.cluster_rules.tenants:
         raise ClusterLoginError(
             f"{what} is not lent to a tenant", hint=f"grant it with --share-clusters-with {tenant}"
         )
