@@ -28,6 +28,7 @@ _CONNECT_SECONDS = 10.0
 _RETRIES = 4
 _THROTTLED_SECONDS = 120.0
 JSON = "application/json"
+_NOT_IN_YAML = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbf[\xbe\xbf]")
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,6 +62,8 @@ class Transport:
     ) -> Object:
         url = URL(self.config.server + path, encoded=True).with_query(query)
         data = body if isinstance(body, bytes | None) else msgspec.json.encode(body)
+        if data and content_type.endswith("+yaml"):
+            data = _fit_for_yaml(data)
         headers = [("Accept", accept), ("Content-Type", content_type)]
         failures, renewed, started = 0, False, time.monotonic()
         while True:
@@ -192,3 +195,10 @@ class Transport:
         return UnavailableError(
             message, details=[detail], hint="check the network, the kubeconfig and --context"
         )
+
+
+def _fit_for_yaml(data: bytes) -> bytes:
+    """JSON may hold these characters as they are. YAML refuses them, or folds them as line breaks."""
+    if data.isascii() and b"\x7f" not in data:
+        return data
+    return _NOT_IN_YAML.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), data)
