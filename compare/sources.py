@@ -55,6 +55,8 @@ PLUGIN = manifest(
     },
 )
 _DEFINED = manifest("v1", "Namespace", "argocd") + argo_settings({"plugin.yaml": PLUGIN}, "plugins")
+_NEW_REVISION = ("ConfigMap/$TREE/printed data all",)
+"""It prints the revision, and the migration makes a commit."""
 _NAMED = {
     "name": "shell-v1",
     "env": [{"name": "A", "value": "$ARGOCD_APP_NAME $$ $OTHER."}],
@@ -86,7 +88,9 @@ SOURCES = {
     "jsonnet": [Step(_JSONNET, {"source": {"directory": {"jsonnet": _OPTIONS}}})],
     "defined-plugin": [
         Step({"a.shell": "found\n"}, {"beside": _DEFINED}),
-        Step({"a.shell": "named\n"}, {"beside": _DEFINED, "source": {"plugin": _NAMED}}),
+        Step(
+            {"a.shell": "named\n"}, {"beside": _DEFINED, "source": {"plugin": _NAMED}}, adopted=_NEW_REVISION
+        ),
     ],
     "oci-path": [_in_artifact(path) for path in ("plain", "built", ".")],
 }

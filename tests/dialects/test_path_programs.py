@@ -8,10 +8,11 @@ import yaml
 from click.testing import CliRunner
 
 from keyhaul.cli.root import root
-from tests.support.argo import synced_application
+from tests.support.argo import application, follow_root, names_of, synced_application
 from tests.support.manifests import annotated, config_map
 from tests.support.sops import CANARY
 from tests.support.tools import call
+from tests.support.trees import kustomization
 
 CHART = {
     "top/Chart.yaml": "apiVersion: v2\nname: platform\nversion: 1.0.0\n",
@@ -19,6 +20,8 @@ CHART = {
     "top/templates/a.yaml": "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {{ .Release.Name }}\n"
     "data:\n  namespace: {{ .Release.Namespace }}\n  values: {{ toJson .Values | quote }}\n",
 }
+ODD = {"key": "a\x7f\x85 \u2028 \uffff\U0001f600"}
+"""The server reads an applied object as YAML."""
 JSONNET = "{apiVersion: 'v1', kind: 'ConfigMap', metadata: {name: '%s'}}"
 
 
@@ -99,14 +102,24 @@ def test_jsonnet_is_not_taken_up_by_mistake(repo, files, unasked, option, asked)
     assert sorted(names(repo, option)) == asked
 
 
+def test_a_unit_for_the_path_says_what_becomes_of_its_jsonnet(repo):
+    options = {"jsonnet": {"tlas": [{"name": "name", "value": "made"}]}}
+    repo.write({"root/a.jsonnet": f"function(name) {JSONNET % ''} + {{metadata: {{name: name}}}}"})
+    result = follow_root(repo, application(source={"path": "root", "directory": options}))
+    assert names_of(result) == ["app", "made"]
+    result = follow_root(repo, kustomization("root"))
+    assert names_of(result, "root", "Kustomization") == ["root"]
+
+
 def test_a_chart_is_synced_and_followed_without_its_other_hooks(cluster, repo):
     hooks = [
         config_map(each, annotated("helm.sh/hook", each)) for each in ("pre-install", "pre-delete", "test")
     ]
     repo.write(CHART | {"top/templates/b.yaml": synced_application(cluster, repo) + "".join(hooks)})
-    repo.write({"app/a.jsonnet": JSONNET % "child"})
+    repo.write({"app/a.jsonnet": JSONNET % "child" + f"{{data: {json.dumps(ODD)}}}"})
     cluster.sync(repo.path, "--path=top", "--prune")
     assert sorted(cluster.names()) == ["child", "platform", "pre-install"]
+    assert cluster.get("configmaps", "child")["data"] == ODD
 
 
 def test_the_agents_chart_passes_the_options():

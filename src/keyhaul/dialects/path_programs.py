@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from keyhaul.build.context import Context
 from keyhaul.build.place import Place
 from keyhaul.build.scan import OTHER_SUFFIX
+from keyhaul.dialects.kinds import APPLICATION, KUSTOMIZATION
 from keyhaul.errors import InputError, located
-from keyhaul.model import Skipped, Unit
+from keyhaul.model import Manifest, Skipped, Unit, dig
 from keyhaul.source.snapshot import Kind, join
 
 if TYPE_CHECKING:
@@ -89,6 +90,8 @@ def add_jsonnet(context: Context, path: str, found: list[str], unit: Unit, *, is
     from keyhaul.build.jsonnet.render import render_jsonnet
 
     options, chosen = context.settings.path_options, chosen_jsonnet(context, path, found)
+    if not options.asks_for_jsonnet and any(_takes_over(each, path) for each in unit.manifests):
+        return
     if not (chosen or unit.manifests):
         hint = "pass --jsonnet-recurse, or list it in .sourceignore"
         raise InputError("the path holds nothing but Jsonnet in folders below it", file=found[0], hint=hint)
@@ -100,6 +103,14 @@ def add_jsonnet(context: Context, path: str, found: list[str], unit: Unit, *, is
         )
     unit.skipped = without_jsonnet(unit.skipped, found, chosen)
     render_jsonnet(context, chosen, path_jsonnet_options(context, path), unit)
+
+
+def _takes_over(manifest: Manifest, path: str) -> bool:
+    """Flux reads no Jsonnet, and an Application for the path has options of its own."""
+    spec = manifest.body.get("spec")
+    sources = [dig(spec, "source"), *(listed if isinstance(listed := dig(spec, "sources"), list) else ())]
+    paths = [posixpath.normpath(str(written)) for each in sources if (written := dig(each, "path"))]
+    return manifest.id.type == KUSTOMIZATION or (manifest.id.type == APPLICATION and (path or ".") in paths)
 
 
 def without_jsonnet(skipped: list[Skipped], found: list[str], chosen: list[str]) -> list[Skipped]:
