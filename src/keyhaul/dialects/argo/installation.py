@@ -17,7 +17,7 @@ from keyhaul.build.namespaces import Scopes
 from keyhaul.build.schema import Spec, read_spec
 from keyhaul.dialects.argo.knowledge import answer
 from keyhaul.dialects.argo.project import Cluster, Project, ProjectSpec, UnsettledError
-from keyhaul.dialects.argo.settings import ArgoSettings, read_settings
+from keyhaul.dialects.argo.settings import ArgoSettings, SettingsError, read_settings
 from keyhaul.dialects.argo.spec import Destination
 from keyhaul.dialects.helm.values import parse_values
 from keyhaul.dialects.kinds import APP_PROJECT, is_this_cluster
@@ -105,7 +105,15 @@ class Installation:
             if error.temporary or object_id in self.lookup.rendered or self._is_installed:
                 raise
             return None
-        return None if found is None else {key: each.decode(errors="replace") for key, each in found.items()}
+        if found is None:
+            return None
+        texts = {key: each.decode(errors="replace") for key, each in found.items()}
+        if name == SETTINGS and (manifest := self.lookup.rendered.get(object_id)) and manifest.mask:
+            from keyhaul.secrets.stand_in import holds_stand_in
+
+            # A review with no key cannot tell what those say.
+            return {key: each for key, each in texts.items() if not holds_stand_in(each)}
+        return texts
 
     def settings(self) -> ArgoSettings:
         return read_settings(self.data(SETTINGS) or {})
@@ -134,7 +142,7 @@ class Installation:
     def _undoubted(self, kind: tuple[str, str], name: str) -> ObjectId:
         object_id = ObjectId(*kind, self.namespace, name)
         if doubt := self.doubts.get(object_id):
-            raise InputError(doubt)
+            raise (SettingsError if name == SETTINGS else InputError)(doubt)
         return object_id
 
     def _terms_of(self, name: str) -> Terms:
@@ -177,7 +185,7 @@ class Installation:
             listed = parse_values("all:\n " + text.replace("\n", "\n "))["all"]
             return tuple(read_spec(each, _Global)[0] for each in listed or ())
         except (InputError, TypeError):
-            raise InputError(
+            raise SettingsError(
                 f"globalProjects in {SETTINGS} is not a list of projects with selectors"
             ) from None
 

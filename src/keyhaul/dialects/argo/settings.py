@@ -9,6 +9,7 @@ from keyhaul.build.problems import NotHonouredError
 from keyhaul.dialects.argo.project import Cluster, matches
 from keyhaul.dialects.argo.spec import Destination, Source
 from keyhaul.dialects.helm.values import parse_values
+from keyhaul.dialects.kinds import is_followed
 from keyhaul.errors import InputError, KeyhaulError, LimitError
 from keyhaul.model import SECRET, IgnoredFields, Manifest, Mask, Object, Skipped, UnitPolicy, dig
 
@@ -117,12 +118,14 @@ class ArgoSettings:
         server, kept, excluded = server_of(policy, destination), list[Manifest | Skipped](), []
         why_excluded = cache(lambda kind: self.why_excluded(kind, server))
         for each in found:
-            if isinstance(each, Skipped) or each.is_placeholder:
+            if isinstance(each, Skipped):
                 kept.append(each)
-            elif reason := why_excluded(each.id.type):
-                excluded.append(replace(self._masked(each), unsent=reason))
-            else:
+            elif not (reason := why_excluded(each.id.type)) or (each.is_placeholder and is_followed(each)):
                 kept.append(self._masked(each))
+            elif each.is_placeholder:  # as a delete hook it would still run
+                kept.append(Skipped(each.file, f"{each.id} is {reason}"))
+            else:
+                excluded.append(replace(self._masked(each), unsent=reason))
         return kept, excluded
 
     def _masked(self, manifest: Manifest) -> Manifest:

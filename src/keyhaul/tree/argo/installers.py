@@ -85,6 +85,12 @@ def _of_chart(values: Object) -> Iterator[Object]:
     ):
         if data.pop("create", True):
             yield _config_map(name, data | {"annotations": None})
+    if dig(configs, "cmp", "create") and (plugins := _map(dig(configs, "cmp", "plugins"))):
+        definitions = {
+            f"{name}.yaml": {"kind": "ConfigManagementPlugin", "metadata": {"name": name}, "spec": spec}
+            for name, spec in plugins.items()
+        }
+        yield _config_map("argocd-cmp-cm", definitions)
     if keys := _map(dig(configs, "gpg", "keys")):
         yield _config_map(GPG_KEYS, keys)
     for part, prefix, secret_type in (

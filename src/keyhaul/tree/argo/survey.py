@@ -121,7 +121,10 @@ def _matters(manifest: Manifest) -> bool:
     if kind == SECRET:
         return bool(dig(manifest.body, "metadata", "labels", SECRET_TYPE))
     if kind == CONFIG_MAP:
-        return manifest.id.name in (SETTINGS, PARAMETERS, GPG_KEYS, KNOWN_HOSTS, NOTIFICATIONS)
+        texts = data.values() if isinstance(data := manifest.body.get("data"), dict) else ()
+        return manifest.id.name in (SETTINGS, PARAMETERS, GPG_KEYS, KNOWN_HOSTS, NOTIFICATIONS) or any(
+            isinstance(each, str) and "ConfigManagementPlugin" in each for each in texts
+        )
     return kind in (APP_PROJECT, CRD)
 
 
@@ -155,6 +158,7 @@ class Survey:
 
     def _add_generated(self) -> None:
         """What the tree declares itself comes first."""
+        from keyhaul.secrets.stand_in import holds_stand_in
         from keyhaul.tree.argo.installers import home_of, made_by
 
         written = set(self._at_home)
@@ -168,7 +172,8 @@ class Survey:
                 )
             except KeyhaulError as error:
                 made, key = [], ObjectId(*CONFIG_MAP, self.namespace, SETTINGS)
-                if key not in written and not by.tenants:
+                is_sealed = holds_stand_in([each.body for each in by.objects or () if each.mask])
+                if key not in written and not by.tenants and not is_sealed:
                     self._unread[key] = f"{SETTINGS} comes from the values of {installer.id}: {error.message}"
             for manifest in made:
                 if (key := manifest.id._replace(namespace=self.namespace)) not in written:
