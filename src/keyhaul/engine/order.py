@@ -10,7 +10,7 @@ from keyhaul.dialects.helm.release import V2_GROUP, is_release
 from keyhaul.dialects.kinds import KUSTOMIZATION
 from keyhaul.engine.flux_objects import Attempted, declared, flux_itself, status_of, visible_to
 from keyhaul.engine.queue import NEWS, NEXT_TREE, SUPERSESSION, Queue, Run, Trigger
-from keyhaul.engine.status import Statuses
+from keyhaul.engine.status import Statuses, UnitStatus
 from keyhaul.errors import InterruptedWaitError, NotReadyError
 from keyhaul.health.readiness import unready
 from keyhaul.health.wait import wait_for_checks
@@ -65,6 +65,9 @@ class Order:
 
     async def await_next_tree(self, run: Run, what: str) -> None:
         await self._queue.park(run, NEXT_TREE, what)
+
+    def status_of(self, name: str) -> UnitStatus:
+        return self._statuses[name]
 
     def has_failed(self, name: str) -> bool:
         status = self._statuses[name]
