@@ -13,6 +13,7 @@ from keyhaul.dialects.argo.build import ApplicationBuild
 from keyhaul.dialects.argo.health_scripts import health_scripts
 from keyhaul.dialects.argo.hooks import listed, scheduled
 from keyhaul.dialects.argo.installation import argo_settings, config_of, terms_of
+from keyhaul.dialects.argo.plugins.definitions import plugins_of
 from keyhaul.dialects.argo.policy import paused, unit_policy, unknown_options
 from keyhaul.dialects.argo.project import DEFAULT, Project
 from keyhaul.dialects.argo.repositories import Repositories, revision_of
@@ -112,6 +113,7 @@ class Application(Declaration):
             (
                 context.settings.accounts(),
                 argo_settings(context).tools,
+                plugins_of(context),
                 {**vars(context.settings), "accounts": None, "may_look_into": None},
             ),
         )
