@@ -14,6 +14,8 @@ class Unready:
     reason: str
     final: bool = False
     """Waiting longer will not help."""
+    health: str = ""
+    """What Argo CD would call it, if neither Progressing nor, for a final one, Degraded."""
 
 
 Judge = Callable[[ObjectId, Object], Unready | None]
@@ -63,9 +65,9 @@ def unavailable(object_id: ObjectId, live: Object) -> Unready | None:
     if object_id.type == CLAIM and dig(live, "status", "phase") != "Bound":
         return Unready("it is not bound")
     if (name := _AWAITED_CONDITIONS.get(object_id.type)) and condition(live, name).get("status") != "True":
-        return Unready(f"it is not {name}: {_explain(condition(live, name))}")
+        return Unready(f"it is not {name}: {explain(condition(live, name))}")
     if (reconciling := condition(live, "Reconciling")).get("status") == "True":
-        return Unready(_explain(reconciling))
+        return Unready(explain(reconciling))
     if dig(live, "spec", "updateStrategy", "type") == "OnDelete" and object_id.type == (
         "apps",
         "StatefulSet",
@@ -83,7 +85,7 @@ def condition(live: Object, name: str) -> Object:
     )
 
 
-def _explain(found: Object) -> str:
+def explain(found: Object) -> str:
     return ": ".join(str(found[key]) for key in ("reason", "message") if found.get(key)) or "no reason given"
 
 
@@ -101,7 +103,7 @@ def _short_of(live: Object, wanted: int, **counts: str) -> Unready | None:
 def _deployment(live: Object) -> Unready | None:
     progressing, wanted = condition(live, "Progressing"), live["spec"]["replicas"]
     if progressing.get("reason") == "ProgressDeadlineExceeded":
-        return Unready(_explain(progressing), final=True)
+        return Unready(explain(progressing), final=True)
     old = _count(live, "replicas") - _count(live, "updatedReplicas")
     short = _short_of(live, wanted, updatedReplicas="up to date", availableReplicas="available")
     return short or (Unready(f"{old} old pods remain") if old > 0 else None)
@@ -130,7 +132,7 @@ def _replica_set(live: Object) -> Unready | None:
 
 def _job(live: Object) -> Unready | None:
     if (failed := condition(live, "Failed")).get("status") == "True":
-        return Unready(_explain(failed), final=True)
+        return Unready(explain(failed), final=True)
     is_done = condition(live, "Complete").get("status") == "True" or live["spec"].get("suspend")
     return None if is_done else Unready("it has not completed")
 
@@ -147,8 +149,8 @@ def _by_conditions(live: Object) -> Unready | None:
     if ready.get("observedGeneration") not in (None, dig(live, "metadata", "generation")):
         return Unready("its controller has not seen this version yet")
     if stalled.get("status") == "True":
-        return Unready(_explain(stalled), final=True)
-    return Unready(_explain(ready)) if ready and ready.get("status") != "True" else None
+        return Unready(explain(stalled), final=True)
+    return Unready(explain(ready)) if ready and ready.get("status") != "True" else None
 
 
 _RULES: dict[tuple[str, str], Callable[[Object], Unready | None]] = {
