@@ -1,56 +1,68 @@
-"""Health as Argo CD has it, for waves and rollouts. A kind that it has no check for is healthy at once."""
+"""Health as Argo CD has it, for waves, hooks and rollouts. A kind with no check is healthy at once."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from functools import cache
 
-from keyhaul.health.readiness import CLAIM, Judge, Unready, condition, unavailable, unready
-from keyhaul.model import CRD, Object, ObjectId, dig
+from keyhaul.dialects.argo.health_scripts import script_for
+from keyhaul.health.readiness import (
+    CLAIM,
+    Judge,
+    Judges,
+    Unready,
+    condition,
+    unavailable,
+    unfinished,
+    unready,
+)
+from keyhaul.health.scripts import Purpose, ScriptJudge, Scrub
+from keyhaul.model import CRD, HealthScript, Object, ObjectId, dig
+from keyhaul.tree.targets import Target
 
-# Argo CD ships a script for kinds of these groups. keyhaul goes by their conditions.
-_KNOWN_GROUPS = """
-    *.cnrm.cloud.google.com *.crossplane.io *.services.k8s.aws *.upbound.io acid.zalan.do
-    addons.cluster.x-k8s.io apps.3scale.net apps.kruise.io apps.openshift.io argoproj.io astra.netapp.io
-    beat.k8s.elastic.co bitnami.com camel.apache.org capabilities.3scale.net cassandra.rook.io
-    cdi.kubevirt.io ceph.rook.io cert-manager.io certmanager.k8s.io clickhouse-keeper.altinity.com
-    clickhouse.altinity.com cloudfront.aws.crossplane.io cluster.x-k8s.io controlplane.cluster.x-k8s.io
-    coralogix.com core.gardener.cloud core.humio.com core.spinkube.dev datadoghq.com db.atlasgo.io
-    elasticsearch.k8s.elastic.co external-secrets.io flagger.app flink.apache.org game.kruise.io
-    gateway.networking.k8s.io gateway.solo.io gloo.solo.io grafana-org-operator.kubitus-project.gitlab.io
-    grafana.integreatly.org helm.toolkit.fluxcd.io iam.aws.crossplane.io iammanager.keikoproj.io
-    image.toolkit.fluxcd.io install.istio.io jaegertracing.io k8s.keycloak.org k8s.mariadb.com
-    kafka.banzaicloud.io kafka.strimzi.io karpenter.k8s.aws karpenter.sh keda.sh kiali.io
-    kubernetes-client.io kubevirt.io kustomize.toolkit.fluxcd.io kyverno.io lifecycle.keptn.sh
-    logstash.k8s.elastic.co mariadb.mmontes.io metrics.keptn.sh microgateway.airlock.com minio.min.io
-    monitoring.coreos.com networking.gke.io nmstate.io notification.toolkit.fluxcd.io numaflow.numaproj.io
-    numaplane.numaproj.io objectbucket.io ocs.openshift.io onepassword.com openfaas.com opentelemetry.io
-    operator.knative.dev operator.openshift.io operator.victoriametrics.com operators.coreos.com
-    pkg.crossplane.io platform.confluent.io policy.open-cluster-management.io postgresql.cnpg.io
-    proclaim.dogmatiq.io projectcontour.io promoter.argoproj.io psmdb.percona.com pulumi.com pxc.percona.com
-    rabbitmq.com rds.aws.crossplane.io rollouts.kruise.io route.openshift.io route53.aws.crossplane.io
-    s3.aws.crossplane.io services.cloud.sap.com serving.knative.dev serving.kserve.io
-    snapshot.storage.k8s.io solr.apache.org source.toolkit.fluxcd.io sparkoperator.k8s.io spot.io
-    stacks.crossplane.io tower.ansible.com trident.netapp.io work.karmada.io zookeeper.pravega.io
-"""
+_IGNORE = "argocd.argoproj.io/ignore-healthcheck"
 _UNSCALABLE = ("FailedGetScale", "FailedUpdateScale", "FailedComputeMetricsReplicas", "InvalidSelector")
+
+
+def argo_judges(targets: Sequence[Target], purpose: Purpose, scrub: Scrub) -> Judges:
+    """For one wait."""
+    runaways: dict[HealthScript, Unready] = {}
+    judges: dict[ObjectId, Judge | None] = {}
+    for each in targets:
+        if purpose == "application" and is_ignored(each.body):
+            continue
+        script = script_for(each.policy.health_scripts, each.id.type)
+        if script:
+            judges[each.id] = ScriptJudge(script, each.manifest, purpose, scrub, runaways)
+        elif purpose != "hook" or each.id.type not in _BUILT_IN:
+            judges[each.id] = _BUILT_IN.get(each.id.type) or _by_kind(each.id)
+    return judges.get
 
 
 def argo_judge(customized: Sequence[str], object_id: ObjectId) -> Judge | None:
     """`customized` are the globs of GROUP/KIND for which argocd-cm has a check."""
-    if judge := _BUILT_IN.get(object_id.type):
-        return judge
-    kind = "/".join(object_id.type)
-    return unready if is_known(object_id) or any(fnmatchcase(kind, each) for each in customized) else None
+    is_customized = any(fnmatchcase("/".join(object_id.type), each) for each in customized)
+    return _BUILT_IN.get(object_id.type) or (unready if is_customized else _by_kind(object_id))
 
 
 def is_known(object_id: ObjectId) -> bool:
-    """Whether Argo CD has a check for it with no word in argocd-cm."""
-    return object_id.type in _BUILT_IN or _has_script(object_id.group)
+    return object_id.type in _BUILT_IN or bool(_by_kind(object_id))
 
 
-@cache
-def _has_script(group: str) -> bool:
-    return any(fnmatchcase(group, each) for each in _KNOWN_GROUPS.split())
+def hook_judge(target: Target, scrub: Scrub) -> Judge:
+    return argo_judges([target], "hook", scrub)(target.id) or unfinished
+
+
+def is_ignored(body: Object) -> bool:
+    """It has no say in the health of its Application. Its wave still waits for it."""
+    return bool(dig(body, "metadata", "annotations", _IGNORE) == "true")
+
+
+def _by_kind(object_id: ObjectId) -> Judge | None:
+    if not object_id.group:
+        return None
+    from keyhaul.health.known_kinds import rule_of
+
+    rule = rule_of(*object_id.type)
+    return (lambda _, live: rule({**live, "kind": object_id.kind})) if rule else None
 
 
 def _without_address(object_id: ObjectId, live: Object) -> Unready | None:

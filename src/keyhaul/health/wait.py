@@ -5,20 +5,23 @@ from asyncio import Event
 from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from keyhaul.activity import doing
 from keyhaul.errors import InputError, InterruptedWaitError, KeyhaulError, NotReadyError
 from keyhaul.health.expressions import rule_for, unready_by_rule
 from keyhaul.health.readiness import Judge, Judges, Unready, unavailable, unready, usual_judge
+from keyhaul.health.scripts import ScriptJudge
 from keyhaul.kube.changes import Version, following, version_of
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery, discover
 from keyhaul.kube.live import read_live
 from keyhaul.model import HealthRule, Object, ObjectId, dig
+from keyhaul.programs.threads import in_thread
 from keyhaul.tree.targets import Target
 from keyhaul.waiting import waiting_for
 
-_FIRST_PAUSE = 0.2
+FIRST_PAUSE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,11 @@ class Watch:
     """If set, it judges instead."""
     if_missing: Unready | None
     blame: Callable[[KeyhaulError], KeyhaulError]
+
+    @property
+    def is_customized(self) -> bool:
+        """Whether the repository says how it is judged."""
+        return bool(self.rule) or isinstance(self.judge, ScriptJudge)
 
 
 def expires(target: Target) -> bool:
@@ -47,13 +55,29 @@ async def wait_until_ready(
     judges: Judges = usual_judge,
 ) -> list[KeyhaulError]:
     """One error for each object that failed, or was not ready in time."""
+    watches = watches_of(targets, judges)
+    return await wait_for(client, discovery, watches, seconds, interruption, tell_status=True, spent=spent)
+
+
+def watches_of(targets: Sequence[Target], judges: Judges) -> list[Watch]:
     watches = []
     for target in targets:
         rule = rule_for(target.id, target.policy.health_rules)
         if (judge := judges(target.id)) or rule:
             if_missing = None if expires(target) else Unready("it was deleted", final=True)
             watches.append(Watch(target.id, judge or unready, rule, if_missing, target.blame))
-    return await wait_for(client, discovery, watches, seconds, interruption, tell_status=True, spent=spent)
+    return watches
+
+
+async def look_at(
+    client: Client, discovery: Discovery, watches: Sequence[Watch]
+) -> dict[ObjectId, tuple[Unready | None, Version]]:
+    """Once. A reason has not been scrubbed."""
+    live = await read_live(client, discovery, [each.id for each in watches], metadata_only=False)
+    return {
+        each.id: (await _state(each, live.get(each.id), discovery), version_of(live.get(each.id)))
+        for each in watches
+    }
 
 
 async def wait_for_checks(
@@ -116,7 +140,7 @@ async def wait_for(
 
     with ExitStack() as stack:
         activity = stack.enter_context(doing("waiting for readiness"))
-        changes = stack.enter_context(following(client, interruption, _FIRST_PAUSE))
+        changes = stack.enter_context(following(client, interruption, FIRST_PAUSE))
         due = waiting
         while due:
             if not all(discovery.versions(*watch.id.type) for watch in due):
@@ -127,7 +151,8 @@ async def wait_for(
             for watch in due:
                 found = live.get(placed(watch))
                 versions[placed(watch)] = version_of(found)
-                is_settled, error = _verdict(client, discovery, watch, found, seconds if is_overdue else None)
+                overdue_after = seconds if is_overdue else None
+                is_settled, error = await _verdict(client, discovery, watch, found, overdue_after)
                 if is_settled:
                     settled.add(watch)
                 if error:
@@ -151,7 +176,7 @@ async def wait_for(
     return errors
 
 
-def _verdict(
+async def _verdict(
     client: Client,
     discovery: Discovery,
     watch: Watch,
@@ -160,7 +185,7 @@ def _verdict(
 ) -> tuple[bool, KeyhaulError | None]:
     """Whether the wait for it is over, and the error if it ended badly."""
     try:
-        state = _state(watch, live, discovery)
+        state = await _state(watch, live, discovery)
     except InputError as error:
         details = [client.transport.scrub(line, watch.id) for line in error.details]
         return True, InputError(error.message, details=details)
@@ -172,16 +197,18 @@ def _verdict(
     return True, NotReadyError(f"{verdict}: {client.transport.scrub(state.reason, watch.id)}")
 
 
-def _state(watch: Watch, live: Object | KeyhaulError | None, discovery: Discovery) -> Unready | None:
+async def _state(watch: Watch, live: Object | KeyhaulError | None, discovery: Discovery) -> Unready | None:
     if isinstance(live, KeyhaulError):
         return Unready(live.message, final=not live.temporary)
     if not (served := discovery.versions(*watch.id.type)):
         return Unready("the cluster does not serve its kind")
     if live is None:
         return watch.if_missing
+    if not watch.is_customized:
+        return watch.judge(watch.id, live)
+    whole = {"apiVersion": served[0].api_version, "kind": watch.id.kind} | live  # a list's items lack these
     if watch.rule:
-        # The items of a list come without these two.
-        return unready_by_rule(
-            watch.rule, {"apiVersion": served[0].api_version, "kind": watch.id.kind} | live
-        )
-    return watch.judge(watch.id, live)
+        return unready_by_rule(watch.rule, whole)
+    if dig(live, "metadata", "deletionTimestamp"):  # Argo CD asks no script then
+        return Unready("it is being deleted")
+    return await in_thread(partial(watch.judge, watch.id, whole))

@@ -170,6 +170,15 @@ def conversation(command: Sequence[str], *, seconds: float) -> Iterator[tuple[IO
 
 
 @contextmanager
+def lasting(command: Sequence[str]) -> Iterator[Process]:
+    """A program that answers many questions, and ends with its input. The caller bounds each wait."""
+    pipe = subprocess.PIPE
+    with started(command, None, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as process:
+        lower_priority(process.pid)
+        yield process
+
+
+@contextmanager
 def started(command: Sequence[str], env: Environment | None, **options: Any) -> Iterator[Process]:
     """A running program. Leaving the block ends it, along with whatever it started."""
     changed = {**os.environ, **(env or {})}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from keyhaul.dialects.argo.paths import glob
+from keyhaul.dialects.argo.settings import SettingsError
 from keyhaul.dialects.helm.values import parse_values
 from keyhaul.errors import InputError
 from keyhaul.model import HealthScript
@@ -20,7 +21,7 @@ def health_scripts(settings: Mapping[str, str]) -> tuple[HealthScript, ...]:
     try:
         return _read(tuple((key, settings[key]) for key in sorted(keys)))
     except InputError as error:
-        raise InputError(
+        raise SettingsError(
             f"the health checks of argocd-cm cannot be read: {error.message}", hint="mend argocd-cm"
         ) from None
 
