@@ -431,11 +431,6 @@ def test_an_empty_application_is_pruned_only_with_allow_empty(cluster, repo, app
     assert actions(sync(cluster, repo, status=int(not allows))) == {"last": "pruned" if allows else "held"}
 
 
-def test_a_prune_that_is_to_orphan_is_refused(cluster, repo, app):
-    root = app("shop", AUTOMATED | {"syncOptions": ["PrunePropagationPolicy=orphan"]})
-    assert "orphan keeps" in sync(cluster, repo.write(folders(root=root, shop=config_map("a"))), status=1).err
-
-
 def test_a_held_parent_holds_what_its_application_set_would_change(cluster, repo, app):
     files = {f"{top}/{name}": config_map(f"{name}-{top}") for top in ("v1", "v2") for name in "ab"}
     sync(cluster, repo.write(folders(root=app("parent", None), parent=app.set("a", "v1/{{name}}"), **files)))

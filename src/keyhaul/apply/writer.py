@@ -277,7 +277,8 @@ class Writer:
         dry_run = self._settings.dry_run
         # A StatefulSet can be set to take its volumes with it.
         orphan = dig(live, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete"
-        await self._client.delete(*self._address, live["metadata"]["uid"], dry_run=dry_run, orphan=orphan)
+        uid, propagation = live["metadata"]["uid"], "Orphan" if orphan else ""
+        await self._client.delete(*self._address, uid, dry_run=dry_run, propagation=propagation)
         if dry_run:
             return live
         await self._await_deletion(live)

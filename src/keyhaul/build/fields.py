@@ -114,7 +114,9 @@ FIELDS = {
     "Application": (
         _honoured("project destination source sources syncPolicy ignoreDifferences"),
         _no_effect("info revisionHistoryLimit source.name", "it is for Argo CD's own pages"),
-        _no_effect("syncPolicy.retry.backoff syncPolicy.retry.refresh", _ONLY_WHEN),
+        _no_effect(
+            "syncPolicy.retry.refresh", "a new revision always takes the place of one that is being retried"
+        ),
         _no_effect("source.helm.version", "Argo CD too has only one helm"),
         _stops("source.tagPrefix", "keyhaul would choose among other tags; name the tag itself"),
         _stops("source.kustomize.version", "keyhaul has one kustomize; remove the field to use that"),
@@ -123,8 +125,9 @@ FIELDS = {
     ),
     "ApplicationSet": (
         _honoured(
-            "generators.list generators.git template templatePatch goTemplate goTemplateOptions syncPolicy "
-            "strategy"
+            "generators.list generators.git generators.clusters generators.matrix generators.merge "
+            "generators.pullRequest generators.scmProvider generators.selector template templatePatch "
+            "goTemplate goTemplateOptions syncPolicy strategy"
         ),
         _no_effect("generators.git.requeueAfterSeconds", _ONLY_WHEN),
         _no_effect("applyNestedSelectors", "Argo CD no longer reads it"),
@@ -133,9 +136,8 @@ FIELDS = {
             "it spares edits to Application objects, and keyhaul makes none",
         ),
         _stops(
-            "generators.matrix generators.merge generators.clusters generators.clusterDecisionResource "
-            "generators.scmProvider generators.pullRequest generators.plugin generators.selector",
-            "keyhaul has only the list and Git generators",
+            "generators.clusterDecisionResource generators.plugin",
+            "keyhaul does not have this generator; put its parameters into a list or into files in Git",
         ),
     ),
     "AppProject": (

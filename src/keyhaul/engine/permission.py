@@ -32,7 +32,7 @@ class Permission:
         self.hooks_due: set[str] = set()
         """Those of them whose hooks have yet to be run for it."""
         self.hook_failures: Counter[str] = Counter()
-        """The failed runs of each unit's present input that ran a hook."""
+        """The failed runs of each unit's present input that count against its retries."""
         self._keepers: tuple[Tree | None, list[tuple[Node, dict[str, str]]]] = None, []
 
     def is_asked_for(self, name: str) -> bool:
@@ -60,7 +60,7 @@ class Permission:
         if self.is_asked_for(node.name):
             return None
         is_spent = policy.retries is not None and self.hook_failures[node.name] > policy.retries
-        reason = policy.manual or ("its hooks have been tried as often as its retry allows" * is_spent)
+        reason = policy.manual or ("it has been tried as often as its retry allows" * is_spent)
         return Hold(f"{reason}, so it waits for `keyhaul trigger {node.name}`") if reason else None
 
     def _project_hold(self, tree: Tree, node: Node) -> Hold | None:

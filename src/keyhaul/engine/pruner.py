@@ -64,6 +64,8 @@ class Pruner:
         self._going: dict[ObjectId, Removal] = {}
         """Deleted, in this sweep or before it, and perhaps not gone."""
         self._undeleted: list[Removal] = []
+        self._reserved: set[ObjectId] = set()
+        """They must stay until a delete hook has run."""
         self._unreleased: set[ObjectId] = set()
         self._stopped_by: InterruptedWaitError | None = None
         self._held: dict[tuple[Fate, str | None], list[Removal]] = defaultdict(list)
@@ -83,16 +85,30 @@ class Pruner:
             for each in [await holds.doubted(removal) for removal in removals]
             if not await self._leave_in_place(each, holds, parts.get(each.entry.id, ()))
         ]
-        while not self._stopped_by and (pending := await self._without_blocked(pending)):
-            batch = self._order.next_batch(pending)
-            await self._until_stopped("pruning", batch, self._delete)
-            done = {each.entry.id for each in batch}
-            pending = [each for each in pending if each.entry.id not in done]
+        await self._remove(pending, removals, holds)
         await self._report_going()
         if self._stopped_by:
             raise self._stopped_by
         for group in self._held.values():
             self._recorder.error(_held_error(group))
+
+    async def _remove(self, pending: list[Removal], removals: Sequence[Removal], holds: Holds) -> None:
+        """`pending` are those of `removals` that nothing holds."""
+        await self._delete_in_order(pending)
+
+    async def _delete_in_order(self, pending: list[Removal]) -> list[Removal]:
+        """Returns those that are reserved."""
+        while not self._stopped_by and (
+            batch := self._next_batch(pending := await self._without_blocked(pending))
+        ):
+            await self._until_stopped("pruning", batch, self._delete)
+            done = {each.entry.id for each in batch}
+            pending = [each for each in pending if each.entry.id not in done]
+        return pending
+
+    def _next_batch(self, pending: Sequence[Removal]) -> list[Removal]:
+        due = [each for each in pending if each.entry.id not in self._reserved]
+        return self._order.next_batch(due) if due else []
 
     async def _until_stopped(
         self, description: str, removals: Sequence[Removal], work: Callable[[Removal], Awaitable[None]]
@@ -153,7 +169,7 @@ class Pruner:
                 )
                 blocked = {each.entry.id: reason for each in order.supporting(staying, pending)}
             else:
-                batch = {each.entry.id for each in order.next_batch(pending)}
+                batch = {each.entry.id for each in self._next_batch(pending)}
                 awaited = {
                     key: waiting
                     for key in remaining
@@ -239,7 +255,8 @@ class Pruner:
         try:
             if entry.release is None:
                 address = self._resource(entry), entry.namespace, entry.name
-                is_gone = await client.delete(*address, removal.uid, dry_run=dry_run)
+                propagation = self._lineage.propagation(entry.unit)
+                is_gone = await client.delete(*address, removal.uid, dry_run=dry_run, propagation=propagation)
             else:
                 await self._uninstall(client, removal, entry.release)
         except KeyhaulError as error:

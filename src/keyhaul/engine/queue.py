@@ -49,9 +49,10 @@ class Ending(Enum):
 class Backoff(NamedTuple):
     first: float
     longest: float
+    factor: int = 2
 
     def after(self, failures: int) -> float:
-        return float(min(self.first * 2 ** min(failures - 1, 16), self.longest))
+        return float(min(self.first * self.factor ** min(failures - 1, 16), self.longest))
 
 
 RETRY = Backoff(2, 300)
@@ -90,6 +91,8 @@ class Run:
     """For other units."""
     successors: list["Run"] = field(default_factory=list)
     """The runs that it has caused."""
+    backoff: Backoff | None = None
+    """The unit's own, for this failure. Nothing but a new input or a request cuts it short."""
 
     @property
     def wait(self) -> Wait | None:
@@ -267,7 +270,7 @@ class Queue:
             self._end(slot, run, Ending.UNDECIDED if run.is_superseded else ending)
 
     def _end(self, slot: _Slot, run: Run, ending: Ending) -> None:
-        self._set_timer(slot, run.name, ending)
+        self._set_timer(slot, run.name, ending, REST if ending is Ending.RESTS else run.backoff)
         slot.current, queued, slot.queued = None, slot.queued, None
         del self.running[run.name]
         if queued:
@@ -280,16 +283,17 @@ class Queue:
         self._leave_busy()
         self._on_change()
 
-    def _set_timer(self, slot: _Slot, name: str, ending: Ending) -> None:
+    def _set_timer(self, slot: _Slot, name: str, ending: Ending, rest: Backoff | None) -> None:
         if ending is Ending.UNDECIDED:
             return
         failures = slot.failures
         self.end_backoff(name)
         if ending is Ending.SUCCEEDED or self._on_due is None:
             return
-        slot.failures, slot.rests = failures + 1, ending is Ending.RESTS
-        seconds = REST.after(slot.failures) if slot.rests else retry_seconds(slot.failures)
-        seconds = seconds if slot.rests else min(seconds, self._longest_retry)
+        slot.failures, slot.rests = failures + 1, rest is not None
+        seconds = (
+            rest.after(slot.failures) if rest else min(retry_seconds(slot.failures), self._longest_retry)
+        )
         slot.timer = asyncio.get_running_loop().call_later(seconds, self._fall_due, slot, name)
 
     def _fall_due(self, slot: _Slot, name: str) -> None:

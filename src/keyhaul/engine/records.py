@@ -37,6 +37,7 @@ class Records:
         self._is_before_writes = False
         self._save = Coalesced(self._save_now)
         self._turn = asyncio.Lock()
+        self._lost: dict[str, list[ObjectId]] = {}
 
     def whole(self) -> Inventory:
         units = tuple(self.lineage.records.values())
@@ -64,9 +65,16 @@ class Records:
 
     def mark_lost(self, ids: Iterable[ObjectId], total: int) -> None:
         """At once, so that what the same commit adds does not dilute a mass loss."""
+        self._lost = {}
         for entry in map(self.entries.__getitem__, ids):
+            self._lost.setdefault(entry.unit, []).append(entry.id)
             if not entry.lost_from and not self.lineage.is_unknown(entry.unit):
                 self.entries[entry.id] = replace(entry, lost_from=total)
+
+    def prunes_last(self, unit: str, is_for_all: bool) -> bool:
+        """Whether an object with PruneLast has left the unit, and is still there."""
+        lost = filter(None, map(self.entries.get, self._lost.get(storable(unit), ())))
+        return any(is_for_all or each.prunes_last for each in lost)
 
     async def store_intents(self) -> None:
         """Before a unit's first write, so that a crash orphans nothing."""

@@ -24,7 +24,7 @@ from keyhaul.model import ObjectId, dig
 from keyhaul.problems import storable
 from keyhaul.programs.threads import in_thread
 from keyhaul.prune.holds import Holds, Unsettled
-from keyhaul.prune.rules import REMAINS, Contents, Fate, Removal, plan_removals
+from keyhaul.prune.rules import REMAINS, Contents, Fate, Removal, judge_hooks, plan_removals
 from keyhaul.releases.contents import read_departed
 from keyhaul.releases.preview import Preview
 from keyhaul.state.inventory import Entry
@@ -65,6 +65,9 @@ class Sweep:
         entries = self._records.entries
         return [entries[each] for each in entries.keys() - tree.wanted]
 
+    def has_work(self, tree: Tree) -> bool:
+        return bool(self.departed(tree) or self._lineage.with_hooks_due())
+
     async def keep_clear(self, attempt: Attempt) -> None:
         """A commit may bring back what is just being deleted. Then the unit waits, and makes it anew."""
         unit = attempt.node.unit
@@ -89,7 +92,9 @@ class Sweep:
         candidates = {
             each.entry.id: each
             for each in removals
-            if each.fate is Fate.DELETE and each.entry.id.type == SERVICE
+            if each.fate is Fate.DELETE
+            and each.entry.id.type == SERVICE
+            and not any(unit.delete_hooks for unit in self._lineage.departed(each.entry.unit))
         }
         doomed = {each: candidates[each].uid for each in await self._releases.claims.unclaimed(candidates)}
         holders = await holders_of_ports(client, resource, target.body, doomed)
@@ -119,7 +124,10 @@ class Sweep:
         self._stale = {each for each in self._stale if each in entries}.union(each.id for each in departed)
         if self._preview:
             self._preview.claimed = declared
-        if not departed:
+        with_hooks = [
+            each for each in self._lineage.with_hooks_due() if not self._lineage.is_unknown(each.name)
+        ]
+        if not departed and not with_hooks:
             return
         foreseen = await self._foresee(tree, unsettled)
         live = await self._read_wanted(client, tree)
@@ -149,12 +157,20 @@ class Sweep:
             for each in departed
             if (remains := dig(live.get(each.id), REMAINS))
         }
-        await go_on()
-        self._touched = {each.entry.id for each in removals}.union(*parts.values())
         settings = replace(tree.settings, interruption=run.interruption)
-        pruner = Pruner(
-            client, self._view.discovery, declared, self._lineage, recorder, settings, entries, go_on
-        )
+        given = client, self._view.discovery, declared, self._lineage, recorder, settings, entries, go_on
+        pruner, hooks = Pruner(*given), set[ObjectId]()
+        if with_hooks:
+            from keyhaul.engine.leaving import HookedPruner, Leaving
+
+            leaving = [Leaving.of(self._records, each) for each in with_hooks]
+            for app in leaving:
+                app.removals = await self._judge_hooks(tree, app.entries, running)
+                hooks.update(app.kept.objects, (each.id for each in app.kept.hooks))
+            pruner = HookedPruner(*given)
+            pruner.prepare(self._records, leaving)
+        await go_on()
+        self._touched = {each.entry.id for each in removals}.union(hooks - tree.wanted, *parts.values())
         try:
             await pruner.prune(removals, Holds(tree.graph, self._lineage, tree.unseen, units), parts)
         finally:
@@ -200,11 +216,7 @@ class Sweep:
         live = live | await read_for_deletion(client, self._view.discovery, objects)
         live |= await unserved_but_stored(client, self._view.discovery, objects)
         units, targets = [node.unit for node in tree.graph.nodes.values()], tree.targets.values()
-        kept = None
-        if projects := self._lineage.projects_of(entries[each] for each in objects):
-            from keyhaul.tree.argo.pruning import out_of_reach
-
-            kept = await in_thread(lambda: out_of_reach(tree.rendered.context, projects))
+        kept = await self._out_of_reach(tree, [entries[each] for each in objects])
         removals = plan_removals(
             units,
             targets,
@@ -216,6 +228,20 @@ class Sweep:
             self._lineage,
             kept,
         )
+        return list(map(self._unless_held, removals))
+
+    async def _out_of_reach(self, tree: Tree, entries: Collection[Entry]) -> dict[ObjectId, str]:
+        if not (projects := self._lineage.projects_of(entries)):
+            return {}
+        from keyhaul.tree.argo.pruning import out_of_reach
+
+        return await in_thread(lambda: out_of_reach(tree.rendered.context, projects))
+
+    async def _judge_hooks(self, tree: Tree, hooks: list[Entry], running: set[str]) -> list[Removal]:
+        if (name := hooks[0].unit) in running:
+            return [Removal(each, Fate.WAIT, f"{name} is still running") for each in hooks]
+        units, kept = [node.unit for node in tree.graph.nodes.values()], await self._out_of_reach(tree, hooks)
+        removals = judge_hooks(units, tree.wanted, hooks, tree.settings, self._lineage, kept)
         return list(map(self._unless_held, removals))
 
     def _unless_held(self, removal: Removal) -> Removal:

@@ -27,17 +27,18 @@ from keyhaul.apply.rollout import Rollouts, wants_rolling
 from keyhaul.apply.stages import stage_of
 from keyhaul.apply.view import ClusterView
 from keyhaul.build.duplicates import DuplicateError
+from keyhaul.dialects.argo.sync_policy import ApplicationPolicy
 from keyhaul.dialects.kinds import APPLICATION
 from keyhaul.dialects.operator.policy import SetPolicy
 from keyhaul.engine.attempt import Attempt
 from keyhaul.engine.declarations import accept, argo_objects, is_accepted
 from keyhaul.engine.order import Order
 from keyhaul.engine.permission import Hold, Permission
-from keyhaul.engine.queue import Trigger
+from keyhaul.engine.queue import Backoff, Trigger
 from keyhaul.engine.records import Records
 from keyhaul.engine.status import HOOK
 from keyhaul.engine.waves import Children, customized_kinds
-from keyhaul.errors import InterruptedWaitError, KeyhaulError
+from keyhaul.errors import InterruptedWaitError, KeyhaulError, RejectedError
 from keyhaul.health.argo import argo_judge, is_known
 from keyhaul.health.readiness import Judges, flux_judge
 from keyhaul.health.wait import expires, wait_for_checks, wait_until_ready
@@ -105,6 +106,7 @@ class UnitRun:
 
     async def converge(self) -> Verdict:
         placed = await self._placed_targets()
+        self._keep_delete_hooks()
         if isinstance(self._policy, SetPolicy) and not self._settings.dry_run:
             deleted = await delete_failed_jobs(self._client, placed, self._settings, self._attempt.confirm)
             self._attempt.drifted = self._attempt.drifted | deleted
@@ -124,7 +126,33 @@ class UnitRun:
         await self._roll()
         if self._has_failed:
             self._let_known_children_start()
+        self._count_retry()
         return await self._conclude(digest)
+
+    def _keep_delete_hooks(self) -> None:
+        records, name = self._shared.records, self._node.name
+        if isinstance(self._policy, ApplicationPolicy):
+            record = records.lineage.records.get(storable(name))
+            if (record and record.delete_hooks) or any(each.gives_way for each in self._node.unit.manifests):
+                from keyhaul.engine.delete_hooks import keep_delete_hooks
+
+                keep_delete_hooks(records, self._tree, name)
+
+    def _count_retry(self) -> None:
+        """A declared retry covers refusals too. Outages and waits for health use up no attempt."""
+        policy, failures = self._policy, self._shared.permission.hook_failures
+        if not (isinstance(policy, ApplicationPolicy) and policy.backoff) or self._run.is_superseded:
+            return
+        is_refused = any(
+            each.code == RejectedError.code and not each.temporary for each in self._recorder.errors
+        )
+        if not self._has_failed:
+            del failures[self._node.name]
+        elif is_refused or self._attempt.has_run_hook:
+            if policy.retries is None or failures[self._node.name] < policy.retries:
+                self._run.backoff = Backoff(*policy.backoff)
+            if not self._attempt.has_run_hook:  # the engine counts the others
+                failures[self._node.name] += 1
 
     async def _conclude(self, digest: str) -> Verdict:
         if self._has_failed:
@@ -152,6 +180,8 @@ class UnitRun:
         is_noted = record is not None and (
             record.unsent == unsent if record.unsent else record.synced is not None or not projects
         )
+        if record and (record.synced is not None or record.delete_hooks) and not hold.is_undeclared:
+            self._keep_delete_hooks()
         if is_drift_only and (new_children or not has_run or not is_noted):
             return None
         changes = (await self._read_plan(await self._placed_targets())).changes
@@ -172,6 +202,7 @@ class UnitRun:
         if not (differing or is_behind):
             if not self._shared.permission.closed_window(self._node):
                 await self._roll()
+            self._keep_delete_hooks()
             return await self._conclude(digest)
         if not is_behind and not any(map(self._is_new_input, differing)):
             self._recorder.applied += [each.target for each in differing if each.live]
@@ -352,7 +383,7 @@ class UnitRun:
             spent=spent,
             expiring={each.id for each in self._recorder.applied if expires(each)},
         )
-        if policy.wait:
+        if policy.wait or self._prunes_last:
             errors += await self._unready(self._recorder.applied, spent)
         for error in errors:
             self._recorder.error(self._node.blame(error))
@@ -379,6 +410,16 @@ class UnitRun:
             self._recorder.errors += map(Problem.of, errors)
         return (
             (UnitState.FAILED, f"{errors[0].subject} is not healthy") if errors else (UnitState.SYNCED, None)
+        )
+
+    @property
+    def _prunes_last(self) -> bool:
+        """The sweep takes nothing from a unit that is running or has failed, so to wait here is enough."""
+        policy = self._policy
+        prunes = isinstance(policy, ApplicationPolicy) and (policy.prunes or policy.confirms_prune)
+        is_for_all = "PruneLast=true" in (policy.sync_options or ())
+        return (
+            prunes and self._settings.prune and self._shared.records.prunes_last(self._node.name, is_for_all)
         )
 
     async def _unready(

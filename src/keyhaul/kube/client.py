@@ -118,12 +118,12 @@ class Client:
         uid: str,
         *,
         dry_run: bool = False,
-        orphan: bool = False,
+        propagation: str = "",
     ) -> bool:
         """Whether it is known to have gone, perhaps earlier. There is no deleting by name alone."""
         options = {
             "preconditions": {"uid": uid},
-            "propagationPolicy": "Orphan" if orphan else "Background",
+            "propagationPolicy": propagation or "Background",
             "dryRun": ["All"] if dry_run else [],
         }
         try:

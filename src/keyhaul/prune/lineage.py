@@ -5,6 +5,7 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
+from keyhaul.dialects.argo.sync_policy import ApplicationPolicy
 from keyhaul.model import ObjectId, Unit
 from keyhaul.problems import storable
 from keyhaul.state.inventory import Entry, Inventory, UnitRecord
@@ -53,6 +54,8 @@ class Lineage:
             else:
                 account = _stored(self.account(parent)) or _stored(tenants[0])
                 self._new_below.setdefault(parent, []).append(storable(unit.name))
+            is_read = not (unit.errors or unit.awaited or unit.policy.paused)
+            argo = unit.policy if isinstance(unit.policy, ApplicationPolicy) else None
             self.records[storable(unit.name)] = UnitRecord(
                 name=storable(unit.name),
                 parent=parent,
@@ -64,6 +67,9 @@ class Lineage:
                 unsent=old.unsent if old else "",
                 projects=old.projects if old else (),
                 declaration=old.declaration if old else b"",
+                confirms_removal=bool(is_read and argo and argo.confirms_removal),
+                propagation=argo.removal_propagation if argo else "",
+                delete_hooks=old.delete_hooks if old else b"",
                 depends_on=tuple(storable(str(each)) for each in node.depends_on),
                 project=storable(unit.policy.project.name) if unit.policy.project else "",
             )
@@ -109,6 +115,16 @@ class Lineage:
             name = chain[-1].parent
         return chain
 
+    def with_hooks_due(self) -> list[UnitRecord]:
+        """The Applications that have left, and whose delete hooks have yet to run."""
+        return [each for each in self.records.values() if each.delete_hooks and each.name not in self._units]
+
+    def propagation(self, name: str) -> str:
+        """For deleting the unit's objects. Empty unless its Application has chosen one."""
+        if unit := self._units.get(name):
+            return unit.policy.prune_propagation if isinstance(unit.policy, ApplicationPolicy) else ""
+        return self.records[name].propagation if name in self.records else ""
+
     def survivor(self, name: str) -> Unit | None:
         """The unit itself, or the nearest above it that is still in the render."""
         chain = self.departed(name)
@@ -127,6 +143,7 @@ class Lineage:
     def to_store(self, entries: Iterable[Entry]) -> tuple[UnitRecord, ...]:
         owners = {name for entry in entries for name in (entry.unit, entry.own_unit)}
         owners.update(filter(self.is_unknown, self.records))
+        owners.update(each.name for each in self.with_hooks_due())
         kept = {*self._units, *(record.name for name in owners for record in self.departed(name))}
         self.records = {name: record for name, record in sorted(self.records.items()) if name in kept}
         return tuple(self.records.values())

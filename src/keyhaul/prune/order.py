@@ -27,6 +27,10 @@ class DeletionOrder:
         needed = self._needed_by(pending, pending)
         # Records from different commits may form a cycle.
         free = [each for each in pending if each.entry.id not in needed] or list(pending)
+        latest: dict[str, tuple[bool, int]] = {}
+        for each in free:
+            latest[each.unit] = max(latest.get(each.unit, each.turn), each.turn)
+        free = [each for each in free if each.turn == latest[each.unit]]
         # No dependsOn need name an operator, so what it finalizes goes as early as it can.
         if finalized := {each.unit for each in pending if _is_finalized(each)}:
             free = [each for each in free if _rank(each)[0] or self._needs(each.unit) & finalized] or free
@@ -34,16 +38,29 @@ class DeletionOrder:
         return [each for each in free if (self._is_tenants(each), _rank(each)) == top]
 
     def awaiting(self, terminating: Removal, pending: Collection[Removal]) -> list[Removal]:
-        """Those that must stay until it has gone: what it depends on, and what may be its operator."""
+        """Those that must stay until it has gone: what it depends on, its earlier waves, and its operator."""
         units = set(self._needs(terminating.unit))
         if is_finalized_by_operator(terminating.finalizers):
             units.update(each.unit for each in pending if may_be_operator(each.entry.id))
-        return [each for each in pending if each.unit in units and not each.is_insisted]
+        return [
+            each
+            for each in pending
+            if (each.unit in units or (each.unit == terminating.unit and each.turn < terminating.turn))
+            and not each.is_insisted
+        ]
 
     def supporting(self, staying: Removal, pending: Collection[Removal]) -> list[Removal]:
         """Those that it needs, now that it stays."""
         needed = self._needed_by([staying], pending)
         return [each for each in pending if each.entry.id in needed and not each.is_insisted]
+
+    def all_needed_by(self, users: Collection[Removal], pending: Collection[Removal]) -> set[ObjectId]:
+        """With what those need in turn."""
+        found: set[ObjectId] = set()
+        while new := self._needed_by(users, pending) - found:
+            found |= new
+            users = [each for each in pending if each.entry.id in new]
+        return found
 
     def _needed_by(self, users: Collection[Removal], candidates: Iterable[Removal]) -> set[ObjectId]:
         units = {each.unit for each in users}

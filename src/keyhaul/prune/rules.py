@@ -1,6 +1,7 @@
 """Decides what becomes of each object that has left the render. holds.py adds what the units' runs found."""
 
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -12,8 +13,9 @@ from msgspec.structs import replace
 from keyhaul.apply.annotations import has_argo_option
 from keyhaul.apply.fluxd_marks import is_excluded, is_marked_by
 from keyhaul.apply.ownership import FLUXD, claims, release_of, sync_of
+from keyhaul.dialects.argo.sync_policy import ApplicationPolicy
 from keyhaul.dialects.helm.release import Release
-from keyhaul.dialects.kinds import APPLICATION_SET
+from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET
 from keyhaul.dialects.operator.policy import SetPolicy
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.live import STATEFUL_SET, Live
@@ -31,6 +33,7 @@ HOW_TO_CONFIRM = (
     "if that is meant, pass --allow-mass-prune, or annotate the live objects keyhaul.dev/prune: enabled"
 )
 _HOW_TO_KEEP = "to leave it in the cluster for good, annotate it keyhaul.dev/prune: disabled"
+_CONFIRMING = ("Prune=confirm", "Delete=confirm")
 _BUILT_IN_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion", "batch.kubernetes.io/job-tracking")
 _SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
 _PRECIOUS = {
@@ -75,6 +78,8 @@ class Removal:
     deleted_at: str | None = None
     heir: Release | None = None
     """Its chart shared the object with the manifest that has gone."""
+    turn: tuple[bool, int] = (True, 0)
+    """Among an Application's objects the highest goes first: those without PruneLast, from the last wave."""
 
     @property
     def unit(self) -> str:
@@ -143,6 +148,19 @@ def plan_removals(
     ]
 
 
+def judge_hooks(
+    units: Collection[Unit],
+    wanted: set[ObjectId],
+    hooks: Iterable[Entry],
+    settings: SyncSettings,
+    lineage: Lineage,
+    out_of_reach: Mapping[ObjectId, str],
+) -> list[Removal]:
+    """For the delete hooks of an Application that has left. DELETE lets one run, and RELEASE drops it."""
+    rules = _Rules(units, wanted, {}, (), {}, (), {}, settings, lineage, out_of_reach)
+    return list(map(rules.for_hook, hooks))
+
+
 def _mass_loss(doomed: list[Entry]) -> str | None:
     total = max((entry.lost_from for entry in doomed), default=0)
     for before, lost in [(total, len(doomed)), *Counter(entry.lost_from for entry in doomed).items()]:
@@ -173,7 +191,10 @@ class _Rules:
         self._unsent = unsent
         self._wanted_uids = {self._metadata(each).get("uid") for each in wanted}
         # A Namespace or CRD would take with it what is still declared, or has opted out of pruning.
-        kept = wanted | {each for each, found in live.items() if opts_out(found)}
+        leaving = [each for each in entries if each.id not in wanted and isinstance(live.get(each.id), dict)]
+        self._of_applications = {each.id for each in leaving if _is_of_application(each)}
+        kept = wanted | {each for each in live if self._opts_out(each)}
+        kept |= {each.id for each in leaving if self._unconfirmed(each)}
         kept |= {each.id for each in entries if lineage.is_unknown(each.unit) or self._unit_keeps(each)}
         kept |= {each.id for each in entries if self._out_of_bounds(each)}
         self._releases = {each.marks: each for each in releases}
@@ -198,6 +219,35 @@ class _Rules:
 
     def _metadata(self, object_id: ObjectId) -> Object:
         return dig(self._live.get(object_id), "metadata") or {}
+
+    def _opts_out(self, object_id: ObjectId) -> bool:
+        return opts_out(self._live.get(object_id), may_confirm=object_id in self._of_applications)
+
+    def _unconfirmed(self, entry: Entry) -> str | None:
+        """Who asks for a confirmation. An option that stands for every sync is none."""
+        live, settings = self._live.get(entry.id), self._settings
+        live = live if isinstance(live, dict) else {}
+        has_no_object = entry.release or not live
+        if _opts_in(live) or (has_no_object and settings.allow_mass_prune and not settings.is_automatic):
+            return None
+        if entry.id in self._of_applications and has_argo_option(live, *_CONFIRMING):
+            return "its sync options ask for a confirmation"
+        unit, departed = self._lineage.survivor(entry.unit), self._lineage.departed(entry.unit)
+        if asking := next((each for each in departed if each.confirms_removal), None):
+            return f"{asking.name} was set to ask for a confirmation"
+        return f"{unit.name} has Prune=confirm" if unit and _confirms_prune(unit) else None
+
+    def for_hook(self, entry: Entry) -> Removal:
+        if reason := self._left_behind(entry):
+            return Removal(entry, Fate.RELEASE, reason)
+        if any(each.name in self._wanted_names for each in self._lineage.departed(entry.unit)):
+            return Removal(entry, Fate.RELEASE, "it is still declared")
+        if reason := self._out_of_bounds(entry) or self._out_of_reach.get(entry.id):
+            return Removal(entry, Fate.BLOCK, reason)
+        risk = None if self._settings.allow_mass_prune else self._risk(entry, None)
+        if reason := self._unconfirmed(entry) or risk:
+            return Removal(entry, Fate.HOLD, reason, hint="if that is meant, sync with --allow-mass-prune")
+        return Removal(entry, Fate.DELETE)
 
     def uid(self, entry: Entry) -> str:
         return str(self._metadata(entry.id)["uid"])
@@ -229,7 +279,13 @@ class _Rules:
     def deletion(self, entry: Entry) -> Removal:
         finalizers = tuple(self._metadata(entry.id).get("finalizers") or ())
         reason = DROPPED if entry.dropped else None
-        return Removal(entry, Fate.DELETE, reason, self.uid(entry), finalizers=finalizers)
+        removal = Removal(entry, Fate.DELETE, reason, self.uid(entry), finalizers=finalizers)
+        if entry.id not in self._of_applications:
+            return removal
+        wave = str(dig(self._metadata(entry.id), "annotations", "argocd.argoproj.io/sync-wave"))
+        is_last = entry.prunes_last and not self._lineage.departed(entry.unit)
+        turn = not is_last, int(wave) if re.fullmatch(r"[-+]?[0-9]{1,18}", wave) else 0
+        return dataclasses.replace(removal, turn=turn)
 
     def _passed_on(self, entry: Entry, live: Object) -> Removal | None:
         for marks, contents in self._contents.items():
@@ -246,10 +302,11 @@ class _Rules:
         return Removal(entry, Fate.RELEASE, f"it now belongs to {successor}") if successor else None
 
     def _exempt(self, entry: Entry, live: Object) -> Removal | None:
-        if reason := "it is annotated not to be pruned" if opts_out(live) else self._unit_keeps(entry):
+        is_annotated = self._opts_out(entry.id)
+        if reason := "it is annotated not to be pruned" if is_annotated else self._unit_keeps(entry):
             is_at_risk = entry.namespace in self._own_namespaces or entry.id.type in self._own_types
             # While its unit is there, pruning may yet be switched on.
-            may_change = not opts_out(live) and not self._lineage.departed(entry.unit)
+            may_change = not is_annotated and not self._lineage.departed(entry.unit)
             return Removal(entry, Fate.SPARE if is_at_risk or may_change else Fate.RELEASE, reason)
         if entry.id.type == NAMESPACE and entry.name in (
             *_SYSTEM_NAMESPACES,
@@ -287,14 +344,17 @@ class _Rules:
         )
 
     def _unit_keeps(self, entry: Entry) -> str | None:
-        unit, departed = self._lineage.survivor(entry.unit), self._lineage.departed(entry.unit)
-        if entry.dropped and not departed:
+        if entry.dropped and not self._lineage.departed(entry.unit):
             return None
-        if orphaning := next((each for each in departed if not each.prunes_when_removed), None):
-            return f"{orphaning.name} was set to leave its objects behind"
-        if unit and not unit.policy.prunes:
-            return f"{unit.name} is set not to prune"
-        return self._out_of_reach.get(entry.id)
+        return self._left_behind(entry) or self._out_of_reach.get(entry.id)
+
+    def _left_behind(self, entry: Entry) -> str | None:
+        for each in self._lineage.departed(entry.unit):
+            if not (each.prunes_when_removed or each.confirms_removal):
+                return f"{each.name} was set to leave its objects behind"
+        unit = self._lineage.survivor(entry.unit)
+        is_kept = unit and not (unit.policy.prunes or _confirms_prune(unit))
+        return f"{unit.name} is set not to prune" if unit and is_kept else None
 
     def _successor(self, entry: Entry, live: Object) -> str | None:
         """An object can move into a chart, and a release or a unit can pass to a controller."""
@@ -325,6 +385,13 @@ class _Rules:
         if any(map(self._still_holds_objects, deleted)):
             reason = "deleting it would delete objects that are to stay"
             return dataclasses.replace(removal, fate=Fate.BLOCK, reason=reason, hint=_HOW_TO_KEEP)
+        if asking := self._unconfirmed(entry):
+            how = (
+                "sync with --allow-mass-prune"
+                if entry.release
+                else "annotate the live objects keyhaul.dev/prune: enabled"
+            )
+            return dataclasses.replace(removal, fate=Fate.HOLD, reason=asking, hint=f"to confirm it, {how}")
         if is_confirmed(live, self._settings):
             needs_prune = bool(precious) or not is_upgrade
             return dataclasses.replace(
@@ -366,6 +433,14 @@ class _Rules:
         return entry.id.type == NAMESPACE and entry.name in self._needed_namespaces
 
 
+def _is_of_application(entry: Entry) -> bool:
+    return not entry.release and entry.unit.startswith(f"{APPLICATION[1]}/")
+
+
+def _confirms_prune(unit: Unit) -> bool:
+    return isinstance(unit.policy, ApplicationPolicy) and unit.policy.confirms_prune
+
+
 def danger_of_deleting(object_id: ObjectId, live: Object) -> str | None:
     """`live` is as `read_for_deletion` gives it."""
     policy = dig(live, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
@@ -397,11 +472,11 @@ def defined_by(crd: Entry) -> tuple[str, str]:
     return crd.name.partition(".")[2], crd.defines
 
 
-def opts_out(live: Object | KeyhaulError) -> bool:
+def opts_out(live: Object | KeyhaulError | None, *, may_confirm: bool = False) -> bool:
     """Whoever wrote `prune: "false"` meant it too."""
     if not isinstance(live, dict):
         return False
-    if has_argo_option(live, "Prune=false", "Prune=confirm", "Delete=false", "Delete=confirm"):
+    if has_argo_option(live, "Prune=false", "Delete=false", *(() if may_confirm else _CONFIRMING)):
         return True
     return (
         policy(live, "prune") not in ("", "enabled")

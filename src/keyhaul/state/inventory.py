@@ -60,6 +60,8 @@ class Entry(Struct, rename="camel", kw_only=True, omit_defaults=True, frozen=Tru
     release: ReleaseRecord | None = None
     """If set, the entry is a Helm release, and the fields above name its HelmRelease."""
     dropped: Dropped | None = None
+    prunes_last: bool = False
+    """It has Argo CD's PruneLast, so it goes only once the rest of its unit is healthy."""
 
     @property
     def id(self) -> ObjectId:
@@ -105,6 +107,11 @@ class UnitRecord(Struct, rename="camel", kw_only=True, omit_defaults=True, froze
     """The name and digest of each AppProject among those."""
     declaration: bytes = b""
     """That declaration, sealed, if its parent may not change it."""
+    confirms_removal: bool = False
+    """Although `prunes_when_removed` is off, each object goes once that is confirmed."""
+    propagation: str = ""
+    delete_hooks: bytes = b""
+    """Sealed. They are kept until they have run."""
 
 
 class GeneratedRecord(Struct, rename="camel", kw_only=True, frozen=True):

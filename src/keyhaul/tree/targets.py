@@ -54,9 +54,8 @@ class Target:
         """Whether its Application or the object itself has it. Outside an Application none counts."""
         if self.policy.sync_options is None:
             return False
-        own = (dig(each, "metadata", "annotations", _SYNC_OPTIONS) for each in (self.body, live))
         return option in self.policy.sync_options or any(
-            option in map(str.strip, str(each).split(",")) for each in own if each
+            has_own_option(each, option) for each in (self.body, live)
         )
 
     @property
@@ -85,6 +84,7 @@ class Target:
             resource_version=dig(applied, "metadata", "resourceVersion") or "",
             digest=self.digest if applied else "",
             defines=defined_type(self.body)[1] if self.id.type == CRD else "",
+            prunes_last=self.policy.sync_options is not None and has_own_option(self.body, "PruneLast=true"),
         )
 
     def blame(self, error: KeyhaulError) -> KeyhaulError:
@@ -203,6 +203,11 @@ def _with_neighbours(made: Mapping[str, _Made]) -> dict[str, list[Target]]:
         name: list(map(adjusted, targets)) if any(each.id in affected for each in targets) else targets
         for name, targets in by_unit.items()
     }
+
+
+def has_own_option(body: Object | None, option: str) -> bool:
+    options = dig(body, "metadata", "annotations", _SYNC_OPTIONS)
+    return bool(options) and option in map(str.strip, str(options).split(","))
 
 
 def defined_type(crd: Object) -> tuple[str, str]:

@@ -14,6 +14,7 @@ _HELM_PHASES = {
     **dict.fromkeys(("pre-install", "pre-upgrade"), "PreSync"),
     **dict.fromkeys(("post-install", "post-upgrade"), "PostSync"),
 }
+_ON_DELETION = {"PreDelete": "pre-delete", "PostDelete": "post-delete"}
 _DELETIONS = {
     "before-hook-creation": "BeforeHookCreation",
     "hook-succeeded": "HookSucceeded",
@@ -32,9 +33,10 @@ def scheduled(manifest: Manifest) -> Manifest:
     named = known or [_HELM_PHASES.get(each, "") for each in helm]
     phases: Any = tuple(phase for phase in _RUN if phase in named)
     if phases:
-        return replace(manifest, wave=_wave(manifest), hook=Hook(phases, _delete_when(manifest)))
+        return replace(manifest, wave=wave_of(manifest), hook=Hook(phases, delete_when(manifest)))
     if own or (helm and helm != ["crd-install"]):
-        reason = f"a {', '.join(own or helm)} hook, which a sync does not run"
+        when = "runs when its Application is removed" if delete_phases(manifest) else "a sync does not run"
+        reason = f"a {', '.join(own or helm)} hook, which {when}"
         return replace(manifest, unsent=reason, is_placeholder=True)
     if not manifest.body["metadata"].get("name"):
         raise InputError(
@@ -43,11 +45,17 @@ def scheduled(manifest: Manifest) -> Manifest:
             line=manifest.line,
             key_path=("metadata", "name"),
         )
-    wave = _wave(manifest)
+    wave = wave_of(manifest)
     return replace(manifest, wave=wave) if wave else manifest
 
 
-def _wave(manifest: Manifest) -> int:
+def delete_phases(manifest: Manifest) -> tuple[str, ...]:
+    own, helm = listed(manifest, _HOOK), listed(manifest, _HELM_HOOK)
+    phases = tuple(phase for phase, event in _ON_DELETION.items() if phase in own or event in helm)
+    return () if "Skip" in own else phases
+
+
+def wave_of(manifest: Manifest) -> int:
     """As in Argo CD, one that is not a number counts as absent."""
     for name in ("argocd.argoproj.io/sync-wave", "helm.sh/hook-weight"):
         text = str(dig(manifest.body, "metadata", "annotations", name))
@@ -56,7 +64,7 @@ def _wave(manifest: Manifest) -> int:
     return 0
 
 
-def _delete_when(manifest: Manifest) -> Any:
+def delete_when(manifest: Manifest) -> Any:
     named = listed(manifest, f"{_HOOK}-delete-policy")
     named += [_DELETIONS.get(each, "") for each in listed(manifest, f"{_HELM_HOOK}-delete-policy")]
     return tuple(each for each in _DELETIONS.values() if each in named) or ("BeforeHookCreation",)

@@ -121,14 +121,21 @@ class ManagedMetadata(Spec, frozen=True):
     annotations: dict[str, str] = msgspec.field(default_factory=dict)
 
 
+class Backoff(Spec, frozen=True):
+    duration: str | int = ""
+    factor: int = 2
+    max_duration: str | int = ""
+
+
 class Retry(Spec, frozen=True):
     limit: int = 0
+    backoff: Backoff = Backoff()
 
 
 class SyncPolicy(Spec, frozen=True):
     automated: Automated | None = None
     sync_options: tuple[str, ...] = ()
-    retry: Retry = Retry(limit=5)
+    retry: Retry | None = None
     managed_namespace_metadata: ManagedMetadata = ManagedMetadata()
 
 

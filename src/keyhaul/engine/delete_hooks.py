@@ -1,0 +1,130 @@
+"""Keeps an Application's PreDelete and PostDelete hooks, since it has left Git when they must run.
+
+They may hold secrets, so they are sealed in the inventory, which is a Secret.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct, structs
+
+from keyhaul.engine.records import Records
+from keyhaul.errors import KeyhaulError, KeyPath, StateError
+from keyhaul.model import NAMESPACE, SECRET, Hook, Manifest, Mask, Object, ObjectId, UnitPolicy
+from keyhaul.problems import storable
+from keyhaul.state.inventory import UnitRecord
+from keyhaul.tree.targets import Target
+from keyhaul.tree.tree import Tree
+from keyhaul.yamlio.objects import leaves
+
+_PURPOSE = b"delete hooks"
+
+
+class KeptHook(Struct, rename="camel", kw_only=True, frozen=True):
+    id: ObjectId
+    body: Object
+    file: str
+    secret_values: tuple[KeyPath, ...]
+    secret_keys: tuple[KeyPath, ...]
+    wave: int
+    phases: tuple[str, ...]
+    """Those in which it has yet to succeed."""
+    delete_when: tuple[Any, ...]
+
+    def target(self, unit: str, policy: UnitPolicy) -> Target:
+        # As in Argo CD, a run that has failed makes way for the next.
+        delete_when: Any = (*self.delete_when, "BeforeHookCreation")
+        mask = Mask(frozenset(self.secret_values), frozenset(self.secret_keys))
+        manifest = Manifest(self.body, self.file, None, mask, wave=self.wave, hook=Hook((), delete_when))
+        return Target(self.id, unit, manifest, self.body, "", policy)
+
+    def secrets(self) -> Iterator[str]:
+        mask = Mask(frozenset(self.secret_values))
+        for path, value in leaves(self.body):
+            if mask.hides(path) or (self.id.type == SECRET and path[0] == "data"):
+                yield str(value)
+        yield from (str(path[-1]) for path in self.secret_keys)
+
+
+class KeptHooks(Struct, rename="camel", kw_only=True, frozen=True):
+    hooks: tuple[KeptHook, ...]
+    objects: tuple[ObjectId, ...]
+    """What the Application declared. If another unit declares one of them, it has moved, and not gone."""
+    sync_options: tuple[str, ...]
+    refusal: str
+    """Why its project forbids one of the hooks. The project may leave Git together with it."""
+    has_begun: bool = False
+    """PreDelete is over, and its objects may go."""
+
+
+def keep_delete_hooks(records: Records, tree: Tree, name: str) -> None:
+    """Has them stored with the unit's next intent, if they have changed."""
+    record, targets = records.lineage.records.get(storable(name)), tree.by_unit[name]
+    hooks = tuple(_hooks_among(tree, targets))
+    if record is None or not (hooks or record.delete_hooks):
+        return
+    policy = tree.graph.nodes[name].unit.policy
+    objects = (each.id for each in targets if not each.manifest.gives_way and each.id.type != NAMESPACE)
+    kept = KeptHooks(
+        hooks=hooks,
+        objects=tuple(sorted(objects)),
+        sync_options=tuple(sorted(policy.sync_options or ())),
+        refusal=_refusal(policy, hooks),
+    )
+    if kept != _opened(records, record):
+        store_hooks(records, record, kept if hooks else None)
+
+
+def kept_hooks(records: Records, record: UnitRecord) -> KeptHooks:
+    if (kept := _opened(records, record)) is None:
+        raise StateError(
+            f"what the inventory keeps of the delete hooks of {record.name} is damaged",
+            hint="declare the Application again, let it sync, and then remove it",
+        )
+    return kept
+
+
+def store_hooks(records: Records, record: UnitRecord, kept: KeptHooks | None) -> bytes:
+    from keyhaul.state.sealed import sealed
+
+    stored = sealed(msgspec.to_builtins(kept), records.head.digest_key, _PURPOSE) if kept else b""
+    records.lineage.records[record.name] = structs.replace(record, delete_hooks=stored)
+    records.must_store()
+    return stored
+
+
+def _opened(records: Records, record: UnitRecord) -> KeptHooks | None:
+    from keyhaul.state.sealed import unsealed
+
+    found = record.delete_hooks and unsealed(record.delete_hooks, records.head.digest_key, _PURPOSE)
+    return msgspec.convert(found, KeptHooks) if found else None
+
+
+def _hooks_among(tree: Tree, targets: list[Target]) -> Iterator[KeptHook]:
+    from keyhaul.dialects.argo.hooks import delete_phases, delete_when, wave_of
+
+    for target in targets:
+        manifest = target.manifest
+        is_left_out = manifest.unsent and not manifest.is_placeholder and target.id not in tree.outside
+        if manifest.gives_way and not is_left_out and (phases := delete_phases(manifest)):
+            yield KeptHook(
+                id=target.id,
+                body=target.body,
+                file=storable(manifest.file),
+                secret_values=tuple(sorted(manifest.mask.values, key=repr)),
+                secret_keys=tuple(sorted(manifest.mask.keys, key=repr)),
+                wave=wave_of(manifest),
+                phases=phases,
+                delete_when=delete_when(manifest),
+            )
+
+
+def _refusal(policy: UnitPolicy, hooks: tuple[KeptHook, ...]) -> str:
+    for hook in hooks if policy.project else ():
+        assert policy.project
+        try:
+            policy.project.check(hook.id)
+        except KeyhaulError:
+            return f"the project {storable(policy.project.name)} does not permit {hook.id}"
+    return ""
