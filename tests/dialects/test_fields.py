@@ -111,7 +111,6 @@ SAMPLES = {
     "backoff": {"duration": "5s"},
     "version": "v3",
     "tagPrefix": "shop/",
-    "jsonnet": {"libs": ["vendor"]},
     "sourceHydrator": {"drySource": {"path": "app"}},
     "requeueAfterSeconds": 30,
     "ignoreApplicationDifferences": [{"jsonPointers": ["/spec/syncPolicy"]}],

@@ -120,7 +120,6 @@ FIELDS = {
         _no_effect("source.helm.version", "Argo CD too has only one helm"),
         _stops("source.tagPrefix", "keyhaul would choose among other tags; name the tag itself"),
         _stops("source.kustomize.version", "keyhaul has one kustomize; remove the field to use that"),
-        _stops("source.directory.jsonnet", "keyhaul does not render Jsonnet"),
         _stops("sourceHydrator", "keyhaul has no source hydrator"),
     ),
     "ApplicationSet": (

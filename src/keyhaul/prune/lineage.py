@@ -87,9 +87,13 @@ class Lineage:
         return Account(*record.service_account.split("/", 1)) if record else Account()
 
     def projects_of(self, entries: Iterable[Entry]) -> dict[ObjectId, str]:
-        """For those of them whose unit is or was held to one."""
+        """For those of them whose unit is or was an Application. Empty if that was held to none."""
         records = ((each.id, self.records.get(each.unit)) for each in entries)
-        return {object_id: record.project for object_id, record in records if record and record.project}
+        return {
+            object_id: record.project
+            for object_id, record in records
+            if record and record.name.startswith("Application/")
+        }
 
     def accounts_from(self, name: str) -> list[Account]:
         """Those of the units that it has had below it."""

@@ -337,10 +337,9 @@ class _Rules:
     def _out_of_bounds(self, entry: Entry) -> str | None:
         if is_excluded(self._settings.fluxd, entry.api_version, entry.kind):
             return "its kind is in --k8s-unsafe-exclude-resource"
-        # A release whose HelmRelease now points outside has not left the repository.
-        is_limited = entry.release and self._settings.allowed_namespaces
+        # A release whose HelmRelease now points outside, or is left out, has not left the repository.
         return why_entry_is_outside(self._settings, entry) or (
-            self._unsent.get(entry.declared_id) if is_limited else None
+            self._unsent.get(entry.declared_id) if entry.release else None
         )
 
     def _unit_keeps(self, entry: Entry) -> str | None:
