@@ -54,7 +54,7 @@ PLUGIN = manifest(
         "discover": {"fileName": "./*.shell"},
     },
 )
-_DEFINED = manifest("v1", "Namespace", "argocd") + argo_settings({"plugin.yaml": PLUGIN}, "plugins")
+_DEFINED = argo_settings({"plugin.yaml": PLUGIN}, "plugins")
 _NEW_REVISION = ("ConfigMap/$TREE/printed data all",)
 """It prints the revision, and the migration makes a commit."""
 _NAMED = {
@@ -67,7 +67,7 @@ _NAMED = {
     ],
 }
 
-_REGISTRY = manifest("v1", "Namespace", "argocd") + argo_secret(
+_REGISTRY = argo_secret(
     "registry", "repository", url="oci://$REGISTRY/$TREE/app", type="oci", insecureOCIForceHttp="true"
 )
 _ARTIFACT = {

@@ -44,6 +44,7 @@ class Trial:
         self.repo = Repository(rival.folder / name)
         self.is_delegated = False
         self.clusters = (rival.cluster, own)
+        own.kubectl("apply", "-f", "-", stdin=manifest("v1", "Namespace", "argocd"))  # for its settings
         self.before = [set(live(each)) for each in self.clusters]
 
     def run(self, steps):
