@@ -6,7 +6,7 @@ from operator import attrgetter
 from keyhaul.build.problems import NotHonouredError
 from keyhaul.build.redaction import redacted
 from keyhaul.build.rendered import Rendered
-from keyhaul.dialects.kinds import NOTIFICATION_GROUP
+from keyhaul.dialects.kinds import APPLICATION, NOTIFICATION_GROUP
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit
 from keyhaul.secrets.stand_in import holds_stand_in
@@ -30,8 +30,16 @@ def forbids_cross_namespace(rendered: Rendered) -> bool:
     return any(each.no_cross_namespace_refs for each in rules)
 
 
+def has_applications(rendered: Rendered) -> bool:
+    return any(unit.id and unit.id.type == APPLICATION for unit in rendered.units)
+
+
 def warn_of_broken(rendered: Rendered, namespace: str) -> None:
-    """They deploy nothing, so they fail no unit."""
+    """They deploy nothing, so they fail no unit. Nor do Argo CD's subscriptions."""
+    if not rendered.context.settings.for_cluster and has_applications(rendered):
+        from keyhaul.tree.subscriptions import warn_of_undelivered
+
+        warn_of_undelivered(rendered, namespace)
     if not (found := notifying_objects(rendered.units, namespace)):
         return
     is_whole = all(unit.is_followed and not (unit.errors or unit.awaited) for unit in rendered.units)

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -21,8 +22,12 @@ from keyhaul.programs.threads import in_thread
 from keyhaul.state.inventory import Outcome
 from keyhaul.state.report import Report
 from keyhaul.state.settings import SyncSettings
+from keyhaul.tree.notifications import has_applications
 from keyhaul.tree.tree import Tree
 from keyhaul.waiting import cancel_all
+
+if TYPE_CHECKING:
+    from keyhaul.agent.alerts.subscriptions.desk import Desk
 
 WARNING = "notification"
 _WAITING_REPORTS = 32
@@ -53,12 +58,20 @@ class Hub:
         self._before: Outcome | Report | None = None
         self._refusals: list[Problem] = []
         self._failures: dict[str, Problem] = {}
+        self._subscriptions: Desk | None = None
+        """Argo CD's, once a tree has had an Application."""
 
     def hear(self, moment: Moment, inherited: Outcome | None) -> None:
         if self._stored is None:
             self._before = self._before or inherited
             self._stored = None if inherited else Directory()  # a first sync has stored none
         self._add(moment)
+        if not self._subscriptions and self.client and has_applications(moment.tree.rendered):
+            from keyhaul.agent.alerts.subscriptions.desk import Desk
+
+            self._subscriptions = Desk(self.client, self._settings, self._metrics, self._show)
+        if self._subscriptions:
+            self._subscriptions.hear(moment)
 
     def hear_false_start(self, start: FalseStart) -> None:
         self._add(start)
@@ -69,13 +82,14 @@ class Hub:
             self._workers.add(asyncio.create_task(self._work()))
 
     async def end_turn(self) -> None:
+        closing = [asyncio.create_task(each.close(LAST_SECONDS)) for each in [self._subscriptions] if each]
         try:
             if self._workers:
                 await asyncio.wait(self._workers, timeout=LAST_SECONDS)
-            await self._outbox.close(LAST_SECONDS)
+            await asyncio.gather(self._outbox.close(LAST_SECONDS), *closing)
         finally:
             self._moments.clear()
-            await cancel_all(set(self._workers))
+            await cancel_all({*self._workers, *closing})
             await self._outbox.close(0)
             self._workers.clear()
             self._forget()
@@ -146,4 +160,6 @@ class Hub:
         return structs.replace(Problem.of(error), code=WARNING)
 
     def _show(self) -> None:
-        self._on_warnings(list(dict.fromkeys([*self._refusals, *self._failures.values()])))
+        argos = self._subscriptions.warnings if self._subscriptions else ()
+        more = (structs.replace(each, code=WARNING) for each in argos)
+        self._on_warnings(list(dict.fromkeys([*self._refusals, *self._failures.values(), *more])))

@@ -14,6 +14,7 @@ from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.units import ReleaseUnit
 from keyhaul.dialects.kinds import ARTIFACT_GENERATOR, INPUT_PROVIDER
 from keyhaul.errors import KeyhaulError
+from keyhaul.kube.client import Client
 from keyhaul.model import Manifest, Object, ObjectId, dig
 from keyhaul.printable import plain
 from keyhaul.problems import Problem, shortened, storable
@@ -60,6 +61,8 @@ class Moment:
     """Of no unit and no source."""
     charts: Mapping[ObjectId, Object]
     ref: str | None
+    elsewhere: Mapping[str, tuple[Client, Tree] | None] = field(default_factory=dict)
+    """For each unit of another cluster, that cluster and its tree. None while it is out of reach."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -20,12 +20,12 @@ _TELEGRAM = "https://api.telegram.org"
 _escaped = partial(html.escape, quote=False)
 
 
-def _unmentioned(text: str) -> str:
+def unmentioned(text: str) -> str:
     return _MENTION.sub("@\u200b", text)
 
 
-def _no_markdown(text: str) -> str:
-    return _unmentioned(re.sub(r"[\\*_~`|\[\]<>#]", r"\\\g<0>", text))
+def no_markdown(text: str) -> str:
+    return unmentioned(re.sub(r"[\\*_~`|\[\]<>#]", r"\\\g<0>", text))
 
 
 def _fields(message: Message, escape: Callable[[str], str] = str) -> list[tuple[str, str]]:
@@ -69,7 +69,7 @@ def _attached(to: Destination, message: Message, escape: Callable[[str], str], c
 
 def slack(to: Destination, message: Message) -> list[Request]:
     colour = "danger" if message.is_error else "good"
-    payload = _attached(to, message, lambda text: _unmentioned(_escaped(text)), colour)
+    payload = _attached(to, message, lambda text: unmentioned(_escaped(text)), colour)
     headers = to.authorization if to.token else {}
     return [Request.of(to.needs("address"), payload, headers, is_refusal=lambda got: dig(got, "ok") is False)]
 
@@ -78,14 +78,14 @@ def discord(to: Destination, message: Message) -> list[Request]:
     """Through its Slack-compatible address, which turns an attachment into an embed."""
     parts = urlsplit(to.needs("address"))
     url = parts._replace(path=parts.path.rstrip("/").removesuffix("/slack") + "/slack").geturl()
-    payload = _attached(to, message, _no_markdown, "danger" if message.is_error else "good")
+    payload = _attached(to, message, no_markdown, "danger" if message.is_error else "good")
     payload.pop("channel", None)
     return [Request.of(url, payload)]
 
 
 def rocket(to: Destination, message: Message) -> list[Request]:
     colour = "#FF0000" if message.is_error else "#0076D7"
-    return [Request.of(to.needs("address"), _attached(to, message, _no_markdown, colour))]
+    return [Request.of(to.needs("address"), _attached(to, message, no_markdown, colour))]
 
 
 def msteams(to: Destination, message: Message) -> list[Request]:
@@ -138,7 +138,7 @@ def lark(to: Destination, message: Message) -> list[Request]:
 def telegram(to: Destination, message: Message) -> list[Request]:
     """It finds mentions even in plain text."""
     chat, _, thread = to.needs("channel").partition(":")
-    payload = {"chat_id": chat, "text": _unmentioned(_plain(message))}
+    payload = {"chat_id": chat, "text": unmentioned(_plain(message))}
     payload |= {"message_thread_id": thread} if thread else {}
     return [Request.of(f"{_TELEGRAM}/bot{quote(to.needs('token'), safe=':')}/sendMessage", payload)]
 
@@ -150,7 +150,7 @@ def matrix(to: Destination, message: Message) -> list[Request]:
     url = (
         f"{to.needs('address').rstrip('/')}/_matrix/client/v3/rooms/{room}/send/m.room.message/{transaction}"
     )
-    payload = {"msgtype": "m.text", "body": _unmentioned(text), "m.mentions": {}}
+    payload = {"msgtype": "m.text", "body": unmentioned(text), "m.mentions": {}}
     return [Request.of(url, payload, {"Authorization": f"Bearer {to.needs('token')}"}, method="PUT")]
 
 

@@ -1,0 +1,1 @@
+"""Delivers Argo CD's notification subscriptions."""
