@@ -73,7 +73,7 @@ def test_values_come_through_as_they_are(repo):
         (f"[[{holding('{}')}]]", "it must give an object that has a kind"),
         ("{", "app/a.jsonnet:1:2"),
         ("\nerror 'why'", "why\napp/a.jsonnet:2:"),
-        ("import 'gone'", "gone is neither beside the file nor in a library"),
+        ("import 'gone'", "in app/ fails: gone is neither beside the file nor in a library"),
         ("importstr '../../outside'", "leads outside the repository"),
         ("importstr 'link'", "leads outside the repository"),
         ("importstr 'OUTSIDE'", "leads outside the repository"),

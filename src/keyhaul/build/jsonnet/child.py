@@ -1,6 +1,7 @@
 """The process that evaluates Jsonnet, one file after another. It asks its parent for every import."""
 
 import marshal
+import os
 import resource
 import select
 import sys
@@ -13,6 +14,8 @@ _IDLE_SECONDS = 30
 
 
 def serve(memory_bytes: int) -> None:
+    # Go reads these as it is loaded. Most evaluations then end before it has to collect garbage.
+    os.environ.update(GOMAXPROCS="2", GOGC="400", GOMEMLIMIT=str(memory_bytes // 2))
     import _gojsonnet  # type: ignore[import-not-found]
 
     _limit(resource.RLIMIT_CORE, 0)
@@ -29,10 +32,9 @@ def serve(memory_bytes: int) -> None:
 
 
 def _imported(folder: str, reference: str) -> tuple[str, bytes]:
+    """If there is none the parent ends us, since the library reads past the end of an error's text."""
     _send(IMPORT, folder, reference)
     name, data = _receive()
-    if data is None:
-        raise RuntimeError(name)
     return name, data
 
 

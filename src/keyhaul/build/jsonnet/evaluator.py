@@ -11,30 +11,33 @@ from keyhaul import limits
 from keyhaul.build.jsonnet.child import FAILURE, IMPORT
 from keyhaul.build.parallel import program_slots
 from keyhaul.errors import InputError, LimitError, SetupError, UnavailableError
-from keyhaul.programs.pipes import answering
-from keyhaul.programs.process import python_command
+from keyhaul.programs.process import lasting, python_command
 
 CPU_SECONDS = 60
 MEMORY_BYTES = 2 * 2**30
 _NOT_STARTED = 1
 """Python's status. Go's is 2."""
 
-Importer = Callable[[str, str], tuple[str, bytes | None]]
-"""From the importing folder and a reference: a name and its content, or else a complaint and None."""
+Importer = Callable[[str, str], tuple[str, bytes]]
+"""From the importing folder and a reference: a name and its content."""
 
 
 class JsonnetError(InputError):
     lacks_a_file = False
     """No key has opened one of its imports."""
 
+    @classmethod
+    def saying(cls, words: str) -> "JsonnetError":
+        error = cls("the Jsonnet cannot be evaluated")
+        error.words = tuple(" ".join(line.split()) for line in words.splitlines() if line.strip())
+        return error
+
 
 class _Child:
     def __init__(self) -> None:
         command = python_command(f"from keyhaul.build.jsonnet.child import serve; serve({MEMORY_BYTES})")
-        # Most evaluations end before Go would have to collect garbage.
-        env = {"GOMAXPROCS": "2", "GOGC": "400", "GOMEMLIMIT": str(MEMORY_BYTES // 2)}
         self._life = ExitStack()
-        self._process = self._life.enter_context(answering(command, env))  # which drops std.trace
+        self._process = self._life.enter_context(lasting(command))  # which drops std.trace
 
     def ask(self, question: Any, importer: Importer, seconds: float) -> tuple[str, str] | None:
         """None if it was ended for no fault of this question."""
@@ -95,9 +98,7 @@ def evaluate(
         raise UnavailableError("Jsonnet was killed, perhaps for lack of memory")
     kind, output = answer
     if kind == FAILURE:
-        error = JsonnetError("the Jsonnet cannot be evaluated")
-        error.words = tuple(" ".join(line.split()) for line in output.splitlines() if line.strip())
-        raise error
+        raise JsonnetError.saying(output)
     if len(output) > limits.OUTPUT_BYTES:
         raise LimitError(f"the Jsonnet gives more than {limits.OUTPUT_BYTES // 2**20} MiB")
     return output

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Sequence
 
 from keyhaul.build.documents import stays_encrypted
+from keyhaul.build.jsonnet.evaluator import JsonnetError
 from keyhaul.build.place import Place
 from keyhaul.errors import InputError
 from keyhaul.masking.feed import Feed
@@ -18,7 +19,7 @@ class Imports:
         self.paths: dict[str, None] = {}
         """Those that were read."""
 
-    def __call__(self, folder: str, reference: str) -> tuple[str, bytes | None]:
+    def __call__(self, folder: str, reference: str) -> tuple[str, bytes]:
         """The code of a variable has no folder."""
         complaint = f"{reference} is neither beside the file nor in a library"
         for start in (*[folder] * bool(folder), *reversed(self._libraries)):
@@ -30,7 +31,7 @@ class Imports:
                 continue
             if place.kind is Kind.FILE:
                 return name_of(path), self.read(place.path)
-        return complaint, None
+        raise JsonnetError.saying(f"an import in {folder or 'a variable'} fails: {complaint}")
 
     def read(self, path: str) -> bytes:
         files = self._root.files
