@@ -42,7 +42,7 @@ def main():
         parser.error(f"{arguments.rivals} has no {missing[0]}")
     programs = install_all()
     if not arguments.confined:
-        _keep_to_loopback()
+        keep_to_loopback("compare")
     failed = 0
     for kind, trees in chosen:
         with tempfile.TemporaryDirectory(prefix="keyhaul-compare-") as folder:
@@ -82,9 +82,9 @@ def _cluster():
             yield Cluster(box)
 
 
-def _keep_to_loopback():
+def keep_to_loopback(module):
     """Starts again in a network namespace of its own, since the rivals call out by default."""
-    again = [sys.executable, "-m", "compare", "--confined", *sys.argv[1:]]
+    again = [sys.executable, "-m", module, "--confined", *sys.argv[1:]]
     script = 'ip link set lo up && exec "$@"'
     os.execvp("unshare", ["unshare", "--net", "--map-root-user", "sh", "-c", script, "sh", *again])
 

@@ -1,7 +1,7 @@
 import pytest
 
 from keyhaul.masking.shown import masked
-from tests.support.argo import URL, application_set, follow_root, names_of, objects_of, unit_of, warnings_of
+from tests.support.argo import URL, application_set, follow_root, names_of, objects_of, unit_of
 from tests.support.manifests import config_map
 from tests.support.sops import CANARY
 
@@ -10,6 +10,7 @@ FOLDERS = {
     for index, name in enumerate(("One_A", "two", "old", ".x"))
 }
 ONE = [{"list": {"elements": [{"name": "app"}]}}]
+MANY = {"list": {"elements": [{"a": "b"}] * 101}}
 
 
 @pytest.fixture(autouse=True)
@@ -111,21 +112,20 @@ def test_secrets_stay_masked_through_generated_applications(repo, age_key, in_fi
 @pytest.mark.parametrize(
     ("generators", "name", "expected"),
     [
-        ([*ONE, {"clusters": {}}], "{{.name}}", "spec.generators[1].clusters"),
-        ([ONE[0] | {"selector": {"matchLabels": {"a": "b"}}}], "{{.name}}", "spec.generators[0].selector"),
-        ([{"": ""}], "a", "only the list and Git generators"),
-        (ONE, "{{ slugify .name }}", "slugify"),
-    ],
-)
-def test_what_is_not_followed(repo, generators, name, expected):
-    result = follow_root(repo, application_set(generators, name, goTemplate=True))
-    assert generated(result) == []
-    assert expected in warnings_of(result)
-
-
-@pytest.mark.parametrize(
-    ("generators", "name", "expected"),
-    [
+        ([*ONE, {"plugin": {}}], "{{.name}}", "spec.generators[1].plugin: not supported"),
+        (
+            [{"matrix": {"generators": [*ONE, {"clusterDecisionResource": {}}]}}],
+            "a",
+            "Resource: not supported",
+        ),
+        ([{"scmProvider": {"awsCodeCommit": {}}}], "a", "needs one of github, gitlab, gitea"),
+        ([{"pullRequest": {"gitea": {"api": "file:///", "owner": "a", "repo": "b"}}}], "a", "an HTTP(S) URL"),
+        ([{"pullRequest": {"gitea": {"owner": "..", "repo": "b"}}}], "a", "owner: it needs a name"),
+        ([{"pullRequest": {"gitea": {}, "filters": [{"titleMatch": "("}]}}], "a", "no regular expression"),
+        ([{"merge": {"generators": ONE * 2}}], "a", "it needs mergeKeys"),
+        ([{"matrix": {"generators": [MANY, MANY]}}], "a", "more than 10,000 sets"),
+        ([ONE[0] | {"selector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}], "a", "need values"),
+        ([{"selector": {}}], "a", "it needs one of list"),
         (ONE * 2, "{{.name}}", "two Applications called app"),
         (ONE, "{{.gone}}", "a parameter that a generator does not give"),
         (ONE, "{{ if }}", "a Go template failed"),

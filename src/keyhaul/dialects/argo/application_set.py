@@ -11,27 +11,24 @@ from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.problems import NotHonouredError
 from keyhaul.build.schema import Spec, read_spec
-from keyhaul.dialects.argo.generators import Generators
 from keyhaul.dialects.argo.inserted import with_secrets_as_chosen
 from keyhaul.dialects.argo.installation import PARAMETERS, config_of
 from keyhaul.dialects.argo.policy import FINALIZER
 from keyhaul.dialects.argo.repositories import Repositories
 from keyhaul.dialects.argo.rollout import Strategy, in_steps
+from keyhaul.dialects.argo.sets.generators import generated, is_filled_in
+from keyhaul.dialects.argo.sets.patching import overridden, patched
+from keyhaul.dialects.argo.sets.run import Notes, Run, Surroundings
+from keyhaul.dialects.argo.sets.templating import Templates, on_missing_key
 from keyhaul.dialects.argo.spec import merge_patch
-from keyhaul.dialects.argo.templating import Templates
 from keyhaul.dialects.declaration import Declaration
-from keyhaul.dialects.helm.values import parse_values
 from keyhaul.errors import InputError, KeyhaulError
-from keyhaul.masking.decoys import at
 from keyhaul.masking.feed import Feed
 from keyhaul.masking.witness import Witness
 from keyhaul.masking.words import vouch
 from keyhaul.model import NOTHING_SECRET, FixedDeclarations, Manifest, Mask, Object, Skipped, UnitPolicy, dig
 from keyhaul.yamlio.objects import dump_yaml, leaves
 
-_FILLED_IN = at(
-    "template", "templatePatch", "generators.*.list", "generators.*.git.values", "generators.*.git.template"
-)
 _POLICY, _OVERRIDE = "applicationsetcontroller.policy", "applicationsetcontroller.enable.policy.override"
 _SECRET_SOURCES = Mask(frozenset([("spec", "source"), ("spec", "sources")]))
 
@@ -63,14 +60,16 @@ class ApplicationSet(Declaration):
             fixes_declarations=allowed in ("create-only", "create-delete"),
         )
         project = str(dig(spec.template, "spec", "project") or "default")
-        feed, repositories = Feed(), Repositories(context, lookup, "" if "{{" in project else project)
+        project = "" if "{{" in project else project
+        namespace = self.manifest.placed(lookup.default_namespace).namespace
+        around = Surroundings(context, lookup, namespace, project, Repositories(context, lookup, project))
+        feed, notes = Feed(), Notes(ignored)
 
         def decoys() -> bytes:
-            return dump_yaml(self._generate(context, repositories, Feed(gives_decoys=True), [], [])).encode()
+            return dump_yaml(self._generate(around, Feed(gives_decoys=True), Notes())).encode()
 
-        skipped: list[Skipped] = []
         try:
-            bodies = self._generate(context, repositories, feed, ignored, skipped)
+            bodies = self._generate(around, feed, notes)
         except KeyhaulError as error:
             if feed.secrets and not context.settings.shows_secrets:
                 vouch(error, decoys)
@@ -84,18 +83,24 @@ class ApplicationSet(Declaration):
             raise InputError(f"it generates two Applications called {twice[0]}")
         if feed.secrets:
             manifests = Witness.of(decoys).masking(manifests, context.files.redactor)
+        skipped = list(dict.fromkeys(notes.skipped))
+        for doubt in dict.fromkeys(notes.doubts):
+            self.unit.policy = replace(self.unit.policy, prunes=False)
+            reason = f"{self.unit.name} may lack Applications, and removes none: {doubt}"
+            skipped.append(Skipped(self.manifest.file, reason, surprising=bool(context.settings.cluster)))
         if self.unit.policy.fixes_declarations:
             manifests = self._as_created(context, lookup, manifests, skipped)
         self.unit.manifests, self.unit.skipped = in_steps(manifests, spec.strategy), skipped
         if ignored:
-            context.warnings.append(self.unit.blame(NotHonouredError(f"not honoured: {', '.join(ignored)}")))
+            warning = NotHonouredError(f"not honoured: {', '.join(dict.fromkeys(ignored))}")
+            context.warnings.append(self.unit.blame(warning))
 
     def _as_created(
-        self, context: Context, lookup: Lookup, generated: list[Manifest], skipped: list[Skipped]
+        self, context: Context, lookup: Lookup, applications: list[Manifest], skipped: list[Skipped]
     ) -> list[Manifest]:
         """From the inventory. On a takeover it has none, and Argo CD's own object counts."""
         known, manifests = context.ask(_fixed_declarations, self.unit.name), []
-        for new in generated:
+        for new in applications:
             body, mask = known.get(new.id.name) or (new.body, new.mask)
             if new.id.name not in known and lookup.cluster:
                 live = lookup.cluster(new.placed(lookup.default_namespace))
@@ -107,57 +112,44 @@ class ApplicationSet(Declaration):
             manifests.append(replace(new, body=body, mask=mask))
         return manifests
 
-    def _generate(
-        self,
-        context: Context,
-        repositories: Repositories,
-        feed: Feed,
-        ignored: list[str],
-        skipped: list[Skipped],
-    ) -> list[Object]:
-        written, spec, templates = self._fed(context, feed)
-        generators, bodies = Generators(repositories, templates, feed, ignored, skipped), []
+    def _generate(self, around: Surroundings, feed: Feed, notes: Notes) -> list[Object]:
+        spec, run = self._fed(around, feed, notes)
+        choices, bodies = Choices((self.manifest.body,), "the ApplicationSet"), []
         for index, generator in enumerate(spec.generators):
-            with repositories.awaiting_credentials():
-                sets, override = generators.run(generator, f"spec.generators[{index}]")
-            template = _overridden(written["template"], override)
-            rows = templates.fill([template, spec.template_patch], sets)
-            is_secret = feed.secrets and not feed.gives_decoys
-            public = self._public_parameters(context, repositories, index) if is_secret else None
-            for parameters, row in zip(sets, rows, strict=True):
-                secrets = {} if public is None else _texts(parameters, unless=public)
-                choices = Choices((self.manifest.body,), "the ApplicationSet")
-                filled, patch = (
-                    (with_secrets_as_chosen(each, secrets, choices) for each in row) if secrets else row
-                )
-                bodies.append(self._application(spec, filled, patch))
+            for sets, override in generated(run, generator, f"spec.generators[{index}]"):
+                template = overridden(spec.template, override)
+                rows = run.templates.fill([template, spec.template_patch], sets)
+                is_secret = feed.secrets and not feed.gives_decoys
+                public = self._public_parameters(around, index) if is_secret else None
+                for parameters, row in zip(sets, rows, strict=True):
+                    secrets = {} if public is None else _texts(parameters, unless=public)
+                    filled, patch = (
+                        (with_secrets_as_chosen(each, secrets, choices) for each in row) if secrets else row
+                    )
+                    bodies.append(self._application(spec, filled, patch, has_parameters=bool(parameters)))
         return bodies
 
-    def _fed(self, context: Context, feed: Feed) -> tuple[Object, _Spec, Templates]:
-        written = feed.fields(self.manifest.body["spec"], self.manifest.mask.below("spec"), _FILLED_IN)
+    def _fed(self, around: Surroundings, feed: Feed, notes: Notes) -> tuple[_Spec, Run]:
+        written = feed.fields(self.manifest.body["spec"], self.manifest.mask.below("spec"), is_filled_in)
         spec, _ = read_spec(written, _Spec)
-        return (
-            written,
-            spec,
-            Templates(context, spec.go_template, "missingkey=error" in spec.go_template_options),
-        )
+        options = spec.go_template_options if spec.go_template else ()
+        templates = Templates(around.context, spec.go_template, on_missing_key(options))
+        return spec, Run(around, templates, feed, notes)
 
-    def _public_parameters(
-        self, context: Context, repositories: Repositories, index: int
-    ) -> set[tuple[str, str]]:
+    def _public_parameters(self, around: Surroundings, index: int) -> set[tuple[str, str]]:
         """Those that the generator gives for decoys too."""
-        feed = Feed(gives_decoys=True)
         with suppress(KeyhaulError):
-            _, spec, templates = self._fed(context, feed)
-            sets, _ = Generators(repositories, templates, feed, [], []).run(spec.generators[index], "")
+            spec, run = self._fed(around, Feed(gives_decoys=True), Notes())
+            sets = (each for some, _ in generated(run, spec.generators[index], "") for each in some)
             return {each for parameters in sets for each in _texts(parameters, unless=set()).items()}
         return set()
 
-    def _application(self, spec: _Spec, filled: Object, patch: str) -> Object:
-        deletes = not spec.sync_policy.preserve_resources_on_deletion
+    def _application(self, spec: _Spec, filled: Object, patch: str, *, has_parameters: bool) -> Object:
+        # Argo CD adds its finalizer as it fills parameters in.
+        deletes = has_parameters and not spec.sync_policy.preserve_resources_on_deletion
         if deletes and not dig(filled, "metadata", "finalizers"):
             filled = merge_patch(filled, {"metadata": {"finalizers": [FINALIZER]}})
-        filled = _patched(filled, patch)
+        filled = patched(filled, patch)
         if not dig(filled, "metadata", "name"):
             raise InputError("it gives an Application no name", key_path=("spec", "template"))
         metadata = dict(filled["metadata"])
@@ -194,32 +186,3 @@ def _texts(parameters: Object, unless: set[tuple[str, str]]) -> dict[str, str]:
     return {
         name: text for name, text in named if text and isinstance(text, str) and (name, text) not in unless
     }
-
-
-def _overridden(template: Any, override: Any) -> Any:
-    """A generator's template must repeat the required fields, so an empty one overrides nothing.
-
-    Helm values are one field, and are not merged.
-    """
-    if isinstance(template, dict) and isinstance(override, dict):
-        return template | {
-            key: value if key == "valuesObject" else _overridden(template.get(key), value)
-            for key, value in override.items()
-        }
-    return override or template
-
-
-def _patched(filled: Object, patch: str) -> Object:
-    if not patch:
-        return filled
-    try:
-        changes = parse_values(patch)
-    except InputError as error:
-        raise InputError(
-            f"it gives no valid patch: {error.message}", key_path=("spec", "templatePatch")
-        ) from None
-    if isinstance(changes.get("spec"), dict):
-        changes["spec"].pop("project", None)
-    # An empty `spec:`, left by a condition that was false, changes nothing.
-    patched: Object = merge_patch(filled, {key: value for key, value in changes.items() if value is not None})
-    return patched

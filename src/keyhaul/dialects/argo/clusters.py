@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from keyhaul.build.context import Context
+from keyhaul.build.fleet import is_for_flux
 from keyhaul.build.lookup import Lookup
 from keyhaul.dialects.argo.installation import SECRET_TYPE, Installation, namespace_of
 from keyhaul.dialects.argo.knowledge import answer
@@ -57,11 +58,10 @@ def known_clusters(context: Context, lookup: Lookup) -> list[KnownCluster]:
     found = {each.secret: each for each in (*_listing(context).clusters, *_of_the_tree(context))}
     clusters = sorted(found.values(), key=lambda each: each.secret.name if each.secret else "")
     names = {each.name for each in clusters}
-    supplied: Mapping[str, object] = getattr(context.settings, "clusters", {})
     clusters += [
-        KnownCluster(name, getattr(each, "server", ""))
-        for name, each in supplied.items()
-        if name not in names
+        KnownCluster(name, each.server)
+        for name, each in context.settings.clusters.items()
+        if name not in names and not is_for_flux(name)
     ]
     if all(each.server != IN_CLUSTER_SERVER for each in clusters):
         clusters.append(KnownCluster(IN_CLUSTER, IN_CLUSTER_SERVER))
@@ -126,13 +126,19 @@ def _listed(context: Context, namespace: str) -> _Listing:
             ObjectId(*SECRET, namespace, each["metadata"]["name"]),
             each,
             {key: base64.b64decode(value or "") for key, value in (each.get("data") or {}).items()},
-            NOTHING_SECRET,
+            _live_mask(each),
             is_live=True,
         )
         for each in reply.body.get("items", ())
     )
     context.files.redactor.learn(lambda: [text for each in clusters for text in _credentials(each.config)])
     return _Listing(clusters)
+
+
+def _live_mask(secret: Object) -> Mask:
+    """One that a sync has written, and that has left the tree, may have had its annotations encrypted."""
+    is_ours = any(each.get("manager") == "keyhaul" for each in secret["metadata"].get("managedFields") or ())
+    return Mask(frozenset([("data",), *[("metadata", "annotations")] * is_ours]))
 
 
 def _credentials(config: bytes) -> Iterator[str]:

@@ -5,18 +5,13 @@ helm has other delimiters, no `inputs`, more functions, a few that differ, and f
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
+from keyhaul.build.go_text import KEYWORD, NAME, STRING, spelling, tokens
 from keyhaul.errors import InputError
 
-_STRING = r""""(?:\\.|[^"\\\n])*+"|`[^`]*+`|'(?:\\.|[^'\\\n])++'"""
-_ACTION = re.compile(rf"<<(-\s)?(/\*.*?\*/|(?:{_STRING}|(?!\s->>|>>)[^\"`'])*+)(\s-)?>>", re.DOTALL)
-_FIELDS = r"(?:\.[^\W\d]\w*)*"
-_TOKEN = re.compile(
-    rf"\s*(?:(?P<literal>{_STRING}|[-+]?\.?\d(?:[eEpP][-+]|[\w.])*)|(?P<mark>:=|[=,|(])"
-    rf"|(?P<base>\)|\$\w*|[^\W\d]\w*|(?=\.[^\W\d])|\.)(?P<fields>{_FIELDS}))"
-)
+_ACTION = re.compile(rf"<<(-\s)?(/\*.*?\*/|(?:{STRING}|(?!\s->>|>>)[^\"`'])*+)(\s-)?>>", re.DOTALL)
 _SPACE = " \t\r\n"
 _INPUTS = "$keyhaul_inputs"
 _OF_INTEGERS = frozenset("int int64 add add1 sub div mod mul biggest max min".split())  # noqa: SIM905
@@ -44,8 +39,6 @@ _WORDS = {
     "slugify": 'include "slugify"',
     "fromJson": "mustFromJson",  # helm's own reads only maps
 }
-_KEYWORD = re.compile(r"\s*((?:else\s+)?(?:if|with)|range|else|end|break|continue|define|block|template)\b")
-_NAME = re.compile(rf"\s*({_STRING})")
 _DECIMAL = 'include "decimal"'
 # A template that is called sees only its argument, so that is a pair, with the inputs.
 _OPEN = f"{{{{{_INPUTS} := index . 0}}}}{{{{range rest .}}}}{{{{$ := .}}}}"
@@ -62,33 +55,14 @@ _HELPERS = """\
 {{- $text}}
 {{- end}}
 """
-_SPELLINGS = {
-    "&": "and",
-    "@": "at",
-    "\u2019": "",
-    **dict.fromkeys("\u2012\u2013\u2014\u2015", "-"),
-    # The operator's table is another edition of the library's.
-    **dict.fromkeys("Ъъ", "-"),
-    "Є": "Ie",
-    "€": "EU",
-    "™": "",
-}
 
 
 def helpers(texts: Collection[str]) -> str:
     """The definitions that translated templates call. `texts` have all that `slugify` may meet."""
     met = "".join(set().union(*texts)) if any(_WORDS["slugify"] in each for each in texts) else ""
     characters = {"&", "@", *(each for each in met + met.lower() + met.upper() if not each.isascii())}
-    steps = (f"| replace {literal(each)} {literal(_spelling(each))}" for each in sorted(characters))
+    steps = (f"| replace {literal(each)} {literal(spelling(each))}" for each in sorted(characters))
     return _HELPERS.replace("SPELT_OUT", " ".join(steps))
-
-
-def _spelling(character: str) -> str:
-    if character in _SPELLINGS:
-        return _SPELLINGS[character]
-    from text_unidecode import unidecode
-
-    return "" if (text := unidecode(character)) == "[?] " else str(text)
 
 
 def literal(value: Any) -> str:
@@ -116,7 +90,7 @@ def translated(text: str, name: str) -> str:
         parts.append(_text(text[position:start], trims_start=trims, trims_end=bool(action[1])))
         position, body, trims = action.end(), action[2], bool(action[3])
         place = f"(template/templates/_{name}:{line})"  # as helm names one
-        keyword = _KEYWORD.match(body)
+        keyword = KEYWORD.match(body)
         word, rest = (keyword[1], body[keyword.end() :]) if keyword else ("", body)
         try:
             if word in ("define", "block", "template"):
@@ -158,7 +132,7 @@ def _blank_lines(text: str) -> str:
 
 def _called(rest: str, owner: str) -> tuple[str, str]:
     """Each template has its own names, and cannot reach another's."""
-    if not (found := _NAME.match(rest)):
+    if not (found := NAME.match(rest)):
         raise InputError("it names no template")
     return literal(f"{owner}/{found[1][1:-1]}"), rest[found.end() :]
 
@@ -169,16 +143,7 @@ def _grouped(rest: str, place: str) -> str:
 
 class _Pipelines:
     def __init__(self, text: str, place: str) -> None:
-        self._tokens, self._place = self._read(text.rstrip()), place
-
-    @staticmethod
-    def _read(text: str) -> Iterator[re.Match[str]]:
-        position = 0
-        while position < len(text):
-            if not (token := _TOKEN.match(text, position)):
-                raise InputError("it has a character that no template may have")
-            position = token.end()
-            yield token
+        self._tokens, self._place = tokens(text), place
 
     def whole(self) -> str:
         try:

@@ -33,6 +33,10 @@ class ShiftedListError(PartialAnswerError):
     """The pages do not add up, as when a pull request is closed between two of them."""
 
 
+class AbsentError(SourceError):
+    """The server answered 404."""
+
+
 class Api:
     """For one listing, all of which must end within `seconds`."""
 
@@ -100,7 +104,7 @@ class Api:
             _limited_until[self._client] = until
             raise self._limited()
         if answer.status == 404:
-            raise SourceError(
+            raise AbsentError(
                 f"cannot fetch {answer.url}: the server answered 404",
                 hint="check spec.url; a private repository also needs a token that may read it",
             )

@@ -1,0 +1,1 @@
+"""What an ApplicationSet generates: its generators and its templates."""

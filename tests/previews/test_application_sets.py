@@ -1,0 +1,85 @@
+"""Applications come and go with clusters and pull requests, and nothing else takes them away."""
+
+import json
+
+import pytest
+
+from tests.support.agent import brisk_agent
+from tests.support.argo import application_spec, argo_secret, argo_settings
+from tests.support.gitea import USER, running_gitea
+from tests.support.manifests import config_map, manifest, secret
+
+
+@pytest.fixture
+def with_set(repo, cluster):
+    """Each Application has one ConfigMap with its own name. The test's namespace is Argo CD's."""
+    repo.write({"app/kustomization.yaml": "resources: [a.yaml]\n", "app/a.yaml": config_map("app")})
+
+    def write(generator, name, more=""):
+        spec = application_spec(
+            {"repoURL": repo.url, "kustomize": {"nameSuffix": f"-{name}"}},
+            destination={"name": "in-cluster", "namespace": cluster.name},
+            syncPolicy={"automated": {"prune": True}},
+        )
+        spec = {"generators": [generator], "template": {"metadata": {"name": name}, "spec": spec}}
+        declared = manifest(
+            "argoproj.io/v1alpha1", "ApplicationSet", "set", {"namespace": cluster.name}, spec=spec
+        )
+        return repo.write(
+            {"root/all.yaml": argo_settings({}, namespace=cluster.name) + declared + more}
+        ).commit()
+
+    return write
+
+
+def deployed(cluster):
+    return [each.removeprefix("app-") for each in cluster.names() if each.startswith("app-")]
+
+
+def test_the_agent_follows_the_cluster_secrets_that_only_the_cluster_has(repo, cluster, with_set):
+    def register(name):
+        written = argo_secret(name, "cluster", cluster.name, name=name, server="https://127.0.0.1:1")
+        cluster.kubectl("create", "-f", "-", stdin=written)
+
+    selector = {"matchLabels": {"argocd.argoproj.io/secret-type": "cluster"}}
+    revision = with_set({"clusters": {"selector": selector}}, "{{name}}")
+    register("one")
+    with brisk_agent(cluster, repo, "--prune", "--path", "root") as agent:
+        agent.synced(revision)
+        assert deployed(cluster) == ["one"]
+        register("two")
+        agent.until(lambda: deployed(cluster) == ["one", "two"])
+        cluster.kubectl("delete", "secret", "one")
+        agent.until(lambda: deployed(cluster) == ["two"])
+
+
+def test_a_pull_request_has_its_application_for_as_long_as_it_is_open(programs, repo, cluster, with_set):
+    def is_told_of_outage(agent):
+        return "unavailable" in json.dumps(agent.status())
+
+    with running_gitea(programs, page_size=1) as gitea:
+        app = gitea.repository()
+        where = {
+            "api": gitea.url,
+            "owner": USER,
+            "repo": app.name,
+            "tokenRef": {"secretName": "t", "key": "t"},
+        }
+        generator = {"pullRequest": {"gitea": where, "requeueAfterSeconds": 1}}
+        revision = with_set(generator, "{{branch_slug}}", secret("t", t=gitea.token))
+        with brisk_agent(cluster, repo, "--prune", "--path", "root") as agent:
+            agent.synced(revision)
+            app.open_pull_request("fix/One")
+            app.open_pull_request("two")
+            agent.until(lambda: deployed(cluster) == ["fix-one", "two"])
+            uid = cluster.uid("configmaps", "app-fix-one")
+            gitea.stop()
+            agent.until(lambda: is_told_of_outage(agent))
+        with brisk_agent(cluster, repo, "--prune", "--path", "root") as agent:
+            agent.until(lambda: is_told_of_outage(agent))
+            gitea.start()
+            agent.synced(revision)
+            app.close_pull_request(2)
+            agent.until(lambda: deployed(cluster) == ["fix-one"])
+            assert cluster.uid("configmaps", "app-fix-one") == uid
+        assert gitea.token not in "".join(agent.output)
