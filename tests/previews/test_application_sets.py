@@ -4,8 +4,18 @@ import json
 
 import pytest
 
+from keyhaul.build.lookup import Lookup
+from keyhaul.dialects.argo.application_set import ApplicationSet
+from keyhaul.model import ObjectId
 from tests.support.agent import brisk_agent
-from tests.support.argo import application_spec, argo_secret, argo_settings
+from tests.support.argo import (
+    application_set,
+    application_spec,
+    argo_secret,
+    argo_settings,
+    follow_root,
+    unit_of,
+)
 from tests.support.gitea import USER, running_gitea
 from tests.support.manifests import config_map, manifest, secret
 
@@ -83,3 +93,33 @@ def test_a_pull_request_has_its_application_for_as_long_as_it_is_open(programs, 
             agent.until(lambda: deployed(cluster) == ["fix-one"])
             assert cluster.uid("configmaps", "app-fix-one") == uid
         assert gitea.token not in "".join(agent.output)
+
+
+def test_the_edits_that_a_set_spares_come_from_the_object_that_argo_cd_has_left(repo):
+    def source(tag, replicas):
+        parameters = [{"name": "tag", "value": tag}, {"name": "replicas", "value": replicas}]
+        return {"helm": {"parameters": parameters}}
+
+    spared = {
+        "ignoreApplicationDifferences": [
+            {"jqPathExpressions": ['.spec.source.helm.parameters[] | select(.name == "tag")']},
+            {"name": "one", "jsonPointers": ["/spec/source/targetRevision"]},
+        ],
+        "preservedFields": {"labels": ["step", "absent"]},
+    }
+    generators = [{"list": {"elements": [{"name": each} for each in ("one", "two", "new")]}}]
+    root = application_set(generators, "{{name}}", source("1", "3"), {"labels": {"absent": "a"}}, **spared)
+    left = {
+        "metadata": {"labels": {"step": "2", "other": "b"}},
+        "spec": application_spec(source("2", "9") | {"targetRevision": "pinned"}),
+    }
+    rendered = follow_root(repo.write({"app/README": ""}), root)
+    declared = unit_of(rendered, "set", "ApplicationSet")
+    again = ApplicationSet(declared.declared_by, declared.id)
+    in_cluster = {ObjectId("argoproj.io", "Application", "argocd", each): left for each in ("one", "two")}
+    again.render(rendered.context, Lookup((), "argocd", rendered.redactor, in_cluster.get))
+    assert [(each.body["metadata"]["labels"], each.body["spec"]) for each in again.unit.manifests] == [
+        ({"absent": "a", "step": "2"}, application_spec(source("2", "3") | {"targetRevision": "pinned"})),
+        ({"absent": "a", "step": "2"}, application_spec(source("2", "3"))),
+        ({"absent": "a"}, application_spec(source("1", "3"))),
+    ]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from keyhaul.apply.field_paths import jq_paths, pointer_path, unsupported_jq
+from keyhaul.build.field_paths import jq_paths, pointer_path, unsupported_jq
 from keyhaul.build.godotenv import parse_godotenv
 from keyhaul.dialects.helm.release import ValuesSource
 from keyhaul.dialects.helm.values import merge_values

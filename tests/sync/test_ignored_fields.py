@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
-from keyhaul.apply.field_paths import unsupported_jq
 from keyhaul.apply.ignored_fields import rules_for, with_live_values
+from keyhaul.build.field_paths import unsupported_jq
 from keyhaul.model import IgnoredFields, Manifest, Mask, ObjectId, UnitPolicy
 from keyhaul.tree.targets import Target
 from tests.support.manifests import annotated, config_map, manifest, secret, workload

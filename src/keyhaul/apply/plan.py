@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from keyhaul.apply.annotations import FLUX_PREFIX, is_create_only, reason_to_ignore
-from keyhaul.apply.field_paths import jq_paths, unsupported_jq
 from keyhaul.apply.fluxd_marks import is_marked_by
 from keyhaul.apply.ignored_fields import rules_for
 from keyhaul.apply.immutable import opts_in_to_recreation
 from keyhaul.apply.ownership import claims, refusal, sync_of
 from keyhaul.apply.takeover import absorbed_by
+from keyhaul.build.field_paths import jq_paths, unsupported_jq
 from keyhaul.dialects.operator.policy import SetPolicy
 from keyhaul.errors import KeyhaulError, NotFollowedError
 from keyhaul.kube.live import Live

@@ -16,6 +16,7 @@ from keyhaul.dialects.argo.installation import PARAMETERS, config_of
 from keyhaul.dialects.argo.policy import FINALIZER
 from keyhaul.dialects.argo.repositories import Repositories
 from keyhaul.dialects.argo.rollout import Strategy, in_steps
+from keyhaul.dialects.argo.sets.edits import IgnoredDifferences, PreservedFields, with_edits
 from keyhaul.dialects.argo.sets.generators import generated, is_filled_in
 from keyhaul.dialects.argo.sets.patching import overridden, patched
 from keyhaul.dialects.argo.sets.run import Notes, Run, Surroundings
@@ -46,6 +47,8 @@ class _Spec(Spec, frozen=True):
     go_template_options: tuple[str, ...] = ()
     sync_policy: _SyncPolicy = _SyncPolicy()
     strategy: Strategy = Strategy()
+    ignore_application_differences: tuple[IgnoredDifferences, ...] = ()
+    preserved_fields: PreservedFields = PreservedFields()
 
 
 class ApplicationSet(Declaration):
@@ -88,6 +91,8 @@ class ApplicationSet(Declaration):
             self.unit.policy = replace(self.unit.policy, prunes=False)
             reason = f"{self.unit.name} may lack Applications, and removes none: {doubt}"
             skipped.append(Skipped(self.manifest.file, reason, surprising=bool(context.settings.cluster)))
+        rules, preserved = spec.ignore_application_differences, spec.preserved_fields
+        manifests = [with_edits(lookup, each, rules, preserved, skipped) for each in manifests]
         if self.unit.policy.fixes_declarations:
             manifests = self._as_created(context, lookup, manifests, skipped)
         self.unit.manifests, self.unit.skipped = in_steps(manifests, spec.strategy), skipped
