@@ -39,6 +39,15 @@ def test_it_generates_what_the_real_controller_does(all_cases, name):
     assert found == expected, [(str(each), each.details) for each in unit.errors]
 
 
+def test_either_helm_runs_the_templates_alike(repo, either_helm):
+    chosen = ("go-strict", "go-syntax", "go-functions-of-argo", "matrix-go-values")
+    sets = "".join(set_of(name, URL, "") for name in chosen)
+    result = follow_root(repo.write({"app/README": ""}), yaml.safe_dump_all(SURROUNDINGS["objects"]) + sets)
+    for name in chosen:
+        found = [each.body for each in unit_of(result, name, "ApplicationSet").manifests]
+        assert summary(name, found, URL) == json.loads(RECORDED.read_text())[name]
+
+
 def test_every_field_of_those_sets_is_known(all_cases):
     assert [str(each) for each in all_cases.warnings if "not honoured" in str(each)] == []
 
