@@ -84,6 +84,15 @@ CASES = {
     ],
     "ceph.rook.io/CephCluster": [{"ceph": {"health": "HEALTH_OK"}}, {"ceph": {"health": "HEALTH_WARN"}}],
     "s3.services.k8s.aws/Bucket": [READY, NOT_READY],
+    "ocs.openshift.io/StorageCluster": [
+        conditions(Available="True"),
+        conditions(Available="True", Progressing="True"),
+    ],
+    "policy.open-cluster-management.io/Policy": [{"placement": [{}]}, {"compliant": "NonCompliant"}],
+    "k8s.mariadb.com/SqlJob": [
+        conditions(Complete="True JobComplete"),
+        conditions(Complete="False JobRunning"),
+    ],
     "solr.apache.org/SolrCloud": [
         {"phase": "Up"},
         {"phase": "Pending"},

@@ -267,6 +267,20 @@ def _http_proxy(live: Object) -> Unready | None:
     return None if is_judged and dig(live, "spec", "includes") else _true("Valid")(live)
 
 
+def _sql_job(live: Object) -> Unready | None:
+    if (found := condition(live, "Complete")).get("reason") == "JobFailed":
+        return Unready(explain(found), final=True)
+    return _true("Complete")(live)
+
+
+def _cluster_policy(live: Object) -> Unready | None:
+    """One that is placed on no cluster has nothing to comply with."""
+    is_judged = dig(live, "status", "compliant") or dig(live, "status", "status")
+    if dig(live, "spec", "disabled") or (dig(live, "status", "placement") and not is_judged):
+        return None
+    return _field("compliant", "Compliant")(live)
+
+
 _STATE = re.compile(r"(?:phase|state|status|health|compliant)$", re.IGNORECASE)
 _AMISS = re.compile(
     r"progress|pending|creating|provisioning|deploying|initializing|updating|upgrading|reconciling|starting"
@@ -309,6 +323,7 @@ by_convention = _all(_reported, _seen, _never("True", "Stalled", final=True), _u
 
 _analysis = _field("phase", "Successful", failed=("Failed", "Error"))
 _scaler = _all(_ready, _never("True", "Fallback"), _never("True", "Paused", health="Suspended"))
+_available = _all(_never("True", "Degraded", "Progressing"), _true("Available"))
 _running = _field("phase", "Running", failed=("Failed",))
 
 _TABLE: dict[str, dict[str, Rule]] = {
@@ -363,8 +378,9 @@ _TABLE: dict[str, dict[str, Rule]] = {
         "GrafanaDashboard GrafanaFolder": _all_true,
         "GrafanaDatasource": _data_source,
     },
+    "install.istio.io": {"IstioOperator": _field("status", "HEALTHY", 3)},
     "k8s.keycloak.org": {"Keycloak": _ready},
-    "k8s.mariadb.com": {"Database Grant User": _ready, "MariaDB": _all_true},
+    "k8s.mariadb.com": {"Database Grant User": _ready, "MariaDB": _all_true, "SqlJob": _sql_job},
     "kafka.strimzi.io": {
         "Kafka KafkaBridge KafkaConnect KafkaConnector KafkaTopic KafkaUser": _all(
             _never("True", "NotReady"), _ready
@@ -378,13 +394,19 @@ _TABLE: dict[str, dict[str, Rule]] = {
     "minio.min.io": {"Tenant": _field("currentState", "Initialized")},
     "monitoring.coreos.com": {"Prometheus": _true("Available")},
     "networking.gke.io": {"ManagedCertificate": _field("certificateStatus", "Active")},
+    "nmstate.io": {"NodeNetworkConfigurationPolicy": _available},
     "objectbucket.io": {"ObjectBucketClaim": _field("phase", "Bound", failed=("Failed",))},
+    "ocs.openshift.io": {"StorageCluster": _available},
     "onepassword.com": {"OnePasswordItem": _ready},
     "opentelemetry.io": {"OpenTelemetryCollector": _collector},
     "operator.knative.dev": {"KnativeEventing KnativeServing": _ready},
+    "operator.openshift.io": {
+        "IngressController": _all(_available, _never("False", "DeploymentReplicasAllAvailable"))
+    },
     "operator.victoriametrics.com": {"*": _field("updateStatus", "operational")},
     "operators.coreos.com": {"Subscription": _subscription},
     "policy": {"PodDisruptionBudget": _disruption_budget},
+    "policy.open-cluster-management.io": {"Policy": _cluster_policy},
     "postgresql.cnpg.io": {"Cluster": _database_cluster},
     "projectcontour.io": {"HTTPProxy": _http_proxy},
     "rabbitmq.com": {

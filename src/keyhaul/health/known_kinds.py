@@ -23,20 +23,17 @@ _WITHOUT_A_RULE = """
     gateway.solo.io/VirtualHostOption,VirtualService gloo.solo.io/Proxy,Settings,Upstream,UpstreamGroup
     grafana-org-operator.kubitus-project.gitlab.io/* helm.toolkit.fluxcd.io/HelmRelease
     iammanager.keikoproj.io/Iamrole image.toolkit.fluxcd.io/ImagePolicy,ImageRepository,ImageUpdateAutomation
-    install.istio.io/IstioOperator jaegertracing.io/Jaeger k8s.mariadb.com/Backup,SqlJob
-    kafka.banzaicloud.io/KafkaCluster karpenter.sh/NodeClaim kiali.io/Kiali
-    kubernetes-client.io/ExternalSecret kubevirt.io/VirtualMachine,VirtualMachineInstance
+    jaegertracing.io/Jaeger k8s.mariadb.com/Backup kafka.banzaicloud.io/KafkaCluster karpenter.sh/NodeClaim
+    kiali.io/Kiali kubernetes-client.io/ExternalSecret kubevirt.io/VirtualMachine,VirtualMachineInstance
     kustomize.toolkit.fluxcd.io/Kustomization
     lifecycle.keptn.sh/KeptnAppVersion,KeptnEvaluation,KeptnTask,KeptnWorkloadInstance
     lifecycle.keptn.sh/KeptnWorkloadVersion logstash.k8s.elastic.co/Logstash mariadb.mmontes.io/MariaDB
-    metrics.keptn.sh/Analysis,KeptnMetric nmstate.io/NodeNetworkConfigurationPolicy
-    notification.toolkit.fluxcd.io/Receiver
+    metrics.keptn.sh/Analysis,KeptnMetric notification.toolkit.fluxcd.io/Receiver
     numaflow.numaproj.io/InterStepBufferService,MonoVertex,Pipeline,Vertex
     numaplane.numaproj.io/ISBServiceRollout,MonoVertexRollout,NumaflowControllerRollout,PipelineRollout
-    ocs.openshift.io/StorageCluster openfaas.com/Function operator.openshift.io/IngressController
-    platform.confluent.io/Connect,Connector,ControlCenter,Kafka
+    openfaas.com/Function platform.confluent.io/Connect,Connector,ControlCenter,Kafka
     platform.confluent.io/KsqlDB,SchemaRegistry,Zookeeper
-    policy.open-cluster-management.io/CertificatePolicy,ConfigurationPolicy,OperatorPolicy,Policy
+    policy.open-cluster-management.io/CertificatePolicy,ConfigurationPolicy,OperatorPolicy
     proclaim.dogmatiq.io/DNSSDServiceInstance projectcontour.io/ExtensionService
     promoter.argoproj.io/ArgoCDCommitStatus,ChangeTransferPolicy,ClusterScmProvider,CommitStatus
     promoter.argoproj.io/GitCommitStatus,GitRepository,PromotionStrategy,PullRequest

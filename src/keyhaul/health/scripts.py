@@ -44,7 +44,8 @@ class ScriptJudge:
 
         if runaway := self.runaways.get(self.script):
             return runaway
-        outcome, status, message = run_script(self.script, live)
+        whole = {"apiVersion": self.manifest.body["apiVersion"], "kind": object_id.kind} | live
+        outcome, status, message = run_script(self.script, whole)
         if status == "Healthy" or (outcome == "silent" and self.purpose == "application"):
             return None
         broken = Unready("", final=True, health="Unknown")
