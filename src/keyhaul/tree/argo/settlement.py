@@ -186,7 +186,9 @@ class Settlement:
             for suspect in () if object_id in known.lookup.rendered else suspects:
                 if suspect.could_declare(object_id, is_missing=is_found is False):
                     return object_id, suspect.declarer.name
-        return None
+        plugins = ObjectId(*CONFIG_MAP, known.namespace, "argocd-cmp-cm")
+        definer = next((each for each in suspects if each.could_define_discovery(plugins)), None)
+        return (plugins, definer.declarer.name) if definer else None
 
     def _refusal(self, declarer: Declarer, units: Mapping[str, Unit]) -> KeyhaulError | None:
         """For a unit that no build of an Application has vouched for, or that would leave its project."""

@@ -15,6 +15,7 @@ from keyhaul.source.snapshot import Kind
 from keyhaul.tree.argo.survey import Declarer, Survey
 
 _TEXT = re.compile(r"\.(ya?ml|json|tpl)$")
+_PLUGIN = re.compile(rb"(?m)^ *(?:kind: ConfigManagementPlugin|cmp:)\s*$")
 _INSTALLS = re.compile(rb"(?m)^[- ]*(?:kind: ArgoCD|(?:name|chart): [\"']?argo-cd[\"']?)\s*$")
 
 
@@ -40,6 +41,17 @@ class Suspect:
                 return self._survey.installation.data(object_id.name) is None
         is_aimed_there = self.declarer.destination.namespace == object_id.namespace
         return is_new and is_aimed_there and self._texts is None
+
+    def could_define_discovery(self, object_id: ObjectId) -> bool:
+        """A plugin that would claim sources, which without it would be rendered as something else."""
+        return (
+            self.declarer.objects is None
+            and any(
+                _PLUGIN.search(text) and b"discover:" in text and b"keyhaul" not in text
+                for text in self._texts or ()
+            )
+            and self._survey.may_declare(self.declarer, object_id)
+        )
 
     @cached_property
     def _texts(self) -> list[bytes] | None:
