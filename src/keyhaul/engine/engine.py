@@ -210,7 +210,7 @@ class Engine:
     async def swept(self) -> list[Run]:
         """Sweeps if anything has happened that may matter to it."""
         if self.tree and self.needs_sweep:
-            if self.sweep.departed(self.tree) or self._settings.dry_run or SWEEP in self.queue.running:
+            if self.sweep.has_work(self.tree) or self._settings.dry_run or SWEEP in self.queue.running:
                 return await settled([self.queue.wake(SWEEP, Trigger.FULL)])
             self.needs_sweep = False
             self.statuses.forget(SWEEP)

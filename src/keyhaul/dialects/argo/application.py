@@ -14,7 +14,7 @@ from keyhaul.dialects.argo.health_scripts import health_scripts
 from keyhaul.dialects.argo.hooks import listed, scheduled
 from keyhaul.dialects.argo.installation import argo_settings, config_of, terms_of
 from keyhaul.dialects.argo.plugins.definitions import plugins_of
-from keyhaul.dialects.argo.policy import paused, unit_policy, unknown_options
+from keyhaul.dialects.argo.policy import paused, unit_policy, unknown_options, unreadable_waits
 from keyhaul.dialects.argo.project import DEFAULT, Project
 from keyhaul.dialects.argo.repositories import Repositories, revision_of
 from keyhaul.dialects.argo.settings import warnings_about
@@ -78,6 +78,7 @@ class Application(Declaration):
             repositories,
             [
                 *unknown,
+                *unreadable_waits(spec.sync_policy),
                 *(f"the sync option {each}" for each in unknown_options(spec.sync_policy.sync_options)),
             ],
         )
