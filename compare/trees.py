@@ -314,6 +314,20 @@ OVERLAY = {"namePrefix": "x-", "images": ["example.invalid/image:2"], "commonAnn
 HOOK = config_map("hook", annotated(f"{ARGO}/hook", "PreSync"))
 LATE = config_map("late", annotated(f"{ARGO}/sync-wave", "1"))
 FOLDERS = {f"{name}/all.yaml": config_map(name) for name in "abc"}
+LEAVING = {
+    "b/hooks.yaml": config_map("before", annotated(f"{ARGO}/hook", "PreDelete"))
+    + config_map("after", annotated("helm.sh/hook", "post-delete"))
+    + config_map(
+        "brief",
+        {"annotations": {f"{ARGO}/hook": "PostDelete", f"{ARGO}/hook-delete-policy": "HookSucceeded"}},
+    )
+}
+RESPELLED = {
+    "templates/b.yaml": "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: b}\n"
+    "data: {type: '{{ kindOf .Values.tag }}'}\n",
+    ".argocd-source.yaml": "Path: canary\nhelm: {ReleaseName: first, releasename: last, "
+    "parameters: [{Name: tag, value: '20260822', forcestring: true}]}\n",
+}
 BY_FOLDER = {
     "set": {
         "generators": [{"git": {"repoURL": "$URL", "revision": "main", "directories": [{"path": "app/*"}]}}]
@@ -412,6 +426,10 @@ FOR_ARGO = {name: FOR_FLUX[name] for name in _SHARED} | {
     "chart": [Step(CHART, {"source": {"helm": {"parameters": [{"name": "tag", "value": "20260114"}]}}})],
     "waves-and-hooks": [Step(A + HOOK + LATE, adopted=("ConfigMap/$TREE/hook uid",))],
     "prune-false": [Step(A + config_map("b", annotated(f"{ARGO}/sync-options", "Prune=false"))), Step(A)],
+    "prune-last": [Step(each, {"options": ["PruneLast=true"]}) for each in (A + LATE, B)],
+    "prune-orphan": [Step(each, {"options": ["PrunePropagationPolicy=orphan"]}) for each in (A + B, A)],
+    "delete-hooks": [Step(FOLDERS | LEAVING, by_list(*"ab")), Step(FOLDERS | LEAVING, by_list("a"))],
+    "letter-case": [Step(CHART | RESPELLED, {"source": {"helm": {"releaseName": "declared"}}})],
     "role-ref": [Step(binding(role)) for role in "ab"],
     "repeated-env": [Step(TWICE)],
     "strategy": [Step(WEB), Step(RECREATED)],

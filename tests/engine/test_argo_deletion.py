@@ -77,7 +77,7 @@ def test_the_hooks_run_around_the_deletion_and_only_once(cluster, app, sync):
         assert (cluster.names(), cluster.names("jobs")) == (["own", "stays"], ["backup"])
         complete(cluster, "backup")
         eventually(lambda: cluster.uid("jobs", "sweep"))
-        assert cluster.names() == ["stays"]
+        assert (cluster.names(), cluster.names("jobs")) == (["stays"], ["sweep"])
         complete(cluster, "sweep")
         running.result()
     assert actions(sync()) == {"stays": "unchanged"}
@@ -118,6 +118,7 @@ def test_no_hook_runs_for_objects_that_stay(cluster, app, sync, how):
     sync(root=root, shop=config_map("own") + config_map("wipe", PRE) + config_map("after", POST))
     result = sync(root=app(name="store") if how == "renamed" else STAYS)
     assert "its delete hooks do not run" in json.dumps(result.json["warnings"])
+    assert "wipe" not in actions(result)
     assert (cluster.names(), sync().json["warnings"]) == (["own", "stays"], [])
 
 
@@ -125,14 +126,14 @@ def test_when_only_some_objects_move_the_rest_waits_for_a_confirmation(cluster, 
     sync(root=app(), shop=config_map("moves") + config_map("goes") + config_map("wipe", PRE))
     assert "still declared" in sync(root=STAYS + config_map("moves"), status=1).err
     cluster.patch("configmaps", "goes", CONFIRMED)
-    sync()
-    assert cluster.names() == ["moves", "stays"]
+    assert ("wipe" in actions(sync()), cluster.names()) == (False, ["moves", "stays"])
 
 
 def test_a_held_claim_holds_the_hooks(cluster, app, sync):
     sync(root=app(), shop=claim("data") + config_map("own") + config_map("wipe", PRE))
-    assert codes(sync(root=STAYS, status=1)) == ["prune-held"]
-    assert cluster.names() == ["own", "stays"]
+    result = sync(root=STAYS, status=1)
+    assert (codes(result), cluster.names()) == (["prune-held"], ["own", "stays"])
+    assert "created" not in actions(result).values()
 
 
 def test_a_namespace_outlasts_the_hook_that_runs_in_it(cluster, app, sync):
@@ -149,8 +150,9 @@ def test_a_project_forbids_a_hook_even_when_it_leaves_too(cluster, app, sync):
     project = app_project(destinations=[{"server": "*", "namespace": cluster.name}])
     hook = config_map(cluster.name, PRE | {"namespace": "default"})
     sync(root=app(project="team") + project, shop=config_map("own") + hook)
-    assert "does not permit" in sync(root=STAYS, status=1).err
-    assert (cluster.get("configmaps", cluster.name, "default"), cluster.names()) == (None, ["own", "stays"])
+    result = sync(root=STAYS, status=1)
+    assert ("does not permit" in result.err, cluster.names()) == (True, ["own", "stays"])
+    assert "created" not in actions(result).values()
 
 
 @pytest.mark.parametrize(

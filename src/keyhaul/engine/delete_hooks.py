@@ -33,8 +33,9 @@ class KeptHook(Struct, rename="camel", kw_only=True, frozen=True):
     delete_when: tuple[Any, ...]
 
     def target(self, unit: str, policy: UnitPolicy) -> Target:
-        # As in Argo CD, a run that has failed makes way for the next.
+        # As in Argo CD, a run that has failed makes way for the next, and PreDelete goes with the objects.
         delete_when: Any = (*self.delete_when, "BeforeHookCreation")
+        delete_when += ("HookSucceeded",) * ("PreDelete" in self.phases)
         mask = Mask(frozenset(self.secret_values), frozenset(self.secret_keys))
         manifest = Manifest(self.body, self.file, None, mask, wave=self.wave, hook=Hook((), delete_when))
         return Target(self.id, unit, manifest, self.body, "", policy)
