@@ -22,6 +22,7 @@ from keyhaul.apply.running import (
 )
 from keyhaul.apply.writer import Writer, await_deletion
 from keyhaul.errors import InterruptedWaitError, KeyhaulError, OwnershipError, RejectedError
+from keyhaul.health.argo import hook_judge
 from keyhaul.health.expressions import rule_for
 from keyhaul.health.readiness import Unready, unfinished
 from keyhaul.health.wait import Watch, wait_for
@@ -104,8 +105,9 @@ async def run_hook(
     made_id = target.id._replace(name=made["metadata"]["name"])
     run = HookRun(target, resource, made_id, made["metadata"]["uid"], is_kept)
     rule, deleted = rule_for(run.id, target.policy.health_rules), Unready("it was deleted", final=True)
-    watch = Watch(run.id, unfinished, rule, deleted, lambda error: error)
-    with waiting_for(f"the hook {run.id} to finish") if can_run(run.id) or rule else nullcontext():
+    watch = Watch(run.id, hook_judge(target, client.transport.scrub), rule, deleted, lambda error: error)
+    may_take_time = can_run(run.id) or rule or watch.judge is not unfinished
+    with waiting_for(f"the hook {run.id} to finish") if may_take_time else nullcontext():
         problems = await _wait(client, discovery, watch, settings)
     is_interrupted = settings.interruption is not None and settings.interruption.is_set()
     if problems and is_interrupted:
@@ -202,7 +204,7 @@ async def _may_be_running(client: Client, discovery: Discovery, watch: Watch) ->
         if can_run(hook):
             return has_ended(await read_hook(client, hook) or {})
         # Of a kind with a health rule, nothing says more than that some controller has taken it up.
-        served = discovery.versions(*hook.type) if watch.rule else ()
+        served = discovery.versions(*hook.type) if watch.is_customized else ()
         return bool(served and dig(await client.get(served[0], hook.namespace, hook.name), "status"))
     return True
 

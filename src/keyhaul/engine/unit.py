@@ -6,7 +6,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from msgspec import structs
 
@@ -37,12 +36,12 @@ from keyhaul.engine.permission import Hold, Permission
 from keyhaul.engine.queue import Backoff, Trigger
 from keyhaul.engine.records import Records
 from keyhaul.engine.status import HOOK
-from keyhaul.engine.waves import Children, customized_kinds
+from keyhaul.engine.waves import Children
 from keyhaul.errors import InterruptedWaitError, KeyhaulError, RejectedError
-from keyhaul.health.argo import argo_judge, is_known
+from keyhaul.health.argo import argo_judges
 from keyhaul.health.readiness import Judges, flux_judge
+from keyhaul.health.scripts import Purpose
 from keyhaul.health.wait import expires, wait_for_checks, wait_until_ready
-from keyhaul.kube.client import Client
 from keyhaul.kube.live import MetadataReader
 from keyhaul.problems import Problem, storable
 from keyhaul.releases.claims import Claims
@@ -391,6 +390,10 @@ class UnitRun:
             self._view.note_change()  # an operator may register its CRDs as it starts
         if errors:
             return UnitState.FAILED, f"{errors[0].subject} is not healthy"
+        is_in_a_rollout = policy.wait and self._node.id and self._node.id.type == APPLICATION
+        if is_in_a_rollout and (errors := await self._children.await_all()):
+            self._recorder.error(errors[0])
+            return UnitState.FAILED, "an Application that it declares is not healthy"
         for name in self._node.awaits:
             await self._order.await_end(run, name)
             if self._order.has_failed(name):
@@ -423,16 +426,19 @@ class UnitRun:
         )
 
     async def _unready(
-        self, targets: Sequence[Target], spent: float = 0, client: Client | None = None, seconds: float = 0
+        self,
+        targets: Sequence[Target],
+        spent: float = 0,
+        seconds: float = 0,
+        purpose: Purpose = "application",
     ) -> list[KeyhaulError]:
         """Waits for them for as long as the unit allows."""
         seconds, interruption = seconds or self._settings.timeout, self._run.interruption
         judges: Judges = flux_judge
         if self._node.id and self._node.id.group == APPLICATION[0]:
-            has_own_kinds = any("." in each.id.group and not is_known(each.id) for each in targets)
-            judges = partial(argo_judge, await customized_kinds(self._attempt) if has_own_kinds else ())
+            judges = argo_judges(targets, purpose, self._client.transport.scrub)
         return await wait_until_ready(
-            client or self._client,
+            self._client,
             self._view.discovery,
             targets,
             seconds,
@@ -440,6 +446,10 @@ class UnitRun:
             spent=spent,
             judges=judges,
         )
+
+    @property
+    def _children(self) -> Children:
+        return Children(self._attempt, self._order, self._view, self._settings.timeout)
 
     @property
     def _has_failed(self) -> bool:
@@ -507,12 +517,10 @@ class UnitRun:
         targets = [each for each in self._recorder.applied if id(each.manifest) in written]
         steps = self._policy.step_seconds if isinstance(self._policy, SetPolicy) else ()
         seconds = steps[targets[0].manifest.wave] if steps and targets else 0
-        for error in await self._unready(targets, seconds=seconds):
+        for error in await self._unready(targets, seconds=seconds, purpose="wave"):
             self._recorder.error(error)
         if not self._has_failed:
-            children = Children(
-                self._attempt, self._order, partial(self._unready, client=self._attempt.client)
-            )
+            children = self._children
             for error in await (children.await_step if steps else children.await_wave)(wave.children):
                 self._recorder.error(error)
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from keyhaul.dialects.argo.health_scripts import script_for
 from keyhaul.health.readiness import (
     CLAIM,
     Judge,
@@ -29,22 +28,11 @@ def argo_judges(targets: Sequence[Target], purpose: Purpose, scrub: Scrub) -> Ju
     for each in targets:
         if purpose == "application" and is_ignored(each.body):
             continue
-        script = script_for(each.policy.health_scripts, each.id.type)
-        if script:
+        if script := _script_of(each):
             judges[each.id] = ScriptJudge(script, each.manifest, purpose, scrub, runaways)
         elif purpose != "hook" or each.id.type not in _BUILT_IN:
             judges[each.id] = _BUILT_IN.get(each.id.type) or _by_kind(each.id)
     return judges.get
-
-
-def argo_judge(customized: Sequence[str], object_id: ObjectId) -> Judge | None:
-    """`customized` are the globs of GROUP/KIND for which argocd-cm has a check."""
-    is_customized = any(fnmatchcase("/".join(object_id.type), each) for each in customized)
-    return _BUILT_IN.get(object_id.type) or (unready if is_customized else _by_kind(object_id))
-
-
-def is_known(object_id: ObjectId) -> bool:
-    return object_id.type in _BUILT_IN or bool(_by_kind(object_id))
 
 
 def hook_judge(target: Target, scrub: Scrub) -> Judge:
@@ -54,6 +42,14 @@ def hook_judge(target: Target, scrub: Scrub) -> Judge:
 def is_ignored(body: Object) -> bool:
     """It has no say in the health of its Application. Its wave still waits for it."""
     return bool(dig(body, "metadata", "annotations", _IGNORE) == "true")
+
+
+def _script_of(target: Target) -> HealthScript | None:
+    if not target.policy.health_scripts:
+        return None
+    from keyhaul.dialects.argo.health_scripts import script_for
+
+    return script_for(target.policy.health_scripts, target.id.type)
 
 
 def _by_kind(object_id: ObjectId) -> Judge | None:
