@@ -319,6 +319,11 @@ class ClusterRef(NamedTuple):
     server: str = ""
     """Only Argo CD names it."""
     is_argo: bool = False
+    project: str = ""
+    namespaces: tuple[str, ...] = ()
+    """If there are any, Argo CD's Secret allows only these."""
+    cluster_resources: bool = False
+    """With `namespaces`, whether it allows cluster-scoped objects too."""
 
 
 @dataclass(frozen=True)
@@ -390,6 +395,8 @@ class Unit:
     """Of that source. None if it is that of its parent."""
     awaited: str | None = None
     """What its build still waits for. Until then it has what it last built and is not applied."""
+    runs_on: str = ""
+    """The other cluster that it is built and synced for. Here it has no objects, and keeps its place."""
 
     @property
     def account_namespace(self) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from keyhaul.errors import KeyhaulError, format_key_path
@@ -20,6 +20,8 @@ class Problem(Struct, rename="camel", kw_only=True, frozen=True):
     details: tuple[str, ...] = ()
     hint: str | None = None
     temporary: bool = False
+    cluster: str | UnsetType = UNSET
+    """Unless it is the synced one."""
 
     @classmethod
     def of(cls, error: KeyhaulError) -> Self:
@@ -38,9 +40,10 @@ class Problem(Struct, rename="camel", kw_only=True, frozen=True):
     @property
     def headline(self) -> str:
         key_path = (self.key_path,) if self.key_path else ()
-        return str(
-            KeyhaulError(self.message, file=self.file, line=self.line, subject=self.object, key_path=key_path)
+        error = KeyhaulError(
+            self.message, file=self.file, line=self.line, subject=self.object, key_path=key_path
         )
+        return f"on {self.cluster}: {error}" if self.cluster else str(error)
 
 
 def storable(text: str) -> str:

@@ -2,11 +2,15 @@
 
 import base64
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from keyhaul.kube.sandbox import Sandbox, sandbox
+from tests.support.argo import application
 from tests.support.cluster import Cluster
+from tests.support.flux import kustomization
+from tests.support.helm import BOOTSTRAP
 
 
 class Spoke(Cluster):
@@ -60,3 +64,34 @@ class Fleet(ExitStack):
         with ThreadPoolExecutor() as pool:
             self._boxes += pool.map(lambda _: self.enter_context(sandbox()), range(len(self._boxes), count))
         return self._boxes[:count]
+
+
+def as_yaml(body: dict) -> str:
+    return f"---\n{json.dumps(body)}\n"
+
+
+def kube_config(name="spoke") -> dict:
+    return {"kubeConfig": {"secretRef": {"name": name}}}
+
+
+def flux_unit(hub: Cluster, name, on=None, path=None, **spec) -> str:
+    """A Kustomization in the test's namespace, for the cluster whose Secret `on` names."""
+    spec |= {"sourceRef": BOOTSTRAP, "targetNamespace": hub.name, **(kube_config(on) if on else {})}
+    return kustomization(name, path or name, namespace=hub.name, **spec)
+
+
+def argo_unit(hub: Cluster, name, on="in-cluster", metadata=None, path=None, **spec) -> str:
+    """An Application, for an Argo CD in the test's namespace."""
+    spec = {"syncPolicy": {"automated": {"prune": True, "selfHeal": True}}, **spec}
+    destination = {"server" if "://" in on else "name": on, "namespace": hub.name}
+    metadata = {"namespace": hub.name, **(metadata or {})}
+    return application(name, {"path": path or name}, metadata, destination=destination, **spec)
+
+
+def states(report: dict) -> dict[str, tuple[str, str | None]]:
+    """Each unit's state and cluster, by the last part of its name."""
+    return {
+        re.sub("^[^@]*/", "", each["name"]): (each["state"], each.get("cluster"))
+        for each in report["units"]
+        if each["parent"]
+    }

@@ -29,7 +29,7 @@ from keyhaul.engine.continuous import Cause, Continuous
 from keyhaul.engine.queue import Run
 from keyhaul.engine.reader import ClusterReader
 from keyhaul.engine.sweep import SWEEP
-from keyhaul.engine.sync import sync_through
+from keyhaul.engine.sync import open_fleet, sync_through
 from keyhaul.errors import KeyhaulError, PruneHeldError, SourceError, UnavailableError, as_reportable
 from keyhaul.kube.client import Client
 from keyhaul.model import ObjectId
@@ -68,6 +68,7 @@ class Leader:
         fetcher = Fetcher(settings, client, logins, sinks.metrics.fetched)
         self._poller = Poller(fetcher.fetch, settings.poll_seconds, lambda: self._start("commit"))
         self._session = Continuous(client, settings.sync, self._render, self, settings.interval_seconds)
+        self._session.open_fleet = open_fleet
         self._folders = SecretFolders()
         self._passes: set[asyncio.Task[None]] = set()
         self._chores: set[asyncio.Task[None]] = set()

@@ -22,7 +22,7 @@ class OpenRequest:
     names: list[str] = field(default_factory=list)
     errors: list[Problem] = field(default_factory=list)
     answer: Answer | None = None
-    _writes: dict[str, ObjectResult] = field(default_factory=dict)
+    _writes: dict[object, ObjectResult] = field(default_factory=dict)
 
     def start(self, session: Continuous) -> list[Run]:
         """Nothing starts if one word is wrong, or if the newest revision is not known."""
@@ -30,16 +30,23 @@ class OpenRequest:
         self.errors = list(map(Problem.of, session.errors))
         if self.errors:
             return []
-        known = {storable(name): name for name in (engine.tree.graph.nodes if engine and engine.tree else ())}
+        elsewhere = session.fleet.units() if session.fleet else ()
+        here = engine.tree.graph.nodes if engine and engine.tree else {}
+        known = {storable(name): name for name in (*here, *elsewhere)}
         try:
             self.names = [known[each] for each in resolve_all(self.request.words, known, self.sync)]
         except KeyhaulError as error:
             self.errors.append(Problem.of(error))
-        return [engine.request(name, self) for name in self.names] if engine else []
+        runs = [
+            session.fleet.request(name, self) for name in self.names if session.fleet and name not in here
+        ]
+        return runs + [engine.request(name, self) for name in self.names if engine and name in here]
 
     def note(self, report: Report) -> None:
         """Each write is in one report only, and that may be another pass's."""
-        self._writes |= {each.label: each for each in self._own(report) if each.action in WRITES}
+        self._writes |= {
+            (each.cluster, each.label): each for each in self._own(report) if each.action in WRITES
+        }
 
     def end(self, session: Continuous, report: Report) -> None:
         engine, wanted = session.engine, set(map(storable, self.names))
@@ -50,7 +57,9 @@ class OpenRequest:
             if not errors and not (unit and unit.state is UnitState.SYNCED):
                 reason = (unit.reason or f"it is {unit.state}") if unit else "it is no longer declared"
                 self.errors.append(Problem.of(OutOfSyncError(f"not synced: {reason}", subject=name)))
-        objects = list(({each.label: each for each in self._own(report)} | self._writes).values())
+        objects = list(
+            ({(each.cluster, each.label): each for each in self._own(report)} | self._writes).values()
+        )
         if not self.errors:
             self.errors = [
                 Problem.of(OutOfSyncError(f"not pruned: {each.reason}", subject=each.label))
@@ -61,10 +70,10 @@ class OpenRequest:
         self.answer = replace(answer_of(self.sync, self.request.number, own), units=tuple(units.values()))
 
     def withdraw(self, session: Continuous) -> None:
-        requests = session.engine.permission.requests if session.engine else {}
-        for name in self.names:
-            if requests.get(name) is self:
-                del requests[name]
+        if session.engine:
+            session.engine.permission.withdraw(self)
+        if session.fleet:
+            session.fleet.withdraw(self)
 
     def _own(self, report: Report) -> list[ObjectResult]:
         wanted = set(map(storable, self.names))

@@ -91,6 +91,12 @@ class RenderSettings:
     clusters: Mapping[str, SuppliedCluster] = field(default_factory=dict)
     """The operator's, by Argo CD's name or Flux's NAMESPACE/NAME. They win over the repository's."""
     cluster_rules: ClusterRules = field(default_factory=ClusterRules)
+    spoke: str = ""
+    """The other cluster on which the units being followed are declared. Empty on the hub."""
+
+    @property
+    def delegates_releases(self) -> bool:
+        return self.follows_charts == "none"
 
     def shares_keys_with(self, namespace: str, source: ObjectId | None = None) -> bool:
         names = [namespace, *([str(source), f"{source.namespace}/{source.name}"] if source else [])]
@@ -172,6 +178,21 @@ class Context:
     def _copy(self) -> "Context":
         other = copy.copy(self)
         other._root = self.root
+        return other
+
+    def for_spoke(self, builds: KeptBuilds | None, **changes: Any) -> "Context":
+        """A root for the builds of another cluster. It has the hub's sources, and answers of its own."""
+        other = copy.copy(self.root)
+        other.settings, other.builds = replace(self.root.settings, **changes), builds
+        other.warnings, other._answers = [], Once()
+        return other
+
+    def for_own_tree(self, **changes: Any) -> "Context":
+        """A root for the units that a spoke declares. It knows nothing of the hub's Flux or Argo CD."""
+        other = copy.copy(self)
+        other.settings = replace(self.settings, **changes)
+        other._answers, other._shared = Once(), Once()
+        other.lockdown, other.lockdown_notes, other.standings, other.tenants_objects = None, {}, {}, {}
         return other
 
     def reading(self, files: Files) -> "Context":

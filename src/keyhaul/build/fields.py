@@ -34,7 +34,6 @@ def _stops(fields: str, why: str) -> Row:
     return Row(Verdict.STOPS, tuple(fields.split()), why)
 
 
-_OTHER_CLUSTER = "keyhaul writes only to the cluster that it syncs"
 _ONLY_WHEN = "it says only when to look or try again, and keyhaul has watches and a back-off of its own"
 _BY_KIND = "Flux too finds the source by its kind"
 _NEVER_ENFORCED = "Flux has never enforced it"
@@ -47,18 +46,17 @@ FIELDS = {
             "sourceRef path dependsOn serviceAccountName suspend timeout prune deletionPolicy force wait "
             "healthChecks healthCheckExprs ignore decryption postBuild targetNamespace namePrefix nameSuffix "
             "patches patchesStrategicMerge patchesJson6902 images components ignoreMissingComponents "
-            "commonMetadata buildMetadata"
+            "commonMetadata buildMetadata kubeConfig"
         ),
         _no_effect("interval retryInterval", _ONLY_WHEN),
         _no_effect("sourceRef.apiVersion", _BY_KIND),
         _no_effect("validation", "Flux no longer reads it, and the API server validates each object"),
-        _stops("kubeConfig", _OTHER_CLUSTER),
     ),
     "HelmRelease": (
         _honoured(
             "chart chartRef releaseName targetNamespace storageNamespace serviceAccountName dependsOn "
             "suspend timeout maxHistory values valuesFrom install upgrade rollback uninstall test "
-            "waitStrategy healthCheckExprs driftDetection postRenderers commonMetadata"
+            "waitStrategy healthCheckExprs driftDetection postRenderers commonMetadata kubeConfig"
         ),
         _no_effect("interval install.strategy.retryInterval upgrade.strategy.retryInterval", _ONLY_WHEN),
         _no_effect("chart.spec.sourceRef.apiVersion chartRef.apiVersion", _BY_KIND),
@@ -66,7 +64,6 @@ FIELDS = {
         _no_effect("install.replace", "the name of an uninstalled release is always used again"),
         _no_effect("rollback.recreate", "Flux no longer reads it"),
         _no_effect("persistentClient", "it is about the controller's cache"),
-        _stops("kubeConfig", _OTHER_CLUSTER),
         _stops("postRenderStrategy", "helm has no way to keep hooks from a post-renderer, as nohooks asks"),
         _stops("chart.spec.verify.provider", _NOTATION),
     ),

@@ -1,15 +1,28 @@
 """All the units of one render."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from keyhaul.build.builds import Builds
 from keyhaul.build.context import Context
+from keyhaul.build.lookup import Lookup
 from keyhaul.build.tasks import BuildOutcome
 from keyhaul.errors import InputError, KeyhaulError
-from keyhaul.model import Manifest, Skipped, Unit
+from keyhaul.model import ClusterRef, Manifest, Skipped, Unit
 from keyhaul.redact import Redactor
 from keyhaul.secrets.file import File
 from keyhaul.source.snapshot import Origin
+
+
+@dataclass(frozen=True, repr=False)
+class Visit:
+    """What a spoke's render has from the hub. A visitor is a unit that the hub declares for the spoke."""
+
+    cluster: ClusterRef
+    context: Context
+    """For what the visitors read."""
+    lookups: Mapping[str, Lookup]
+    """Each visitor's view of the hub's objects."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,6 +36,20 @@ class Rendered:
     builds: Builds | None = None
     broken: dict[str, BuildOutcome] = field(default_factory=dict)
     """The failures of the units that have their last build in their place, until the walk has ended."""
+    visit: Visit | None = None
+    """None on the hub."""
+
+    @property
+    def own_units(self) -> list[Unit]:
+        """Without those of the hub that only keep their place in a spoke's tree."""
+        return [unit for unit in self.units if not unit.runs_on] if self.visit else self.units
+
+    def is_the_hubs(self, unit: Unit) -> bool:
+        """Whether this is a spoke's render, and the hub declares the unit."""
+        return self.visit is not None and bool(unit.runs_on or unit.name in self.visit.lookups)
+
+    def is_visitor(self, name: str) -> bool:
+        return self.visit is not None and name in self.visit.lookups
 
     @property
     def origin(self) -> Origin:
@@ -63,11 +90,11 @@ class Rendered:
 
     @property
     def skipped(self) -> list[Skipped]:
-        return [skipped for unit in self.units for skipped in unit.skipped]
+        return [skipped for unit in self.own_units for skipped in unit.skipped]
 
     @property
     def errors(self) -> list[KeyhaulError]:
         return [
-            *(error for unit in self.units for error in unit.errors),
+            *(error for unit in self.own_units for error in unit.errors),
             *self.tree_errors,
         ]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from keyhaul.build.context import Context
 from keyhaul.build.lockdown import Standing
 from keyhaul.build.lookup import Lookup
-from keyhaul.model import Manifest, ObjectId, Unit
+from keyhaul.model import ClusterRef, Manifest, ObjectId, Unit
 
 
 class Declaration(ABC):
@@ -16,6 +16,8 @@ class Declaration(ABC):
         self.variables: Mapping[str, str] = {}
         """The operator's, if it takes the place of a path."""
         self.standing = Standing()
+        self.visits: ClusterRef | None = None
+        """The other cluster that it is being built for. Without it, such a unit only says which that is."""
 
     def covers(self, context: Context, lookup: Lookup, path: str) -> bool:
         """Whether it stands for this folder of the synced source."""

@@ -49,7 +49,7 @@ _READ = {
 
 
 def is_followed(manifest: Manifest) -> bool:
-    return manifest.id.type in READERS
+    return manifest.id.type in READERS or (manifest.unsent == FOLLOWED and manifest.id.group == V2_GROUP)
 
 
 def is_unit_kind(group: str, kind: str) -> bool:
@@ -87,6 +87,12 @@ def marked(context: Context, manifest: Manifest) -> Manifest:
         return replace(manifest, unsent=_ENFORCED)
     if is_bootstrap(manifest):
         return replace(manifest, unsent=_BOOTSTRAP)
+    if (
+        is_release(manifest.id)
+        and is_for_another_cluster(manifest)
+        and not context.settings.delegates_releases
+    ):
+        return replace(manifest, unsent=FOLLOWED)
     if reason := _READ.get(manifest.id.type):
         return replace(manifest, unsent=reason)
     if manifest.id.group == _IMAGE_GROUP:

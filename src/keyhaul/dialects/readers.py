@@ -5,6 +5,8 @@ from pkgutil import resolve_name
 from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
 from keyhaul.dialects.declaration import Declaration
+from keyhaul.dialects.destinations import RemoteRelease
+from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.kinds import FOLLOWED, READERS
 from keyhaul.errors import LeftAloneError
 from keyhaul.model import Manifest, ObjectId
@@ -20,5 +22,7 @@ class _NeverCreated(Declaration):
 def declaration_of(manifest: Manifest, object_id: ObjectId) -> Declaration:
     if manifest.unsent not in (None, FOLLOWED):
         return _NeverCreated(manifest, object_id)
+    if is_release(object_id):
+        return RemoteRelease(manifest, object_id)
     reader: type[Declaration] = resolve_name(READERS[object_id.type])
     return reader(manifest, object_id)

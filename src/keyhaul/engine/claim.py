@@ -13,6 +13,7 @@ from keyhaul.source.folder import FolderSnapshot
 from keyhaul.source.history import SyncedCommit, branch_ahead, is_behind, synced_commit
 from keyhaul.source.refs import BRANCHES, HEAD
 from keyhaul.state.inventory import Inventory
+from keyhaul.state.owners import refuse_other_owner
 from keyhaul.state.settings import SyncSettings
 from keyhaul.tree.targets import Target
 
@@ -28,8 +29,9 @@ def claim_source(stored: Inventory | None, rendered: Rendered, settings: SyncSet
         posixpath.normpath(posixpath.join(origin.prefix, unit.name)) for unit in rendered.units if not unit.id
     )
     paths = tuple(sorted(map(storable, from_root)))
-    if stored is None:
-        return _with_revision(Inventory(repository=repository, paths=paths), rendered)
+    refuse_other_owner(stored, settings)
+    if stored is None or (stored.spoke and not (settings.spoke or stored.entries)):  # a hub has left it
+        return _with_revision(Inventory(repository=repository, paths=paths, spoke=settings.spoke), rendered)
     if (stored.repository, stored.paths) != (repository, paths) and not settings.adopt:
         raise OwnershipError(
             f"the sync {settings.name} belongs to another source",
@@ -41,7 +43,7 @@ def claim_source(stored: Inventory | None, rendered: Rendered, settings: SyncSet
         )
     if stored.repository != repository:
         stored = replace(stored, branch="")
-    return _with_revision(replace(stored, repository=repository, paths=paths), rendered)
+    return _with_revision(replace(stored, repository=repository, paths=paths, spoke=settings.spoke), rendered)
 
 
 def _with_revision(inventory: Inventory, rendered: Rendered) -> Inventory:

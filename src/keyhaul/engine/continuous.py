@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Set
 from contextlib import suppress
+from itertools import chain
 from typing import Literal, Protocol
 
 from msgspec import structs
@@ -15,12 +16,14 @@ from keyhaul.engine.attempt import Attempt
 from keyhaul.engine.queue import Run, Trigger, settled
 from keyhaul.engine.session import Render, Session
 from keyhaul.engine.sweep import SWEEP
+from keyhaul.engine.ties import ToHub
 from keyhaul.engine.watches import Watches
 from keyhaul.errors import KeyhaulError, RejectedError
 from keyhaul.health.wait import expires
 from keyhaul.kube.client import Client
 from keyhaul.model import Object, ObjectId
 from keyhaul.problems import Problem, storable
+from keyhaul.releases.preview import Preview
 from keyhaul.releases.session import record_id
 from keyhaul.state.report import WRITES, Report, UnitState
 from keyhaul.state.settings import SyncSettings
@@ -45,9 +48,15 @@ class Continuous(Session):
     is_continuous = True
 
     def __init__(
-        self, client: Client, settings: SyncSettings, render: Render, owner: Owner, interval: float
+        self,
+        client: Client,
+        settings: SyncSettings,
+        render: Render,
+        owner: Owner,
+        interval: float,
+        link: ToHub | None = None,
     ) -> None:
-        super().__init__(client, settings, render)
+        super().__init__(client, settings, render, None, link)
         self._owner, self.longest_retry = owner, interval
         self._watches = Watches(self._view, self)
         self._drifted: dict[str, set[ObjectId]] = {}
@@ -58,11 +67,43 @@ class Continuous(Session):
         """The units that their sync windows kept from syncing, at the last look."""
 
     def hold(self) -> None:
-        """Until the next update, nothing new is begun: what was last rendered may no longer be wanted."""
         self._is_held = True
+        if self.fleet:
+            self.fleet.hold()
+
+    @property
+    def is_held(self) -> bool:
+        return self._is_held
+
+    def of_spoke(
+        self, client: Client, settings: SyncSettings, render: Render, preview: Preview | None, link: ToHub
+    ) -> Session:
+        return Continuous(client, settings, render, link, self.longest_retry, link)
+
+    def on_spoke_news(self, runs: list[Run], *, is_drift: bool = False) -> None:
+        self._has_untold = True
+        if runs:
+            self._owner.on_woken("drift" if is_drift else "input", runs)
+
+    async def finish(self, runs: list[Run]) -> None:
+        ending = asyncio.ensure_future(settled(runs))
+        try:
+            while True:
+                is_interim = await self.stalls(ending)
+                await self.sweep()
+                self._has_untold = False
+                await self.store()
+                if not is_interim:
+                    return
+                assert self._link
+                self._link.on_stall()
+        finally:
+            ending.cancel()
 
     async def take(self, trigger: Trigger, *, is_request: bool = False) -> list[Run]:
         """Renders, and wakes what has changed and what is due. A request also joins what is running."""
+        if is_request and self.fleet:
+            self.fleet.expect_request()
         if is_request and self.engine and self.engine.tree:
             for name in self.engine.tree.graph.nodes:
                 if self.engine.queue.is_resting(name):
@@ -81,7 +122,7 @@ class Continuous(Session):
 
     async def settle_units(self, names: Set[str]) -> list[Run]:
         """Waits until none of them is running. Returns the runs that theirs have caused in other units."""
-        ended: list[Run] = []
+        ended = await settled(self.fleet.requested(names), names) if self.fleet else []
         while runs := [run for name in names if self.engine and (run := self.engine.queue.running.get(name))]:
             ended += await settled(runs, names)
         return [each for run in ended for each in run.successors if each.name not in names]
@@ -92,8 +133,9 @@ class Continuous(Session):
         So neither a deletion nor the word of a failure waits for a slow unit.
         """
         while not (await asyncio.wait([ending], timeout=_STALL_SECONDS))[0]:
-            running = self.engine.queue.running if self.engine else {}
-            if all(run.wait for run in running.values()) and (self._has_untold or self._has_untold_writes()):
+            own = self.engine.queue.running.values() if self.engine else ()
+            running = chain(own, self.fleet.running() if self.fleet else ())
+            if all(run.wait for run in running) and (self._has_untold or self._has_untold_writes()):
                 self._has_untold = False
                 return True
         return False
@@ -111,16 +153,19 @@ class Continuous(Session):
             self._watches.follow_departed(
                 [each.id for each in engine.sweep.departed(engine.tree) if not each.release]
             )
+            if self.fleet:
+                self.fleet.sweep_where_freed()
 
     async def conclude(self) -> Report:
         self._has_untold = False
         return await super().conclude()
 
     def stop(self) -> None:
-        """Runs go on, but wait for nothing's health."""
         self._watches.close()
         if self.engine:
             self.engine.queue.stop()
+        if self.fleet:
+            self.fleet.stop()
 
     def report(self, *, whole: bool = True) -> Report:
         report, fought = super().report(whole=whole), {}
@@ -156,6 +201,7 @@ class Continuous(Session):
         self._owner.on_retry()
 
     def on_start(self, attempt: Attempt) -> None:
+        super().on_start(attempt)
         if Trigger.DRIFT in attempt.run.triggers:
             attempt.drifted = self._drifted.pop(attempt.node.name, set())
         self._follow(attempt)
@@ -164,6 +210,7 @@ class Continuous(Session):
         self._watches.applied(object_id, metadata)
 
     def on_end(self, attempt: Attempt) -> None:
+        super().on_end(attempt)
         self._has_untold = True
         if not attempt.run.is_superseded:
             self._follow(attempt)  # its kinds may have come meanwhile
@@ -232,9 +279,9 @@ class Continuous(Session):
             raise
         self._is_held, self._has_untold = False, True
         if self.engine:
-            self.engine.values.on_read = self._follow_inputs
+            self.engine.values.on_read = self.follow_inputs
             self._spawn(self._supersede_releases())
-        self._follow_inputs()
+        self.follow_inputs()
         self._watches.look_again()
         self._follow_windows()
         return runs
@@ -326,7 +373,7 @@ class Continuous(Session):
         if not all(self._view.discovery.versions(*each.id.type) for each in targets if tree.is_applied(each)):
             watches.follow_kinds()
 
-    def _follow_inputs(self) -> None:
+    def follow_inputs(self) -> None:
         charts, values = self._reader.for_charts, self.engine.values.read if self.engine else {}
         self._watches.follow_inputs({*self._reader.objects.read, *charts.looked_at(), *values})
         if charts.was_asked:

@@ -5,17 +5,22 @@
 
 import asyncio
 from collections.abc import Callable, Set
+from contextlib import suppress
 from dataclasses import replace
+
+from msgspec import structs
 
 from keyhaul.apply.plan import is_as_recorded
 from keyhaul.apply.recorder import Recorder
 from keyhaul.apply.rollout import wants_rolling
 from keyhaul.apply.view import ClusterView
+from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.helm.units import ReleaseUnit
 from keyhaul.engine.attempt import Attempt
+from keyhaul.engine.clearance import Clearance, Home
 from keyhaul.engine.order import AFTERCARE, BlockedError, Order
 from keyhaul.engine.permission import Permission
-from keyhaul.engine.queue import NEWS, NEXT_TREE, REST, RETRY, Ending, Queue, Run, Trigger, settled
+from keyhaul.engine.queue import NEWS, NEXT_TREE, REST, RETRY, Busy, Ending, Queue, Run, Trigger, settled
 from keyhaul.engine.reader import ClusterReader, LiveObjects
 from keyhaul.engine.records import Records
 from keyhaul.engine.release import Releases
@@ -28,12 +33,12 @@ from keyhaul.errors import InterruptedWaitError, as_reportable
 from keyhaul.kube.client import Client
 from keyhaul.kube.live import MetadataReader
 from keyhaul.model import Object, ObjectId
-from keyhaul.problems import Problem
+from keyhaul.problems import Problem, storable
 from keyhaul.prune.holds import Unsettled
 from keyhaul.releases.preview import Preview
 from keyhaul.state.report import WRITES, UnitState
 from keyhaul.state.settings import SyncSettings
-from keyhaul.tree.graph import Node
+from keyhaul.tree.graph import OF_THE_HUB, Node
 from keyhaul.tree.tenancy import tenants_of
 from keyhaul.tree.tree import Tree
 from keyhaul.waiting import Coalesced
@@ -70,6 +75,10 @@ class Observer:
     def on_removed(self, name: str) -> None:
         """The unit has left the tree."""
 
+    async def mirror(self, run: Run, node: Node) -> UnitStatus:
+        """Waits until a unit that runs on another cluster has settled there."""
+        raise NotImplementedError
+
 
 class Engine:
     def __init__(
@@ -84,13 +93,15 @@ class Engine:
         check_inputs: Coalesced[None],
         updating: asyncio.Lock,
         preview: Preview | None,
+        hub: Clearance | None = None,
+        busy: Busy | None = None,
     ) -> None:
         """`updating` is held while a newer tree is on its way."""
         self._client, self._view, self._records, self._settings = client, view, records, settings
         self._observer, self._place, self._updating = observer, place, updating
         is_continuous, latest = observer.is_continuous, records.head.latest
         on_due = observer.on_due if is_continuous else None
-        self.queue = Queue(self._work, observer.on_change, on_due, observer.longest_retry)
+        self.queue = Queue(self._work, observer.on_change, on_due, observer.longest_retry, busy)
         view.on_change = lambda: self.queue.signal(NEWS)
         self.statuses = Statuses({each.name: each.revision for each in latest.units} if latest else {})
         self.values, self._metadata = LiveObjects(client, settings), MetadataReader()
@@ -99,6 +110,9 @@ class Engine:
         self.permission = Permission(
             records, self.statuses, is_automatic=settings.is_automatic, is_preview=bool(preview)
         )
+        self._hub = hub
+        if hub:
+            self.permission.at_home = hub.hold
         self.sweep = Sweep(
             view, records, self.releases, self.queue, preview, self._why_held, is_dry_run=settings.dry_run
         )
@@ -115,13 +129,18 @@ class Engine:
             is_continuous,
             preview,
         )
-        self.steps = Steps(shared, self.queue, self.releases, self.sweep, check_inputs)
+        self.steps = Steps(shared, self.queue, self.releases, self.sweep, check_inputs, hub)
         self.tree: Tree | None = None
         self.needs_sweep = False
         self.has_written = False
         """Since the statuses were last stored."""
         self._vouched: set[str] = set()
         """The units whose objects were all as they should be, when they were last looked at."""
+
+    @property
+    def home(self) -> Home:
+        assert self.tree
+        return Home(self.tree, self._order, self.permission, self._view.client)
 
     def chart_of(self, release: ObjectId) -> Object | None:
         """The Chart.yaml of its last run."""
@@ -136,8 +155,7 @@ class Engine:
         records.lineage.records.update(tree.suspended.records)
         self.releases.follow(tree)
         self._order.checked = set()
-        for name in old.graph.nodes.keys() - nodes.keys() if old else ():
-            runs += filter(None, [self._remove(name)])
+        runs += filter(None, map(self._remove, old.graph.nodes.keys() - nodes.keys() if old else ()))
         for name in changed:
             if old and name in old.graph.nodes:
                 self._leave_input(old, tree, old.graph.nodes[name])
@@ -149,7 +167,9 @@ class Engine:
         queue.signal(NEXT_TREE)
         for name, node in nodes.items():
             current, state = queue.running.get(name), self.statuses[name].state
-            if name in changed:
+            if tree.is_mirror(name):
+                runs.append(self._mirror_anew(name))
+            elif name in changed:
                 runs.append(queue.wake(name, trigger, supersedes=True))
                 if current and old and old.is_awaited:  # it had nothing to tell yet
                     current.successors.append(runs[-1])
@@ -164,7 +184,7 @@ class Engine:
 
     def advance(self, tree: Tree, node: Node) -> None:
         """A unit that a tree has not changed is at that tree's revision. A release finds out in its run."""
-        if not node.is_release:
+        if not (node.is_release or node.unit.runs_on):
             self.statuses.advance(node.name, tree.revision_of(node.name))
 
     def request(self, name: str, token: object) -> Run:
@@ -247,7 +267,7 @@ class Engine:
             gates.pop(name, None)
         for child in tree.graph.children.get(name, ()):
             # A release may need what its unit is about to write, even if it is declared as before.
-            if child.is_release or not gates.get(child.name):
+            if (child.id and is_release(child.id)) or not gates.get(child.name):
                 gates.pop(child.name, None)
         # A tenant gets another's object only by writing it.
         tenants = tenants_of(tree.graph, name)
@@ -264,6 +284,8 @@ class Engine:
         assert tree
         if run.name == SWEEP:
             return await self._run_sweep(run, tree)
+        if not run.is_superseded and tree.is_mirror(run.name):
+            return await self._mirror(run, tree.graph.nodes[run.name])
         if run.is_superseded or not await self._has_work(run, tree):
             return Ending.UNDECIDED
         tree = self.tree or tree
@@ -312,6 +334,25 @@ class Engine:
             if ending is Ending.SUCCEEDED and state is UnitState.SYNCED and recorder.errors
             else ending
         )
+
+    def _mirror_anew(self, name: str) -> Run:
+        """Only its own cluster can say whether a tree has changed it."""
+        if current := self.queue.running.get(name):
+            self.queue.restart(current)
+        return self.queue.wake(name, Trigger.CHANGE)
+
+    async def _mirror(self, run: Run, node: Node) -> Ending:
+        """Its own cluster's engine retries it."""
+        run.may_restart = True
+        with suppress(InterruptedWaitError):
+            status = await self._observer.mirror(run, node)
+            run.stop_if_superseded()
+            last, self.statuses[node.name] = self.statuses[node.name], status
+            records = self._records.lineage.records
+            if status.is_applied and (record := records.get(storable(node.name))):
+                records[record.name] = structs.replace(record, synced="")
+            self._wake_downstream(run, is_news=status.is_ready and not last.is_ready)
+        return Ending.UNDECIDED
 
     async def _has_work(self, run: Run, tree: Tree) -> bool:
         """Every tree wakes every release, since only its chart and its values say whether it has changed."""
@@ -455,15 +496,19 @@ class Engine:
     def _why_held(self, name: str) -> str | None:
         """Why what has left this unit must stay for now."""
         assert self.tree
+        if self._hub and (reason := self._hub.why_not_pruned()):
+            return reason
         if not (node := self.tree.graph.nodes.get(name)):
             return None
         hold = self.permission.hold(self.tree, node) or self.permission.turn_hold(self.tree, node)
-        return hold and f"{name} may not be synced: {hold.reason}"
+        return hold and f"{name.removeprefix(OF_THE_HUB)} may not be synced: {hold.reason}"
 
     def _unsettled(self, tree: Tree) -> list[Unsettled]:
         found = []
         for name, node in tree.graph.nodes.items():
             status, run = self.statuses[name], self.queue.running.get(name)
+            if node.unit.runs_on or node.unit.policy.cluster:
+                continue
             if status.state in (UnitState.FAILED, UnitState.BLOCKED):
                 found.append(Unsettled(name))
             elif status.state is UnitState.RUNNING or (run and node.is_release):

@@ -20,6 +20,7 @@ def controllers_namespaces(tree: Tree) -> set[str]:
         (node.id.namespace, name)
         for name, node in nodes.items()
         if node.id and not node.is_release and (node.parent in roots or node.id.type == APPLICATION)
+        if not tree.rendered.is_the_hubs(node.unit)
     ]
     homes += [
         (key.name, each.unit)

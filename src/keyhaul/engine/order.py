@@ -100,6 +100,12 @@ class Order:
                 error.is_by_unit = is_unit
                 raise error
 
+    async def await_those_here(self, run: Run, tree: Tree, node: Node) -> None:
+        """For a visitor in a sync with no hub, which cannot ask about any other cluster."""
+        for name in map(str, node.depends_on):
+            if tree.rendered.is_visitor(name) and not await self.is_ready(run, tree, name):
+                raise BlockedError(f"it depends on {name}, which is not ready")
+
     async def _await_needs(self, run: Run, tree: Tree, node: Node, settings: SyncSettings) -> None:
         from keyhaul.engine.needs import LiveNeed, stand_in, verdict_on
 

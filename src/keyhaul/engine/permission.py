@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 from keyhaul.dialects.kinds import APP_PROJECT, APPLICATION
@@ -27,6 +28,8 @@ class Permission:
     def __init__(self, records: Records, statuses: Statuses, *, is_automatic: bool, is_preview: bool) -> None:
         self._records, self._is_automatic, self.is_preview = records, is_automatic, is_preview
         self._statuses = statuses
+        self.at_home: Callable[[str, bool], Hold | None] = lambda _name, _is_turn: None
+        """On a spoke, what the hub says of a unit that it declares."""
         self.requests: dict[str, object] = {}
         """The units for which `trigger` has asked, each with its request."""
         self.hooks_due: set[str] = set()
@@ -38,11 +41,19 @@ class Permission:
     def is_asked_for(self, name: str) -> bool:
         return not self._is_automatic or name in self.requests
 
+    def withdraw(self, request: object) -> None:
+        self.requests = {name: each for name, each in self.requests.items() if each is not request}
+
     def hold(self, tree: Tree, node: Node) -> Hold | None:
-        return self._own_hold(tree, node) or self._project_hold(tree, node)
+        return self._at_home(tree, node) or self._own_hold(tree, node) or self._project_hold(tree, node)
+
+    def _at_home(self, tree: Tree, node: Node, *, is_turn: bool = False) -> Hold | None:
+        return self.at_home(node.name, is_turn) if tree.rendered.is_the_hubs(node.unit) else None
 
     def turn_hold(self, tree: Tree, node: Node) -> Hold | None:
         """In a rollout, while a unit ahead of it is not ready. A paused one may have a change to come."""
+        if hold := self._at_home(tree, node, is_turn=True):
+            return hold
         ahead = [] if node.name in self.requests else list(map(str, node.unit.policy.after))
         for name in (each for each in ahead if each in tree.graph.nodes):
             status = self._statuses[name]

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from msgspec import structs
@@ -49,7 +49,7 @@ class Preparer:
         self.refused: dict[str, list[KeyhaulError]] = {}
         """The units of the last render that lost an object from which others can be built."""
 
-    async def prepare(self, rendered: Rendered, suspensions: Collection[str]) -> Tree:
+    async def prepare(self, rendered: Rendered, suspensions: Mapping[str, str]) -> Tree:
         """It changes the render's units: it fails some, pauses some, and fills in generated values."""
         records, settings, units = self._records, self._settings, rendered.units
         rights, suspended = Rights(self._view.client, lambda: self._view.discovery), Suspended()

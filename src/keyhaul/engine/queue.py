@@ -93,6 +93,7 @@ class Run:
     """The runs that it has caused."""
     backoff: Backoff | None = None
     """The unit's own, for this failure. Nothing but a new input or a request cuts it short."""
+    queue: "Queue | None" = None
 
     @property
     def wait(self) -> Wait | None:
@@ -107,7 +108,7 @@ class Run:
             raise InterruptedWaitError("a newer input has taken its place")
 
 
-@dataclass(repr=False)
+@dataclass(eq=False, repr=False)
 class _Slot:
     current: Run | None = None
     has_begun: bool = False
@@ -118,6 +119,22 @@ class _Slot:
     parking: asyncio.Future[bool] | None = None
 
 
+class Busy:
+    """Counts the work that waits for no other unit. The queues of a sync's clusters share one."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self.queues: set[Queue] = set()
+
+    def enter(self) -> None:
+        self._count += 1
+
+    def leave(self) -> None:
+        self._count -= 1
+        for queue in () if self._count else self.queues:
+            queue.signal(NEWS, False)
+
+
 class Queue:
     def __init__(
         self,
@@ -125,14 +142,16 @@ class Queue:
         on_change: Callable[[], None] = lambda: None,
         on_due: Callable[[str], None] | None = None,
         longest_retry: float = RETRY.longest,
+        busy: Busy | None = None,
     ) -> None:
         """`work` must not raise. `on_due` hears when a back-off runs out; without it there are none."""
         self._work, self._on_change, self._on_due = work, on_change, on_due
         self._longest_retry = longest_retry
         self._slots: dict[str, _Slot] = defaultdict(_Slot)
-        self._parked: dict[Hashable, set[str]] = defaultdict(set)
+        self._parked: dict[Hashable, set[_Slot]] = defaultdict(set)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._busy = 0
+        self.busy = busy or Busy()
+        self.busy.queues.add(self)
         self._is_stopping = False
         self.running: dict[str, Run] = {}
 
@@ -195,17 +214,21 @@ class Queue:
         return min((each.timer.when() for each in self._slots.values() if each.timer), default=None)
 
     async def park(self, run: Run, key: Hashable, what: str, seconds: float | None = None) -> bool:
-        """Waits for `signal(key)`. False if the time ran out, or if it is for news and none can come."""
+        """Waits for `signal(key)`. False if the time ran out, or if it is for news and none can come.
+
+        The run may be of another cluster's queue.
+        """
         if run.interruption.is_set():
             raise InterruptedWaitError(f"the wait for {what} was interrupted")
-        slot, loop = self._slots[run.name], asyncio.get_running_loop()
+        own = run.queue or self
+        slot, loop = own._slots[run.name], asyncio.get_running_loop()
         if not run.last_parked or run.last_parked.what != what:
             run.last_parked = Wait(what, time.time())
         slot.parking, run.parked = (parking := loop.create_future()), run.last_parked
-        self._parked[key].add(run.name)
+        self._parked[key].add(slot)
         timer = None if seconds is None else loop.call_later(seconds, self._unpark, slot, False)
-        self._leave_busy()
-        self._on_change()
+        self.busy.leave()
+        own._on_change()
         try:
             is_signalled: bool = await parking
         finally:
@@ -213,7 +236,7 @@ class Queue:
                 timer.cancel()
             self._unpark(slot, False)
             run.parked = None
-            self._parked[key].discard(run.name)
+            self._parked[key].discard(slot)
             if not self._parked[key]:
                 del self._parked[key]
         if run.interruption.is_set():
@@ -221,8 +244,8 @@ class Queue:
         return is_signalled
 
     def signal(self, key: Hashable, result: bool = True) -> None:
-        for name in self._parked.get(key, ()):
-            self._unpark(self._slots[name], result)
+        for slot in self._parked.get(key, ()):
+            self._unpark(slot, result)
 
     async def idle(self) -> None:
         while self.running:
@@ -241,12 +264,14 @@ class Queue:
         await waiting.cancel_all(self._tasks)
         for run in list(self.running.values()):  # cancelled before they began
             self._end(self._slots[run.name], run, Ending.UNDECIDED)
+        self.busy.queues.discard(self)
 
     def _start(self, slot: _Slot, run: Run) -> Run:
         slot.current, slot.has_begun, self.running[run.name] = run, False, run
         if self._is_stopping:
             run.interruption.set()
-        self._busy += 1
+        run.queue = self
+        self.busy.enter()
         task = asyncio.create_task(self._run(slot, run))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -280,7 +305,7 @@ class Queue:
             del self._slots[run.name]
         run.ended.set()
         self.signal(run)
-        self._leave_busy()
+        self.busy.leave()
         self._on_change()
 
     def _set_timer(self, slot: _Slot, name: str, ending: Ending, rest: Backoff | None) -> None:
@@ -313,12 +338,7 @@ class Queue:
             if not slot.parking.done():
                 slot.parking.set_result(result)
             slot.parking = None
-            self._busy += 1
-
-    def _leave_busy(self) -> None:
-        self._busy -= 1
-        if not self._busy:
-            self.signal(NEWS, False)
+            self.busy.enter()
 
 
 async def settled(runs: Iterable[Run], only: Container[str] | None = None) -> list[Run]:

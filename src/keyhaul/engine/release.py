@@ -14,6 +14,7 @@ from keyhaul.activity import doing
 from keyhaul.apply.recorder import Recorder
 from keyhaul.apply.view import ClusterView
 from keyhaul.build.charts.chart import document
+from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup, layered
 from keyhaul.build.problems import MissingObjectError
 from keyhaul.dialects.helm.carrier import Carrying, UncarriedError, is_emitted
@@ -215,8 +216,12 @@ class Releases:
         self, attempt: Attempt, unit: ReleaseUnit, release: Release
     ) -> tuple[UnitState, str | None]:
         recorder = attempt.recorder
-        is_emitted_one = attempt.tree.graph.nodes[unit.parent].is_release
-        if is_emitted_one and release.create_namespace and not self.is_installed(unit):
+        parent = attempt.tree.graph.nodes[unit.parent]
+        if (
+            (parent.is_release or parent.unit.runs_on)
+            and release.create_namespace
+            and not self.is_installed(unit)
+        ):
             await self._create_namespace(attempt, release)
         await self._await_namespaces(attempt, {release.target_namespace, release.storage_namespace})
         self._converged.discard(release.id)
@@ -300,14 +305,22 @@ class Releases:
         )
 
     async def _inputs_of(self, tree: Tree, release: Release) -> tuple[Inputs, str]:
-        tenants = tenants_of(tree.graph, tree.graph.nodes[str(release.id)].parent)
+        context, lookup = self._surroundings(tree, release)
+        async with slot_of(self._gathering, _GATHER_SECONDS):
+            inputs = await in_thread(lambda: gather_inputs(context, lookup, release))
+        return inputs, inputs.digest(self._records.head.digest_key, release.target_namespace)
+
+    def _surroundings(self, tree: Tree, release: Release) -> tuple[Context, Lookup]:
+        """Those of the cluster that declares it."""
+        name, visit = str(release.id), tree.rendered.visit
+        if visit and name in visit.lookups:
+            return visit.context, visit.lookups[name]
+        tenants = tenants_of(tree.graph, tree.graph.nodes[name].parent)
         lookup = Lookup((), tree.namespace, tree.rendered.redactor, self._values)
         lookup.rendered = VisibleObjects(tenants, tree.graph, tree.targets)
         if holders := _holders_for(tree, tenants):
             lookup.rendered = layered(lookup.rendered, holders)
-        async with slot_of(self._gathering, _GATHER_SECONDS):
-            inputs = await in_thread(lambda: gather_inputs(tree.rendered.context, lookup, release))
-        return inputs, inputs.digest(self._records.head.digest_key, release.target_namespace)
+        return tree.rendered.context, lookup
 
     async def _note_crds(self, release: Release, inputs: Inputs) -> None:
         """An object that has left the manifests may have moved into crds/, which no record lists."""
@@ -540,13 +553,16 @@ class Releases:
             )
 
     async def _get(self, object_id: ObjectId) -> Object | None:
+        if (visit := self._tree.rendered.visit) and (lookup := visit.lookups.get(str(object_id))):
+            return await in_thread(lambda: lookup.cluster and lookup.cluster(object_id))
         served = self._view.discovery.versions(*object_id.type)
         return await self._view.client.get(served[0], object_id.namespace, object_id.name) if served else None
 
 
 def _awaited_values(tree: Tree, release: Release) -> ObjectId | None:
     """A source of its values that a build which has not ended may bring or change."""
-    for source in release.values_from if tree.is_awaited else ():
+    is_at_home = not tree.rendered.is_visitor(str(release.id))
+    for source in release.values_from if tree.is_awaited and is_at_home else ():
         wanted = ObjectId("", source.kind, source.namespace, source.name)
         target = tree.targets.get(wanted)
         if source.kind in ("Secret", "ConfigMap") and (

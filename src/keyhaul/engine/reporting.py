@@ -17,7 +17,8 @@ from keyhaul.errors import NoKeyError, PruneHeldError
 from keyhaul.model import SyncWindow
 from keyhaul.problems import Problem, storable
 from keyhaul.secrets.file import Decryption
-from keyhaul.state.report import Action, DecryptedFile, KeyResult, Report, SkippedFile
+from keyhaul.state.report import Action, DecryptedFile, KeyResult, Report, SkippedFile, UnitResult
+from keyhaul.tree.graph import Node
 from keyhaul.tree.tree import Tree
 
 _OF_AN_ACCOUNT = re.compile(r"ServiceAccount|system:serviceaccount:")
@@ -29,10 +30,14 @@ def add_units(report: Report, engine: Engine, tree: Tree) -> None:
     report.source, report.revision = storable(tree.rendered.origin.location), tree.rendered.origin.revision
     for node in tree.graph.nodes.values():
         engine.advance(tree, node)
-    report.units = [statuses.result(node, running.get(name)) for name, node in tree.graph.nodes.items()]
-    errors = [*report.errors, *map(Problem.of, tree.rendered.context.outages)]
+    report.units = [
+        _placed(tree, node, statuses.result(node, running.get(name)))
+        for name, node in tree.graph.nodes.items()
+        if not (node.unit.runs_on and tree.rendered.visit)
+    ]
+    errors = [*report.errors, *map(Problem.of, () if tree.rendered.visit else tree.rendered.context.outages)]
     notes = tree.rendered.context.lockdown_notes
-    for name in tree.graph.nodes:
+    for name in _own_units(tree):
         errors += [_with_notes(each, notes.get(name, ())) for each in statuses[name].errors]
     all_notes = tuple(dict.fromkeys(note for each in notes.values() for note in each))
     errors += [_with_notes(each, all_notes) for each in statuses[SWEEP].errors]
@@ -48,6 +53,16 @@ def add_units(report: Report, engine: Engine, tree: Tree) -> None:
     report.ok = not report.errors
 
 
+def _own_units(tree: Tree) -> list[str]:
+    return [name for name in tree.graph.nodes if not tree.is_mirror(name)]
+
+
+def _placed(tree: Tree, node: Node, result: UnitResult) -> UnitResult:
+    if cluster := node.unit.policy.cluster:
+        return structs.replace(result, cluster=storable(node.unit.runs_on or cluster.name))
+    return structs.replace(result, parent=None) if tree.rendered.is_visitor(node.name) else result
+
+
 def _with_notes(error: Problem, notes: tuple[str, ...]) -> Problem:
     """Says where a remembered lockdown comes from, if that may be the cause."""
     if notes and (
@@ -60,7 +75,7 @@ def _with_notes(error: Problem, notes: tuple[str, ...]) -> Problem:
 
 def add_objects(report: Report, engine: Engine, tree: Tree) -> None:
     """Each write is in one report only."""
-    names, is_native = (*tree.graph.nodes, SWEEP), not tree.settings.delegate_releases
+    names, is_native = (*_own_units(tree), SWEEP), not tree.settings.delegate_releases
     warnings, outsiders = list(map(Problem.of, tree.warnings)), []
     if tree.settings.dry_run and not tree.settings.is_automatic and not engine.permission.is_preview:
         warnings += _left_by_the_agent(tree)
@@ -101,9 +116,8 @@ def _is_closed(windows: Sequence[SyncWindow]) -> bool:
 
 def add_render(report: Report, rendered: Rendered) -> None:
     report.source, report.revision = storable(rendered.origin.location), rendered.origin.revision
-    report.decrypted = [
-        _decrypted(file.path, each) for file in rendered.decrypted for each in file.decryptions
-    ]
+    opened = () if rendered.visit else rendered.decrypted  # the hub's list has a spoke's too
+    report.decrypted = [_decrypted(file.path, each) for file in opened for each in file.decryptions]
     report.skipped[:0] = [
         SkippedFile(storable(each.file), storable(each.reason)) for each in rendered.skipped
     ]

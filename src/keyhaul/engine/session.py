@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +10,7 @@ from keyhaul.activity import doing
 from keyhaul.apply.fluxd_marks import is_marked_by
 from keyhaul.apply.view import ClusterView
 from keyhaul.build.rendered import Rendered
+from keyhaul.engine.attempt import Attempt
 from keyhaul.engine.changes import changed_units
 from keyhaul.engine.claim import claim_source, stale_clone
 from keyhaul.engine.engine import Engine, Observer
@@ -21,7 +22,9 @@ from keyhaul.engine.reader import ClusterReader
 from keyhaul.engine.records import Records
 from keyhaul.engine.reporting import add_objects, add_render, add_units
 from keyhaul.engine.signers import SignersGate
+from keyhaul.engine.status import UnitStatus
 from keyhaul.engine.sweep import SWEEP
+from keyhaul.engine.ties import ToHub, ToSpokes
 from keyhaul.errors import BugError, InputError, KeyhaulError
 from keyhaul.kube.client import Client
 from keyhaul.kube.live import read_live
@@ -34,6 +37,8 @@ from keyhaul.state.outcome import with_outcome
 from keyhaul.state.report import ClusterName, Report
 from keyhaul.state.settings import SyncSettings
 from keyhaul.state.store import Store
+from keyhaul.tree.graph import Node
+from keyhaul.tree.pending import outbound
 from keyhaul.tree.tree import Tree
 from keyhaul.waiting import Coalesced, cancel_all
 
@@ -47,8 +52,19 @@ _PROGRESS_ENTRIES_PER_SECOND = 5000
 
 class Session(Observer):
     def __init__(
-        self, client: Client, settings: SyncSettings, render: Render, preview: Preview | None = None
+        self,
+        client: Client,
+        settings: SyncSettings,
+        render: Render,
+        preview: Preview | None = None,
+        link: ToHub | None = None,
     ) -> None:
+        """A spoke's session has a `link` to the hub's."""
+        self._link = link
+        self.open_fleet: Callable[[Session, SyncSettings, Preview | None], ToSpokes] | None = None
+        """For a hub's."""
+        self.fleet: ToSpokes | None = None
+        """Once the hub's tree has named another cluster."""
         self._client, self._settings, self._render, self._preview = client, settings, render, preview
         self._view = ClusterView(client)
         self._reader = ExportsReader(client, settings, is_preview=preview is not None)
@@ -67,7 +83,7 @@ class Session(Observer):
         self._updating = asyncio.Lock()
         self._check_inputs = Coalesced(self._check_inputs_now)
         self._check_suspensions = Coalesced(self._check_suspensions_now)
-        self._suspensions: set[str] = set()
+        self.suspensions: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._progress: asyncio.Task[None] | None = None
         self._told_at = 0.0
@@ -111,13 +127,17 @@ class Session(Observer):
             report.errors += [Problem.of(each) for unit in self.rendered.units for each in unit.errors]
         if whole and self.rendered:
             add_render(report, self.rendered)
+        if self.fleet:
+            self.fleet.add_to(report, whole=whole)
         report.ok = not report.errors
         return report
 
     @property
     def is_under_way(self) -> bool:
-        """Whether the sweep has yet to finish. The units say for themselves."""
+        """Whether the sweep, or another cluster, has yet to finish. The units say for themselves."""
         engine = self.engine
+        if self.fleet and self.fleet.is_busy:
+            return True
         if not (engine and engine.tree):
             return False
         return (engine.needs_sweep or SWEEP in engine.queue.running) and bool(
@@ -127,6 +147,17 @@ class Session(Observer):
     async def conclude(self) -> Report:
         """Stores the statuses, and reports them."""
         failures = []
+        try:
+            await self.store()
+        except KeyhaulError as error:
+            failures.append(Problem.of(error))
+        self.is_stored = not failures
+        report, self._notices = self.report(), []
+        report.errors += [each for each in failures if each not in report.errors]
+        report.ok = not report.errors
+        return report
+
+    async def store(self) -> None:
         if self.engine and self.engine.tree:
             if not self.engine.queue.running:
                 self._view.forget_writes()
@@ -134,15 +165,7 @@ class Session(Observer):
             for recorder in statuses.recorders_of_waiting(self.engine.queue.running.values()):
                 self.engine.has_written |= bool(statuses.untold(recorder))
                 statuses.take_in(recorder)
-            try:
-                await self._store_outcome()
-            except KeyhaulError as error:
-                failures.append(Problem.of(error))
-        self.is_stored = not failures
-        report, self._notices = self.report(), []
-        report.errors += [each for each in failures if each not in report.errors]
-        report.ok = not report.errors
-        return report
+            await self._store_outcome()
 
     async def _store_outcome(self) -> None:
         """The last unit may end during the write. Its end is then stored too, before anyone is told of it."""
@@ -161,6 +184,8 @@ class Session(Observer):
         await self._check_inputs.close()
         await self._check_suspensions.close()
         await cancel_all(self._tasks)
+        if self.fleet:
+            await self.fleet.close()
         if self.engine:
             await self.engine.close()
             await self._records.close()
@@ -174,6 +199,53 @@ class Session(Observer):
     def on_change(self) -> None:
         if self._progress is None and self.engine:
             self._progress = self._spawn(self._tell_progress())
+
+    def on_start(self, attempt: Attempt) -> None:
+        if self._link:
+            self._link.on_start(attempt.node.name)
+
+    def on_end(self, attempt: Attempt) -> None:
+        if self._link:
+            self._link.on_end(attempt)
+
+    async def mirror(self, run: Run, node: Node) -> UnitStatus:
+        assert self.fleet
+        return await self.fleet.mirror(run, node)
+
+    def on_spoke_news(self, runs: list[Run], *, is_drift: bool = False) -> None:
+        """Another cluster has started work by itself, or has something to tell."""
+
+    def of_spoke(
+        self, client: Client, settings: SyncSettings, render: Render, preview: Preview | None, link: ToHub
+    ) -> "Session":
+        return Session(client, settings, render, preview, link)
+
+    async def take(self, trigger: Trigger, *, is_request: bool = False) -> list[Run]:
+        return await self.update(trigger)
+
+    async def finish(self, runs: list[Run]) -> None:
+        """What a spoke does once it has woken these. A single sync leaves that to its end."""
+
+    def hold(self) -> None:
+        """Until the next update, nothing new is begun: what was last rendered may no longer be wanted."""
+
+    def stop(self) -> None:
+        """Runs go on, but wait for nothing's health."""
+
+    @property
+    def is_held(self) -> bool:
+        return False
+
+    def follow_inputs(self) -> None:
+        """After live objects have been read."""
+
+    @property
+    def records(self) -> Records:
+        return self._records
+
+    @property
+    def has_read_live(self) -> bool:
+        return self._reader.has_read
 
     def on_progress(self, report: Report) -> None:
         """Between two passes' reports. It has only the units and their errors."""
@@ -206,14 +278,16 @@ class Session(Observer):
         return self.engine is not None and self.engine.releases.emissions.known != self._reader.emitted
 
     async def before_writes(self) -> None:
-        if self.is_continuous:
+        if self._link:
+            await self._link.before_writes()
+        elif self.is_continuous:
             await self._check_suspensions()
 
     async def _check_suspensions_now(self) -> None:
         """Once `suspend` has returned, its user may edit by hand. The request for a pass comes later."""
         if {
             each.unit for each in await read_suspensions(self._client, self._settings.name)
-        } - self._suspensions:
+        } - self.suspensions:
             async with self._updating:
                 self.on_woken(await self._update(Trigger.CHANGE, None, is_asked_for=False))
 
@@ -225,11 +299,12 @@ class Session(Observer):
         rendered = rendered or await self.render()
         started, client = time.monotonic(), self._client.scrubbing(rendered.redactor)
         self._view.client = client
-        await self._signers.judge(rendered, self._reader)
+        if not rendered.visit:  # the hub has judged the revision
+            await self._signers.judge(rendered, self._reader)
         with doing("reading the inventory"):
             is_full = trigger is Trigger.FULL or self.engine is None
             suspensions, is_overtaken, _ = await asyncio.gather(
-                read_suspensions(client, self._settings.name),
+                self._read_suspensions(client, rendered),
                 self._records.is_overtaken() if self.engine and is_asked_for else _no(),
                 self._view.rediscover(always=is_full),
             )
@@ -241,8 +316,9 @@ class Session(Observer):
         if self._reader.catch_up(self._records.head):
             rendered = await self.render()
         self._notices += self._reader.remember(rendered, self._records)
-        tree = await self._prepare(rendered, {each.unit for each in suspensions})
-        if self._records.stored is None and not tree.targets:  # a mistyped path should not take the name
+        tree = await self._prepare(rendered, suspensions)
+        # A mistyped path should not take the name.
+        if self._records.stored is None and not (tree.targets or rendered.visit):
             if not any(unit.errors or unit.awaited for unit in rendered.units):
                 self._warnings = [Problem.of(InputError("the source declares no object"))]
             await self._drop_engine()
@@ -255,13 +331,29 @@ class Session(Observer):
         if self._has_new_emissions:  # without them, their units would seem to have left
             return await self._update(trigger, None, is_asked_for=is_asked_for)
         remember_exports(tree.rendered, self._records)
+        await self._find_spokes(tree)
         changed, redeclared = changed_units(old, tree)
         await self._before_units(engine, tree, None if is_full or old is None else changed)
         runs = engine.adopt(tree, Trigger.FULL if old is None else trigger, changed, redeclared)
-        self._suspensions = {each.unit for each in suspensions}
+        self.suspensions = set(suspensions)
+        if self._link:
+            self._link.on_adopted(runs)
+        elif self.fleet:
+            runs += self.fleet.follow(Trigger.FULL if old is None else trigger)
         self._has_news |= old is not None and old.rendered.origin.revision != rendered.origin.revision
         self.stages["plan"] = time.monotonic() - started
         return runs
+
+    async def _read_suspensions(self, client: Client, rendered: Rendered) -> Mapping[str, str]:
+        if self._link:
+            return self._link.suspensions(rendered)
+        return {each.unit: each.unit for each in await read_suspensions(client, self._settings.name)}
+
+    async def _find_spokes(self, tree: Tree) -> None:
+        if self.open_fleet and (outbound(tree.rendered.context) or self._records.head.spokes):
+            self.fleet = self.fleet or self.open_fleet(self, self._settings, self._preview)
+        if self.fleet:
+            self._notices += await self.fleet.find(tree, self._reader)
 
     async def _load(self, rendered: Rendered) -> Engine:
         settings, store = self._settings, Store(self._client, self._settings.name)
@@ -288,16 +380,20 @@ class Session(Observer):
             self._check_inputs,
             self._updating,
             self._preview,
+            self._link.clearance if self._link else None,
+            self._link.busy if self._link else None,
         )
         return self.engine
 
     async def _drop_engine(self) -> None:
-        engine, self.engine = self.engine, None
+        if self.fleet:
+            await self.fleet.close()
+        engine, self.engine, self.fleet = self.engine, None, None
         if engine:
             await engine.close()
             await self._records.close()
 
-    async def _prepare(self, rendered: Rendered, suspensions: Collection[str]) -> Tree:
+    async def _prepare(self, rendered: Rendered, suspensions: Mapping[str, str]) -> Tree:
         tree = await self._preparer.prepare(rendered, suspensions)
         if refused := self._preparer.refused:  # others may have been built from what those declared
             self._reader.refused = refused

@@ -5,6 +5,8 @@ from functools import partial
 
 from keyhaul.dialects.helm.units import ReleaseUnit
 from keyhaul.engine.attempt import Attempt
+from keyhaul.engine.clearance import Clearance
+from keyhaul.engine.declarations import accept
 from keyhaul.engine.namespaces import ensure_namespace
 from keyhaul.engine.order import AFTERCARE, BlockedError
 from keyhaul.engine.permission import Hold
@@ -18,7 +20,7 @@ from keyhaul.model import Object
 from keyhaul.problems import storable
 from keyhaul.releases.entries import entry_of
 from keyhaul.state.report import Action, UnitState
-from keyhaul.tree.graph import Node
+from keyhaul.tree.graph import OF_THE_HUB, Node
 from keyhaul.tree.tenancy import account_of, acting_as, check_may_declare
 from keyhaul.waiting import Coalesced
 
@@ -28,17 +30,26 @@ _MOST_REBUILDS = 3
 
 class Steps:
     def __init__(
-        self, shared: Shared, queue: Queue, releases: Releases, sweep: Sweep, check_inputs: Coalesced[None]
+        self,
+        shared: Shared,
+        queue: Queue,
+        releases: Releases,
+        sweep: Sweep,
+        check_inputs: Coalesced[None],
+        hub: Clearance | None,
     ) -> None:
         """`check_inputs` supersedes the units that would now be built from other live objects."""
         self._shared, self._order, self._view = shared, shared.order, shared.view
         self._queue, self._releases, self._sweep, self._check_inputs = queue, releases, sweep, check_inputs
         self._lineage, self._permission = shared.records.lineage, shared.permission
+        self._hub = hub
         self._rebuilds: dict[str, int] = {}
         self._unadmitted: dict[str, str] = {}
         """What a dry run lets pass, since a binding that it only pretends to make may give the right."""
 
     async def run(self, attempt: Attempt) -> Verdict:
+        if attempt.node.unit.runs_on and attempt.tree.rendered.visit:
+            return self._keep_place(attempt)
         state, reason = await self._run(attempt)
         if state is UnitState.OUT_OF_SYNC and self._permission.is_asked_for(attempt.node.name):
             attempt.recorder.error(attempt.node.blame(OutOfSyncError(f"not synced: {reason}")))
@@ -64,6 +75,8 @@ class Steps:
         if reason := attempt.tree.suspended.reasons.get(node.name) or unit.policy.paused:
             return await self._leave_paused(attempt, reason)
         await self._admit(attempt, node)
+        if hub := self._hub_of(attempt):
+            await hub.admit(attempt)
         if verdict := await self._if_held(attempt):
             return verdict
         if isinstance(unit, ReleaseUnit):
@@ -77,6 +90,17 @@ class Steps:
             await self.ensure_namespace(attempt.acting, unit.policy.namespace_to_create)
         await self._create_for_releases(attempt)
         return await self._unit_run(attempt).converge()
+
+    def _hub_of(self, attempt: Attempt) -> Clearance | None:
+        return self._hub if attempt.tree.rendered.is_visitor(attempt.node.name) else None
+
+    def _keep_place(self, attempt: Attempt) -> Verdict:
+        """For one of the hub's own units. It is on the hub that it lets its visitors start."""
+        for child in attempt.tree.graph.children.get(attempt.node.name, ()):
+            accept(self._shared.records, attempt.node, child)
+            self._order.set_gate(attempt.run, child.name, is_open=True)
+        attempt.is_applied = attempt.is_ready = True
+        return UnitState.SYNCED, None
 
     async def ensure_namespace(self, client: Client, namespace: Object) -> None:
         if self._sweep.is_dry_run:
@@ -99,9 +123,9 @@ class Steps:
         return UnitRun(self._shared, attempt, partial(self._sweep.make_room, attempt))
 
     async def _obstacle(self, attempt: Attempt) -> Verdict | None:
-        run, node, graph = attempt.run, attempt.node, attempt.tree.graph
+        run, node, graph, hub = attempt.run, attempt.node, attempt.tree.graph, self._hub_of(attempt)
         if node.unit.errors and not node.is_release:  # a release reports its own, unless it is paused
-            if node.depends_on and node.name not in graph.cycles and self._shared.has_read_live():
+            if node.depends_on and node.name not in graph.cycles and (hub or self._shared.has_read_live()):
                 await self._await_missing_input(attempt)
             for error in node.unit.errors:
                 attempt.recorder.error(error)
@@ -112,9 +136,12 @@ class Steps:
         is_settled = attempt.last.is_applied
         if not (
             self._order.gates.get(node.name, True) if is_settled else await self._order.may_start(run, node)
-        ):
+        ) or (hub and not await hub.may_start(attempt)):
             self._set_gates(attempt, is_open=False)
-            return UnitState.BLOCKED, f"{node.parent} did not get as far as this"
+            return (
+                UnitState.BLOCKED,
+                f"{str(node.parent).removeprefix(OF_THE_HUB)} did not get as far as this",
+            )
         if node.depends_on and not (is_settled or node.unit.policy.paused or node.unit.policy.after):
             await self._await_dependencies(attempt)
         return None
@@ -153,7 +180,12 @@ class Steps:
     async def _await_dependencies(self, attempt: Attempt) -> None:
         """They may have made what its build looked for, so that is read again before anything is applied."""
         name = attempt.node.name
-        await self._order.await_dependencies(attempt.run, attempt.tree, attempt.node, attempt.settings)
+        if hub := self._hub_of(attempt):
+            await hub.await_dependencies(attempt)
+        elif attempt.tree.rendered.is_visitor(name):
+            await self._order.await_those_here(attempt.run, attempt.tree, attempt.node)
+        else:
+            await self._order.await_dependencies(attempt.run, attempt.tree, attempt.node, attempt.settings)
         rebuilds = self._rebuilds.pop(name, 0)
         if rebuilds < _MOST_REBUILDS and self._shared.has_read_live() and not attempt.settings.dry_run:
             await self._check_inputs()

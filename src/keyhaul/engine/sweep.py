@@ -235,8 +235,7 @@ class Sweep:
             return {}
         from keyhaul.tree.argo.pruning import out_of_reach
 
-        units = [node.unit for node in tree.graph.nodes.values()]
-        return await in_thread(lambda: out_of_reach(tree.rendered.context, projects, units))
+        return await in_thread(lambda: out_of_reach(tree.rendered, projects))
 
     async def _judge_hooks(self, tree: Tree, hooks: list[Entry], running: set[str]) -> list[Removal]:
         if (name := hooks[0].unit) in running:

@@ -1,8 +1,10 @@
 """Runs the engine until it is idle, under the Lease, and reports."""
 
+import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from functools import partial
 
 from keyhaul.activity import doing
 from keyhaul.build.rendered import Rendered
@@ -10,6 +12,7 @@ from keyhaul.engine.admission import Admission, Candidate
 from keyhaul.engine.engine import Engine
 from keyhaul.engine.queue import Trigger
 from keyhaul.engine.session import Render, Session
+from keyhaul.engine.ties import ToSpokes
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import ClusterConfig
@@ -21,6 +24,13 @@ from keyhaul.state.settings import SyncSettings
 from keyhaul.tree.tenants import ClusterQueries
 
 _MOST_REBUILDS = 3
+
+
+def open_fleet(hub: Session, settings: SyncSettings, preview: Preview | None) -> ToSpokes:
+    """Most syncs have one cluster, and need not load this."""
+    from keyhaul.engine.fleet import Fleet
+
+    return Fleet(hub, settings, preview)
 
 
 async def sync(
@@ -49,6 +59,7 @@ async def sync_through(
     nothing is written.
     """
     session = Session(client, settings, render, preview)
+    session.open_fleet = None if settings.spoke else open_fleet
     async with AsyncExitStack() as outer:
         outer.push_async_callback(session.close)
         admission = candidate and Admission(client, settings, candidate, is_preview=preview is not None)
@@ -74,8 +85,10 @@ async def sync_through(
                     await admission.remember(rendered)
                 await session.update(Trigger.FULL, rendered)
                 if session.engine:
-                    await _until_idle(session, session.engine, settings)
+                    await _until_idle(session, settings)
                 report = await session.conclude()
+                if preview and preview.look_at_spokes:
+                    await preview.look_at_spokes(report)
         except KeyhaulError as error:
             session.errors = [error]
             report = session.report()
@@ -83,27 +96,67 @@ async def sync_through(
     return report
 
 
-async def _until_idle(session: Session, engine: Engine, settings: SyncSettings) -> None:
+async def _until_idle(hub: Session, settings: SyncSettings) -> None:
+    """Each step is taken on all clusters, since a unit on one may wait for a unit on another."""
+
     started = time.monotonic()
-    await engine.queue.idle()
-    # It may have changed what its own builds saw, as by bringing a CRD that a chart looks for.
-    for _ in range(_MOST_REBUILDS if session.has_changed_cluster and not settings.dry_run else 0):
-        tree = engine.tree
-        await session.check_inputs()
-        await engine.queue.idle()
-        if has_new_values := await engine.values.refresh():
-            engine.check_releases()
-            await engine.queue.idle()
-        if engine.tree is tree and not has_new_values:
+    await _idle(hub)
+    for _ in range(0 if settings.dry_run else _MOST_REBUILDS):
+        if not await _everywhere(hub, partial(_look_again, hub)):
             break
+    await _everywhere(hub, _roll)
+    if settings.wait and not settings.dry_run:
+        await _everywhere(hub, _wait)
+    hub.stages["apply"], started = time.monotonic() - started, time.monotonic()
+    await _everywhere(hub, lambda _, engine: engine.swept())
+    hub.stages["prune"] = time.monotonic() - started
+    if hub.fleet:
+        await hub.fleet.on_each(Session.store)
+        await _idle(hub)
+
+
+async def _idle(hub: Session) -> None:
+    if hub.fleet:
+        await hub.fleet.idle()
+    elif hub.engine:
+        await hub.engine.queue.idle()
+
+
+async def _everywhere(hub: Session, step: Callable[[Session, Engine], Awaitable[object]]) -> bool:
+    """Whether it was true on any."""
+
+    async def on(session: Session) -> object:
+        return session.engine and await step(session, session.engine)
+
+    if hub.fleet:
+        own, others = await asyncio.gather(on(hub), hub.fleet.on_each(on))
+    else:
+        own, others = await on(hub), []
+    await _idle(hub)
+    return bool(own) or any(others)
+
+
+async def _look_again(hub: Session, session: Session, engine: Engine) -> bool:
+    """It may have changed what its own builds saw, as by bringing a CRD that a chart looks for."""
+    if not session.has_changed_cluster:
+        return False
+    tree = engine.tree
+    await session.check_inputs()
+    await _idle(hub)
+    if has_new_values := await engine.values.refresh():
+        engine.check_releases()
+    return engine.tree is not tree or has_new_values
+
+
+async def _roll(session: Session, engine: Engine) -> None:
     if session.has_changed_cluster:
         engine.wake_rolling()
-        await engine.queue.idle()
-    if settings.wait and not settings.dry_run and engine.tree:
-        for name, node in engine.tree.graph.nodes.items():
-            if not node.is_release and not node.unit.policy.wait and engine.statuses[name].is_ready:
-                engine.queue.wake(name, Trigger.HEALTH)
-        await engine.queue.idle()
-    session.stages["apply"], started = time.monotonic() - started, time.monotonic()
-    await engine.swept()
-    session.stages["prune"] = time.monotonic() - started
+
+
+async def _wait(_: Session, engine: Engine) -> None:
+    for name, node in engine.tree.graph.nodes.items() if engine.tree else ():
+        if (
+            not (node.is_release or node.unit.runs_on or node.unit.policy.wait)
+            and engine.statuses[name].is_ready
+        ):
+            engine.queue.wake(name, Trigger.HEALTH)

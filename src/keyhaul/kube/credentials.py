@@ -43,7 +43,15 @@ class Credentials:
         self._contexts: dict[tuple[bytes | None, bytes | None], ssl.SSLContext] = {}
         self._loading: Future[Credential] | None = None
         self._lock = threading.Lock()
-        self.renewable = bool(config.mint or config.user.get("exec") or config.user.get("tokenFile"))
+
+    @property
+    def renewable(self) -> bool:
+        config = self._config
+        return bool(config.mint or config.user.get("exec") or config.user.get("tokenFile"))
+
+    def use(self, config: ClusterConfig) -> None:
+        """For a new login to the same server."""
+        self._config, self._current, self._loading = config, None, None
 
     async def get(self, *, cannot_wait: bool = False) -> Credential:
         """Who `cannot_wait` for a slow plugin goes on with the old one, until the server refuses that."""

@@ -24,6 +24,7 @@ from keyhaul.problems import storable
 from keyhaul.prune.lineage import Lineage
 from keyhaul.state.inventory import Entry
 from keyhaul.state.settings import SyncSettings
+from keyhaul.tree.graph import OF_THE_HUB
 from keyhaul.tree.scope import why_entry_is_outside
 from keyhaul.tree.targets import Target
 
@@ -396,12 +397,22 @@ class _Rules:
             return dataclasses.replace(
                 removal, is_confirmed=True, is_insisted=_opts_in(live), needs_prune=needs_prune
             )
+        if moved := self._moved(entry):
+            return dataclasses.replace(removal, fate=Fate.HOLD, reason=moved, hint=HOW_TO_CONFIRM)
         if entry.dropped:
             risk = precious and f"the chart of {entry.unit} no longer has it, and {precious}"
             hint = f"{HOW_TO_CONFIRM}; either needs --prune\n{_HOW_TO_KEEP}"
         else:
             risk, hint = self._risk(entry, mass_loss or precious), HOW_TO_CONFIRM
         return dataclasses.replace(removal, fate=Fate.HOLD, reason=risk, hint=hint) if risk else removal
+
+    def _moved(self, entry: Entry) -> str | None:
+        """Neither Flux nor Argo CD clears the cluster that a unit has left, and its data stays there."""
+        owner = entry.own_unit
+        unit = self._lineage.survivor(owner)
+        if unit and unit.runs_on and not unit.name.startswith(OF_THE_HUB) and unit.id:
+            return f"{unit.name} is now for {unit.runs_on}"
+        return None
 
     def _risk(self, entry: Entry, of_loss: str | None) -> str | None:
         unit = self._lineage.survivor(entry.unit)

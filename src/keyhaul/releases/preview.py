@@ -1,15 +1,18 @@
 """What a dry run saw, for a caller that wants more than the report. It all holds secrets."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from keyhaul.apply.view import Versions
+from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.dialects.helm.release import Release
+from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.model import Object, ObjectId
 from keyhaul.releases.plan import ReleasePlan
 from keyhaul.state.inventory import Entry
+from keyhaul.state.report import Report
 from keyhaul.tree.targets import Target
 
 
@@ -40,3 +43,24 @@ class Preview:
     releases: dict[ObjectId, ReleasePreview] = field(default_factory=dict)
     drifted: dict[ObjectId, dict[ObjectId, Versions]] = field(default_factory=dict)
     """By release."""
+    spokes: dict[str, "SpokePreview"] = field(default_factory=dict)
+    vet: Callable[[Rendered], None] = lambda _: None
+    """Called with each render of a spoke."""
+    look_at_spokes: Callable[[Report], Awaitable[None]] | None = None
+    """Called at the end, while they are still connected."""
+
+    def for_spoke(self, name: str, client: Client) -> "Preview":
+        self.spokes[name] = SpokePreview(client, Preview(self.admit), self.vet)
+        return self.spokes[name].preview
+
+
+@dataclass(repr=False)
+class SpokePreview:
+    client: Client
+    preview: Preview
+    vet: Callable[[Rendered], None]
+    rendered: Rendered | None = None
+
+    def take(self, rendered: Rendered) -> None:
+        self.vet(rendered)
+        self.rendered = rendered

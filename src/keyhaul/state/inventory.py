@@ -130,6 +130,16 @@ class ExportRecord(Struct, rename="camel", kw_only=True, frozen=True):
     """Sealed."""
 
 
+class SpokeRecord(Struct, rename="camel", kw_only=True, omit_defaults=True, frozen=True):
+    """How to find the credentials of another cluster again, once no unit names it."""
+
+    name: str
+    holder: ObjectId | None = None
+    key: str = ""
+    server: str = ""
+    is_argo: bool = False
+
+
 class Outcome(Struct, rename="camel", kw_only=True, frozen=True):
     source: str
     revision: str | None
@@ -149,6 +159,9 @@ class Inventory(Struct, rename="camel", kw_only=True, frozen=True):
     units: tuple[UnitRecord, ...] = ()
     generated: tuple[GeneratedRecord, ...] = ()
     exports: tuple[ExportRecord, ...] = ()
+    spokes: tuple[SpokeRecord, ...] = ()
+    spoke: str = ""
+    """If a hub keeps this inventory, the name by which that knows the cluster."""
     lockdown: Lockdown | None = None
     """That of the repository's Flux, or the cluster's, as it was last read."""
     lockdown_options: Rules | None = None

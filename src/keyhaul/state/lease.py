@@ -26,7 +26,9 @@ from keyhaul.model import Object, dig
 from keyhaul.programs.priority import putting_first
 from keyhaul.programs.threads import in_background
 from keyhaul.redact import Redactor
+from keyhaul.state.owners import HubOwnsError
 from keyhaul.state.settings import SyncName
+from keyhaul.state.store import Store
 from keyhaul.waiting import is_set_within
 
 DURATION_SECONDS = 15
@@ -42,6 +44,7 @@ _LATE_SECONDS = 0.5
 _POLL_SECONDS = 0.5
 _RELEASE_SECONDS = 3
 _AGENT = "agent_"
+_SPOKE = "keyhaul.dev/spoke"
 
 Onlooker = Callable[[Object | None, bool], Awaitable[None]]
 """Takes the Lease, and whether another holds it."""
@@ -49,15 +52,16 @@ Onlooker = Callable[[Object | None, bool], Awaitable[None]]
 
 @asynccontextmanager
 async def sole_writer(
-    client: Client, name: SyncName, patience: float, agent: Onlooker | None = None
+    client: Client, name: SyncName, patience: float, agent: Onlooker | None = None, spoke: str = ""
 ) -> AsyncIterator[None]:
     """If the Lease is lost, the block is cancelled and an UnavailableError takes its place.
 
     An `agent` is shown the Lease each time that it is read, since requests for it are written there.
+    `spoke` is the name by which a hub knows this cluster.
     """
     identity = f"{_AGENT * bool(agent)}{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(3)}"
     clock = asyncio.get_running_loop().time
-    lease = _Lease(client.for_lease(), name, identity, clock)
+    lease = _Lease(client.for_lease(), name, identity, clock, spoke)
     await lease.acquire(patience, agent)
     client.cluster.writable_until = lease.held_until
 
@@ -201,15 +205,17 @@ class _Renewal:
 
 
 class _Lease:
-    def __init__(self, client: Client, name: SyncName, identity: str, clock: Callable[[], float]) -> None:
-        self._client, self._cluster = client, client.cluster
+    def __init__(
+        self, client: Client, name: SyncName, identity: str, clock: Callable[[], float], spoke: str
+    ) -> None:
+        self._client, self._cluster, self._spoke = client, client.cluster, spoke
         self._name, self._identity, self._clock = name, identity, clock
         self.latest: Object | None = None
         """As it was last written."""
         self.held_until = 0.0
 
     def through(self, client: Client) -> "_Lease":
-        other = _Lease(client, self._name, self._identity, self._clock)
+        other = _Lease(client, self._name, self._identity, self._clock, self._spoke)
         other.latest, other.held_until = self.latest, self.held_until
         return other
 
@@ -228,6 +234,7 @@ class _Lease:
                 silence = GIVE_UP_SECONDS + RENEW_SECONDS if is_dated else DURATION_SECONDS
                 is_free = holder in (None, self._identity) or asked - unchanged_since > silence
                 is_alive = is_renewed or not is_dated
+                await self._refuse_if_a_hubs(lease, is_held=is_alive and not is_free)
                 if agent:
                     await agent(lease, not is_free)
                 elif is_agent(holder) and is_alive and not is_free and asked - started > DURATION_SECONDS:
@@ -243,6 +250,15 @@ class _Lease:
                         hint="let it finish, raise --timeout, or use another --name for other objects",
                     )
                 await asyncio.sleep(_POLL_SECONDS)
+
+    async def _refuse_if_a_hubs(self, lease: Object | None, *, is_held: bool) -> None:
+        """Before it is taken. Otherwise a cluster's own agent would lock the hub out at its next restart."""
+        marked = dig(lease, "metadata", "annotations", _SPOKE)
+        if not marked or marked == self._spoke:
+            return
+        stored = None if is_held or self._spoke else await Store(self._client, self._name).load()
+        if is_held or (stored and stored.spoke and stored.entries):
+            raise HubOwnsError(self._name, str(marked))
 
     async def renew(self) -> None:
         """One request, unless someone has written to the Lease, as `trigger` does."""
@@ -270,7 +286,7 @@ class _Lease:
         spec = {"holderIdentity": holder, "leaseDurationSeconds": DURATION_SECONDS, "renewTime": now}
         try:
             if lease:
-                self.latest = await self._client.replace(LEASES, {**lease, "spec": spec})
+                self.latest = await self._client.replace(LEASES, self._marked({**lease, "spec": spec}))
             else:
                 self.latest = await self._create(spec)
         except ApiError as error:
@@ -280,9 +296,18 @@ class _Lease:
         self.held_until = sent + GIVE_UP_SECONDS if holder else 0
         return True
 
+    def _marked(self, lease: Object) -> Object:
+        marks = {
+            key: each for key, each in (lease["metadata"].get("annotations") or {}).items() if key != _SPOKE
+        }
+        marks |= {_SPOKE: self._spoke} if self._spoke else {}
+        return {**lease, "metadata": {**lease["metadata"], "annotations": marks}}
+
     async def _create(self, spec: Object) -> Object:
         namespace = self._name.state_namespace
-        lease = {"metadata": {"name": self._name.object_name, "namespace": namespace}, "spec": spec}
+        lease = self._marked(
+            {"metadata": {"name": self._name.object_name, "namespace": namespace}, "spec": spec}
+        )
         try:
             return await self._client.create(LEASES, lease)
         except ApiError as error:

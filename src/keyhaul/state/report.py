@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType, field
 
 from keyhaul.problems import Problem, storable
 
@@ -44,6 +44,8 @@ class ObjectResult(Struct, rename="camel", kw_only=True, frozen=True):
     unit: str
     file: str
     reason: str | None = None
+    cluster: str | UnsetType = UNSET
+    """Unless it is the synced one."""
 
     @property
     def label(self) -> str:
@@ -72,6 +74,13 @@ class UnitResult(Struct, rename="camel", kw_only=True, frozen=True):
     waiting_for: str | None = None
     since: str | None = None
     """When that wait began."""
+    cluster: str | UnsetType = UNSET
+    """The one that it is for, unless that is the synced one."""
+
+
+def on_cluster(unit: str, cluster: str) -> str:
+    """The hub's name for a unit that is declared on another cluster. No object's name has an @."""
+    return f"{unit}@{cluster}"
 
 
 class KeyResult(Struct, frozen=True):
@@ -107,12 +116,21 @@ class ClusterName(Struct, frozen=True):
         return f"{self.server} (context {self.context})" if self.context else self.server
 
 
+class SpokeResult(Struct, rename="camel", kw_only=True, frozen=True):
+    name: str
+    server: str
+    sync: str
+    """Its name on that cluster."""
+    is_connected: bool = field(name="connected")
+
+
 class Report(Struct, rename="camel", kw_only=True):
     ok: bool = False
     name: str
     source: str | None = None
     revision: str | None = None
     cluster: ClusterName | None = None
+    other_clusters: list[SpokeResult] | UnsetType = UNSET
     dry_run: bool = False
     units: list[UnitResult] = []
     objects: list[ObjectResult] = []

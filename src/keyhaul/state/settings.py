@@ -69,5 +69,7 @@ class SyncSettings:
     allowed_namespaces: frozenset[str] = frozenset()
     """Empty for all of them."""
     fluxd: Fluxd | None = None
+    spoke: str = ""
+    """The name by which the hub knows this cluster, if the sync reaches it from another."""
     interruption: "Event | None" = None
     """Each run of a unit has its own. Once it is set, that run's waits give up."""

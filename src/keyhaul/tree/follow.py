@@ -9,7 +9,7 @@ from operator import attrgetter
 from keyhaul import limits
 from keyhaul.build.builds import run_tasks
 from keyhaul.build.context import Context
-from keyhaul.build.duplicates import fail_duplicates_in_render
+from keyhaul.build.duplicates import DuplicateError, fail_duplicates_in_render
 from keyhaul.build.emitted import EmittedUnit
 from keyhaul.build.lockdown import GovernedUnit, Lockdown, LockdownError, Standing
 from keyhaul.build.lookup import AwaitedError, Lookup
@@ -34,7 +34,7 @@ from keyhaul.tree.made_sources import (
     publish_made_sources,
     why_not_deployed,
 )
-from keyhaul.tree.pending import Pending
+from keyhaul.tree.pending import Pending, outbound
 from keyhaul.tree.selections import guard_selections
 from keyhaul.tree.tenants import Chain, ClusterQueries, Declared, Tenants, audience, chain_with
 
@@ -56,6 +56,8 @@ def follow(
         graph = Graph(rendered.units, default_namespace)
         rendered.tree_errors.extend(graph.cycles.values())
         for error in graph.missing():
+            if rendered.is_visitor(str(error.subject)):  # it depends on the hub's units
+                continue
             if doubt := doubt_about(rendered.context, graph, error):
                 rendered.context.warnings.append(doubt)
             else:
@@ -75,6 +77,7 @@ def _walk_under_lockdown(rendered: Rendered, namespace: str, cluster: ClusterQue
         context.tenants_objects.clear()
         context.standings.clear()
         context.lockdown_notes.clear()
+        outbound(context).clear()
         del context.warnings[warnings:]
         walk = _Walk(rendered, namespace, cluster, assumed)
         if walk.run() and has_right_roots(rendered):
@@ -170,7 +173,7 @@ class _Walk:
         """
         for root in list(self._rendered.units):
             assert isinstance(root, GovernedUnit)
-            self._start_at(root)
+            (self._take_from_hub if self._rendered.visit else self._start_at)(root)
         if not self._render_all():
             return False
         for node, parent in self._placeholders:  # last, so that none takes the name of a real unit
@@ -191,7 +194,7 @@ class _Walk:
         governor = self.governor
         return governor.learn([node.unit for node in self._due], is_final=is_final) and (
             not all(map(governor.holds_back, self._held))
-            or any(each.standing != governor.standing_of_release(each) for each in self._emitted.values())
+            or any(each.standing != self._standing_of_release(each) for each in self._emitted.values())
             or any(each.standing not in (None, governor.standing(each.unit)) for each in self._nodes.values())
         )
 
@@ -262,11 +265,14 @@ class _Walk:
         for unit in sorted(units, key=lambda each: len(self._tenants.chain_above(each))):
             if unit.name in self._emitted:
                 continue
-            unit.standing = self.governor.standing_of_release(unit)
+            unit.standing = self._standing_of_release(unit)
             lookup = self._tenants.lookup_for(unit).with_more(())
             lookup.is_complete = not (self._waiting or self._due or self._emitting)
+            context, visit = self._context, self._rendered.visit
+            if visit and unit.name in visit.lookups:
+                context, lookup = visit.context, visit.lookups[unit.name]
             try:
-                emission = emission_for(self._context, self._cluster, lookup, unit)
+                emission = emission_for(context, self._cluster, lookup, unit)
             except AwaitedError:
                 waiting.append(unit)
                 continue
@@ -303,6 +309,29 @@ class _Walk:
         self._tenants.publish(unit, declared := Declared(unit.holders, self._lookup.default_namespace))
         if tenant := self.governor.author(unit).repository_of:
             self._context.tenants_objects.update(dict.fromkeys(declared.objects, tenant))
+
+    def _take_from_hub(self, unit: GovernedUnit) -> None:
+        """It is built already. One that only keeps its place declares nothing here but releases."""
+        if not unit.runs_on:
+            self._accept(unit, BuildOutcome(replace(unit, source=None), reads_tenant=unit.reads_tenant))
+            return
+        self._depths[unit.name] = self._depths[unit.parent] + 1
+        self.governor.note(unit, [])
+        self._look_into_charts(unit, unit.manifests, unit.policy.namespace)
+
+    def _look_into_charts(self, unit: Unit, releases: list[Manifest], namespace: str) -> None:
+        for manifest in candidates(self._context, self._cluster, releases, namespace):
+            own = manifest.placed(namespace)
+            self._emitting.append(EmittedUnit(str(own), id=own, declared_by=manifest, parent=unit.name))
+
+    def _standing_of_release(self, unit: EmittedUnit) -> Standing:
+        """The hub has settled a visitor's."""
+        if not self._rendered.is_visitor(unit.name):
+            return self.governor.standing_of_release(unit)
+        parent = next(each for each in self._rendered.units if each.name == unit.parent)
+        assert isinstance(parent, GovernedUnit)
+        assert unit.id
+        return parent.releases.get(unit.id, Standing())
 
     def _start_at(self, root: GovernedUnit) -> None:
         """A bootstrap declares the very path that it lies in, and its patches and variables hold there."""
@@ -419,6 +448,8 @@ class _Walk:
         self._accept(node.unit, last or BuildOutcome(Unit(so_far.name, policy=so_far.policy)))
 
     def _is_unbuilt(self, unit: Unit) -> bool:
+        if unit.policy.cluster:  # whatever it declares, that is not for this cluster
+            return False
         is_dark = unit.policy.paused and not unit.manifests and unit.is_followed
         return bool(unit.errors or unit.awaited or is_dark or unit.name in self._rendered.broken)
 
@@ -448,6 +479,9 @@ class _Walk:
     def _accept(self, unit: GovernedUnit, outcome: BuildOutcome) -> None:
         outcome.fill(unit)
         self._govern(unit, outcome)
+        if unit.policy.cluster and unit.is_followed and not self._rendered.visit:
+            unit.runs_on = unit.policy.cluster.name
+            outbound(self._context)[unit.name] = self._nodes[unit.name]
         self._depths[unit.name] = self._depths[unit.parent] + 1
         if errors := self._refused.get(unit.name):
             unit.fail(*errors)
@@ -474,6 +508,7 @@ class _Walk:
                 raise LimitError(f"units are nested more than {limits.UNIT_DEPTH} deep")
             if len(self._seen) + len(new) > limits.UNITS:
                 raise LimitError(f"the source declares more than {limits.UNITS:,} units")
+            self._refuse_namesakes(declared, namespace)
             self._tenants.publish(unit, declared, has_no_home=bool(author.repository_of and not author.home))
         except KeyhaulError as error:
             unit.fail(error if error.file else unit.blame(error))
@@ -486,14 +521,22 @@ class _Walk:
         if author.repository_of:
             self._context.tenants_objects.update(dict.fromkeys(declared.objects, author.repository_of))
         self._declarers.append((unit.name, chain_with(self._tenants.chain_above(unit), unit), declared))
-        for manifest in candidates(self._context, self._cluster, declared.releases, namespace):
-            own = manifest.placed(namespace)
-            self._emitting.append(EmittedUnit(str(own), id=own, declared_by=manifest, parent=unit.name))
+        self._look_into_charts(unit, declared.releases, namespace)
         for object_id, manifest in new.items():
             if manifest.is_placeholder:
                 self._placeholders.append((Pending(manifest, object_id), unit))
             else:
                 self._enqueue(Pending(manifest, object_id), unit)
+
+    def _refuse_namesakes(self, declared: Declared, namespace: str) -> None:
+        if not self._rendered.visit:
+            return
+        for object_id in (*declared.units, *(each.placed(namespace) for each in declared.releases)):
+            if self._rendered.is_visitor(str(object_id)):
+                raise DuplicateError(
+                    f"it declares {object_id}, and the hub declares a unit of that name for this cluster",
+                    hint="rename one of them",
+                )
 
     def _enqueue(self, node: Pending, parent: Unit) -> None:
         node.unit.parent = parent.name

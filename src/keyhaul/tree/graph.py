@@ -16,6 +16,8 @@ from keyhaul.redact import MASK
 from keyhaul.tree.ready_expr import checked, checked_for_set, refuse_unknowable
 from keyhaul.yamlio.objects import leaves
 
+OF_THE_HUB = "hub:"
+"""In a spoke's tree, it begins the names of the hub's own units. The spoke may declare the same names."""
 _TYPES = {"Kustomization": KUSTOMIZATION, "HelmRelease": (V2_GROUP, "HelmRelease")}
 
 
@@ -179,6 +181,8 @@ class Graph:
 
     def _dependencies(self, node: Node) -> Iterator[ObjectId]:
         """An entry with no kind means the node's own kind, or else the other one."""
+        if node.name.startswith(OF_THE_HUB):
+            return
         yield from node.unit.policy.after
         yield from (each.id for each in node.needs)
         listed = dig(node.manifest.body, "spec", "dependsOn") if node.manifest else None
@@ -200,6 +204,8 @@ class Graph:
         return [(each.manifest.wave, each.name) for each in children if each.manifest]
 
     def _awaited(self, node: Node) -> list[str]:
+        if node.unit.runs_on:
+            return []
         if node.unit.policy.wait:
             return [child.name for child in self.children.get(node.name, ())]
         return [

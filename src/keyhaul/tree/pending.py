@@ -1,5 +1,6 @@
 """A declared unit on its way through one render, and its build."""
 
+import copy
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,10 +15,15 @@ from keyhaul.dialects.kinds import all_marked
 from keyhaul.dialects.paths import learn_secrets
 from keyhaul.dialects.readers import declaration_of
 from keyhaul.errors import KeyhaulError, LeftAloneError, NotFollowedError
-from keyhaul.model import Manifest, ObjectId, Unit
+from keyhaul.model import ClusterRef, Manifest, ObjectId, Unit
 from keyhaul.tree.tenants import Chain, chain_with
 
 _NOTHING: frozenset[ObjectId] = frozenset()
+
+
+def outbound(context: Context) -> dict[str, "Pending"]:
+    """The units of the last walk that are for other clusters."""
+    return context.once(outbound, dict)
 
 
 class Pending:
@@ -38,12 +44,21 @@ class Pending:
         self.standing: Standing | None = None
         """Settled when its build begins."""
         self.refusal: NotFollowedError | None = None
+        self.visits: ClusterRef | None = None
         self._declaration: Declaration | None = None
 
     @property
     def key(self) -> tuple[Any, ...]:
         variables, refusal = bool(self.variables), type(self.refusal)
-        return self.manifest, self.above, self.given_up, variables, self.standing, refusal
+        return self.manifest, self.above, self.given_up, variables, self.standing, refusal, self.visits
+
+    def on_a_visit(self, cluster: ClusterRef) -> "Pending":
+        """For its build on the cluster that it names, once the hub's tree is complete."""
+        other = Pending(self.manifest, self.id)
+        other.name, other.visits = ("visitor", self.id), cluster
+        other.above, other.standing, other.lookup = self.above, self.standing, copy.copy(self.lookup)
+        other.lookup.is_complete = True
+        return other
 
     def so_far(self) -> Unit:
         unit = Unit(self.unit.name, id=self.id, declared_by=self.manifest)
@@ -59,6 +74,7 @@ class Pending:
         if self._declaration is None:
             self._declaration = declaration_of(self.manifest, self.id)
             self._declaration.variables, self._declaration.standing = self.variables, self.standing
+            self._declaration.visits = self.visits
         declaration, unit, redactor = self._declaration, self._declaration.unit, context.files.redactor
         above = self.above
         try:

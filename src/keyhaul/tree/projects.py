@@ -39,7 +39,8 @@ def follow_in_projects(rendered: Rendered, default_namespace: str, cluster: Clus
             rendered, units=list(map(_copy, rendered.units)), tree_errors=[], broken=rendered.broken.copy()
         )
         follow(walk, default_namespace, cluster)
-        if not any(unit.id and unit.id.type in (APPLICATION, APPLICATION_SET) for unit in walk.units):
+        declared = (unit for unit in walk.units if not walk.is_the_hubs(unit))
+        if not any(unit.id and unit.id.type in (APPLICATION, APPLICATION_SET) for unit in declared):
             break
         settlement = settlements.get(None, begin)
         if (is_settled := settlement.holds_after(walk.units, knowledge.told)) or number == _WALKS:

@@ -35,14 +35,14 @@ class Suspended:
 
 
 def honour(
-    names: Collection[str], units: Sequence[Unit], stored: Inventory, settings: SyncSettings, namespace: str
+    names: Mapping[str, str], units: Sequence[Unit], stored: Inventory, settings: SyncSettings, namespace: str
 ) -> Suspended:
-    """Pauses the units."""
+    """Pauses the units. `names` gives for each the name that it was suspended by, which a spoke's lack."""
     graph, reasons = Graph(units, namespace, with_releases=not settings.delegate_releases), {}
     for node in graph.nodes.values():
         if cause := next((each for each in map(storable, graph.chain(node)) if each in names), None):
-            who = "it" if cause == storable(node.name) else cause
-            reasons[node.name] = f"{who} is suspended until `{_resume_command(cause, settings.name)}`"
+            who = "it" if cause == storable(node.name) else names[cause]
+            reasons[node.name] = f"{who} is suspended until `{_resume_command(names[cause], settings.name)}`"
     broken = {storable(unit.name) for unit in units if unit.errors and unit.name in reasons}
     records = {each.name: each for each in stored.units if each.name in broken}
     warnings = []
@@ -50,7 +50,7 @@ def honour(
         warnings += unit.errors  # being broken is a reason to suspend it
         unit.policy, unit.errors = replace(unit.policy, paused=reasons[unit.name]), []
     gone = _departed(names, graph, stored, namespace) if settings.prune else []
-    warnings += [_holds_pruning(each, settings.name) for each in gone]
+    warnings += [_holds_pruning(names[each], settings.name) for each in gone]
     marks = {
         each.id: each.release.prune
         for each in stored.entries

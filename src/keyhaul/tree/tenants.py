@@ -25,6 +25,7 @@ _NAMES_A_SECRET = (
     ("proxySecretRef",),
     ("verify", "secretRef"),
     ("valuesFrom",),
+    ("kubeConfig",),
     ("decryption", "secretRef"),
     ("postBuild", "substituteFrom"),
 )
@@ -145,8 +146,8 @@ class Tenants:
         """With no cluster there is nobody to ask, and no Secret but those that the user's own keys open."""
         if self._cluster is None:
             return
-        if object_id.group == V2_GROUP and not has_no_home:  # its own run asks, before it reads anything
-            return
+        if object_id.group == V2_GROUP and not (has_no_home or is_followed(manifest)):
+            return  # its own run asks, before it reads anything
         for namespace in _needs_right_in("" if has_no_home else tenant.namespace, manifest, object_id):
             is_at_home = namespace == tenant.namespace
             if is_at_home and self._cluster.may_create(tenant, ObjectId(*SECRET, namespace, "")):

@@ -41,6 +41,11 @@ class Tree:
         is_native = not self.settings.delegate_releases
         return bool(target.manifest.unsent) or (is_native and stays_with_keyhaul(target.id))
 
+    def is_mirror(self, name: str) -> bool:
+        """Whether this is the hub's tree, and the unit runs on a spoke."""
+        unit = self.graph.nodes[name].unit
+        return bool(unit.runs_on) and not (unit.errors or self.rendered.visit)
+
     def is_applied(self, target: Target) -> bool:
         return not (target.manifest.hook or target.policy.paused or self.is_withheld(target))
 

@@ -108,7 +108,7 @@ class Unseen:
         def is_unbuilt(unit: Unit) -> bool:
             if isinstance(unit, ReleaseUnit):
                 return unit.release is None and not unit.policy.paused
-            return bool(unit.errors or unit.awaited)
+            return bool(unit.errors or unit.awaited) and not unit.policy.cluster
 
         return [node.unit for node in self._graph.nodes.values() if is_unbuilt(node.unit)]
 
@@ -152,7 +152,9 @@ class Unseen:
     def _paused_units(self) -> Iterator[BlindSpot]:
         for name, node in self._graph.nodes.items():
             unit = node.unit
-            if unit.manifests or not unit.policy.paused:
+            if unit.manifests or not unit.policy.paused or unit.policy.cluster:
+                continue
+            if unit.runs_on and unit.is_followed:
                 continue
             if isinstance(unit, ReleaseUnit) and unit.release:
                 yield BlindSpot(name, "is a paused release", node.manifest, {unit.release.target_namespace})
@@ -163,6 +165,8 @@ class Unseen:
     def _left_to_controller(self, target: Target) -> BlindSpot | None:
         own, name, manifest = target.id, str(target.id), target.manifest
         if "." not in own.group or manifest.unsent or name in self._graph.nodes:
+            return None
+        if is_for_another_cluster(manifest):
             return None
         if own.type in _TREES:
             return BlindSpot(name, _TO_CONTROLLER, manifest)
@@ -190,4 +194,4 @@ def _embedded_names(values: Iterable[Any]) -> Iterator[tuple[str, str]]:
 
 def _may_hold(manifest: Manifest) -> bool:
     mark = dig(manifest.body, "metadata", "annotations", HOLDS_PRUNING)
-    return str(mark).lower() != "disabled" and not is_for_another_cluster(manifest)
+    return str(mark).lower() != "disabled"

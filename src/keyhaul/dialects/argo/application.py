@@ -1,5 +1,6 @@
 """An Argo CD Application as a unit."""
 
+import copy
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,19 +11,22 @@ from keyhaul.build.schema import read_spec
 from keyhaul.build.sources.git import root_at_hand
 from keyhaul.dialects.argo.admission import Admission
 from keyhaul.dialects.argo.build import ApplicationBuild
+from keyhaul.dialects.argo.destination import ClusterBounds, cluster_named
 from keyhaul.dialects.argo.health_scripts import health_scripts
 from keyhaul.dialects.argo.hooks import listed, scheduled
-from keyhaul.dialects.argo.installation import argo_settings, config_of, terms_of
+from keyhaul.dialects.argo.installation import argo_settings, config_of, require_cleared, terms_of
 from keyhaul.dialects.argo.plugins.definitions import plugins_of
 from keyhaul.dialects.argo.policy import paused, unit_policy, unknown_options, unreadable_waits
-from keyhaul.dialects.argo.project import DEFAULT, Project
+from keyhaul.dialects.argo.project import DEFAULT, Cluster, Project, UnsettledError
 from keyhaul.dialects.argo.repositories import Repositories, revision_of
 from keyhaul.dialects.argo.settings import warnings_about
 from keyhaul.dialects.argo.source import read_source, render_source
 from keyhaul.dialects.argo.spec import ApplicationSpec, Source
 from keyhaul.dialects.declaration import Declaration
+from keyhaul.dialects.destinations import refer_to
+from keyhaul.dialects.kinds import is_this_cluster
 from keyhaul.errors import InputError, KeyhaulError, NotFollowedError
-from keyhaul.model import Manifest, Mask, Object, ObjectId, Skipped, Unit, UnitPolicy
+from keyhaul.model import ClusterRef, Manifest, Mask, Object, ObjectId, Skipped, Unit, UnitPolicy
 
 
 class Application(Declaration):
@@ -51,25 +55,18 @@ class Application(Declaration):
         assert unit.id
         unit.policy = unit_policy(self.manifest, unit.id, spec)
         repositories = Repositories(context, lookup, spec.project or DEFAULT)
-        repositories.require_this_cluster(spec.destination)
-        unit.policy = argo_settings(context).policy(unit.policy, spec.destination)
         sources = _sources(body["spec"])
-        terms = terms_of(context, spec.project or DEFAULT)
-        project = terms.project
-        admission = project and Admission(terms, project, spec.destination)
-        if admission:
-            urls = {where: read_source(each, where)[0].repo_url for where, each in sources.items()}
-            admission.check_spec(self._home(lookup), urls)
-            unit.policy = admission.policy(unit.policy, self._home(lookup), lookup)
-        if scripts := health_scripts(config_of(context)):
-            unit.policy = replace(unit.policy, health_scripts=scripts)
-        if project and project.spec.sync_windows:
-            from keyhaul.dialects.argo.windows import windows_for
-
-            unit.policy = replace(unit.policy, windows=windows_for(project, unit.id.name, spec.destination))
+        project, admission = self._admit(
+            context, lookup, spec, self._cluster(context, lookup, repositories, spec)
+        )
         if admission:
             context = admission.confined(context, unit.policy)
             repositories = Repositories(context, lookup, spec.project or DEFAULT)
+        if unit.policy.cluster and not self.visits:
+            with suppress(UnsettledError):  # to have asked is enough, for its build that comes later
+                require_cleared(context, spec.project or DEFAULT)
+            refer_to(context, lookup, unit, unit.policy.cluster)
+            return
         build = ApplicationBuild(
             self.manifest,
             spec.destination.namespace,
@@ -98,6 +95,44 @@ class Application(Declaration):
         context.warnings.extend(warnings_about(excluded))
         context.warnings.extend(map(unit.blame, _remarks(build, unit)))
 
+    def _cluster(
+        self, context: Context, lookup: Lookup, repositories: Repositories, spec: ApplicationSpec
+    ) -> ClusterRef | None:
+        """None if the tree shows that it is this one. A Secret that only the cluster has may still say so."""
+        if self.visits or repositories.is_this_cluster(spec.destination):
+            return self.visits
+        return cluster_named(context, lookup, spec.destination, spec.project or DEFAULT)
+
+    def _admit(
+        self, context: Context, lookup: Lookup, spec: ApplicationSpec, cluster: ClusterRef | None
+    ) -> tuple[Project | None, Admission | None]:
+        """Adds to its policy what Argo CD's settings, its project and its cluster's Secret say."""
+        unit, terms = self.unit, terms_of(context, spec.project or DEFAULT)
+        assert unit.id
+        project, home = terms.project, self._home(lookup)
+        if project and cluster:
+            project = replace(project, clusters=(Cluster(cluster.server, cluster.name, cluster.project),))
+        if cluster and not is_this_cluster(cluster.server):
+            unit.policy, lookup = replace(unit.policy, cluster=cluster), copy.copy(lookup)
+            lookup.cluster = None  # the hub cannot say which namespaces that has
+        unit.policy = argo_settings(context).policy(unit.policy, spec.destination)
+        admission = Admission(terms, project, spec.destination) if project else None
+        if admission:
+            sources = _sources(self.manifest.body["spec"]).items()
+            admission.check_spec(
+                home, {where: read_source(each, where)[0].repo_url for where, each in sources}
+            )
+            unit.policy = admission.policy(unit.policy, home, lookup)
+        if scripts := health_scripts(config_of(context)):
+            unit.policy = replace(unit.policy, health_scripts=scripts)
+        if project and project.spec.sync_windows:
+            from keyhaul.dialects.argo.windows import windows_for
+
+            unit.policy = replace(unit.policy, windows=windows_for(project, unit.id.name, spec.destination))
+        if cluster and cluster.namespaces:
+            unit.policy = replace(unit.policy, project=ClusterBounds(cluster, unit.policy.project))
+        return project, admission
+
     def _home(self, lookup: Lookup) -> str:
         """Empty where nothing gives it a namespace: it was then meant for Argo CD's."""
         placed = self.unit.id.namespace if self.unit.id else ""
@@ -110,7 +145,13 @@ class Application(Declaration):
         earlier: dict[str, tuple[object, object, ApplicationBuild, list[Unit]]]
         earlier = {} if context.reads else context.once(Application, dict)
         given = (
-            (self.manifest.body, self.manifest.mask, self.standing, context.files.opener.keyring),
+            (
+                self.manifest.body,
+                self.manifest.mask,
+                self.visits,
+                self.standing,
+                context.files.opener.keyring,
+            ),
             (
                 context.settings.accounts(),
                 argo_settings(context).tools,

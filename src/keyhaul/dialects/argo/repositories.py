@@ -20,7 +20,7 @@ from keyhaul.dialects.argo.installation import (
 )
 from keyhaul.dialects.argo.spec import Destination
 from keyhaul.dialects.kinds import THIS_CLUSTER, is_this_cluster
-from keyhaul.errors import InputError, LeftAloneError, SourceError, SourceOutageError
+from keyhaul.errors import InputError, SourceError, SourceOutageError
 from keyhaul.model import SECRET, ObjectId
 from keyhaul.source.charts import Server
 from keyhaul.source.download import basic
@@ -128,7 +128,7 @@ class Repositories:
             return not destination.server
         return any(map(is_this_cluster, servers or [destination.server]))
 
-    def require_this_cluster(self, destination: Destination) -> None:
+    def is_this_cluster(self, destination: Destination) -> bool:
         if bool(destination.server) == bool(destination.name):
             raise InputError("it needs either a server or a name", key_path=("spec", "destination"))
         server = destination.server
@@ -144,8 +144,7 @@ class Repositories:
                     key_path=("spec", "destination"),
                     details=list(self._passed_over.values()),
                 )
-        if not is_this_cluster(server):
-            raise LeftAloneError("it is for another cluster", key_path=("spec", "destination"))
+        return is_this_cluster(server)
 
     def _clusters_called(self, name: str) -> list[_Secret]:
         return [each for each in self._secrets("cluster") if _text(each[1], "name") == name] if name else []

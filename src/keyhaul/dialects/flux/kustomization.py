@@ -13,6 +13,7 @@ from keyhaul.build.redaction import redacted
 from keyhaul.build.schema import read_spec
 from keyhaul.build.sources.flux import FluxSource, open_source
 from keyhaul.dialects.declaration import Declaration
+from keyhaul.dialects.destinations import named_by_kubeconfig, refer_to
 from keyhaul.dialects.flux.build import Built, build
 from keyhaul.dialects.flux.spec import CommonMetadata, KustomizationSpec
 from keyhaul.dialects.flux.variables import gather, substitute_in
@@ -53,9 +54,10 @@ class FluxKustomization(Declaration):
         unit.policy = spec.policy(self._namespace, policy(body, "prune") == "disabled" or is_left_alone(body))
         if default := self.standing.default_account:
             unit.policy = replace(unit.policy, service_account=default)
-        if spec.kube_config:
-            raise LeftAloneError("it is for another cluster", key_path=("spec", "kubeConfig"))
         self.standing.check()
+        if spec.kube_config and not self.visits:
+            refer_to(context, lookup, unit, named_by_kubeconfig(spec.kube_config, self._namespace))
+            return
         if self._built is None:
             source = self._source(context, lookup, spec)
             unit.source = context.source_of(source.root.files)
@@ -73,9 +75,8 @@ class FluxKustomization(Declaration):
             unit.fail(*built.unit.errors)
             return
         # A Kustomization can take its variables from a Secret that it declares itself.
-        gathered = gather(
-            spec.post_build, self.manifest, self._namespace, lookup.with_more(self.provisional())
-        )
+        itself = () if self.visits else self.provisional()
+        gathered = gather(spec.post_build, self.manifest, self._namespace, lookup.with_more(itself))
         unit.manifests = built.unit.manifests
         substitute_in(context, unit, gathered.with_given(self.variables), built.used)
         if spec.common_metadata.labels or spec.common_metadata.annotations:

@@ -4,16 +4,22 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from keyhaul.dialects.helm.units import release_units, releases_of
+from keyhaul.dialects.helm.release import is_release
+from keyhaul.dialects.helm.units import for_its_cluster, release_units, releases_of
 from keyhaul.errors import KeyhaulError
 from keyhaul.memo import Memo
-from keyhaul.model import Manifest, ObjectId, Unit, dig
+from keyhaul.model import Manifest, ObjectId, Unit, UnitPolicy, dig
 
 
 def settle_values_files(units: Sequence[Unit], default_namespace: str, memo: Memo) -> list[KeyhaulError]:
     """After all is rendered, since the release may be in any unit. Returns warnings."""
     keys: defaultdict[ObjectId, set[str]] = defaultdict(set)
-    for release in releases_of(release_units(units, default_namespace)):
+    remote = [
+        Unit(each.name, [for_its_cluster(each.declared_by)], policy=UnitPolicy(namespace=each.id.namespace))
+        for each in units
+        if each.runs_on and each.declared_by and each.id and is_release(each.id)
+    ]
+    for release in releases_of(release_units([*units, *remote], default_namespace)):
         for source in (each for each in release.values_from if not each.target_path):
             keys[ObjectId("", source.kind, source.namespace, source.name)].add(source.key)
     warnings: list[KeyhaulError] = []

@@ -40,6 +40,12 @@ def read_release(manifest: Manifest, default_namespace: str) -> Release:
     return release
 
 
+def for_its_cluster(manifest: Manifest) -> Manifest:
+    """A HelmRelease with `kubeConfig`, as the cluster that it names is to see it."""
+    spec = {key: value for key, value in manifest.body["spec"].items() if key != "kubeConfig"}
+    return replace(manifest, body={**manifest.body, "spec": spec}, unsent=None)
+
+
 def release_units(units: Sequence[Unit], default_namespace: str) -> list[ReleaseUnit]:
     found = [
         _unit_of(manifest, unit, unit.policy.namespace or default_namespace)
@@ -60,6 +66,8 @@ def _unit_of(manifest: Manifest, parent: Unit, namespace: str) -> ReleaseUnit:
     unit = ReleaseUnit(str(object_id), id=object_id, declared_by=manifest, parent=parent.name)
     paused = "its unit is paused" if parent.policy.paused else None
     try:
+        if dig(manifest.body, "spec", "kubeConfig"):
+            raise unit.blame(InputError("it is for another cluster, and was not followed"))
         unit.release = read_release(manifest, namespace)
     except KeyhaulError as error:
         unit.fail(error)

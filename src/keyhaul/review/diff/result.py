@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from keyhaul.problems import Problem
 
@@ -31,6 +31,8 @@ class ObjectChange(Struct, rename="camel", kw_only=True, frozen=True):
     """The HelmRelease whose chart holds it."""
     reason: str | None = None
     fields: tuple[FieldChange, ...] = ()
+    clusters: tuple[str, ...] | UnsetType = UNSET
+    """Those that it is for, unless that is the synced one."""
 
 
 class CiphertextChange(Struct, rename="camel", kw_only=True, frozen=True):

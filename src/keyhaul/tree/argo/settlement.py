@@ -36,6 +36,7 @@ class _Memory:
 class Settlement:
     def __init__(self, rendered: Rendered, default_namespace: str, cluster: ClusterQueries | None) -> None:
         self._context, self._namespace, self._cluster = rendered.context, default_namespace, cluster
+        self._is_the_hubs = rendered.is_the_hubs
         last = rendered.builds and rendered.builds.last_result(_NAME)
         lookup = Lookup((), "", rendered.redactor)
         self._memory: _Memory = remembered(_NAME, (), self._context, lookup, lambda *_: last or _Memory())
@@ -124,7 +125,9 @@ class Settlement:
                 objects, refused = last.objects, unit.name if unit.name in self._built else last.refused
                 unbuilt.add(unit.name)
             parent = after[unit.parent] if unit.parent else None
-            after[unit.name] = Declarer.of(unit, parent, objects, refused)
+            # The hub's Argo CD has judged those.
+            judged = replace(unit, declared_by=None) if self._is_the_hubs(unit) else unit
+            after[unit.name] = Declarer.of(judged, parent, objects, refused)
         for name, last in before.items() if unbuilt else ():
             if name not in after and last.parent and last.parent.name in unbuilt:
                 parent = after[last.parent.name]
@@ -255,6 +258,8 @@ class Settlement:
 
 def _is_unbuilt(unit: Unit) -> bool:
     """The errors of a paused unit are only warnings."""
+    if unit.policy.cluster:  # whatever it declares, that is not for this cluster
+        return False
     is_silent = unit.policy.paused and unit.is_followed and not unit.manifests
     return bool(unit.errors or unit.awaited or is_silent)
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import UNSET, UnsetType
 from msgspec.structs import asdict, replace
 
 from keyhaul.build.context import Context
@@ -16,14 +17,14 @@ from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.pool import for_each
 from keyhaul.model import ObjectId
-from keyhaul.problems import Problem
+from keyhaul.problems import Problem, storable
 from keyhaul.programs.threads import in_thread
 from keyhaul.releases.preview import Preview
 from keyhaul.review.diff.cluster.objects import changed_fields, created_fields
 from keyhaul.review.diff.cluster.releases import ReleaseChanges
 from keyhaul.review.diff.cluster.unopened import refuse_unopened, withhold_unopened
 from keyhaul.review.diff.result import Difference, ObjectChange
-from keyhaul.state.report import Action, ObjectResult
+from keyhaul.state.report import Action, ObjectResult, Report
 from keyhaul.state.settings import SyncSettings
 from keyhaul.tree.tenants import ClusterQueries
 
@@ -46,31 +47,55 @@ async def against_cluster(
         unopened[:] = withhold_unopened(renders[0], delegates_releases=settings.delegate_releases)
         return renders[0]
 
-    preview = Preview(lambda release, inputs: refuse_unopened(renders[0], release, inputs))
+    def vet(spoke: Rendered) -> None:
+        unopened.extend(withhold_unopened(spoke, delegates_releases=settings.delegate_releases))
+
+    async def look_at_spokes(report: Report) -> None:
+        for name, spoke in preview.spokes.items():
+            if spoke.rendered and not spoke.client.cluster.is_closed:
+                await _add_details(
+                    report, storable(name), spoke.rendered, spoke.client, spoke.preview, difference
+                )
+
+    difference = Difference(against="cluster")
+    preview = Preview(
+        lambda release, inputs: refuse_unopened(renders[0], release, inputs),
+        vet=vet,
+        look_at_spokes=look_at_spokes,
+    )
     async with connect(config) as client:
         report = await sync_through(
             client, without_stand_ins, dataclasses.replace(settings, dry_run=True), preview, candidate
         )
-        report.errors[:0] = map(Problem.of, unopened)
+        difference.errors[:0] = [*dict.fromkeys(map(Problem.of, unopened)), *report.errors]
         if not renders:  # its signature was refused
-            return Difference(against="cluster", errors=report.errors)
-        rendered = renders[0]
-        client = client.scrubbing(rendered.redactor)
-        difference = Difference(
-            against="cluster", revision=report.revision, warnings=report.warnings, errors=report.errors
-        )
-        unread = {file.path for file in rendered.stood_in}  # their objects may only seem to have left
-        results = [
-            each
-            for each in report.objects
-            if each.action in _WRITES or (each.action in _REMOVALS and each.file not in unread)
-        ]
-        if results and preview.discovery:
-            details = _Details(rendered.context, client, preview.discovery, preview, difference)
-            await for_each("comparing fields", results, details.add)
-    difference.objects.sort(key=_place)
+            return difference
+        difference.revision, difference.warnings = report.revision, report.warnings
+        await _add_details(report, UNSET, renders[0], client, preview, difference)
+    difference.objects.sort(key=lambda each: (each.clusters or (), _place(each)))
     difference.ok = not difference.errors
     return difference
+
+
+async def _add_details(
+    report: Report,
+    cluster: str | UnsetType,
+    rendered: Rendered,
+    client: Client,
+    preview: Preview,
+    difference: Difference,
+) -> None:
+    unread = {file.path for file in rendered.stood_in}  # their objects may only seem to have left
+    results = [
+        each
+        for each in report.objects
+        if each.cluster == cluster
+        and (each.action in _WRITES or (each.action in _REMOVALS and each.file not in unread))
+    ]
+    if results and preview.discovery:
+        client = client.scrubbing(rendered.redactor)
+        details = _Details(rendered.context, client, preview.discovery, preview, difference)
+        await for_each("comparing fields", results, details.add)
 
 
 def _place(change: ObjectChange) -> tuple[str, ...]:
@@ -94,13 +119,14 @@ class _Details:
 
     async def add(self, result: ObjectResult) -> None:
         facts: dict[str, Any] = asdict(result) | {"action": result.action.value}
+        clusters = (cluster,) if (cluster := facts.pop("cluster")) else UNSET
         change = ObjectChange(**facts)
         try:
             changes = await self._detailed(change)
         except KeyhaulError as error:
             changes = [change]
             self._difference.errors.append(Problem.of(error.at(result.file, subject=result.label)))
-        self._difference.objects += changes
+        self._difference.objects += [replace(each, clusters=clusters) for each in changes]
 
     async def _detailed(self, change: ObjectChange) -> list[ObjectChange]:
         client, discovery, preview = self._client, self._discovery, self._preview
