@@ -339,3 +339,32 @@ def test_a_mail_has_one_subject_and_no_password_travels_in_the_clear():
         } <= set(server.lines)
         with pytest.raises(KeyhaulError, match="no TLS"):
             send("email", options | {"username": "a", "password": "b"}, {}, "x@a.invalid")
+
+
+def test_an_application_for_another_cluster_has_its_health_there(repo, cluster, spoke, inbox):
+    home = {"namespace": cluster.name}
+    data = settings(inbox) | {"service.webhook.hook": f"url: {inbox.url}"}
+    app = application(
+        "web",
+        {"repoURL": f"file://{repo.path}", "path": "web"},
+        home | {"annotations": {ON + "deployed.hook": ""}},
+        destination={"name": "spoke", **home},
+        syncPolicy={"automated": {}},
+    )
+    tip = repo.write(
+        {
+            "root/argo.yaml": argo_settings(data, "argocd-notifications-cm", cluster.name) + app,
+            "root/spoke.json": json.dumps(spoke.argo_secret(namespace=cluster.name)),
+            "web/a.yaml": deployment(),
+        }
+    ).commit()
+    with brisk_agent(cluster, repo, *POLLING) as agent:
+        agent.synced(tip)
+        counts = dict.fromkeys(
+            ("observedGeneration", "replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), 1
+        )
+        patch = json.dumps({"status": counts})
+        agent.until(lambda: spoke.get("deployments", "web"))
+        spoke.kubectl("patch", "deployment", "web", "--subresource=status", "--type=merge", "-p", patch)
+        (deployed,) = agent.until(lambda: inbox.at("/deployed"))
+    assert (deployed["app"], deployed["revision"]) == ("web", tip)

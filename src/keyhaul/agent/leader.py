@@ -370,6 +370,7 @@ class Leader:
             sync_errors=shown([*map(Problem.of, filter(None, [self._failure])), *statuses[SWEEP].errors]),
             charts={each: engine.chart_of(each) or {} for each in releases},
             ref=self._settings.ref,
+            elsewhere=self._session.fleet.places() if self._session.fleet else {},
         )
         self._sinks.alerts.hear(moment, self._session.inherited)
 

@@ -12,6 +12,7 @@ from keyhaul.engine.reader import ClusterReader
 from keyhaul.engine.session import Session
 from keyhaul.engine.status import UnitStatus
 from keyhaul.errors import InputError
+from keyhaul.kube.client import Client
 from keyhaul.model import ClusterRef
 from keyhaul.problems import Problem, storable
 from keyhaul.programs.threads import in_thread
@@ -107,6 +108,10 @@ class Fleet:
     def sweep_where_freed(self) -> None:
         for link in self.links.values():
             link.sweep_if_freed()
+
+    def places(self) -> dict[str, tuple[Client, Tree] | None]:
+        """Where each unit runs that the hub has for a spoke."""
+        return {unit.name: link.place for link in self.links.values() for unit in link.spoke.visitors}
 
     def units(self) -> dict[str, tuple[Link, str]]:
         """Those that are declared on a spoke, by the hub's names for them, each with its name there."""

@@ -36,6 +36,7 @@ from keyhaul.state.settings import SyncName, SyncSettings
 from keyhaul.state.store import Store
 from keyhaul.tree.graph import OF_THE_HUB
 from keyhaul.tree.spokes import Spoke, hubs_units, render_spoke
+from keyhaul.tree.tree import Tree
 from keyhaul.waiting import cancel_all, is_set_within, slot_of
 
 T = TypeVar("T")
@@ -131,6 +132,12 @@ class Link:
             sync=self._settings.name.name,
             is_connected=self._error is None and (self.session or self._ended) is not None,
         )
+
+    @property
+    def place(self) -> tuple[Client, Tree] | None:
+        """The cluster and its tree. None while it is out of reach."""
+        tree = self._engine and self._engine.tree
+        return (self._client, tree) if self._client and tree else None
 
     async def catch_up(self) -> None:
         while self.is_behind:

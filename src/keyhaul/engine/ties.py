@@ -9,6 +9,7 @@ from keyhaul.engine.clearance import Clearance
 from keyhaul.engine.queue import Busy, Run, Trigger
 from keyhaul.engine.reader import ClusterReader
 from keyhaul.engine.status import UnitStatus
+from keyhaul.kube.client import Client
 from keyhaul.problems import Problem
 from keyhaul.state.report import Report
 from keyhaul.tree.graph import Node
@@ -61,6 +62,8 @@ class ToSpokes(Protocol):
     def sweep_where_freed(self) -> None: ...
 
     def expect_request(self) -> None: ...
+
+    def places(self) -> Mapping[str, tuple[Client, Tree] | None]: ...
 
     def units(self) -> Collection[str]: ...
 
