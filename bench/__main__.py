@@ -8,6 +8,7 @@ from pathlib import Path
 from bench import (
     agent,
     check,
+    clusters,
     cold_sync,
     decrypting,
     key_services,
@@ -31,6 +32,7 @@ BENCHMARKS = {
     "masking": masking.measure,
     "rekey": rekey.measure,
     "decrypt": decrypting.measure,
+    "clusters": clusters.measure,
     "scale": scale.measure,
 }
 

@@ -5,6 +5,7 @@ import pytest
 from tests.support.argo import URL, app_project
 from tests.support.cluster import codes
 from tests.support.fleet import argo_unit, as_yaml, flux_unit, kube_config, states
+from tests.support.forker import forked
 from tests.support.helm import NO_WAIT, chart_files, installed, release, released
 from tests.support.manifests import config_map, manifest, secret
 from tests.support.sops import CANARY
@@ -249,3 +250,28 @@ def test_a_project_and_a_cluster_secret_bind_an_application_on_a_spoke(cluster, 
         )
     )
     assert spoke.names() == []
+
+
+def test_the_hubs_source_can_be_synced_by_hand_on_a_spoke(cluster, spoke, tree):
+    cluster.request("POST", cluster.path("secrets"), spoke.flux_secret())
+    cluster.request(
+        "POST", cluster.path("configmaps"), {"metadata": {"name": "live"}, "data": {"colour": "teal"}}
+    )
+    variables = {"substituteFrom": [{"kind": "ConfigMap", "name": "live", "optional": True}]}
+    units = flux_unit(cluster, "web", "spoke", dependsOn=[{"name": "own"}]) + flux_unit(cluster, "own")
+    units += flux_unit(cluster, "frozen", "spoke") + flux_unit(cluster, "db", "spoke", postBuild=variables)
+    tree.write({f"{name}/all.yaml": config_map(name, colour="red") for name in ("web", "own", "frozen")})
+    tree.write({"web/old.yaml": config_map("old"), "db/all.yaml": config_map("db", colour="${colour:=none}")})
+    sync(cluster, tree.write({"root/all.yaml": units}))
+    forked("suspend", "frozen", "--kubeconfig", cluster.kubeconfig, "--name", cluster.name)
+    sync(cluster, tree)
+
+    tree.write({f"{name}/all.yaml": config_map(name, colour="blue") for name in ("web", "own", "frozen")})
+    tree.remove("web/old.yaml")
+    result = sync(spoke, tree, "--prune", status=1)
+
+    assert messages(result) == f"only the hub knows ConfigMap/{cluster.name}/live"
+    colours = {name: spoke.get("configmaps", name).get("data", {}).get("colour") for name in spoke.names()}
+    assert colours == {"web": "blue", "frozen": "red", "db": "teal", "old": None}
+    sync(cluster, tree, "--prune")
+    assert spoke.names() == ["db", "frozen", "web"]

@@ -91,6 +91,8 @@ class RenderSettings:
     clusters: Mapping[str, SuppliedCluster] = field(default_factory=dict)
     """The operator's, by Argo CD's name or Flux's NAMESPACE/NAME. They win over the repository's."""
     cluster_rules: ClusterRules = field(default_factory=ClusterRules)
+    reaches_spokes: bool = False
+    """A unit for another cluster then needs that cluster's credentials."""
     spoke: str = ""
     """The other cluster on which the units being followed are declared. Empty on the hub."""
 

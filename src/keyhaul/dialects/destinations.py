@@ -23,7 +23,6 @@ class _KubeConfig(Spec, frozen=True):
 
 
 def refer_to(context: Context, lookup: Lookup, unit: Unit, cluster: ClusterRef) -> None:
-    """With no cluster at hand, nothing is sent anywhere, so no credentials are needed."""
     unit.policy = replace(unit.policy, cluster=cluster)
     where = ("spec", "destination") if cluster.is_argo else _KUBECONFIG
     if context.settings.spoke:
@@ -32,7 +31,7 @@ def refer_to(context: Context, lookup: Lookup, unit: Unit, cluster: ClusterRef) 
             key_path=where,
             hint="declare it on the hub",
         )
-    if lookup.cluster:
+    if context.settings.reaches_spokes:
         from keyhaul.dialects.clusters import access_to
 
         if access_to(context, lookup, cluster) is None:

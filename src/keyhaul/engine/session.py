@@ -39,6 +39,7 @@ from keyhaul.state.settings import SyncSettings
 from keyhaul.state.store import Store
 from keyhaul.tree.graph import Node
 from keyhaul.tree.pending import outbound
+from keyhaul.tree.suspensions import last_suspended
 from keyhaul.tree.tree import Tree
 from keyhaul.waiting import Coalesced, cancel_all
 
@@ -347,6 +348,8 @@ class Session(Observer):
     async def _read_suspensions(self, client: Client, rendered: Rendered) -> Mapping[str, str]:
         if self._link:
             return self._link.suspensions(rendered)
+        if self._settings.spoke:  # by hand, with no hub to ask
+            return last_suspended(await Store(client, self._settings.name).load())
         return {each.unit: each.unit for each in await read_suspensions(client, self._settings.name)}
 
     async def _find_spokes(self, tree: Tree) -> None:

@@ -16,11 +16,14 @@ from keyhaul.engine.ties import ToSpokes
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import ClusterConfig
+from keyhaul.problems import Problem
 from keyhaul.programs.threads import in_thread
 from keyhaul.releases.preview import Preview
 from keyhaul.state.lease import sole_writer
+from keyhaul.state.owners import HubOwnsError
 from keyhaul.state.report import Report
 from keyhaul.state.settings import SyncSettings
+from keyhaul.state.store import Store
 from keyhaul.tree.tenants import ClusterQueries
 
 _MOST_REBUILDS = 3
@@ -41,9 +44,35 @@ async def sync(
 ) -> Report:
     """`render` blocks, and gives the same revision each time."""
     async with connect(config) as client:
-        return await sync_through(
+        report = await sync_through(
             client, lambda reader: in_thread(lambda: render(reader)), settings, None, candidate
         )
+        if report.units or not any(each.code == HubOwnsError.code for each in report.errors):
+            return report
+        return await _sync_by_hand(client, render, settings) or report
+
+
+async def _sync_by_hand(
+    client: Client, render: Callable[[ClusterQueries], Rendered], settings: SyncSettings
+) -> Report | None:
+    """None unless a hub syncs this cluster from the very same source."""
+    from keyhaul.engine.by_hand import ByHand
+
+    if not ((stored := await Store(client, settings.name).load()) and stored.spoke):
+        return None
+    alone = await in_thread(lambda: ByHand(render, stored, settings))
+    if not alone.is_the_hubs_source:
+        return None
+    renders: list[Rendered] = []
+
+    async def render_spoke(reader: ClusterQueries) -> Rendered:
+        renders[:] = [await in_thread(lambda: alone.render(reader))]
+        return renders[0]
+
+    report = await sync_through(client, render_spoke, alone.settings)
+    report.errors += map(Problem.of, renders[0].tree_errors)
+    report.ok = not report.errors
+    return report
 
 
 async def sync_through(
@@ -79,7 +108,7 @@ async def sync_through(
                 await client.transport.request("GET", "/api")
             async with AsyncExitStack() as stack:
                 if not settings.dry_run:
-                    await stack.enter_async_context(sole_writer(client, settings.name, settings.timeout))
+                    await stack.enter_async_context(sole_writer(client, settings.name, settings.timeout, spoke=settings.spoke))
                 stack.push_async_callback(session.halt)  # before the Lease is given up
                 if admission:
                     await admission.remember(rendered)

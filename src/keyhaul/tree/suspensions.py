@@ -14,6 +14,8 @@ from keyhaul.state.inventory import Entry, Inventory, UnitRecord
 from keyhaul.state.settings import SyncName, SyncSettings
 from keyhaul.tree.graph import Graph
 
+_UNTIL = "is suspended until `"
+
 
 @dataclass(frozen=True)
 class Suspended:
@@ -42,7 +44,7 @@ def honour(
     for node in graph.nodes.values():
         if cause := next((each for each in map(storable, graph.chain(node)) if each in names), None):
             who = "it" if cause == storable(node.name) else names[cause]
-            reasons[node.name] = f"{who} is suspended until `{_resume_command(names[cause], settings.name)}`"
+            reasons[node.name] = f"{who} {_UNTIL}{_resume_command(names[cause], settings.name)}`"
     broken = {storable(unit.name) for unit in units if unit.errors and unit.name in reasons}
     records = {each.name: each for each in stored.units if each.name in broken}
     warnings = []
@@ -57,6 +59,12 @@ def honour(
         if each.release and str(each.declared_id) in reasons
     }
     return Suspended(reasons, marks, records, warnings, holds_pruning=bool(gone))
+
+
+def last_suspended(stored: Inventory | None) -> dict[str, str]:
+    """On a spoke: the units that its hub last kept suspended."""
+    units = stored.latest.units if stored and stored.latest else ()
+    return {each.name: each.name for each in units if _UNTIL in (each.reason or "")}
 
 
 def _departed(names: Collection[str], graph: Graph, stored: Inventory, namespace: str) -> list[str]:

@@ -10,6 +10,7 @@ from keyhaul.dialects.operator.exports import use_memory
 from keyhaul.dialects.paths import render
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.snapshot import Snapshot
+from keyhaul.tree.absent_hub import AbsentHub
 from keyhaul.tree.follow import substitute_in_roots
 from keyhaul.tree.lockdown import LockdownMemory
 from keyhaul.tree.notifications import warn_of_broken
@@ -40,6 +41,7 @@ def render_whole(
         settings = replace(
             settings,
             for_cluster=True,
+            reaches_spokes=not isinstance(cluster, AbsentHub),
             for_sync=not cluster.is_preview,
             recorded_branch=cluster.recorded_branch,
             cluster=cluster.for_charts,
