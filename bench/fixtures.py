@@ -86,3 +86,8 @@ def changes_to(cluster, plural, name):
 def megabytes(pid, measure):
     """`VmRSS` is what is resident now, and `VmHWM` its peak."""
     return int(re.search(rf"{measure}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+def processor_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from bench.fixtures import Cluster, changes_to, megabytes, running_agent, sealed
+from bench.fixtures import Cluster, changes_to, megabytes, processor_seconds, running_agent, sealed
 from bench.timing import Comparison, Figure, Series, in_turn
 from bench.trees import flux_kustomization
 from keyhaul.kube.sandbox import sandbox
@@ -200,8 +200,7 @@ class Site:
 
         def so_far():
             time.sleep(3)
-            fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-            return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+            return processor_seconds(self.pid)
 
         seconds, before = [], so_far()
         yield seconds

@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.support.argo import URL, app_project
+from tests.support.argo import URL, app_project, argo_settings
 from tests.support.cluster import codes
 from tests.support.fleet import argo_unit, as_yaml, flux_unit, kube_config, states
 from tests.support.forker import forked
 from tests.support.helm import NO_WAIT, chart_files, installed, release, released
-from tests.support.manifests import config_map, manifest, secret
+from tests.support.manifests import annotated, config_map, manifest, secret, workload
 from tests.support.sops import CANARY
 
 BROKEN = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: Not_A_Name}\n"
@@ -275,3 +275,25 @@ def test_the_hubs_source_can_be_synced_by_hand_on_a_spoke(cluster, spoke, tree):
     assert colours == {"web": "blue", "frozen": "red", "db": "teal", "old": None}
     sync(cluster, tree, "--prune")
     assert spoke.names() == ["db", "frozen", "web"]
+
+
+def test_a_wave_waits_for_the_workloads_of_an_application_on_a_spoke(cluster, spoke, tree):
+    check = "return {status = obj.status.health.status}"
+    settings = argo_settings(
+        {"resource.customizations.health.argoproj.io_Application": check}, namespace=cluster.name
+    )
+    later = config_map("later", annotated("argocd.argoproj.io/sync-wave", "1"))
+    login = as_yaml(spoke.argo_secret(namespace=cluster.name))
+    tree.write({"apps/all.yaml": argo_unit(cluster, "web", "spoke") + later, "web/all.yaml": workload("web")})
+    tree.write({"root/all.yaml": login + settings + argo_unit(cluster, "apps")})
+
+    assert codes(sync(cluster, tree, "--timeout", "2s", status=1)) == ["wave"]
+    assert "later" not in cluster.names()
+
+    ready = dict.fromkeys(
+        ("observedGeneration", "replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), 1
+    )
+    ready["observedGeneration"] = spoke.get("deployments", "web")["metadata"]["generation"]
+    spoke.patch("deployments", "web/status", {"status": ready})
+    sync(cluster, tree)
+    assert "later" in cluster.names()

@@ -4,21 +4,21 @@ keyhaul sends neither, so a check from argocd-cm is given the object with the st
 """
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from keyhaul.apply.view import ClusterView
 from keyhaul.dialects.argo.health_scripts import script_for
 from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET
 from keyhaul.engine.attempt import Attempt
-from keyhaul.engine.order import Order
-from keyhaul.errors import InterruptedWaitError, KeyhaulError, NotReadyError
+from keyhaul.engine.order import Site
+from keyhaul.errors import InterruptedWaitError, KeyhaulError, NotReadyError, UnavailableError
 from keyhaul.health.argo import argo_judges, is_ignored
 from keyhaul.health.readiness import Unready
 from keyhaul.health.scripts import Purpose, ScriptJudge
 from keyhaul.health.wait import FIRST_PAUSE, Watch, look_at, watches_of
 from keyhaul.kube.changes import SAFETY_SECONDS, Version, following
+from keyhaul.kube.client import Client
 from keyhaul.model import Manifest, Object, ObjectId
 from keyhaul.programs.threads import in_thread
 from keyhaul.state.report import Action, UnitState, timestamp
@@ -26,6 +26,7 @@ from keyhaul.tree.graph import Node
 from keyhaul.waiting import is_set_within, waiting_for
 
 _BEST_FIRST = ("Healthy", "Suspended", "Progressing", "Missing", "Degraded", "Unknown")
+_POLL_SECONDS = 1.0
 _SYNC = {UnitState.SYNCED: "Synced", UnitState.PAUSED: "Unknown"}
 
 
@@ -52,9 +53,11 @@ def _health_of(state: Unready | None, cause: KeyhaulError) -> _Health:
 class ChildHealth:
     """For one wait."""
 
-    def __init__(self, attempt: Attempt, order: Order, view: ClusterView) -> None:
-        self._attempt, self._tree, self._order, self._view = attempt, attempt.tree, order, view
-        self._client, self._scripts = attempt.client, attempt.node.unit.policy.health_scripts
+    def __init__(self, attempt: Attempt, site: Site, client: Client) -> None:
+        self._attempt, (self._tree, self._order, self._view) = attempt, site
+        self._client, self._scripts = client, attempt.node.unit.policy.health_scripts
+        self._is_elsewhere = False
+        """Some of what it waits for is on another cluster, which it looks at anew each time."""
         self._watches: dict[str, list[Watch]] = {}
         self._seen: dict[ObjectId, tuple[Unready | None, Version]] = {}
         self._since: dict[tuple[str, str], str] = {}
@@ -80,7 +83,8 @@ class ChildHealth:
                     for each in await changes.due(self._view.discovery, read, deadline) or ():
                         del self._seen[each]
                 else:  # only time can change the script's mind
-                    await is_set_within(run.interruption, min(left, SAFETY_SECONDS))
+                    pause = _POLL_SECONDS if self._is_elsewhere else SAFETY_SECONDS
+                    await is_set_within(run.interruption, min(left, pause))
                 run.stop_if_superseded()
                 if run.interruption.is_set():
                     raise InterruptedWaitError(f"the wait for {child.name} was interrupted")
@@ -113,6 +117,8 @@ class ChildHealth:
         if reason := self._order.why_not_deployed(node.name):
             status = "Degraded" if self._order.has_failed(node.name) else "Missing"
             return _Health(status, [NotReadyError(reason, subject=node.name)], is_stuck=True), {}
+        if node.unit.runs_on:
+            return await self._own_there(node)
         parts = await self._objects(node)
         for child in self._tree.graph.children.get(node.name, ()):
             if not (child.id and child.manifest):
@@ -126,6 +132,16 @@ class ChildHealth:
         for part in parts.values():
             health.add(part)
         return health, {each: part.status for each, part in parts.items()}
+
+    async def _own_there(self, node: Node) -> tuple[_Health, dict[ObjectId, str]]:
+        self._is_elsewhere, cause = (
+            True,
+            NotReadyError(f"the cluster {node.unit.runs_on} does not answer", subject=node.name),
+        )
+        if (site := self._order.site_of(node)) and (there := site.tree.graph.nodes.get(node.name)):
+            with suppress(UnavailableError):
+                return await ChildHealth(self._attempt, site, site.view.client)._own(there)
+        return _Health("Unknown", [cause]), {}
 
     async def _objects(self, node: Node) -> dict[ObjectId, _Health]:
         scrub = self._client.transport.scrub
@@ -148,6 +164,7 @@ class ChildHealth:
     ) -> Object:
         unit, now = self._order.status_of(node.name), timestamp(time.time())
         has_failed = self._order.has_failed(node.name)
+        site = self._order.site_of(node) if node.unit.runs_on else None
         behind = {each.label for each in unit.objects if each.action in (Action.OUT_OF_SYNC, Action.FAILED)}
         resources = [
             {
@@ -156,7 +173,7 @@ class ChildHealth:
                 "status": "OutOfSync" if str(each.id) in behind else "Synced",
                 "health": {"status": parts[each.id]} if each.id in parts else None,
             }
-            for each in self._tree.by_unit.get(node.name, ())
+            for each in (site.tree if site else self._tree).by_unit.get(node.name, ())
             if not each.manifest.hook
         ]
         status: Object = {

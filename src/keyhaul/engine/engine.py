@@ -18,7 +18,7 @@ from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.helm.units import ReleaseUnit
 from keyhaul.engine.attempt import Attempt
 from keyhaul.engine.clearance import Clearance, Home
-from keyhaul.engine.order import AFTERCARE, BlockedError, Order
+from keyhaul.engine.order import AFTERCARE, BlockedError, Order, Site
 from keyhaul.engine.permission import Permission
 from keyhaul.engine.queue import NEWS, NEXT_TREE, REST, RETRY, Busy, Ending, Queue, Run, Trigger, settled
 from keyhaul.engine.reader import ClusterReader, LiveObjects
@@ -79,6 +79,9 @@ class Observer:
         """Waits until a unit that runs on another cluster has settled there."""
         raise NotImplementedError
 
+    def site_of(self, node: Node) -> Site | None:
+        raise NotImplementedError
+
 
 class Engine:
     def __init__(
@@ -106,6 +109,7 @@ class Engine:
         self.statuses = Statuses({each.name: each.revision for each in latest.units} if latest else {})
         self.values, self._metadata = LiveObjects(client, settings), MetadataReader()
         self._order = Order(self.queue, self.statuses, view, _PATIENCE_SECONDS if is_continuous else None)
+        self._order.site_of = observer.site_of
         self.releases = Releases(view, records, self._order, self.values, settings, preview, check_inputs)
         self.permission = Permission(
             records, self.statuses, is_automatic=settings.is_automatic, is_preview=bool(preview)
@@ -141,6 +145,10 @@ class Engine:
     def home(self) -> Home:
         assert self.tree
         return Home(self.tree, self._order, self.permission, self._view.client)
+
+    @property
+    def site(self) -> Site | None:
+        return Site(self.tree, self._order, self._view) if self.tree else None
 
     def chart_of(self, release: ObjectId) -> Object | None:
         """The Chart.yaml of its last run."""

@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec import structs
 
 from keyhaul.engine.link import Hub, Link
+from keyhaul.engine.order import Site
 from keyhaul.engine.queue import Run, Trigger
 from keyhaul.engine.reader import ClusterReader
 from keyhaul.engine.session import Session
@@ -75,6 +76,10 @@ class Fleet:
 
     async def mirror(self, run: Run, node: Node) -> UnitStatus:
         return await self.links[node.unit.runs_on].mirror(run)
+
+    def site_of(self, node: Node) -> Site | None:
+        link = self.links.get(node.unit.runs_on)
+        return link.session.engine.site if link and link.session and link.session.engine else None
 
     def _open(self, spoke: Spoke) -> Link:
         link = Link(self._hub, spoke)

@@ -1,7 +1,9 @@
 """Makes a unit wait for the one that declares it, and for those that it depends on."""
 
 import re
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from keyhaul.apply.compare import MISSING
 from keyhaul.apply.view import ClusterView
@@ -32,10 +34,20 @@ class BlockedError(NotReadyError):
     """If so, that unit wakes this one when it is ready. Otherwise only a retry finds out."""
 
 
+class Site(NamedTuple):
+    """Where a unit runs."""
+
+    tree: Tree
+    order: "Order"
+    view: ClusterView
+
+
 class Order:
     def __init__(self, queue: Queue, statuses: Statuses, view: ClusterView, patience: float | None) -> None:
         """`patience` bounds a wait for what no unit has promised, since an agent may never be idle."""
         self._queue, self._statuses, self._view, self._patience = queue, statuses, view, patience
+        self.site_of: Callable[[Node], Site | None] = lambda _: None
+        """For a unit that the hub mirrors. None while its cluster is out of reach."""
         self.gates: dict[str, bool] = {}
         """Whether each unit's parent has let it start. Absent until the parent has come that far."""
         self.checked: set[str] = set()

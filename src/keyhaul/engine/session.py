@@ -16,6 +16,7 @@ from keyhaul.engine.claim import claim_source, stale_clone
 from keyhaul.engine.engine import Engine, Observer
 from keyhaul.engine.exports import ExportsReader, remember_exports
 from keyhaul.engine.namespaces import controllers_namespaces, namespaces_used
+from keyhaul.engine.order import Site
 from keyhaul.engine.prepare import Preparer
 from keyhaul.engine.queue import Run, Trigger
 from keyhaul.engine.reader import ClusterReader
@@ -212,6 +213,9 @@ class Session(Observer):
     async def mirror(self, run: Run, node: Node) -> UnitStatus:
         assert self.fleet
         return await self.fleet.mirror(run, node)
+
+    def site_of(self, node: Node) -> Site | None:
+        return self.fleet.site_of(node) if self.fleet else None
 
     def on_spoke_news(self, runs: list[Run], *, is_drift: bool = False) -> None:
         """Another cluster has started work by itself, or has something to tell."""

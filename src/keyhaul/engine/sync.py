@@ -108,7 +108,9 @@ async def sync_through(
                 await client.transport.request("GET", "/api")
             async with AsyncExitStack() as stack:
                 if not settings.dry_run:
-                    await stack.enter_async_context(sole_writer(client, settings.name, settings.timeout, spoke=settings.spoke))
+                    await stack.enter_async_context(
+                        sole_writer(client, settings.name, settings.timeout, spoke=settings.spoke)
+                    )
                 stack.push_async_callback(session.halt)  # before the Lease is given up
                 if admission:
                     await admission.remember(rendered)

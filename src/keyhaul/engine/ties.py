@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol, TypeVar
 from keyhaul.build.rendered import Rendered
 from keyhaul.engine.attempt import Attempt
 from keyhaul.engine.clearance import Clearance
+from keyhaul.engine.order import Site
 from keyhaul.engine.queue import Busy, Run, Trigger
 from keyhaul.engine.reader import ClusterReader
 from keyhaul.engine.status import UnitStatus
@@ -50,6 +51,8 @@ class ToSpokes(Protocol):
     def follow(self, trigger: Trigger) -> list[Run]: ...
 
     async def mirror(self, run: Run, node: Node) -> UnitStatus: ...
+
+    def site_of(self, node: Node) -> Site | None: ...
 
     def add_to(self, report: Report, *, whole: bool) -> None: ...
 

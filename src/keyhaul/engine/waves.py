@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from keyhaul.apply.view import ClusterView
 from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET
 from keyhaul.engine.attempt import Attempt
-from keyhaul.engine.order import Order
+from keyhaul.engine.order import Order, Site
 from keyhaul.errors import KeyhaulError, NotReadyError
 from keyhaul.health.argo import is_ignored
 from keyhaul.health.scripts import Purpose
@@ -46,7 +46,9 @@ class Children:
         from keyhaul.engine.child_health import ChildHealth
 
         for child in children:
-            health = ChildHealth(self._attempt, self._order, self._view)
+            health = ChildHealth(
+                self._attempt, Site(self._tree, self._order, self._view), self._attempt.client
+            )
             if health.counts(child) and (errors := await health.problems(child, purpose, self._seconds)):
                 message = f"{who} {child.name}, which is not healthy"
                 return [self._attempt.node.blame(WaveError(message, details=[str(each) for each in errors]))]
