@@ -139,3 +139,17 @@ def test_a_wave_waits_for_a_known_kind_that_has_no_status_yet(cluster, repo, app
     cluster.kubectl("patch", "pdb/a", "--subresource=status", "--type=merge", "-p", patch)
     sync(cluster, repo)
     assert cluster.get("secrets", "late")
+
+
+def test_a_script_for_application_sets_sees_their_conditions_and_applications(cluster, repo, app):
+    script = """
+        local first = obj.status.conditions[1]
+        assert(first.type == "ErrorOccurred" and first.status == "False")
+        return obj.status.resources[1].health
+    """
+    root = app("parent") + settings(**{FOR_MAPS: BY_LABEL, f"{HEALTH_CHECK}Set": script})
+    repo.write(folders(root=root, parent=app.set(["db"]) + LATE, db=told("a", "Degraded")))
+    assert "says Degraded" in sync(cluster, repo, "--timeout=20s", status=1).out
+    assert not cluster.get("secrets", "late")
+    sync(cluster, repo.write(folders(db=told("a", "Healthy"))), "--timeout=20s")
+    assert cluster.get("secrets", "late")
