@@ -107,7 +107,7 @@ def test_a_dependency_holds_across_clusters(cluster, spoke, tree):
 
 def test_a_cluster_that_is_down_or_has_no_credentials_stops_only_its_own_units(cluster, spoke, tree):
     down = spoke.flux_secret("down")
-    down["stringData"]["value"] = down["stringData"]["value"].replace(spoke.server, "https://127.0.0.1:1")
+    down["stringData"]["value"] = down["stringData"]["value"].replace(spoke.server, "https://127.0.0.9:1")
     names = ("spoke", "down", "unknown")
     units = "".join(flux_unit(cluster, name, name, "apps") for name in names) + flux_unit(cluster, "apps")
     tree.write({"root/all.yaml": as_yaml(spoke.flux_secret()) + as_yaml(down) + units})
@@ -122,6 +122,8 @@ def test_a_cluster_that_is_down_or_has_no_credentials_stops_only_its_own_units(c
     assert [(each["code"], each["cluster"]) for each in result.json["errors"]] == [
         ("unavailable", f"{cluster.name}/down")
     ]
+    assert result.json["errors"][0]["details"] == ["Connection refused"]
+    assert "127.0.0.9" not in result.out + result.err
     assert cluster.names() == spoke.names() == ["web"]
 
 

@@ -27,7 +27,7 @@ def access_to(context: Context, lookup: Lookup, ref: ClusterRef) -> ClusterConfi
         try:
             if not (login := _login(context, ref, entries)):
                 return None
-            config = _config(context, ref, login)
+            config = replace(_config(context, ref, login), is_secret=True)
         except ClusterLoginError as error:
             raise ClusterLoginError(
                 f"{ref.holder} cannot be used: {error.message}", hint=error.hint

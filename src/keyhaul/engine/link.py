@@ -31,7 +31,7 @@ from keyhaul.releases.preview import Preview
 from keyhaul.state.inventory import Inventory
 from keyhaul.state.lease import DURATION_SECONDS, sole_writer
 from keyhaul.state.owners import HubOwnsError, refuse_other_owner
-from keyhaul.state.report import WRITES, ClusterName, Report, SpokeResult, UnitState, on_cluster
+from keyhaul.state.report import WRITES, Report, SpokeResult, UnitState, on_cluster
 from keyhaul.state.settings import SyncName, SyncSettings
 from keyhaul.state.store import Store
 from keyhaul.tree.graph import OF_THE_HUB
@@ -125,10 +125,8 @@ class Link:
 
     @property
     def result(self) -> SpokeResult:
-        assert self.spoke.config
         return SpokeResult(
             name=storable(self.spoke.name),
-            server=ClusterName.of(self.spoke.config).server,
             sync=self._settings.name.name,
             is_connected=self._error is None and (self.session or self._ended) is not None,
         )

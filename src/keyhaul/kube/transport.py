@@ -1,8 +1,10 @@
 """HTTP to the API server: deadlines, retries and renewed credentials."""
 
 import asyncio
+import os
 import random
 import re
+import socket
 import time
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
@@ -178,9 +180,12 @@ class Transport:
         try:
             return msgspec.json.decode(payload, type=dict), None
         except msgspec.DecodeError:
-            return SetupError(f"{self.config.server} does not answer as a Kubernetes API server does"), None
+            where = "its address" if self.config.is_secret else self.config.server
+            return SetupError(f"{where} does not answer as a Kubernetes API server does"), None
 
     def _unreachable(self, error: Exception) -> KeyhaulError:
+        if self.config.is_secret:
+            return _unreachable_unnamed(error)
         message = f"cannot reach the API server at {self.config.server}"
         if isinstance(error, aiohttp.ClientSSLError):
             return SetupError(message, details=[str(error)], hint="check the certificates in the kubeconfig")
@@ -202,3 +207,20 @@ def _fit_for_yaml(data: bytes) -> bytes:
     if data.isascii() and b"\x7f" not in data:
         return data
     return _NOT_IN_YAML.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), data)
+
+
+def _unreachable_unnamed(error: Exception) -> KeyhaulError:
+    """The libraries' words hold the address."""
+    message, cause = "cannot reach the API server", error.__cause__ or error
+    if isinstance(error, aiohttp.ClientSSLError):
+        why = str(getattr(cause, "verify_message", None) or getattr(cause, "reason", None) or "TLS failed")
+        return SetupError(
+            message, details=[why.partition(",")[0]], hint="check the certificates in its Secret"
+        )
+    if isinstance(error, TimeoutError):
+        why = "no answer in time"
+    elif isinstance(cause, socket.gaierror):
+        why = "its name does not resolve"
+    else:
+        why = os.strerror(number) if (number := getattr(cause, "errno", None)) else type(error).__name__
+    return UnavailableError(message, details=[why], hint="check the network, and the address in its Secret")

@@ -118,7 +118,6 @@ class ClusterName(Struct, frozen=True):
 
 class SpokeResult(Struct, rename="camel", kw_only=True, frozen=True):
     name: str
-    server: str
     sync: str
     """Its name on that cluster."""
     is_connected: bool = field(name="connected")
