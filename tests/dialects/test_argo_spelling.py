@@ -6,10 +6,12 @@ from keyhaul.build.schema import read_spec
 from keyhaul.build.spelling import respelled_mask
 from keyhaul.dialects.argo.spec import ApplicationSpec, HelmOptions, Source
 from keyhaul.dialects.flux.spec import KustomizationSpec
+from keyhaul.masking.shown import masked
 from keyhaul.model import Mask
 from keyhaul.source.url import GitUrl
 from tests.dialects.test_argo_application import CHART, KUSTOMIZATION, values_of
 from tests.support.argo import app_project, application, follow_root, names_of, warnings_of
+from tests.support.sops import CANARY
 
 SLASHED = "git@git.invalid/team/cluster"
 
@@ -76,3 +78,17 @@ def test_it_names_the_synced_repository_and_meets_a_projects_rules(repo, is_deni
         assert "the project team" in str(result.errors[0])
     else:
         assert names_of(result) == ["web"]
+
+
+def test_an_override_file_cannot_move_its_source_in_any_spelling(repo):
+    text = "Path: root\nrepourl: elsewhere\nhelm: {valuesobject: {kept: 3}}\n"
+    result = follow_root(repo.write(CHART | {"app/.argocd-source.yaml": text}), application())
+    assert values_of(result) == {"kept": 3, "dropped": 2}
+
+
+def test_encrypted_values_stay_masked_in_any_spelling(repo, age_key):
+    root = application(source={"Helm": {"valuesobject": {"password": CANARY}}})
+    root = age_key.encrypt(root, "a.yaml", "--encrypted-regex", "^password$")
+    result = follow_root(repo.write(CHART), root, key=age_key)
+    assert values_of(result)["password"] == CANARY
+    assert CANARY not in str(list(map(masked, result.manifests)))

@@ -3,6 +3,7 @@
 No garbage collector runs here, so the finalizer that a propagation policy sets stays to be seen.
 """
 
+import asyncio
 import base64
 import gzip
 import json
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from keyhaul.engine.queue import Backoff
+from keyhaul.engine.queue import Backoff, Ending, Queue, Trigger
 from tests.engine.test_argo_gates import refused
 from tests.engine.test_promises import agent_of, make_ready, unit_reaches
 from tests.support.argo import app_project, application, follow_root, unit_of
@@ -241,3 +242,18 @@ def test_the_agent_runs_the_hooks(cluster, repo, app):
         agent.until(lambda: cluster.uid("jobs", "backup"))
         complete(cluster, "backup")
         agent.until(lambda: cluster.names() == ["after", "stays"])
+
+
+def test_the_queue_keeps_to_a_units_own_back_off():
+    async def fail(run):
+        run.backoff = Backoff(600, 3600, 3)
+        return Ending.FAILED
+
+    async def waits():
+        queue, found = Queue(fail, on_due=lambda _: None, longest_retry=60), []
+        for _ in range(3):
+            await queue.wake("shop", Trigger.FULL).ended.wait()
+            found.append(round((queue.next_due() - asyncio.get_running_loop().time()) / 600))
+        return found, queue.is_resting("shop")
+
+    assert asyncio.run(waits()) == ([1, 3, 6], True)
