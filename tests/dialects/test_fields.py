@@ -11,8 +11,10 @@ from msgspec import inspect
 from keyhaul.build.fields import FIELDS, Verdict, row_of
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.sources.spec import SourceSpec
-from keyhaul.dialects.argo import application_set, generators
+from keyhaul.dialects.argo import application_set
 from keyhaul.dialects.argo.project import ProjectSpec
+from keyhaul.dialects.argo.sets.from_git import Git
+from keyhaul.dialects.argo.sets.generators import List
 from keyhaul.dialects.argo.spec import ApplicationSpec, Source, merge_patch
 from keyhaul.dialects.flux.spec import KustomizationSpec
 from keyhaul.dialects.helm import v1, v2
@@ -40,8 +42,8 @@ READERS = {
     **{kind: {"": SourceSpec} for kind in ("GitRepository", "OCIRepository", "HelmRepository")},
     "Application": {"source.": Source, "": ApplicationSpec},
     "ApplicationSet": {
-        "generators.list.": generators._List,
-        "generators.git.": generators._Git,
+        "generators.list.": List,
+        "generators.git.": Git,
         "": application_set._Spec,
     },
     "AppProject": {"": ProjectSpec},

@@ -123,14 +123,10 @@ FIELDS = {
         _honoured(
             "generators.list generators.git generators.clusters generators.matrix generators.merge "
             "generators.pullRequest generators.scmProvider generators.selector template templatePatch "
-            "goTemplate goTemplateOptions syncPolicy strategy"
+            "goTemplate goTemplateOptions syncPolicy strategy ignoreApplicationDifferences preservedFields"
         ),
         _no_effect("generators.git.requeueAfterSeconds", _ONLY_WHEN),
         _no_effect("applyNestedSelectors", "Argo CD no longer reads it"),
-        _no_effect(
-            "ignoreApplicationDifferences preservedFields",
-            "it spares edits to Application objects, and keyhaul makes none",
-        ),
         _stops(
             "generators.clusterDecisionResource generators.plugin",
             "keyhaul does not have this generator; put its parameters into a list or into files in Git",

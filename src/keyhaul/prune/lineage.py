@@ -6,6 +6,7 @@ from functools import cache, partial
 from msgspec.structs import replace
 
 from keyhaul.dialects.argo.sync_policy import ApplicationPolicy
+from keyhaul.dialects.kinds import APPLICATION_SET
 from keyhaul.model import ObjectId, Unit
 from keyhaul.problems import storable
 from keyhaul.state.inventory import Entry, Inventory, UnitRecord
@@ -69,7 +70,7 @@ class Lineage:
                 declaration=old.declaration if old else b"",
                 confirms_removal=bool(is_read and argo and argo.confirms_removal),
                 propagation=argo.removal_propagation if argo else "",
-                delete_hooks=old.delete_hooks if old else b"",
+                delete_hooks=old.delete_hooks if old and not unit.runs_on else b"",
                 depends_on=tuple(storable(str(each)) for each in node.depends_on),
                 project=storable(unit.policy.project.name) if unit.policy.project else "",
             )
@@ -102,6 +103,13 @@ class Lineage:
     def is_unknown(self, name: str) -> bool:
         """Whether nobody can say what has left this unit."""
         unit = self.survivor(name)
+        if (
+            unit
+            and unit.id
+            and unit.id.type == APPLICATION_SET
+            and any(each.doubtful for each in unit.skipped)
+        ):
+            return True  # one of its generators may lack a part of its answer
         return unit is not None and bool(unit.errors or unit.policy.paused or unit.awaited)
 
     def unbuilt_owner(self, entry: Entry | None, claimant: str) -> Unit | None:
