@@ -133,6 +133,8 @@ class _HelmRelease(Spec, frozen=True):
     target_namespace: str = ""
     storage_namespace: str = ""
     service_account_name: str = ""
+    kube_config: Any = None
+    """It is read, and taken off, before the release is."""
     suspend: bool = False
     timeout: str = ""
     max_history: int = 5
