@@ -73,11 +73,14 @@ def test_what_a_visitor_declares_is_followed_on_its_own_cluster(cluster, spokes,
             + flux_unit(cluster, "fleet"),
             "fleet/all.yaml": "".join(flux_unit(cluster, f"on-{at}", f"s{at}", "base") for at in (0, 1)),
             "base/all.yaml": flux_unit(cluster, "fleet", path="leaf") + inner.pop("root/db.yaml"),
-            "leaf/all.yaml": config_map("leaf"),
+            "leaf/all.yaml": config_map("leaf")
+            + manifest("notification.toolkit.fluxcd.io/v1beta3", "Alert", "a"),
             **inner,
         }
     )
-    found = states(sync(cluster, tree).json)
+    report = sync(cluster, tree).json
+    found = states(report)
+    assert str(report["warnings"]).count("only on the notifications and webhooks that the hub declares") == 2
     for at, spoke in enumerate(spokes):
         name = f"{cluster.name}/s{at}"
         assert found[f"fleet@{name}"] == found[f"db@{name}"] == ("synced", name)

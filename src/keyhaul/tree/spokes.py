@@ -16,11 +16,12 @@ from keyhaul.build.builds import Builds, run_tasks
 from keyhaul.build.context import Context
 from keyhaul.build.lockdown import GovernedUnit
 from keyhaul.build.lookup import Lookup, layered
+from keyhaul.build.problems import NotHonouredError
 from keyhaul.build.rendered import Rendered, Visit
 from keyhaul.build.tasks import BuildOutcome
 from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.helm.units import for_its_cluster
-from keyhaul.dialects.kinds import APPLICATION, is_followed
+from keyhaul.dialects.kinds import APPLICATION, NOTIFICATION_GROUP, is_followed
 from keyhaul.dialects.operator.exports import use_memory
 from keyhaul.dialects.paths import last_with_children
 from keyhaul.errors import InputError, KeyhaulError
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 
 
 _THE_HUB = "the hub"
+_SUBSCRIPTION = "notifications.argoproj.io/subscri"
 
 
 @dataclass(repr=False)
@@ -110,9 +112,24 @@ def render_spoke(
     rendered.units.extend([*places.values(), *(each.unit for each in nodes)])
     use_memory(own, cluster)
     follow_in_projects(rendered, namespace, cluster)
+    own.warnings += _unheard(rendered)
     if cluster:
         demands_of(rendered, namespace, cluster, ())
     return rendered
+
+
+def _unheard(rendered: Rendered) -> Iterator[KeyhaulError]:
+    for manifest in rendered.manifests:
+        marks = dig(manifest.body, "metadata", "annotations") if manifest.id.group == APPLICATION[0] else None
+        is_subscribed = (
+            manifest.unsent and isinstance(marks, dict) and any(_SUBSCRIPTION in str(each) for each in marks)
+        )
+        if is_subscribed or (manifest.id.group == NOTIFICATION_GROUP and manifest.id.kind != "Provider"):
+            warning = NotHonouredError(
+                "not honoured: the agent acts only on the notifications and webhooks that the hub declares",
+                hint="declare it on the hub",
+            )
+            yield warning.at(manifest.file, manifest.line, str(manifest.id))
 
 
 def _fill(rendered: Rendered, context: Context, node: Pending, outcome: BuildOutcome) -> None:
