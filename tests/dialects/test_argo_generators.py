@@ -74,7 +74,9 @@ def pull_requests(host, kind="github", **fields):
 def test_only_the_secrets_in_argo_cds_namespace_are_clusters(repo):
     here = cluster_secret("hub", server="https://kubernetes.default.svc")
     root = here + cluster_secret("stray", "shop") + application_set([{"clusters": {}}], "{{name}}")
-    assert names(the_set(repo, root)) == ["hub"]
+    unit = the_set(repo, root)
+    assert names(unit) == ["hub"]
+    assert ["that only a cluster has" in each.reason for each in unit.skipped] == [True]
 
 
 def test_what_is_encrypted_in_a_cluster_secret_stays_masked_apart_from_its_name(repo, age_key):
@@ -129,8 +131,8 @@ def test_nothing_is_removed_while_a_promised_cluster_is_missing(repo, wanted, pr
     )
     generators = [{"clusters": {"selector": {"matchLabels": {"tier": wanted}}}}]
     unit = the_set(repo, promise + application_set(generators, "{{name}}"))
-    assert (names(unit), unit.policy.prunes) == ([], prunes)
-    assert ["Secret/argocd/edge" in each.reason for each in unit.skipped] == [True] * (not prunes)
+    assert (names(unit), [each.doubtful for each in unit.skipped]) == ([], [not prunes])
+    assert ["Secret/argocd/edge" in each.reason for each in unit.skipped] == [not prunes]
 
 
 def test_templates_that_only_name_parameters_start_no_helm(repo, monkeypatch):

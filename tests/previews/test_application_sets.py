@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from keyhaul.build.lookup import Lookup
 from keyhaul.dialects.argo.application_set import ApplicationSet
@@ -61,6 +62,43 @@ def test_the_agent_follows_the_cluster_secrets_that_only_the_cluster_has(repo, c
         agent.until(lambda: deployed(cluster) == ["one", "two"])
         cluster.kubectl("delete", "secret", "one")
         agent.until(lambda: deployed(cluster) == ["two"])
+
+
+def test_a_sync_that_cannot_know_the_clusters_removes_nothing(repo, cluster, with_set):
+    labels = {"argocd.argoproj.io/secret-type": "cluster"}
+    sealed = manifest(
+        "bitnami.com/v1alpha1", "SealedSecret", "one", spec={"template": {"metadata": {"labels": labels}}}
+    )
+    secrets = [
+        argo_secret(name, "cluster", cluster.name, name=name, server="https://127.0.0.1:1")
+        for name in ("one", "two")
+    ]
+    cluster.kubectl("create", "-f", "-", stdin="".join(secrets))
+    generator, options = {"clusters": {"selector": {"matchLabels": labels}}}, ("--prune", "--path", "root")
+    with_set(generator, "{{name}}")
+    cluster.sync(repo.url, *options)
+
+    cluster.kubectl("create", "serviceaccount", "blind")
+    rights = ["--verb=get,create,patch,update,delete", "--resource=secrets,configmaps,namespaces,leases"]
+    cluster.kubectl("create", "clusterrole", cluster.name, *rights)
+    account = f"--serviceaccount={cluster.name}:blind"
+    cluster.kubectl("create", "clusterrolebinding", cluster.name, f"--clusterrole={cluster.name}", account)
+    admin, token = cluster.kubeconfig, cluster.kubectl("create", "token", "blind").strip()
+    config = yaml.safe_load(admin.read_text())
+    config["users"][0]["user"] = {"token": token}
+    cluster.kubeconfig = repo.path.parent / "blind.json"
+    cluster.kubeconfig.write_text(json.dumps(config))
+    refused = cluster.sync(repo.url, *options, status=1)
+    assert ("keyhaul may not list secrets" in refused.out, deployed(cluster)) == (True, ["one", "two"])
+
+    cluster.kubeconfig = admin
+    cluster.kubectl("delete", "secret", "one")
+    with_set(generator, "{{name}}", sealed)
+    waiting = cluster.sync(repo.url, *options, status=1)  # no controller has brought that kind
+    assert ("has not been made yet" in waiting.out, deployed(cluster)) == (True, ["one", "two"])
+    with_set(generator, "{{name}}")
+    cluster.sync(repo.url, *options)
+    assert deployed(cluster) == ["two"]
 
 
 def test_a_pull_request_has_its_application_for_as_long_as_it_is_open(programs, repo, cluster, with_set):

@@ -87,10 +87,12 @@ class ApplicationSet(Declaration):
         if feed.secrets:
             manifests = Witness.of(decoys).masking(manifests, context.files.redactor)
         skipped = list(dict.fromkeys(notes.skipped))
+        if notes.lacks_live_clusters and not notes.doubts:
+            reason = f"{self.unit.name} has no Applications for cluster Secrets that only a cluster has"
+            skipped.append(Skipped(self.manifest.file, reason))
         for doubt in dict.fromkeys(notes.doubts):
-            self.unit.policy = replace(self.unit.policy, prunes=False)
             reason = f"{self.unit.name} may lack Applications, and removes none: {doubt}"
-            skipped.append(Skipped(self.manifest.file, reason, surprising=bool(context.settings.cluster)))
+            skipped.append(Skipped(self.manifest.file, reason, bool(context.settings.cluster), doubtful=True))
         rules, preserved = spec.ignore_application_differences, spec.preserved_fields
         manifests = [with_edits(lookup, each, rules, preserved, skipped) for each in manifests]
         if self.unit.policy.fixes_declarations:

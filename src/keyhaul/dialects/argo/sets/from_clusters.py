@@ -30,6 +30,7 @@ def from_clusters(run: Run, written: Any, where: str) -> list[Object]:
             key_path=(where,),
             hint="let keyhaul list the Secrets in Argo CD's namespace",
         )
+    run.notes.lacks_live_clusters = not context.settings.cluster
     found = {each.secret for each in known}
     for secret, labels in promised_clusters(context, lookup).items():
         if secret not in found and ("{{" in str(labels) or spec.selector.matches(labels)):

@@ -33,6 +33,7 @@ class Surroundings:
 class Notes:
     not_honoured: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    lacks_live_clusters: bool = False
     doubts: list[str] = field(default_factory=list)
     """Why there may be more Applications than were generated."""
 
