@@ -130,6 +130,8 @@ def test_a_pull_request_has_its_application_for_as_long_as_it_is_open(programs, 
             app.close_pull_request(2)
             agent.until(lambda: deployed(cluster) == ["fix-one"])
             assert cluster.uid("configmaps", "app-fix-one") == uid
+            app.close_pull_request(1)
+            agent.until(lambda: deployed(cluster) == [])
         assert gitea.token not in "".join(agent.output)
 
 

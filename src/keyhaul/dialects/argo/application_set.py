@@ -86,6 +86,7 @@ class ApplicationSet(Declaration):
             raise InputError(f"it generates two Applications called {twice[0]}")
         if feed.secrets:
             manifests = Witness.of(decoys).masking(manifests, context.files.redactor)
+        self.unit.policy = replace(self.unit.policy, allows_empty=notes.has_pull_requests)
         skipped = list(dict.fromkeys(notes.skipped))
         if notes.lacks_live_clusters and not notes.doubts:
             reason = f"{self.unit.name} has no Applications for cluster Secrets that only a cluster has"

@@ -98,6 +98,7 @@ class _Repositories(_Generator, frozen=True):
 
 def from_pull_requests(run: Run, written: Any, where: str) -> list[Object]:
     spec = run.read(written, _PullRequests, where)
+    run.notes.has_pull_requests = True
     hosts = spec.github, spec.gitlab, spec.gitea, spec.bitbucket_server, spec.bitbucket, spec.azuredevops
     kind, host = _first(dict(zip(_REPOSITORY_PATHS, hosts, strict=True)), where)
     _check_patterns((pattern for each in spec.filters for pattern in each.patterns), where)

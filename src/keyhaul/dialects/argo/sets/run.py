@@ -34,6 +34,8 @@ class Notes:
     not_honoured: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     lacks_live_clusters: bool = False
+    has_pull_requests: bool = False
+    """Then it is no accident if nothing is generated."""
     doubts: list[str] = field(default_factory=list)
     """Why there may be more Applications than were generated."""
 
