@@ -152,7 +152,7 @@ class Unseen:
     def _paused_units(self) -> Iterator[BlindSpot]:
         for name, node in self._graph.nodes.items():
             unit = node.unit
-            if unit.manifests or not unit.policy.paused or unit.policy.cluster:
+            if unit.manifests or not unit.policy.paused or _is_surely_elsewhere(unit):
                 continue
             if unit.runs_on and unit.is_followed:
                 continue
@@ -179,6 +179,12 @@ class Unseen:
         if embedded := set(_embedded_names([target.body.get("spec")])):
             return BlindSpot(name, _TO_CONTROLLER, manifest, names=embedded)
         return None
+
+
+def _is_surely_elsewhere(unit: Unit) -> bool:
+    """A name that no Secret has yet may turn out to be this cluster's."""
+    cluster = unit.policy.cluster
+    return bool(cluster and (cluster.holder or cluster.server))
 
 
 def _embedded_names(values: Iterable[Any]) -> Iterator[tuple[str, str]]:
