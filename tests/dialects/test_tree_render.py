@@ -114,10 +114,6 @@ def test_a_missing_dependency_shows_its_chain(repo):
     ("text", "said"),
     [
         (
-            kustomization("a", "empty", kubeConfig={"secretRef": {"name": "b"}}),
-            "spec.kubeConfig: not followed",
-        ),
-        (
             kustomization("a", "empty", sourceRef={"kind": "Future", "name": "b"}),
             "spec.sourceRef: not followed",
         ),
@@ -168,7 +164,7 @@ def test_an_application_stops_waiting_for_a_cluster_that_nothing_declares(repo):
     source = {"repoURL": "https://example.invalid/repo", "path": "."}
     spec = {"project": "default", "source": source, "destination": {"name": "elsewhere"}}
     result = tree(repo, manifest("argoproj.io/v1alpha1", "Application", "a", spec=spec))
-    assert "another cluster" in str(*result.warnings)
+    assert (result.units[-1].runs_on, result.warnings) == ("elsewhere", [])
 
 
 def test_the_secret_address_of_a_source_is_in_no_error_or_file_name(repo, tmp_path, age_key):

@@ -371,7 +371,7 @@ def test_a_local_folder_stands_in_for_a_charts_source(repo, tmp_path, spec, fold
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ({"kubeConfig": {"secretRef": {"name": "other"}}}, "spec.kubeConfig: not supported"),
+        ({"kubeConfig": {"secretRef": {"key": "value"}}}, "spec.kubeConfig"),
         (
             {"chart": {"spec": {"chart": ".", "sourceRef": BOOTSTRAP, "verify": {}}}},
             "only with a HelmRepository",

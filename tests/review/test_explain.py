@@ -158,7 +158,6 @@ def declared(**spec):
         ({"cluster/.old/x.yaml": config_map("x")}, "cluster/.old/x.yaml", "passed-over", "hidden folder"),
         (under("cluster/c", chart_files()), "cluster/c/values.yaml", "chart", "HelmRelease"),
         (declared(suspend=True), "app/x.yaml", "suspended", "suspend"),
-        (declared(kubeConfig={"secretRef": {"name": "a"}}), "app/x.yaml", "not-followed", "another cluster"),
         (declared() | {"app/y.yaml": "kind: ["}, "app/x.yaml", "unit-failed", "app/y.yaml"),
     ],
 )

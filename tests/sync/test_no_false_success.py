@@ -3,7 +3,7 @@
 import pytest
 
 from keyhaul.kube.sandbox import sandbox
-from tests.support.argo import application, synced_application
+from tests.support.argo import URL, application, synced_application
 from tests.support.cluster import Cluster, codes
 from tests.support.forker import forked
 from tests.support.helm import release, source
@@ -51,11 +51,23 @@ def test_units_that_are_left_on_purpose_are_counted(cluster, repo):
         application("far", destination={"server": "https://other.invalid"}),
         release("resting", suspend=True),
     )
-    repo.write(folders(root="".join(units) + config_map("other"), ignored=config_map("a")))
+    repo.write(
+        folders(
+            root="".join(units) + config_map("other"),
+            ignored=config_map("a"),
+            remote=config_map("b"),
+            app=config_map("c"),
+        )
+    )
+    repo.git("init", "--quiet")
+    repo.git("remote", "add", "origin", URL)
     paused = [name for name, state in states(sync_tree(cluster, repo)).items() if state == "paused"]
     assert {"suspended", "remote", "far", "resting"} <= set(paused)
-    assert last_line(cluster, repo).endswith(f", {len(paused)} units paused")
-    assert sorted(each.rpartition("/")[2] for each in check(repo)["paused"]) == sorted(paused)
+    assert last_line(cluster, repo).endswith(
+        f", 2 units without credentials for another cluster, {len(paused)} units paused"
+    )
+    # With no cluster at hand, nobody knows which credentials a sync would find.
+    assert {each.rpartition("/")[2] for each in check(repo)["paused"]} == set(paused) - {"remote", "far"}
 
 
 def test_units_that_are_left_to_a_controller_are_counted(repo):

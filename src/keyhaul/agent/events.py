@@ -49,7 +49,7 @@ class Events:
                 await _create(client, self._name, "Normal", "Recovered", f"Recovered{at_revision(report)}")
 
     async def changed(self, client: Client, report: Report) -> None:
-        if lines := [f"{each.action} {each.label}" for each in written(report)]:
+        if lines := [f"{each.action} {each.placed}" for each in written(report)]:
             message = _message(f"Changed{at_revision(report)}:", lines)
             with self._warning_if_forbidden():
                 await _create(client, self._name, "Normal", "Changed", message)

@@ -179,6 +179,7 @@ def _list_written(report: Report) -> None:
         info(
             each.action.value,
             object=each.label,
+            cluster=each.cluster or None,
             file=each.file,
             reason=each.reason,
             dry_run=report.dry_run or None,
@@ -204,6 +205,7 @@ def _fields(found: Problem) -> dict[str, object]:
         "file": found.file,
         "line": found.line,
         "object": found.object,
+        "cluster": found.cluster or None,
         "key_path": found.key_path,
         "details": "\n".join(found.details) or None,
         "hint": found.hint,

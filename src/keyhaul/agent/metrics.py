@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
 from keyhaul import __version__
+from keyhaul.agent.cluster_metrics import ClusterMetrics
 from keyhaul.agent.status import PassResult
 from keyhaul.agent.summary import written
 from keyhaul.secrets.keys.calls import calls_made
@@ -30,7 +31,7 @@ class _KeyServiceCalls(Collector):
 
 
 class Metrics:
-    """No label takes its values from the repository, so the number of series is bounded."""
+    """No label but `cluster` takes its values from the repository, so the number of series is bounded."""
 
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
@@ -54,6 +55,8 @@ class Metrics:
         )
         self._shown: set[Gauge] = set()
         self._units = self._gauge("keyhaul_units", "Units in each state.", "state")
+        self._clusters = ClusterMetrics()
+        self._leaders_only.register(self._clusters)
         self._errors = self._gauge("keyhaul_errors", "Errors of the last pass.")
         self._files = self._gauge("keyhaul_decrypted_files", "Encrypted files in use.")
         self._leader = Gauge("keyhaul_leader", "Whether this replica syncs.", registry=self._registry)
@@ -88,6 +91,8 @@ class Metrics:
         states = Tally(each.state for each in report.units)
         for state in UnitState if states else ():
             self._units.labels(state.value).set(states[state])
+        if states:
+            self._clusters.follow(report)
 
     def fetched(self, ok: bool) -> None:
         self._show(self._git_ready).set(ok)

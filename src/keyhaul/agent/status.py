@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from keyhaul import __version__
 from keyhaul.agent.settings import AgentSettings
@@ -12,7 +12,7 @@ from keyhaul.problems import Problem, storable
 from keyhaul.source.open import is_artifact
 from keyhaul.source.remote import public_address
 from keyhaul.source.url import GitUrl, looks_like_url
-from keyhaul.state.report import WRITES, DecryptedFile, ObjectResult, Report, UnitResult
+from keyhaul.state.report import WRITES, DecryptedFile, ObjectResult, Report, SpokeResult, UnitResult
 
 Trigger = Literal["start", "commit", "interval", "retry", "request", "drift", "input"]
 
@@ -82,6 +82,7 @@ class AgentStatus(Struct, rename="camel", kw_only=True):
     history: list[PassSummary] = []
     """Newest first: the passes that wrote something, or had a new revision or result."""
     units: list[UnitResult] = []
+    other_clusters: list[SpokeResult] | UnsetType = UNSET
     decrypted: list[DecryptedFile] = []
     warnings: list[Problem] = []
     errors: list[Problem] = []
@@ -112,4 +113,5 @@ class AgentStatus(Struct, rename="camel", kw_only=True):
     def follow(self, report: Report, *, is_under_way: bool) -> None:
         self.state = "failed" if report.errors else "pending" if is_under_way else "synced"
         self.revision, self.errors = report.revision or self.revision, report.errors
+        self.other_clusters = report.other_clusters if report.units else self.other_clusters
         self.units = report.units or self.units  # a failed fetch says nothing new of them

@@ -13,7 +13,7 @@ _LIST_END = "\nand 1,000,000 more"
 def gist(problem: Problem) -> tuple[str | None, ...]:
     """Equal from one retry to the next, although a temporary error may count replicas or seconds."""
     message = re.sub(r"\d+", "", problem.message) if problem.temporary else problem.message
-    return problem.code, problem.file, problem.object, problem.key_path, message
+    return problem.cluster or None, problem.code, problem.file, problem.object, problem.key_path, message
 
 
 def failure_of(report: Report | None) -> frozenset[tuple[str | None, ...]]:

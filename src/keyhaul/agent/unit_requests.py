@@ -77,4 +77,7 @@ class OpenRequest:
 
     def _own(self, report: Report) -> list[ObjectResult]:
         wanted = set(map(storable, self.names))
-        return [each for each in report.objects if each.unit in wanted or each.label in wanted]
+        places = {(each.cluster, each.name.partition("@")[0]) for each in report.units if each.name in wanted}
+        return [
+            each for each in report.objects if each.unit in wanted or (each.cluster, each.label) in places
+        ]

@@ -51,6 +51,12 @@ class Rendered:
     def is_visitor(self, name: str) -> bool:
         return self.visit is not None and name in self.visit.lookups
 
+    def surroundings(self, name: str, lookup: Lookup) -> tuple[Context, Lookup]:
+        """Where a unit finds its sources and values: on the hub if it is a visitor, and else in `lookup`."""
+        if self.visit and name in self.visit.lookups:
+            return self.visit.context, self.visit.lookups[name]
+        return self.context, lookup
+
     @property
     def origin(self) -> Origin:
         return self.context.files.snapshot.origin

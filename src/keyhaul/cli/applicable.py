@@ -12,17 +12,20 @@ from keyhaul.yamlio.objects import find_leaf
 _POISON = {"keyhaul.dev/unresolved (not for applying)": "it needs a value that only the cluster has"}
 
 
-def unresolved_releases(rendered: Rendered, default_namespace: str) -> set[str]:
-    """The units that `--expand-charts` will make from a placeholder, which a chart can disguise."""
-    from keyhaul.dialects.helm.units import release_units, releases_of
-
+def unresolved_objects(rendered: Rendered, default_namespace: str) -> set[ObjectId]:
     heirs = _heirs(rendered.units)
-    unresolved = {
+    return {
         manifest.placed(unit.policy.namespace or default_namespace)
         for unit in rendered.units
         for manifest in unit.manifests
         if _is_unresolved(manifest, unit, heirs)
     }
+
+
+def unresolved_releases(rendered: Rendered, default_namespace: str, unresolved: set[ObjectId]) -> set[str]:
+    """The units that `--expand-charts` will make from a placeholder, which a chart can disguise."""
+    from keyhaul.dialects.helm.units import release_units, releases_of
+
     return {
         str(release.id)
         for release in releases_of(release_units(rendered.units, default_namespace))

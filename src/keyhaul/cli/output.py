@@ -13,7 +13,8 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.printable import short_revision
 from keyhaul.problems import Problem
 from keyhaul.secrets.keys.provider import abbreviate
-from keyhaul.state.report import WRITES, Action, DecryptedFile, Report, UnitResult, UnitState
+from keyhaul.state.clusters import lacks_credentials
+from keyhaul.state.report import WRITES, Action, DecryptedFile, Report, UnitResult, UnitState, on_cluster
 
 _ROWS_OF_A_KIND = 15
 _COLOURS: dict[str, str] = {
@@ -62,7 +63,7 @@ def print_tree(units: Sequence[UnitResult]) -> None:
             branch, trunk = ("", "") if parent is None else ("└─ ", "   ") if is_last else ("├─ ", "│  ")
             after = f"after {', '.join(unit.depends_on)}" if unit.depends_on else ""
             revision = short_revision(unit.revision or "")
-            yield unit.state, indent + branch + unit.name, revision, _with_wait(unit) or after
+            yield unit.state, indent + branch + _with_cluster(unit), revision, _with_wait(unit) or after
             yield from rows(unit.name, indent + trunk)
 
     if any(unit.parent or unit.state in (UnitState.PAUSED, UnitState.RUNNING) for unit in units):
@@ -70,6 +71,11 @@ def print_tree(units: Sequence[UnitResult]) -> None:
         if not any(unit.revision for unit in units):
             table = [(*row[:2], row[3]) for row in table]
         print_table(table[0], table[1:])
+
+
+def _with_cluster(unit: UnitResult) -> str:
+    is_said = not unit.cluster or unit.name.endswith(on_cluster("", unit.cluster))
+    return unit.name if is_said else f"{unit.name} on {unit.cluster}"
 
 
 def _with_wait(unit: UnitResult) -> str | None:
@@ -104,13 +110,17 @@ def print_report(report: Report, verbose: bool) -> None:
         print_tree(report.units)
     elif troubled := [each for each in report.units if each.parent and each.state is not UnitState.SYNCED]:
         print_table(
-            ("STATE", "UNIT", "BECAUSE"), [(each.state, each.name, each.reason or "") for each in troubled]
+            ("STATE", "UNIT", "BECAUSE"),
+            [(each.state, _with_cluster(each), each.reason or "") for each in troubled],
         )
     if verbose:
         print_table(("PASSED OVER", "BECAUSE"), [(each.file, each.reason) for each in report.skipped])
     show_problems_of(report, verbose)
     counts = Counter(each.action for each in report.objects)
     parts = [f"{counts[action]} {action}" for action in Action if counts[action]] or ["nothing applied"]
+    if others := report.other_clusters:
+        reached = sum(each.is_connected for each in others)
+        parts.append(f"{reached} of {len(others)} other cluster{'s' * (len(others) > 1)} reached")
     if report.skipped and not verbose:
         parts.append(f"{len(report.skipped)} passed over (-v says why)")
     parts += _left_out(report)
@@ -125,13 +135,14 @@ def _left_out(report: Report) -> list[str]:
     """The units that a success says nothing about."""
     from keyhaul.dialects.kinds import is_unit_kind
 
-    names = {each.name for each in report.units}
+    names = {(each.cluster, each.name.partition("@")[0]) for each in report.units}
     sent = (each for each in report.objects if each.action in (*WRITES, Action.UNCHANGED))
     counts = {
+        "without credentials for another cluster": sum(map(lacks_credentials, report.units)),
         "paused": sum(each.state is UnitState.PAUSED for each in report.units),
         "left to a controller": sum(
             each.action is not Action.PRUNED
-            and each.label not in names
+            and (each.cluster, each.label) not in names
             and is_unit_kind(each.api_version.rpartition("/")[0], each.kind)
             for each in sent
         ),
@@ -160,7 +171,7 @@ def _object_rows(report: Report, verbose: bool) -> list[tuple[str, ...]]:
         # What is deleted, or would be, is always listed in full.
         shown = results if verbose or action in (Action.PRUNED, Action.STALE) else results[:_ROWS_OF_A_KIND]
         rows += [
-            (action, each.label, each.file + (f" ({each.reason})" if each.reason else "")) for each in shown
+            (action, each.placed, each.file + (f" ({each.reason})" if each.reason else "")) for each in shown
         ]
         if len(shown) < len(results):
             rows.append((action, f"and {len(results) - len(shown)} more", ""))

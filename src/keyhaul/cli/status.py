@@ -45,6 +45,7 @@ def _print_status(found: Status, verbose: bool) -> None:
     kinds = Counter(each.kind for each in found.objects)
     facts = {
         "Sync": f"{found.name}: {found.state}",
+        "Synced by": found.known_to_hub_as and f"a hub, which knows this cluster as {found.known_to_hub_as}",
         "Source": found.source or found.repository,
         "Paths": ", ".join(found.paths),
         "Revision": found.revision,
@@ -54,6 +55,17 @@ def _print_status(found: Status, verbose: bool) -> None:
         "Objects": ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items())) or "none",
     }
     print_table(("", ""), [(label, value) for label, value in facts.items() if value])
+    print_table(
+        ("OTHER CLUSTER", "UNITS", "ERRORS"),
+        [
+            (
+                each.name,
+                ", ".join(f"{n} {state}" for state, n in each.units.items()) or "none",
+                str(each.errors),
+            )
+            for each in found.other_clusters or ()
+        ],
+    )
     print_tree(found.units)
     rows = [
         (

@@ -13,7 +13,7 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import load_config
 from keyhaul.problems import Problem
-from keyhaul.state.control import Suspension, read_suspensions
+from keyhaul.state.control import Suspension, read_suspensions, refuse_spoke
 from keyhaul.state.report import UnitResult
 from keyhaul.state.requests import request_of_agent
 from keyhaul.state.settings import SyncName
@@ -58,6 +58,8 @@ def steer(
                     error.message = f"the agent was not asked for a pass: {error.message}"
                     result.warnings.append(Problem.of(error))
             result.suspended = await read_suspensions(client, sync)
+            if not (units or result.suspended):
+                await refuse_spoke(client, sync)
             if verb == "Suspended" and result.suspended:
                 meant = result.units or [each.unit for each in result.suspended]
                 try:

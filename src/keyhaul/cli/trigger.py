@@ -12,7 +12,7 @@ from keyhaul.kube.client import connect
 from keyhaul.kube.config import ClusterConfig, load_config
 from keyhaul.printable import short_revision
 from keyhaul.problems import Problem
-from keyhaul.state.requests import Answer, await_answer, has_agent, no_agent, request_sync
+from keyhaul.state.requests import Answer, await_answer, request_sync, require_agent
 from keyhaul.state.settings import SyncName
 from keyhaul.state.unit_requests import await_units, request_units
 
@@ -57,8 +57,7 @@ def trigger(
 
 async def _ask(config: ClusterConfig, name: SyncName, units: Sequence[str], seconds: float | None) -> Answer:
     async with connect(config) as client:
-        if not await has_agent(client, name):
-            raise no_agent(name)
+        await require_agent(client, name)
         number = await (request_units(client, name, units) if units else request_sync(client, name))
         if seconds is None:
             return Answer(ok=True, name=name.name, request=number)

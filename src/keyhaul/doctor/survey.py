@@ -109,7 +109,7 @@ def _named_by_unit(body: object) -> Iterator[str]:
 
     kind, spec = (str(dig(body, "apiVersion")).partition("/")[0], dig(body, "kind")), dig(body, "spec")
     if kind == KUSTOMIZATION and dig(spec, "sourceRef", "kind") == "GitRepository":
-        sources = [] if dig(spec, "kubeConfig") else [spec]
+        sources = [spec]
     elif kind == APPLICATION:
         sources = listed(dig(spec, "sources")) or [dig(spec, "source")]
     else:

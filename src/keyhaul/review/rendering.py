@@ -9,6 +9,7 @@ from keyhaul.build.rendered import Rendered
 from keyhaul.errors import NoKeyError
 from keyhaul.memo import Memo
 from keyhaul.model import SECRET, ObjectId, Unit, dig
+from keyhaul.review.clusters import all_renders
 from keyhaul.secrets.file import File
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import GitCryptKeys, Opener, Stored
@@ -78,7 +79,11 @@ class Review:
         while self.keyring and rendered.stood_in and (keyed := self._with_own_keys(rendered)) - tried:
             tried |= keyed
             exempt = {
-                each.file for unit in rendered.units if unit.name not in keyed for each in unit.manifests
+                each.file
+                for tree in all_renders(rendered)
+                for unit in tree.own_units
+                if unit.name not in keyed
+                for each in unit.manifests
             }
             opener = replace(opener, own_keys=dict(opener.own_keys))
             self._render(snapshot, opener.afresh(Trial(opener.keyring, frozenset(exempt))), paths)
@@ -96,7 +101,7 @@ class Review:
     def _render(
         self, snapshot: Snapshot, opener: Opener, paths: Sequence[str], cluster: ClusterQueries | None = None
     ) -> Rendered:
-        return render_whole(
+        rendered = render_whole(
             snapshot,
             opener,
             paths,
@@ -105,9 +110,15 @@ class Review:
             namespace=self.namespace,
             cluster=cluster,
         )
+        if cluster is None:  # what the other clusters read is part of the render
+            all_renders(rendered)
+        return rendered
 
-    def _with_own_keys(self, rendered: Rendered) -> set[str]:
-        """The units whose decryption.secretRef is in the render, and open."""
+    def _with_own_keys(self, hub: Rendered) -> set[str]:
+        """The units whose decryption.secretRef is in the render that declares them, and open."""
+        return {name for each in all_renders(hub) for name in self._keyed_in(each)}
+
+    def _keyed_in(self, rendered: Rendered) -> set[str]:
         secrets = {
             manifest.placed(unit.policy.namespace or self.namespace): manifest
             for unit in rendered.units

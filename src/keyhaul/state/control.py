@@ -1,16 +1,19 @@
 """The Secret that lists what was suspended by command, and the commands that change it."""
 
 import base64
+import re
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 
-from keyhaul.errors import InputError, StateError, UnavailableError
+from keyhaul.errors import InputError, KeyhaulError, StateError, UnavailableError
 from keyhaul.kube.client import Client
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import SECRETS
 from keyhaul.model import Object, dig
+from keyhaul.state.owners import steered_from_hub
 from keyhaul.state.report import timestamp
 from keyhaul.state.settings import SyncName
 from keyhaul.state.store import Store
@@ -18,6 +21,7 @@ from keyhaul.state.store import Store
 FORMAT_VERSION = 1
 _ATTEMPTS = 20
 _NAMES_SHOWN = 20
+_ON_A_CLUSTER = re.compile(r"([A-Z]\w*/[^@/]+/[^@/]+)@(.+)")
 
 
 class Suspension(Struct, frozen=True):
@@ -43,10 +47,21 @@ async def suspend_units(client: Client, name: SyncName, words: Sequence[str]) ->
 async def resume_units(client: Client, name: SyncName, words: Sequence[str]) -> list[str]:
     """Goes by what is suspended, since a unit may have left the repository meanwhile."""
     suspended = [each.unit for each in await read_suspensions(client, name)]
+    if not suspended:
+        await refuse_spoke(client, name)
     what = f"unit of the sync {name} that was suspended by command"
     units = list(dict.fromkeys(resolve(word, suspended, what) for word in words))
     await _change(client, name, lambda before: [each for each in before if each.unit not in units])
     return units
+
+
+async def refuse_spoke(client: Client, name: SyncName) -> None:
+    """Its hub keeps the list of what is suspended."""
+    inventory = None
+    with suppress(KeyhaulError):
+        inventory = await Store(client, name).load()
+    if inventory and inventory.spoke:
+        raise steered_from_hub(name, inventory.spoke)
 
 
 def resolve_all(words: Sequence[str], units: Collection[str], name: SyncName) -> list[str]:
@@ -71,12 +86,17 @@ def resolve(word: str, units: Collection[str], what: str) -> str:
 
 
 def _short_forms(unit: str) -> set[str]:
+    if there := _ON_A_CLUSTER.fullmatch(unit):
+        endings = ("", *(f"@{each}" for each in _short_forms(there[2])))
+        return {form + ending for form in _short_forms(there[1]) for ending in endings}
     parts = unit.lower().split("/")
     return {f"{parts[0]}/{parts[-1]}", *("/".join(parts[start:]) for start in range(len(parts)))}
 
 
 async def _known_units(client: Client, name: SyncName) -> set[str]:
     inventory = await Store(client, name).load_existing()
+    if inventory.spoke:
+        raise steered_from_hub(name, inventory.spoke)
     if inventory.latest and inventory.latest.units:
         return {unit.name for unit in inventory.latest.units}
     return {  # an earlier release's sync was killed

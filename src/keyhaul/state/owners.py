@@ -14,6 +14,13 @@ class HubOwnsError(OwnershipError):
         self.spoke = spoke
 
 
+def steered_from_hub(name: SyncName, spoke: str) -> OwnershipError:
+    return OwnershipError(
+        f"the sync {name} is run by a hub, which knows this cluster as {spoke}",
+        hint="ask the hub: give this command the hub's --context",
+    )
+
+
 def refuse_other_owner(stored: Inventory | None, settings: SyncSettings) -> None:
     if stored and stored.spoke and stored.entries and not settings.spoke:
         raise HubOwnsError(settings.name, stored.spoke)

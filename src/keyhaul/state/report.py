@@ -51,6 +51,11 @@ class ObjectResult(Struct, rename="camel", kw_only=True, frozen=True):
     def label(self) -> str:
         return "/".join(filter(None, (self.kind, self.namespace, self.name)))
 
+    @property
+    def placed(self) -> str:
+        """For people. Many clusters may have an object of one label."""
+        return f"{self.label} on {self.cluster}" if self.cluster else self.label
+
 
 class UnitState(StrEnum):
     SYNCED = "synced"

@@ -18,6 +18,7 @@ from keyhaul.kube.resources import LEASES
 from keyhaul.model import Object, dig
 from keyhaul.problems import Problem, brief
 from keyhaul.state.lease import DURATION_SECONDS, current_holder, is_agent
+from keyhaul.state.owners import steered_from_hub
 from keyhaul.state.report import Report, UnitResult
 from keyhaul.state.settings import SyncName
 
@@ -110,6 +111,15 @@ async def await_annotation(
         return msgspec.json.decode(dig(lease, "metadata", "annotations", key) or "", type=Answer)
     except msgspec.DecodeError:
         raise StateError(f"the answer on the Lease of the sync {name} is damaged", hint="ask again") from None
+
+
+async def require_agent(client: Client, name: SyncName) -> None:
+    """A hub holds the Lease of a spoke too, but takes requests only on its own."""
+    lease = await _read(client, name)
+    if spoke := dig(lease, "metadata", "annotations", "keyhaul.dev/spoke"):
+        raise steered_from_hub(name, str(spoke))
+    if not _has_agent(client, lease):
+        raise no_agent(name)
 
 
 async def has_agent(client: Client, name: SyncName) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from keyhaul.kube.client import Client, connect
@@ -10,6 +10,7 @@ from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.resources import LEASES
 from keyhaul.model import dig
 from keyhaul.problems import Problem
+from keyhaul.state.clusters import OtherCluster, other_clusters
 from keyhaul.state.lease import current_holder
 from keyhaul.state.report import UnitResult, UnitState
 from keyhaul.state.settings import SyncName
@@ -38,6 +39,9 @@ class Status(Struct, rename="camel", kw_only=True, frozen=True):
     changed_at: str | None = None
     checked_at: str | None = None
     holder: str | None = None
+    known_to_hub_as: str | UnsetType = UNSET
+    """If a hub syncs this cluster."""
+    other_clusters: list[OtherCluster] | UnsetType = UNSET
     units: tuple[UnitResult, ...] = ()
     objects: list[OwnedObject] = []
     errors: tuple[Problem, ...]
@@ -58,6 +62,9 @@ async def read_status(config: ClusterConfig, name: SyncName) -> Status:
     units = outcome.units if outcome else ()
     if not holder:  # nobody is waiting any more
         units = tuple(replace(each, waiting_for=None, since=None) for each in units)
+    others = other_clusters(
+        units, outcome.errors if outcome else (), (each.name for each in inventory.spokes)
+    )
     return Status(
         ok=state in ("synced", "running"),
         name=name.name,
@@ -69,6 +76,8 @@ async def read_status(config: ClusterConfig, name: SyncName) -> Status:
         changed_at=inventory.changed_at or None,
         checked_at=renewed and renewed.partition(".")[0] + "Z",
         holder=holder,
+        known_to_hub_as=inventory.spoke or UNSET,
+        other_clusters=others or UNSET,
         units=units,
         objects=[
             OwnedObject(

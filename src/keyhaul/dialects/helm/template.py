@@ -171,14 +171,14 @@ def add_emitted(rendered: Rendered, lookup: Lookup) -> set[str]:
 
 def expand_charts(rendered: Rendered, default_namespace: str) -> None:
     """Replaces each HelmRelease by a unit of what it would install."""
-    context, found = rendered.context, release_units(rendered.units, default_namespace)
+    found = release_units(rendered.units, default_namespace)
     lookup = Lookup(rendered.manifests, default_namespace, rendered.redactor)
     followed = add_emitted(rendered, lookup)
 
     def expand(release: Release) -> Unit:
         unit = Unit(str(release.id), policy=UnitPolicy(namespace=release.target_namespace))
         try:
-            manifests = template_release(context, lookup, release)
+            manifests = template_release(*rendered.surroundings(unit.name, lookup), release)
             unit.add(each for each in manifests if not (unit.name in followed and is_declaration(each)))
         except KeyhaulError as error:
             unit.fail(release.blame(error))

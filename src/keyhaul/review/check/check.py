@@ -7,6 +7,7 @@ from functools import partial
 from msgspec import structs
 
 from keyhaul.build.parallel import in_parallel
+from keyhaul.build.rendered import Rendered
 from keyhaul.errors import KeyhaulError
 from keyhaul.programs.threads import in_background
 from keyhaul.review.check.files.recipients import recipient_findings
@@ -20,6 +21,7 @@ from keyhaul.review.check.renders.inclusion import files_read, not_included
 from keyhaul.review.check.renders.objects import ObjectChecks
 from keyhaul.review.check.renders.problems import Problems
 from keyhaul.review.check.renders.signed_charts import SignedCharts
+from keyhaul.review.clusters import SPOKE_NAMESPACE, all_renders, cluster_of, joined, name_on_hub
 from keyhaul.review.layout import Layout
 from keyhaul.review.rendering import Review, ReviewOpener
 from keyhaul.review.trees import entry_trees, leave_out_archives, other_trees
@@ -67,24 +69,37 @@ def _render_findings(
         entries = entry_trees(layout)
         wholes = in_parallel(render, [()] if entries is None else entries)
         fragments = [] if entries is None else in_parallel(render, other_trees(layout, files_read(wholes)))
-    for number, rendered in enumerate((*wholes, *fragments)):
-        problems = Problems(rendered, layout, is_fragment=number >= len(wholes))
-        yield from problems.of_render(review.namespace)
-        paused.update(each.name for each in rendered.units if each.policy.paused)
-        if not review.delegates_releases:
-            paused.update(problems.paused_releases(review.namespace))
-            yield from problems.of_releases(review.namespace)
-            yield from SignedCharts(rendered, layout).findings(review.namespace)
-            yield from ClusterLogins(rendered, layout).findings(review.namespace)
-        if number < len(wholes):
-            yield from EmittedDependencies(rendered, layout).findings(review.namespace)
-        yield from ObjectChecks(rendered, sends_releases=review.delegates_releases).findings()
-        yield from generator_findings(rendered, layout)
+    for number, hub in enumerate((*wholes, *fragments)):
+        objects = ObjectChecks(hub, sends_releases=review.delegates_releases)
+        for rendered in all_renders(hub):
+            found = _of_cluster(rendered, layout, review, paused, is_fragment=number >= len(wholes))
+            cluster = cluster_of(rendered)
+            for each in (*found, *objects.findings(rendered.units)):
+                yield structs.replace(each, clusters=(cluster,)) if cluster else each
+        yield from generator_findings(hub, layout)
     if review.paths and recipients:  # the other files may be another cluster's
-        yield from () if review.delegates_releases else read_charts(wholes[0], review.namespace)
+        for rendered in () if review.delegates_releases else all_renders(wholes[0]):
+            yield from read_charts(rendered, SPOKE_NAMESPACE if rendered.visit else review.namespace)
         yield from recipient_findings(files, recipients, sorted(files_opened(wholes[0])))
-    yield from not_included(layout, wholes)
-    yield from not_included(layout, fragments)
+    for hubs in (wholes, fragments):
+        yield from not_included(layout, [each for hub in hubs for each in all_renders(hub)])
+
+
+def _of_cluster(
+    rendered: Rendered, layout: Layout, review: Review, paused: set[str], *, is_fragment: bool
+) -> Iterator[Finding]:
+    namespace = SPOKE_NAMESPACE if rendered.visit else review.namespace
+    problems = Problems(rendered, layout, is_fragment=is_fragment)
+    yield from problems.of_render(namespace)
+    paused.update(name_on_hub(rendered, each.name) for each in rendered.own_units if each.policy.paused)
+    if not review.delegates_releases:
+        paused.update(name_on_hub(rendered, each) for each in problems.paused_releases(namespace))
+        yield from problems.of_releases(namespace)
+        yield from SignedCharts(rendered, layout).findings(namespace)
+        if not rendered.visit:
+            yield from ClusterLogins(rendered, layout).findings(namespace)
+    if not is_fragment:
+        yield from EmittedDependencies(rendered, layout).findings(namespace)
 
 
 def _in_stored_file(files: Files, found: Finding) -> Finding:
@@ -96,9 +111,12 @@ def _in_stored_file(files: Files, found: Finding) -> Finding:
 
 
 def _distinct(findings: Iterable[Finding]) -> Iterable[Finding]:
-    """A base yields its findings again for each overlay."""
-    first: dict[object, Finding] = {}
+    """A base yields its findings again for each overlay, and for each cluster."""
+    alike: dict[object, list[Finding]] = {}
     for each in findings:
         cause = each.code, each.file, each.line, each.message, each.key_path
-        first.setdefault((*cause, each.object if each.line == 1 and each.key_path else None), each)
-    return first.values()
+        alike.setdefault((*cause, each.object if each.line == 1 and each.key_path else None), []).append(each)
+    return (
+        structs.replace(group[0], clusters=joined(each.clusters for each in group))
+        for group in alike.values()
+    )

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from keyhaul.errors import KeyPath, format_key_path
 from keyhaul.problems import storable
@@ -77,6 +77,8 @@ class Finding(Struct, rename="camel", kw_only=True, frozen=True):
     key_path: str | None
     details: tuple[str, ...]
     fix: str
+    clusters: tuple[str, ...] | UnsetType = UNSET
+    """Those that it is found for, unless that is only the synced one."""
 
 
 def finding(

@@ -8,6 +8,7 @@ from typing import get_args
 from msgspec import Struct
 
 from keyhaul.review.check.findings import Finding, Level
+from keyhaul.review.clusters import listed
 from keyhaul.review.printing import inert
 
 
@@ -35,6 +36,7 @@ def headline(found: Finding) -> str:
 def body(found: Finding) -> list[str]:
     """The lines below the headline."""
     details = [each.replace("\t", ": ", 1) for each in found.details]
+    details += [f"on {listed(found.clusters)}"] if found.clusters else []
     return [inert(line) for line in (*details, *(f"fix: {line}" for line in found.fix.splitlines()))]
 
 

@@ -32,7 +32,7 @@ class ObjectChange(Struct, rename="camel", kw_only=True, frozen=True):
     reason: str | None = None
     fields: tuple[FieldChange, ...] = ()
     clusters: tuple[str, ...] | UnsetType = UNSET
-    """Those that it is for, unless that is the synced one."""
+    """Those that it is for, unless that is only the synced one."""
 
 
 class CiphertextChange(Struct, rename="camel", kw_only=True, frozen=True):

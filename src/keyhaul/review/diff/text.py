@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from keyhaul.printable import short_revision
+from keyhaul.review.clusters import SYNCED, listed
 from keyhaul.review.diff.result import AccessChange, CiphertextChange, Difference, FieldChange, ObjectChange
 from keyhaul.review.printing import inert
 from keyhaul.yamlio.objects import dump_yaml
@@ -46,6 +47,9 @@ def summary(difference: Difference) -> str:
     parts = [f"{counts[action]} {action}" for action in _ACTIONS if counts[action]]
     if bare := sum(each.change == "unencrypted" for each in difference.ciphertexts):
         parts.insert(0, f"{bare} file{'s' * (bare > 1)} no longer encrypted")
+    if any(each.clusters for each in difference.objects):
+        count = len({name for each in difference.objects for name in each.clusters or (SYNCED,)})
+        parts[-1] += f" on {count} cluster{'s' * (count > 1)}"
     parts[:0] = _access_counts(difference)
     if files := len(difference.ciphertexts) - bare:
         parts.append(f"{files} encrypted file{'s' * (files > 1)} changed")
@@ -102,7 +106,9 @@ def _access_lines(change: AccessChange) -> Iterator[Line]:
 def _object_lines(change: ObjectChange) -> Iterator[Line]:
     label = "/".join(filter(None, (change.kind, change.namespace, change.name)))
     notes = ", ".join(filter(None, (change.file, change.release and f"from {change.release}", change.reason)))
-    yield Line(_SIGNS.get(change.action, "!"), f"{label} {change.action}{f' ({notes})' * bool(notes)}", True)
+    where = f" on {listed(change.clusters)}" if change.clusters else ""
+    heading = f"{label} {change.action}{where}{f' ({notes})' * bool(notes)}"
+    yield Line(_SIGNS.get(change.action, "!"), heading, True)
     for field in change.fields:
         yield from _field_lines(field)
 

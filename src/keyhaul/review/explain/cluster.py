@@ -127,7 +127,7 @@ def with_last_results(
 
 def _is_same(found: Yielded, owned: OwnedObject) -> bool:
     groups = {each.api_version.rpartition("/")[0] for each in (found, owned)}
-    if len(groups) > 1 or (found.kind, found.name) != (owned.kind, owned.name):
+    if found.cluster or len(groups) > 1 or (found.kind, found.name) != (owned.kind, owned.name):
         return False
     return (
         found.namespace == owned.namespace
@@ -139,10 +139,19 @@ def _is_same(found: Yielded, owned: OwnedObject) -> bool:
 def _with_result(status: Status, found: Yielded) -> Yielded:
     owned = next((each for each in status.objects if _is_same(found, each)), None)
     found = replace(found, namespace=owned.namespace) if owned else found
-    if errors := tuple(each for each in status.errors if _is_named(found, each.object or "")):
+    if errors := tuple(
+        each
+        for each in status.errors
+        if each.cluster == found.cluster and _is_named(found, each.object or "")
+    ):
         return replace(found, last_result="failed", errors=errors)
     if owned is None:
-        return found if found.unsent or UNKNOWN in found.label else replace(found, last_result="absent")
+        # Another cluster has its own inventory.
+        return (
+            found
+            if found.cluster or found.unsent or UNKNOWN in found.label
+            else replace(found, last_result="absent")
+        )
     return replace(found, last_result="stale" if owned.stale else "applied" if owned.uid else "pending")
 
 

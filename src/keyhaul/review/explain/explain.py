@@ -12,6 +12,7 @@ from keyhaul.build.parallel import in_parallel
 from keyhaul.build.rendered import Rendered
 from keyhaul.errors import InputError
 from keyhaul.problems import storable
+from keyhaul.review.clusters import SPOKE_NAMESPACE, cluster_of, name_on_hub, spoke_renders
 from keyhaul.review.explain.encryption import encryption_of
 from keyhaul.review.explain.objects import objects_of
 from keyhaul.review.explain.reasons import obstacles, why_unreached
@@ -33,7 +34,9 @@ def explain(snapshot: Snapshot, review: Review, given: str, root: Path | None) -
     file = _locate(files, given, root)
 
     def in_tree(paths: Sequence[str]) -> Explanation:
-        return _in_render(review.render(snapshot, opener, paths), file, review.namespace)
+        hub = review.render(snapshot, opener, paths)
+        others = (_in_render(each, file, SPOKE_NAMESPACE) for each in spoke_renders(hub).values())
+        return _joined([_in_render(hub, file, review.namespace), *others])
 
     return _joined(in_parallel(in_tree, [review.paths] if review.paths else _trees(Layout(files)) or [()]))
 
@@ -64,9 +67,7 @@ def _trees(layout: Layout) -> list[Tree]:
 def _joined(found: Sequence[Explanation]) -> Explanation:
     """The trees that lead to the file together, or else the one that comes closest."""
     if not (reaching := [each for each in found if each.chains]):
-        return min(
-            found, key=lambda each: all(reason.code is Obstacle.OUTSIDE_PATHS for reason in each.reasons)
-        )
+        return min(found, key=_distance)
     chains = tuple(dict.fromkeys(chain for each in reaching for chain in each.chains))
     return replace(
         reaching[0],
@@ -76,6 +77,11 @@ def _joined(found: Sequence[Explanation]) -> Explanation:
         reasons=tuple(dict.fromkeys(reason for each in reaching for reason in each.reasons)),
         objects=tuple(dict.fromkeys(yielded for each in reaching for yielded in each.objects)),
     )
+
+
+def _distance(found: Explanation) -> tuple[bool, bool]:
+    is_outside = [reason.code is Obstacle.OUTSIDE_PATHS for reason in found.reasons]
+    return all(is_outside), any(is_outside)
 
 
 def _in_render(rendered: Rendered, file: str, namespace: str) -> Explanation:
@@ -98,7 +104,7 @@ def _in_render(rendered: Rendered, file: str, namespace: str) -> Explanation:
         encryption=encryption_of(files, file),
         objects=tuple(
             dict.fromkeys(
-                replace(each, unit=storable(each.unit))
+                replace(each, unit=storable(name_on_hub(rendered, each.unit)), cluster=cluster_of(rendered))
                 for route in found
                 for each in objects_of(context, route, file)
             )

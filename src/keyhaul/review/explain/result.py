@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from keyhaul.problems import Problem
 
@@ -83,6 +83,8 @@ class Yielded(Struct, rename="camel", kw_only=True, frozen=True):
     namespace: str | None
     name: str
     unit: str
+    cluster: str | UnsetType = UNSET
+    """Unless it is for the synced one."""
     unsent: str | None = None
     last_result: Literal["applied", "pending", "failed", "stale", "absent"] | None = None
     errors: tuple[Problem, ...] = ()

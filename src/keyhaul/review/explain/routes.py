@@ -13,6 +13,7 @@ from keyhaul.review.explain.result import ChainStep, FileUse
 from keyhaul.review.explain.starts import Start
 from keyhaul.secrets.files import Files
 from keyhaul.source.snapshot import Kind
+from keyhaul.tree.graph import OF_THE_HUB
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,9 @@ class Routes:
         return [*self.lineage(self.units[unit.parent]), unit] if unit.parent else [unit]
 
     def steps(self, route: Route) -> tuple[ChainStep, ...]:
-        named = [(unit.name, unit.declared_by) for unit in self.lineage(route.start.unit)]
+        named = [
+            (unit.name.removeprefix(OF_THE_HUB), unit.declared_by) for unit in self.lineage(route.start.unit)
+        ]
         if release := route.start.release:
             named.append((str(release.id), release.manifest))
         steps = [

@@ -1,5 +1,6 @@
 """Where each unit starts to read the source, and what it finds there."""
 
+import copy
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -59,19 +60,25 @@ class Start:
 class Starts:
     def __init__(self, rendered: Rendered, namespace: str) -> None:
         self._context, self._files = rendered.context, rendered.context.synced
-        self._units, self._namespace = rendered.units, namespace
+        self._rendered, self._units, self._namespace = rendered, rendered.units, namespace
         self._lookup = Lookup(rendered.manifests, namespace, rendered.redactor)
 
     def all(self) -> list[Start]:
         starts: list[Start] = []
-        for unit in self._units:
+        for unit in (
+            each for each in self._units if not each.runs_on or (each.errors and not self._rendered.visit)
+        ):
             with suppress(KeyhaulError):  # a unit with no readable source has that error already
-                starts.extend(self._of_unit(unit))
+                starts.extend(self._where_declared(unit.name)._of_unit(unit))
         by_name = {unit.name: unit for unit in self._units}
         for each in release_units(self._units, self._namespace):
             if release := each.release:
                 with suppress(KeyhaulError):
-                    starts.extend(self._of_release(by_name[each.parent], release, release.chart))
+                    starts.extend(
+                        self._where_declared(each.name)._of_release(
+                            by_name[each.parent], release, release.chart
+                        )
+                    )
         # A bootstrap takes the place of the path that it lies in.
         taken = {(each.unit.parent, each.folder) for each in starts if not each.release}
         return [
@@ -79,6 +86,11 @@ class Starts:
             for each in starts
             if each.unit.id or each.unit.manifests or (each.unit.name, each.folder) not in taken
         ]
+
+    def _where_declared(self, unit: str) -> "Starts":
+        other = copy.copy(self)
+        other._context, other._lookup = self._rendered.surroundings(unit, self._lookup)
+        return other
 
     def _of_unit(self, unit: Unit) -> Iterator[Start]:
         if unit.id is None or unit.declared_by is None:

@@ -28,7 +28,14 @@ def _lines(found: Explanation) -> Iterator[str]:
     if found.objects:
         yield from ("", "Objects")
     for each in found.objects:
-        notes = filter(None, (each.last_result, each.unsent and f"not sent: {each.unsent}"))
+        notes = filter(
+            None,
+            (
+                f"on {each.cluster}" if each.cluster else None,
+                each.last_result,
+                each.unsent and f"not sent: {each.unsent}",
+            ),
+        )
         yield "  ".join(["", each.label, f"in {each.unit}", *notes])
         yield from (f"    {error.message}" for error in each.errors)
     if last := found.cluster:

@@ -20,10 +20,11 @@ def read_charts(rendered: Rendered, namespace: str) -> Iterator[Finding]:
     for unit in rendered.units:
         lookup.add(unit.manifests, unit.policy.namespace or namespace)
     for release in releases_of(release_units(rendered.units, namespace)):
-        if not _is_in_git(release, lookup):
+        context, seen = rendered.surroundings(str(release.id), lookup)
+        if not _is_in_git(release, seen):
             continue
         try:
-            located = locate_chart(rendered.context, lookup, release)
+            located = locate_chart(context, seen, release)
             for each in (each for each in release.values_from if each.kind == "ChartFile"):
                 located.read(posixpath.join(located.folder, each.name))
         except KeyhaulError:

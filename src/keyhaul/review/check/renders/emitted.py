@@ -44,7 +44,8 @@ class EmittedDependencies(Problems):
 
         assert release.id
         assert release.declared_by
-        context = self._rendered.context.with_settings()
+        context, lookup = self._rendered.surroundings(release.name, lookup)
+        context = context.with_settings()
         context.warnings = []
         with suppress(KeyhaulError):
             emission = foreseen(context, lookup, release.declared_by, release.id.namespace)

@@ -25,7 +25,8 @@ _OR_IGNORE = "; if it is not meant for the cluster, list it in .sourceignore"
 
 
 def files_read(renders: Sequence[Rendered]) -> set[str]:
-    return {stored.path for each in renders for stored in each.context.synced.looked_at()}
+    """A hub's render knows what its spokes have read."""
+    return {stored.path for each in renders if not each.visit for stored in each.context.synced.looked_at()}
 
 
 def not_included(layout: Layout, renders: Sequence[Rendered]) -> Iterator[Finding]:
@@ -42,7 +43,7 @@ def not_included(layout: Layout, renders: Sequence[Rendered]) -> Iterator[Findin
 
 
 def _left_out(layout: Layout, renders: Sequence[Rendered]) -> Iterator[Finding]:
-    read, units = files_read(renders), [unit for each in renders for unit in each.units]
+    read, units = files_read(renders), [unit for each in renders for unit in each.own_units]
     roots = [
         LayoutTarget(folder, "") for unit in units if not unit.id for folder in _resolved(layout, unit.name)
     ]

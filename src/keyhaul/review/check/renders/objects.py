@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -34,9 +34,9 @@ class ObjectChecks:
         self._places = Places(rendered.context.synced)
         self._decrypted = {file.path: file for file in rendered.decrypted}
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self, units: Iterable[Unit]) -> Iterator[Finding]:
         """A release that keyhaul installs is not sent: its values rest in Helm's own Secret."""
-        for unit in self._rendered.units:
+        for unit in units:
             for manifest in unit.manifests:
                 is_installed = stays_with_keyhaul(manifest.id) and not self._sends_releases
                 if not (manifest.unsent or is_installed or manifest.id.type == CRD):

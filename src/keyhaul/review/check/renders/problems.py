@@ -8,6 +8,7 @@ from functools import cached_property
 
 from msgspec import structs
 
+from keyhaul.build.context import Context
 from keyhaul.build.duplicates import DuplicateError
 from keyhaul.build.jsonnet.evaluator import JsonnetError
 from keyhaul.build.kustomize.references import Role
@@ -42,6 +43,7 @@ from keyhaul.model import Manifest, ObjectId, Unit, dig
 from keyhaul.redact import MASK
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.renders.places import Places
+from keyhaul.review.clusters import all_renders
 from keyhaul.review.layout import MANIFEST_NAME, Layout, LayoutUse
 from keyhaul.review.paths import is_within
 from keyhaul.secrets.stand_in import holds_stand_in
@@ -80,7 +82,7 @@ class Problems:
 
     def of_render(self, namespace: str) -> Iterator[Finding]:
         verify_synced(self._rendered, namespace)
-        for unit in self._rendered.units:
+        for unit in self._rendered.own_units:
             for error in unit.errors:
                 yield from self._error(error, unit, unit.declared_by)
             for skipped in (each for each in unit.skipped if each.surprising):
@@ -91,7 +93,11 @@ class Problems:
         for warning in self._rendered.context.warnings:
             yield from self._warning(warning)
         yield from self._unopened_of_tenants()
-        blamed = {error.file for error in self._rendered.errors}
+        if not self._rendered.visit:
+            yield from self._unopened()
+
+    def _unopened(self) -> Iterator[Finding]:
+        blamed = {error.file for each in all_renders(self._rendered) for error in each.errors}
         for path, file in self._stood_in.items():
             if (
                 file.is_opaque
@@ -131,8 +137,9 @@ class Problems:
             if unit.release and not unit.release.is_paused:
                 try:
                     with redacting(manifest, self._rendered.redactor):
-                        check_target_paths(lookup, unit.release)
-                        self._check_bucket(lookup, unit.release.chart.source)
+                        context, seen = self._rendered.surroundings(unit.name, lookup)
+                        check_target_paths(seen, unit.release)
+                        self._check_bucket(context, seen, unit.release.chart.source)
                 except InputError as refused:
                     yield from self._error(unit.blame(refused), parent, manifest)
             for broken in unit.errors:
@@ -140,11 +147,11 @@ class Problems:
                     continue  # the unit has its own finding for that
                 yield from self._error(broken, parent, manifest)
 
-    def _check_bucket(self, lookup: Lookup, source: object) -> None:
+    def _check_bucket(self, context: Context, lookup: Lookup, source: object) -> None:
         """Raises if no sync could read it."""
         if isinstance(source, ObjectId) and source.kind == "Bucket" and source in lookup.rendered:
             with suppress(OfflineError):
-                open_source(self._rendered.context.with_settings(offline=True), lookup, source)
+                open_source(context.with_settings(offline=True), lookup, source)
 
     def _has_unread_variables(self, unit: Unit) -> bool:
         warnings = self._rendered.context.warnings

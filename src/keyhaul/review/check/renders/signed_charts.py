@@ -24,7 +24,11 @@ class SignedCharts(Problems):
         lookup = Lookup((), namespace, rendered.redactor)
         for each in rendered.units:
             lookup.add(each.manifests, each.policy.namespace or namespace)
-        units = [unit for unit in release_units(rendered.units, namespace) if _must_be_signed(unit, lookup)]
+        units = [
+            unit
+            for unit in release_units(rendered.units, namespace)
+            if _must_be_signed(unit, rendered.surroundings(unit.name, lookup)[1])
+        ]
         outcomes = in_parallel(lambda unit: self._fetch(unit, lookup), units)
         for unit, (errors, warnings) in zip(units, outcomes, strict=True):
             for error in errors:
@@ -35,7 +39,8 @@ class SignedCharts(Problems):
     def _fetch(self, unit: ReleaseUnit, lookup: Lookup) -> tuple[list[KeyhaulError], list[KeyhaulError]]:
         """Its errors and its warnings."""
         assert unit.release
-        context = self._rendered.context.with_settings()
+        context, lookup = self._rendered.surroundings(unit.name, lookup)
+        context = context.with_settings()
         context.warnings = []
         try:
             with redacting(unit.declared_by, self._rendered.redactor):

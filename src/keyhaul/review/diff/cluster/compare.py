@@ -23,6 +23,7 @@ from keyhaul.releases.preview import Preview
 from keyhaul.review.diff.cluster.objects import changed_fields, created_fields
 from keyhaul.review.diff.cluster.releases import ReleaseChanges
 from keyhaul.review.diff.cluster.unopened import refuse_unopened, withhold_unopened
+from keyhaul.review.diff.folding import folded
 from keyhaul.review.diff.result import Difference, ObjectChange
 from keyhaul.state.report import Action, ObjectResult, Report
 from keyhaul.state.settings import SyncSettings
@@ -73,6 +74,7 @@ async def against_cluster(
         difference.revision, difference.warnings = report.revision, report.warnings
         await _add_details(report, UNSET, renders[0], client, preview, difference)
     difference.objects.sort(key=lambda each: (each.clusters or (), _place(each)))
+    difference.objects = folded(difference.objects)
     difference.ok = not difference.errors
     return difference
 
@@ -125,7 +127,8 @@ class _Details:
             changes = await self._detailed(change)
         except KeyhaulError as error:
             changes = [change]
-            self._difference.errors.append(Problem.of(error.at(result.file, subject=result.label)))
+            problem = Problem.of(error.at(result.file, subject=result.label))
+            self._difference.errors.append(replace(problem, cluster=result.cluster))
         self._difference.objects += [replace(each, clusters=clusters) for each in changes]
 
     async def _detailed(self, change: ObjectChange) -> list[ObjectChange]:

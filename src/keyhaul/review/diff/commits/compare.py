@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,20 +10,25 @@ from msgspec import structs
 
 from keyhaul.build.committed import Committed
 from keyhaul.build.parallel import in_parallel
+from keyhaul.dialects.helm.release import is_release
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId
 from keyhaul.problems import Problem, storable
 from keyhaul.programs.threads import in_background
+from keyhaul.review.clusters import name_on_hub
 from keyhaul.review.diff.access.signs import shows_encryption
 from keyhaul.review.diff.commits.ciphertexts import ciphertext_changes
+from keyhaul.review.diff.commits.departures import with_holds
 from keyhaul.review.diff.commits.releases import ComparedReleases, lacks_a_file, touched_releases
 from keyhaul.review.diff.commits.rounds import render_both
-from keyhaul.review.diff.commits.sides import DeclaredSide, Side, by_id, differing
+from keyhaul.review.diff.commits.sides import DeclaredSide, Side, by_id, differing, spoke_sides
 from keyhaul.review.diff.fields import field_changes
+from keyhaul.review.diff.folding import folded
 from keyhaul.review.diff.result import Difference, ObjectChange
 from keyhaul.review.rendering import Review
 from keyhaul.secrets.stand_in import holds_stand_in
 from keyhaul.source.snapshot import Snapshot
+from keyhaul.tree.graph import OF_THE_HUB
 
 Objects = dict[ObjectId, DeclaredSide]
 
@@ -36,17 +41,62 @@ def against_commit(base: Snapshot, head: Snapshot, review: Review) -> Difference
     listed = in_background(lambda: committed.paths)
     before, after = render_both(base, head, review)
     difference = Difference(against="commit", base=base.origin.revision, revision=head.origin.revision)
-    _add_problems(difference, before, after)
-    doubts = _Doubts(before, after)
-    for change, declared in _changes(*_without_false_hashes(before.objects, after.objects)):
-        difference.objects += doubts.weighed(change, declared)
-    _add_releases(difference, before, after, doubts)
+    _add_cluster(difference, before, after)
+    _add_spokes(difference, before, after)
     difference.ciphertexts = ciphertext_changes(before.rendered, after.rendered)
     listed.result()
     if shows_encryption(before.rendered, after.rendered, committed, review.paths):
         _add_access(difference, before, after, review)
     difference.ok = not difference.errors
     return difference
+
+
+def _add_cluster(
+    difference: Difference, before: Side, after: Side, on_hub: Collection[ObjectId] = ()
+) -> None:
+    _add_problems(difference, before, after)
+    doubts = _Doubts(before, after)
+    for change, declared in _changes(*_without_false_hashes(_staying(before), _staying(after))):
+        difference.objects += doubts.weighed(change, declared)
+    _add_releases(difference, before, after, doubts, on_hub)
+    difference.objects = with_holds(difference.objects, before, after)
+
+
+def _staying(side: Side) -> Objects:
+    """A HelmRelease for another cluster is compared there."""
+    leaving = {
+        each.id
+        for each in side.units.values()
+        if each.id and is_release(each.id) and each.runs_on and not each.errors
+    }
+    return (
+        {key: each for key, each in side.objects.items() if key not in leaving} if leaving else side.objects
+    )
+
+
+def _add_spokes(difference: Difference, before: Side, after: Side) -> None:
+    if not (spokes := spoke_sides(before, after)):
+        return
+    changed, told = differing(before.objects, after.objects), set(difference.warnings)
+
+    def compare(name: str) -> Difference:
+        old, new = spokes[name]
+        _add_cluster(part := Difference(against="commit"), old, new, changed)
+        for at, change in enumerate(part.objects):
+            side = old if change.action in ("pruned", "held") else new
+            unit = storable(name_on_hub(side.rendered, change.unit))
+            part.objects[at] = structs.replace(
+                change, clusters=(name,), unit=unit, release=change.release and unit
+            )
+        return part
+
+    for name, part in zip(spokes, in_parallel(compare, list(spokes)), strict=True):
+        difference.objects += part.objects
+        difference.errors += [structs.replace(each, cluster=name) for each in part.errors]
+        difference.warnings += [
+            structs.replace(each, cluster=name) for each in part.warnings if each not in told
+        ]
+    difference.objects = folded(difference.objects)
 
 
 def _add_access(difference: Difference, before: Side, after: Side, review: Review) -> None:
@@ -71,13 +121,15 @@ def _add_problems(difference: Difference, before: Side, after: Side) -> None:
         if (each.file, each.subject, each.message) not in known or each.message.startswith("not followed")
     ]
     failing = {name for name, unit in after.units.items() if unit.errors}
-    mended = [error for name, unit in before.units.items() if name not in failing for error in unit.errors]
+    mended = [error for unit in old.own_units if unit.name not in failing for error in unit.errors]
     difference.warnings += [_worded("in the base", each) for each in mended]
 
 
-def _add_releases(difference: Difference, before: Side, after: Side, doubts: "_Doubts") -> None:
+def _add_releases(
+    difference: Difference, before: Side, after: Side, doubts: "_Doubts", on_hub: Collection[ObjectId]
+) -> None:
     old, new = ComparedReleases(before), ComparedReleases(after)
-    touched = touched_releases(before, after, differing(before.objects, after.objects))
+    touched = touched_releases(before, after, differing(before.objects, after.objects), on_hub)
     listed = [
         each for each in touched if each in after.objects or doubts.is_surely_gone(before.objects[each])
     ]
@@ -136,10 +188,10 @@ class _Doubts:
 
     def __init__(self, before: Side, after: Side) -> None:
         self._before, self._after = before, after
-        self._unread = [
-            {name for name, unit in side.units.items() if unit.errors or not unit.is_followed}
-            for side in (before, after)
-        ]
+        self._unread = [_unread(side) for side in (before, after)]
+        self._has_failures = any(
+            unit.errors for side in (after, after.hub) if side for unit in side.units.values()
+        )
         self._unopened = [
             {file.path for file in side.rendered.stood_in if file.is_opaque}
             | {each.manifest.file for key, each in side.objects.items() if holds_stand_in(list(key))}
@@ -159,11 +211,19 @@ class _Doubts:
         return [structs.replace(change, action="held", reason="it may be in a unit that does not render")]
 
     def is_surely_gone(self, declared: DeclaredSide) -> bool:
-        return not self._is_unread(declared) and not any(unit.errors for unit in self._after.units.values())
+        return not self._is_unread(declared) and not self._has_failures
 
     def _is_unread(self, declared: DeclaredSide) -> bool:
         is_in_failed_unit = bool(self._unread[1] & self._before.lineage(declared.unit))
         return is_in_failed_unit or declared.manifest.file in self._unopened[1]
+
+
+def _unread(side: Side) -> set[str]:
+    """On a spoke also the hub's, by either name that they can have there."""
+    own = {name for name, unit in side.units.items() if unit.errors or not unit.is_followed}
+    return own | {
+        prefix + name for name in (_unread(side.hub) if side.hub else ()) for prefix in ("", OF_THE_HUB)
+    }
 
 
 def _without_false_hashes(*sides: Objects) -> list[Objects]:

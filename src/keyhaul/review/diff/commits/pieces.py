@@ -35,6 +35,7 @@ DIGEST = re.compile(r"spared[0-9a-f]{32}")
 _DECLARES = re.compile(
     rb"kustomize\.toolkit\.fluxcd\.io/v|GitRepository|[Hh]elmChart|helm\.fluxcd\.io/|argoproj\.io/v"
     rb"|FluxInstance|ResourceSet|(?:kustomize|helm)-controller|flux2|flux-instance"
+    rb"""|kubeConfig|argoproj\.io/secret-type\\?["']?:\s*\\?["']?(?:cluster|ENC\[)"""
 )
 _RENAMES = re.compile(
     rb"""(?i)replacements|transformers|kind:\s*\w+Generator|allow(?:Name|Kind)Change|\bvars:"""

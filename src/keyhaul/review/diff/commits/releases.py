@@ -1,8 +1,10 @@
 """What the Helm releases would install in two commits, where their inputs differ."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.problems import UnreadVariablesError
 from keyhaul.dialects.helm.carrier import is_declaration
@@ -29,7 +31,7 @@ class Templated:
 
 class ComparedReleases:
     def __init__(self, side: Side) -> None:
-        self._side, self._context = side, side.rendered.context
+        self._side = side
         units = release_units(side.rendered.units, side.namespace)
         self.by_id = {release.id: release for release in releases_of(units)}
         self.broken = {unit.id: unit.errors[0] for unit in units if unit.errors}
@@ -39,7 +41,10 @@ class ComparedReleases:
         self._followed = add_emitted(side.rendered, self._lookup)
 
     def reads(self, release: Release) -> set[SideReference]:
-        return self._side.reads(release.manifest, release.id.namespace)
+        return self._side.home_of(str(release.id)).reads(release.manifest, release.id.namespace)
+
+    def _surroundings(self, release: Release) -> tuple[Context, Lookup]:
+        return self._side.rendered.surroundings(str(release.id), self._lookup)
 
     def own_files(self, release: Release) -> object:
         """What it takes from a Git repository, which can change while no object does."""
@@ -47,7 +52,7 @@ class ComparedReleases:
         is_in_git = any(each.kind in CHART_FOLDERS for each in self.reads(release))
         if is_in_git or (isinstance(source, dict) and source.get("kind") == "GitRepository"):
             with suppress(KeyhaulError):
-                located = locate_chart(self._context, self._lookup, release)
+                located = locate_chart(*self._surroundings(release), release)
                 names = [each.name for each in release.values_from if each.kind == "ChartFile"]
                 return located.chart.digest, [
                     located.read(f"{located.folder or '.'}/{each}") for each in names
@@ -60,7 +65,7 @@ class ComparedReleases:
             return Templated(error=self.broken.get(release_id))
         try:
             # The two commits always differ, and a sync keeps the version of a chart that has not changed.
-            manifests = template_release(self._context, self._lookup, release, with_commit=False)
+            manifests = template_release(*self._surroundings(release), release, with_commit=False)
         except KeyhaulError as error:
             is_out_of_reach = isinstance(error, SourceError | UnavailableError | NotFollowedError)
             return Templated(
@@ -76,12 +81,13 @@ class ComparedReleases:
 
     def _lacks_inputs(self, release: Release) -> bool:
         read: list[Manifest] = [release.manifest]
+        home = self._side.home_of(str(release.id))
         for reference in self.reads(release):
-            if declared := self._side.referred.get(reference):
+            if declared := home.referred.get(reference):
                 read.append(declared.manifest)
             elif reference.kind in ("Secret", "ConfigMap"):
                 return True
-        has_variables = any(isinstance(each, UnreadVariablesError) for each in self._context.warnings)
+        has_variables = any(isinstance(each, UnreadVariablesError) for each in home.rendered.context.warnings)
         return any(holds_stand_in(each.body) or (has_variables and "${" in str(each.body)) for each in read)
 
 
@@ -89,9 +95,12 @@ def lacks_a_file(error: KeyhaulError) -> bool:
     return isinstance(error, HelmError) and error.lacks_a_file
 
 
-def touched_releases(before: Side, after: Side, changed: set[ObjectId]) -> list[ObjectId]:
-    """Fetches no chart from a Helm or OCI repository."""
-    old, new, named = ComparedReleases(before), ComparedReleases(after), set(map(SideReference.to, changed))
+def touched_releases(
+    before: Side, after: Side, changed: set[ObjectId], on_hub: Collection[ObjectId] = ()
+) -> list[ObjectId]:
+    """Fetches no chart from a Helm or OCI repository. For a spoke, `on_hub` is what has changed there."""
+    old, new = ComparedReleases(before), ComparedReleases(after)
+    named = set(map(SideReference.to, (*changed, *on_hub)))
 
     def is_touched(release_id: ObjectId) -> bool:
         was, now = old.by_id.get(release_id), new.by_id.get(release_id)

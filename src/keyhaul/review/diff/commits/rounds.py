@@ -4,19 +4,23 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
+from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.kinds import RESOURCE_SET, is_followed
 from keyhaul.errors import KeyhaulError
 from keyhaul.memo import Memo
 from keyhaul.model import Manifest, ObjectId, Unit
+from keyhaul.review.clusters import all_renders
 from keyhaul.review.diff.commits.ciphertexts import now_in_clear
 from keyhaul.review.diff.commits.pieces import DIGEST, BuildSkipper, Piece, is_placeholder
 from keyhaul.review.diff.commits.releases import touched_releases
-from keyhaul.review.diff.commits.sides import Side, SideReference, SkippingOpener, differing
+from keyhaul.review.diff.commits.sides import Side, SideReference, SkippingOpener, differing, spoke_sides
 from keyhaul.review.diff.pairing import is_same
 from keyhaul.review.rendering import Review
 from keyhaul.source.snapshot import Kind, Snapshot
+from keyhaul.tree.graph import OF_THE_HUB
 
 _VARIABLE_IN_NAME = re.compile(rb"""name\\?["']?:\s*+[^\s:]*\$\{""")
 _MOST_ROUNDS = 12
@@ -32,9 +36,9 @@ def render_both(base: Snapshot, head: Snapshot, review: Review) -> tuple[Side, S
     while True:
         memos = [BuildSkipper(shared, each, wanted if rounds_left else None) for each in (base, head)]
         old, new = (SkippingOpener(keyring, review.ignore_mac, memo, blind_to=blind_to) for memo in memos)
-        before = Side(base, old, review, is_base=True)
-        after = Side(head, replace(new, hidden=hidden), review, is_base=False)
-        due = _Round(before, after, memos).due() if rounds_left else []
+        before = Side.of(base, old, review, is_base=True)
+        after = Side.of(head, replace(new, hidden=hidden), review, is_base=False)
+        due = _due(before, after, memos) if rounds_left else []
         wanted |= {each.key for piece in due for each in (piece, *piece.inner)}
         # Until nothing is due, the Secret with a unit's own keys may still be waiting.
         lopsided = _opened(before) & _unopened(after) | _opened(after) & _unopened(before)
@@ -42,8 +46,9 @@ def render_both(base: Snapshot, head: Snapshot, review: Review) -> tuple[Side, S
         bare = now_in_clear(before.rendered, after.rendered) - hidden
         if not (due or lopsided or bare):
             is_spared = any(memo.pieces for memo in memos)
-            has_gap = _has_argo_gap(after) or _has_resource_set(before) or _has_resource_set(after)
-            if not is_spared or not (before.rendered.errors or after.rendered.errors or has_gap):
+            was, now = all_renders(before.rendered), all_renders(after.rendered)
+            has_gap = any(map(_has_argo_gap, now)) or any(map(_has_resource_set, (*was, *now)))
+            if not is_spared or not (any(each.errors for each in (*was, *now)) or has_gap):
                 return before, after
             rounds_left = 0  # what was left out may be the cause
         blind_to, hidden = blind_to | lopsided, hidden | bare
@@ -58,23 +63,55 @@ def _unopened(side: Side) -> set[str]:
     return {file.path for file in side.rendered.stood_in}
 
 
-def _has_argo_gap(side: Side) -> bool:
+def _has_argo_gap(rendered: Rendered) -> bool:
     """Argo CD finds repositories and clusters by label, so no reference leads to their Secrets."""
     return any(
-        not each.is_followed and each.id and each.id.group == "argoproj.io" for each in side.units.values()
+        not each.is_followed and each.id and each.id.group == "argoproj.io" for each in rendered.own_units
     )
 
 
-def _has_resource_set(side: Side) -> bool:
+def _has_resource_set(rendered: Rendered) -> bool:
     """Its templates may copy, or sum, any Secret or ConfigMap."""
-    return any(each.id and each.id.type == RESOURCE_SET for each in side.units.values())
+    return any(each.id and each.id.type == RESOURCE_SET for each in rendered.own_units)
+
+
+def _due(before: Side, after: Side, memos: list[BuildSkipper]) -> list[Piece]:
+    """Each step trusts the render only as far as the steps before it have found nothing to do."""
+    blocked = [piece for memo in memos for piece in memo.blocked]
+    pieces = {digest: piece for memo in memos for digest, piece in memo.pieces.items()}
+    hub = _Round(before, after, pieces)
+    # The hub comes last, since a spoke tells it which of its units have to be rendered truly.
+    rounds = [*(_Round(*sides, pieces, hub) for sides in spoke_sides(before, after).values()), hub]
+    # No reference leads from an ExternalArtifact to its generator or its files, so nothing is spared.
+    if any(each.has_artifacts for each in rounds) or any(
+        b"ArtifactGenerator" in each.text for each in pieces.values()
+    ):
+        return [*blocked, *pieces.values()]
+    return (
+        blocked
+        or [*_astray(rounds, pieces), *(piece for each in rounds for piece in each.with_other_inputs())]
+        or [piece for each in rounds for piece in each.for_altered_units()]
+        or [piece for each in rounds for piece in each.for_changed_objects()]
+    )
+
+
+def _astray(rounds: list["_Round"], pieces: dict[str, Piece]) -> list[Piece]:
+    """Those whose placeholder was used up, or met its twin from another unit."""
+    seen = {each.digest for one in rounds for piece in one.placed for each in (piece, *piece.inner)}
+    seen -= {digest for one in rounds for digest in one.in_problems()}
+    return [piece for digest, piece in pieces.items() if digest not in seen]
 
 
 class _Round:
-    def __init__(self, before: Side, after: Side, memos: list[BuildSkipper]) -> None:
+    """For one cluster."""
+
+    def __init__(
+        self, before: Side, after: Side, pieces: dict[str, Piece], hub: "_Round | None" = None
+    ) -> None:
         self._before, self._after, self._sides = before, after, (before, after)
-        self._blocked = [piece for memo in memos for piece in memo.blocked]
-        self._pieces = {digest: piece for memo in memos for digest, piece in memo.pieces.items()}
+        self._pieces, self._hub = pieces, hub
+        self._for_spokes: set[str] = set()
+        """The hub's units whose inputs a spoke needs."""
         self._places = [
             {
                 (unit.name, each.id.name)
@@ -83,39 +120,37 @@ class _Round:
             }
             for side in self._sides
         ]
-        self._placed = [
-            self._pieces[each] for each in {digest for side in self._places for _, digest in side}
-        ]
+        self.placed = [self._pieces[each] for each in {digest for side in self._places for _, digest in side}]
 
-    def due(self) -> list[Piece]:
-        """Each step trusts the render only as far as the steps before it have found nothing to do."""
-        if self._has_artifacts():
-            return [*self._blocked, *self._pieces.values()]
-        if first := self._blocked or [*self._astray(), *self._with_other_inputs()]:
-            return first
-        changed = differing(self._before.objects, self._after.objects)
-        named = set(map(SideReference.to, changed))
-        altered = {name for name in self._before.units | self._after.units if self._is_altered(name, named)}
-        in_altered = [
-            self._pieces[digest] for side in self._places for name, digest in side if name in altered
-        ]
-        needed = self._needed(altered, changed)
-        return [*in_altered, *self._defining(needed)] or [*self._defining(changed), *self._reading(changed)]
+    @cached_property
+    def _changed(self) -> set[ObjectId]:
+        return differing(self._before.objects, self._after.objects)
 
-    def _has_artifacts(self) -> bool:
-        """No reference leads from an ExternalArtifact to its generator or its files, so nothing is spared."""
-        is_built = any(each.kind == "ArtifactGenerator" for side in self._sides for each in side.objects)
-        return is_built or any(b"ArtifactGenerator" in piece.text for piece in self._pieces.values())
+    @cached_property
+    def _altered(self) -> set[str]:
+        named, names = set(map(SideReference.to, self._changed)), self._before.units | self._after.units
+        on_hub = self._hub._altered if self._hub else ()
+        return {name for name in names if name in on_hub or self._is_altered(name, named)}
 
-    def _astray(self) -> list[Piece]:
-        """Those whose placeholder was used up, or met its twin from another unit."""
-        seen = {each.digest for piece in self._placed for each in (piece, *piece.inner)}
+    @property
+    def has_artifacts(self) -> bool:
+        return any(each.kind == "ArtifactGenerator" for side in self._sides for each in side.objects)
+
+    def in_problems(self) -> set[str]:
         problems = (each for side in self._sides for each in (*side.rendered.warnings, *side.rendered.errors))
-        seen -= {digest for each in problems for digest in DIGEST.findall(str(each))}
-        return [piece for digest, piece in self._pieces.items() if digest not in seen]
+        return {digest for each in problems for digest in DIGEST.findall(str(each))}
 
-    def _with_other_inputs(self) -> list[Piece]:
+    def with_other_inputs(self) -> list[Piece]:
         return [self._pieces[digest] for _, digest in self._places[0] ^ self._places[1]]
+
+    def for_altered_units(self) -> list[Piece]:
+        within = [
+            self._pieces[digest] for side in self._places for name, digest in side if name in self._altered
+        ]
+        return [*within, *self._defining(self._needed(self._altered | self._for_spokes, self._changed))]
+
+    def for_changed_objects(self) -> list[Piece]:
+        return [*self._defining(self._changed), *self._reading(self._changed)]
 
     def _is_altered(self, name: str, changed: set[SideReference]) -> bool:
         """Whether the same files may give other objects in this unit."""
@@ -128,7 +163,9 @@ class _Round:
 
     def _needed(self, altered: set[str], changed: set[ObjectId]) -> set[ObjectId]:
         """The variables, values and sources of all that has to be rendered truly."""
-        releases = touched_releases(self._before, self._after, changed)
+        releases = touched_releases(
+            self._before, self._after, changed, self._hub._changed if self._hub else ()
+        )
         needed: set[SideReference] = set()
         for side in self._sides:
             due = [each for each in side.units.values() if each.name in altered or self._must_be_true(each)]
@@ -144,6 +181,10 @@ class _Round:
                 if (unit := due.pop()).name not in done:
                     done.add(unit.name)
                     due += self._providers(side, side.read_by(unit), needed)
+            if self._hub:
+                self._hub._for_spokes |= {
+                    name.removeprefix(OF_THE_HUB) for name in (*done, *map(str, releases))
+                }
         return {
             ObjectId("", *each) for each in needed if any(each not in side.referred for side in self._sides)
         }
@@ -172,7 +213,7 @@ class _Round:
     def _defining(self, ids: Iterable[ObjectId]) -> list[Piece]:
         """Also finds a second definition of a changed object. Flux's own source is always built."""
         asked = [each for each in ids if each.kind != "GitRepository"]
-        return [piece for piece in self._placed if any(map(piece.may_define, asked))]
+        return [piece for piece in self.placed if any(map(piece.may_define, asked))]
 
     def _reading(self, changed: set[ObjectId]) -> list[Piece]:
         """Releases that may take their values or their chart from a changed object."""
@@ -183,7 +224,7 @@ class _Round:
         }
         return [
             piece
-            for piece in (self._placed if names else ())
+            for piece in (self.placed if names else ())
             if b"HelmRelease" in piece.text
             and (
                 piece.is_unpredictable

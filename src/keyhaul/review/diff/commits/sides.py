@@ -10,6 +10,7 @@ from keyhaul.build.context import Context
 from keyhaul.build.rendered import Rendered
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit, dig
+from keyhaul.review.clusters import SPOKE_NAMESPACE, spoke_renders
 from keyhaul.review.diff.commits.ciphertexts import SteadyOpener
 from keyhaul.review.diff.commits.pieces import BuildSkipper, is_placeholder
 from keyhaul.review.diff.pairing import is_same
@@ -57,14 +58,33 @@ class SkippingOpener(SteadyOpener):
 
 
 class Side:
-    def __init__(self, snapshot: Snapshot, opener: SkippingOpener, review: Review, *, is_base: bool) -> None:
-        self.snapshot, self.namespace = snapshot, review.namespace
+    """One cluster of it."""
+
+    def __init__(
+        self, snapshot: Snapshot, rendered: Rendered, namespace: str, hub: "Side | None" = None
+    ) -> None:
+        self.snapshot, self.rendered, self.namespace, self.hub = snapshot, rendered, namespace, hub
+        self.units = {unit.name: unit for unit in rendered.units}
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, opener: SkippingOpener, review: Review, *, is_base: bool) -> Self:
         paths = [path for path in review.paths if not is_base or _exists(Files(snapshot, opener), path)]
         if review.paths and not paths:
-            self.rendered = Rendered(Context(Files(snapshot, opener), review.settings), [])
+            rendered = Rendered(Context(Files(snapshot, opener), review.settings), [])
         else:
-            self.rendered = review.render(snapshot, opener, paths)
-        self.units = {unit.name: unit for unit in self.rendered.units}
+            rendered = review.render(snapshot, opener, paths)
+        return cls(snapshot, rendered, review.namespace)
+
+    def spoke(self, name: str) -> "Side":
+        """It is empty if no unit is for that cluster."""
+        rendered = spoke_renders(self.rendered).get(name) or Rendered(
+            self.rendered.context.for_spoke(None), []
+        )
+        return Side(self.snapshot, rendered, SPOKE_NAMESPACE, self)
+
+    def home_of(self, unit: str) -> "Side":
+        """The cluster that declares the unit, and holds what it reads."""
+        return self.hub if self.hub and self.rendered.is_visitor(unit) else self
 
     @cached_property
     def objects(self) -> dict[ObjectId, DeclaredSide]:
@@ -94,6 +114,11 @@ class Side:
         while unit.parent and unit.parent not in names:
             names.add((unit := self.units[unit.parent]).name)
         return names
+
+
+def spoke_sides(before: Side, after: Side) -> dict[str, tuple[Side, Side]]:
+    names = sorted({*spoke_renders(before.rendered), *spoke_renders(after.rendered)})
+    return {name: (before.spoke(name), after.spoke(name)) for name in names}
 
 
 def by_id(units: Iterable[Unit], namespace: str) -> dict[ObjectId, DeclaredSide]:

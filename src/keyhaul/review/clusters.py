@@ -1,0 +1,57 @@
+"""All the clusters of one render, for commands that have none at hand."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from msgspec import UNSET, UnsetType
+
+from keyhaul.build.parallel import in_parallel
+from keyhaul.build.rendered import Rendered
+from keyhaul.problems import storable
+from keyhaul.state.report import on_cluster
+from keyhaul.tree.graph import OF_THE_HUB
+from keyhaul.tree.spokes import render_spoke, spokes_of
+
+SYNCED = "in-cluster"
+"""The synced cluster, where it is named among others."""
+SPOKE_NAMESPACE = "default"
+"""On another cluster, for objects that name none."""
+_NAMES_SHOWN = 8
+
+
+def spoke_renders(hub: Rendered) -> dict[str, Rendered]:
+    """By name. They are made once, and the files that they read count as read by the hub."""
+
+    def render() -> dict[str, Rendered]:
+        spokes = spokes_of(hub)
+        renders = in_parallel(lambda each: render_spoke(hub, each, SPOKE_NAMESPACE), list(spokes.values()))
+        return dict(zip(map(storable, spokes), renders, strict=True))
+
+    return hub.context.once(spoke_renders, render)
+
+
+def all_renders(hub: Rendered) -> list[Rendered]:
+    return [hub, *spoke_renders(hub).values()]
+
+
+def cluster_of(rendered: Rendered) -> str | UnsetType:
+    return storable(rendered.visit.cluster.name) if rendered.visit else UNSET
+
+
+def name_on_hub(rendered: Rendered, unit: str) -> str:
+    """As `sync` and `status` name a unit of this render."""
+    if not rendered.visit or rendered.is_visitor(unit):
+        return unit
+    if any(each.name == unit and each.runs_on for each in rendered.units):
+        return unit.removeprefix(OF_THE_HUB)
+    return on_cluster(unit, rendered.visit.cluster.name)
+
+
+def joined(groups: Iterable[Collection[str] | UnsetType]) -> tuple[str, ...] | UnsetType:
+    """UNSET stands for the synced cluster alone."""
+    names = {name for each in groups for name in each or (SYNCED,)}
+    return UNSET if names == {SYNCED} else tuple(sorted(names, key=lambda each: (each != SYNCED, each)))
+
+
+def listed(names: Sequence[str]) -> str:
+    rest = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + f" and {rest} more" * (rest > 0)
