@@ -79,6 +79,13 @@ def test_only_the_secrets_in_argo_cds_namespace_are_clusters(repo):
     assert ["that only a cluster has" in each.reason for each in unit.skipped] == [True]
 
 
+def test_a_set_says_where_argo_cd_is_before_it_has_an_application(repo):
+    root = cluster_secret("edge") + application_set(
+        [{"clusters": {"selector": {"matchLabels": CLUSTER}}}], "{{name}}"
+    )
+    assert names(the_set(repo, root.replace("namespace: argocd", "namespace: gitops"))) == ["edge"]
+
+
 def test_what_is_encrypted_in_a_cluster_secret_stays_masked_apart_from_its_name(repo, age_key):
     written = cluster_secret(
         "edge", annotations={"key": CANARY, "open": "public"}, server=f"https://{CANARY}"

@@ -309,6 +309,7 @@ class Survey:
         outermost = list(dict.fromkeys(self._outermost()))
         if not (settings or projects or outermost) and (installed := self._installed_in()):
             return installed
+        outermost = outermost or self._of_sets()
         with_projects = [each for each in (*settings, *outermost) if each in projects]
         if with_projects or settings:
             return next(iter(sorted(with_projects or settings, key=lambda each: each not in settings)))
@@ -326,6 +327,18 @@ class Survey:
         from keyhaul.tree.argo.installers import home_of
 
         return home_of(installers[0])
+
+    def _of_sets(self) -> list[str]:
+        """A set's Applications would be beside it. Its cluster generator makes none until this is known."""
+        homes = (
+            each.manifest.id.namespace or each.parent.namespace
+            for each in self._declarers.values()
+            if each.manifest
+            and each.manifest.id.type == APPLICATION_SET
+            and each.parent
+            and each.is_operators
+        )
+        return list(dict.fromkeys(filter(None, homes)))
 
     def _outermost(self) -> Iterator[str]:
         """A root Application that names no namespace leaves that to its children."""
