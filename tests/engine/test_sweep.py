@@ -12,6 +12,7 @@ import pytest
 from keyhaul.apply.view import ClusterView
 from keyhaul.dialects.kinds import KUSTOMIZATION
 from keyhaul.engine import pruner
+from keyhaul.engine.engine import Observer
 from keyhaul.engine.queue import SUPERSESSION, Ending, Queue, Trigger
 from keyhaul.engine.records import Records
 from keyhaul.engine.sweep import SWEEP, Sweep
@@ -130,7 +131,14 @@ class World:
         self.queue = Queue(self._work)
         no_releases = SimpleNamespace(children=SimpleNamespace(emitting=lambda _tree: set()))
         self._sweep = Sweep(
-            self.view, self.records, no_releases, self.queue, None, lambda _: None, is_dry_run=False
+            self.view,
+            self.records,
+            no_releases,
+            self.queue,
+            None,
+            lambda _: None,
+            Observer().neighbours,
+            is_dry_run=False,
         )
         self.commit(*units)
         for target in self.tree.targets.values():

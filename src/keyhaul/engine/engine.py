@@ -35,6 +35,7 @@ from keyhaul.kube.live import MetadataReader
 from keyhaul.model import Object, ObjectId
 from keyhaul.problems import Problem, storable
 from keyhaul.prune.holds import Unsettled
+from keyhaul.prune.neighbours import Neighbour
 from keyhaul.releases.preview import Preview
 from keyhaul.state.report import WRITES, UnitState
 from keyhaul.state.settings import SyncSettings
@@ -82,6 +83,10 @@ class Observer:
     def site_of(self, node: Node) -> Site | None:
         raise NotImplementedError
 
+    async def neighbours(self) -> list[Neighbour]:
+        """The sync's other logins to this cluster, once they have its newest tree."""
+        return []
+
 
 class Engine:
     def __init__(
@@ -118,7 +123,14 @@ class Engine:
         if hub:
             self.permission.at_home = hub.hold
         self.sweep = Sweep(
-            view, records, self.releases, self.queue, preview, self._why_held, is_dry_run=settings.dry_run
+            view,
+            records,
+            self.releases,
+            self.queue,
+            preview,
+            self._why_held,
+            observer.neighbours,
+            is_dry_run=settings.dry_run,
         )
         shared = Shared(
             view,

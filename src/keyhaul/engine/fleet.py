@@ -12,11 +12,12 @@ from keyhaul.engine.queue import Run, Trigger
 from keyhaul.engine.reader import ClusterReader
 from keyhaul.engine.session import Session
 from keyhaul.engine.status import UnitStatus
-from keyhaul.errors import InputError
+from keyhaul.errors import InputError, OwnershipError
 from keyhaul.kube.client import Client
-from keyhaul.model import ClusterRef
+from keyhaul.model import ClusterRef, Unit
 from keyhaul.problems import Problem, storable
 from keyhaul.programs.threads import in_thread
+from keyhaul.prune.neighbours import Neighbour
 from keyhaul.releases.preview import Preview
 from keyhaul.state.inventory import SpokeRecord
 from keyhaul.state.report import Report, on_cluster
@@ -34,10 +35,11 @@ _RENDERS_AT_ONCE = 4
 class Fleet:
     def __init__(self, hub: Session, settings: SyncSettings, preview: Preview | None) -> None:
         self.links: dict[str, Link] = {}
-        self._hub = Hub(hub, settings, preview, self.links.keys(), asyncio.Semaphore(_RENDERS_AT_ONCE))
+        rendering = asyncio.Semaphore(_RENDERS_AT_ONCE)
+        self._hub = Hub(hub, settings, preview, self.links.keys(), rendering, self.neighbours)
         self._found: list[Spoke] = []
         self._tasks: set[asyncio.Task[None]] = set()
-        self._is_request = False
+        self._is_request = self._may_have_let_go = False
 
     async def find(self, tree: Tree, reader: ClusterReader) -> list[Problem]:
         """Those that the tree names, and those that it has named. The inventory is told of them first."""
@@ -80,6 +82,30 @@ class Fleet:
     def site_of(self, node: Node) -> Site | None:
         link = self.links.get(node.unit.runs_on)
         return link.session.engine.site if link and link.session and link.session.engine else None
+
+    async def neighbours(self, of: Link | None = None) -> list[Neighbour]:
+        """Those of the hub, unless it is asked for those `of` a link."""
+        links = [each for each in self.links.values() if each is not of and each.is_beside(of)]
+        for link in links:
+            await link.catch_up()
+        found = [
+            _neighbour(storable(each.spoke.name), each.place and each.place[1], each.spoke.visitors)
+            for each in links
+            if each.is_beside(of)
+        ]
+        if of and of.is_beside(None) and (engine := self._hub.session.engine):
+            found.append(_neighbour("the hub's own login", engine.tree, []))
+        self._may_have_let_go |= bool(found)
+        return found
+
+    def retry_shared(self) -> None:
+        """After the sweeps of a single sync, in which one login may have let go of what another needs."""
+        engines = [each.engine for each in (self._hub.session, *self._sessions()) if each.engine]
+        for engine in engines if self._may_have_let_go else ():
+            for name in engine.tree.graph.nodes if engine.tree else ():
+                is_refused = any(each.code == OwnershipError.code for each in engine.statuses[name].errors)
+                if is_refused and engine.tree and not engine.tree.is_mirror(name):
+                    engine.queue.wake(name, Trigger.FULL)
 
     def _open(self, spoke: Spoke) -> Link:
         link = Link(self._hub, spoke)
@@ -194,6 +220,13 @@ class Fleet:
         for link in self.links.values():
             link.end()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+def _neighbour(name: str, tree: Tree | None, visitors: list[Unit]) -> Neighbour:
+    if not tree:
+        return Neighbour(name, set(), {each.name for each in visitors})
+    unbuilt = (each for each in tree.rendered.units if each.errors or each.awaited or each.policy.paused)
+    return Neighbour(name, tree.wanted, {each.name for each in unbuilt if not each.runs_on})
 
 
 def _record_of(ref: ClusterRef) -> SpokeRecord:

@@ -27,6 +27,7 @@ from keyhaul.kube.client import Client, connect
 from keyhaul.model import Object
 from keyhaul.problems import Problem, storable
 from keyhaul.programs.threads import in_thread
+from keyhaul.prune.neighbours import Neighbour
 from keyhaul.releases.preview import Preview
 from keyhaul.state.inventory import Inventory
 from keyhaul.state.lease import DURATION_SECONDS, sole_writer
@@ -46,6 +47,8 @@ _RENDER_SECONDS = 2.0
 """After that it is waiting for a server."""
 _AGENTS_PATIENCE = DURATION_SECONDS + 5.0
 _NAME_LENGTH = 40
+_UNWINDING_SECONDS = 0.1
+_THE_HUB = "\0hub"
 
 
 class Hub(NamedTuple):
@@ -56,6 +59,7 @@ class Hub(NamedTuple):
     preview: Preview | None
     spokes: Collection[str]
     rendering: asyncio.Semaphore
+    neighbours: "Callable[[Link], Awaitable[list[Neighbour]]]"
 
 
 class Link:
@@ -78,7 +82,9 @@ class Link:
         """Its own, and the hub's that those go with."""
         self._next: Run | None = None
         """It stands for what the next update will cause."""
-        self._is_request = self._is_second = False
+        self._is_request = self._is_second = self._is_ended = False
+        self._first_there = ""
+        """Whose sync has the plain name on its cluster, once that is known."""
         self._has_news, self._is_current = asyncio.Event(), asyncio.Event()
         self._is_current.set()
         self.open_runs: set[Run] = set()
@@ -105,7 +111,8 @@ class Link:
         if is_new_login and self._client:
             self._client.cluster.credentials.use(spoke.config)
         self._is_request |= is_request
-        if self._error and not (self._hub.is_continuous and (is_request or is_new_login)):
+        # A session that is just coming back may have begun on the last tree.
+        if self._error and not (self.session or (self._hub.is_continuous and (is_request or is_new_login))):
             return _ended_run()
         return self._wake(trigger)
 
@@ -137,6 +144,17 @@ class Link:
         tree = self._engine and self._engine.tree
         return (self._client, tree) if self._client and tree else None
 
+    def is_beside(self, other: "Link | None") -> bool:
+        """Whether both lead to one cluster. None is the hub.
+
+        A gateway may have many behind one address, so that counts only until both have been reached.
+        """
+        first = other._first_there if other else _THE_HUB
+        if first and self._first_there:
+            return first == self._first_there
+        config = other.spoke.config if other else self._home.home.client.transport.config
+        return bool(config and self.spoke.config and config.server == self.spoke.config.server)
+
     async def catch_up(self) -> None:
         while self.is_behind:
             await self._is_current.wait()
@@ -161,8 +179,9 @@ class Link:
         if whole:
             self._ended = None
         problem = Problem.of(self._error)
-        # Nothing is left undeployed on a cluster that no unit is for.
-        errors, warnings = ([problem], []) if self.spoke.visitors else ([], [problem])
+        # Nothing is left undeployed on a cluster that no unit is for, or only those that are paused.
+        is_needed = not all(self._why_paused(each.name) for each in self.spoke.visitors)
+        errors, warnings = ([problem], []) if is_needed else ([], [problem])
         written = [each for each in report.objects if each.action in WRITES]
         return Report(name=report.name, objects=written, errors=errors, warnings=warnings)
 
@@ -198,7 +217,15 @@ class Link:
             self.end()
 
     def end(self) -> None:
-        if not self.task.cancelling():
+        if not self._is_ended:
+            self._is_ended = True
+            self._cancel()
+
+    def _cancel(self) -> None:
+        """A deadline, as of a lost Lease, takes its own cancellation back once the task has cleaned up."""
+        if self.task.cancelling() and not self.task.done():
+            asyncio.get_running_loop().call_later(_UNWINDING_SECONDS, self._cancel)
+        else:
             self.task.cancel()
 
     async def mirror(self, run: Run) -> UnitStatus:
@@ -225,13 +252,20 @@ class Link:
             await engine.queue.park(run, other, what)
 
     def _cut_off(self, name: str) -> UnitStatus:
+        revision = self._home.statuses[name].revision
+        if paused := self._why_paused(name):
+            return UnitStatus(UnitState.PAUSED, paused, revision, is_ready=revision is not None)
         errors = (
             (structs.replace(Problem.of(self._error), cluster=storable(self.spoke.name)),)
             if self._error
             else ()
         )
         reason = f"the cluster {self.spoke.name} cannot be synced"
-        return UnitStatus(UnitState.FAILED, reason, self._home.statuses[name].revision, errors=errors)
+        return UnitStatus(UnitState.FAILED, reason, revision, errors=errors)
+
+    def _why_paused(self, name: str) -> str | None:
+        node = self._home.home.tree.graph.nodes.get(name)
+        return node.unit.policy.paused if node else None
 
     # For the spoke's session.
 
@@ -252,6 +286,9 @@ class Link:
     async def before_writes(self) -> None:
         await self._hub.before_writes()
         await self.catch_up()
+
+    async def neighbours(self) -> list[Neighbour]:
+        return await self._fleet.neighbours(self)
 
     def on_adopted(self, runs: list[Run]) -> None:
         """Before any of them begins, so that nothing that depends on one goes ahead of it."""
@@ -347,11 +384,13 @@ class Link:
                 await self._hold()
             except HubOwnsError as error:
                 if not self._is_second and self._is_sibling(error.spoke):
-                    self._is_second = True
+                    self._is_second, self._first_there = True, error.spoke
                     continue
                 self._error = error
             except Exception as caught:  # a bug must not end the other clusters' syncs
                 failures, self._error = failures + 1 if self._error else 1, as_reportable(caught)
+            if self._is_ended:
+                return
             assert self._error
             is_awaited = self.is_busy
             for unit in self.spoke.visitors if was_down != Problem.of(self._error) else ():
@@ -420,13 +459,15 @@ class Link:
         plain = self._fleet.settings.name
         digest = hashlib.sha256(self._settings.spoke.encode()).hexdigest()[:8]
         second = SyncName(f"{plain.name[:_NAME_LENGTH]}-{digest}", plain.state_namespace)
-        name, stored = second, await Store(client, second).load()
-        if not (stored or self._is_second):
-            name, stored = plain, await Store(client, plain).load()
-            if stored and (
-                stored.digest_key == self._hub.records.head.digest_key or self._is_sibling(stored.spoke)
-            ):
-                name, stored = second, None
+        name, stored, first = second, await Store(client, second).load(), await Store(client, plain).load()
+        if not self._is_second:
+            self._first_there = self._settings.spoke
+        if first and first.digest_key == self._hub.records.head.digest_key:
+            self._first_there = _THE_HUB
+        elif first and self._is_sibling(first.spoke):
+            self._first_there = first.spoke
+        elif not (stored or self._is_second):
+            name, stored = plain, first
         self._settings, self._stored = replace(self._settings, name=name), stored
         refuse_other_owner(stored, self._settings)
 

@@ -31,6 +31,7 @@ from keyhaul.kube.client import Client
 from keyhaul.kube.live import read_live
 from keyhaul.problems import Problem
 from keyhaul.prune.fluxd_leftovers import record_leftovers
+from keyhaul.prune.neighbours import Neighbour
 from keyhaul.releases.preview import Preview
 from keyhaul.state.control import read_suspensions
 from keyhaul.state.inventory import Inventory, Outcome
@@ -216,6 +217,10 @@ class Session(Observer):
 
     def site_of(self, node: Node) -> Site | None:
         return self.fleet.site_of(node) if self.fleet else None
+
+    async def neighbours(self) -> list[Neighbour]:
+        others = self._link or self.fleet
+        return await others.neighbours() if others else []
 
     def on_spoke_news(self, runs: list[Run], *, is_drift: bool = False) -> None:
         """Another cluster has started work by itself, or has something to tell."""

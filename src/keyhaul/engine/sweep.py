@@ -24,6 +24,7 @@ from keyhaul.model import ObjectId, dig
 from keyhaul.problems import storable
 from keyhaul.programs.threads import in_thread
 from keyhaul.prune.holds import Holds, Unsettled
+from keyhaul.prune.neighbours import Neighbour, with_neighbours
 from keyhaul.prune.rules import REMAINS, Contents, Fate, Removal, judge_hooks, plan_removals
 from keyhaul.releases.contents import read_departed
 from keyhaul.releases.preview import Preview
@@ -48,12 +49,13 @@ class Sweep:
         queue: Queue,
         preview: Preview | None,
         why_held: Callable[[str], str | None],
+        neighbours: Callable[[], Awaitable[Collection[Neighbour]]],
         *,
         is_dry_run: bool,
     ) -> None:
         self._view, self._records, self._lineage = view, records, records.lineage
         self._releases, self._queue, self._preview, self.is_dry_run = releases, queue, preview, is_dry_run
-        self._why_held = why_held
+        self._why_held, self._neighbours = why_held, neighbours
         self._touched: set[ObjectId] = set()
         """What the run under way may delete or let go."""
         self._stale: set[ObjectId] = set()
@@ -228,6 +230,11 @@ class Sweep:
             self._lineage,
             kept,
         )
+        if removals and (neighbours := await self._neighbours()):
+            removals = [
+                with_neighbours(each, neighbours, self._lineage) if _is_inside(tree, each.entry) else each
+                for each in removals
+            ]
         return list(map(self._unless_held, removals))
 
     async def _out_of_reach(self, tree: Tree, entries: Collection[Entry]) -> dict[ObjectId, str]:

@@ -142,6 +142,9 @@ async def _until_idle(hub: Session, settings: SyncSettings) -> None:
     await _everywhere(hub, lambda _, engine: engine.swept())
     hub.stages["prune"] = time.monotonic() - started
     if hub.fleet:
+        if not settings.dry_run:
+            hub.fleet.retry_shared()
+            await _idle(hub)
         await hub.fleet.on_each(Session.store)
         await _idle(hub)
 
