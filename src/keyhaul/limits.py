@@ -16,6 +16,8 @@ UNITS = 10_000
 SUBCHART_DEPTH = 10
 UNPACKED_BYTES = 100 * 2**20
 OUTPUT_BYTES = 64 * 2**20
+GO_ADDRESS_BYTES = 4 * 2**30
+"""Go reserves about half of it at its start. No other limit stops a single large allocation of Go's."""
 LIST_INDEXES = 500_000
 PLACEHOLDER_DEPTH = 32
 PLACEHOLDER_PATTERN = 256

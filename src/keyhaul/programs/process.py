@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import resource
 import selectors
 import signal
 import subprocess
@@ -55,15 +56,18 @@ def run(
     tether: bool = False,
     bounded: bool = False,
     urgent: bool = False,
+    address_bytes: int | None = None,
 ) -> Finished:
     """`tether` is for a program that must not go on writing after keyhaul has been killed.
 
     `bounded` is for one that prints as much as a repository tells it to. An `urgent` one keeps its
-    priority under `putting_first`.
+    priority under `putting_first`. `address_bytes` holds from before it is given `stdin`.
     """
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     begin = tethered if tether else started
     with begin(command, env, cwd=cwd, pass_fds=pass_fds, **streams) as process:
+        if address_bytes:
+            limit_addresses(process.pid, address_bytes)
         if not urgent:
             lower_priority(process.pid)
         try:
@@ -74,6 +78,15 @@ def run(
         except subprocess.TimeoutExpired:
             raise _overdue(command, seconds) from None
         return Finished(process.returncode, stdout, stderr)
+
+
+def limit_addresses(pid: int, most: int) -> None:
+    """Only Linux enforces it. A stricter limit stays."""
+    if sys.platform == "linux":
+        with suppress(ProcessLookupError, PermissionError):
+            now = resource.prlimit(pid, resource.RLIMIT_AS)[0]
+            if now == resource.RLIM_INFINITY or now > most:
+                resource.prlimit(pid, resource.RLIMIT_AS, (most, most))
 
 
 def python_command(program: str) -> list[str]:

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import msgspec
 
+from keyhaul import limits
 from keyhaul.dialects.helm.carrier import Carrying
 from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.dialects.helm.integers import set_flags
 from keyhaul.dialects.helm.release import Operation, Uninstall, flags
-from keyhaul.errors import InputError, KeyhaulError, SetupError
+from keyhaul.errors import InputError, KeyhaulError, LimitError, SetupError
 from keyhaul.model import Object
 from keyhaul.programs.catalog import find
 from keyhaul.programs.process import Environment, run
@@ -27,6 +28,9 @@ _PLUGINS = Path(__file__).parent / "plugin"
 _POST_RENDERER = "keyhaul-post-render"
 _COMPLAINT = "post-render/errors"
 _BAD_CHARACTER = re.compile(r"cannot load \S+: .*found character that cannot start any token")
+_OUT_OF_MEMORY = re.compile(
+    rb"(?m)^(?:fatal error: .*(?:out of memory|cannot allocate memory)|runtime/cgo: pthread_create failed)"
+)
 _GRACE_SECONDS = 60
 _LONGEST_LINE = 2000
 
@@ -82,6 +86,7 @@ class Helm:
         self._folder = folder
         self._redactor = redactor
         self._public = public
+        self._address_bytes: int | None = None
         # The user's own settings could point helm at another cluster, storage driver or plugin.
         self._env: dict[str, str | None] = {name: None for name in os.environ if name.startswith("HELM_")}
         self._env |= dict.fromkeys(
@@ -120,6 +125,13 @@ class Helm:
             raise InputError("a value is not UTF-8 text") from None
         return self.call(arguments, seconds, stdin=values, env=env)
 
+    def evaluate(self, name: str, inputs: Inputs, seconds: float) -> bytes:
+        """Templates a chart that only carries a repository's expressions, in bounded memory."""
+        self._address_bytes = limits.GO_ADDRESS_BYTES
+        # Each thread reserves addresses too.
+        self._env |= {"GOMAXPROCS": "2", "MALLOC_ARENA_MAX": "1", "GOMEMLIMIT": "1GiB"}
+        return self.with_chart(["template"], name, inputs, [], seconds)
+
     def uninstall(self, name: str, how: Uninstall) -> None:
         switches = flags(wait=how.waits, no_hooks=not how.runs_hooks, keep_history=how.keeps_history)
         options = [f"--cascade={how.cascade}", f"--timeout={how.seconds:g}s", *switches]
@@ -137,9 +149,12 @@ class Helm:
             env={**self._env, **(env or {})},
             tether=True,
             bounded=True,
+            address_bytes=self._address_bytes,
         )
         if finished.status == 0:
             return finished.stdout
+        if self._address_bytes and _OUT_OF_MEMORY.search(finished.stderr):
+            raise LimitError("a Go template needs more memory than it may have")
         complaint = self._folder / _COMPLAINT  # Helm 4 drops it
         said = finished.stderr + (
             complaint.read_bytes().removeprefix(b"Error: ") if complaint.exists() else b""

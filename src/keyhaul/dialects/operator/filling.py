@@ -99,7 +99,7 @@ def _fill_with_helm(
         chart = Chart.of({name: text.encode() for name, text in members.items()})
         with helm(context.files.redactor, []) as program:
             seconds = context.settings.build_seconds / 3
-            output = program.with_chart(["template"], "set", Inputs(chart, {}, ()), [], seconds)
+            output = program.evaluate("set", Inputs(chart, {}, ()), seconds)
     except UnicodeError:
         raise InputError("an input or a template is not UTF-8 text") from None
     except HelmError as error:

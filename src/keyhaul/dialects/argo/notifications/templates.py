@@ -157,7 +157,7 @@ def _run(texts: Sequence[str], variables: Object, commits: Object, count: int) -
     inputs = Inputs(Chart.of(members), {"given": _packed(variables), "count": count}, ())
     try:
         with helm(Redactor(), []) as program:  # it is given nothing secret
-            output = program.with_chart(["template"], "notification", inputs, [], _SECONDS)
+            output = program.evaluate("notification", inputs, _SECONDS)
     except HelmError as error:
         said = re.sub(r"\(?notification/templates/[\w.:]+\)?:? ?", "", error.words[-1] if error.words else "")
         raise InputError("its template fails", details=[said[-300:]]) from None

@@ -141,7 +141,7 @@ class Templates:
             values = {"sets": base64.b64encode(msgspec.json.encode(sets)).decode(), "count": len(texts)}
             with helm(self.context.files.redactor, []) as program:
                 seconds = self.context.settings.build_seconds / 3
-                output = program.with_chart(["template"], "set", Inputs(chart, values, ()), [], seconds)
+                output = program.evaluate("set", Inputs(chart, values, ()), seconds)
         except UnicodeError:
             raise InputError("a template or a generator's parameter is not UTF-8 text") from None
         except HelmError as error:
