@@ -54,6 +54,9 @@ OWN = {
     "relabelled": workload("relabelled", metadata=labelled("redis", part_of="platform")),
     "renamed": workload("renamed", metadata=labelled("server", "cd-server", **OF_CHART)),
     "unlabelled": running("unlabelled", "/usr/local/bin/argocd-repo-server", volumes=mounts("cache")),
+    "scripted": running("scripted", "sh", "-c", "entrypoint.sh argocd-repo-server --redis r:6379"),
+    "launched": running("launched", "/usr/bin/tini", "--", "/usr/local/bin/argocd-application-controller"),
+    "red-hats": running("red-hats", image="mirror.invalid/openshift-gitops-1/gitops-rhel8-operator@sha256:0"),
     "init": running("init", "argocd", "admin", "redis-initial-password", kind="Job"),
     "redis": workload("redis", metadata={"labels": {"chart": "redis-ha-4.0.0", "release": "cd"}}),
     "service": manifest("v1", "Service", "service", labelled("server")),
@@ -77,6 +80,8 @@ BESIDE = (
     + workload("argo-rollouts", metadata=labelled("rollouts-controller", "argo-rollouts", "argo-rollouts"))
     + running("updater", "argocd-image-updater", metadata=labelled("controller", "argocd-image-updater"))
     + running("backup", "argocd", "admin", "export", kind="Job", image="mirror.invalid/argocd:v3")
+    + running("other-operator", image="mirror.invalid/acme/gitops-operator:1")
+    + running("probe", "--target=svc/argocd-server")
     + workload("other-redis", metadata={"labels": {"chart": "redis-ha-4.0.0", "release": "shop"}})
     + scaler("other-scaler", "argo-server")
     + route("mixed", "service", "shop")

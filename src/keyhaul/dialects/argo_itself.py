@@ -41,10 +41,15 @@ _COMPONENT = (
     "|server|metrics|redis(?:-ha|-ha-haproxy|-secret-init)?)(?:-metrics)?"
 )
 _PROGRAM = (
-    r"(?:\S*/)?argocd-(?:application-controller|applicationset-controller|(?:repo-|commit-)?server"
+    r"(?:\.?/\S*/|/)?argocd-(?:application-controller|applicationset-controller|(?:repo-|commit-)?server"
     r"|notifications|dex)"
 )
-_OPERATOR_IMAGE = r"(?:.*/)?(?:argocd-operator|(?:openshift-)?gitops(?:-rhel\d+)?-operator)(?:[:@].*)?"
+# Other projects have an image called gitops-operator too.
+_OPERATOR_IMAGE = (
+    r"(?:.*/)?(?:argocd|openshift-gitops|(?:openshift-)?gitops-rhel\d+|redhat-developer/gitops)-operator"
+    r"(?:[:@].*)?"
+)
+_LAUNCHERS = {"entrypoint.sh", "uid_entrypoint.sh", "tini", "dumb-init", "--", "exec"}
 
 
 def is_wanted(manifest: Manifest | None) -> bool:
@@ -123,7 +128,9 @@ def _runs_own_program(body: Object) -> bool:
     pod = _pod(body)
     for container in (*_listed(dig(pod, "containers")), *_listed(dig(pod, "initContainers"))):
         words = [str(each) for part in ("command", "args") for each in _listed(dig(container, part))]
-        if words[:1] in (["entrypoint.sh"], ["uid_entrypoint.sh"]):
+        if words[1:2] == ["-c"] and words[0].rpartition("/")[2] in ("sh", "bash"):
+            words = "".join(words[2:3]).split()
+        while words and words[0].rpartition("/")[2] in _LAUNCHERS:
             del words[0]
         if words and "argocd" in words[0]:
             if re.fullmatch(_PROGRAM, words[0]) or words[1:3] == ["admin", "redis-initial-password"]:
