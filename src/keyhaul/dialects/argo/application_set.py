@@ -1,5 +1,6 @@
 """An ApplicationSet as a unit that holds the Applications it generates."""
 
+import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
@@ -31,6 +32,7 @@ from keyhaul.model import NOTHING_SECRET, FixedDeclarations, Manifest, Mask, Obj
 from keyhaul.yamlio.objects import dump_yaml, leaves
 
 _POLICY, _OVERRIDE = "applicationsetcontroller.policy", "applicationsetcontroller.enable.policy.override"
+_NAME = re.compile(r"(?!.{254})[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _SECRET_SOURCES = Mask(frozenset([("spec", "source"), ("spec", "sources")]))
 
 
@@ -81,12 +83,13 @@ class ApplicationSet(Declaration):
             checked(context, replace(self.manifest, body=body, mask=NOTHING_SECRET, unsent=None))
             for body in bodies
         ]
+        _check_names(manifests, feed)
         names = Counter(each.id.name for each in manifests)
         if twice := [name for name, count in names.items() if count > 1]:
             raise InputError(f"it generates two Applications called {twice[0]}")
         if feed.secrets:
             manifests = Witness.of(decoys).masking(manifests, context.files.redactor)
-        self.unit.policy = replace(self.unit.policy, allows_empty=notes.has_pull_requests)
+        self.unit.policy = replace(self.unit.policy, allows_empty=notes.may_be_empty)
         skipped = list(dict.fromkeys(notes.skipped))
         if notes.lacks_live_clusters and not notes.doubts:
             reason = f"{self.unit.name} has no Applications for cluster Secrets that only a cluster has"
@@ -172,6 +175,21 @@ class ApplicationSet(Declaration):
             "metadata": metadata,
             "spec": filled.get("spec"),
         }
+
+
+def _check_names(applications: list[Manifest], feed: Feed) -> None:
+    """No server sees them here. One that a lost parameter has misnamed would replace the true one."""
+    for name in (each.id.name for each in applications if not _NAME.fullmatch(each.id.name)):
+        from keyhaul.secrets.stand_in import holds_stand_in
+
+        if feed.lacks_a_file or holds_stand_in(name):  # with no key, its true name is not known
+            continue
+        shown = "" if feed.secrets else f": {name[:300]}"
+        raise InputError(
+            f"it gives an Application a name that Kubernetes does not allow{shown}",
+            key_path=("spec", "template", "metadata", "name"),
+            hint="see that each generator gives the parameters in it; `normalize` makes a name of any text",
+        )
 
 
 def _policy_in_force(context: Context, own: str | None) -> str:

@@ -14,6 +14,7 @@ from keyhaul.dialects.argo.sets.parameters import Selector, flattened, maps_in, 
 from keyhaul.dialects.argo.sets.run import Run
 from keyhaul.errors import InputError, KeyPath, LimitError
 from keyhaul.model import Object, dig
+from keyhaul.yamlio.objects import leaves
 
 _JOINING = ("matrix", "merge")
 _KINDS = ("list", "clusters", "git", "scmProvider", "pullRequest", *_JOINING)
@@ -80,7 +81,14 @@ def _sets_of(run: Run, generator: Object, kind: str, where: str, depth: int) -> 
     else:
         sets = {"list": _from_list, "git": from_git, "clusters": from_clusters}[kind](run, written, where)
     _check_size(sets, where)
-    return sets if selector.is_empty else [each for each in sets if selector.matches(flattened(each))]
+    sets = sets if selector.is_empty else [each for each in sets if selector.matches(flattened(each))]
+    if not sets and kind != "pullRequest" and not (kind in _JOINING and _has_pull_requests(written)):
+        run.notes.has_idle_generator = True
+    return sets
+
+
+def _has_pull_requests(joining: Object) -> bool:
+    return any("pullRequest" in path for path, _ in leaves(joining))
 
 
 def _check_size(sets: list[Object], where: str) -> None:
@@ -189,7 +197,9 @@ def _merge(run: Run, written: Object, where: str, depth: int) -> list[Object]:
     merged: dict[str, Object] = {}
     for index, generator in enumerate(spec.generators):
         place = f"{where}.generators[{index}]"
-        sets = _inner(run, generator, place, depth)
+        was_idle, sets = run.notes.has_idle_generator, _inner(run, generator, place, depth)
+        if index:  # it only amends what the first gives
+            run.notes.has_idle_generator = was_idle
         by_key = {json.dumps([*map(each.get, spec.merge_keys)], sort_keys=True): each for each in sets}
         if len(by_key) < len(sets):
             raise InputError(

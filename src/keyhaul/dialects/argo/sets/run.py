@@ -35,9 +35,15 @@ class Notes:
     skipped: list[Skipped] = field(default_factory=list)
     lacks_live_clusters: bool = False
     has_pull_requests: bool = False
-    """Then it is no accident if nothing is generated."""
+    has_idle_generator: bool = False
+    """One that is not of pull requests has given nothing."""
     doubts: list[str] = field(default_factory=list)
     """Why there may be more Applications than were generated."""
+
+    @property
+    def may_be_empty(self) -> bool:
+        """Pull requests come and go. If another generator gives nothing, that may be an accident."""
+        return self.has_pull_requests and not self.has_idle_generator
 
 
 @dataclass(frozen=True, repr=False)
