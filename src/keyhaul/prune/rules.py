@@ -424,7 +424,7 @@ class _Rules:
             return of_loss
         departed = self._lineage.departed(entry.unit)
         for file in (entry.file, *(each.file for each in departed)):
-            if file in self._doubtful_files:
+            if file in self._doubtful_files or (unit and _doubts(unit, file)):
                 return f"{file} is still there, but is empty or no longer reads as a manifest"
             if any(each == "." or f"{file}/".startswith(f"{each}/") for each in self._ignored_by_git):
                 return f"{file} is still there, but Git ignores it"
@@ -441,6 +441,12 @@ class _Rules:
         if entry.id.type == CRD:
             return defined_by(entry) in self._needed_types
         return entry.id.type == NAMESPACE and entry.name in self._needed_namespaces
+
+
+def _doubts(unit: Unit, file: str) -> bool:
+    """Although another unit may get objects from it, as from a plugin with other variables."""
+    is_doubtful = any(each.doubtful and storable(each.file) == file for each in unit.skipped)
+    return is_doubtful and all(storable(each.file) != file for each in unit.manifests)
 
 
 def _is_of_application(entry: Entry) -> bool:

@@ -45,6 +45,8 @@ class Commands:
             finished = self._run(space, variables, "discover", self.plugin.spec.discover.find)
         if finished.status in _NOT_RUN:
             raise SetupError(f"discover of the plugin {self.plugin.name} cannot be run", hint=_MISSING)
+        if finished.status < 0:
+            raise UnavailableError(f"discover of the plugin {self.plugin.name} was killed")
         return finished.status == 0 and bool(finished.stdout.removesuffix(b"\n"))
 
     def generate(self) -> list[Manifest | Skipped]:
@@ -60,6 +62,13 @@ class Commands:
             if has_secrets and not context.settings.shows_secrets:
                 vouch(error, self._decoys)
             raise
+        if not output.strip():  # a pipeline exits with 0 when its first command fails
+            reason = f"the plugin {self.plugin.name} printed nothing"
+            passed_on = (each for each in space.encrypted if each.startswith(space.prefix))
+            return [
+                Skipped(self.folder.path or ".", reason, surprising=True, doubtful=True),
+                *(Skipped(each, reason, doubtful=True) for each in passed_on),
+            ]
         # An encrypted file that was only passed on has lines, and exact paths.
         made = [each for each in found if isinstance(each, Manifest) and each.line is None]
         if not (made and has_secrets):

@@ -14,6 +14,8 @@ from keyhaul.model import dig
 from keyhaul.yamlio.objects import load_yaml
 
 _KIND, _OLD_KEY = "ConfigManagementPlugin", "configManagementPlugins"
+_DECLARES = re.compile(rf"""(?m)(?:^\ufeff?[ \t]*kind|"kind"): *["']?{_KIND}\b""")
+_DISCOVERS = re.compile(r'(?m)^[ \t]*discover:|"discover":')
 _SHELLS = ("sh", "bash")
 _ONLY_BUILDS = re.compile(r"kustomize build(?: +(?:--enable-(?:helm|alpha-plugins|exec)|\./?))*")
 
@@ -90,7 +92,13 @@ def _defined(installation: Installation) -> tuple[Definition, ...]:
                 continue
             if doubt := installation.doubts.get(object_id):
                 raise InputError(doubt)
-            for each in _in_text(text, is_old=is_old):
+            defined = list(_in_text(text, is_old=is_old))
+            if not defined and _DECLARES.search(text) and _DISCOVERS.search(text):
+                raise InputError(
+                    f"{object_id} holds a plugin that is not valid, and its `discover` may claim this source",
+                    hint="mend its YAML; it needs metadata.name and spec.generate.command",
+                )
+            for each in defined:
                 each = each._replace(is_secret=manifest.mask.hides(("data", key)))
                 if found.setdefault(each.name, each).spec != each.spec:
                     raise InputError(f"{object_id} defines a plugin whose name another has too")
@@ -98,7 +106,7 @@ def _defined(installation: Installation) -> tuple[Definition, ...]:
 
 
 def _in_text(text: str, *, is_old: bool) -> Iterator[Definition]:
-    """Argo CD has no plugin either where the definition is not valid."""
+    """Those that are valid."""
     documents: list[Any] = []
     with suppress(InputError):
         documents = load_yaml(text.encode(errors="replace"))

@@ -19,12 +19,12 @@ class PluginWorkspace(Workspace):
     """The SOPS files below the source's folder are encrypted anew, to a key that lasts for this run."""
 
     def __init__(self, folder: str, files: Files, root: Path) -> None:
-        self._prefix, self.resealer = folder and f"{folder}/", Resealer()
+        self.prefix, self.resealer = folder and f"{folder}/", Resealer()
         super().__init__(files, root)
 
     def _content(self, path: str) -> bytes:
         data = super()._content(path)
-        if path in self.encrypted and path.startswith(self._prefix):
+        if path in self.encrypted and path.startswith(self.prefix):
             with suppress(KeyhaulError):  # a command that needs it says so
                 stored = self._files.peek(path)
                 if stored.sops and not stays_encrypted(stored):
