@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from keyhaul.engine.queue import Backoff, Ending, Queue, Trigger
+from tests.dialects.test_argo_plugins import defined
 from tests.engine.test_argo_gates import refused
 from tests.engine.test_promises import agent_of, make_ready, unit_reaches
 from tests.support.argo import app_project, application, follow_root, unit_of
@@ -128,6 +129,44 @@ def test_when_only_some_objects_move_the_rest_waits_for_a_confirmation(cluster, 
     assert "still declared" in sync(root=STAYS + config_map("moves"), status=1).err
     cluster.patch("configmaps", "goes", CONFIRMED)
     assert ("wipe" in actions(sync()), cluster.names()) == (False, ["moves", "stays"])
+
+
+@pytest.mark.parametrize("has_arrived_before", [False, True])
+def test_no_hook_runs_when_a_rename_changes_the_names_of_a_chart(
+    cluster, repo, app, sync, has_arrived_before
+):
+    templates = config_map("NAME-own") + config_map("NAME-wipe", PRE)
+    chart = {"Chart.yaml": "apiVersion: v2\nname: shop\nversion: 1.0.0\n"}
+    chart["templates/all.yaml"] = templates.replace("NAME", "{{ .Release.Name }}")
+    repo.write({f"shop/{name}": text for name, text in chart.items()})
+    sync(root=app() + app(name="store").removeprefix(STAYS) * has_arrived_before)
+    result = sync(root=app(name="store"), status=int(not has_arrived_before))
+    if not has_arrived_before:
+        assert "may only have been renamed" in result.err
+        assert ("shop-wipe" in actions(sync(status=1)), "shop-own" in cluster.names()) == (False, True)
+        cluster.patch("configmaps", "shop-own", CONFIRMED)
+        result = sync()
+    assert ("shop-wipe" in actions(result), cluster.names()) == (has_arrived_before, ["stays", "store-own"])
+
+
+def test_a_plugin_that_prints_nothing_prunes_nothing(cluster, repo, sync):
+    sources = [{"repoURL": repo.url, "path": "plain"}, {"repoURL": repo.url, "path": "shop"}]
+    sources[1]["plugin"] = {"name": "mine"}
+    root = defined("cat $ARGOCD_APP_NAME.yaml | sed s/a/a/", namespace=cluster.name)
+    for name, own in (("app", sources), ("twin", sources[1:])):
+        root += application(
+            name,
+            metadata={"namespace": cluster.name},
+            sources=own,
+            destination={"name": "in-cluster", "namespace": cluster.name},
+            syncPolicy={"automated": {"prune": True}},
+        )
+    repo.write({"shop/app.yaml": config_map("made"), "shop/twin.yaml": config_map("twin")})
+    sync("--manifest-generation", root=root, plain=STAYS)
+    (repo.path / "shop/app.yaml").rename(repo.path / "shop/other.yaml")
+    repo.commit()
+    assert "printed nothing" in sync("--manifest-generation", status=1).err
+    assert cluster.names() == ["argocd-cmp-cm", "made", "stays", "twin"]
 
 
 def test_a_held_claim_holds_the_hooks(cluster, app, sync):

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
+from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET
 from keyhaul.engine.records import Records
 from keyhaul.errors import KeyhaulError, KeyPath, StateError
 from keyhaul.model import NAMESPACE, SECRET, Hook, Manifest, Mask, Object, ObjectId, UnitPolicy
@@ -54,7 +55,7 @@ class KeptHooks(Struct, rename="camel", kw_only=True, frozen=True):
     """What the Application declared. If another unit declares one of them, it has moved, and not gone."""
     sync_options: tuple[str, ...]
     refusal: str
-    """Why its project forbids one of the hooks. The project may leave Git together with it."""
+    """Why the hooks may not run. A project that forbids one may leave Git together with it."""
     has_begun: bool = False
     """PreDelete is over, and its objects may go."""
 
@@ -73,6 +74,10 @@ def keep_delete_hooks(records: Records, tree: Tree, name: str) -> None:
         sync_options=tuple(sorted(policy.sync_options or ())),
         refusal=_refusal(policy, hooks),
     )
+    for old in () if record.delete_hooks else records.lineage.with_hooks_due():
+        # Once this one has stored its hooks, nothing shows any more that it is new.
+        if (theirs := _opened(records, old)) and (marked := _unless_renamed(records, old, theirs)) != theirs:
+            store_hooks(records, old, marked)
     if kept != _opened(records, record):
         store_hooks(records, record, kept if hooks else None)
 
@@ -83,7 +88,35 @@ def kept_hooks(records: Records, record: UnitRecord) -> KeptHooks:
             f"what the inventory keeps of the delete hooks of {record.name} is damaged",
             hint="declare the Application again, let it sync, and then remove it",
         )
+    return _unless_renamed(records, record, kept)
+
+
+def _unless_renamed(records: Records, old: UnitRecord, kept: KeptHooks) -> KeptHooks:
+    """A chart names its objects after the Application, so a rename may leave none of them declared."""
+    from keyhaul.dialects.argo.hooks import delete_phases
+
+    lineage, old_name = records.lineage, old.name.rpartition("/")[2]
+    parent = lineage.survivor(old.parent)
+    is_preview = parent and parent.id and parent.id.type == APPLICATION_SET and parent.policy.allows_empty
+    if kept.refusal or kept.has_begun or is_preview:
+        return kept
+    for record in lineage.records.values():
+        unit = None if record.delete_hooks or record.synced is not None else lineage.survivor(record.name)
+        if not (unit and unit.id and unit.id.type == APPLICATION and storable(unit.name) == record.name):
+            continue
+        for new in (each.id for each in unit.manifests if each.gives_way and delete_phases(each)):
+            places = ("", new.namespace or unit.policy.namespace)
+            for hook in (each.id for each in kept.hooks if each.id.type == new.type):
+                if hook.namespace in places and _end_alike(hook.name, old_name, new.name, unit.id.name):
+                    reason = f"{record.name} is new and has the same hook, so it may only have been renamed"
+                    return structs.replace(kept, refusal=reason)
     return kept
+
+
+def _end_alike(hook: str, application: str, other_hook: str, other_application: str) -> bool:
+    """helm's usual names begin with the release's, and may then have the chart's."""
+    ours, theirs = hook.removeprefix(application), other_hook.removeprefix(other_application)
+    return hook == other_hook or ours.endswith(theirs) or theirs.endswith(ours)
 
 
 def store_hooks(records: Records, record: UnitRecord, kept: KeptHooks | None) -> bytes:
