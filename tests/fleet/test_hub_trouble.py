@@ -86,7 +86,7 @@ def test_suspended_units_do_not_fail_with_their_cluster(cluster, spoke, repo):
 
 # The first connection fails. The second has rendered, and then stands still until the hub has a newer tree.
 _SLOW_TO_COME_BACK = """
-import asyncio
+import asyncio, os
 from keyhaul.engine.link import Link
 from keyhaul.errors import UnavailableError
 render, calls = Link._render, []
@@ -96,7 +96,7 @@ async def slowly(self, reader):
         raise UnavailableError("it is down")
     rendered = await render(self, reader)
     if len(calls) == 2:
-        print("coming back", flush=True)
+        os.write(1, b"coming back\\n")
         while self.spoke is spoke:
             await asyncio.sleep(0.05)
     return rendered
@@ -116,29 +116,34 @@ def test_a_commit_reaches_a_spoke_that_is_just_coming_back(cluster, spoke, repo)
 
 # A spoke's session takes until the hub lets go of it to clean up.
 _SLOW_TO_END = """
-import asyncio
+import asyncio, os
 from keyhaul.engine.link import Link
 end, end_session, ended = Link.end, Link._end_session, []
 def noted(self):
     ended.append(self)
+    self.task.add_done_callback(lambda _: os.write(1, b"the link has ended\\n"))
     end(self)
 async def slowly(self, session):
     await end_session(self, session)
-    print("cleaning up", flush=True)
+    os.write(1, b"cleaning up\\n")
     while not ended:
         await asyncio.sleep(0.05)
 Link.end, Link._end_session = noted, slowly
 """
 
 
-def test_the_agent_stops_while_it_is_losing_a_spokes_lease(cluster, spoke, repo):
+def test_a_link_that_is_replaced_while_it_loses_its_lease_ends(cluster, spoke, repo):
     repo.write({"root/all.yaml": login(spoke, "spoke") + flux_unit(cluster, "web", "spoke")})
     revision = repo.write({"web/all.yaml": config_map("web")}).commit()
 
-    with brisk_agent(cluster, repo, *OPTIONS, prelude=_SLOW_TO_END) as agent:
+    with brisk_agent(cluster, repo, *OPTIONS, "--git-poll-interval=1s", prelude=_SLOW_TO_END) as agent:
         agent.synced(revision)
         path = f"/apis/coordination.k8s.io/v1/namespaces/keyhaul/leases/keyhaul-{cluster.name}"
         spoke.request("PATCH", path, {"spec": {"holderIdentity": "another"}})
         agent.until(lambda: "cleaning up\n" in agent.output)
-        assert agent.stop() == 0
-        assert cluster.lease_holder() is None
+        spoke.request("PATCH", path, {"spec": {"holderIdentity": None}})
+
+        units = another_login(spoke, "spoke") + flux_unit(cluster, "web", "spoke")
+        revision = repo.write({"root/all.yaml": units}).commit()
+        agent.until(lambda: "the link has ended\n" in agent.output)
+        agent.synced(revision)
