@@ -15,7 +15,7 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId
 from keyhaul.problems import Problem, storable
 from keyhaul.programs.threads import in_background
-from keyhaul.review.clusters import name_on_hub
+from keyhaul.review.clusters import in_lanes, name_on_hub
 from keyhaul.review.diff.access.signs import shows_encryption
 from keyhaul.review.diff.commits.ciphertexts import ciphertext_changes
 from keyhaul.review.diff.commits.departures import with_holds
@@ -90,7 +90,7 @@ def _add_spokes(difference: Difference, before: Side, after: Side) -> None:
             )
         return part
 
-    for name, part in zip(spokes, in_parallel(compare, list(spokes)), strict=True):
+    for name, part in sorted(in_lanes(compare, [list(spokes)]).items()):
         difference.objects += part.objects
         difference.errors += [structs.replace(each, cluster=name) for each in part.errors]
         difference.warnings += [
