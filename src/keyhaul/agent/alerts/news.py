@@ -288,6 +288,9 @@ class _View:
         self._writes: dict[str, list[ObjectResult]] = defaultdict(list)
         for each in written(moment.report):
             is_release = each.kind == "HelmRelease" and not self._tree.settings.delegate_releases
+            declared = self.results.get(each.label)
+            if is_release and each.cluster and not (declared and declared.cluster == each.cluster):
+                continue  # it is declared on a spoke, and the hub may have a namesake
             self._writes[each.label if is_release else each.unit].append(each)
 
     @cached_property
