@@ -23,6 +23,7 @@ from keyhaul.cli.options import (
     option,
     together,
 )
+from keyhaul.memo import Memo
 from keyhaul.tree.tenants import ClusterQueries
 from keyhaul.tree.whole import render_whole
 
@@ -252,11 +253,12 @@ class RenderRequest:
         with opener_for(self.keys, self.sops_ignore_mac) as opener:
             snapshot = open_source(self.source, self.ref, git_seconds=self.git_timeout, offline=self.offline)
             settings = replace(self.settings, shows_secrets=shows_secrets)
+            shared = replace(opener, memo=Memo())  # clusters with the same path share its build
             if expands_charts and not self.delegates_releases:
                 settings = replace(settings, follows_charts="all")
             yield lambda namespace, cluster: render_whole(
                 snapshot,
-                opener,
+                shared,
                 self.paths,
                 settings,
                 follows=not self.no_follow,
