@@ -27,7 +27,7 @@ class ClusterConfig:
     context: str | None = None
     mint: Callable[[], tuple[str, float]] | None = field(default=None, repr=False, compare=False)
     """Gives a token and its lifetime, where keyhaul does a plugin's work itself. `user` says whose it is."""
-    is_secret: bool = False
+    is_secret: bool = field(default=False, compare=False)
     """It is from a Secret, so not even its address is shown."""
 
     @property

@@ -69,12 +69,6 @@ def spokes_of(hub: Rendered) -> dict[str, Spoke]:
     return dict(sorted(spokes.items()))
 
 
-def render_spokes(hub: Rendered) -> Iterator[tuple[str, Rendered]]:
-    """For a command that has no cluster."""
-    for name, spoke in spokes_of(hub).items():
-        yield name, render_spoke(hub, spoke)
-
-
 def hubs_units(records: "Iterable[UnitRecord]", hub: Rendered) -> set[str]:
     """Those of a spoke's records that the hub declared."""
     paths = {unit.name for unit in hub.units if not unit.id}
