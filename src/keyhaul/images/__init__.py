@@ -1,0 +1,1 @@
+"""Image automation: scans registries, chooses tags, and commits them. One mechanism serves three dialects."""

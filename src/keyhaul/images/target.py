@@ -1,0 +1,22 @@
+"""Where an automation's commits go."""
+
+from dataclasses import dataclass
+
+from keyhaul.source.login import Login
+
+
+@dataclass(frozen=True, repr=False)
+class Target:
+    url: str | None = None
+    """None for the synced repository, with the agent's own login."""
+    login: Login | None = None
+    branch: str = ""
+    """The one that is read. Empty for the synced one, or another repository's default."""
+    push_branch: str = ""
+    """Empty to push to `branch`."""
+    refspec: str = ""
+    options: tuple[tuple[str, str], ...] = ()
+    author: tuple[str, str] | None = None
+    """Name and address. None for the operator's."""
+    signing_key: bytes = b""
+    passphrase: bytes = b""
