@@ -11,6 +11,8 @@ from keyhaul.source.snapshot import Kind, Snapshot, join
 
 # The head of a GnuPG keybox record. A table of fingerprints follows it.
 _BLOB = struct.Struct(">IBB10xHH")
+# The same head, with the place of the key itself.
+_KEY_BLOCK = struct.Struct(">IB3xII")
 
 
 class HiddenFiles:
@@ -47,6 +49,18 @@ class HiddenFiles:
                 users.append([table[at : at + 20].hex() for at in range(0, len(table), key_size)])
             start += length
         return users
+
+    def public_keys(self) -> list[bytes]:
+        """The OpenPGP packets in git-secret's keyring."""
+        box, blocks, start = self._keyring("pubring.kbx"), [self._keyring("pubring.gpg")], 0
+        while start + _KEY_BLOCK.size <= len(box):
+            length, kind, offset, size = _KEY_BLOCK.unpack_from(box, start)
+            if length < _KEY_BLOCK.size:
+                break
+            if kind == 2:
+                blocks.append(box[start + offset : start + offset + size])
+            start += length
+        return list(filter(None, blocks))
 
     def _keyring(self, name: str) -> bytes:
         path = self._snapshot.resolve(f"{self.keys_folder}/{name}")

@@ -95,7 +95,7 @@ class Opener:
         decryptions = []
         with located(path):
             if data.startswith(git_crypt.MAGIC):
-                data, key = self._git_crypt(data, repository_keys)
+                data, key, _ = self.open_git_crypt(data, repository_keys)
                 decryptions.append(Decryption("git-crypt", (key,)))
             if is_pgp:
                 data, key = self.keyring.open_pgp_message(data)
@@ -116,12 +116,14 @@ class Opener:
                 )
         return File(stored.path, b"", decryptions, bool(stored.decryptions), sops.format, trees)
 
-    def _git_crypt(self, blob: bytes, repository_keys: GitCryptKeys | None) -> tuple[bytes, KeyUse]:
+    def open_git_crypt(
+        self, blob: bytes, repository_keys: GitCryptKeys | None
+    ) -> tuple[bytes, KeyUse, GitCryptKey]:
         tried = []
         for keys in filter(None, (self._given_git_crypt_keys, repository_keys)):
             for key, use in keys():
                 if (plaintext := key.decrypt(blob)) is not None:
-                    return plaintext, use
+                    return plaintext, use, key
                 tried.append(f"git-crypt {use.credential}\tthe wrong key, or the file is damaged")
         if self.keyring.refusal:
             raise self._withheld("git-crypt")

@@ -171,3 +171,29 @@ def _in_process(primary: _Part, part: _Part) -> _Encrypt | None:
         if recipients_of(pysequoia.encrypt(b"trial", [certificate])) == {part[0].key_id}:
             return lambda secret: pysequoia.encrypt(secret, [certificate])
     return None
+
+
+def encrypt_like(message: bytes, content: bytes, public_keys: list[bytes]) -> bytes:
+    """A message to exactly the subkeys that `message` is for. Raises KeyMissError."""
+    known: dict[str, Cert] = {}
+    for block in public_keys:
+        with suppress(RuntimeError, OSError):
+            known |= {each.fingerprint: each for each in Cert.split_bytes(block)}
+    readers, certificates = recipients_of(message), []
+    for key_id in sorted(readers):
+        try:
+            found = _matching(list(known.values()), key_id)
+            if len(found) != 1:
+                raise KeyMissError(f"the keyring has {len(found) or 'no'} keys with this ID")
+            primary, *_ = parts = _parts(found[0])
+            _check_primary_key(found[0], primary)
+            part = _encryption_key([each for each in parts if _is_named(each[0], key_id)], primary)
+            if not _in_process(primary, part):
+                raise KeyMissError("only gpg can encrypt to a key of its kind")
+        except KeyMissError as miss:
+            raise KeyMissError(f"{key_id.upper()}: {miss.reason}") from None
+        certificates.append(Cert.from_packets(primary if part is primary else [*primary, *part]))
+    encrypted = pysequoia.encrypt(content, certificates, armor=b"-----BEGIN PGP" in message[:64])
+    if recipients_of(encrypted) != readers:
+        raise KeyMissError("the new message would have other readers")
+    return encrypted
