@@ -79,6 +79,14 @@ class Fetcher:
             await self._verifier.remember()
         await self._signers.admit(snapshot, self._settings.render)
 
+    async def would_admit(self, snapshot: Snapshot) -> None:
+        """Raises as `check` would. It remembers nothing, so the commit need never be pushed."""
+        settings, client = self._settings, self._client
+        last_marked = Marker(settings, client).last
+        verifier = Verifier(client, settings.sync, settings.signatures, settings.render, last_marked)
+        await verifier.check(snapshot, is_own_word=True)
+        await SignersGate(client, settings.sync).admit(snapshot, settings.render)
+
     async def _open(self) -> Snapshot:
         snapshot = None
         try:

@@ -1,6 +1,7 @@
 """Shows the synced revision where fluxd did: in a tag, or on the deploy key's Secret."""
 
 from keyhaul.agent.settings import AgentSettings, MarkerSettings
+from keyhaul.images.signing import Sign, operators_signer
 from keyhaul.kube.client import Client
 from keyhaul.kube.resources import SECRETS
 from keyhaul.model import dig
@@ -16,6 +17,7 @@ ANNOTATION = "flux.weave.works/sync-hwm"
 class Marker:
     def __init__(self, settings: AgentSettings, client: Client) -> None:
         self._marker, self._client = settings.marker, client
+        self._sign = operators_signer(settings.images)
         self._secret = SECRETS, settings.identity.secret_namespace, settings.identity.secret_name
 
     async def move(self, snapshot: Snapshot | None, report: Report) -> None:
@@ -26,7 +28,7 @@ class Marker:
             await self._annotate(revision)
         elif isinstance(snapshot, CommitSnapshot):
             # The snapshot may be newer than what was synced, so the revision is the report's.
-            await in_thread(lambda: _move_tag(snapshot.mirror, marker, revision))
+            await in_thread(lambda: _move_tag(snapshot.mirror, marker, revision, self._sign))
 
     async def last(self, mirror: Mirror) -> str | None:
         """The revision that the tag or annotation names. Whoever can push can move the tag."""
@@ -49,6 +51,6 @@ class Marker:
             await self._client.merge(*self._secret, {"metadata": metadata})
 
 
-def _move_tag(mirror: Mirror, marker: MarkerSettings, revision: str) -> None:
+def _move_tag(mirror: Mirror, marker: MarkerSettings, revision: str, sign: Sign | None) -> None:
     if mirror.tagged(marker.tag) != revision:
-        mirror.push_tag(marker.tag, revision, "Sync pointer", marker.user, marker.email)
+        mirror.push_tag(marker.tag, revision, "Sync pointer", marker.user, marker.email, sign)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from keyhaul.build.context import RenderSettings
+from keyhaul.images.settings import ImageSettings
 from keyhaul.secrets.keys.keyring import ATTEMPT_SECONDS
 from keyhaul.state.settings import SignatureSettings, SyncName, SyncSettings
 
@@ -87,6 +88,7 @@ class AgentSettings:
     identity: IdentitySettings
     signatures: SignatureSettings = field(default_factory=SignatureSettings)
     marker: MarkerSettings | None = None
+    images: ImageSettings = field(default_factory=ImageSettings)
     web: WebSettings = WebSettings()
     notify: NotifySettings = NotifySettings()
     log_format: Literal["fmt", "json"] = "fmt"

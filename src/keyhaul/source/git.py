@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from pathlib import Path
@@ -163,18 +163,31 @@ class Mirror:
         self.fetch(ref)
         return as_fetched()
 
-    def push_tag(self, tag: str, commit: str, message: str, user: str, email: str) -> None:
+    def push(self, refspecs: Sequence[str], options: Sequence[str] = ()) -> Finished:
+        """Just these refs, whatever the user's settings add."""
+        only = ("--quiet", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
+        with self._in_use():
+            return self._online("push", *only, *options, "--", str(self.url), *refspecs)
+
+    def push_tag(
+        self,
+        tag: str,
+        commit: str,
+        message: str,
+        user: str,
+        email: str,
+        sign: Callable[[bytes], bytes] | None = None,
+    ) -> None:
         """Moves an annotated tag on the server, wherever it was."""
         ref, tagger = _tag_ref(tag), {"GIT_COMMITTER_NAME": user, "GIT_COMMITTER_EMAIL": email}
         with self._in_use():
             known = self.git("var", "GIT_COMMITTER_IDENT", env=tagger)
             text = os.fsencode(f"object {commit}\ntype commit\ntag {tag}\ntagger ") + known.stdout
-            made = known if known.status else self.git("mktag", stdin=text + f"\n{message}\n".encode())
+            text += f"\n{message}\n".encode()
+            made = known if known.status else self.git("mktag", stdin=text + (sign(text) if sign else b""))
             if made.status != 0:
                 raise SourceError(f"cannot make the tag {tag}", details=made.complaint)
-            options = ("--quiet", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
-            refspec = f"+{made.stdout.decode().strip()}:{ref}"
-            pushed = self._online("push", *options, "--", str(self.url), refspec)
+        pushed = self.push([f"+{made.stdout.decode().strip()}:{ref}"])
         if pushed.status != 0:
             raise SourceError(
                 f"cannot push the tag {tag} to {self.url}",

@@ -128,7 +128,7 @@ class Login:
                 command = f"ssh {checks} -o BatchMode=yes -o UpdateHostKeys=no{ssh_options}"
                 if self.identity:
                     command += " -F none -o IdentitiesOnly=yes -o IdentityAgent=none"
-                    command += f" -i {shlex.quote(staged(self._openssh_key()))}"
+                    command += f" -i {shlex.quote(staged(self.openssh_key()))}"
                 if self.known_hosts:
                     hosts = shlex.quote(f'UserKnownHostsFile="{staged(_clean(self.known_hosts))}"')
                     command += f" -o {hosts} -o GlobalKnownHostsFile={os.devnull}"
@@ -187,7 +187,7 @@ class Login:
         public = self._private_key().public_key()
         return public.public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH).decode()
 
-    def _openssh_key(self) -> bytes:
+    def openssh_key(self) -> bytes:
         """Unlocked, and converted: Flux writes PKCS #8, which not every ssh reads."""
         from cryptography.hazmat.primitives import serialization as formats
 

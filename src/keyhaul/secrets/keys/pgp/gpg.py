@@ -115,15 +115,21 @@ def users_home() -> Path:
 
 
 @contextmanager
-def throwaway_gpg(key: bytes, description: str, *, public: bool = False) -> Iterator[Gpg]:
-    """A memory-backed home that holds one key file, apart from the user's keyring."""
+def empty_gpg(description: str) -> Iterator[Gpg]:
+    """A memory-backed home, apart from the user's keyring."""
     with ExitStack() as stack:
         try:
             home = stack.enter_context(private_folder())
         except KeyhaulError as error:
             raise KeyMissError(error.message, error.hint) from None
         stack.callback(_stop_agent, home)
-        gpg = Gpg(home, description)
+        yield Gpg(home, description)
+
+
+@contextmanager
+def throwaway_gpg(key: bytes, description: str, *, public: bool = False) -> Iterator[Gpg]:
+    """Such a home, which holds one key file."""
+    with empty_gpg(description) as gpg:
         imported = gpg.call("--pinentry-mode=error", "--import", stdin=key)
         if not (b"[GNUPG:] IMPORT_OK" in imported.stderr if public else gpg.key_ids):
             raise KeyMissError(_complaint(imported))
