@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from keyhaul.errors import InputError, SourceError, UnavailableError
@@ -25,6 +26,8 @@ class Draft(NamedTuple):
     files: dict[str, bytes]
     """By path, as Git is to have them."""
     message: str
+    push_branch: str = ""
+    """What the target's template makes of these changes."""
 
 
 class Pushed(NamedTuple):
@@ -55,6 +58,13 @@ def push(
     name, email = target.author or ("", "")
     author = name or settings.user, email or settings.email
     options, refs = _options(target), remote.refs()
+    if "{{" in target.push_branch:
+        tip = _Route(replace(target, push_branch="", refspec=""), remote, refs).tip()
+        if sign and remote.is_synced:
+            gate.admit(tip)
+        if not (draft := make(tip)):
+            return None
+        target = replace(target, push_branch=_branch(draft.push_branch))
     for _ in range(ATTEMPTS):
         route = _Route(target, remote, refs)
         tip = route.tip()
@@ -127,7 +137,7 @@ class _Route:
     def __init__(self, target: Target, remote: _Remote, refs: Refs) -> None:
         self._remote, self._refs = remote, refs
         own = remote.repository if remote.is_synced else None
-        synced = own and (refs.default if own.ref == HEAD else own.ref)
+        synced = (refs.default if own.ref == HEAD else own.ref) if own else None
         self._base = self._base_of(target, synced)
         self.branch = _branch(target.push_branch) if target.push_branch else self._base
         self._expected = ""
@@ -156,7 +166,7 @@ class _Route:
             base = synced
         else:
             raise SourceError(
-                f"a sync of {'a tag' if synced else 'a pinned commit'} has no branch to push image updates to",
+                f"a sync of {'a tag' if synced else 'a pinned commit'} has no branch for image updates",
                 hint="give a branch with --ref, or name one in the automation",
             )
         if base is None or base not in self._refs.ids:
@@ -209,7 +219,7 @@ class _Route:
 
 def _branch(name: str) -> str:
     ref = name if name.startswith("refs/") else BRANCHES + name
-    if not ref.startswith(BRANCHES) or _NO_REF.search(ref) or ref == BRANCHES + HEAD or name[0] in "-+":
+    if not ref.startswith(BRANCHES) or _NO_REF.search(ref) or ref == BRANCHES + HEAD or name.startswith(("-", "+")):
         raise InputError(f"{name!r} is not the name of a branch", hint="image updates are pushed to a branch")
     return ref
 

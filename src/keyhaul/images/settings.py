@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from keyhaul.images.fluxd_settings import FluxdImages
+
 
 @dataclass(frozen=True)
 class ImageSettings:
@@ -19,3 +21,5 @@ class ImageSettings:
     """fluxd's way to name one: among the keys of `keyring`, or else the user's."""
     keyring: tuple[Path, ...] = ()
     git_seconds: float = 120.0
+    fluxd: FluxdImages | None = None
+    """Without it, Flux v1's annotations do not count."""

@@ -13,7 +13,7 @@ class Target:
     branch: str = ""
     """The one that is read. Empty for the synced one, or another repository's default."""
     push_branch: str = ""
-    """Empty to push to `branch`."""
+    """Empty to push to `branch`. With {{ in it, it is a template, and each Draft names the branch."""
     refspec: str = ""
     options: tuple[tuple[str, str], ...] = ()
     author: tuple[str, str] | None = None
