@@ -55,6 +55,14 @@ class Rule:
     """What is ordered in a tag's place, such as `$ts`."""
     exclusions: tuple[str, ...] = ()
     digests: Literal["never", "if-not-present", "always"] = "never"
+    takes_short_versions: bool = False
+    """1 and 1.2 are versions too, as for fluxd and Argo CD Image Updater."""
+    platforms: tuple[str, ...] = ()
+    """OS/ARCH or OS/ARCH/VARIANT, for `newest-build` and `digest`. Empty for any."""
+    prefers_first_name: bool = False
+    """Of builds of the same time, as fluxd does."""
+    reads_time_labels: bool = False
+    """A label with the build's date counts before the image's own time."""
 
 
 @dataclass(frozen=True, repr=False)

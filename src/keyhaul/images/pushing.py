@@ -219,7 +219,12 @@ class _Route:
 
 def _branch(name: str) -> str:
     ref = name if name.startswith("refs/") else BRANCHES + name
-    if not ref.startswith(BRANCHES) or _NO_REF.search(ref) or ref == BRANCHES + HEAD or name.startswith(("-", "+")):
+    if (
+        not ref.startswith(BRANCHES)
+        or _NO_REF.search(ref)
+        or ref == BRANCHES + HEAD
+        or name.startswith(("-", "+"))
+    ):
         raise InputError(f"{name!r} is not the name of a branch", hint="image updates are pushed to a branch")
     return ref
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import urlencode, urljoin, urlsplit
 
 from keyhaul import limits
@@ -28,6 +28,12 @@ _PAUSES = (0.25, 0.5, 1.0)
 _OTHER_METADATA_NETWORKS = ("fd00:ec2::/64", "fd20:ce::/64", "100.100.100.200/32", "168.63.129.16/32")
 
 
+class Opener(Protocol):
+    """It checks each address with `permitted` before it connects."""
+
+    def open(self, request: Any, /, *, timeout: float) -> Any: ...
+
+
 @dataclass(frozen=True, repr=False)
 class Access:
     authorizations: Mapping[str, str] = field(default_factory=dict)
@@ -35,6 +41,8 @@ class Access:
     tls: "SSLContext | None" = None
     proxy: Proxy | None = None
     """In place of the environment's, for every server."""
+    connections: Opener | None = None
+    """Made for this `tls` and `proxy`. Without them, each request has a connection of its own."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,6 +78,7 @@ def download(
     *,
     form: Mapping[str, str] | None = None,
     method: str | None = None,
+    persists: bool = True,
 ) -> Download:
     """A `form` is posted. It may hold a credential, so it follows no redirect to another server."""
     parsed = GitUrl(url)
@@ -80,11 +89,12 @@ def download(
     outcome: Future[Download] = Future()
     body = urlencode(form).encode() if form is not None else None
 
+    def ask() -> Download:
+        return _follow(url, shown, seconds, access, accept, body, method)
+
     def fetch() -> None:
         try:
-            outcome.set_result(
-                _persist(lambda: _follow(url, shown, seconds, access, accept, body, method), seconds)
-            )
+            outcome.set_result(_persist(ask, seconds) if persists else ask())
         except Exception as error:
             outcome.set_exception(error)
 
@@ -130,7 +140,7 @@ def opener_for(access: Access) -> "OpenerDirector":
     if access.proxy:
         from keyhaul.source.tunnel import ThroughProxy
 
-        _permitted(str(access.proxy), f"the proxy {access.proxy}")
+        permitted(str(access.proxy), f"the proxy {access.proxy}")
         handlers = [ThroughProxy(access.proxy, access.tls)]
     else:
         handlers = [request.ProxyHandler(), request.HTTPHandler(), request.HTTPSHandler(context=access.tls)]
@@ -148,9 +158,9 @@ def _follow(
 
     first_server = GitUrl(url).server
     try:
-        opener = opener_for(access)
+        opener = access.connections or opener_for(access)
         for _ in range(_REDIRECTS):
-            address = _permitted(url, shown)
+            address = _without_login(url) if access.connections else permitted(url, shown)
             server = GitUrl(address).server
             if body is not None and server != first_server:
                 raise SourceError(f"{shown} redirects a login to another server, which does not get it")
@@ -177,9 +187,14 @@ def _follow(
     raise SourceError(f"cannot fetch {shown}: more than {_REDIRECTS} redirects")
 
 
-def _permitted(url: str, shown: str) -> str:
+def permitted(url: str, shown: str) -> str:
     parts = urlsplit(url)
     with suppress(socket.gaierror):  # a proxy may know names that we cannot look up
         if any(is_metadata_address(str(found[4][0])) for found in socket.getaddrinfo(parts.hostname, None)):
             raise SourceError(f"{shown} leads to a cloud's metadata service, which a repository may not read")
+    return _without_login(url)
+
+
+def _without_login(url: str) -> str:
+    parts = urlsplit(url)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()

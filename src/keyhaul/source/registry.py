@@ -22,7 +22,7 @@ CHART_LAYER = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
 _CHART_CONFIG = "application/vnd.cncf.helm.config.v1+json"
 _ARCHIVES = ("tar+gzip", "tar.gzip", "tar")
 _OLD_CHART_LAYER = "application/tar+gzip"  # as Helm before 3.7 pushed it
-_MANIFESTS = (
+MANIFESTS = (
     "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json, "
     "application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.list.v2+json"
 )
@@ -55,11 +55,11 @@ class Registry:
         *,
         insecure: bool,
         seconds: float,
-        cache: ChartCache,
+        cache: ChartCache | None,
         identity_token: str | None = None,
         identity: OwnIdentity | None = None,
     ) -> None:
-        """`login` is an Authorization header. `insecure` means plain HTTP."""
+        """`login` is an Authorization header. `insecure` means plain HTTP. Only archives need a `cache`."""
         if not (match := _ADDRESS.fullmatch(address)):
             raise InputError("the registry's address is not of the form oci://HOST/PATH")
         self._address, self._name = address.rstrip("/"), match[2]
@@ -95,7 +95,7 @@ class Registry:
         query = f"n={PAGE_SIZE}"
         for _ in range(_PAGES):
             answer, before = self._get(f"tags/list?{query}"), len(tags)
-            listed = _json(answer)
+            listed = json_of(answer)
             if not (isinstance(listed, dict) and isinstance(listed.get("tags", 0), list | None)):
                 raise SourceError(f"{answer.url} answered with no list of tags")
             page = list(map(str, listed["tags"] or ()))
@@ -112,7 +112,7 @@ class Registry:
         """After `tags`, which logs in. Docker Hub counts a GET of a manifest as a pull, but no HEAD."""
         if not _REFERENCE.fullmatch(tag):
             raise SourceError(f"{self._address} lists a tag that is not valid")
-        answer = self._ask(f"manifests/{tag}", _MANIFESTS, "HEAD")
+        answer = self._ask(f"manifests/{tag}", MANIFESTS, "HEAD")
         digest = answer.headers.get("docker-content-digest", "")
         return digest if answer.status == 200 and is_digest(digest) else self._manifest(tag)[1]
 
@@ -130,10 +130,10 @@ class Registry:
         layers = layers if isinstance(layers, list) else []
         types = (media_type, _OLD_CHART_LAYER) if media_type == CHART_LAYER else (media_type,)
         fitting = (each for kind in types for each in layers if not kind or dig(each, "mediaType") == kind)
-        if not (digest := _digest_of(next(fitting, None))):
+        if not (digest := digest_of(next(fitting, None))):
             wanted = f" of the type {media_type}" if media_type else ""
             raise SourceError(f"{self._address}:{reference} has no layer{wanted}")
-        archive = self._cache.archive(digest, lambda: self._get(f"blobs/{digest}").content())
+        archive = self._layer(digest)
         made_from = dig(manifest, "annotations", "org.opencontainers.image.revision")
         return Layer.of(archive, signed, made_from if isinstance(made_from, str) else "")
 
@@ -149,12 +149,16 @@ class Registry:
             each for kind, each in layers if kind == CHART_LAYER or (has_config and kind == _OLD_CHART_LAYER)
         ]
         found = charts[:1] or [each for kind, each in layers if kind.endswith(_ARCHIVES)]
-        if len(found) != 1 or not (digest := _digest_of(found[0])):
+        if len(found) != 1 or not (digest := digest_of(found[0])):
             raise SourceError(
                 f"{self._address}:{reference} must have exactly one layer that is a tar archive"
             )
-        archive = self._cache.archive(digest, lambda: self._get(f"blobs/{digest}").content())
+        archive = self._layer(digest)
         return Layer.of(archive, own_digest), bool(charts)
+
+    def _layer(self, digest: str) -> bytes:
+        assert self._cache
+        return self._cache.archive(digest, lambda: self._get(f"blobs/{digest}").content())
 
     def _verify(self, reference: str, digest: str, signers: Signers) -> None:
         from keyhaul.source.signatures.cosign import verify
@@ -168,29 +172,34 @@ class Registry:
         """As in Flux, an index stands for its first image for linux/amd64 or for no platform."""
         if not isinstance(images := dig(manifest, "manifests"), list):
             return manifest
-        if not (digest := _digest_of(next(filter(_is_for_usual_platform, images), None))):
+        if not (digest := digest_of(next(filter(_is_for_usual_platform, images), None))):
             raise SourceError(f"{self._address}:{reference} is an index with no image for linux/amd64")
         return self._manifest(digest)[0]
 
     def _manifest(self, reference: str) -> tuple[Any, str]:
         """With its digest, which is that of its bytes whatever the server says."""
-        answer = self._get(f"manifests/{reference}", _MANIFESTS)
-        manifest, digest = _json(answer), f"sha256:{hashlib.sha256(answer.body).hexdigest()}"
+        answer = self._get(f"manifests/{reference}", MANIFESTS)
+        manifest, digest = json_of(answer), f"sha256:{hashlib.sha256(answer.body).hexdigest()}"
         if ":" in reference and reference != digest:
             raise SourceError(f"{self._address} answered with another manifest than {reference}")
         return manifest, digest
 
     def _get(self, path: str, accept: str = "*/*") -> Download:
-        answer = self._ask(path, accept)
+        return self._admitted(self._ask(path, accept), path, accept)
+
+    def _admitted(self, answer: Download, path: str, accept: str, method: str | None = None) -> Download:
+        """Logs in and asks again, if the answer calls for that."""
         # A server that it redirects to, such as its storage, must not say where the login goes.
         if answer.status == 401 and answer.server == GitUrl(answer.url).server:
             if self._identity:
-                return self._ask_as(self._identity, answer, path, accept)
+                return self._ask_as(self._identity, answer, path, accept, method)
             self._authorization = self._authorize(answer)
-            answer = self._ask(path, accept)
+            answer = self._ask(path, accept, method)
         return answer
 
-    def _ask_as(self, identity: OwnIdentity, refusal: Download, path: str, accept: str) -> Download:
+    def _ask_as(
+        self, identity: OwnIdentity, refusal: Download, path: str, accept: str, method: str | None
+    ) -> Download:
         """The identity goes to the registry alone. Where there is none, a public artifact is still read."""
         bearer = challenges_in(refusal.headers.get("www-authenticate", "")).get("bearer", {})
         if GitUrl(urljoin(refusal.url, bearer.get("realm", ""))).server != refusal.server:
@@ -208,11 +217,14 @@ class Registry:
         except SourceError as error:
             identity.forget(self._access)
             raise lack or error from None
-        if (answer := self._ask(path, accept)).status in (401, 403):
+        if (answer := self._ask(path, accept, method)).status in (401, 403):
             identity.forget(self._access)
             if lack:
                 raise lack
         return answer
+
+    def _download(self, url: str, access: Access, accept: str = "*/*", **how: Any) -> Download:
+        return download(url, self._seconds, access, accept, **how)
 
     def _with(self, authorizations: dict[str, str]) -> Access:
         return replace(self._access, authorizations=authorizations)
@@ -221,7 +233,7 @@ class Registry:
         url = f"{self._scheme}://{self._host}/v2/{self._name}/{path}"
         known = {GitUrl(url).server: self._authorization} if self._authorization else {}
         try:
-            return download(url, self._seconds, self._with(known), accept, method=method)
+            return self._download(url, self._with(known), accept, method=method)
         except UnavailableError:
             # Like Docker, expects no TLS of a registry on this machine.
             if (
@@ -246,7 +258,7 @@ class Registry:
         answer = self._ask_for_token(realm, offered["bearer"])
         if answer.status != 200 and not answer.is_passing_failure and self._login and "basic" in offered:
             return self._login
-        grant = _json(answer)
+        grant = json_of(answer)
         return f"Bearer {dig(grant, 'token') or dig(grant, 'access_token')}"
 
     def _ask_for_token(self, realm: str, challenge: dict[str, str]) -> Download:
@@ -256,10 +268,10 @@ class Registry:
         if self._identity_token:
             form = {"grant_type": "refresh_token", "refresh_token": self._identity_token}
             form |= {"service": service, "scope": " ".join(scopes), "client_id": "keyhaul"}
-            return download(realm, self._seconds, self._access, form=form)
+            return self._download(realm, self._access, form=form)
         query = urlencode({"service": service, "scope": scopes}, doseq=True)
         known = {GitUrl(realm).server: self._login} if self._login else {}
-        return download(f"{realm}{'&' if '?' in realm else '?'}{query}", self._seconds, self._with(known))
+        return self._download(f"{realm}{'&' if '?' in realm else '?'}{query}", self._with(known))
 
 
 class _Verdict:
@@ -276,7 +288,7 @@ def is_digest(reference: str) -> bool:
     return ":" in reference and bool(_REFERENCE.fullmatch(reference))
 
 
-def _digest_of(descriptor: Any) -> str | None:
+def digest_of(descriptor: Any) -> str | None:
     digest = str(dig(descriptor, "digest"))
     return digest if is_digest(digest) else None
 
@@ -298,7 +310,7 @@ def _api_host(named: str) -> str:
     return hosts.get(named.lower(), named)
 
 
-def _json(answer: Download) -> Any:
+def json_of(answer: Download) -> Any:
     try:
         if answer.status == 404 and answer.body.lstrip().startswith(b"<"):
             raise ValueError  # a web site; a registry words its errors in JSON
