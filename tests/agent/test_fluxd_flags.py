@@ -10,6 +10,7 @@ from keyhaul.apply.fluxd_marks import safe_url, sync_set
 from keyhaul.cli.fluxd import IGNORED
 from keyhaul.cli.run import run
 from keyhaul.durations import parse_go_duration
+from keyhaul.images.fluxd_settings import FluxdImages
 from tests.support.cluster import write_kubeconfig
 from tests.support.command import keyhaul
 
@@ -42,6 +43,7 @@ def test_a_source_has_keyhauls_defaults(parse):
     )
     assert settings.identity.secret_name == "keyhaul-default.identity"
     assert settings.identity.secret_namespace == "keyhaul"
+    assert settings.images.fluxd is None
 
 
 def test_git_url_has_fluxds_defaults(parse):
@@ -87,6 +89,17 @@ def test_git_url_has_fluxds_defaults(parse):
         ("--sops", "sync.delegate_releases", True),
         ("--helm-releases=native", "sync.delegate_releases", False),
         ("--no-follow=false", "follows", True),
+        ("--sops", "images.fluxd", FluxdImages()),
+        ("--registry-disable-scanning", "images.is_enabled", False),
+        ("--registry-disable-scanning=false", "images.is_enabled", True),
+        ("--registry-poll-interval=2m", "images.fluxd.seconds", 120),
+        ("--registry-poll-interval=2m --automation-interval=30s", "images.fluxd.seconds", 30),
+        ("--automation-interval=0", "images.fluxd.seconds", 60),
+        ("--git-ci-skip", "images.fluxd.message_suffix", "\n\n[ci skip]"),
+        ("--git-ci-skip --git-ci-skip-message=[x]", "images.fluxd.message_suffix", "[x]"),
+        ("--registry-exclude-image=a/*,b/*", "images.fluxd.excluded", ("a/*", "b/*")),
+        ("--registry-exclude-image=", "images.fluxd.excluded", ()),
+        ("--k8s-allow-namespace=a", "images.fluxd.namespaces", {"a"}),
     ],
 )
 def test_spellings(parse, words, field, expected):

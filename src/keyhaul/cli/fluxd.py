@@ -15,48 +15,65 @@ from keyhaul.agent.settings import AgentSettings
 from keyhaul.cli.options import dns_label, duration, option, together
 from keyhaul.cli.pflag import PflagCommand, Word, comma_separated
 from keyhaul.durations import parse_go_duration
+from keyhaul.images.fluxd_settings import FluxdImages
 
-_IGNORED_SWITCHES = (
-    *("git-ci-skip", "git-set-author", "k8s-in-cluster"),
-    *("registry-disable-scanning", "registry-trace"),
-)
-# They serve image automation, its commits and Weave Cloud, or tune programs that keyhaul does not run.
+_IGNORED_SWITCHES = ("git-set-author", "k8s-in-cluster", "registry-trace")
+# They serve fluxctl and Weave Cloud, or tune programs and caches that keyhaul does not have.
 _IGNORED_VALUES = (
-    *("automation-interval", "connect", "docker-config", "rpc-timeout", "token"),
-    *("git-ci-skip-message", "git-notes-ref", "git-signing-key", "k8s-verbosity", "kubernetes-kubectl"),
+    *("connect", "rpc-timeout", "token"),
+    *("git-notes-ref", "k8s-verbosity", "kubernetes-kubectl"),
     *(f"memcached-{each}" for each in ("hostname", "port", "service", "timeout")),
-    *(f"registry-{each}" for each in ("burst", "cache-expiry", "poll-interval", "require", "rps")),
-    *(f"registry-{each}" for each in ("exclude-image", "include-image", "insecure-host", "use-labels")),
-    *(f"registry-ecr-{each}" for each in ("exclude-id", "include-id", "region")),
+    *(f"registry-{each}" for each in ("burst", "cache-expiry", "require", "rps")),
     *(f"ssh-keygen-{each}" for each in ("bits", "dir", "format", "type")),
 )
 IGNORED = tuple(sorted((*_IGNORED_SWITCHES, *_IGNORED_VALUES)))
 _SWITCHES = (
-    *("git-readonly", "git-secret", "git-verify-signatures", "sops"),
+    *("git-secret", "git-verify-signatures", "sops"),
+    *("git-ci-skip", "registry-disable-scanning"),
     *("sync-garbage-collection", "sync-garbage-collection-dry"),
 )
 _VALUES = {
+    "docker-config": None,
     "git-branch": "master",
-    "git-email": "support@weave.works",
+    "git-ci-skip-message": None,
     "git-label": None,
+    "git-signing-key": None,
     "git-sync-tag": "flux-sync",
-    "git-user": "Weave Flux",
     "k8s-default-namespace": None,
     "k8s-secret-data-key": "identity",
     "k8s-secret-volume-mount-path": "/etc/fluxd/ssh",
     "kube-config": None,
 }
+_IMAGE_LISTS = {
+    "registry-ecr-exclude-id": "ecr_excluded_accounts",
+    "registry-ecr-include-id": "ecr_accounts",
+    "registry-ecr-region": "ecr_regions",
+    "registry-exclude-image": "excluded",
+    "registry-include-image": "included",
+    "registry-insecure-host": "insecure_hosts",
+    "registry-use-labels": "dated_by_labels",
+}
+_DURATIONS = {"automation-interval": None, "registry-poll-interval": "5m", "sync-timeout": "1m"}
 _LISTS = {
+    **{name: getattr(FluxdImages, field) for name, field in _IMAGE_LISTS.items()},
     "git-path": (),
     "k8s-namespace-whitelist": (),
     "k8s-unsafe-exclude-resource": ("*metrics.k8s.io/*", "webhook.certmanager.k8s.io/*", "v1/Event"),
 }
-_NAMES = (*IGNORED, *_SWITCHES, *_VALUES, *_LISTS, "sync-state", "sync-timeout")
+_NAMES = (*IGNORED, *_SWITCHES, *_VALUES, *_LISTS, *_DURATIONS, "sync-state")
 
-_SHARED_DEFAULTS = {"git_poll_interval": "5m", "git_timeout": "20s", "k8s_secret_name": "flux-git-deploy"}
+_SHARED_DEFAULTS = {
+    "git_email": "support@weave.works",
+    "git_poll_interval": "5m",
+    "git_timeout": "20s",
+    "git_user": "Weave Flux",
+    "k8s_secret_name": "flux-git-deploy",
+}
 # fluxd's chart passes these empty, for "not set".
 _MAY_BE_EMPTY = ("--git-verify-signatures-mode", "--listen-metrics", "--k8s-default-namespace", "--git-label")
 _IN_PLACE_OF_ZERO = {
+    "--automation-interval": "1m",
+    "--registry-poll-interval": "1m",
     "--git-poll-interval": "1s",
     "--sync-interval": "1s",
     "--git-timeout": "20s",
@@ -77,7 +94,10 @@ fluxd_options: Callable[[Any], Any] = together(
         for name, default in _LISTS.items()
     ),
     option("--sync-state", default="git", type=click.Choice(["git", "secret"]), hidden=True),
-    option("--sync-timeout", default="1m", type=duration, hidden=True),
+    *(
+        option(f"--{name}", default=default, type=duration, hidden=True)
+        for name, default in _DURATIONS.items()
+    ),
     *(click.option(f"--{name}", is_flag=True, hidden=True) for name in _IGNORED_SWITCHES),
     *(click.option(f"--{name}", hidden=True) for name in _IGNORED_VALUES),
     click.version_option(__version__, message="%(version)s", hidden=True),
@@ -130,10 +150,23 @@ def fluxd_settings(
     settings = settings_of(
         options | {name: defaults[name] for name in defaults if not _is_given(name)} | renamed
     )
+    settings = _with_images(settings, options)
     ignored = tuple(f"--{name}" for name in IGNORED if _is_given(name))
     return in_fluxds_place(
         replace(settings, ignored_flags=ignored, ref_means_branch=True), flags, installation
     )
+
+
+def _with_images(settings: AgentSettings, options: dict[str, Any]) -> AgentSettings:
+    flags = FluxdImages(
+        namespaces=settings.sync.allowed_namespaces,
+        seconds=options["automation_interval"] or options["registry_poll_interval"],
+        message_suffix=options["git_ci_skip_message"] or ("\n\n[ci skip]" if options["git_ci_skip"] else ""),
+        docker_config=Path(options["docker_config"]) if options["docker_config"] else None,
+        **{field: options[name.replace("-", "_")] for name, field in _IMAGE_LISTS.items()},
+    )
+    is_enabled = settings.images.is_enabled and not options["registry_disable_scanning"]
+    return replace(settings, images=replace(settings.images, is_enabled=is_enabled, fluxd=flags))
 
 
 def _is_given(name: str) -> bool:

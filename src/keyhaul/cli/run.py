@@ -14,6 +14,7 @@ from keyhaul.agent.settings import (
     deploy_key_secret,
 )
 from keyhaul.apply.fluxd_marks import possible_fluxd
+from keyhaul.cli.committing import committing_options, take_image_settings
 from keyhaul.cli.fluxd import FluxdCommand, fluxd_options, fluxd_settings, refuse_fluxd_flags
 from keyhaul.cli.identity import secret_name_option
 from keyhaul.cli.options import dns_label, duration, key_seconds, option
@@ -71,6 +72,7 @@ def _list(name: str, metavar: str, help: str) -> Callable[[Any], Any]:
 @secret_name_option
 @_file("--known-hosts", "The SSH host keys to trust.")
 @option("--git-credentials", type=click.Path(path_type=Path), metavar="DIR", help="A mounted Git Secret.")
+@committing_options
 @fluxd_options
 def run(**options: Any) -> None:
     """Keep the cluster equal to SOURCE, until stopped.
@@ -119,6 +121,7 @@ def _settings(options: dict[str, Any]) -> AgentSettings:
             credentials=options["git_credentials"],
         ),
         signatures=take_signatures(dict(options), "none"),
+        images=take_image_settings(options, request.settings.fetch_seconds),
         web=WebSettings(
             options["listen"],
             options["listen_metrics"],

@@ -8,6 +8,8 @@ from pathlib import Path
 class FluxdImages:
     is_in_charge: bool = True
     """Otherwise the annotations may be left over from a fluxd that is gone, so they are only listed."""
+    namespaces: frozenset[str] = frozenset()
+    """If there are any, workloads elsewhere are left alone."""
     seconds: float = 300
     message_suffix: str = ""
     excluded: tuple[str, ...] = ("k8s.gcr.io/*",)
