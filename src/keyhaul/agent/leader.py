@@ -8,7 +8,7 @@ import gc
 import time
 from collections.abc import Awaitable, Collection, Coroutine, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keyhaul.agent import log
 from keyhaul.agent.alerts.news import FalseStart, Moment
@@ -31,6 +31,7 @@ from keyhaul.engine.reader import ClusterReader
 from keyhaul.engine.sweep import SWEEP
 from keyhaul.engine.sync import open_fleet, sync_through
 from keyhaul.errors import KeyhaulError, PruneHeldError, SourceError, UnavailableError, as_reportable
+from keyhaul.images.dialects import FLUX_GROUP, Dialects
 from keyhaul.kube.client import Client
 from keyhaul.model import ObjectId
 from keyhaul.problems import Problem
@@ -39,6 +40,9 @@ from keyhaul.state.report import Report, timestamp
 from keyhaul.state.requests import answer
 from keyhaul.state.unit_requests import LASTS_SECONDS, UnitRequest, answer_units
 from keyhaul.waiting import cancel_all, is_set_within
+
+if TYPE_CHECKING:
+    from keyhaul.agent.images import Images
 
 _FETCHING: tuple[Trigger, ...] = ("start", "interval", "retry", "request")
 _FULL: tuple[Trigger, ...] = ("start", "interval", "request")
@@ -65,10 +69,13 @@ class Leader:
     ) -> None:
         self._settings, self._client, self._renderer = settings, client, renderer
         self._sinks, self._status, self._marker = sinks, sinks.status, Marker(settings, client)
-        fetcher = Fetcher(settings, client, logins, sinks.metrics.fetched)
+        self._fetcher = fetcher = Fetcher(settings, client, logins, sinks.metrics.fetched)
         self._poller = Poller(fetcher.fetch, settings.poll_seconds, lambda: self._start("commit"))
         self._session = Continuous(client, settings.sync, self._render, self, settings.interval_seconds)
         self._session.open_fleet = open_fleet
+        self._dialects = Dialects()
+        self._images: Images | None = None
+        """Once a tree has had an automation."""
         self._folders = SecretFolders()
         self._passes: set[asyncio.Task[None]] = set()
         self._chores: set[asyncio.Task[None]] = set()
@@ -113,11 +120,16 @@ class Leader:
 
     def on_receiver(self, wanted: Collection[ObjectId]) -> None:
         """What is no fetched source is the synced one, or a unit, which may read any."""
-        if not self._renderer.poll_now(set(map(str, wanted))):
+        if self._images:
+            self._images.scan_now([str(each) for each in wanted if each.group == FLUX_GROUP])
+        others = {str(each) for each in wanted if each.group != FLUX_GROUP}
+        if (others or not wanted) and not self._renderer.poll_now(others):
             self.on_push()
 
     def on_woken(self, cause: Cause, runs: list[Run]) -> None:
         self._spawn(self._finish(_Pass(cause), runs), self._passes)
+        if cause == "input":
+            self._follow_images(is_request=False)
 
     def on_retry(self) -> None:
         self._start("retry")
@@ -268,9 +280,25 @@ class Leader:
             self._failure = as_reportable(error)
         session.errors = [each for each in (fetched.error, self._failure) if each]
         span.stages |= session.stages
+        self._follow_images(is_request=span.trigger == "request" and not span.is_for_units)
         if self._status.state == "synced" and runs and fetched.revision not in (None, self._status.revision):
             self._status.state, self._status.revision = "pending", fetched.revision
         return runs
+
+    def _follow_images(self, *, is_request: bool) -> None:
+        session = self._session
+        if not (self._settings.images.is_enabled and session.engine and (tree := session.engine.tree)):
+            return
+        if (dialects := self._dialects.used_in(tree.rendered)) and not self._images:
+            from keyhaul.agent.images import Images
+
+            admit, fetch_now = self._fetcher.would_admit, self._poller.wake
+            self._images = Images(self._settings, self._client, session, self._sinks, admit, fetch_now)
+            self._spawn(self._images.run(), self._chores)
+        if self._images:
+            self._images.hear(tree, dialects)
+            if is_request:
+                self._images.scan_now(None)
 
     async def _try_out(self, span: _Pass, fetched: FetchedRevision) -> Report:
         """A dry run changes nothing, so it has nothing to watch, and each pass starts afresh."""

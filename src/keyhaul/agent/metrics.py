@@ -63,6 +63,10 @@ class Metrics:
         self._writes = self._counter("keyhaul_object_writes", "Objects written.", "action")
         self.webhooks = self._counter("keyhaul_webhooks", "Webhook requests.", "result")
         self.notifications = self._counter("keyhaul_notifications", "Messages to Providers.", "result")
+        self.image_commits = Counter(
+            "keyhaul_image_commits", "Image updates pushed.", registry=self._registry
+        )
+        self.image_errors = self._gauge("keyhaul_image_errors", "Present failures of image automation.")
         Gauge("keyhaul_build_info", "Always 1.", ["version"], registry=self._registry).labels(
             __version__
         ).set(1)

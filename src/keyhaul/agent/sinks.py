@@ -22,6 +22,7 @@ class Sinks:
         self._notifier = Notifier(settings.sync.name, settings.notify)
         self.alerts = Hub(settings.sync, self.metrics, self._warn)
         self._alerts_warnings: list[Problem] = []
+        self._images_problems: list[Problem] = []
         self._broken: set[str] = set()
         """The units that failed, and have neither been synced since nor left."""
         self.has_told_outage = False
@@ -30,6 +31,7 @@ class Sinks:
         report = result.report
         self.status.record(result)
         self._warn(self._alerts_warnings)
+        self.status.warnings += self._images_problems
         self.metrics.observe(result)
         log.passed(result)
         if report.units:
@@ -60,6 +62,12 @@ class Sinks:
         """A delivery ends after its pass, so these are in no report."""
         self._alerts_warnings = warnings
         self.status.warnings = [*(each for each in self.status.warnings if each.code != WARNING), *warnings]
+
+    def images_failed(self, problems: list[Problem]) -> None:
+        """They are warnings of the sync, which carries on."""
+        others = (each for each in self.status.warnings if each not in self._images_problems)
+        self.status.warnings, self._images_problems = [*others, *problems], problems
+        self.metrics.image_errors.set(len(problems))
 
     def progressed(self, report: Report, *, is_under_way: bool) -> None:
         self.status.follow(report, is_under_way=is_under_way)

@@ -21,6 +21,7 @@ _COMMANDS = (
     "check",
     "diff",
     "explain",
+    "images",
     "status",
     "trigger",
     "suspend",

@@ -512,7 +512,7 @@ class Link:
         return own
 
     async def _check_hub(self) -> None:
-        if self._hub.has_read_live:
+        if self._hub.reader.has_read:
             await self._hub.check_inputs()
 
     def _why_not_pruned(self) -> str | None:

@@ -254,8 +254,8 @@ class Session(Observer):
         return self._records
 
     @property
-    def has_read_live(self) -> bool:
-        return self._reader.has_read
+    def reader(self) -> ClusterReader:
+        return self._reader
 
     def on_progress(self, report: Report) -> None:
         """Between two passes' reports. It has only the units and their errors."""

@@ -67,6 +67,9 @@ class Automation(ABC):
     def message(self, changes: Sequence[Change]) -> str:
         """For the commit."""
 
+    def push_branch(self, changes: Sequence[Change]) -> str:
+        return self.target.push_branch
+
 
 Found = Automation | KeyhaulError
 """A dialect yields an error, with its place, for what cannot work. That stops no other automation."""

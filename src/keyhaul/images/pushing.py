@@ -88,6 +88,29 @@ def push(
     raise UnavailableError(f"others pushed to {remote.url} first, {ATTEMPTS} times in a row")
 
 
+def tip_of(target: Target, synced: Snapshot, seconds: float) -> Snapshot:
+    """Of the branch that is read."""
+    remote = _Remote(target, synced, seconds)
+    return _Route(replace(target, push_branch="", refspec=""), remote, remote.refs()).tip()
+
+
+def is_synced_branch(target: Target, synced: Snapshot, seconds: float) -> bool:
+    """Whether it both reads and writes that. It may ask the server for its default branch."""
+    own = synced.repository
+    if not (own and own.ref and own.clone is None):
+        return False
+    if target.url is not None and own.url.reference(target.url).comparable != own.url.comparable:
+        return False
+    read = target.branch or (own.ref if target.url is None else HEAD)
+    names = {
+        each if each == HEAD or each.startswith("refs/") else BRANCHES + each
+        for each in (own.ref, read, target.push_branch or read)
+    }
+    if len(names) == 2 and HEAD in names:
+        return own.refs_at(own.url, seconds).default in names
+    return len(names) == 1
+
+
 class _Remote:
     """The target's repository, and what the sync has to do with it."""
 

@@ -41,7 +41,7 @@ class Hub:
     ) -> None:
         self._settings, self._metrics, self._on_warnings = settings, metrics, on_warnings
         self._outbox = Outbox(self._on_result)
-        self._moments: deque[Moment | FalseStart] = deque(maxlen=_WAITING_REPORTS)
+        self._moments: deque[Moment | FalseStart | Event] = deque(maxlen=_WAITING_REPORTS)
         self._workers: set[asyncio.Task[None]] = set()
         self.client: Client | None = None
         self._forget()
@@ -76,7 +76,11 @@ class Hub:
     def hear_false_start(self, start: FalseStart) -> None:
         self._add(start)
 
-    def _add(self, moment: Moment | FalseStart) -> None:
+    def hear_event(self, event: Event) -> None:
+        """One that belongs to no pass."""
+        self._add(event)
+
+    def _add(self, moment: Moment | FalseStart | Event) -> None:
         self._moments.append(moment)
         if not self._workers:
             self._workers.add(asyncio.create_task(self._work()))
@@ -101,8 +105,12 @@ class Hub:
                 await self._take(self._moments.popleft())
         self._workers.clear()
 
-    async def _take(self, moment: Moment | FalseStart) -> None:
+    async def _take(self, moment: Moment | FalseStart | Event) -> None:
         assert self.client
+        if isinstance(moment, Event):
+            known = self.directory or await load(self.client, self._settings.name)
+            await self._post(self.client, known, lambda: [moment])
+            return
         if isinstance(moment, FalseStart):  # the Alerts of the last leader hold
             self.directory = self.directory or await load(self.client, self._settings.name)
             self._early_news = self._early_news or News(None)
