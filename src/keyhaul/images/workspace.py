@@ -15,7 +15,7 @@ from keyhaul.secrets.sops.editing import SopsText
 from keyhaul.yamlio.editing import Text
 from keyhaul.yamlio.tree import decode
 
-_SEALED_COMMENT = re.compile(rb"ENC\[AES256_GCM,data:([^,]*),[^\]]*type:comment\]")
+_SEALED_COMMENT = re.compile(rb"ENC\[AES256_GCM,data:([^,]*),[^\[\]]*type:comment\]")
 _MISSING: Any = object()
 
 
@@ -93,7 +93,10 @@ class Workspace:
 
     def changed(self) -> dict[str, bytes]:
         """By stored path, as Git is to have them. What an unlocked clone has in clear stays in clear."""
-        return {self.files.stored_path(path) or path: data for path, (_, data) in self._edited.items()}
+        return {self._stored_path(path): data for path, (_, data) in self._edited.items()}
+
+    def _stored_path(self, path: str) -> str:
+        return (self.files.stored_path(path) if self.files.kind(path) else None) or path
 
     def _may_hold(self, path: str, marked: bytes) -> bool:
         if path in self._edited or self.files.kind(path) is None:

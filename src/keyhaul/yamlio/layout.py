@@ -16,6 +16,7 @@ from keyhaul.yamlio.scalars import kubectl_dialect
 _PROPERTIES = re.compile(r"(?:[&!]\S*\s*(?:#.*\s*)*)*")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{}]|[^\s,:\[\]{}]+')
 _BESIDE = re.compile(r"[ \t]*,?[ \t]*#([^\r\n]*)")
+_ABOVE = re.compile(r" *#([^#]*)")  # with another #, it is a line that was commented out
 _BESIDE_HEADER = re.compile(r"[|>][-+0-9]*[ \t]+#([^\r\n]*)")
 
 
@@ -79,9 +80,13 @@ class Piece:
             yield from child.scalars((*path, step))
 
     def comment_in(self, text: str) -> str:
-        """The one that ends a scalar's line."""
+        """The one that ends a scalar's line. An item with none has the one right above, as for Flux."""
         is_block = self.style in ("|", ">")
         found = _BESIDE_HEADER.match(text, self.start) if is_block else _BESIDE.match(text, self.end)
+        if not found and text.endswith("- ", 0, self.first):
+            line = text.rfind("\n", 0, self.first)
+            if line > 0 and text[line : self.first].strip() == "-":
+                found = _ABOVE.fullmatch(text, text.rfind("\n", 0, line) + 1, line)
         return found[1].strip() if found else ""
 
 
