@@ -93,7 +93,8 @@ def test_a_clear_file(workspace_of):
 
 
 def test_a_marker_above_an_item_is_its_own(workspace_of):
-    text = 'l:\n# {"$imagepolicy": "a"}\n- x\n# - old # {"$imagepolicy": "b"}\n- z\n# {"$imagepolicy": "c"}\nk: v\n'
+    text = 'l:\n# {"$imagepolicy": "a"}\n- x\n# - old # {"$imagepolicy": "b"}\n- z\n'
+    text += '# {"$imagepolicy": "c"}\nk: v\n'
     assert markers(workspace_of({"a.yaml": text})) == {"a": (0, ("l", 0))}
 
 
@@ -115,7 +116,7 @@ def test_a_collection_is_set_member_by_member(workspace_of):
         {},
         {"encrypted_regex": "^(password|tag)$"},
         {"encrypted_regex": "^password$", "mac_only_encrypted": True},
-        {"unencrypted_comment_regex": "tag|after"},
+        {"unencrypted_comment_regex": '"(tag|after)"'},
         {"encrypted_comment_regex": "a note"},
     ],
 )
