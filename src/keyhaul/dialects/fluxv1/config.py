@@ -25,9 +25,13 @@ class Command(Struct, forbid_unknown_fields=True):
         return parse_duration(self.timeout) if self.timeout else None
 
 
+class _Updater(Struct, rename="camel"):
+    container_image: Command | None = None
+
+
 class _CommandUpdated(Struct, forbid_unknown_fields=True):
     generators: list[Command]
-    updaters: list[Any] | None = None
+    updaters: list[_Updater] | None = None
 
 
 class _PatchUpdated(Struct, forbid_unknown_fields=True, rename="camel"):
@@ -50,7 +54,8 @@ class FluxConfig:
     commands: list[Command] | None
     """None stands for scanForFiles."""
     patch_file: str | None = None
-    has_updaters: bool = False
+    updaters: tuple[Command, ...] = ()
+    """Those for images. The ones for policies served fluxctl."""
 
 
 def find_config(files: Files, path: str) -> FluxConfig | None:
@@ -79,10 +84,9 @@ def _load(files: Files, file: str, folder: str) -> FluxConfig:
         if (by_command is not None) + (by_patch is not None) + (written.scan_for_files is not UNSET) != 1:
             raise InputError("it needs exactly one of commandUpdated, patchUpdated and scanForFiles")
         form = by_command or by_patch
+        listed = (by_command and by_command.updaters) or ()
+        updaters = tuple(each.container_image for each in listed if each.container_image)
         if form and any(command.timeout and not command.seconds for command in form.generators):
             raise InputError("a timeout is not a duration such as 30s or 1m30s")
-    patch_file, has_updaters = (
-        by_patch.patch_file if by_patch else None,
-        bool(by_command and by_command.updaters),
-    )
-    return FluxConfig(file, folder, form.generators if form else None, patch_file, has_updaters)
+    patch_file = by_patch.patch_file if by_patch else None
+    return FluxConfig(file, folder, form.generators if form else None, patch_file, updaters)

@@ -7,7 +7,7 @@ from typing import Any
 from keyhaul.activity import doing
 from keyhaul.build.checks import checked
 from keyhaul.build.context import Context
-from keyhaul.build.problems import GenerationOffError, NotHonouredError
+from keyhaul.build.problems import GenerationOffError
 from keyhaul.dialects.fluxv1.config import Command, FluxConfig
 from keyhaul.dialects.fluxv1.output import read_output, without_whole_files
 from keyhaul.dialects.fluxv1.patch import patched
@@ -29,11 +29,6 @@ def generate(context: Context, config: FluxConfig, unit: Unit) -> None:
                 hint="pass it if you trust everyone who can push; for kustomize alone, delete this file",
             )
         context.note_unknown_input()  # a command may read anything
-        if config.has_updaters:
-            reason = "not honoured: keyhaul writes nothing back to Git"
-            context.warnings.append(
-                NotHonouredError(reason, file=config.file, key_path=("commandUpdated", "updaters"))
-            )
         unit.add(_generated(context, config))
     unit.skipped.append(
         Skipped(config.folder or ".", f"not scanned: the commands of {config.file} choose its files")
@@ -44,7 +39,10 @@ def generate(context: Context, config: FluxConfig, unit: Unit) -> None:
 
 def _generated(context: Context, config: FluxConfig) -> list[Manifest | Skipped]:
     def outputs(space: Workspace) -> list[bytes]:
-        return [_run(context, space, config, *each) for each in enumerate(config.commands or (), 1)]
+        return [
+            run_command(context, space, config, f"command {number}", command)
+            for number, command in enumerate(config.commands or (), 1)
+        ]
 
     def decoys() -> bytes:
         with workspace(context.files, DecoyWorkspace) as space:
@@ -70,24 +68,24 @@ def _generated(context: Context, config: FluxConfig) -> list[Manifest | Skipped]
     return [masked.get(id(each), each) for each in found]
 
 
-def _run(context: Context, space: Workspace, config: FluxConfig, number: int, command: Command) -> bytes:
+def run_command(context: Context, space: Workspace, config: FluxConfig, name: str, command: Command) -> bytes:
     seconds = command.seconds or context.settings.build_seconds
     try:
-        with doing(f"running command {number} of {config.file}"):
+        with doing(f"running {name} of {config.file}"):
             shell = ["/bin/sh", "-c", command.command]
             finished = run(
                 shell, seconds=seconds, env=space.environment, cwd=space.tree / config.folder, bounded=True
             )
     except UnavailableError:
         raise UnavailableError(
-            f"command {number} did not finish within {seconds:g} s and was stopped",
+            f"{name} did not finish within {seconds:g} s and was stopped",
             hint="raise its timeout, or --build-timeout",
         ) from None
     if finished.status == 0:
         return finished.stdout
     words = finished.stderr.decode(errors="replace").replace(f"{space.tree}/", "")
     details = context.files.redactor.scrub(words).splitlines()[-20:]
-    error = InputError(f"command {number} exited with status {finished.status}", details=details)
+    error = InputError(f"{name} exited with status {finished.status}", details=details)
     error.words = tuple(words.splitlines()[-20:])
     raise error
 
@@ -98,7 +96,7 @@ def _apply_patches(context: Context, written: str, unit: Unit) -> None:
     if files.kind(path) is None and files.kind(posixpath.dirname(path)) is Kind.FOLDER:
         return  # fluxd makes the file when it first has something to write
     file = files.read(path)
-    positions = {_flux_id(manifest.id): index for index, manifest in enumerate(unit.manifests)}
+    positions = {flux_id(manifest.id): index for index, manifest in enumerate(unit.manifests)}
     with located(path):
         for patch, paths in (each for each in map(file.convert, file.trees()) if each[0]):
             names = (
@@ -106,14 +104,14 @@ def _apply_patches(context: Context, written: str, unit: Unit) -> None:
                 for field in (["kind"], ["metadata", "namespace"], ["metadata", "name"])
             )
             target = ObjectId("", *names)
-            if (index := positions.get(_flux_id(target))) is None:
+            if (index := positions.get(flux_id(target))) is None:
                 raise InputError(
                     "no generated object matches this patch", subject=str(target), hint="remove the patch"
                 )
             unit.manifests[index] = checked(context, _with_patch(unit.manifests[index], patch, Mask(paths)))
 
 
-def _flux_id(object_id: ObjectId) -> tuple[str, str, str]:
+def flux_id(object_id: ObjectId) -> tuple[str, str, str]:
     return object_id.kind.lower(), object_id.namespace or "default", object_id.name
 
 

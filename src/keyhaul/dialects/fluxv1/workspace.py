@@ -16,7 +16,7 @@ from keyhaul.secrets.keys.keyfiles import KeyKind
 from keyhaul.secrets.keys.provider import KeyMissError
 from keyhaul.source.snapshot import Kind, join
 
-_OTHER_CIPHERTEXT = (".gpg", ".pgp", ".age", ".secret")
+OTHER_CIPHERTEXT = (".gpg", ".pgp", ".age", ".secret")
 _UNREADABLE = b"# encrypted\n"
 
 
@@ -64,7 +64,7 @@ class Workspace:
             with suppress(KeyhaulError):
                 if files.peek(path).sops:
                     self.encrypted[path] = data
-        self.has_secrets |= path in self.encrypted or path.endswith(_OTHER_CIPHERTEXT)
+        self.has_secrets |= path in self.encrypted or path.endswith(OTHER_CIPHERTEXT)
         return data
 
     def _revealed(self, path: str) -> bytes:
@@ -102,7 +102,7 @@ class DecoyWorkspace(Workspace):
     def _content(self, path: str) -> bytes:
         data = super()._content(path)
         if path not in self.encrypted:
-            return _UNREADABLE if path.endswith(_OTHER_CIPHERTEXT) else data
+            return _UNREADABLE if path.endswith(OTHER_CIPHERTEXT) else data
         stored, self.encrypted[path] = self._files.peek(path), _UNREADABLE
         with suppress(KeyhaulError):
             if stored.sops is None:
