@@ -70,6 +70,10 @@ OWN = {
     "subscription": manifest(
         "operators.coreos.com/v1alpha1", "Subscription", "subscription", spec={"name": "argocd-operator"}
     ),
+    "updater": running("updater", metadata=labelled("controller", "argocd-image-updater")),
+    "bare-updater": running("bare-updater", image="mirror.invalid/labs/argocd-image-updater:v1"),
+    "updates": manifest("argocd-image-updater.argoproj.io/v1alpha1", "ImageUpdater", "updates", spec={}),
+    "its-chart": release("its-chart", chart={"spec": CHART["spec"] | {"chart": "argocd-image-updater"}}),
     "by-name": release("by-name", chart=CHART),
     "by-reference": release("by-reference", chartRef={"kind": "OCIRepository", "name": "cd"}),
 }
@@ -78,7 +82,7 @@ BESIDE = (
     + secret("argocd-notifications-secret", labelled("notifications-controller"))
     + workload("argo-server", metadata=labelled("server", "argo-workflows-server"))
     + workload("argo-rollouts", metadata=labelled("rollouts-controller", "argo-rollouts", "argo-rollouts"))
-    + running("updater", "argocd-image-updater", metadata=labelled("controller", "argocd-image-updater"))
+    + running("try-updater", "test", kind="Job", image="mirror.invalid/argocd-image-updater:v1")
     + running("backup", "argocd", "admin", "export", kind="Job", image="mirror.invalid/argocd:v3")
     + running("other-operator", image="mirror.invalid/acme/gitops-operator:1")
     + running("probe", "--target=svc/argocd-server")

@@ -1,4 +1,4 @@
-"""Tells the parts of Argo CD itself from what lies beside them. It is light, since every build asks.
+"""Tells the parts of Argo CD and its Image Updater from what lies beside them. Every build loads it.
 
 Its ConfigMaps and Secrets are no such part: they are the tree's configuration, and are applied.
 """
@@ -13,6 +13,8 @@ from keyhaul.model import CRD, Manifest, Object, dig
 ITSELF = "a part of Argo CD itself, whose place keyhaul takes"
 INSTALL = "keyhaul.dev/install"
 INSTANCE = ("argoproj.io", "ArgoCD")
+IMAGE_UPDATER = ("argocd-image-updater.argoproj.io", "ImageUpdater")
+IMAGE_UPDATER_NAME = "argocd-image-updater"
 
 _LABEL = "app.kubernetes.io/"
 _WORKLOADS = {"Deployment", "StatefulSet", "Job"}
@@ -33,9 +35,10 @@ _OPERATORS_KINDS = {
 _DEFINED = {
     *(("argoproj.io", kind) for kind in ("Application", "ApplicationSet", "AppProject")),
     *_OPERATORS_KINDS,
+    IMAGE_UPDATER,
 }
 _PACKAGES = ("argocd-operator", "openshift-gitops-operator")
-_CHARTS = ("argo-cd", "argocd-operator")
+_CHARTS = ("argo-cd", "argocd-operator", IMAGE_UPDATER_NAME)
 _COMPONENT = (
     "(?:application-controller|applicationset-controller|notifications-controller|(?:repo|commit|dex)-server"
     "|server|metrics|redis(?:-ha|-ha-haproxy|-secret-init)?)(?:-metrics)?"
@@ -49,6 +52,7 @@ _OPERATOR_IMAGE = (
     r"(?:.*/)?(?:argocd|openshift-gitops|(?:openshift-)?gitops-rhel\d+|redhat-developer/gitops)-operator"
     r"(?:[:@].*)?"
 )
+_UPDATER_IMAGE = rf"(?:.*/)?{IMAGE_UPDATER_NAME}(?:[:@].*)?"
 _LAUNCHERS = {"entrypoint.sh", "uid_entrypoint.sh", "tini", "dumb-init", "--", "exec"}
 
 
@@ -93,6 +97,8 @@ def chart_name(release: Manifest, beside: Iterable[Manifest]) -> str:
 def _is_own(manifest: Manifest, beside: Sequence[Manifest]) -> bool:
     body, kind = manifest.body, manifest.id.type
     if kind[1] in _LABELLED:
+        if _is_image_updaters(body):
+            return True
         return _has_own_labels(body) or (kind[1] in _WORKLOADS and _runs_own_program(body))
     if kind == CRD:
         return (str(dig(body, "spec", "group")), str(dig(body, "spec", "names", "kind"))) in _DEFINED
@@ -103,7 +109,16 @@ def _is_own(manifest: Manifest, beside: Sequence[Manifest]) -> bool:
     if is_release(manifest.id):
         # Its extra objects would be lost in silence. Such a release is refused when it is planned.
         return chart_name(manifest, beside) in _CHARTS and not dig(body, "spec", "values", "extraObjects")
-    return kind in _OPERATORS_KINDS
+    return kind in _OPERATORS_KINDS or kind == IMAGE_UPDATER
+
+
+def _is_image_updaters(body: Object) -> bool:
+    """A Job that runs its image, such as for `argocd-image-updater test`, is the user's own."""
+    name = dig(body, "metadata", "labels", _LABEL + "name")
+    if name in (IMAGE_UPDATER_NAME, f"{IMAGE_UPDATER_NAME}-controller"):
+        return True
+    containers = _listed(dig(_pod(body), "containers")) if body.get("kind") == "Deployment" else []
+    return any(re.fullmatch(_UPDATER_IMAGE, str(dig(each, "image"))) for each in containers)
 
 
 def _has_own_labels(body: Object) -> bool:

@@ -57,15 +57,17 @@ class Repositories:
         project = terms_of(self._context, self._project).project if self._project else None
         if not (root := root_at_hand(self._context, url, revision)):
             require_cleared(self._context, self._project)
-            root = fetched_root(self._context, url, revision, lambda: self._login_for(url))
+            root = fetched_root(self._context, url, revision, lambda: self.login_for(url))
         if project and (demand := project.signatures_for(url)):
             from keyhaul.dialects.argo.signatures import verify
 
             verify(self._context, root, revision, demand, project.name)
         return root
 
-    def _login_for(self, url: str) -> Login:
-        credentials = self._secret_for(url)
+    def login_for(self, url: str) -> Login:
+        return self.login_from(url, self._secret_for(url))
+
+    def login_from(self, url: str, credentials: dict[str, bytes]) -> Login:
         for object_id in self._lookup.matching("ConfigMap") if "sshPrivateKey" in credentials else ():
             if object_id.name == KNOWN_HOSTS and self._counts(object_id, ""):
                 credentials["known_hosts"] = (self._lookup.data(object_id) or {}).get("ssh_known_hosts", b"")

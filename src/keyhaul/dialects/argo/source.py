@@ -19,7 +19,7 @@ from keyhaul.dialects.argo.artifact import content_root, fetch_content, is_whole
 from keyhaul.dialects.argo.build import ApplicationBuild, FedSource
 from keyhaul.dialects.argo.chart import template_archive, template_folder
 from keyhaul.dialects.argo.directory import render_directory
-from keyhaul.dialects.argo.installation import argo_settings
+from keyhaul.dialects.argo.installation import argo_settings, namespace_of
 from keyhaul.dialects.argo.kustomize import amend
 from keyhaul.dialects.argo.own_plugin import refuse_jsonnet, template_chart
 from keyhaul.dialects.argo.parameters import settings_of
@@ -67,7 +67,9 @@ def render_source(context: Context, build: ApplicationBuild, written: Object, wh
 
     def fed(folder: Place | None, feed: Feed) -> Source:
         given = feed.fields(written, mask, _GIVEN_TO_PROGRAMS)
-        return read_source(_with_overrides(build, folder, given, feed) if folder else given, where)[0]
+        return read_source(_with_overrides(context, build, folder, given, feed) if folder else given, where)[
+            0
+        ]
 
     root = None
     if source.is_archive:
@@ -86,7 +88,7 @@ def render_source(context: Context, build: ApplicationBuild, written: Object, wh
         folder, unit.source = root.follow(source.path), context.source_of(root.files)
         if folder.kind is not Kind.FOLDER:
             raise InputError(f"{folder} is not a folder of the repository", key_path=(where, "path"))
-        source, unknown = read_source(_with_overrides(build, folder, written, Feed()), where)
+        source, unknown = read_source(_with_overrides(context, build, folder, written, Feed()), where)
         try:
             _render_folder(context.reading(root.files), build, source, partial(fed, folder), root, unit)
         except KeyhaulError as error:
@@ -121,8 +123,16 @@ def _from_archive(
     return content_root(context, build, source)
 
 
-def _with_overrides(build: ApplicationBuild, folder: Place, written: Object, feed: Feed) -> Object:
-    for name in (".argocd-source.yaml", f".argocd-source-{build.manifest.id.name}.yaml"):
+def _with_overrides(
+    context: Context, build: ApplicationBuild, folder: Place, written: Object, feed: Feed
+) -> Object:
+    own = build.manifest.id
+    names = [".argocd-source.yaml", f".argocd-source-{own.name}.yaml"]
+    # So Argo CD calls the file of an Application that is outside its own namespace.
+    qualified = f".argocd-source-{own.namespace}_{own.name}.yaml"
+    if own.namespace and folder.follow(qualified).kind and own.namespace != namespace_of(context):
+        names.append(qualified)
+    for name in names:
         if (file := folder.follow(name)).kind is Kind.FILE:
             with file.blamed():
                 patch = parse_values(decode(file.read(feed)))

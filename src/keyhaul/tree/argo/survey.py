@@ -20,7 +20,7 @@ from keyhaul.dialects.argo.installation import (
 )
 from keyhaul.dialects.argo.project import DEFAULT
 from keyhaul.dialects.argo.spec import Destination
-from keyhaul.dialects.argo_itself import INSTANCE, ITSELF, chart_name
+from keyhaul.dialects.argo_itself import IMAGE_UPDATER_NAME, INSTANCE, ITSELF, chart_name
 from keyhaul.dialects.flux.arguments import listed
 from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.kinds import APP_PROJECT, APPLICATION, APPLICATION_SET
@@ -110,7 +110,7 @@ def objects_of(unit: Unit) -> tuple[Manifest, ...]:
 
 def _makes_settings(manifest: Manifest, beside: list[Manifest]) -> bool:
     if is_release(manifest.id):
-        return chart_name(manifest, beside) != "argocd-operator"
+        return chart_name(manifest, beside) not in ("argocd-operator", IMAGE_UPDATER_NAME)
     return manifest.id.type in (INSTANCE, (INSTANCE[0], "NotificationsConfiguration"))
 
 
