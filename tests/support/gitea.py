@@ -28,7 +28,7 @@ DOMAIN = 127.0.0.1
 ROOT_URL = http://127.0.0.1:{port}/
 LOCAL_ROOT_URL = http://127.0.0.1:{port}/
 OFFLINE_MODE = true
-DISABLE_SSH = true
+{ssh}
 [database]
 DB_TYPE = sqlite3
 PATH = {folder}/gitea.db
@@ -53,19 +53,32 @@ ENABLED = false
 [log]
 LEVEL = Warn
 """
+_SSH = """
+START_SSH_SERVER = true
+BUILTIN_SSH_SERVER_USER = git
+SSH_LISTEN_HOST = 127.0.0.1
+SSH_PORT = {port}
+SSH_SERVER_HOST_KEYS = {folder}/host
+"""
 
 
 class Gitea:
-    def __init__(self, program: Path, folder: Path, page_size: int) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+    def __init__(self, program: Path, folder: Path, page_size: int, has_ssh: bool) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_server(("127.0.0.1", 0)) as other:
+            self.port, self.ssh_port = probe.getsockname()[1], other.getsockname()[1]
+        ssh = "DISABLE_SSH = true"
+        if has_ssh:
+            call("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "host")
+            self.known_hosts = f"[127.0.0.1]:{self.ssh_port} {(folder / 'host.pub').read_text()}"
+            ssh = _SSH.format(folder=folder, port=self.ssh_port)
         self.url, self.token = f"http://127.0.0.1:{self.port}", ""
         self._folder, self._process = folder, None
-        (folder / "app.ini").write_text(_SETTINGS.format(folder=folder, port=self.port, page_size=page_size))
+        settings = _SETTINGS.format(folder=folder, port=self.port, page_size=page_size, ssh=ssh)
+        (folder / "app.ini").write_text(settings)
         self._how = {"cwd": folder, "env": {"HOME": str(folder), "PATH": os.environ["PATH"]}}
         if os.geteuid() == 0:  # Gitea does not run as root, and another user cannot enter root's cache
             program = shutil.copy(program, folder)
-            for path in (folder, folder / "app.ini"):
+            for path in (folder, folder / "app.ini", *folder.glob("host*")):
                 os.chown(path, _UNPRIVILEGED, _UNPRIVILEGED)
             self._how |= {"user": _UNPRIVILEGED, "group": _UNPRIVILEGED, "extra_groups": []}
         self._command = [program, "--config", folder / "app.ini"]
@@ -184,9 +197,9 @@ class GiteaRepository:
 
 
 @contextmanager
-def running_gitea(programs, page_size=PAGE_SIZE):
+def running_gitea(programs, page_size=PAGE_SIZE, *, has_ssh=False):
     with tempfile.TemporaryDirectory(prefix="gitea-") as folder:
-        gitea = Gitea(programs[GITEA] / "gitea", Path(folder), page_size)
+        gitea = Gitea(programs[GITEA] / "gitea", Path(folder), page_size, has_ssh)
         try:
             gitea.set_up()
             yield gitea

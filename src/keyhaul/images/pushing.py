@@ -13,7 +13,9 @@ from keyhaul.images.signing import operators_signer, signer_of
 from keyhaul.images.target import Target
 from keyhaul.source.commit import CommitSnapshot
 from keyhaul.source.git import Mirror
+from keyhaul.source.login import Login
 from keyhaul.source.refs import BRANCHES, HEAD, TAGS, Refs
+from keyhaul.source.signatures.commits import SignatureError
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.source.url import GitUrl
 
@@ -53,7 +55,7 @@ def push(
     """None if there is nothing to commit. `make` is called again whenever a race is lost."""
     remote = _Remote(target, synced, settings.git_seconds)
     # In another repository, the operator's key would vouch for files that a stranger has chosen.
-    sign = operators_signer(settings) if remote.is_synced else None
+    sign = operators_signer(settings) if remote.is_synced and not target.is_tenants else None
     sign = signer_of(target.signing_key, target.passphrase) if target.signing_key else sign
     name, email = target.author or ("", "")
     author = name or settings.user, email or settings.email
@@ -77,10 +79,13 @@ def push(
         commit = write_commit(tip.mirror, tip.version, draft.files, draft.message, author, sign)
         if commit is None:
             return None
-        if route.reaches_synced:
-            gate.admit(remote.open(commit, refs, tip))
-        elif route.reaches_watched and synced.repository and synced.repository.verify:
-            synced.repository.verify(tip.mirror, commit)
+        try:
+            if route.reaches_synced:
+                gate.admit(remote.open(commit, refs, tip))
+            elif route.reaches_watched and synced.repository and synced.repository.verify:
+                synced.repository.verify(tip.mirror, commit)
+        except SignatureError as error:
+            raise _would_stop_the_sync(error, commit) from None
         gate.confirm()
         if (moved := route.send(tip.mirror, commit, options, gate)) is None:
             return Pushed(commit, route.branch.removeprefix(BRANCHES))
@@ -111,6 +116,14 @@ def is_synced_branch(target: Target, synced: Snapshot, seconds: float) -> bool:
     return len(names) == 1
 
 
+def _would_stop_the_sync(error: SignatureError, commit: str) -> SignatureError:
+    """Without the commit's id, so that every attempt gives the same error."""
+    return SignatureError(
+        "the image update is not pushed: " + error.message.replace(f"commit {commit[:12]}", "its commit"),
+        hint="sign with a key that the sync trusts: --git-signing-key-file, or the automation's own",
+    )
+
+
 class _Remote:
     """The target's repository, and what the sync has to do with it."""
 
@@ -132,6 +145,14 @@ class _Remote:
         self._seconds, self._trusted_server = seconds, synced.origin.server or "none"
         self._is_stranger = self.url.server != self._trusted_server
         self._login = target.login or (own.login if own and not self._is_stranger else None)
+        if target.is_tenants:
+            if target.url is None or self.url.scheme == "file":
+                raise InputError(
+                    "a tenant's automation may not push with the agent's rights",
+                    hint="give it a source with a server's URL, and a Secret that may write there",
+                )
+            self.url = GitUrl(target.url)  # without the password of the synced URL
+            self._login = replace(target.login or Login(), uses_own_keys=False, is_tenants=True)
         self._previous = synced if isinstance(synced, CommitSnapshot) and self.is_synced else None
 
     def refs(self) -> Refs:

@@ -19,4 +19,7 @@ class Target:
     author: tuple[str, str] | None = None
     """Name and address. None for the operator's."""
     signing_key: bytes = b""
+    """OpenPGP or SSH. Without one, the operator's signs in the synced repository."""
     passphrase: bytes = b""
+    is_tenants: bool = False
+    """It gets `login` alone: no credential or signing key of the agent's, on any server."""

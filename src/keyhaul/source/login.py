@@ -54,6 +54,8 @@ class Login:
     """With no identity, ssh finds the user's keys. It still checks the host."""
     is_unverified: bool = False
     """Any certificate or host key is accepted. Such a server gets this login, and none of keyhaul's own."""
+    is_tenants: bool = False
+    """No credential of keyhaul's own is added to it."""
     hints: tuple[tuple[str, str], ...] = ()
     """Patterns in git's complaint, each with what the giver of this login can do about it."""
     app: "GitHubApp | None" = None
@@ -84,7 +86,7 @@ class Login:
     @property
     def stands_alone(self) -> bool:
         """Over HTTP, git gets nothing of the user's files and settings."""
-        return self.is_unverified or self.proxy is not None
+        return self.is_unverified or self.is_tenants or self.proxy is not None
 
     def for_other_server(self) -> "Login | None":
         return Login(proxy=self.proxy) if self.proxy else None
