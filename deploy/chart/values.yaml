@@ -14,6 +14,16 @@ git:
   pollInterval: 1m
   credentialsSecret: "" # With Flux's entries, or a GitHub App's. Without one, SSH uses a deploy key that the agent makes.
   knownHosts: "" # The text of a known_hosts file. The image trusts no SSH host.
+  readonly: false # Push no image update.
+  user: "" # With `email`, the author of image updates whose automation names none.
+  email: ""
+  signingKey: # An OpenPGP or SSH private key that signs them.
+    secretName: ""
+    key: git.asc
+    passphraseKey: "" # The entry with its passphrase, if it has one.
+
+imageAutomation: # See docs/images.md.
+  enabled: true
 
 rootChart: # For a path that is a Helm chart. Keep secrets in an encrypted values file.
   releaseName: "" # The default is the chart's name.

@@ -17,11 +17,21 @@
 {{- $secrets = append $secrets (merge (dict "volume" $volume "option" (print $volume "-file")) $entry) }}
 {{- end }}
 {{- end }}
+{{- $signing := .Values.git.signingKey | default dict }}
+{{- range $volume, $key := dict "git-signing-key" $signing.key "git-signing-passphrase" $signing.passphraseKey }}
+{{- if and $signing.secretName $key }}
+{{- $secrets = append $secrets (dict "volume" $volume "option" (print $volume "-file") "secretName" $signing.secretName "key" $key) }}
+{{- end }}
+{{- end }}
 
 {{- $receives := or (.Values.receivers).enabled (.Values.receivers).aliasNamespace }}
 {{- $args := list "run" .Values.git.url }}
 {{- with .Values.git.ref }}{{ $args = append $args (print "--ref=" .) }}{{ end }}
 {{- range .Values.git.paths }}{{ $args = append $args (print "--path=" .) }}{{ end }}
+{{- if .Values.git.readonly }}{{ $args = append $args "--git-readonly" }}{{ end }}
+{{- with .Values.git.user }}{{ $args = append $args (print "--git-user=" .) }}{{ end }}
+{{- with .Values.git.email }}{{ $args = append $args (print "--git-email=" .) }}{{ end }}
+{{- if eq (toString (.Values.imageAutomation).enabled) "false" }}{{ $args = append $args "--no-image-automation" }}{{ end }}
 {{- with .Values.rootChart }}
 {{- with .releaseName }}{{ $args = append $args (print "--release-name=" .) }}{{ end }}
 {{- range .valueFiles }}{{ $args = append $args (print "--values=" .) }}{{ end }}
