@@ -11,6 +11,7 @@ from bench import (
     clusters,
     cold_sync,
     decrypting,
+    images,
     key_services,
     masking,
     rekey,
@@ -33,6 +34,7 @@ BENCHMARKS = {
     "rekey": rekey.measure,
     "decrypt": decrypting.measure,
     "clusters": clusters.measure,
+    "images": images.measure,
     "scale": scale.measure,
 }
 

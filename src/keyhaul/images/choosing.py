@@ -81,7 +81,8 @@ def rank(rule: Rule, tags: Iterable[str], exclusions: Sequence[str] = ()) -> Ran
         )
     elif rule.order != "newest-build":  # as in Flux, the first by name wins a tie
         values: Mapping[str, Any] = keys if rule.order == "alphabetical" else _numbers(keys)
-        left = sorted(left[::-1], key=values.__getitem__, reverse=not rule.is_descending)
+        left.reverse()
+        left.sort(key=values.__getitem__, reverse=not rule.is_descending)
     return Ranking(tuple(left), tuple(reasons))
 
 

@@ -12,7 +12,7 @@ from email.utils import parsedate_to_datetime
 from functools import cached_property
 from typing import Any, TypeVar
 
-from keyhaul.errors import UnavailableError
+from keyhaul.errors import KeyhaulError, UnavailableError
 from keyhaul.images.choosing import Built, is_wanted
 from keyhaul.model import dig
 from keyhaul.source.charts import Server
@@ -28,6 +28,7 @@ _PAUSES = (0.25, 0.5, 1.0)
 _LONGEST_PAUSE = 5.0
 """A longer wait is left to a later scan."""
 _FIRST_BACK_OFF, _LONGEST_BACK_OFF = 15.0, 6 * 3600.0
+_PROBE_SECONDS = 3.0
 _PLATFORMS = 64
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d)(?:\.(\d+))?([Zz]|[+-]\d\d:\d\d)", re.ASCII)
 _BUILDPACKS_TIME = 315532801
@@ -43,7 +44,8 @@ class Host:
 
     def __init__(self, server: Server, slots: threading.Semaphore) -> None:
         self.server, self.slots = server, slots
-        self.is_plain_http = server.insecure
+        self.scheme = ""
+        """The one that has worked."""
         self.not_before = 0.0
         self.refusals = 0
         """Rounds of 429 since the last good answer."""
@@ -65,7 +67,7 @@ class ImageClient(Registry):
             f"{server.url}/{path}",
             server.login,
             host.access,
-            insecure=host.is_plain_http,
+            insecure=host.scheme == "http",
             seconds=seconds,
             cache=None,
             identity_token=server.identity_token,
@@ -86,7 +88,7 @@ class ImageClient(Registry):
             answer = self._get(f"manifests/{tag}", MANIFESTS, "HEAD")
             if answer.status == 200 and is_digest(digest := answer.headers.get("docker-content-digest", "")):
                 return digest
-            if answer.status != 404 and not answer.is_passing_failure:
+            if answer.status != 404 and not _is_busy(answer):
                 answer = self._get(f"manifests/{tag}", MANIFESTS)
             return None if answer.status == 404 else f"sha256:{hashlib.sha256(answer.content()).hexdigest()}"
 
@@ -134,12 +136,26 @@ class ImageClient(Registry):
                 raise UnavailableError(f"the registry {self._host} does not answer", hint="check the network")
             self._turn.deadline = time.monotonic() + self._seconds
             try:
+                if host.server.insecure and not host.scheme:
+                    self._scheme = self._offered_scheme()
                 answer = ask()
             except _SilenceError:
                 host.silences += 1
                 raise
-            host.silences, host.is_plain_http = 0, self._scheme == "http"
+            host.silences, host.scheme = 0, self._scheme
             return answer
+
+    def _offered_scheme(self) -> str:
+        try:
+            download(
+                f"https://{self._host}/v2/",
+                min(_PROBE_SECONDS, self._seconds / 2),
+                self._access,
+                persists=False,
+            )
+        except KeyhaulError:
+            return "http"
+        return "https"
 
     def _get(self, path: str, accept: str = "*/*", method: str | None = None) -> Download:
         used = self._authorization
@@ -158,7 +174,7 @@ class ImageClient(Registry):
                 answer = download(url, round(self._left(), 1) or 0.1, access, accept, persists=False, **how)
             except UnavailableError as error:
                 raise _SilenceError(error.message, hint=error.hint and "check the network") from None
-            if not answer.is_passing_failure:
+            if not _is_busy(answer):
                 host.refusals *= answer.status == 401
                 break
             pause = _retry_after(answer)
@@ -186,6 +202,10 @@ class ImageClient(Registry):
 
     def _left(self) -> float:
         return float(self._turn.deadline - time.monotonic())
+
+
+def _is_busy(answer: Download) -> bool:
+    return answer.is_passing_failure and answer.status != 501  # which a server says that knows no HEAD
 
 
 def _retry_after(answer: Download) -> float | None:

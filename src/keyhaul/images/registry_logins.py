@@ -51,6 +51,7 @@ class RegistryLogin:
     key: bytes | None = None
     proxy: Proxy | None = None
     is_plain_http: bool = False
+    """HTTP is used if the registry does not answer to HTTPS."""
     is_unverified: bool = False
     """Any certificate is accepted."""
     lent: tuple[str, OwnIdentity] | None = None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakValueDictionary
 
-from keyhaul.errors import InputError, KeyhaulError, as_reportable
+from keyhaul.errors import InputError, KeyhaulError, NotReadyError, as_reportable
 from keyhaul.images.model import Choice, Image, ImageRepository, Policy
 from keyhaul.images.registry_client import AT_ONCE, Host
 from keyhaul.images.registry_logins import RegistryLogin, canonical_name, is_valid_name
@@ -39,6 +39,8 @@ class _Entry:
     ended: float = -math.inf
     failures: int = 0
     is_asked_for: bool = False
+    answers: dict[Hashable, Choice] = field(default_factory=dict)
+    """The last for each policy. It stands in while a slow scan runs, unless a place is to be written."""
 
     @property
     def is_running(self) -> bool:
@@ -61,8 +63,8 @@ class Scanner:
     def __init__(self, seconds: float, patience: float | None = None) -> None:
         """`seconds` is the deadline of a repository that has none of its own.
 
-        With `patience`, no call waits longer than that for one registry. The work goes on, its choices are
-        empty meanwhile, and `seconds_until_due` says when to come back.
+        With `patience`, no call waits longer than that for one registry. The work goes on, a choice has
+        a NotReadyError meanwhile, and `seconds_until_due` says when to come back.
         """
         self._seconds, self._patience = seconds, patience
         self._lock = threading.Lock()
@@ -128,7 +130,12 @@ class Scanner:
             if wait([choice], patience).not_done:
                 with self._lock:
                     self._late.add(host)
-                return Choice(None)
+                if question in entry.answers:
+                    return entry.answers[question]
+                raise NotReadyError("the registry is slow, and its scan goes on")
+            entry.answers.pop(question, None)
+            if current is None:
+                entry.answers[question] = choice.result()
             return choice.result()
         except Exception as error:
             return Choice(None, error=as_reportable(error).at(None, subject=policy.subject))
