@@ -251,6 +251,17 @@ def test_an_object_can_ask_for_the_annotations(repo):
     assert updated(repo.write(KUSTOMIZED), root)[1] == f"{WEB}:1.1.0"
 
 
+def test_a_review_is_told_of_the_method_argocd(repo):
+    with scene_of(
+        repo.write(KUSTOMIZED), application(metadata=marks({"write-back-method": "argocd"}))
+    ) as scene:
+        (finding,) = findings(scene)
+    assert (finding.subject, "the write-back method argocd" in finding.message) == (
+        "Application/argocd/app",
+        True,
+    )
+
+
 def by_object(**spec):
     return application() + updater(
         {"namePattern": "app", "images": [{"alias": "web", "imageName": WEB}]}, **spec

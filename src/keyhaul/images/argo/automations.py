@@ -44,14 +44,26 @@ def automations(scene: Scene) -> Iterator[Found]:
 
 
 def findings(scene: Scene) -> Iterator[KeyhaulError]:
-    """What asks for automation, and has no effect."""
+    """What asks for automation and will get none, as far as that shows without a Secret."""
     family = Family(scene)
+    for request in _requests(family):
+        if isinstance(request, KeyhaulError):
+            yield request
+            continue
+        try:
+            _to_git(*request[1:])
+        except KeyhaulError as error:
+            yield request[1].unit.blame(error)
+    yield from _unheeded(family)
+
+
+def _unheeded(family: Family) -> Iterator[KeyhaulError]:
     apps, updaters = _apps(family), _updaters(family)
     read = set()
     for updater in updaters:
         try:
             selected = list(_selected(updater, _spec_of(updater), apps))
-        except KeyhaulError:  # `automations` yields it
+        except KeyhaulError:  # it is among the requests
             return
         read |= {app.unit.name for app, reference in selected if reference.use_annotations}
         if not selected:
@@ -86,10 +98,16 @@ def _requests(family: Family) -> Iterator[tuple[str, App, Reference] | KeyhaulEr
             yield app.unit.name, app, Reference(app.name, use_annotations=True)
 
 
-def _automation(subject: str, app: App, config: Config, reference: Reference) -> ArgoAutomation:
+def _to_git(app: App, reference: Reference) -> Reference:
+    """With the annotations read. Raises unless it asks for commits."""
     if reference.use_annotations:
         reference = annotated(app.manifest, reference.images_verification)
     check_method(reference.write_back_config)
+    return reference
+
+
+def _automation(subject: str, app: App, config: Config, reference: Reference) -> ArgoAutomation:
+    reference = _to_git(app, reference)
     # Its project may be what has refused it.
     if app.unit.errors or not app.unit.is_followed:
         raise InputError("no image is updated while the Application cannot be built")
