@@ -383,18 +383,18 @@ def test_two_sources_cannot_have_one_ref(repo):
     assert "the same ref" in error_of(follow_root(repo, root))
 
 
-@pytest.mark.parametrize(
-    ("spec", "expected"),
-    [
-        ({"destination": {"server": "https://far.invalid"}}, "spec.destination"),
-        ({"destination": {"name": "far"}}, "spec.destination"),
-        ({"source": {"plugin": {"name": "kustomize-envsubst"}}}, "spec.source.plugin"),
-    ],
-)
-def test_what_is_not_followed_is_named_and_paused(repo, spec, expected):
-    result = follow_root(repo.write(KUSTOMIZATION), application(**spec))
+def test_what_is_not_followed_is_named_and_paused(repo):
+    result = follow_root(
+        repo.write(KUSTOMIZATION), application(source={"plugin": {"name": "kustomize-envsubst"}})
+    )
     assert (objects_of(result), bool(unit_of(result).policy.paused)) == ([], True)
-    assert expected in warnings_of(result)
+    assert "spec.source.plugin" in warnings_of(result)
+
+
+@pytest.mark.parametrize("destination", [{"server": "https://far.invalid"}, {"name": "far"}])
+def test_an_application_for_another_cluster_gives_this_one_nothing(repo, destination):
+    result = follow_root(repo.write(KUSTOMIZATION), application(destination=destination))
+    assert (objects_of(result), [unit_of(result).runs_on]) == ([], list(destination.values()))
 
 
 def test_a_cluster_secret_can_name_this_cluster(repo):
