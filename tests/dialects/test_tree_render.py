@@ -118,7 +118,6 @@ def test_a_missing_dependency_shows_its_chain(repo):
             "spec.sourceRef: not followed",
         ),
         (kustomization("a", "empty", novel=1), "not honoured: spec.novel"),
-        (manifest("image.toolkit.fluxcd.io/v1", "ImagePolicy", "a"), "image automation"),
     ],
 )
 def test_lists_what_it_does_not_follow(repo, text, said):

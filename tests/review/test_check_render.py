@@ -90,7 +90,7 @@ CASES = {
         plain(release(maxHistory=3)),
     ),
     "object": (
-        ("not-honoured", "root/a.yaml", 3),
+        ("not-honoured", "root/a.yaml", 2),
         plain(manifest("image.toolkit.fluxcd.io/v1", "ImagePolicy", "a")),
         plain(manifest("example.com/v1", "ImagePolicy", "a")),
     ),

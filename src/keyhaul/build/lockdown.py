@@ -125,12 +125,23 @@ class Standing(NamedTuple):
             raise LockdownError(self.refusal[0], hint=self.refusal[1])
 
 
+class Author(NamedTuple):
+    """Who has a say over what a unit declares."""
+
+    is_tenant: bool = False
+    repository_of: str = ""
+    """The namespace of the tenant in whose own repository it may have been written."""
+    home: str = ""
+    """The same, unless the platform keeps its own Secrets there."""
+
+
 @dataclass
 class GovernedUnit(Unit):
     """A unit of a tree that was followed."""
 
     reads_tenant: bool = False
     """What it declares may have been written in a tenant's repository."""
+    author: Author = field(default=Author(), compare=False)
     releases: dict[ObjectId, Standing] = field(default_factory=dict)
     releases_await: str | None = None
     """What must be built before its releases may run."""

@@ -6,7 +6,6 @@ from keyhaul.build.context import Context
 from keyhaul.dialects.argo_itself import ITSELF, is_wanted, own_parts
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.release import V2_GROUP, is_release
-from keyhaul.errors import NotFollowedError
 from keyhaul.model import Manifest, ObjectId, dig
 
 KUSTOMIZATION = ("kustomize.toolkit.fluxcd.io", "Kustomization")
@@ -17,6 +16,7 @@ RESOURCE_SET = ("fluxcd.controlplane.io", "ResourceSet")
 INPUT_PROVIDER = ("fluxcd.controlplane.io", "ResourceSetInputProvider")
 ARTIFACT_GENERATOR = ("source.extensions.fluxcd.io", "ArtifactGenerator")
 NOTIFICATION_GROUP = "notification.toolkit.fluxcd.io"
+IMAGE_GROUP = "image.toolkit.fluxcd.io"
 
 READERS = {
     KUSTOMIZATION: "keyhaul.dialects.flux.kustomization:FluxKustomization",
@@ -36,15 +36,13 @@ FOLLOWED = "keyhaul follows it"
 _ENFORCED = "keyhaul enforces it"
 _BOOTSTRAP = "a part of Flux itself, whose place keyhaul takes"
 _FLUX_CHARTS = ("flux2", "flux2-sync", "flux-operator", "flux-instance")
-_IMAGE_GROUP = "image.toolkit.fluxcd.io"
+_ACTED_ON = "the agent acts on it"
 _READ = {
     **dict.fromkeys(
         (INPUT_PROVIDER, ARTIFACT_GENERATOR, (SOURCE_GROUP, "Bucket"), (SOURCE_GROUP, "ExternalArtifact")),
         "a source, which keyhaul reads",
     ),
-    **dict.fromkeys(
-        ((NOTIFICATION_GROUP, kind) for kind in ("Alert", "Provider", "Receiver")), "the agent acts on it"
-    ),
+    **dict.fromkeys(((NOTIFICATION_GROUP, kind) for kind in ("Alert", "Provider", "Receiver")), _ACTED_ON),
 }
 
 
@@ -95,11 +93,8 @@ def marked(context: Context, manifest: Manifest) -> Manifest:
         return replace(manifest, unsent=FOLLOWED)
     if reason := _READ.get(manifest.id.type):
         return replace(manifest, unsent=reason)
-    if manifest.id.group == _IMAGE_GROUP:
-        reason = "image automation is not followed"
-        warning = NotFollowedError(f"not applied: {reason}", key_path=("kind",))
-        context.warnings.append(warning.at(manifest.file, manifest.line, str(manifest.id)))
-        return replace(manifest, unsent=reason)
+    if manifest.id.group == IMAGE_GROUP:
+        return replace(manifest, unsent=_ACTED_ON)
     return manifest
 
 

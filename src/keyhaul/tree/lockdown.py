@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Protocol, runtime_checkable
 
 from keyhaul.build.context import Context
-from keyhaul.build.lockdown import GovernedUnit, Lockdown, LockdownError, Rules, Standing
+from keyhaul.build.lockdown import Author, GovernedUnit, Lockdown, LockdownError, Rules, Standing
 from keyhaul.build.lookup import AwaitedError, Lookup
 from keyhaul.build.sources.flux import BOOTSTRAP
 from keyhaul.build.sources.git import is_synced_repository
@@ -20,7 +20,7 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId, Unit, dig
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.tree.lockdown_signs import OF_SET_ACCOUNT, signs_in, signs_in_templates
-from keyhaul.tree.standing import Author, is_flux, named_account, source_of, standing_of
+from keyhaul.tree.standing import is_flux, named_account, source_of, standing_of
 from keyhaul.yamlio.objects import dump_yaml
 
 _RULES = ("default_account", "no_cross_namespace_refs", "no_remote_bases")
@@ -155,6 +155,7 @@ class Governor:
         author = above._replace(is_tenant=above.is_tenant or is_tenant)
         if unit.reads_tenant and unit.id and not above.repository_of:
             author = Author(True, unit.id.namespace, "" if self._shares_home(unit) else unit.id.namespace)
+        unit.author = author
         self._has_news |= bool(flux)
         self._members[unit.name] = _Member(
             unit, self.trust_in(unit), author, flux, list(releases), source, is_unbuilt

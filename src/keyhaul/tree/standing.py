@@ -1,9 +1,9 @@
 """What the lockdown and the operator's grants come to for one declared object."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from keyhaul.build.context import RenderSettings
-from keyhaul.build.lockdown import Rules, Standing
+from keyhaul.build.lockdown import Author, Rules, Standing
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.release import V2_GROUP
 from keyhaul.dialects.kinds import CONTROLLER_ACCOUNTS, KUSTOMIZATION, RESOURCE_SET
@@ -12,16 +12,6 @@ from keyhaul.model import SECRET, Manifest, ObjectId, dig
 from keyhaul.secrets.keys.withheld import Withholding
 
 _SOURCE_REFS = (("sourceRef",), ("chartRef",), ("chart", "spec", "sourceRef"))
-
-
-class Author(NamedTuple):
-    """Who has a say over what a unit declares."""
-
-    is_tenant: bool = False
-    repository_of: str = ""
-    """The namespace of the tenant in whose own repository it may have been written."""
-    home: str = ""
-    """The same, unless the platform keeps its own Secrets there."""
 
 
 def is_flux(object_id: ObjectId) -> bool:

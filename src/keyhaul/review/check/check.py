@@ -17,6 +17,7 @@ from keyhaul.review.check.renders.chart_files import read_charts
 from keyhaul.review.check.renders.clusters import ClusterLogins
 from keyhaul.review.check.renders.emitted import EmittedDependencies
 from keyhaul.review.check.renders.generators import generator_findings
+from keyhaul.review.check.renders.images import image_findings
 from keyhaul.review.check.renders.inclusion import files_read, not_included
 from keyhaul.review.check.renders.objects import ObjectChecks
 from keyhaul.review.check.renders.problems import Problems
@@ -77,6 +78,7 @@ def _render_findings(
             for each in (*found, *objects.findings(rendered.units)):
                 yield structs.replace(each, clusters=(cluster,)) if cluster else each
         yield from generator_findings(hub, layout)
+    yield from image_findings(wholes, fragments, layout, review)
     if review.paths and recipients:  # the other files may be another cluster's
         for rendered in () if review.delegates_releases else all_renders(wholes[0]):
             yield from read_charts(rendered, SPOKE_NAMESPACE if rendered.visit else review.namespace)

@@ -64,6 +64,8 @@ class Code(StrEnum):
     NOT_HONOURED = "not-honoured", "warning", "keyhaul does not honour a field or an object"
     REPEATED_OBJECT = "repeated-object", "warning", "Two units define an object alike"
     QUOTED_ENV_VALUE = "quoted-env-value", "warning", "Quotes in an env file become part of the value"
+    UNKNOWN_IMAGE_POLICY = "unknown-image-policy", "warning", "A marker names no ImagePolicy"
+    UNUSED_IMAGE_POLICY = "unused-image-policy", "warning", "No marker uses an ImagePolicy"
     NOT_CHECKED = "not-checked", "warning", "Something cannot be checked without a key or the network"
 
 

@@ -102,7 +102,7 @@ def _maps_of_texts(value: Any) -> Iterator[Texts]:
             yield from _maps_of_texts(each)
 
 
-def _actions(text: str) -> Iterator[tuple[re.Match[str], str, str]]:
+def actions(text: str) -> Iterator[tuple[re.Match[str], str, str]]:
     """Each with its keyword, if it has one, and what follows that. Comments are left out."""
     position = 0
     while (start := text.find("{{", position)) >= 0:
@@ -115,7 +115,7 @@ def _actions(text: str) -> Iterator[tuple[re.Match[str], str, str]]:
 
 def surely_read(text: str) -> Iterator[list[str]]:
     """The paths of the parameters that it reads before it takes any decision."""
-    for _, keyword, rest in _actions(text):
+    for _, keyword, rest in actions(text):
         for token in tokens(rest):
             if token["base"] in ("and", "or"):
                 return
@@ -128,7 +128,7 @@ def surely_read(text: str) -> Iterator[list[str]]:
 def translated(text: str, name: str, on_missing_key: OnMissingKey) -> str:
     """`name` keeps its definitions apart from those of other texts."""
     parts, position = ['{{""}}'], 0
-    for action, keyword, written in _actions(text):
+    for action, keyword, written in actions(text):
         called, rest = "", written
         if keyword in ("define", "block", "template"):
             if not (found := NAME.match(rest)):
