@@ -11,7 +11,7 @@ from keyhaul.build.context import RenderSettings
 from keyhaul.dialects.paths import render
 from keyhaul.errors import KeyhaulError, RejectedError
 from keyhaul.images.automation import Scene
-from keyhaul.images.choosing import rank
+from keyhaul.images.choosing import Built, by_build_time, rank
 from keyhaul.images.fluxd_settings import FluxdImages
 from keyhaul.images.fluxv1.automations import automations
 from keyhaul.images.model import Image
@@ -339,3 +339,10 @@ def test_an_encrypted_patch_file_takes_a_further_container(update, age_key):
     pod = yaml.safe_load(decrypted(result.written["patch.yaml"], age_key))["spec"]["template"]["spec"]
     assert [each["image"] for each in pod["containers"]] == ["r.test/b:2.0", "r.test/a:2.0"]
     assert pod["$setElementOrder/containers"] == [{"name": "a"}, {"name": "b"}]
+
+
+@pytest.mark.parametrize(("name", "order"), [("fluxcd/web", ("b", "a", "c")), ("other/web", ("a", "c", "b"))])
+def test_labels_date_only_the_images_that_the_flag_names(update, name, order):
+    (place,) = update({"a.yaml": workload().replace("r.test/web:1.0", f"{name}:2.0")}).places
+    builds = {"a": [Built("", 2)], "b": [Built("", 1, labelled=3)], "c": [Built("", 2)]}
+    assert by_build_time(place.policy.rule, builds).tags == order

@@ -30,7 +30,7 @@ class Logins:
             login = RegistryLogin().with_pull_secrets(lookup, placed.namespace, names, are_optional=True)
         login = replace(login, docker_configs=(*login.docker_configs, *self._operators))
         if {host, host.partition(":")[0]} & set(self._flags.insecure_hosts):
-            return replace(login, is_unverified=True)
+            return replace(login, is_plain_http=True, is_unverified=True)
         if is_in_ecr(image) and not login.server(image).login:
             return login.with_provider(scene.rendered.context, image, "aws", str(placed))
         return login
