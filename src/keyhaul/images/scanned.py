@@ -72,7 +72,7 @@ class Scanned:
             rivals = rank(rule, (*ranking.tags[:1], *held)).tags
             best = next(((tag,) for tag in rivals if tag in listing.tags or self._exists(listing, tag)), ())
         reasons = ranking.passed_over + passed_over(
-            "ranked lower", [t for t in ranking.tags if t not in best]
+            "ranked lower", [t for t in ranking.tags if t not in best and t in listing.tags]
         )
         if not best:
             return Choice(None, reasons)

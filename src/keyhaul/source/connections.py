@@ -18,12 +18,14 @@ from keyhaul.source.tunnel import tunnel
 _IDLE_SECONDS = 30.0
 """A gateway may drop an older one without a word, and a request on it would wait for its whole deadline."""
 _Idle = dict[tuple[str, str], list[tuple[http.client.HTTPConnection, float]]]
+_reading_authorities = threading.Lock()
 
 
 class Connections:
     def __init__(self, tls: ssl.SSLContext | None, proxy: Proxy | None) -> None:
         self._own_tls, self._proxy = tls, proxy
-        self._proxied_schemes = set() if proxy else set(getproxies())
+        self._is_direct: dict[tuple[str, str], bool] = {}
+        """Remembered, since urllib goes through the whole environment for each answer."""
         self._idle: _Idle = {}
         self._lock = threading.Lock()
         weakref.finalize(self, _close, self._idle, float("inf"))
@@ -53,7 +55,8 @@ class Connections:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        return self._own_tls or _usual_tls(ssl.get_default_verify_paths())
+        with _reading_authorities:
+            return self._own_tls or _usual_tls(ssl.get_default_verify_paths())
 
     @cached_property
     def _opener(self) -> OpenerDirector:
@@ -62,7 +65,9 @@ class Connections:
     def _can_keep(self, request: Request) -> bool:
         if self._proxy or request.type not in ("http", "https"):
             return request.type == "https"
-        return request.type not in self._proxied_schemes or bool(proxy_bypass(request.host))
+        if (server := (request.type, request.host)) not in self._is_direct:
+            self._is_direct[server] = request.type not in getproxies() or bool(proxy_bypass(request.host))
+        return self._is_direct[server]
 
     def _answered(
         self, request: Request, seconds: float
