@@ -3,18 +3,18 @@
 from contextlib import closing
 
 from bench.fixtures import Cluster, running_agent
+from bench.timing import Comparison, Figure, Series, in_turn
+from keyhaul.images.model import ImageRepository, Policy, Rule
+from keyhaul.images.scanning import Scanner
 from keyhaul.kube.sandbox import sandbox
+from keyhaul.programs.catalog import find
 from tests.support.flux_images import image_automation, image_policy, image_repository, marker
+from tests.support.helm import registry
+from tests.support.image_registry import Pusher
 from tests.support.images import image_registry, writable_origin
 from tests.support.keys import AgeKey
 from tests.support.manifests import config_map
 from tests.support.repository import Repository
-from bench.timing import Comparison, Figure, Series, in_turn
-from keyhaul.images.model import ImageRepository, Policy, Rule
-from keyhaul.images.scanning import Scanner
-from keyhaul.programs.catalog import find
-from tests.support.helm import registry
-from tests.support.image_registry import Pusher
 from tests.support.tools import call
 
 IMAGES = 200
@@ -74,7 +74,10 @@ def _at_rest(folder):
         objects = image_repository("web", images.name("web"), interval="1s", insecure=True)
         objects += image_policy("web") + image_automation(interval="1s")
         sealed = key.encrypt(text, "app.yaml", "--encrypted-regex=^data$")
-        first, cluster = origin.publish(repo.write({"images.yaml": objects, "app.yaml": sealed})), Cluster(box)
+        first, cluster = (
+            origin.publish(repo.write({"images.yaml": objects, "app.yaml": sealed})),
+            Cluster(box),
+        )
         with running_agent(cluster, origin, "--keys", key.file, env=origin.env, prelude=COUNTING) as agent:
 
             def after_scans(number):
@@ -86,5 +89,7 @@ def _at_rest(folder):
             before = after_scans(2)
             assert before
             after = after_scans(IDLE_SCANS)
-        yield Figure(f"Commits by {IDLE_SCANS} scans that find nothing new", len(origin.commits_since(pushed)), 0)
+        yield Figure(
+            f"Commits by {IDLE_SCANS} scans that find nothing new", len(origin.commits_since(pushed)), 0
+        )
         yield Figure("Values that they decrypt", after - before, 0)

@@ -8,7 +8,8 @@ from tests.support.images import image_registry, writable_origin
 from tests.support.inbox import alert, hook_path, provider, receiver, running_inbox
 from tests.support.manifests import config_map, secret
 
-APP = f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: app}}\ndata:\n  tag: 1.0.0 {marker('web:tag', 'NAMESPACE')}\n"
+APP = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: app}\ndata:\n  tag: 1.0.0 %s\n"
+SCAN, PUSH = {"kind": "ImageRepository", "name": "web"}, {"kind": "ImageUpdateAutomation", "name": "all"}
 
 
 @pytest.fixture
@@ -18,9 +19,11 @@ def servers(cluster, repo, tmp_path):
         registry.push("web", "1.0.0")
         own = {"namespace": cluster.name}
         source = {"kind": "GitRepository", "name": "flux-system", "namespace": "flux-system"}
-        objects = image_repository("web", registry.name("web"), insecure=True, **own) + image_policy("web", **own)
+        objects = image_repository("web", registry.name("web"), insecure=True, **own) + image_policy(
+            "web", **own
+        )
         objects += image_automation(source=source, **own)
-        repo.write({"root/images.yaml": objects, "root/app.yaml": APP.replace("NAMESPACE", cluster.name)})
+        repo.write({"root/images.yaml": objects, "root/app.yaml": APP % marker("web:tag", cluster.name)})
         yield registry, origin
 
 
@@ -36,7 +39,7 @@ def test_a_receiver_starts_a_scan_and_a_refused_push_is_told_once(cluster, repo,
     registry, origin = servers
     path = hook_path("t", "push", cluster.name)
     with running_inbox() as inbox:
-        hooks = secret("hook", token="t") + receiver("push", "generic", {"kind": "ImageRepository", "name": "web"})
+        hooks = secret("hook", token="t") + receiver("push", "generic", SCAN, PUSH)
         hooks += provider("chat", address=inbox.url + "/chat")
         hooks += alert("chat", {"kind": "ImageUpdateAutomation", "name": "*"})
         first = origin.publish(repo.write({"root/hooks.yaml": hooks}))
@@ -51,24 +54,29 @@ def test_a_receiver_starts_a_scan_and_a_refused_push_is_told_once(cluster, repo,
             second = origin.publish(repo.write({"root/more.yaml": config_map("more")}))
             agent.synced(second)
             origin.allow_pushes(True)
+            agent.post(path, b"{}", {})
+            agent.until(lambda: tag(cluster) == "1.1.0" and not agent.status()["warnings"])
             registry.push("web", "1.2.0")
             agent.post(path, b"{}", {})
-            agent.until(lambda: tag(cluster) == "1.2.0" and not agent.status()["warnings"])
-            agent.until(lambda: len(inbox.at("/chat")) == 2)
+            agent.until(lambda: tag(cluster) == "1.2.0" and len(inbox.at("/chat")) == 3)
 
     (failure,) = failures(agent)
     assert "write" in failure["hint"]
-    assert [each["severity"] for each in inbox.at("/chat")] == ["error", "info"]
-    assert len(origin.commits_since(second)) == 1
+    assert [each["severity"] for each in inbox.at("/chat")] == ["error", "info", "info"]
+    assert len(origin.commits_since(second)) == 2
 
 
 def test_a_commit_that_suspends_the_automation_is_heeded_before_it_is_polled(cluster, repo, servers):
     registry, origin = servers
-    hooks = secret("hook", token="t") + receiver("push", "generic", {"kind": "ImageRepository", "name": "web"})
+    hooks = secret("hook", token="t") + receiver("push", "generic", SCAN, PUSH)
     first = origin.publish(repo.write({"root/hooks.yaml": hooks}))
     with brisk_agent(cluster, origin, "--path=root", "--git-poll-interval=1h", env=origin.env) as agent:
         agent.synced(first)
-        objects = (repo.path / "root/images.yaml").read_text().replace("  sourceRef:", "  suspend: true\n  sourceRef:")
+        objects = (
+            (repo.path / "root/images.yaml")
+            .read_text()
+            .replace("  sourceRef:", "  suspend: true\n  sourceRef:")
+        )
         second = origin.publish(repo.write({"root/images.yaml": objects}))
         registry.push("web", "1.1.0")
         agent.until(lambda: agent.post(hook_path("t", "push", cluster.name), b"{}", {})[0] == 200)

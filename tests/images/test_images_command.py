@@ -43,19 +43,33 @@ def test_it_lists_and_then_writes_what_two_automations_want_of_one_file(repo, re
         "root/app.yaml",
         5,
     )
-    assert sorted(tag for each in web["passedOver"] for tag in each["examples"]) == ["1.0.0", "2.0.0", "latest"]
+    assert sorted(tag for each in web["passedOver"] for tag in each["examples"]) == [
+        "1.0.0",
+        "2.0.0",
+        "latest",
+    ]
     assert (db["state"], (repo.path / "root/app.yaml").read_bytes()) == ("outdated", text.encode())
 
     assert "2 written" in images(repo, "--write").err
-    assert (repo.path / "root/app.yaml").read_bytes() == text.replace("1.0.0", "1.1.0").replace("7.0.0", "7.2.0").encode()
+    assert (repo.path / "root/app.yaml").read_bytes() == text.replace("1.0.0", "1.1.0").replace(
+        "7.0.0", "7.2.0"
+    ).encode()
     again = images(repo, "--write", "-o", "json").json
     assert ([each["state"] for each in again["images"]], again["written"]) == (["current"] * 2, [])
 
 
 def test_an_encrypted_tag_is_masked_and_a_failed_scan_stops_only_its_image(repo, registry, age_key):
-    sealed = age_key.encrypt(APP % ("app", f"1.0.0 {marker('web:tag')}"), "a.yaml", "--encrypted-regex=^data$")
+    sealed = age_key.encrypt(
+        APP % ("app", f"1.0.0 {marker('web:tag')}"), "a.yaml", "--encrypted-regex=^data$"
+    )
     other = APP % ("other", f"1.0.0 {marker('absent:tag')}")
-    repo.write({"root/images.yaml": declare(registry, "web", "absent"), "root/app.yaml": sealed, "root/other.yaml": other})
+    repo.write(
+        {
+            "root/images.yaml": declare(registry, "web", "absent"),
+            "root/app.yaml": sealed,
+            "root/other.yaml": other,
+        }
+    )
 
     found = images(repo, "--keys", age_key.file, "--write", "-o", "json", status=1).json
     assert [(each["state"], each["current"]) for each in found["images"]] == [

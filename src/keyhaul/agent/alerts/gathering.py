@@ -19,6 +19,7 @@ from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.release import V2_GROUP
 from keyhaul.dialects.kinds import ARTIFACT_GENERATOR, INPUT_PROVIDER, KUSTOMIZATION, RESOURCE_SET
 from keyhaul.errors import KeyhaulError, RejectedError
+from keyhaul.images.dialects import FLUX_GROUP
 from keyhaul.kube.client import Client
 from keyhaul.kube.resources import Resource
 from keyhaul.masking.shown import masked
@@ -34,6 +35,7 @@ from keyhaul.tree.tree import Tree
 _GROUPS = {
     **{kind: group for group, kind in (KUSTOMIZATION, RESOURCE_SET, INPUT_PROVIDER, ARTIFACT_GENERATOR)},
     "HelmRelease": V2_GROUP,
+    **dict.fromkeys(("ImageRepository", "ImagePolicy", "ImageUpdateAutomation"), FLUX_GROUP),
 }
 
 

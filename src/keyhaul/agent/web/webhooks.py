@@ -65,6 +65,7 @@ class Webhooks:
         # Apart, so that strangers cannot use up what the Git host needs.
         self._pushes, self._refusals = _Allowance(), _Allowance()
         self._reading: list[asyncio.Timeout] = []
+        self._wanted_later: set[ObjectId] = set()
         self._deferred: asyncio.TimerHandle | None = None
         self._receiving, self._filtering = receiving, asyncio.Semaphore(_FILTERS_AT_ONCE)
 
@@ -124,7 +125,10 @@ class Webhooks:
             raise _RefusedError(400, "incomplete", f"{name}: {error.message}") from None
         if not wanted:
             return 200, "ignored", "no resource matches; nothing was started"
-        return 200, *self._start(partial(self._receiving.on_wanted, wanted))
+        result, text = self._start(partial(self._receiving.on_wanted, wanted))
+        if result == "deferred":  # a fetch scans no image
+            self._wanted_later.update(wanted)
+        return 200, result, text
 
     def _start(self, fetch: Callable[[], None]) -> tuple[str, str]:
         if self._pushes.take():
@@ -135,8 +139,10 @@ class Webhooks:
         return "deferred", "too many pushes; they will share one fetch"
 
     def _resume(self) -> None:
-        self._deferred = None
+        self._deferred, wanted, self._wanted_later = None, self._wanted_later, set()
         self._on_push()
+        if wanted and self._receiving:
+            self._receiving.on_wanted(wanted)
 
     def _secret(self) -> bytes:
         if not self._secret_file:
