@@ -365,3 +365,36 @@ def test_check_is_silent_where_it_cannot_know(repo, age_key):
     assert (
         checked(repo, {"root/app.yaml": app(f"a: b {marker('theirs')}")}, image_automation() + unread) == []
     )
+
+
+def test_check_lets_clusters_share_a_base_of_policies(repo):
+    policies = "".join(image_policy(each, imageRepositoryRef={"name": "web"}) for each in ("a", "b", "c"))
+    files = {"base/images.yaml": image_repository("web", WEB) + policies}
+    for name in ("a", "b"):
+        root = kustomization("flux-system", f"./clusters/{name}") + kustomization("base", "./base")
+        files[f"clusters/{name}/flux-system/gotk-sync.yaml"] = root
+        files[f"clusters/{name}/automation.yaml"] = image_automation(update={"path": f"clusters/{name}"})
+        files[f"clusters/{name}/app.yaml"] = app(f"image: {WEB}:1.0.0 {marker(name)}")
+    assert [(each.code, each.object) for each in findings(repo.write(files))] == [
+        ("unused-image-policy", "ImagePolicy/flux-system/c")
+    ]
+
+
+def test_an_automation_for_another_cluster_is_named(repo):
+    unit = kustomization("far", "./far", kubeConfig={"secretRef": {"name": "far"}})
+    found = findings(repo.write({"root/unit.yaml": unit, "far/images.yaml": image_automation()}), "root")
+    assert [each.message for each in found if each.file == "far/images.yaml"] == [
+        "not honoured: the agent acts only on the image automation that the hub declares"
+    ]
+
+
+def test_the_source_that_fluxs_operator_makes_is_the_synced_one(repo):
+    sync = {"kind": "GitRepository", "name": "fleet", "url": FLEET, "ref": "refs/heads/main", "path": "root"}
+    spec = {
+        "distribution": {"version": "2.x", "registry": "ghcr.io/fluxcd"},
+        "sync": sync | {"pullSecret": "git"},
+    }
+    instance = manifest("fluxcd.controlplane.io/v1", "FluxInstance", "flux", FLUX_SYSTEM, spec=spec)
+    with_remote(repo.write({"root/all.yaml": instance + image_automation(source=named("fleet"))}))
+    with found_in(repo) as (found, errors):
+        assert (errors, [(each.target.url, each.target.branch) for each in found]) == ([], [(None, "main")])

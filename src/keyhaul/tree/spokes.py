@@ -21,7 +21,7 @@ from keyhaul.build.rendered import Rendered, Visit
 from keyhaul.build.tasks import BuildOutcome
 from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.helm.units import for_its_cluster
-from keyhaul.dialects.kinds import APPLICATION, NOTIFICATION_GROUP, is_followed
+from keyhaul.dialects.kinds import APPLICATION, IMAGE_GROUP, NOTIFICATION_GROUP, is_followed
 from keyhaul.dialects.operator.exports import use_memory
 from keyhaul.dialects.paths import last_with_children
 from keyhaul.errors import InputError, KeyhaulError
@@ -122,6 +122,12 @@ def _unheard(rendered: Rendered) -> Iterator[KeyhaulError]:
             warning = NotHonouredError(
                 "not honoured: the agent acts only on the notifications and webhooks that the hub declares",
                 hint="declare it on the hub",
+            )
+            yield warning.at(manifest.file, manifest.line, str(manifest.id))
+        elif manifest.id.type == (IMAGE_GROUP, "ImageUpdateAutomation"):
+            warning = NotHonouredError(
+                "not honoured: the agent acts only on the image automation that the hub declares",
+                hint="declare it on the hub, with its policies and repositories",
             )
             yield warning.at(manifest.file, manifest.line, str(manifest.id))
 

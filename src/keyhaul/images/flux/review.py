@@ -36,8 +36,10 @@ def findings(
     # A fragment does not show into which namespace its objects go.
     loose = {each.id.name for scene in fragments for each in ImageObjects(scene).of_kind(POLICY)}
     known = {(each.id.namespace, each.id.name) for tree in trees for each in tree.objects.of_kind(POLICY)}
+    used = {_written_at(each) for tree in trees for each in tree.maybe_used()}
     for tree in trees:
-        errors = [*tree.broken(), *(tree.unused() if tree.is_known else ())]
+        policies = tree.objects.of_kind(POLICY)
+        errors = [*tree.broken(), *(_unused(each) for each in policies if _written_at(each) not in used)]
         if all(each.is_known for each in trees):
             errors += tree.unknown(known, loose, everywhere=are_all)
         yield from ((tree.rendered, each) for each in errors)
@@ -107,22 +109,18 @@ class _Tree:
             if self.is_known:
                 raise
 
-    def unused(self) -> Iterator[KeyhaulError]:
-        """With no automation in its namespace, another repository may declare one."""
+    def maybe_used(self) -> Iterator[ImageObject]:
+        """Of its policies. With no automation in a namespace, another repository may declare one."""
         used = {subject: _mentioned(self._files, paths) for subject, paths in self._paths.items()}
         automations = self.objects.of_kind(AUTOMATION)
         for policy in self.objects.of_kind(POLICY):
             beside = [
                 used.get(str(each.id)) for each in automations if each.id.namespace == policy.id.namespace
             ]
-            if beside and all(each is not None and policy.id[2:] not in each for each in beside):
-                marker = f'# {{"$imagepolicy": "{policy.id.namespace}:{policy.id.name}"}}'
-                yield policy.placed(
-                    UnusedPolicyError(
-                        "no marker names it, in the files that the automations of its namespace update",
-                        hint=f"end the image's line with {marker}, widen update.path, or remove the policy",
-                    )
-                )
+            if not (self.is_known and beside) or any(
+                each is None or policy.id[2:] in each for each in beside
+            ):
+                yield policy
 
     def unknown(
         self, known: set[tuple[str, str]], loose: set[str], *, everywhere: bool
@@ -144,6 +142,18 @@ class _Tree:
                     continue  # another repository may automate that namespace
                 hint = "correct the marker, or declare the policy"
                 yield UnknownPolicyError(message, file=path, line=marker.value.line, hint=hint)
+
+
+def _written_at(policy: ImageObject) -> tuple[object, ...]:
+    """A base may give every cluster the policies of all."""
+    return policy.manifest.file, policy.manifest.line, policy.id.name
+
+
+def _unused(policy: ImageObject) -> KeyhaulError:
+    marker = f'# {{"$imagepolicy": "{policy.id.namespace}:{policy.id.name}"}}'
+    message = "no marker names it, in the files that the automations of its namespace update"
+    hint = f"end the image's line with {marker}, widen update.path, or remove the policy"
+    return policy.placed(UnusedPolicyError(message, hint=hint))
 
 
 def _is_clear(files: Files, path: str) -> bool:

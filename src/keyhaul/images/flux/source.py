@@ -39,6 +39,8 @@ class Source:
     """None for the bootstrap's, which need not be declared."""
     is_synced: bool
     """It is the synced repository, at whatever branch."""
+    is_bootstrap: bool
+    """Flux's installer made it, so the agent's own source takes its place."""
 
     @classmethod
     def of(cls, automation: ImageObject, spec: AutomationSpec) -> "Source":
@@ -53,16 +55,11 @@ class Source:
         if (body := written.body if written else None if is_bootstrap else lookup.find(own)) is None:
             if not is_bootstrap:
                 raise lookup.missing(own)
-            return cls(automation, spec, own, None, True)
+            return cls(automation, spec, own, None, is_synced=True, is_bootstrap=True)
         with redacting(written, context.files.redactor):
             declared = SourceObject.read(body, own.namespace)
-            return cls(
-                automation,
-                spec,
-                own,
-                declared,
-                is_bootstrap or is_synced_repository(context, declared.spec.url),
-            )
+            is_synced = is_bootstrap or is_synced_repository(context, declared.spec.url)
+        return cls(automation, spec, own, declared, is_synced, is_bootstrap)
 
     @property
     def tenant(self) -> str:
@@ -104,10 +101,10 @@ class Source:
         context, declared = self.automation.context.root, self.declared
         if not self.is_synced or local_by_name(context, self.id):
             return False
-        if declared is None or (self._ref == declared.spec.ref and self.id[1:] == BOOTSTRAP):
+        if declared is None or (self._ref == declared.spec.ref and self.is_bootstrap):
             return True
         url = declared.spec.url
-        if self.id[1:] == BOOTSTRAP and not is_synced_repository(context, url):
+        if self.is_bootstrap and not is_synced_repository(context, url):
             return self.branch == declared.spec.ref.branch
         return not local_by_url(context, url) and is_being_synced(context, url, self._ref.revision)
 
@@ -134,7 +131,7 @@ class Source:
         """The agent's own login takes the place of the bootstrap's, and is never a tenant's."""
         automation, declared, tenant = self.automation, self.declared, self.tenant
         has_login = declared is not None and declared.spec.secret_ref is not None
-        if self.is_synced and not tenant and (self.id[1:] == BOOTSTRAP or not has_login):
+        if self.is_synced and not tenant and (self.is_bootstrap or not has_login):
             return None, None
         is_foreign = automation.is_tenants and self.id.namespace != automation.id.namespace
         if declared is None or is_foreign or (self.is_synced and not has_login):
