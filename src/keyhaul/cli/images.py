@@ -79,7 +79,6 @@ def images(
         print_json(listing)
     else:
         _print(listing)
-    show_problems("warning", listing.warnings, request.verbose)
     show_problems("error", listing.errors, request.verbose)
     if not listing.ok:
         raise click.exceptions.Exit(1)

@@ -43,7 +43,6 @@ class Listing(Struct, rename="camel", kw_only=True):
     ok: bool = False
     images: list[ListedImage] = []
     written: list[str] = []
-    warnings: list[Problem] = []
     errors: list[Problem] = []
 
 
