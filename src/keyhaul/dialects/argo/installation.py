@@ -7,14 +7,13 @@ known so far, and `tree.projects` walks again until every answer holds.
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, TypeVar
-
-import msgspec
+from typing import TypeVar
 
 from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.namespaces import Scopes
 from keyhaul.build.schema import Spec, read_spec
+from keyhaul.build.selector import LabelSelector
 from keyhaul.dialects.argo.knowledge import answer
 from keyhaul.dialects.argo.project import Cluster, Project, ProjectSpec, UnsettledError
 from keyhaul.dialects.argo.settings import ArgoSettings, SettingsError, read_settings
@@ -22,7 +21,6 @@ from keyhaul.dialects.argo.spec import Destination
 from keyhaul.dialects.helm.values import parse_values
 from keyhaul.dialects.kinds import APP_PROJECT, is_this_cluster
 from keyhaul.errors import InputError, KeyhaulError
-from keyhaul.label_selectors import Requirement
 from keyhaul.model import SECRET, Object, ObjectId, dig
 from keyhaul.once import Once
 
@@ -35,31 +33,12 @@ NOTIFICATIONS = "argocd-notifications-cm"
 SECRET_TYPE = "argocd.argoproj.io/secret-type"
 GENERATED = "Argo CD's chart or operator would make it"
 """As `Manifest.unsent`."""
-_OPERATORS = {"In": "in", "NotIn": "notin", "Exists": "exists", "DoesNotExist": "!"}
 _IMPERSONATION = "application.sync.impersonation."
-
-
-class _Requirement(Spec, frozen=True):
-    key: str
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    values: tuple[str, ...] = ()
-
-
-class _Selector(Spec, frozen=True):
-    match_labels: dict[str, str] = msgspec.field(default_factory=dict)
-    match_expressions: tuple[_Requirement, ...] = ()
 
 
 class _Global(Spec, frozen=True):
     project_name: str
-    label_selector: _Selector = _Selector()
-
-    def selects(self, labels: Object) -> bool:
-        selector = self.label_selector
-        return selector.match_labels.items() <= labels.items() and all(
-            Requirement(each.key, _OPERATORS[each.operator], frozenset(each.values)).holds(labels)
-            for each in selector.match_expressions
-        )
+    label_selector: LabelSelector = LabelSelector()
 
 
 @dataclass(frozen=True, repr=False)
@@ -153,7 +132,9 @@ class Installation:
             spec = _spec_of(body).with_more(self._granted_by_secrets(name))
             labels, listed = dig(body, "metadata", "labels") or {}, self._globals(settings or {})
             above = tuple(
-                each.project_name for each in listed if each.project_name != name and each.selects(labels)
+                each.project_name
+                for each in listed
+                if each.project_name != name and each.label_selector.matches(labels)
             )
             for wanted in (self._undoubted(APP_PROJECT, each) for each in above):
                 if (more := self.lookup.find(wanted)) is None:

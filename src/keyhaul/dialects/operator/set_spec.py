@@ -2,20 +2,17 @@
 
 from typing import Any, Literal
 
-from msgspec import field
-
 from keyhaul.build.schema import Spec, seconds
+from keyhaul.build.selector import LabelSelector
 from keyhaul.dialects.flux.spec import CommonMetadata
 from keyhaul.dialects.kinds import INPUT_PROVIDER
 from keyhaul.dialects.operator.policy import Need, SetPolicy, annotation
 from keyhaul.durations import parse_duration
 from keyhaul.errors import InputError
-from keyhaul.label_selectors import Requirement, Selector
 from keyhaul.model import Object, ObjectId, is_left_alone, policy
 
 _DEFAULT_SECONDS = 300.0
 _INPUTS_FROM = ("spec", "inputsFrom")
-_OPERATORS = {"In": "in", "NotIn": "notin", "Exists": "exists", "DoesNotExist": "!"}
 
 
 class Strategy(Spec, frozen=True):
@@ -23,32 +20,11 @@ class Strategy(Spec, frozen=True):
     include_empty_providers: bool = False
 
 
-class _Expression(Spec, frozen=True):
-    key: str
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    values: tuple[str, ...] = ()
-
-
-class _Selector(Spec, frozen=True):
-    match_labels: dict[str, str] = field(default_factory=dict)
-    match_expressions: tuple[_Expression, ...] = ()
-
-    def parsed(self) -> Selector:
-        if any(bool(each.values) != each.operator.endswith("In") for each in self.match_expressions):
-            raise InputError("In and NotIn need values, and the others take none", key_path=_INPUTS_FROM)
-        labels = (Requirement(key, "in", frozenset([value])) for key, value in self.match_labels.items())
-        others = (
-            Requirement(each.key, _OPERATORS[each.operator], frozenset(each.values))
-            for each in self.match_expressions
-        )
-        return Selector((*labels, *others))
-
-
 class _Reference(Spec, frozen=True):
     api_version: str = ""
     kind: str = ""
     name: str = ""
-    selector: _Selector | None = None
+    selector: LabelSelector | None = None
 
 
 class _Dependency(Spec, frozen=True):

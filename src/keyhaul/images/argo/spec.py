@@ -1,19 +1,16 @@
 """An ImageUpdater's spec. Annotations are read into the same shapes."""
 
 import re
-from typing import Literal, TypeVar
+from typing import TypeVar
 
-import msgspec
 from msgspec.structs import asdict, replace
 
 from keyhaul.build.schema import Spec
+from keyhaul.build.selector import LabelSelector
 from keyhaul.dialects.argo.paths import glob
-from keyhaul.label_selectors import Requirement
 from keyhaul.model import Object
 
 S = TypeVar("S", bound=Spec)
-
-_OPERATORS = {"In": "in", "NotIn": "notin", "Exists": "exists", "DoesNotExist": "!"}
 
 
 class Choosing(Spec, frozen=True):
@@ -64,20 +61,9 @@ class ImageSpec(Spec, frozen=True):
     images_verification: Verification | None = None
 
 
-class _Requirement(Spec, frozen=True):
-    key: str
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    values: tuple[str, ...] = ()
-
-
-class _Selector(Spec, frozen=True):
-    match_labels: dict[str, str] = msgspec.field(default_factory=dict)
-    match_expressions: tuple[_Requirement, ...] = ()
-
-
 class Reference(Spec, frozen=True):
     name_pattern: str
-    label_selectors: _Selector | None = None
+    label_selectors: LabelSelector | None = None
     use_annotations: bool = False
     common_update_settings: Choosing = Choosing()
     write_back_config: WriteBack = WriteBack()
@@ -85,15 +71,8 @@ class Reference(Spec, frozen=True):
     images: tuple[ImageSpec, ...] = ()
 
     def selects(self, name: str, labels: Object) -> bool:
-        selector = self.label_selectors or _Selector()
-        return (
-            glob(self.name_pattern, "none")(name)
-            and selector.match_labels.items() <= labels.items()
-            and all(
-                Requirement(each.key, _OPERATORS[each.operator], frozenset(each.values)).holds(labels)
-                for each in selector.match_expressions
-            )
-        )
+        selector = self.label_selectors or LabelSelector()
+        return glob(self.name_pattern, "none")(name) and selector.matches(labels)
 
     @property
     def specificity(self) -> int:

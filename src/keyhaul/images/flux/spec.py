@@ -6,8 +6,8 @@ from msgspec import field
 
 from keyhaul.build.go_regexp import compiled
 from keyhaul.build.schema import NamedObject, Spec
+from keyhaul.build.selector import LabelSelector
 from keyhaul.build.sources.spec import SourceReference
-from keyhaul.dialects.argo.sets.parameters import Selector
 from keyhaul.durations import parse_duration
 from keyhaul.errors import InputError, KeyPath
 from keyhaul.images.model import Rule
@@ -158,7 +158,7 @@ class AutomationSpec(Spec, frozen=True):
     source_ref: _Source
     git: _Git
     interval: str = ""
-    policy_selector: Selector = Selector()
+    policy_selector: LabelSelector = LabelSelector()
     update: _Update = _Update()
     suspend: bool = False
 

@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 
 from keyhaul.build.schema import Spec
+from keyhaul.build.selector import LabelSelector
 from keyhaul.dialects.argo.clusters import KnownCluster, known_clusters, promised_clusters, why_unlisted
-from keyhaul.dialects.argo.sets.parameters import Selector, Texts, normalized
+from keyhaul.dialects.argo.sets.parameters import Texts, normalized
 from keyhaul.dialects.argo.sets.run import Run
 from keyhaul.errors import InputError
 from keyhaul.masking.decoys import decoy
@@ -15,7 +16,7 @@ from keyhaul.model import Object
 
 
 class _Clusters(Spec, frozen=True):
-    selector: Selector = Selector()
+    selector: LabelSelector = LabelSelector()
     flat_list: bool = False
     values: dict[str, str] = msgspec.field(default_factory=dict)
     template: Object = msgspec.field(default_factory=dict)

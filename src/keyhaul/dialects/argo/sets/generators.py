@@ -8,9 +8,10 @@ import msgspec
 
 from keyhaul import limits
 from keyhaul.build.schema import Spec
+from keyhaul.build.selector import LabelSelector
 from keyhaul.dialects.argo.sets.from_clusters import from_clusters
 from keyhaul.dialects.argo.sets.from_git import from_git
-from keyhaul.dialects.argo.sets.parameters import Selector, flattened, maps_in, overlaid, text_of
+from keyhaul.dialects.argo.sets.parameters import flattened, maps_in, overlaid, text_of
 from keyhaul.dialects.argo.sets.run import Run
 from keyhaul.errors import InputError, KeyPath, LimitError
 from keyhaul.model import Object, dig
@@ -66,7 +67,7 @@ def _kinds_of(generator: Object, where: str) -> list[str]:
 
 
 def _sets_of(run: Run, generator: Object, kind: str, where: str, depth: int) -> list[Object]:
-    selector = run.read(generator.get("selector"), Selector, f"{where}.selector")
+    selector = run.read(generator.get("selector"), LabelSelector, f"{where}.selector")
     written, where = generator[kind], f"{where}.{kind}"
     if not isinstance(written, dict):
         raise InputError("this must be a map", key_path=(where,))

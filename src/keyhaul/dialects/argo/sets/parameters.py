@@ -1,51 +1,20 @@
 """A generator's sets of parameters: how they are flattened, selected, named and joined."""
 
 import re
-from collections.abc import Mapping
-from typing import Any, Literal
-
-import msgspec
+from typing import Any
 
 from keyhaul.build.go_text import spelling
-from keyhaul.build.schema import Spec
 from keyhaul.errors import InputError
-from keyhaul.label_selectors import Requirement
 from keyhaul.model import Object
 from keyhaul.yamlio.objects import leaves, scalar_text, to_object
 from keyhaul.yamlio.parse import parse_yaml
 from keyhaul.yamlio.scalars import kubectl_dialect
 
-_OPERATORS = {"In": "in", "NotIn": "notin", "Exists": "exists", "DoesNotExist": "!"}
 _SLUG_LENGTH = 50
 
 
 class Texts(dict[str, Any]):
     """Go's map[string]string, in which a template finds an empty text under a missing key."""
-
-
-class _Expression(Spec, frozen=True):
-    key: str
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    values: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if bool(self.values) != (self.operator in ("In", "NotIn")):
-            raise ValueError("In and NotIn need values, and the other operators take none")
-
-
-class Selector(Spec, frozen=True):
-    match_labels: dict[str, str] = msgspec.field(default_factory=dict)
-    match_expressions: tuple[_Expression, ...] = ()
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.match_labels or self.match_expressions)
-
-    def matches(self, labels: Mapping[str, object]) -> bool:
-        return self.match_labels.items() <= labels.items() and all(
-            Requirement(each.key, _OPERATORS[each.operator], frozenset(each.values)).holds(labels)
-            for each in self.match_expressions
-        )
 
 
 def text_of(value: Any) -> str:
