@@ -16,11 +16,11 @@ from keyhaul.engine.session import Session
 from keyhaul.errors import KeyhaulError, SetupError, UnavailableError, as_reportable
 from keyhaul.images.automation import Automation, Scene
 from keyhaul.images.dialects import FLUX_GROUP, automations_of
-from keyhaul.images.model import Change, Choice
+from keyhaul.images.model import Change, Choice, Policy
 from keyhaul.images.pushing import Draft, Pushed, is_synced_branch, push
 from keyhaul.images.scanning import Scanner
 from keyhaul.images.settings import ImageSettings
-from keyhaul.images.updating import repositories_of, shown, update
+from keyhaul.images.updating import Move, choose, move_of, repositories_of, shown, update
 from keyhaul.kube.client import Client
 from keyhaul.problems import Problem
 from keyhaul.programs.threads import in_thread
@@ -50,6 +50,8 @@ class _Memory:
     problems: list[KeyhaulError] = field(default_factory=list)
     """Of its files."""
     failure: KeyhaulError | None = None
+    moves: dict[Policy, set[Move]] = field(default_factory=dict)
+    """What it last pushed for each policy."""
 
 
 class _Gate:
@@ -79,9 +81,11 @@ class _Attempt:
         scanner: Scanner,
         memory: _Memory,
         settings: ImageSettings,
+        theirs: dict[Move, str],
     ) -> None:
         self._files, self._automation, self._scanner = rendered.context.synced, automation, scanner
         self._memory, self._settings, self._is_synced = memory, settings, False
+        self._theirs = theirs
         self.changes: list[Change] = []
 
     def run(self, gate: _Gate) -> Pushed | None:
@@ -107,7 +111,7 @@ class _Attempt:
         if memory.settled == (memory.seen, revision):
             return None
         workspace = automation.open(snapshot)
-        result = update(automation, workspace, self._scanner)
+        result = update(automation, workspace, self._scanner, self._theirs)
         self.changes, memory.problems = result.changes, result.problems
         if not self.changes:
             is_final = not (result.is_partial or any(each.temporary for each in result.problems))
@@ -211,16 +215,21 @@ class Images:
                 for policy, choice in zip(each.policies, choices, strict=True)
                 if choice.error
             ]
-            said = {one.message for one in failures}
-            failures += [one for one in memory.problems if one.message not in said]
+            said = {choice.error.message for choice in choices if choice.error}
+            failures += [
+                one.at(one.file, one.line, one.subject or each.subject)  # by which an Alert selects it
+                for one in memory.problems
+                if one.message not in said
+            ]
             failures += filter(None, [memory.failure])
         return failures
 
     def _choices(self, automation: Automation) -> list[Choice]:
-        return [self._scanner.choose(each) for each in automation.policies]
+        return [choose(automation, self._scanner, each) for each in automation.policies]
 
     async def _update(self, tree: Tree, automation: Automation, memory: _Memory, seen: object) -> None:
-        attempt = _Attempt(tree.rendered, automation, self._scanner, memory, self._settings.images)
+        theirs = self._moves_of_others(automation)
+        attempt = _Attempt(tree.rendered, automation, self._scanner, memory, self._settings.images, theirs)
         memory.seen, memory.due = seen, time.monotonic() + automation.seconds
         try:
             pushed, memory.failure = await in_thread(partial(attempt.run, self._gate)), None
@@ -234,8 +243,25 @@ class Images:
                 memory.due = min(memory.due, time.monotonic() + _RETRY_SECONDS)
             return
         if pushed:
+            moves = defaultdict(set)
+            for place, new in attempt.changes:
+                if (move := move_of(place.file, place.current, new))[2] != move[3]:
+                    moves[place.policy].add(move)
+            memory.moves = {
+                each: moves.get(each) or memory.moves.get(each, set()) for each in automation.policies
+            }
             self._tell_of_push(automation, pushed, attempt.changes)
             self._fetch_now()
+
+    def _moves_of_others(self, automation: Automation) -> dict[Move, str]:
+        """Those that their policies still stand behind, and so would make again."""
+        return {
+            move: other.subject
+            for other in self._automations
+            if other is not automation and not other.paused
+            for policy in other.policies
+            for move in self._memories[other.subject].moves.get(policy, ())
+        }
 
     def _tell_of_push(self, automation: Automation, pushed: Pushed, changes: list[Change]) -> None:
         images = ", ".join(dict.fromkeys(shown(each.place, each.new) for each in changes))

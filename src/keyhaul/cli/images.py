@@ -34,7 +34,7 @@ from keyhaul.tree.tenants import ClusterQueries
     help="With this or --context, take missing pull secrets from that cluster.",
 )
 @option("--context", metavar="NAME", help="The kubeconfig's context.")
-@option("--show-secrets", is_flag=True, help="Show a current image that is stored encrypted.")
+@option("--show-secrets", is_flag=True, help="Show an image that is stored encrypted.")
 @output_option("text")
 def images(
     write: bool,
@@ -65,7 +65,8 @@ def images(
     with failure_as_json(output), terminal.progress(), request.render(namespace) as rendered:
 
         def work(cluster: ClusterQueries | None) -> Listing:
-            scene = Scene(rendered, ImageSettings(fluxd=FluxdImages(is_in_charge=fluxd)), namespace, cluster)
+            settings = ImageSettings(fluxd=FluxdImages(is_in_charge=fluxd))
+            scene = Scene(rendered, settings, namespace, cluster, commits=False)
             return list_images(
                 scene,
                 write_files if write else None,

@@ -29,6 +29,8 @@ class Scene:
     settings: ImageSettings
     namespace: str = "default"
     cluster: ClusterQueries | None = None
+    commits: bool = True
+    """False where only a work tree is edited, which takes no signing key."""
 
     def lookup_for(self, unit: Unit) -> Lookup:
         """The objects that count for those that this unit declares, and then the cluster's."""
@@ -66,6 +68,14 @@ class Automation(ABC):
     @abstractmethod
     def message(self, changes: Sequence[Change]) -> str:
         """For the commit."""
+
+    def updates_another_branch(self) -> bool:
+        """Whether the rendered files are known not to stand for its branch of their repository."""
+        return False
+
+    def hides_name(self, policy: Policy) -> bool:
+        """Whether the name of that image is stored encrypted."""
+        return False
 
     def push_branch(self, changes: Sequence[Change]) -> str:
         return self.target.push_branch

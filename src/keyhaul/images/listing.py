@@ -1,6 +1,7 @@
 """What `keyhaul images` finds. These are the shapes of its JSON, so fields may be added but never changed."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal
 
 from msgspec import Struct
@@ -12,8 +13,9 @@ from keyhaul.images.model import Choice, Place
 from keyhaul.images.pushing import tip_of
 from keyhaul.images.scanning import Scanner
 from keyhaul.images.target import Target
-from keyhaul.images.updating import repositories_of, shown, update
+from keyhaul.images.updating import choose, repositories_of, shown, update
 from keyhaul.problems import Problem, storable
+from keyhaul.redact import MASK
 from keyhaul.source.snapshot import Snapshot
 
 State = Literal["current", "outdated", "written", "frozen", "unknown"]
@@ -59,9 +61,12 @@ def list_images(scene: Scene, write: Writer | None, *, shows_secrets: bool) -> L
     here, written = synced, set[str]()
     for automation in automations:
         try:
-            is_here = _is_in(synced, automation.target)
+            target, own = automation.target, synced.repository
+            is_here = _is_in(synced, target)
+            if is_here and own and automation.updates_another_branch():
+                is_here, target = False, replace(target, url=target.url or str(own.url))
             is_written = bool(write) and is_here and not automation.paused
-            workspace = automation.open(here if is_here else tip_of(automation.target, synced, seconds))
+            workspace = automation.open(here if is_here else tip_of(target, synced, seconds))
             places = automation.places(workspace)
             result = update(automation, workspace, scanner)
             changed = {_key(each.place) for each in result.changes}
@@ -74,7 +79,7 @@ def list_images(scene: Scene, write: Writer | None, *, shows_secrets: bool) -> L
         errors += result.problems
         for place in places:
             state: State = ("written" if is_written else "outdated") if _key(place) in changed else "current"
-            choice = scanner.choose(place.policy, place.current)
+            choice = choose(automation, scanner, place.policy, place.current)
             listing.images.append(_listed(automation, place, choice, state, shows_secrets))
     listing.written = sorted(map(storable, written))
     listing.errors = list(dict.fromkeys(map(Problem.of, [*rendered.errors, *errors])))
@@ -100,6 +105,10 @@ def _listed(
         state = "frozen"
     elif choice.image is None:
         state, reason = "unknown", reason or "no tag is allowed"
+    # The newest is what an encrypted place has, or is about to have.
+    is_masked, newest = place.is_secret and not shows_secrets, choice.image
+    if newest and automation.hides_name(place.policy) and not shows_secrets:
+        newest = newest._replace(name=MASK)
     return ListedImage(
         state=state,
         automation=storable(automation.subject),
@@ -108,10 +117,10 @@ def _listed(
         line=place.line,
         object=storable(place.owner) or None,
         current=storable(str(place.current) if shows_secrets else shown(place, place.current)),
-        newest=choice.image and storable(str(choice.image)),
+        newest=newest and (MASK if is_masked else storable(str(newest))),
         reason=reason and storable(reason),
         passed_over=tuple(
-            PassedOver(reason=each.reason, tags=each.number, examples=each.examples)
+            PassedOver(reason=each.reason, tags=each.number, examples=() if is_masked else each.examples)
             for each in choice.passed_over
         ),
     )

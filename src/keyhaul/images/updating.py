@@ -1,11 +1,14 @@
 """One automation's edits to one revision, from what the scans have found."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import copy
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
-from keyhaul.errors import KeyhaulError
+from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.images.automation import Automation
-from keyhaul.images.model import Change, Image, ImageRepository, Place
+from keyhaul.images.model import Change, Choice, Image, ImageRepository, Place, Policy
+from keyhaul.images.registry_logins import canonical_name
 from keyhaul.images.scanning import Scanner
 from keyhaul.images.workspace import Workspace
 from keyhaul.redact import MASK
@@ -23,19 +26,56 @@ def repositories_of(automations: Iterable[Automation]) -> list[ImageRepository]:
     return list(dict.fromkeys(policy.repository for each in automations for policy in each.policies))
 
 
-def update(automation: Automation, workspace: Workspace, scanner: Scanner) -> Update:
-    """The edits are left in the workspace."""
+Move = tuple[str, str, str, str]
+"""A file, the last part of an image's name, and its version before and after. Dialects agree on no more."""
+
+
+def move_of(file: str, old: Image, new: Image) -> Move:
+    has_digests = old.tag == new.tag
+    before, after = (each.digest if has_digests else each.tag for each in (old, new))
+    return file, old.name.rpartition("/")[2], before, after
+
+
+def choose(automation: Automation, scanner: Scanner, policy: Policy, current: Image | None = None) -> Choice:
+    """An error quotes addresses, which have the host and the path of a name that may be stored encrypted."""
+    choice = scanner.choose(policy, current)
+    if not (choice.error and automation.hides_name(policy)):
+        return choice
+    name, error = policy.repository.name, copy.copy(choice.error)
+    host, _, path = canonical_name(name).partition("/")
+    parts = "|".join(map(re.escape, filter(None, (name, host, host.partition(":")[0], path))))
+    hidden = re.compile(rf"(?<!\w)(?:{parts})(?!\w)")
+    error.message, error.hint = hidden.sub(MASK, error.message), error.hint and hidden.sub(MASK, error.hint)
+    error.args, error.details = (error.message,), tuple(hidden.sub(MASK, each) for each in error.details)
+    return replace(choice, error=error)
+
+
+def update(
+    automation: Automation, workspace: Workspace, scanner: Scanner, theirs: Mapping[Move, str] | None = None
+) -> Update:
+    """The edits are left in the workspace. It undoes none of `theirs`, which other automations have made."""
     problems: list[KeyhaulError] = []
     unanswered: list[Place] = []
 
     def wanted(place: Place) -> Image | None:
         if place.frozen:
             return None
-        choice = scanner.choose(place.policy, place.current)
+        choice = choose(automation, scanner, place.policy, place.current)
         if choice.error:
             problems.append(choice.error.at(place.file, place.line, place.policy.subject))
         elif not (choice.image or choice.passed_over or place.policy.repository.is_suspended):
             unanswered.append(place)
+        elif (
+            theirs
+            and choice.image
+            and (rival := theirs.get(move_of(place.file, choice.image, place.current)))
+        ):
+            error = InputError(
+                f"it would undo the update that {rival} has made here, in an endless loop of commits",
+                hint="leave this image to one of them",
+            )
+            problems.append(error.at(place.file, place.line, automation.subject))
+            return None
         return choice.image
 
     changes = automation.update(workspace, wanted)

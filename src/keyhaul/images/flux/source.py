@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from keyhaul.build.context import Context
 from keyhaul.build.lockdown import Standing
+from keyhaul.build.problems import MissingObjectError
 from keyhaul.build.redaction import redacting
 from keyhaul.build.sources.flux import BOOTSTRAP
 from keyhaul.build.sources.git import is_being_synced, is_synced_repository
@@ -78,6 +79,8 @@ class Source:
     @property
     def branch(self) -> str:
         """The one that is read. Empty for the synced one."""
+        if self.is_bootstrap and not self.spec.git.checkout and self._ref.branch:
+            return ""  # an agent that tries out another branch must not push to the declared one
         if self._ref == SourceReference():
             if self.is_synced and (self.spec.git.push.branch or not self.declared):
                 return ""
@@ -107,6 +110,15 @@ class Source:
         if self.is_bootstrap and not is_synced_repository(context, url):
             return self.branch == declared.spec.ref.branch
         return not local_by_url(context, url) and is_being_synced(context, url, self._ref.revision)
+
+    @property
+    def is_another_branch(self) -> bool:
+        """Of the synced repository, and with no folder that stands in for it."""
+        context, declared = self.automation.context.root, self.declared
+        if not (self.is_synced and declared and self.branch):
+            return False
+        has_stand_in = local_by_name(context, self.id) or local_by_url(context, declared.spec.url)
+        return not (has_stand_in or self.is_at_hand)
 
     def target(self) -> Target:
         git, branch = self.spec.git, self.branch
@@ -144,10 +156,15 @@ class Source:
         with redacting(written, automation.context.files.redactor):
             if (url := GitUrl(declared.spec.url)).scheme == "file" and (tenant or not self.is_synced):
                 raise SourceError(f"{url} is a path on this machine, outside the repository")
-            return declared.spec.url, git_login(automation.lookup, declared)
+            try:
+                return declared.spec.url, git_login(automation.lookup, declared)
+            except MissingObjectError:
+                if tenant or not self.is_synced:
+                    raise
+                return None, None  # as for its Kustomizations, which are read without that Secret
 
     def _signing_key(self) -> tuple[bytes, bytes]:
-        if (signing := self.spec.git.commit.signing_key) is None:
+        if (signing := self.spec.git.commit.signing_key) is None or not self.automation.scene.commits:
             return b"", b""
         entries, (key, passphrase) = (
             self.automation.secret(signing.secret_ref.name),
