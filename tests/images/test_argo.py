@@ -328,4 +328,4 @@ def test_a_tenants_own_application_needs_a_login_of_its_own(repo):
     assert "has no login for" in refusal(declared("git:secret:login", "ssh://git@git.invalid/a"), root)
     with scene_of(declared("git:secret:login", OTHER), root) as scene:
         target = only(scene).target
-    assert (target.url, target.login.password) == (OTHER, b"theirs")
+    assert (target.url, target.login.password, target.is_tenants) == (OTHER, b"theirs", True)

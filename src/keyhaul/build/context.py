@@ -171,6 +171,8 @@ class Context:
         self.withheld_from: str | None = None
         """The namespace of the tenant whose build this is, unless it is granted the operator's keys."""
         self._operators: Opener | None = None
+        self.edited: Callable[[str, Files], Files] | None = None
+        """Gives a repository's files with edits that are not yet committed, for a trial of an Application."""
 
     @property
     def root(self) -> "Context":

@@ -142,6 +142,7 @@ class GovernedUnit(Unit):
     reads_tenant: bool = False
     """What it declares may have been written in a tenant's repository."""
     author: Author = field(default=Author(), compare=False)
+    built_under: Standing | None = field(default=None, compare=False)
     releases: dict[ObjectId, Standing] = field(default_factory=dict)
     releases_await: str | None = None
     """What must be built before its releases may run."""

@@ -13,6 +13,7 @@ from keyhaul.source.versions import newest_first
 
 _EXAMPLES = 3
 _TAG = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
+_ATTACHMENT = re.compile(r"sha256-[0-9a-f]{64}(?:\.\w+)?")
 _WORD = r"(?!0\d+(?:[.+]|$))[0-9A-Za-z-]+"
 _VERSION = re.compile(
     rf"v?\d{{1,18}}(?:\.\d{{1,18}}){{0,2}}(?:-{_WORD}(?:\.{_WORD})*)?(?:\+[\w.-]+)?", re.ASCII
@@ -64,6 +65,7 @@ def rank(rule: Rule, tags: Iterable[str], exclusions: Sequence[str] = ()) -> Ran
     for exclusion in (*exclusions, *rule.exclusions):
         search = _expression(exclusion).search
         keep((tag for tag in left if not search(tag)), f"excluded by {exclusion}")
+    keep((tag for tag in left if not _ATTACHMENT.fullmatch(tag)), "a signature or an attestation")
     keys = _keys(rule, left)
     keep(keys, f"not matched by {rule.pattern}")
     if rule.order == "digest":

@@ -456,7 +456,7 @@ class _Walk:
     def _govern(self, unit: GovernedUnit, outcome: BuildOutcome) -> None:
         """An earlier build that stands in for this one may be from before the lockdown."""
         node = self._nodes.get(unit.name)
-        standing = (node and node.standing) or Standing()
+        unit.built_under = standing = (node and node.standing) or Standing()
         unit.reads_tenant = outcome.reads_tenant or standing.is_from_tenant
         if standing.default_account not in ("", unit.policy.service_account):
             unit.policy = replace(unit.policy, service_account=standing.default_account)

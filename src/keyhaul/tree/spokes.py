@@ -19,6 +19,7 @@ from keyhaul.build.lookup import Lookup, layered
 from keyhaul.build.problems import NotHonouredError
 from keyhaul.build.rendered import Rendered, Visit
 from keyhaul.build.tasks import BuildOutcome
+from keyhaul.dialects.argo_itself import IMAGE_UPDATER
 from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.helm.units import for_its_cluster
 from keyhaul.dialects.kinds import APPLICATION, IMAGE_GROUP, NOTIFICATION_GROUP, is_followed
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 
 
 _THE_HUB = "the hub"
+_IMAGE_LIST = f"{IMAGE_UPDATER[0]}/image-list"
 _SUBSCRIPTION = "notifications.argoproj.io/subscri"
 
 
@@ -124,10 +126,12 @@ def _unheard(rendered: Rendered) -> Iterator[KeyhaulError]:
                 hint="declare it on the hub",
             )
             yield warning.at(manifest.file, manifest.line, str(manifest.id))
-        elif manifest.id.type == (IMAGE_GROUP, "ImageUpdateAutomation"):
+        elif manifest.id.type == (IMAGE_GROUP, "ImageUpdateAutomation") or (
+            manifest.unsent and (manifest.id.type == IMAGE_UPDATER or dig(marks, _IMAGE_LIST))
+        ):
             warning = NotHonouredError(
                 "not honoured: the agent acts only on the image automation that the hub declares",
-                hint="declare it on the hub, with its policies and repositories",
+                hint="declare it on the hub, with the objects that it names",
             )
             yield warning.at(manifest.file, manifest.line, str(manifest.id))
 

@@ -143,7 +143,7 @@ class Application(Declaration):
     ) -> tuple[ApplicationBuild, list[Unit]]:
         """Kept, since a render walks the tree again when it finds a project. The agent keeps builds."""
         earlier: dict[str, tuple[object, object, ApplicationBuild, list[Unit]]]
-        earlier = {} if context.reads else context.once(Application, dict)
+        earlier = {} if context.reads or context.edited else context.once(Application, dict)
         given = (
             (
                 self.manifest.body,

@@ -62,7 +62,7 @@ class Repositories:
             from keyhaul.dialects.argo.signatures import verify
 
             verify(self._context, root, revision, demand, project.name)
-        return root
+        return replace(root, files=edited(url, root.files)) if (edited := self._context.edited) else root
 
     def login_for(self, url: str) -> Login:
         return self.login_from(url, self._secret_for(url))

@@ -24,6 +24,7 @@ from keyhaul.yamlio.scalars import kubectl_dialect
 
 _FLUX_GROUP = re.compile(r"(\w+\.toolkit|\w+\.extensions|helm)\.fluxcd\.io|fluxcd\.controlplane\.io")
 _ARGO_KINDS = ("Application", "ApplicationSet", "AppProject")
+_IMAGE_UPDATER = ("argocd-image-updater.argoproj.io", "ImageUpdater")
 _HOLDERS = (("", "Secret"), ("", "ConfigMap"))
 _ANNOTATION = "keyhaul.dev/emitted"
 _HELMS_OWN = "postrenderer.helm.sh/postrender-filename"
@@ -59,7 +60,7 @@ class Emission:
 
 def is_emitted(object_id: ObjectId) -> bool:
     is_argo = object_id.group == "argoproj.io" and object_id.kind in _ARGO_KINDS
-    return is_argo or bool(_FLUX_GROUP.fullmatch(object_id.group))
+    return is_argo or object_id.type == _IMAGE_UPDATER or bool(_FLUX_GROUP.fullmatch(object_id.group))
 
 
 def lacks_emitted_kind(complaint: str) -> bool:

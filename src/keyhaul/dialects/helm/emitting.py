@@ -11,7 +11,7 @@ from keyhaul.dialects.helm.inputs import Inputs
 
 _FLUX = re.compile(rb"(?:(?:toolkit|extensions|helm)\.fluxcd|fluxcd\.controlplane)\.io/(?:v\d|\{\{|%)")
 """An API version, and no annotation."""
-_ARGO_KIND = re.compile(rb"""kind["']?: *["']?(?:Application|AppProject|\{\{)""")
+_ARGO_KIND = re.compile(rb"""kind["']?: *["']?(?:Application|AppProject|ImageUpdater|\{\{)""")
 _FLUX_KIND = re.compile(
     rb"""(?m)^kind: *["']?(?:HelmRelease|Kustomization|ResourceSet|(?:Git|Helm|OCI)Repository)\b"""
 )

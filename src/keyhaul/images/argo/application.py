@@ -1,11 +1,12 @@
 """An Application whose images are automated: what it runs, and what its project leaves it."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 from keyhaul.build.context import Context
-from keyhaul.build.lockdown import GovernedUnit
+from keyhaul.build.lockdown import GovernedUnit, Standing
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.schema import read_spec
 from keyhaul.dialects.argo.installation import namespace_of, terms_of
@@ -15,13 +16,18 @@ from keyhaul.dialects.argo.spec import ApplicationSpec, Source
 from keyhaul.dialects.kinds import APPLICATION
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.images.automation import Scene
+from keyhaul.images.fluxv1.overlay import Overlay
 from keyhaul.images.model import Image
 from keyhaul.model import SECRET, Manifest, Mask, Object, ObjectId, Unit
-from keyhaul.tree.pending import outbound
-from keyhaul.tree.tenants import chain_with
+from keyhaul.secrets.files import Files
+from keyhaul.source.url import GitUrl
+from keyhaul.tree.pending import Pending, outbound
+from keyhaul.tree.tenants import Chain, chain_with
 from keyhaul.yamlio.objects import leaves
 
 _CONTAINERS = ("containers", "initContainers")
+Running = list[tuple[Image, bool]]
+"""The images of its objects, each with whether it is secret."""
 
 
 class Family:
@@ -115,26 +121,37 @@ class App:
         ]
 
     @cached_property
-    def running(self) -> list[tuple[Image, bool]]:
-        """The images of its objects, each with whether it is secret."""
-        return [
-            (Image.parse(value), manifest.mask.hides(path))
-            for manifest in self._objects()
-            for path, value in leaves(manifest.body)
-            if path[-1:] == ("image",) and isinstance(value, str)
-            if (len(path) > 2 and path[-3] in _CONTAINERS) or "." in manifest.id.group
-        ]
+    def running(self) -> Running:
+        """The hub's render has no object of an Application for another cluster."""
+        return self.running_with("", {}) if self.unit.runs_on else _images_in(self.unit.manifests)
 
-    def _objects(self) -> list[Manifest]:
-        """The hub's render has none of an Application for another cluster."""
-        context, unit = self.family.scene.rendered.context, self.unit
-        if not (unit.runs_on and unit.policy.cluster):
-            return unit.manifests
-        visitor = outbound(context)[unit.name].on_a_visit(unit.policy.cluster)
-        built = visitor.build(context.for_spoke(None, cluster=None), visitor.lookup).unit
+    def running_with(self, url: str, written: Mapping[str, bytes]) -> Running:
+        """From a build in which that repository has these files."""
+        whole, unit = self.family.scene.rendered.context, self.unit
+
+        def edited(named: str, files: Files) -> Files:
+            if not written or GitUrl(named).comparable != GitUrl(url).comparable:
+                return files
+            return Files(Overlay(files.snapshot, written), files.opener, files.redactor)
+
+        if unit.runs_on and unit.policy.cluster:
+            node = outbound(whole)[unit.name].on_a_visit(unit.policy.cluster)
+            context = whole.for_spoke(None, cluster=None)
+        else:
+            assert unit.id
+            assert isinstance(unit, GovernedUnit)
+            node, context = Pending(self.manifest, unit.id), whole.for_spoke(None)
+            nobody: Chain = ()
+            node.above = reduce(chain_with, reversed(list(self.family.line(self.parent))), nobody)
+            node.standing, node.lookup = unit.built_under or Standing(), copy.copy(self.lookup)
+            node.lookup.is_complete = True
+        context.edited = edited
+        built = (outcome := node.build(context, node.lookup)).unit
         if built.errors:
             raise built.errors[0]
-        return built.manifests
+        if outcome.problems or outcome.needs or not built.is_followed:
+            raise InputError(next(iter(outcome.problems), "the Application cannot be built"))
+        return _images_in(built.manifests)
 
     def secret(self, reference: str) -> dict[str, bytes]:
         """By [NAMESPACE/]NAME."""
@@ -163,3 +180,13 @@ class App:
             f"the project {self.spec.project or DEFAULT} confines it, and {object_id} is not its own",
             hint="name a Secret in the Application's own namespace that belongs to no other project",
         )
+
+
+def _images_in(manifests: list[Manifest]) -> Running:
+    return [
+        (Image.parse(value), manifest.mask.hides(path))
+        for manifest in manifests
+        for path, value in leaves(manifest.body)
+        if path[-1:] == ("image",) and isinstance(value, str)
+        if (len(path) > 2 and path[-3] in _CONTAINERS) or "." in manifest.id.group
+    ]

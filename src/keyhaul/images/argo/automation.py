@@ -26,6 +26,7 @@ from keyhaul.images.argo.slots import (
     is_short_for,
 )
 from keyhaul.images.argo.spec import Names
+from keyhaul.images.argo.trial import Aim, Trial
 from keyhaul.images.automation import Automation, Wanted
 from keyhaul.images.model import Change, Image, Place
 from keyhaul.images.workspace import Workspace
@@ -55,11 +56,44 @@ class ArgoAutomation(Automation):
         return [each.place for each in self._find(workspace)]
 
     def update(self, workspace: Workspace, wanted: Wanted) -> list[Change]:
+        found = self._find(workspace)
+        aims = {
+            index: new._replace(name=slot.name)
+            for index, (place, slot) in enumerate(found)
+            if not place.frozen and (new := wanted(place))
+        }
+        if aims and (url := self._destination.own_url):
+            aims = self._reaching(workspace, Trial(self._app, url, workspace, found[0].place.file), aims)
+        return self._write(found, aims)
+
+    def _reaching(self, workspace: Workspace, trial: Trial, aims: dict[int, Image]) -> dict[int, Image]:
+        """Without those that the Application would not get. One of them holds back no other."""
+
+        def flaw_of(some: dict[int, Image]) -> KeyhaulError | None:
+            draft = Workspace(workspace.files)
+            self._write(self._find(draft), some)
+            return trial.flaw(draft.changed(), [self._aim(*each) for each in some.items()])
+
+        if (flaw := flaw_of(aims)) is None:
+            return aims
+        kept: dict[int, Image] = {}
+        for index, image in aims.items():
+            if own := (flaw if len(aims) == 1 else flaw_of(kept | {index: image})):
+                workspace.problems.append(self._app.unit.blame(own))
+            else:
+                kept[index] = image
+        return kept
+
+    def _aim(self, index: int, new: Image) -> Aim:
+        image = self._images[index]
+        names = (image.name, *filter(None, [image.original]))
+        return Aim(new, names, self._live(image) is not None)
+
+    def _write(self, found: list[_Found], aims: dict[int, Image]) -> list[Change]:
         changes = []
-        for place, slot in self._find(workspace):
-            if place.frozen or (new := wanted(place)) is None:
-                continue
-            new, old = new._replace(name=slot.name), place.current
+        for index, new in aims.items():
+            place, slot = found[index]
+            old = place.current
             if is_short_for(old.name, new.name) and old.tag == new.tag and new.digest in ("", old.digest):
                 continue
             before = slot.read().image
@@ -67,6 +101,12 @@ class ArgoAutomation(Automation):
             if (after := slot.read()).image != before:
                 changes.append(Change(replace(place, is_secret=place.is_secret or after.is_secret), new))
         return changes
+
+    def _live(self, image: Tracked) -> tuple[Image, bool] | None:
+        names = [image.name, *filter(None, [image.original])]
+        return next(
+            (each for name in names for each in self._app.running if is_same_image(each[0].name, name)), None
+        )
 
     def message(self, changes: Sequence[Change]) -> str:
         text = wording.message(
@@ -109,11 +149,7 @@ class ArgoAutomation(Automation):
         current, line, is_secret = slot.read()
         frozen = ""
         if not (is_short_for(current.name, image.name) and (current.tag or current.digest)):
-            names = [image.name, *filter(None, [image.original])]
-            running = (
-                each for name in names for each in self._app.running if is_same_image(each[0].name, name)
-            )
-            live, is_hidden = next(running, (None, False))
+            live, is_hidden = self._live(image) or (None, False)
             if live is None and not image.spec.common_update_settings.force_update:
                 frozen = _UNUSED
             # What the file says is newer than the render.
@@ -142,14 +178,14 @@ class ArgoAutomation(Automation):
         form, targets, name = self._destination.form, image.spec.manifest_targets, image.name
         given = targets.helm or Names()
         names = Names(given.name or "image.name", given.tag or "image.tag", given.spec)
-        if form == "kustomization":
-            return KustomizationImage(sheet, name, image.original)
         if form == "helmvalues":
             return HelmValues(sheet, name, names)
+        if form == "kustomization":
+            return KustomizationImage(sheet, self._as_spelled(image), image.original)
         tool = self._tool(workspace)
         if tool == "kustomize":
             below = self._inherited(workspace, sheet, (tool, "images"))
-            return OverriddenImage(sheet, name, image.original, below)
+            return OverriddenImage(sheet, self._as_spelled(image), image.original, below)
         if tool == "plugin" and not targets.plugin:
             raise InputError(
                 "its source has a plugin, and the image names none of that plugin's variables",
@@ -158,6 +194,13 @@ class ArgoAutomation(Automation):
         path = (tool, "env" if tool == "plugin" else "parameters")
         names = targets.plugin if targets.plugin and tool == "plugin" else names
         return Parameters(sheet, name, names, path, self._inherited(workspace, sheet, path))
+
+    def _as_spelled(self, image: Tracked) -> str:
+        """To kustomize, nginx and docker.io/library/nginx are two images."""
+        live = self._live(image)
+        return (
+            live[0].name if live and not live[1] and is_same_image(live[0].name, image.name) else image.name
+        )
 
     def _tool(self, workspace: Workspace) -> str:
         chosen, files = self._destination.source, workspace.files

@@ -32,6 +32,8 @@ class Destination:
     source: WrittenSource
     bounds: tuple[str, ...] | None
     """The folders and files that it may write, if a project confines it."""
+    own_url: str
+    """That of the repository, if the Application has a source there."""
 
     def check(self, resolved: str) -> None:
         if self.bounds is not None and not any(
@@ -87,7 +89,8 @@ def destination_of(app: App, written: WriteBack) -> Destination:
         if not each.source.is_archive and GitUrl(each.source.repo_url).comparable == GitUrl(url).comparable
     ]
     target, is_bound = _target(app, written, url, own or [chosen] * (not source.is_archive), is_own=bool(own))
-    return Destination(target, form, _normal(path), chosen, _bounds(app, own) if is_bound else None)
+    bounds = _bounds(app, own) if is_bound else None
+    return Destination(target, form, _normal(path), chosen, bounds, url if own else "")
 
 
 def _source_for(app: App, form: Form) -> WrittenSource:
@@ -132,7 +135,7 @@ def _target(
     if is_synced and not has_login:
         is_same = is_being_synced(context, url, revision_of(branch))
         return Target(branch="" if is_same else branch or HEAD, push_branch=push), is_bound
-    return Target(url, None if login == Login() else login, branch, push), is_bound
+    return Target(url, None if login == Login() else login, branch, push, is_tenants=app.is_tenants), is_bound
 
 
 def _branch(revision: str) -> str:

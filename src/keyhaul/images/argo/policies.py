@@ -1,5 +1,6 @@
 """One image of an Application: where its tags are listed, and how one is chosen."""
 
+import platform
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,6 +23,7 @@ _ORDERS: dict[str, Literal["semver", "alphabetical", "newest-build", "digest"]] 
     "name": "alphabetical",
     "digest": "digest",
 }
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _GLOB_TOKEN = re.compile(r"\\.|\[[^\]]+\]|.")
 
 
@@ -60,12 +62,19 @@ def tracked(subject: str, app: App, config: Config, spec: ImageSpec) -> Tracked:
     return Tracked(spec, image.name, policy)
 
 
+def own_platform() -> str:
+    machine = platform.machine().lower()
+    return f"linux/{_ARCHITECTURES.get(machine, machine)}"
+
+
 def _rule(settings: Choosing, constraint: str) -> Rule:
     if (order := _ORDERS.get((settings.update_strategy or "semver").lower())) is None:
         raise InputError("the update strategy is not semver, newest-build, alphabetical or digest")
     form, colon, pattern = (settings.allow_tags or "any").partition(":")
     if form.lower() + colon not in ("any", "regexp:"):
         raise InputError("the allowed tags are not `any` or regexp:EXPRESSION")
+    # As in Image Updater. Otherwise a later build for another processor would win.
+    own = [own_platform()] if order == "newest-build" else []
     rule = Rule(
         order,
         {"semver": constraint or "*", "digest": constraint}.get(order, ""),
@@ -73,7 +82,7 @@ def _rule(settings: Choosing, constraint: str) -> Rule:
         exclusions=tuple(map(_as_expression, filter(None, settings.ignore_tags or ()))),
         digests="always" if order == "digest" else "never",
         takes_short_versions=True,
-        platforms=tuple(map(str.strip, settings.platforms or ())),
+        platforms=tuple(map(str.strip, settings.platforms or own)),
     )
     validate(rule)
     return rule
