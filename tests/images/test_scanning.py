@@ -1,7 +1,8 @@
 import json
 import math
+import socketserver
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from types import SimpleNamespace
 from uuid import uuid4
@@ -9,13 +10,14 @@ from uuid import uuid4
 import pytest
 
 from keyhaul.build.lookup import Lookup
-from keyhaul.errors import InputError
+from keyhaul.errors import InputError, UnavailableError
 from keyhaul.images.model import Image, ImageRepository, Policy, Rule
 from keyhaul.images.registry_client import AT_ONCE
 from keyhaul.images.registry_logins import RegistryLogin
 from keyhaul.images.scanning import Scanner
 from keyhaul.redact import Redactor
-from keyhaul.source.download import basic
+from keyhaul.source.connections import Connections
+from keyhaul.source.download import Access, basic, download
 from keyhaul.source.proxy import Proxy
 from tests.support.cluster import eventually
 from tests.support.helm import registry
@@ -246,6 +248,33 @@ def test_a_dead_registry_is_not_asked_for_each_image(front):
     (scanner := Scanner(60)).scan([each.repository for each in policies])
     assert all(scanner.choose(each).error.temporary for each in policies)
     assert len(front.requests) < 3 * AT_ONCE
+
+
+@pytest.mark.parametrize(
+    "start", [b"", b"HTTP/1.1 200 OK\r\nContent-Length: 99999999\r\n\r\n"], ids=["head", "body"]
+)
+def test_an_answer_that_never_ends_meets_the_deadline(start):
+    class Dripping(socketserver.BaseRequestHandler):
+        def handle(self):
+            with suppress(OSError):
+                self.request.recv(2**16)
+                self.request.sendall(start)
+                while not ended.wait(0.01):
+                    self.request.sendall(b"H")
+
+    ended = threading.Event()
+    with socketserver.TCPServer(("127.0.0.1", 0), Dripping) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        url, access = (
+            f"http://127.0.0.1:{server.server_address[1]}/",
+            Access(connections=Connections(None, None)),
+        )
+        try:
+            with pytest.raises(UnavailableError, match=r"no answer in time|timed out"):
+                download(url, 0.2, access, persists=False)
+        finally:
+            ended.set()
+            server.shutdown()
 
 
 def test_an_authority_and_a_proxy(push, app, tmp_path):

@@ -171,9 +171,9 @@ class ImageClient(Registry):
         for usual in (*_PAUSES, None):
             self._await_back_off()
             try:
-                answer = download(url, round(self._left(), 1) or 0.1, access, accept, persists=False, **how)
+                answer = download(url, self._left(), access, accept, persists=False, **how)
             except UnavailableError as error:
-                raise _SilenceError(error.message, hint=error.hint and "check the network") from None
+                raise _SilenceError(error.message, hint="check the network") from None
             if not _is_busy(answer):
                 host.refusals *= answer.status == 401
                 break

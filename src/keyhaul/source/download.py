@@ -29,7 +29,7 @@ _OTHER_METADATA_NETWORKS = ("fd00:ec2::/64", "fd20:ce::/64", "100.100.100.200/32
 
 
 class Opener(Protocol):
-    """It checks each address with `permitted` before it connects."""
+    """It checks each address with `permitted` before it connects, and `timeout` covers the whole answer."""
 
     def open(self, request: Any, /, *, timeout: float) -> Any: ...
 
@@ -86,11 +86,14 @@ def download(
     access = access or Access()
     if parsed.username:
         access = replace(access, authorizations={parsed.server: basic(parsed.username, parsed.password)})
-    outcome: Future[Download] = Future()
     body = urlencode(form).encode() if form is not None else None
 
     def ask() -> Download:
         return _follow(url, shown, seconds, access, accept, body, method)
+
+    if access.connections and not persists:  # a thread would cost as much as the request
+        return ask()
+    outcome: Future[Download] = Future()
 
     def fetch() -> None:
         try:
@@ -156,7 +159,7 @@ def _follow(
     import http.client
     from urllib import request
 
-    first_server = GitUrl(url).server
+    first_server, deadline = GitUrl(url).server, time.monotonic() + seconds
     try:
         opener = access.connections or opener_for(access)
         for _ in range(_REDIRECTS):
@@ -167,8 +170,9 @@ def _follow(
             authorization = access.authorizations.get(server)
             headers = {"Accept": accept, "User-Agent": "keyhaul"}
             headers |= {"Authorization": authorization} if authorization else {}
+            left = deadline - time.monotonic() if access.connections else seconds + 1
             with opener.open(
-                request.Request(address, body, headers, method=method), timeout=seconds + 1
+                request.Request(address, body, headers, method=method), timeout=left
             ) as response:
                 if response.status // 100 == 3:
                     url = urljoin(address, response.headers.get("Location", ""))
