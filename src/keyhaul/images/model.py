@@ -40,6 +40,8 @@ class ImageRepository:
     is_suspended: bool = False
     exclusions: tuple[str, ...] = ()
     """Regular expressions."""
+    is_secret: bool = False
+    """Its name is stored encrypted, so no error shows it."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,6 +65,8 @@ class Rule:
     """Of builds of the same time, as fluxd does."""
     reads_time_labels: bool = False
     """A label with the build's date counts before the image's own time."""
+    needs_current: bool = False
+    """For `newest-build`: as in fluxd, nothing replaces an allowed tag that the registry lacks."""
 
 
 @dataclass(frozen=True, repr=False)
