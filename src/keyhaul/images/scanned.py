@@ -110,6 +110,11 @@ class Scanned:
                 read(tag)
         ranking = by_build_time(rule, builds)
         if current and current.tag in held and current.tag not in ranking.tags:
+            if rule.needs_current and current.tag not in builds:
+                raise SourceError(
+                    "the registry lacks the image in use, so no other can be told to be newer",
+                    hint="push it, or set a tag that the registry has once by hand",
+                )
             is_lost = current.tag in listing.tags and current.tag not in builds
             found = builds.get(current.tag)
             if is_lost or (found is not None and (not rule.platforms or _has_platform(found, rule))):

@@ -1,6 +1,8 @@
 """Decides when each image is scanned, and keeps a slow registry from holding up the others."""
 
+import copy
 import math
+import re
 import threading
 import time
 from collections.abc import Collection, Hashable, Iterable
@@ -15,6 +17,7 @@ from keyhaul.images.registry_client import AT_ONCE, Host
 from keyhaul.images.registry_logins import RegistryLogin, canonical_name, is_valid_name
 from keyhaul.images.scanned import Listing, Scanned
 from keyhaul.programs.threads import for_each, in_background
+from keyhaul.redact import MASK
 from keyhaul.source.charts import Server
 
 _FIRST_RETRY = 10.0
@@ -57,6 +60,19 @@ class _Entry:
     def fail(self, round_: _Round) -> None:
         self.failures += not round_.has_failed
         round_.has_failed = True
+
+
+def _masked(choice: Choice, policy: Policy) -> Choice:
+    """Without the image's name, and without its filter, which is stored beside it."""
+    host, _, path = canonical_name(policy.repository.name).partition("/")
+    rule = policy.rule
+    texts = (repr(rule.pattern), rule.pattern, rule.constraint, host, host.partition(":")[0], path)
+    words = (rf"(?<!\w){re.escape(each)}(?!\w)" for each in texts if each)
+    hide = partial(re.compile("|".join([r"\w+://\S*[^\s:,]", *words])).sub, MASK)
+    if error := copy.copy(choice.error):
+        error.message, error.hint, error.details = hide(error.message), error.hint and hide(error.hint), ()
+    reasons = tuple(each._replace(reason=hide(each.reason)) for each in choice.passed_over)
+    return Choice(choice.image, reasons, error)
 
 
 class Scanner:
@@ -105,6 +121,10 @@ class Scanner:
 
     def choose(self, policy: Policy, current: Image | None = None) -> Choice:
         """From the last scan. No error shows `current`."""
+        choice = self._awaited_choice(policy, current)
+        return _masked(choice, policy) if policy.repository.is_secret else choice
+
+    def _awaited_choice(self, policy: Policy, current: Image | None) -> Choice:
         repository = policy.repository
         if repository.is_suspended:
             return Choice(None)

@@ -74,6 +74,7 @@ def _policy(
         login=logins.of(unit, manifest, name) if is_scanned else None,
         seconds=flags.seconds,
         is_suspended=not is_scanned,
+        is_secret=is_secret(manifest, container),
     )
     return Policy(subject, repository, rule)
 

@@ -35,6 +35,7 @@ def rule_for(manifest: Manifest, container: Container, flags: FluxdImages) -> Ru
         pattern=f"^{_from_glob(text)}$" if kind == "glob" else text,
         exclusions=() if (kind, text) == ("glob", "latest") else ("(?i)^latest$",),
         prefers_first_name=True,
+        needs_current=True,
         reads_time_labels=_matches(flags.dated_by_labels, canonical(container.image.name)),
     )
 
