@@ -152,6 +152,12 @@ def test_an_image_that_cannot_be_written_holds_back_no_other(repo, web, registry
     assert (images, len(errors)) == ([f"{web.name}:1.1.0", f"{web.name}/db:1.0.0"], 1)
 
 
+def test_an_image_whose_edit_is_refused_is_not_called_current(repo, web):
+    root = application(metadata=marks({"web.helm.image-tag": "misspelt.tag"}, f"web={web.name}"))
+    with scene_of(repo.write(named(CHART, web.name)), root) as scene:
+        assert [each.state for each in list_images(scene, None, shows_secrets=False).images] == ["outdated"]
+
+
 @pytest.mark.parametrize("target", ["kustomization", None])
 def test_kustomize_gets_the_name_as_the_objects_spell_it(repo, target):
     repo.write(named(KUSTOMIZED, "docker.io/library/nginx"))

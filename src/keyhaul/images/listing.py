@@ -105,6 +105,8 @@ def _listed(
         state = "frozen"
     elif choice.image is None:
         state, reason = "unknown", reason or "no tag is allowed"
+    elif state == "current" and place.current.tag not in ("", choice.image.tag):
+        state = "outdated"  # its edit was refused
     # The newest is what an encrypted place has, or is about to have.
     is_masked, newest = place.is_secret and not shows_secrets, choice.image
     if newest and automation.hides_name(place.policy) and not shows_secrets:

@@ -71,6 +71,7 @@ def _masked(choice: Choice, policy: Policy) -> Choice:
     hide = partial(re.compile("|".join([r"\w+://\S*[^\s:,]", *words])).sub, MASK)
     if error := copy.copy(choice.error):
         error.message, error.hint, error.details = hide(error.message), error.hint and hide(error.hint), ()
+        error.args = (error.message,)
     reasons = tuple(each._replace(reason=hide(each.reason)) for each in choice.passed_over)
     return Choice(choice.image, reasons, error)
 
