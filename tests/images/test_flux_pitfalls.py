@@ -82,6 +82,28 @@ def test_what_is_meant_for_another_branch_is_not_written_here(repo, registry, tm
     assert found["written"] == ["main/app.yaml"]
 
 
+@pytest.mark.parametrize("checked_out", ["main", "pull-request"])
+def test_nor_is_what_image_updater_writes_to_another_branch(repo, registry, tmp_path, checked_out):
+    name = registry.name("web")
+    with writable_origin(tmp_path, None) as origin:
+        conf = f"registries: [{{prefix: '{registry.host}', api_url: 'http://{registry.host}'}}]"
+        objects = config(**{"registries.conf": conf})
+        for branch in ("main", "staging"):
+            objects += application(
+                branch,
+                source={"repoURL": origin.public_url, "targetRevision": branch, "path": branch},
+                metadata=marks(images=f"web={name}:1.x"),
+            )
+            pod = workload(branch).replace("example.invalid/image", f"{name}:1.0.0")
+            repo.write({f"{branch}/app.yaml": pod, f"{branch}/kustomization.yaml": "resources: [app.yaml]\n"})
+        origin.git("branch", "staging", origin.publish(repo.write({"root/apps.yaml": objects})))
+        repo.git("remote", "add", "origin", origin.public_url)
+        repo.git("checkout", "--quiet", "-B", checked_out)
+        found = images(repo.path, "--write", "-o", "json", env=origin.env).json
+    assert [each["state"] for each in found["images"]] == ["written", "outdated"]
+    assert found["written"] == ["main/.argocd-source-main.yaml"]
+
+
 def test_the_bootstraps_branch_is_the_one_that_is_synced(repo):
     source = git_source("flux-system", FLEET, "flux-system", ref={"branch": "production"})
     repo.write({"root/images.yaml": POLICY + source + image_automation()})

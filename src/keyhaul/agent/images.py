@@ -20,7 +20,7 @@ from keyhaul.images.model import Change, Choice, Policy
 from keyhaul.images.pushing import Draft, Pushed, is_synced_branch, push
 from keyhaul.images.scanning import Scanner
 from keyhaul.images.settings import ImageSettings
-from keyhaul.images.updating import Move, choose, move_of, repositories_of, shown, update
+from keyhaul.images.updating import Move, move_of, repositories_of, shown, update
 from keyhaul.kube.client import Client
 from keyhaul.problems import Problem
 from keyhaul.programs.threads import in_thread
@@ -225,7 +225,7 @@ class Images:
         return failures
 
     def _choices(self, automation: Automation) -> list[Choice]:
-        return [choose(automation, self._scanner, each) for each in automation.policies]
+        return [self._scanner.choose(each) for each in automation.policies]
 
     async def _update(self, tree: Tree, automation: Automation, memory: _Memory, seen: object) -> None:
         theirs = self._moves_of_others(automation)

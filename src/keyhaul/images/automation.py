@@ -73,10 +73,6 @@ class Automation(ABC):
         """Whether the rendered files are known not to stand for its branch of their repository."""
         return False
 
-    def hides_name(self, policy: Policy) -> bool:
-        """Whether the name of that image is stored encrypted."""
-        return False
-
     def push_branch(self, changes: Sequence[Change]) -> str:
         return self.target.push_branch
 

@@ -13,7 +13,7 @@ from keyhaul.images.model import Choice, Place
 from keyhaul.images.pushing import tip_of
 from keyhaul.images.scanning import Scanner
 from keyhaul.images.target import Target
-from keyhaul.images.updating import choose, repositories_of, shown, update
+from keyhaul.images.updating import repositories_of, shown, update
 from keyhaul.problems import Problem, storable
 from keyhaul.redact import MASK
 from keyhaul.source.snapshot import Snapshot
@@ -79,7 +79,7 @@ def list_images(scene: Scene, write: Writer | None, *, shows_secrets: bool) -> L
         errors += result.problems
         for place in places:
             state: State = ("written" if is_written else "outdated") if _key(place) in changed else "current"
-            choice = choose(automation, scanner, place.policy, place.current)
+            choice = scanner.choose(place.policy, place.current)
             listing.images.append(_listed(automation, place, choice, state, shows_secrets))
     listing.written = sorted(map(storable, written))
     listing.errors = list(dict.fromkeys(map(Problem.of, [*rendered.errors, *errors])))
@@ -109,7 +109,7 @@ def _listed(
         state = "outdated"  # its edit was refused
     # The newest is what an encrypted place has, or is about to have.
     is_masked, newest = place.is_secret and not shows_secrets, choice.image
-    if newest and automation.hides_name(place.policy) and not shows_secrets:
+    if newest and place.policy.repository.is_secret and not shows_secrets:
         newest = newest._replace(name=MASK)
     return ListedImage(
         state=state,

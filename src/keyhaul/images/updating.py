@@ -1,14 +1,11 @@
 """One automation's edits to one revision, from what the scans have found."""
 
-import copy
-import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.images.automation import Automation
-from keyhaul.images.model import Change, Choice, Image, ImageRepository, Place, Policy
-from keyhaul.images.registry_logins import canonical_name
+from keyhaul.images.model import Change, Image, ImageRepository, Place
 from keyhaul.images.scanning import Scanner
 from keyhaul.images.workspace import Workspace
 from keyhaul.redact import MASK
@@ -36,20 +33,6 @@ def move_of(file: str, old: Image, new: Image) -> Move:
     return file, old.name.rpartition("/")[2], before, after
 
 
-def choose(automation: Automation, scanner: Scanner, policy: Policy, current: Image | None = None) -> Choice:
-    """An error quotes addresses, which have the host and the path of a name that may be stored encrypted."""
-    choice = scanner.choose(policy, current)
-    if not (choice.error and automation.hides_name(policy)):
-        return choice
-    name, error = policy.repository.name, copy.copy(choice.error)
-    host, _, path = canonical_name(name).partition("/")
-    parts = "|".join(map(re.escape, filter(None, (name, host, host.partition(":")[0], path))))
-    hidden = re.compile(rf"(?<!\w)(?:{parts})(?!\w)")
-    error.message, error.hint = hidden.sub(MASK, error.message), error.hint and hidden.sub(MASK, error.hint)
-    error.args, error.details = (error.message,), tuple(hidden.sub(MASK, each) for each in error.details)
-    return replace(choice, error=error)
-
-
 def update(
     automation: Automation, workspace: Workspace, scanner: Scanner, theirs: Mapping[Move, str] | None = None
 ) -> Update:
@@ -60,7 +43,7 @@ def update(
     def wanted(place: Place) -> Image | None:
         if place.frozen:
             return None
-        choice = choose(automation, scanner, place.policy, place.current)
+        choice = scanner.choose(place.policy, place.current)
         if choice.error:
             problems.append(choice.error.at(place.file, place.line, place.policy.subject))
         elif not (choice.image or choice.passed_over or place.policy.repository.is_suspended):

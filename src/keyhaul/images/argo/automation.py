@@ -66,6 +66,9 @@ class ArgoAutomation(Automation):
             aims = self._reaching(workspace, Trial(self._app, url, workspace, found[0].place.file), aims)
         return self._write(found, aims)
 
+    def updates_another_branch(self) -> bool:
+        return self._destination.is_another_branch
+
     def _reaching(self, workspace: Workspace, trial: Trial, aims: dict[int, Image]) -> dict[int, Image]:
         """Without those that the Application would not get. One of them holds back no other."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from keyhaul.build.sources.git import is_being_synced, is_synced_repository
+from keyhaul.build.sources.local import local_by_url
 from keyhaul.dialects.argo.project import DEFAULT
 from keyhaul.dialects.argo.repositories import Repositories, revision_of
 from keyhaul.errors import InputError, NotFollowedError
@@ -34,6 +35,8 @@ class Destination:
     """The folders and files that it may write, if a project confines it."""
     own_url: str
     """That of the repository, if the Application has a source there."""
+    is_another_branch: bool
+    """Than the one that the rendered files stand for."""
 
     def check(self, resolved: str) -> None:
         if self.bounds is not None and not any(
@@ -90,7 +93,12 @@ def destination_of(app: App, written: WriteBack) -> Destination:
     ]
     target, is_bound = _target(app, written, url, own or [chosen] * (not source.is_archive), is_own=bool(own))
     bounds = _bounds(app, own) if is_bound else None
-    return Destination(target, form, _normal(path), chosen, bounds, url if own else "")
+    is_at_hand = (
+        not (target.url or target.branch)
+        or bool(local_by_url(app.context, url))
+        or is_being_synced(app.context, url, revision_of(target.branch))
+    )
+    return Destination(target, form, _normal(path), chosen, bounds, url if own else "", not is_at_hand)
 
 
 def _source_for(app: App, form: Form) -> WrittenSource:

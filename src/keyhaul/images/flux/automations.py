@@ -74,9 +74,9 @@ class _Policies:
             duration(theirs.timeout, "timeout"),
             theirs.suspend,
             theirs.exclusions,
+            is_secret=holder.manifest.mask.hides(("spec", "image")),
         )
-        hides_name = holder.manifest.mask.hides(("spec", "image"))
-        return Followed(Policy(str(own.id), repository, spec.rule), spec.suspend, hides_name)
+        return Followed(Policy(str(own.id), repository, spec.rule), spec.suspend)
 
 
 def _login(own: ImageObject, spec: RepositorySpec) -> RegistryLogin:

@@ -26,8 +26,11 @@ _NO_OWNER = "", Owner("", "", "", "")
 class Followed(NamedTuple):
     policy: Policy
     is_suspended: bool
-    hides_name: bool
-    """The image's name is stored encrypted, so it is never written in clear."""
+
+    @property
+    def hides_name(self) -> bool:
+        """The image's name is stored encrypted, so it is never written in clear."""
+        return self.policy.repository.is_secret
 
 
 class _Spot(NamedTuple):
@@ -84,9 +87,6 @@ class FluxAutomation(Automation):
 
     def updates_another_branch(self) -> bool:
         return Source.of(self._own, self._spec).is_another_branch
-
-    def hides_name(self, policy: Policy) -> bool:
-        return any(each.hides_name and each.policy == policy for each in self._followed.values())
 
     def _write(self, workspace: Workspace, spot: _Spot, image: Image) -> list[Edit]:
         edits, place = [], spot.place
