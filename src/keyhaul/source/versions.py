@@ -1,7 +1,7 @@
 """Version ranges as Helm reads them, which is not quite as npm does."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from keyhaul.errors import InputError, LimitError
@@ -9,8 +9,11 @@ from keyhaul.errors import InputError, LimitError
 _NUMBER = r"([0-9]{1,18}|[xX*])"
 _VERSION = rf"v?{_NUMBER}(?:\.{_NUMBER})?(?:\.{_NUMBER})?(?:-([0-9A-Za-z.-]+))?(?:\+[0-9A-Za-z.-]+)?"
 _COMPARISON = re.compile(rf"[\s,]*+(!=|>=|=>|<=|=<|~>|[=<>~^])?\s*+{_VERSION}[\s,]*")
+_PLAIN = re.compile(r"v?([0-9]{1,18})\.([0-9]{1,18})\.([0-9]{1,18})")
 _LONGEST_RANGE = 512
 _RELEASE = ((2, 0, ""),)  # sorts after any pre-release
+
+_Order = tuple[tuple[int, ...], tuple[tuple[int, int, str], ...]]
 
 
 class _Version(NamedTuple):
@@ -19,7 +22,7 @@ class _Version(NamedTuple):
     pre_release: tuple[tuple[int, int, str], ...]
 
     @property
-    def order(self) -> tuple[tuple[int, ...], tuple[tuple[int, int, str], ...]]:
+    def order(self) -> _Order:
         return (*self.numbers, 0, 0, 0)[:3], self.pre_release
 
 
@@ -33,9 +36,9 @@ def newest_first(versions: Iterable[str], wanted: str) -> list[str]:
     if len(wanted) > _LONGEST_RANGE:
         raise LimitError(f"a range of versions is longer than {_LONGEST_RANGE} characters")
     alternatives = [_comparisons(part, wanted) for part in (wanted or "*").split("||")]
-    parsed = {text: _version(match.groups()) for text in versions if (match := re.fullmatch(_VERSION, text))}
-    fitting = [text for text, version in parsed.items() if any(_fits(version, each) for each in alternatives)]
-    return sorted(fitting, key=lambda text: parsed[text].order, reverse=True)
+    parsed = {text: order for text in versions if (order := _order(text))}
+    fitting = set[str]().union(*(_fitting(parsed, each) for each in alternatives))
+    return sorted(filter(fitting.__contains__, parsed), key=parsed.__getitem__, reverse=True)
 
 
 def is_version(text: str) -> bool:
@@ -58,6 +61,13 @@ def is_exact(wanted: str) -> bool:
     return bool(match and len(_version(match.groups()).numbers) == 3)
 
 
+def _order(text: str) -> _Order | None:
+    if plain := _PLAIN.fullmatch(text):  # most are, and this takes a third of the time
+        return (int(plain[1]), int(plain[2]), int(plain[3])), _RELEASE
+    match = re.fullmatch(_VERSION, text)
+    return match and _version(match.groups()).order
+
+
 def _version(groups: tuple[str | None, ...]) -> _Version:
     numbers = []
     for number in groups[:3]:
@@ -76,27 +86,33 @@ def _comparisons(text: str, whole: str) -> list[tuple[str, _Version]]:
     return [(match[1] or "=", _version(match.groups()[1:])) for match in _COMPARISON.finditer(text)]
 
 
-def _fits(version: _Version, comparisons: list[tuple[str, _Version]]) -> bool:
-    if version.pre_release != _RELEASE and all(bound.pre_release == _RELEASE for _, bound in comparisons):
-        return False
-    return all(_compare(version, operator, bound) for operator, bound in comparisons)
+def _fitting(versions: dict[str, _Order], comparisons: list[tuple[str, _Version]]) -> dict[str, _Order]:
+    if all(bound.pre_release == _RELEASE for _, bound in comparisons):
+        versions = {text: order for text, order in versions.items() if order[1] == _RELEASE}
+    for operator, bound in comparisons:
+        holds = _test(operator, bound)
+        versions = {text: order for text, order in versions.items() if holds(order)}
+    return versions
 
 
-def _compare(version: _Version, operator: str, bound: _Version) -> bool:
-    def shares(count: int) -> bool:
-        return version.order[0][:count] == bound.numbers[:count]
+def _test(operator: str, bound: _Version) -> Callable[[_Order], bool]:
+    """Made once for a range, since a registry may list many thousands of tags."""
 
-    written = len(bound.numbers)
-    at_least = version.order >= bound.order
-    same = version.order == bound.order if written == 3 else shares(written)
+    def sharing(count: int) -> Callable[[_Order], bool]:
+        start = bound.numbers[:count]
+        return lambda order: order[0][:count] == start
+
+    written, least = len(bound.numbers), bound.order
     first_non_zero = next((index + 1 for index, number in enumerate(bound.numbers) if number), written)
-    return {
+    same = (lambda order: order == least) if written == 3 else sharing(written)
+    is_near = sharing(first_non_zero if operator == "^" else min(written, 2))
+    tests: dict[str, Callable[[_Order], bool]] = {
         "=": same,
-        "!=": not same,
-        ">": at_least and not same,
-        "<": not at_least,
-        **dict.fromkeys((">=", "=>"), at_least),
-        **dict.fromkeys(("<=", "=<"), same or not at_least),
-        **dict.fromkeys(("~", "~>"), at_least and shares(min(written, 2))),
-        "^": at_least and shares(first_non_zero),
-    }[operator]
+        "!=": lambda order: not same(order),
+        ">": lambda order: order >= least and not same(order),
+        "<": lambda order: order < least,
+        **dict.fromkeys((">=", "=>"), lambda order: order >= least),
+        **dict.fromkeys(("<=", "=<"), lambda order: order < least or same(order)),
+        **dict.fromkeys(("~", "~>", "^"), lambda order: order >= least and is_near(order)),
+    }
+    return tests[operator]
