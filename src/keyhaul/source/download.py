@@ -159,12 +159,13 @@ def _follow(
     import http.client
     from urllib import request
 
-    first_server, deadline = GitUrl(url).server, time.monotonic() + seconds
+    first_server, deadline = "", time.monotonic() + seconds
     try:
         opener = access.connections or opener_for(access)
         for _ in range(_REDIRECTS):
             address = _without_login(url) if access.connections else permitted(url, shown)
             server = GitUrl(address).server
+            first_server = first_server or server
             if body is not None and server != first_server:
                 raise SourceError(f"{shown} redirects a login to another server, which does not get it")
             authorization = access.authorizations.get(server)
