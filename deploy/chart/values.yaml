@@ -109,6 +109,17 @@ serviceMonitor:
   interval: 30s
   labels: {}
 
+prometheusRule: # The alerts of docs/monitoring.md, on the series of the ServiceMonitor.
+  enabled: false
+  for: 10m # How long a failure lasts before it alerts.
+  without: [] # The names of alerts to leave out.
+  alertLabels: {}
+  labels: {}
+
+grafanaDashboard: # A ConfigMap for Grafana's sidecar.
+  enabled: false
+  labels: {}
+
 replicas: 2 # One holds the Lease; the others stand by.
 
 resources:

@@ -22,6 +22,8 @@ class Problem(Struct, rename="camel", kw_only=True, frozen=True):
     temporary: bool = False
     cluster: str | UnsetType = UNSET
     """Unless it is the synced one."""
+    units: tuple[str, ...] | UnsetType = UNSET
+    """Those that it fails, unless it is an error of the whole sync."""
 
     @classmethod
     def of(cls, error: KeyhaulError) -> Self:
@@ -36,6 +38,13 @@ class Problem(Struct, rename="camel", kw_only=True, frozen=True):
             hint=error.hint and storable(error.hint),
             temporary=error.temporary,
         )
+
+    def fails(self, unit: str) -> bool:
+        return unit in (self.units or ())
+
+    @property
+    def without_units(self) -> Self:
+        return replace(self, units=UNSET)
 
     @property
     def headline(self) -> str:
@@ -59,7 +68,7 @@ def shortened(text: str, most_bytes: int = 500) -> str:
 def brief(problem: Problem) -> Problem:
     """Cut to size, for places that hold little."""
     return replace(
-        problem,
+        problem.without_units,
         message=shortened(problem.message),
         file=problem.file and shortened(problem.file),
         object=problem.object and shortened(problem.object),

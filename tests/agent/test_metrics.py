@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from keyhaul.agent.unit_metrics import MOST_UNITS
 from keyhaul.problems import Problem
 from keyhaul.secrets.keys import remote
 from keyhaul.secrets.keys.keyring import Keyring
@@ -79,11 +80,29 @@ def test_a_unit_that_cannot_be_rendered_raises_fluxds_alert_until_it_is_mended(a
     assert agent.samples()["flux_daemon_sync_manifests{false}"] == 0
 
 
-def test_the_repository_adds_no_series(agent):
+def test_the_repository_adds_only_one_series_for_each_present_unit(agent):
     agent.record(revision="1", units=[unit("a")], objects=[changed("a")])
     before = agent.samples().keys()
     agent.record(revision="2", units=[unit("b", "failed")], objects=[changed("b", "pruned")], errors=ERRORS)
-    assert agent.samples().keys() == before
+    assert agent.samples().keys() ^ before == {
+        "keyhaul_unit_state{,synced,a,}",
+        "keyhaul_unit_state{,failed,b,}",
+    }
+
+
+def test_past_the_bound_the_synced_units_lose_their_series(agent):
+    units = [unit(f"Kustomization/a/{number}", parent=".") for number in range(MOST_UNITS + 5)]
+    odd = 'a"\n\\{b}'
+    agent.record(
+        units=[*units, unit("HelmRelease/shop/web@eu", "failed", ".", cluster="eu"), unit(odd, "blocked")]
+    )
+    samples = agent.samples()
+    series = [each for each in samples if each.startswith("keyhaul_unit_state")]
+    assert (len(series), samples["keyhaul_units{synced}"]) == (MOST_UNITS, MOST_UNITS + 5)
+    assert series[:2] == [
+        "keyhaul_unit_state{eu,failed,HelmRelease/shop/web@eu,shop}",
+        f"keyhaul_unit_state{{,blocked,{odd},}}",
+    ]
 
 
 def test_key_service_calls_are_counted(agent, repo, with_kms, setenv, monkeypatch):  # noqa: F811

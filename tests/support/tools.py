@@ -31,6 +31,7 @@ PEERS = [
     "age=1.3.1",
     "kubernetes-client=1.34.3",
     "openssh=10.5p1",
+    "prometheus=2.34.0",
     "vault=2.0.1",
 ]
 if sys.platform == "linux":

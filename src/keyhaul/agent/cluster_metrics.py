@@ -1,4 +1,4 @@
-"""The series of the other clusters. They are the only ones whose label comes from the repository."""
+"""The series of the other clusters."""
 
 from collections.abc import Iterator
 

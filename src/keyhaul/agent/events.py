@@ -10,7 +10,7 @@ from keyhaul.agent.summary import at_revision, failure_of, listing, written
 from keyhaul.kube.client import Client
 from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import LEASES, Resource
-from keyhaul.model import dig
+from keyhaul.model import Object, dig
 from keyhaul.printable import plain
 from keyhaul.problems import shortened
 from keyhaul.state.report import Report, timestamp
@@ -50,12 +50,12 @@ class Events:
 
     async def changed(self, client: Client, report: Report) -> None:
         if lines := [f"{each.action} {each.placed}" for each in written(report)]:
-            message = _message(f"Changed{at_revision(report)}:", lines)
+            message = event_message(f"Changed{at_revision(report)}:", lines)
             with self._warning_if_forbidden():
                 await _create(client, self._name, "Normal", "Changed", message)
 
     async def _failed(self, client: Client, report: Report) -> None:
-        message = _message(f"Failed{at_revision(report)}:", [each.headline for each in report.errors])
+        message = event_message(f"Failed{at_revision(report)}:", [each.headline for each in report.errors])
         last, errors = self._failure, failure_of(report)
         if not (last and last.errors == errors and await _count_up(client, self._name, last, message)):
             self._failure = _Failure(errors, await _create(client, self._name, "Warning", "Failed", message))
@@ -73,7 +73,7 @@ class Events:
             self._has_warned = True
 
 
-def _message(heading: str, lines: list[str]) -> str:
+def event_message(heading: str, lines: list[str]) -> str:
     return listing([heading, *(shortened(plain(line)) for line in lines)], _MESSAGE_BYTES)
 
 
@@ -91,18 +91,22 @@ async def _count_up(client: Client, name: SyncName, failure: _Failure, message: 
 
 
 async def _create(client: Client, name: SyncName, level: str, reason: str, message: str) -> str:
-    namespace, now = name.state_namespace, timestamp()
-    lease = await client.get(LEASES, namespace, name.object_name, metadata_only=True)
-    event_name = f"{name.object_name}.{secrets.token_hex(8)}"
+    lease = await client.get(LEASES, name.state_namespace, name.object_name, metadata_only=True)
+    about = {
+        "apiVersion": LEASES.api_version,
+        "kind": LEASES.kind,
+        "namespace": name.state_namespace,
+        "name": name.object_name,
+        "uid": dig(lease, "metadata", "uid"),  # `kubectl describe` looks for it
+    }
+    return await create_event(client, about, level, reason, message)
+
+
+async def create_event(client: Client, about: Object, level: str, reason: str, message: str) -> str:
+    event_name, now = f"{about['name'][:200].rstrip('.-')}.{secrets.token_hex(8)}", timestamp()
     event = {
-        "metadata": {"name": event_name, "namespace": namespace},
-        "involvedObject": {
-            "apiVersion": LEASES.api_version,
-            "kind": LEASES.kind,
-            "namespace": namespace,
-            "name": name.object_name,
-            "uid": dig(lease, "metadata", "uid"),  # `kubectl describe` looks for it
-        },
+        "metadata": {"name": event_name, "namespace": about["namespace"]},
+        "involvedObject": about,
         "type": level,
         "reason": reason,
         "message": message,

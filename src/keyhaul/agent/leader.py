@@ -49,6 +49,7 @@ _FULL: tuple[Trigger, ...] = ("start", "interval", "request")
 _QUIET: tuple[Trigger, ...] = ("drift", "input")
 """Such a pass is told only if it has changed something."""
 _COLLECT_SECONDS = 2.0
+_LAST_EVENTS_SECONDS = 1.0
 
 
 @dataclass
@@ -168,6 +169,7 @@ class Leader:
             for timer in filter(None, (self._retry, self._collection)):
                 timer.cancel()
             self._status.is_syncing = False
+            await self._sinks.unit_events.end_turn(_LAST_EVENTS_SECONDS)
             await self._sinks.alerts.end_turn()
 
     def _start(self, trigger: Trigger) -> None:
@@ -245,10 +247,10 @@ class Leader:
                 self._spawn(self._finish(_Pass("input"), caused), self._passes)
             report = await self._conclude(span, started, is_interrupted=False)
             if not self._stopping.is_set():  # otherwise the next leader takes it up
-                asked.end(session, report)
+                asked.end(report)
         except Exception as error:
             asked.errors.append(Problem.of(as_reportable(error)))
-            asked.end(session, Report(name=asked.sync.name))
+            asked.end(Report(name=asked.sync.name))
         finally:
             asked.withdraw(session)
         await self._send_unit_answer(asked)

@@ -11,6 +11,7 @@ from keyhaul import __version__
 from keyhaul.agent.cluster_metrics import ClusterMetrics
 from keyhaul.agent.status import PassResult
 from keyhaul.agent.summary import written
+from keyhaul.agent.unit_metrics import UnitMetrics
 from keyhaul.secrets.keys.calls import calls_made
 from keyhaul.state.report import WRITES, Action, Report, UnitState
 
@@ -31,7 +32,7 @@ class _KeyServiceCalls(Collector):
 
 
 class Metrics:
-    """No label but `cluster` takes its values from the repository, so the number of series is bounded."""
+    """Only the series of units and of clusters come from the repository, and each has a bound."""
 
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
@@ -55,7 +56,8 @@ class Metrics:
         )
         self._shown: set[Gauge] = set()
         self._units = self._gauge("keyhaul_units", "Units in each state.", "state")
-        self._clusters = ClusterMetrics()
+        self._clusters, self._each_unit = ClusterMetrics(), UnitMetrics()
+        self._leaders_only.register(self._each_unit)
         self._leaders_only.register(self._clusters)
         self._errors = self._gauge("keyhaul_errors", "Errors of the last pass.")
         self._files = self._gauge("keyhaul_decrypted_files", "Encrypted files in use.")
@@ -97,6 +99,7 @@ class Metrics:
             self._units.labels(state.value).set(states[state])
         if states:
             self._clusters.follow(report)
+            self._each_unit.units = report.units
 
     def fetched(self, ok: bool) -> None:
         self._show(self._git_ready).set(ok)

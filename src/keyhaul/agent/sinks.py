@@ -7,6 +7,7 @@ from keyhaul.agent.metrics import Metrics
 from keyhaul.agent.notify import Notifier
 from keyhaul.agent.settings import AgentSettings
 from keyhaul.agent.status import AgentStatus, PassResult
+from keyhaul.agent.unit_events import UnitEvents
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client
 from keyhaul.problems import Problem
@@ -19,6 +20,7 @@ class Sinks:
     def __init__(self, settings: AgentSettings) -> None:
         self.status, self.metrics = AgentStatus.at_start(settings), Metrics()
         self._events = Events(settings.sync.name)
+        self.unit_events = UnitEvents()
         self._notifier = Notifier(settings.sync.name, settings.notify)
         self.alerts = Hub(settings.sync, self.metrics, self._warn)
         self._alerts_warnings: list[Problem] = []
@@ -45,6 +47,7 @@ class Sinks:
         is_verdict = not report.ok or not self._broken
         if not report.dry_run:
             with log.if_it_fails("recording Events"):
+                self.unit_events.hear(client, report)
                 await self._events.changed(client, report)
                 if is_verdict:
                     await self._events.judged(client, report)
@@ -79,6 +82,7 @@ class Sinks:
         self.metrics.count_writes(report)
         log.interrupted(report)
         with log.if_it_fails("recording Events"):
+            self.unit_events.hear(client, report)
             await self._events.changed(client, report)
 
     def cannot_lead(self, error: KeyhaulError, *, is_passing: bool) -> None:

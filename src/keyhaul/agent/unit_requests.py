@@ -48,13 +48,15 @@ class OpenRequest:
             (each.cluster, each.label): each for each in self._own(report) if each.action in WRITES
         }
 
-    def end(self, session: Continuous, report: Report) -> None:
-        engine, wanted = session.engine, set(map(storable, self.names))
+    def end(self, report: Report) -> None:
+        wanted = set(map(storable, self.names))
         units = {each.name: each for each in report.units if each.name in wanted}
+        self.errors += [each for each in report.errors if wanted.intersection(each.units or ())]
         for name in self.names:
-            unit, errors = units.get(storable(name)), engine.statuses[name].errors if engine else ()
-            self.errors += [each for each in report.errors if each in errors]
-            if not errors and not (unit and unit.state is UnitState.SYNCED):
+            unit = units.get(storable(name))
+            if not any(each.fails(storable(name)) for each in self.errors) and not (
+                unit and unit.state is UnitState.SYNCED
+            ):
                 reason = (unit.reason or f"it is {unit.state}") if unit else "it is no longer declared"
                 self.errors.append(Problem.of(OutOfSyncError(f"not synced: {reason}", subject=name)))
         objects = list(

@@ -3,56 +3,77 @@ from collections import Counter
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from keyhaul.cli import terminal
 from keyhaul.cli.options import cluster_options, option, output_option
 from keyhaul.cli.output import print_json, print_table, print_tree, show_problems
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import load_config
-from keyhaul.problems import Problem
+from keyhaul.printable import short_revision
+from keyhaul.state.report import UnitResult
 from keyhaul.state.settings import SyncName
-from keyhaul.state.status import Status, read_status
+from keyhaul.state.status import ListedSync, Status, read_status
 
 
 @click.command()
+@click.argument("unit", required=False)
 @cluster_options
 @option("-v", "--verbose", is_flag=True, help="List every object.")
 @output_option("text")
 def status(
-    name: str, state_namespace: str, kubeconfig: Path | None, context: str | None, verbose: bool, output: str
+    unit: str | None,
+    name: str,
+    state_namespace: str,
+    kubeconfig: Path | None,
+    context: str | None,
+    verbose: bool,
+    output: str,
 ) -> None:
     """Show what was last synced, as the cluster remembers it.
 
-    Exits 1 if that sync failed or was interrupted.
+    With a UNIT, it answers for that one alone. With no --name, it shows the sync called default, or else
+    the only one, or else a list of them. Exits 1 if what it shows has failed or was interrupted.
     """
+    may_search = click.get_current_context().get_parameter_source("name") is ParameterSource.DEFAULT
     try:
         with terminal.progress():
-            found = asyncio.run(
-                read_status(load_config(kubeconfig, context), SyncName(name, state_namespace))
-            )
+            config, sync = load_config(kubeconfig, context), SyncName(name, state_namespace)
+            found = asyncio.run(read_status(config, sync, unit, may_search=may_search))
     except KeyhaulError as error:
-        found = Status(ok=False, name=name, state="unknown", errors=(Problem.of(error),))
+        found = Status.unknown(name, error)
     if output == "json":
         print_json(found)
+    elif found.syncs:
+        _print_syncs(found.syncs)
     elif found.repository:
-        _print_status(found, verbose)
+        _print_status(found, verbose, found.units[0] if unit is not None else None)
+    show_problems("warning", found.warnings or (), verbose)
     show_problems("error", found.errors, verbose)
     if not found.ok:
         raise click.exceptions.Exit(1)
 
 
-def _print_status(found: Status, verbose: bool) -> None:
+def _print_syncs(syncs: list[ListedSync]) -> None:
+    rows = [(each.name, each.state, short_revision(each.revision or ""), each.source or "") for each in syncs]
+    print_table(("SYNC", "STATE", "REVISION", "SOURCE"), rows)
+    terminal.say("Choose one with --name")
+
+
+def _print_status(found: Status, verbose: bool, unit: UnitResult | None) -> None:
     kinds = Counter(each.kind for each in found.objects)
     facts = {
-        "Sync": f"{found.name}: {found.state}",
+        "Sync": found.name if unit else f"{found.name}: {found.state}",
+        **(_facts_of(unit, found.state) if unit else {}),
         "Synced by": found.known_to_hub_as and f"a hub, which knows this cluster as {found.known_to_hub_as}",
         "Source": found.source or found.repository,
         "Paths": ", ".join(found.paths),
         "Revision": found.revision,
-        "Last change": found.changed_at,
+        "Last change": None if unit else found.changed_at,
         "Last run": found.checked_at,
         "Running on": found.holder,
-        "Objects": ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items())) or "none",
+        "Objects": ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items()))
+        or ("in that cluster's inventory" if unit and unit.cluster else "none"),
     }
     print_table(("", ""), [(label, value) for label, value in facts.items() if value])
     print_table(
@@ -66,13 +87,24 @@ def _print_status(found: Status, verbose: bool) -> None:
             for each in found.other_clusters or ()
         ],
     )
-    print_tree(found.units)
+    print_tree(() if unit else found.units)
     rows = [
         (
             "stale" if each.stale else "applied" if each.uid else "pending",
-            "/".join(filter(None, (each.kind, each.namespace, each.name))),
+            each.label,
             each.file,
         )
         for each in found.objects
     ]
     print_table(("STATE", "OBJECT", "FROM"), [row for row in rows if verbose or row[0] != "applied"])
+
+
+def _facts_of(unit: UnitResult, state: str) -> dict[str, str | None]:
+    return {
+        "Unit": f"{unit.name}: {state}",
+        "Reason": unit.reason,
+        "Waiting for": unit.waiting_for and f"{unit.waiting_for}, since {unit.since}",
+        "Declared by": unit.parent,
+        "Depends on": ", ".join(unit.depends_on),
+        "Cluster": unit.cluster or None,
+    }

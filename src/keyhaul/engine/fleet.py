@@ -202,7 +202,12 @@ class Fleet:
                 )
                 for each in part.objects
             ]
-            report.errors += [structs.replace(each, cluster=cluster) for each in part.errors]
+            report.errors += [
+                structs.replace(
+                    each, cluster=cluster, units=each.units and tuple(outside.get(x, x) for x in each.units)
+                )
+                for each in part.errors
+            ]
             report.warnings += [
                 structs.replace(each, cluster=cluster) for each in part.warnings if each not in warnings
             ]

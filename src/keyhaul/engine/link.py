@@ -180,8 +180,10 @@ class Link:
             self._ended = None
         problem = Problem.of(self._error)
         # Nothing is left undeployed on a cluster that no unit is for, or only those that are paused.
-        is_needed = not all(self._why_paused(each.name) for each in self.spoke.visitors)
-        errors, warnings = ([problem], []) if is_needed else ([], [problem])
+        needing = tuple(
+            storable(each.name) for each in self.spoke.visitors if not self._why_paused(each.name)
+        )
+        errors, warnings = ([structs.replace(problem, units=needing)], []) if needing else ([], [problem])
         written = [each for each in report.objects if each.action in WRITES]
         return Report(name=report.name, objects=written, errors=errors, warnings=warnings)
 

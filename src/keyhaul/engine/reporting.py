@@ -2,9 +2,10 @@
 
 import re
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from keyhaul.apply.recorder import result_of
 from keyhaul.build.lockdown import LockdownError
@@ -37,12 +38,20 @@ def add_units(report: Report, engine: Engine, tree: Tree) -> None:
     ]
     errors = [*report.errors, *map(Problem.of, () if tree.rendered.visit else tree.rendered.context.outages)]
     notes = tree.rendered.context.lockdown_notes
+    failed: dict[Problem, dict[str, None]] = defaultdict(dict)
     for name in _own_units(tree):
-        errors += [_with_notes(each, notes.get(name, ())) for each in statuses[name].errors]
+        for each in statuses[name].errors:
+            failed[_with_notes(each, notes.get(name, ()))][storable(name)] = None
+    errors += failed
     all_notes = tuple(dict.fromkeys(note for each in notes.values() for note in each))
     errors += [_with_notes(each, all_notes) for each in statuses[SWEEP].errors]
     report.errors = sorted(
-        (with_rename_hint(each, engine.sweep.undeleted) for each in dict.fromkeys(errors)),
+        (
+            structs.replace(
+                with_rename_hint(each, engine.sweep.undeleted), units=tuple(failed[each]) or UNSET
+            )
+            for each in dict.fromkeys(errors)
+        ),
         key=lambda each: (
             each.code == PruneHeldError.code,
             each.file or "",
@@ -121,7 +130,7 @@ def add_render(report: Report, rendered: Rendered) -> None:
     report.skipped[:0] = [
         SkippedFile(storable(each.file), storable(each.reason)) for each in rendered.skipped
     ]
-    errors = set(report.errors)
+    errors = {each.without_units for each in report.errors}
     report.warnings[:0] = (each for each in map(Problem.of, rendered.warnings) if each not in errors)
 
 

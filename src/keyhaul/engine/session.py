@@ -156,7 +156,8 @@ class Session(Observer):
             failures.append(Problem.of(error))
         self.is_stored = not failures
         report, self._notices = self.report(), []
-        report.errors += [each for each in failures if each not in report.errors]
+        known = {each.without_units for each in report.errors}
+        report.errors += [each for each in failures if each not in known]
         report.ok = not report.errors
         return report
 

@@ -3,12 +3,13 @@
 from msgspec.structs import replace
 
 from keyhaul.kube.client import Client
+from keyhaul.problems import Problem
 from keyhaul.state.inventory import Inventory, Outcome
 from keyhaul.state.report import Report, timestamp
 from keyhaul.state.settings import SyncName
 from keyhaul.state.store import Store
 
-_STORED_ERRORS = 100
+STORED_ERRORS = 100
 
 
 def with_outcome(inventory: Inventory, report: Report, *, is_running: bool, has_written: bool) -> Inventory:
@@ -16,7 +17,7 @@ def with_outcome(inventory: Inventory, report: Report, *, is_running: bool, has_
     outcome = Outcome(
         source=report.source or last.source,
         revision=report.revision if report.source else last.revision,
-        errors=tuple(report.errors[:_STORED_ERRORS]),
+        errors=_kept(report.errors),
         units=tuple(report.units) or last.units,
     )
     if is_running:
@@ -25,6 +26,16 @@ def with_outcome(inventory: Inventory, report: Report, *, is_running: bool, has_
     if outcome == inventory.outcome and not has_written:
         return inventory
     return replace(inventory, outcome=outcome, progress=None, changed_at=timestamp())
+
+
+def _kept(errors: list[Problem]) -> tuple[Problem, ...]:
+    """The first ones, and one for each further unit, so that `status UNIT` can say why it has failed."""
+    kept, explained = list[Problem](), set[str]()
+    for each in errors:
+        if len(kept) < STORED_ERRORS or not explained.issuperset(each.units or ()):
+            kept.append(each)
+            explained.update(each.units or ())
+    return tuple(kept)
 
 
 async def record_failure(client: Client, name: SyncName, report: Report) -> None:

@@ -82,6 +82,12 @@ class UnitResult(Struct, rename="camel", kw_only=True, frozen=True):
     cluster: str | UnsetType = UNSET
     """The one that it is for, unless that is the synced one."""
 
+    @property
+    def declared_as(self) -> tuple[str, str, str] | None:
+        """The kind, namespace and name of its object. None for a path."""
+        parts = self.name.partition("@")[0].split("/")
+        return (parts[0], parts[1], parts[2]) if self.parent and len(parts) == 3 else None
+
 
 def on_cluster(unit: str, cluster: str) -> str:
     """The hub's name for a unit that is declared on another cluster. No object's name has an @."""

@@ -1,20 +1,29 @@
 """What the cluster remembers of a sync. Its shape is that of `status -o json`."""
 
 from collections.abc import Collection
+from contextlib import suppress
+from typing import Self
 
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
+from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import ClusterConfig
+from keyhaul.kube.errors import ApiError
 from keyhaul.kube.resources import LEASES
-from keyhaul.model import dig
+from keyhaul.model import Object, dig
 from keyhaul.problems import Problem
 from keyhaul.state.clusters import OtherCluster, other_clusters
+from keyhaul.state.control import resolve
+from keyhaul.state.inventory import Inventory
 from keyhaul.state.lease import current_holder
+from keyhaul.state.outcome import STORED_ERRORS
 from keyhaul.state.report import UnitResult, UnitState
 from keyhaul.state.settings import SyncName
-from keyhaul.state.store import Store
+from keyhaul.state.store import Store, stored_syncs
+
+_WORST_FIRST = ("failed", "unknown", "interrupted", "running", "synced")
 
 
 class OwnedObject(Struct, rename="camel", kw_only=True, frozen=True):
@@ -26,6 +35,18 @@ class OwnedObject(Struct, rename="camel", kw_only=True, frozen=True):
     file: str
     uid: str | None
     stale: bool
+
+    @property
+    def label(self) -> str:
+        return "/".join(filter(None, (self.kind, self.namespace, self.name)))
+
+
+class ListedSync(Struct, rename="camel", kw_only=True, frozen=True):
+    ok: bool
+    name: str
+    state: str
+    source: str | None
+    revision: str | None
 
 
 class Status(Struct, rename="camel", kw_only=True, frozen=True):
@@ -44,14 +65,78 @@ class Status(Struct, rename="camel", kw_only=True, frozen=True):
     other_clusters: list[OtherCluster] | UnsetType = UNSET
     units: tuple[UnitResult, ...] = ()
     objects: list[OwnedObject] = []
+    syncs: list[ListedSync] | UnsetType = UNSET
+    """If there are several, and none was named."""
+    warnings: tuple[Problem, ...] | UnsetType = UNSET
+    """For one unit: the errors that belong to no unit, such as a failed fetch."""
     errors: tuple[Problem, ...]
 
+    @classmethod
+    def unknown(cls, name: str, error: KeyhaulError) -> Self:
+        return cls(ok=False, name=name, state="unknown", errors=(Problem.of(error),))
 
-async def read_status(config: ClusterConfig, name: SyncName) -> Status:
+
+async def read_status(
+    config: ClusterConfig, name: SyncName, unit: str | None = None, *, may_search: bool = False
+) -> Status:
+    """With `may_search`, a name that has no inventory stands for those that have one."""
     async with connect(config) as client:
-        inventory = await Store(client, name).load_existing()
-        lease = await client.get(LEASES, name.state_namespace, name.object_name)
-        holder = current_holder(lease, client.cluster.server_time())
+        names = [name]
+        if may_search and not await Store(client, name).exists():
+            with suppress(ApiError):  # whoever may not list Secrets is told that this one is missing
+                names = await stored_syncs(client, name.state_namespace) or names
+        if len(names) == 1:
+            return await _status_of(client, names[0], unit)
+        if unit:
+            raise InputError(
+                f"the namespace {name.state_namespace} has several syncs",
+                details=[each.name for each in names],
+                hint="choose one with --name",
+            )
+        syncs = [await _listed(client, each) for each in names]
+    state = min((each.state for each in syncs), key=_WORST_FIRST.index)
+    return Status(ok=all(each.ok for each in syncs), name="", state=state, syncs=syncs, errors=())
+
+
+async def _listed(client: Client, name: SyncName) -> ListedSync:
+    try:
+        found = await _status_of(client, name, None)
+    except KeyhaulError as error:
+        found = Status.unknown(name.name, error)
+    return ListedSync(
+        ok=found.ok, name=found.name, state=found.state, source=found.source, revision=found.revision
+    )
+
+
+async def _status_of(client: Client, name: SyncName, word: str | None) -> Status:
+    inventory = await Store(client, name).load_existing()
+    lease = await client.get(LEASES, name.state_namespace, name.object_name)
+    whole = _whole(name, inventory, lease, current_holder(lease, client.cluster.server_time()))
+    if word is None:
+        return replace(whole, errors=whole.errors[:STORED_ERRORS])
+    units = {each.name: each for each in whole.units}
+    return _for_unit(whole, units[resolve(word, units, f"unit of the sync {name}")])
+
+
+def _for_unit(whole: Status, unit: UnitResult) -> Status:
+    errors = tuple(each for each in whole.errors if each.fails(unit.name))
+    state = "failed" if errors and unit.state is not UnitState.BLOCKED else unit.state.value
+    if state == "running" and not whole.holder:
+        state = "interrupted"
+    return replace(
+        whole,
+        ok=state not in ("failed", "blocked", "interrupted"),
+        state=state,
+        revision=unit.revision,
+        other_clusters=UNSET,
+        units=(unit,),
+        objects=[each for each in whole.objects if unit.name in (each.unit, each.label)],
+        warnings=tuple(each for each in whole.errors if not each.units),
+        errors=errors,
+    )
+
+
+def _whole(name: SyncName, inventory: Inventory, lease: Object | None, holder: str | None) -> Status:
     outcome, renewed = inventory.latest, dig(lease, "spec", "renewTime")
     if inventory.outcome is None and not holder:
         state = "interrupted"

@@ -45,6 +45,10 @@ class Store:
                 raise self._damaged("one of its Secrets is missing")
             previous = self._head
 
+    async def exists(self) -> bool:
+        place = SECRETS, self._name.state_namespace, self._name.object_name
+        return await self._client.get(*place, metadata_only=True) is not None
+
     async def is_overtaken(self) -> bool:
         """Whether anyone else has written or deleted it since `load` or `save`."""
         place = SECRETS, self._name.state_namespace, self._name.object_name
@@ -134,6 +138,15 @@ class Store:
             f"the inventory {self._name} is damaged: {why}",
             hint=f"restore the Secret {secret}, or delete it: the next sync then starts a new inventory",
         )
+
+
+async def stored_syncs(client: Client, namespace: str) -> list[SyncName]:
+    names = []
+    async for secret in client.list(SECRETS, namespace, labels=_LABEL, metadata_only=True):
+        name = SyncName(secret["metadata"]["labels"][_LABEL], namespace)
+        if secret["metadata"]["name"] == name.object_name:
+            names.append(name)
+    return sorted(names, key=str)
 
 
 def _field(secret: Object | None, key: str) -> bytes:

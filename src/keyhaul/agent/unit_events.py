@@ -1,0 +1,125 @@
+"""Kubernetes Events in each unit's own namespace, where its team can read them with its own rights."""
+
+import asyncio
+import time
+from collections import defaultdict, deque
+from typing import NamedTuple
+
+from keyhaul.agent import log
+from keyhaul.agent.events import create_event, event_message
+from keyhaul.agent.summary import gist, written
+from keyhaul.kube.client import Client
+from keyhaul.kube.errors import ApiError
+from keyhaul.model import Object
+from keyhaul.printable import short_revision
+from keyhaul.problems import Problem
+from keyhaul.state.report import Report, UnitResult, UnitState
+from keyhaul.waiting import cancel_all
+
+_VERSIONS = {
+    "Kustomization": "kustomize.toolkit.fluxcd.io/v1",
+    "HelmRelease": "helm.toolkit.fluxcd.io/v2",
+    "ResourceSet": "fluxcd.controlplane.io/v1",
+    "Application": "argoproj.io/v1alpha1",
+    "ApplicationSet": "argoproj.io/v1alpha1",
+}
+MOST_WAITING = 5000
+REPEAT_SECONDS = 1800.0
+"""A cluster keeps an Event for an hour, and a failure may last longer."""
+
+
+class _Event(NamedTuple):
+    unit: str
+    about: Object
+    level: str
+    reason: str
+    message: str
+
+
+class _Told(NamedTuple):
+    failure: object
+    at: float
+
+
+class UnitEvents:
+    """They are written behind the passes, which wait for none."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[_Event] = deque()
+        self._told: dict[str, _Told] = {}
+        self._writer: asyncio.Task[None] | None = None
+        self._has_warned = False
+
+    def hear(self, client: Client, report: Report) -> None:
+        if not report.units:  # a failed fetch says nothing of them
+            return
+        units = {each.name: (each, about) for each in report.units if (about := _object_of(each))}
+        self._told = {name: told for name, told in self._told.items() if name in units}
+        changes: dict[str, list[str]] = defaultdict(list)
+        for result in written(report):
+            for name in units.keys() & {result.unit, result.label}:  # a release is a unit too
+                changes[name].append(f"{result.action} {result.placed}")
+        errors: dict[str, list[Problem]] = defaultdict(list)
+        for error in report.errors:
+            for name in error.units or ():
+                errors[name].append(error)
+        for name, (unit, about) in units.items():
+            if name in changes:
+                self._add(_Event(name, about, "Normal", "Changed", event_message("Changed:", changes[name])))
+            self._judge(unit, about, errors.get(name, []))
+        if self._waiting and not (self._writer and not self._writer.done()):
+            self._writer = asyncio.create_task(self._write(client))
+
+    async def end_turn(self, seconds: float) -> None:
+        """The next leader tells of a standing failure again."""
+        if self._writer:
+            await asyncio.wait([self._writer], timeout=seconds)
+            await cancel_all({self._writer})
+        self._writer, self._told = None, {}
+        self._waiting.clear()
+
+    def _judge(self, unit: UnitResult, about: Object, errors: list[Problem]) -> None:
+        told, now = self._told.get(unit.name), time.monotonic()
+        if errors or unit.state in (UnitState.FAILED, UnitState.BLOCKED):
+            reason = "Blocked" if unit.state is UnitState.BLOCKED else "Failed"
+            failure = frozenset(map(gist, errors)) or unit.reason
+            if not (told and told.failure == failure and now - told.at < REPEAT_SECONDS):
+                lines = [each.headline for each in errors] or [unit.reason or unit.state.value]
+                if self._add(_Event(unit.name, about, "Warning", reason, event_message(f"{reason}:", lines))):
+                    self._told[unit.name] = _Told(failure, now)
+        elif told and unit.state is UnitState.SYNCED:
+            at = f" at {short_revision(unit.revision)}" if unit.revision else ""
+            if self._add(_Event(unit.name, about, "Normal", "Recovered", f"Recovered{at}")):
+                del self._told[unit.name]
+
+    def _add(self, event: _Event) -> bool:
+        if has_room := len(self._waiting) < MOST_WAITING:
+            self._waiting.append(event)
+        return has_room
+
+    async def _write(self, client: Client) -> None:
+        """After a failure of the server, the others wait for the next pass."""
+        with log.if_it_fails("recording Events"):
+            while self._waiting:
+                event = self._waiting.popleft()
+                try:
+                    await create_event(client, event.about, event.level, event.reason, event.message)
+                except ApiError as error:
+                    if error.status not in (400, 403, 404, 422):
+                        raise
+                    self._refused(event, error)
+
+    def _refused(self, event: _Event, error: ApiError) -> None:
+        """An object that keyhaul only follows may name a namespace that is gone, or has never been."""
+        if error.status == 403 and "being terminated" not in str(error) and not self._has_warned:
+            self._has_warned = True
+            hint = f"grant create on events in the namespace {event.about['namespace']}"
+            log.warning("a unit's Events are not recorded", object=event.unit, hint=hint)
+
+
+def _object_of(unit: UnitResult) -> Object | None:
+    """One that is declared on another cluster has its namespace there."""
+    if not (declared := unit.declared_as) or "@" in unit.name or declared[0] not in _VERSIONS:
+        return None
+    kind, namespace, name = declared
+    return {"apiVersion": _VERSIONS[kind], "kind": kind, "namespace": namespace, "name": name}
