@@ -15,8 +15,9 @@ from keyhaul.problems import Problem
 from keyhaul.state.control import resolve
 from keyhaul.state.lease import sole_writer
 from keyhaul.state.report import Report
-from keyhaul.state.requests import answer, await_answer, pending_request, request_sync
+from keyhaul.state.requests import Answer, answer, await_answer, pending_request, request_sync
 from keyhaul.state.settings import SyncName
+from keyhaul.state.unit_requests import answer_units, await_units, request_units
 from tests.support.agent import brisk_agent
 from tests.support.cluster import actions, codes
 from tests.support.helm import chart_files, installed, release
@@ -205,3 +206,18 @@ def test_suspend_and_resume_as_json(cluster, repo):
     refused = as_json("resume", "nonsense", status=1)
     assert (refused["ok"], refused["errors"][0]["code"]) == (False, "invalid-input")
     assert as_json("resume", ".") == empty | {"units": ["."]}
+
+
+def test_a_request_for_units_never_gets_the_number_of_an_answered_one(cluster, monkeypatch):
+    """The server's clock is known only to the second, and the agent would send its earlier answer again."""
+
+    async def work(client, name):
+        now, numbers = client.cluster.server_time(), []
+        monkeypatch.setattr(client.cluster, "server_time", lambda: now)
+        for _ in range(3):
+            numbers.append(number := await request_units(client, name, ["web"]))
+            await answer_units(client, name, number, Answer(ok=True, name=name.name, request=number))
+            await await_units(client, name, number, 0)
+        return [each - numbers[0] for each in numbers]
+
+    assert with_lease(cluster, work) == [0, 1, 2]

@@ -16,8 +16,11 @@ from keyhaul.state.settings import SyncName
 LASTS_SECONDS = 300
 """A request that no agent has taken up by then must not approve whatever is committed later."""
 _REQUEST, _ANSWER = "keyhaul.dev/sync-units.", "keyhaul.dev/synced-units."
+_LAST = "keyhaul.dev/last-unit-request"
+"""The server's clock is known only to the second, and a number that came again would get the old answer."""
 _KEPT_ANSWERS_BYTES = 64 * 1024
 _MOST_UNITS = 100
+_NUMBER = "([1-9][0-9]{0,17})"
 
 
 class UnitRequest(NamedTuple):
@@ -43,8 +46,10 @@ async def request_units(client: Client, name: SyncName, words: Sequence[str]) ->
     def add(lease: Object) -> dict[str, str]:
         nonlocal number
         taken = [each + 1 for prefix in (_REQUEST, _ANSWER) for each, _ in _numbered(lease, prefix)]
+        if re.fullmatch(_NUMBER, last := dig(lease, "metadata", "annotations", _LAST) or ""):
+            taken.append(int(last) + 1)
         number = max([int(client.cluster.server_time() * 1000), *taken])
-        return {f"{_REQUEST}{number}": msgspec.json.encode(words).decode()}
+        return {f"{_REQUEST}{number}": msgspec.json.encode(words).decode(), _LAST: str(number)}
 
     await annotate(client, name, add)
     return number
@@ -77,5 +82,5 @@ async def await_units(client: Client, name: SyncName, number: int, seconds: floa
 
 def _numbered(lease: Object | None, prefix: str) -> list[tuple[int, str]]:
     annotations = dig(lease, "metadata", "annotations") or {}
-    pattern = re.escape(prefix) + "([1-9][0-9]{0,17})"
+    pattern = re.escape(prefix) + _NUMBER
     return sorted((int(m[1]), text) for key, text in annotations.items() if (m := re.fullmatch(pattern, key)))
