@@ -5,17 +5,9 @@ from collections.abc import Iterator, Sequence
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from keyhaul.state.report import UnitResult, UnitState
+from keyhaul.state.report import WORST_FIRST, UnitResult
 
 MOST_UNITS = 2000
-_WORST_FIRST = (
-    UnitState.FAILED,
-    UnitState.BLOCKED,
-    UnitState.RUNNING,
-    UnitState.OUT_OF_SYNC,
-    UnitState.PAUSED,
-    UnitState.SYNCED,
-)
 
 
 class UnitMetrics(Collector):
@@ -26,7 +18,7 @@ class UnitMetrics(Collector):
         # Prometheus gives each series the label `namespace`, that of the agent's pod.
         labels = ["unit", "unit_namespace", "cluster", "state"]
         states = GaugeMetricFamily("keyhaul_unit_state", "1 for the present state of a unit.", labels=labels)
-        for unit in sorted(self.units, key=lambda each: _WORST_FIRST.index(each.state))[:MOST_UNITS]:
+        for unit in sorted(self.units, key=lambda each: WORST_FIRST.index(each.state))[:MOST_UNITS]:
             namespace = declared[1] if (declared := unit.declared_as) else ""
             states.add_metric([unit.name, namespace, unit.cluster or "", unit.state.value], 1)
         if states.samples:

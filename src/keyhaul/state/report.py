@@ -66,6 +66,16 @@ class UnitState(StrEnum):
     OUT_OF_SYNC = "out-of-sync"
 
 
+WORST_FIRST = (
+    UnitState.FAILED,
+    UnitState.BLOCKED,
+    UnitState.RUNNING,
+    UnitState.OUT_OF_SYNC,
+    UnitState.PAUSED,
+    UnitState.SYNCED,
+)
+
+
 class UnitResult(Struct, rename="camel", kw_only=True, frozen=True):
     """A path, a Kustomization, an Application or a HelmRelease."""
 

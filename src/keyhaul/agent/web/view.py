@@ -6,16 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from keyhaul.agent.status import AgentStatus
-from keyhaul.state.report import DecryptedFile, KeyResult, UnitResult, UnitState
-
-_WORST_FIRST = (
-    UnitState.FAILED,
-    UnitState.BLOCKED,
-    UnitState.RUNNING,
-    UnitState.OUT_OF_SYNC,
-    UnitState.PAUSED,
-    UnitState.SYNCED,
-)
+from keyhaul.state.report import WORST_FIRST, DecryptedFile, KeyResult, UnitResult, UnitState
 
 
 class PageVerdict(NamedTuple):
@@ -82,7 +73,7 @@ def unit_tree(units: list[UnitResult]) -> list[Branch]:
 
 
 def _urgency(branch: Branch) -> tuple[int, bool, str]:
-    return _WORST_FIRST.index(branch.unit.state), not branch.troubled, branch.unit.name
+    return WORST_FIRST.index(branch.unit.state), not branch.troubled, branch.unit.name
 
 
 class KeyGroup(NamedTuple):
