@@ -91,6 +91,8 @@ class UnitResult(Struct, rename="camel", kw_only=True, frozen=True):
     """When that wait began."""
     cluster: str | UnsetType = UNSET
     """The one that it is for, unless that is the synced one."""
+    pinned_to: str | UnsetType = UNSET
+    """The revision at which `rollback` holds it."""
 
     @property
     def declared_as(self) -> tuple[str, str, str] | None:
