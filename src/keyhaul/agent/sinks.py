@@ -1,5 +1,7 @@
 """Where the statuses go: the status page, the metrics, the log, Events and notifications."""
 
+from collections.abc import Sequence
+
 from keyhaul.agent import log
 from keyhaul.agent.alerts.hub import LAST_SECONDS, WARNING, Hub
 from keyhaul.agent.events import Events
@@ -11,6 +13,7 @@ from keyhaul.agent.unit_events import UnitEvents
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client
 from keyhaul.problems import Problem
+from keyhaul.state.history import Entry
 from keyhaul.state.report import Report, UnitState, timestamp
 
 
@@ -28,6 +31,8 @@ class Sinks:
         self._broken: set[str] = set()
         """The units that failed, and have neither been synced since nor left."""
         self.has_told_outage = False
+        self.history: Sequence[Entry] = ()
+        """Newest first, while this one leads. It is replaced, and never edited."""
 
     async def passed(self, client: Client, result: PassResult) -> None:
         report = result.report
