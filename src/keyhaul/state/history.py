@@ -1,4 +1,4 @@
-"""What a sync has changed, and why. These are the shapes of `history -o json`, so fields may only be added."""
+"""What a sync has changed, and why. It is the shape of `history -o json`, so fields may only be added."""
 
 from typing import Literal
 
