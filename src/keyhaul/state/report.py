@@ -76,6 +76,39 @@ WORST_FIRST = (
 )
 
 
+class Health(StrEnum):
+    """The worst first."""
+
+    UNHEALTHY = "unhealthy"
+    MISSING = "missing"
+    UNKNOWN = "unknown"
+    PROGRESSING = "progressing"
+    HEALTHY = "healthy"
+
+
+class ObjectHealth(Struct, rename="camel", kw_only=True, frozen=True):
+    """The unit of a release's object is the release, and its file is the HelmRelease's."""
+
+    api_version: str
+    kind: str
+    namespace: str | None
+    name: str
+    unit: str
+    file: str
+    health: Health
+    reason: str | None = None
+    cluster: str | UnsetType = UNSET
+    """Unless it is the synced one."""
+
+    @property
+    def label(self) -> str:
+        return "/".join(filter(None, (self.kind, self.namespace, self.name)))
+
+    @property
+    def placed(self) -> str:
+        return f"{self.label} on {self.cluster}" if self.cluster else self.label
+
+
 class UnitResult(Struct, rename="camel", kw_only=True, frozen=True):
     """A path, a Kustomization, an Application or a HelmRelease."""
 
@@ -93,6 +126,12 @@ class UnitResult(Struct, rename="camel", kw_only=True, frozen=True):
     """The one that it is for, unless that is the synced one."""
     pinned_to: str | UnsetType = UNSET
     """The revision at which `rollback` holds it."""
+    health: Health | UnsetType = UNSET
+    """The worst of its objects'. It is healthy only by a look at what its last run has left.
+
+    So a unit that is both synced and healthy is healthy at its `revision`. A dry run sets none.
+    """
+    health_reason: str | UnsetType = UNSET
 
     @property
     def declared_as(self) -> tuple[str, str, str] | None:
@@ -156,6 +195,8 @@ class Report(Struct, rename="camel", kw_only=True):
     dry_run: bool = False
     units: list[UnitResult] = []
     objects: list[ObjectResult] = []
+    object_health: list[ObjectHealth] | UnsetType = UNSET
+    """Of every object, those of releases included. A dry run has none."""
     decrypted: list[DecryptedFile] = []
     skipped: list[SkippedFile] = []
     warnings: list[Problem] = []
