@@ -1,6 +1,7 @@
 """Follows the source. Only its newest state is kept, so a burst of commits makes one pass."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 
 from keyhaul.agent.fetcher import FetchedRevision
@@ -22,9 +23,22 @@ class Poller:
         self._wake = asyncio.Event()
         self._fetching = asyncio.Lock()
         self._failures = 0
+        self._began: float | None = None
+        self._announced = self._answered = 0
         self.latest: FetchedRevision | None = None
 
+    @property
+    def busy_seconds(self) -> float:
+        """For how long the fetch under way has run."""
+        return 0.0 if self._began is None else time.monotonic() - self._began
+
+    @property
+    def is_announced(self) -> bool:
+        """No fetch that began after the last word of a push has ended yet."""
+        return self._answered < self._announced
+
     def wake(self) -> None:
+        self._announced += 1
         self._wake.set()
 
     async def run(self) -> None:
@@ -43,6 +57,11 @@ class Poller:
     async def look(self) -> bool:
         """Returns whether it found anything new."""
         async with self._fetching:
-            before, self.latest = self.latest, await self._fetch()
+            self._began, announced = time.monotonic(), self._announced
+            try:
+                before, self.latest = self.latest, await self._fetch()
+            finally:
+                self._began = None
+            self._answered = announced
             self._failures = self._failures + 1 if self.latest.error else 0
             return before is not None and before.finding != self.latest.finding

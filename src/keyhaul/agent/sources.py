@@ -1,6 +1,7 @@
 """Polls the other sources of the agent's renders, each at its own interval and in its own thread."""
 
 import asyncio
+import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
@@ -23,6 +24,19 @@ class SourcePoller:
         self._polls: dict[str, asyncio.Task[None]] = {}
         self._asked_again: set[str] = set()
         self._running: tuple[asyncio.AbstractEventLoop, asyncio.Event] | None = None
+        self._began: dict[str, float] = {}
+        self._announced: set[str] = set()
+
+    @property
+    def busy_seconds(self) -> float:
+        """For how long the oldest poll under way has run."""
+        now = time.monotonic()
+        return now - min(self._began.values(), default=now)
+
+    @property
+    def is_announced(self) -> bool:
+        """A source that a webhook has named is still being asked."""
+        return bool(self._announced)
 
     async def run(self) -> None:
         changed = asyncio.Event()
@@ -54,6 +68,7 @@ class SourcePoller:
         """Whether it knows them all."""
         known = self.sources.due().keys() & subjects
         self._asked_again |= known & self._polls.keys()
+        self._announced |= known
         for subject in known:
             self._start(subject)
         return known == set(subjects)
@@ -68,9 +83,12 @@ class SourcePoller:
         try:
             while subject in self._asked_again:
                 self._asked_again.remove(subject)
+                self._began[subject] = time.monotonic()
                 await asyncio.wrap_future(in_background(lambda: self.sources.poll(subject)))
         finally:
             del self._polls[subject]
+            self._began.pop(subject, None)
+            self._announced.discard(subject)
             self._reschedule()
 
     def _reschedule(self) -> None:

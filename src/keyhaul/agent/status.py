@@ -1,6 +1,7 @@
 """`AgentStatus` is the shape of /api/status, so fields may be added but never changed."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,7 +13,7 @@ from keyhaul.problems import Problem, storable
 from keyhaul.source.open import is_artifact
 from keyhaul.source.remote import public_address
 from keyhaul.source.url import GitUrl, looks_like_url
-from keyhaul.state.report import WRITES, DecryptedFile, ObjectResult, Report, SpokeResult, UnitResult
+from keyhaul.state.report import WRITES, DecryptedFile, ObjectHealth, ObjectResult, Report, SpokeResult, UnitResult
 
 Trigger = Literal["start", "commit", "interval", "retry", "request", "drift", "input"]
 
@@ -61,7 +62,7 @@ class PassResult:
         return self.report.ok and not self.is_under_way
 
 
-class AgentStatus(Struct, rename="camel", kw_only=True):
+class AgentStatus(Struct, rename="camel", kw_only=True, dict=True):
     name: str
     version: str
     source: str
@@ -87,6 +88,11 @@ class AgentStatus(Struct, rename="camel", kw_only=True):
     warnings: list[Problem] = []
     errors: list[Problem] = []
 
+    def __post_init__(self) -> None:
+        # For the page. They are no fields, since the JSON would grow with the objects.
+        self.objects: Sequence[ObjectResult] = ()
+        self.object_health: Sequence[ObjectHealth] = ()
+
     @classmethod
     def at_start(cls, settings: AgentSettings) -> "AgentStatus":
         source = settings.source
@@ -107,7 +113,8 @@ class AgentStatus(Struct, rename="camel", kw_only=True):
             self.history = [summary, *self.history][:_REMEMBERED_PASSES]
         self.last_pass, self.warnings = summary, report.warnings
         self.synced_revision = report.revision if result.is_success else self.synced_revision
-        self.decrypted = report.decrypted if report.units else self.decrypted
+        if report.units:
+            self.decrypted, self.objects = report.decrypted, report.objects
         self.follow(report, is_under_way=result.is_under_way)
 
     def follow(self, report: Report, *, is_under_way: bool) -> None:
@@ -115,3 +122,6 @@ class AgentStatus(Struct, rename="camel", kw_only=True):
         self.revision, self.errors = report.revision or self.revision, report.errors
         self.other_clusters = report.other_clusters if report.units else self.other_clusters
         self.units = report.units or self.units  # a failed fetch says nothing new of them
+        self.objects = report.objects or self.objects
+        if report.object_health is not UNSET:
+            self.object_health = report.object_health
