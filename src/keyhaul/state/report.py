@@ -109,6 +109,18 @@ class ObjectHealth(Struct, rename="camel", kw_only=True, frozen=True):
         return f"{self.label} on {self.cluster}" if self.cluster else self.label
 
 
+class ReleaseObjects(Struct, rename="camel", kw_only=True, omit_defaults=True, frozen=True):
+    """What one revision of a release has. The inventory keeps it, so Helm's record is read only once."""
+
+    unit: str
+    record: str
+    """The UID of that record."""
+    objects: tuple[tuple[str, str, str, str], ...]
+    """The apiVersion, kind, namespace and name of each."""
+    expiring: tuple[int, ...] = ()
+    """The places among those of the Jobs that delete themselves."""
+
+
 class UnitResult(Struct, rename="camel", kw_only=True, frozen=True):
     """A path, a Kustomization, an Application or a HelmRelease."""
 
