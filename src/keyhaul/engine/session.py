@@ -15,6 +15,7 @@ from keyhaul.engine.changes import changed_units
 from keyhaul.engine.claim import claim_source, stale_clone
 from keyhaul.engine.engine import Engine, Observer
 from keyhaul.engine.exports import ExportsReader, remember_exports
+from keyhaul.engine.monitor import Monitor
 from keyhaul.engine.namespaces import controllers_namespaces, namespaces_used
 from keyhaul.engine.order import Site
 from keyhaul.engine.prepare import Preparer
@@ -70,6 +71,7 @@ class Session(Observer):
         """Once the hub's tree has named another cluster."""
         self._client, self._settings, self._render, self._preview = client, settings, render, preview
         self._view = ClusterView(client)
+        self.health = Monitor(self._view, self)
         self._reader = ExportsReader(client, settings, is_preview=preview is not None)
         self._signers = SignersGate(client, settings)
         self.engine: Engine | None = None
@@ -124,6 +126,7 @@ class Session(Observer):
         )
         if engine and engine.tree:
             add_units(report, engine, engine.tree)
+            self.health.add_to(report)
             if whole:
                 add_objects(report, engine, engine.tree)
         elif self.rendered:
@@ -162,6 +165,7 @@ class Session(Observer):
         return report
 
     async def store(self) -> None:
+        await self.health.look()
         if self.engine and self.engine.tree:
             if not self.engine.queue.running:
                 self._view.forget_writes()
@@ -185,6 +189,7 @@ class Session(Observer):
 
     async def halt(self) -> None:
         """Ends all that may write. What was found so far can still be reported."""
+        await self.health.close()
         await self._check_inputs.close()
         await self._check_suspensions.close()
         await cancel_all(self._tasks)
@@ -201,6 +206,7 @@ class Session(Observer):
         await self._view.close()
 
     def on_change(self) -> None:
+        self.health.on_change()
         if self._progress is None and self.engine:
             self._progress = self._spawn(self._tell_progress())
 

@@ -9,7 +9,7 @@ from keyhaul.dialects.helm.release import Marks, Uninstall, stored_as
 from keyhaul.model import ObjectId
 from keyhaul.problems import Problem
 from keyhaul.source.history import SyncedCommit
-from keyhaul.state.report import UnitResult
+from keyhaul.state.report import ObjectHealth, ReleaseObjects, UnitResult
 
 
 class ReleaseRecord(Struct, rename="camel", kw_only=True, frozen=True):
@@ -145,6 +145,10 @@ class Outcome(Struct, rename="camel", kw_only=True, frozen=True):
     revision: str | None
     errors: tuple[Problem, ...]
     units: tuple[UnitResult, ...] = ()
+    unwell: tuple[ObjectHealth, ...] | None = None
+    """The applied objects that are not healthy. None if nobody has looked."""
+    has_old_health: bool = False
+    """The last pass did not get as far as looking."""
 
 
 class Inventory(Struct, rename="camel", kw_only=True, frozen=True):
@@ -159,6 +163,7 @@ class Inventory(Struct, rename="camel", kw_only=True, frozen=True):
     units: tuple[UnitRecord, ...] = ()
     generated: tuple[GeneratedRecord, ...] = ()
     exports: tuple[ExportRecord, ...] = ()
+    release_objects: tuple[ReleaseObjects, ...] = ()
     spokes: tuple[SpokeRecord, ...] = ()
     spoke: str = ""
     """If a hub keeps this inventory, the name by which that knows the cluster."""
