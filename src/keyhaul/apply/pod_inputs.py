@@ -8,6 +8,7 @@ from keyhaul.model import Object, ObjectId, dig
 Inputs = dict[ObjectId, list[str] | None]
 """The keys that are used of each, or None for all."""
 
+SOURCES = (("", "Secret"), ("", "ConfigMap"))
 _KINDS = {"secret": "Secret", "configMap": "ConfigMap"}
 
 

@@ -30,6 +30,10 @@ class ClusterView:
         """Those that only a dry run did not make."""
         self.previewed: dict[ObjectId, Versions | None] = {}
         """What a dry run would have written. None where the server could not say."""
+        self.foreseen: dict[ObjectId, Object] = {}
+        """The Secrets and ConfigMaps that releases would have after a dry run."""
+        self.noted: dict[ObjectId, str] = {}
+        """What a dry run would have noted on each workload about its Secrets and ConfigMaps."""
         self.on_change: Callable[[], None] = lambda: None
         self._discovered_at = 0
         self._discover = Coalesced(self._discover_now)
@@ -44,6 +48,7 @@ class ClusterView:
 
     def forget_writes(self) -> None:
         self.written, self.has_changed_release = {}, False
+        self.foreseen, self.noted = {}, {}
 
     async def rediscover(self, *, always: bool = False) -> None:
         if always or self._discovered_at != self.changes:

@@ -12,6 +12,7 @@ from keyhaul.engine.order import AFTERCARE, BlockedError
 from keyhaul.engine.permission import Hold
 from keyhaul.engine.queue import SUPERSESSION, Queue
 from keyhaul.engine.release import Releases
+from keyhaul.engine.rolling import Rolling
 from keyhaul.engine.sweep import Sweep
 from keyhaul.engine.unit import Shared, UnitRun, Verdict
 from keyhaul.errors import InterruptedWaitError, KeyhaulError, NotFollowedError, OutOfSyncError, RejectedError
@@ -42,7 +43,7 @@ class Steps:
         self._shared, self._order, self._view = shared, shared.order, shared.view
         self._queue, self._releases, self._sweep, self._check_inputs = queue, releases, sweep, check_inputs
         self._lineage, self._permission = shared.records.lineage, shared.permission
-        self._hub = hub
+        self._hub, self.rolling = hub, Rolling(shared.view, shared.records)
         self._rebuilds: dict[str, int] = {}
         self._unadmitted: dict[str, str] = {}
         """What a dry run lets pass, since a binding that it only pretends to make may give the right."""

@@ -12,6 +12,7 @@ from keyhaul.apply.client_side import may_be_in_the_live_object
 from keyhaul.apply.ownership import HELM_MANAGER, is_apply_by, managers_for_helm
 from keyhaul.apply.ports import SERVICE, delete_holders, holders_of_ports
 from keyhaul.apply.replicas import Count, count_to_keep, hold, may_have_count
+from keyhaul.apply.rollout import INPUTS, template_of, with_marks_of
 from keyhaul.apply.running import first_running
 from keyhaul.apply.view import ClusterView
 from keyhaul.apply.writer import await_deletion
@@ -94,10 +95,28 @@ class Guard:
             return answer
         if request.method == "PATCH" and request.content_type != _APPLY and named[1] not in self.plan.hooks:
             request.second_try = partial(self._apply_instead, self.plan, *named)
+        await self._keep_roll_marks(self.plan, request, *named)
         if request.content_type != _STRATEGIC:
             return None
         earlier = [each[named[1]] for each in self.earlier if named[1] in each]
         return await answer_patch(self._client, named[0], request, self.plan.objects[named[1]], earlier)
+
+    async def _keep_roll_marks(
+        self, plan: ReleasePlan, request: Relayed, resource: Resource, object_id: ObjectId
+    ) -> None:
+        """A forced upgrade would remove them, and so would a patch from a chart's empty `annotations:`."""
+        is_noted = dig(plan.live.get(object_id), "metadata", "annotations", INPUTS)
+        if not (is_noted and (request.method == "PUT" or request.content_type == _STRATEGIC)):
+            return
+        body = json.loads(request.body)
+        empties = (dig(template_of(body), "metadata") or {}).get("annotations", True) is None
+        if not (request.method == "PUT" or empties):
+            return
+        if live := await self._client.get(resource, object_id.namespace, object_id.name):
+            if request.method != "PUT":
+                present = dig(template_of(live), "metadata", "annotations") or ()
+                template_of(body)["metadata"]["annotations"] = dict.fromkeys(present)
+            request.body = json.dumps(with_marks_of(live, body)).encode()
 
     async def _apply_instead(
         self, plan: ReleasePlan, resource: Resource, object_id: ObjectId, refusal: ApiError

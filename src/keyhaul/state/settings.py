@@ -61,6 +61,8 @@ class SyncSettings:
     lift_lockdown: bool = False
     """Only the command's own options and the repository's Flux count, and what is remembered is dropped."""
     wait: bool = False
+    roll: bool = False
+    """Workloads are rolled for their Secrets and ConfigMaps, unless an annotation says otherwise."""
     delegate_releases: bool = False
     is_automatic: bool = False
     """It is the agent's. Any other sync counts as pressing Sync for every Application."""

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 
 from keyhaul import limits
 from keyhaul.build.charts.chart import Members, subcharts
 from keyhaul.dialects.helm.inputs import Inputs
+from keyhaul.errors import KeyhaulError
 
 _FLUX = re.compile(rb"(?:(?:toolkit|extensions|helm)\.fluxcd|fluxcd\.controlplane)\.io/(?:v\d|\{\{|%)")
 """An API version, and no annotation."""
@@ -24,6 +26,16 @@ def may_emit(inputs: Inputs, *, unpacks: bool = True) -> bool:
     values = msgspec.json.encode([inputs.values, inputs.post_renderers])
     members = inputs.chart.members
     return names_one(values) or any(map(names_one, _texts(members, 0 if unpacks else limits.SUBCHART_DEPTH)))
+
+
+def mentions(inputs: Inputs, word: str) -> bool:
+    """Whether the chart, its values or its post-renderers have this text."""
+    wanted = word.encode()
+    if wanted in msgspec.json.encode([inputs.values, inputs.post_renderers]):
+        return True
+    with suppress(KeyhaulError):  # helm has better words for a bad chart
+        return any(wanted in text for text in _texts(inputs.chart.members, 0))
+    return False
 
 
 def names_one(text: bytes) -> bool:
