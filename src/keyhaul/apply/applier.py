@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from keyhaul.activity import doing
 from keyhaul.apply.denials import redacting_client
+from keyhaul.apply.edits import edit_of
 from keyhaul.apply.misfits import name_misfit
 from keyhaul.apply.ownership import release_of
 from keyhaul.apply.plan import Change, Step
@@ -126,6 +127,10 @@ class Applier:
                     self._view.client,
                     has_new_schema=crd in self._view.written,
                 )
+                former = earlier = None
+                if change.is_changed and not self._settings.dry_run:
+                    former = self._recorder.former.declared(target.id)
+                    earlier = None if former else await self._recorder.former.live(client, resource, target.id)
                 try:
                     action, result = await writer.write()
                 except ApiError as error:
@@ -140,6 +145,12 @@ class Applier:
         except KeyhaulError as error:
             self._handle_failure(change, error)
             return
+        if action is not Action.UNCHANGED and not self._settings.dry_run:
+            before, after = (former.body, target.body) if former else (writer.replaced or earlier, result)
+            known = self._recorder.secret_paths.of(target.id)
+            drifted = (change.live or {}) if change.is_as_applied else None
+            edit = edit_of(target, before, after, known, drifted)
+            self._recorder.edits[target.body["apiVersion"], str(target.id)] = edit
         marks = release_of(change.live) if change.live and target.leaves_release else None
         self._succeeded(target, action, result, marks and f"taken over from the Helm release {marks.name}")
         for warning in writer.warnings:

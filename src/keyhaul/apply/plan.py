@@ -44,6 +44,8 @@ class Change:
     """Why it is ignored, or kept although it may differ."""
     is_changed: bool = False
     """Git has changed it since this sync last wrote it."""
+    is_as_applied: bool = False
+    """This sync has written it as it is declared now, so any difference is drift."""
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,12 @@ class Plan:
 def make_plan(
     targets: Sequence[Target], entries: Mapping[ObjectId, Entry], live: Live, settings: SyncSettings
 ) -> Plan:
-    changes = [
-        _change(_with_rules_in_digest(target), entries.get(target.id), live.get(target.id), settings)
-        for target in targets
-    ]
+    changes = []
+    for target in map(_with_rules_in_digest, targets):
+        change = _change(target, entry := entries.get(target.id), live.get(target.id), settings)
+        if change.step is not Step.KEEP and entry and entry.uid and entry.digest == target.digest:
+            change = replace(change, is_as_applied=True)
+        changes.append(change)
     intent = {change.target.id: change.target.entry() for change in changes if _gets_new_uid(change, entries)}
     return Plan(changes, intent, _jq_warnings(targets))
 

@@ -1,13 +1,17 @@
 """Records each object's result for its unit's status and in the next inventory, so the two agree."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
+from keyhaul.apply.edits import Edit, public_words, release_edits
+from keyhaul.apply.former import Former
 from keyhaul.apply.secret_paths import SecretPaths
+from keyhaul.dialects.helm.release import Release
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Object, ObjectId
-from keyhaul.problems import Problem
+from keyhaul.problems import Problem, storable
+from keyhaul.redact import Redactor
 from keyhaul.state.inventory import Entry
 from keyhaul.state.report import WRITES, Action, ObjectResult
 from keyhaul.tree.targets import Target
@@ -27,6 +31,11 @@ class Recorder:
         self.errors: list[Problem] = []
         self.warnings: list[Problem] = []
         self.applied: list[Target] = []
+        self.former = Former(entries)
+        self.edits: dict[tuple[str, str], Edit] = {}
+        """Of those that were written, by apiVersion and label."""
+        self.release_writes: list[tuple[ObjectResult, Edit]] = []
+        """A report names only the release, but the history has its objects too."""
 
     @property
     def has_written(self) -> bool:
@@ -46,6 +55,32 @@ class Recorder:
         self.note(entry, action, reason)
         if result:
             self._on_applied(target.id, result)
+
+    def release_changes(
+        self,
+        release: Release,
+        versions: Mapping[ObjectId, tuple[Object | None, Object]],
+        redactor: Redactor,
+        *,
+        is_drift: bool = False,
+    ) -> None:
+        """Each of its objects, before and after."""
+        if not (versions and (inputs := self.secret_paths.inputs_of(release))):
+            return
+        public: Callable[[str], str] = str
+        if inputs.has_secrets or self.secret_paths.of(release.stored_id):
+            public = public_words(inputs, redactor, release.name, release.target_namespace)
+        for object_id, api_version, is_new, edit in release_edits(versions, public, is_drift=is_drift):
+            result = ObjectResult(
+                action=Action.CREATED if is_new else Action.CONFIGURED,
+                api_version=storable(api_version),
+                kind=storable(object_id.kind),
+                namespace=storable(object_id.namespace) or None,
+                name=storable(object_id.name),
+                unit=storable(str(release.id)),
+                file=storable(release.manifest.file),
+            )
+            self.release_writes.append((result, edit))
 
     def advance(self, object_id: ObjectId, before: Object, after: Object) -> None:
         """After a write that is no drift. If the object had moved on before it, it may have drifted."""

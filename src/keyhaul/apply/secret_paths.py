@@ -33,6 +33,14 @@ class SecretPaths:
         self.has_grown = False
         """If so, it must be stored before the first write, or a crash would leave a secret unrecorded."""
 
+    def of(self, object_id: ObjectId) -> Patterns | None:
+        """None if nobody knows."""
+        return self._known.get(object_id)
+
+    def inputs_of(self, release: Release) -> Inputs | None:
+        """Those that are being tried."""
+        return tried[1] if (tried := self._tried.get(release.stored_id)) else None
+
     def intend(self, targets: Iterable[Target]) -> None:
         for target in targets:
             if (known := self._known.get(target.id)) is not None:

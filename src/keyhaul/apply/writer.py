@@ -80,6 +80,8 @@ class Writer:
         self._settings = settings
         self._body = change.target.body
         self.previewed: Versions | None = None
+        self.replaced: Object | None = None
+        """The whole live object, if the write had to read it."""
         self._address = resource, change.target.id.namespace, change.target.id.name
 
     async def write(self) -> tuple[Action, Object]:
@@ -177,7 +179,7 @@ class Writer:
             refusal = error
         if not (live := await self._client.get(*self._address)):
             return Action.CREATED, await self._create()
-        target = self._change.target
+        target, self.replaced = self._change.target, live
         self._body = with_live_values(target, live) if rules_for(target) else target.body
         count, absorbed = await self._count_to_keep(live), self._absorbed(live)
         update = client_side.Update(self._client, self._resource, live, absorbed)
@@ -229,6 +231,7 @@ class Writer:
         may_shrink = may_reset_count(target.id.type, target.body, [*ours, *others])
         previews = dry_run or (not takes_over and (ignores or self._change.step is Step.VERIFY))
         live = await self._client.get(*self._address) if previews or takes_over or may_shrink else None
+        self.replaced = live
         if live and not dry_run and (absorbed := self._absorbed(live)):
             patch = {"metadata": {"managedFields": managers_after_takeover(live, absorbed)}}
             live = await self._client.merge(*self._address, _only_at_version_of(live, patch))
@@ -269,6 +272,7 @@ class Writer:
         return await self._client.merge(*self._address, {"metadata": marks})
 
     async def _recreate(self, live: Object) -> Object:
+        self.replaced = live
         if count := await self._count_to_keep(live):
             self._body = count.put_into(self._body)
         await self._dropping_strays(self._check_creatable)

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 from msgspec import structs
 
+from keyhaul.apply.edits import Edit
 from keyhaul.apply.recorder import Recorder
 from keyhaul.engine.queue import Run
 from keyhaul.problems import Problem, storable
@@ -41,6 +42,8 @@ class Statuses:
         self._told: WeakKeyDictionary[Recorder, set[tuple[Action, tuple[str, str]]]] = WeakKeyDictionary()
         self.recorders: dict[str, Recorder] = {}
         """Of the runs under way."""
+        self.unrecorded: list[tuple[ObjectResult, Edit]] = []
+        """The writes that the history has yet to take."""
 
     def __getitem__(self, name: str) -> UnitStatus:
         return self._statuses.get(name) or UnitStatus(revision=self._revisions.get(storable(name)))
@@ -69,6 +72,9 @@ class Statuses:
             if not (earlier and (earlier.action, result.action) == (Action.CREATED, Action.CONFIGURED)):
                 self._events[key] = result
             self._told.setdefault(recorder, set()).add((result.action, key))
+            self.unrecorded.append((result, recorder.edits.get((result.api_version, result.label), Edit())))
+        self.unrecorded += recorder.release_writes
+        recorder.release_writes = []
         return tuple(
             structs.replace(each, action=Action.UNCHANGED, reason=None) if each.action in _EVENTS else each
             for each in recorder.objects

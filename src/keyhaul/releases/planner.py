@@ -69,6 +69,9 @@ class Planner:
         if plan.dropped_keys and not self.settings.dry_run:
             plan = await self._without_keys_of_an_install(client, release, inputs, plan)
         await self._record_left(release, held, plan)
+        if not self.settings.dry_run:
+            versions = {key: (held.recorded.get(key), body) for key, body in plan.written.items()}
+            self.recorder.release_changes(release, versions, client.transport.redactor)
         return plan
 
     async def _record_left(self, release: Release, held: Holdings, plan: ReleasePlan) -> None:
