@@ -6,18 +6,21 @@ from keyhaul.agent import unit_events
 from keyhaul.agent.unit_events import UnitEvents
 from keyhaul.kube.client import connect
 from keyhaul.kube.config import load_config
+from keyhaul.model import Unit
 from keyhaul.problems import Problem
 from keyhaul.state.lease import sole_writer
 from keyhaul.state.report import Report
 from keyhaul.state.settings import SyncName
+from keyhaul.tree.graph import Graph
 from tests.support.agent import brisk_agent
 from tests.support.cluster import Cluster
 from tests.support.fleet import as_yaml, flux_unit
 from tests.support.forker import forked
-from tests.support.helm import released
+from tests.support.helm import release, released
 from tests.support.keys import SECRET_DATA
 from tests.support.manifests import config_map, secret
 from tests.support.serving import unit
+from tests.support.tenants import allow
 from tests.support.trees import folders, kustomization, sync_tree
 
 BROKEN = "a: ["
@@ -133,6 +136,17 @@ def test_each_namespace_has_the_events_of_its_own_units(cluster, repo):
     assert not [each for each in agent.lines if "Events" in each["event"]]
 
 
+def test_a_tenant_causes_no_event_in_a_namespace_that_is_closed_to_it(cluster, repo):
+    other = Cluster(cluster.box)
+    allow(cluster, "team", "configmaps")
+    tenant = kustomization("team", serviceAccountName="team")
+    repo.write(folders(root=tenant, team=release("theirs", {"namespace": other.name}))).commit()
+    with brisk_agent(cluster, repo, "--path=root") as agent:
+        ((about, reason, message),) = agent.until(lambda: events(cluster) + events(other))
+    assert (about, reason, events(other)) == ("team", "Failed", [])
+    assert message.startswith(f"Of HelmRelease/{other.name}/theirs:\nFailed:\n")
+
+
 def test_a_standing_failure_is_told_again_before_its_event_expires(cluster, monkeypatch):
     name = f"Kustomization/{cluster.name}/db"
     errors = [Problem(code="rejected", message="no", units=(name,))]
@@ -143,7 +157,8 @@ def test_a_standing_failure_is_told_again_before_its_event_expires(cluster, monk
             connect(load_config(cluster.kubeconfig)) as client,
             sole_writer(client, SyncName(cluster.name), 10),
         ):
-            (teller := UnitEvents()).hear(client, report)
+            (teller := UnitEvents()).graph = lambda: Graph([Unit("."), Unit(name, parent=".")], "default")
+            teller.hear(client, report)
             teller.hear(client, report)
             monkeypatch.setattr(unit_events, "REPEAT_SECONDS", 0)
             teller.hear(client, report)

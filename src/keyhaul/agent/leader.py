@@ -74,6 +74,7 @@ class Leader:
         self._poller = Poller(fetcher.fetch, settings.poll_seconds, lambda: self._start("commit"))
         self._session = Continuous(client, settings.sync, self._render, self, settings.interval_seconds)
         self._session.open_fleet = open_fleet
+        sinks.unit_events.graph = lambda: it.tree.graph if (it := self._session.engine) and it.tree else None
         self._dialects = Dialects()
         self._images: Images | None = None
         """Once a tree has had an automation."""
