@@ -130,7 +130,9 @@ class Applier:
                 former = earlier = None
                 if change.is_changed and not self._settings.dry_run:
                     former = self._recorder.former.declared(target.id)
-                    earlier = None if former else await self._recorder.former.live(client, resource, target.id)
+                    earlier = (
+                        None if former else await self._recorder.former.live(client, resource, target.id)
+                    )
                 try:
                     action, result = await writer.write()
                 except ApiError as error:
