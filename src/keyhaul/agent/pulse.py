@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 from keyhaul.agent.poller import Poller
 from keyhaul.agent.sources import SourcePoller
@@ -12,6 +12,9 @@ from keyhaul.engine.session import Session
 from keyhaul.kube.client import Client
 from keyhaul.problems import storable
 from keyhaul.state import lease
+
+if TYPE_CHECKING:
+    from keyhaul.engine.fleet import Fleet
 
 SILENT_SECONDS = 5.0
 """Two renewals of a Lease have been missed."""
@@ -30,8 +33,8 @@ class Doubt(NamedTuple):
 class Pulse:
     """It sends no request: the renewals of the Leases show which clusters answer."""
 
-    def __init__(self, client: Client, poller: Poller, sources: SourcePoller, session: Session) -> None:
-        self._client, self._poller, self._sources, self._session = client, poller, sources, session
+    def __init__(self, client: Client, poller: Poller, session: Session) -> None:
+        self._client, self._poller, self._session = client, poller, session
         self._news: set[asyncio.Task[Any]] = set()
 
     def note_pass(self, trigger: Trigger) -> None:
@@ -40,9 +43,9 @@ class Pulse:
             self._news.add(task)
             task.add_done_callback(self._news.discard)
 
-    def doubts(self, revision: str | None) -> Iterator[Doubt]:
+    def doubts(self, revision: str | None, sources: SourcePoller) -> Iterator[Doubt]:
         """`revision` is the one that the status is of. The gravest come first."""
-        poller, sources, fleet = self._poller, self._sources, self._session.fleet
+        poller, fleet = self._poller, cast("Fleet | None", self._session.fleet)
         if _is_silent(self._client):
             yield Doubt("cluster")
         for name, link in fleet.links.items() if fleet else ():

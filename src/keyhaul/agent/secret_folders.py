@@ -12,10 +12,10 @@ from keyhaul.dialects.helm.release import is_release
 from keyhaul.model import Unit
 from keyhaul.problems import Problem, storable
 from keyhaul.redact import MASK
-from keyhaul.state.report import DecryptedFile, ObjectResult, Report, SkippedFile
+from keyhaul.state.report import DecryptedFile, ObjectHealth, ObjectResult, Report, SkippedFile
 from keyhaul.yamlio.objects import leaves
 
-Named = TypeVar("Named", ObjectResult, DecryptedFile, SkippedFile, Problem)
+Named = TypeVar("Named", ObjectResult, ObjectHealth, DecryptedFile, SkippedFile, Problem)
 
 _PATH_FIELDS = {"path", "chart", "valuesFile", "valuesFiles", "valueFiles"}
 _NOT_PATHS = {"values", "valuesObject", "patches", "postRenderers"}
@@ -27,6 +27,10 @@ class SecretFolders:
         self._paths: set[str] = set()
         """Earlier ones too, since the inventory names the file of what is pruned."""
         self._masked_releases = Sieve(lambda manifest: is_release(manifest.id) and manifest.mask)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._paths
 
     def learn(self, units: Sequence[Unit]) -> None:
         if self._masked_releases.units_in(units) or any(
@@ -79,6 +83,8 @@ def hide_paths(report: Report, paths: Set[str]) -> None:
         return structs.replace(entry, **changes)
 
     report.objects = [hidden(each) for each in report.objects]
+    if report.object_health:
+        report.object_health = [hidden(each) for each in report.object_health]
     report.decrypted = [hidden(each) for each in report.decrypted]
     report.skipped = [hidden(each) for each in report.skipped]
     report.warnings = [hidden(each) for each in report.warnings]

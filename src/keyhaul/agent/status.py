@@ -13,7 +13,15 @@ from keyhaul.problems import Problem, storable
 from keyhaul.source.open import is_artifact
 from keyhaul.source.remote import public_address
 from keyhaul.source.url import GitUrl, looks_like_url
-from keyhaul.state.report import WRITES, DecryptedFile, ObjectHealth, ObjectResult, Report, SpokeResult, UnitResult
+from keyhaul.state.report import (
+    WRITES,
+    DecryptedFile,
+    ObjectHealth,
+    ObjectResult,
+    Report,
+    SpokeResult,
+    UnitResult,
+)
 
 Trigger = Literal["start", "commit", "interval", "retry", "request", "drift", "input"]
 
