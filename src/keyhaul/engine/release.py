@@ -32,6 +32,7 @@ from keyhaul.engine.namespaces import ensure_namespace
 from keyhaul.engine.order import Order
 from keyhaul.engine.reader import LiveObjects
 from keyhaul.engine.records import Records
+from keyhaul.engine.rolling import Rolling
 from keyhaul.errors import (
     DriftError,
     InterruptedWaitError,
@@ -105,7 +106,7 @@ class Releases:
         check_inputs: Coalesced[None],
     ) -> None:
         """`values` reads the Secrets and ConfigMaps that only the cluster has."""
-        self.emissions = Emissions(records)
+        self.emissions, self.rolling = Emissions(records), Rolling(view, records)
         self.children = Children(view, records, order, self.emissions, check_inputs)
         self._view, self._records, self._order, self._values = view, records, order, values
         self._settings, self._preview = settings, preview
@@ -126,6 +127,7 @@ class Releases:
         self._tree, present = tree, {each.id for each in tree.graph.releases}
         self.claims.follow(tree)
         self.children.follow(tree)
+        self.rolling.follow(tree)
         self.emissions.keep_only(present)
         for known in (self._crds, self._findings, self.watched, self._order.attempted):
             for gone in known.keys() - present:
@@ -399,6 +401,7 @@ class Releases:
         with suppress(KeyhaulError):  # helm has better words for a bad chart
             chart = document(inputs.chart.members, "Chart.yaml")
             self._order.attempted[release.id] = Attempted(chart, self._settings.dry_run and not is_current)
+        await self.rolling.before_helm(attempt, release, inputs, history, is_current=is_current)
         result = _Result(Action.UNCHANGED, next_number(history) - 1)
         if not is_current or release.tests or history[-1].is_unchecked:
             if not is_current:
@@ -414,6 +417,7 @@ class Releases:
             finally:
                 self._deploying.pop(release.id).set()
             result = result._replace(would_test=deployment.would_test)
+            self.rolling.foresee(attempt, deployment.planned)
             if deployment.planned and release.id in self.emissions.emitting:
                 self.children.planned[release.id] = deployment.planned
         if result.action is not Action.UNCHANGED:

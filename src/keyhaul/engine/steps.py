@@ -12,7 +12,6 @@ from keyhaul.engine.order import AFTERCARE, BlockedError
 from keyhaul.engine.permission import Hold
 from keyhaul.engine.queue import SUPERSESSION, Queue
 from keyhaul.engine.release import Releases
-from keyhaul.engine.rolling import Rolling
 from keyhaul.engine.sweep import Sweep
 from keyhaul.engine.unit import Shared, UnitRun, Verdict
 from keyhaul.errors import InterruptedWaitError, KeyhaulError, NotFollowedError, OutOfSyncError, RejectedError
@@ -43,7 +42,7 @@ class Steps:
         self._shared, self._order, self._view = shared, shared.order, shared.view
         self._queue, self._releases, self._sweep, self._check_inputs = queue, releases, sweep, check_inputs
         self._lineage, self._permission = shared.records.lineage, shared.permission
-        self._hub, self.rolling = hub, Rolling(shared.view, shared.records)
+        self._hub, self.rolling = hub, releases.rolling
         self._rebuilds: dict[str, int] = {}
         self._unadmitted: dict[str, str] = {}
         """What a dry run lets pass, since a binding that it only pretends to make may give the right."""
@@ -60,8 +59,8 @@ class Steps:
         node, unit = attempt.node, attempt.node.unit
         if unit.awaited:
             await self._queue.park(attempt.run, SUPERSESSION, unit.awaited)
-        if attempt.run.triggers <= AFTERCARE and attempt.last.is_applied:
-            return await self._unit_run(attempt).look_after()
+        if verdict := await self._if_only_looked_after(attempt):
+            return verdict
         await self._sweep.keep_clear(attempt)
         attempt.run.is_repeatable = not node.is_release
         if attempt.drifted and self._is_held_back(attempt):
@@ -86,11 +85,29 @@ class Steps:
                 attempt.recorder.warn(node.blame(RejectedError(f"not tried: as the cluster is now, {why}")))
                 attempt.is_ready = True
                 return UnitState.SYNCED, "not tried"
-            return await self._releases.reconcile(attempt, unit)
+            return await self._with_rolled(attempt, unit, await self._releases.reconcile(attempt, unit))
         if unit.policy.namespace_to_create:
             await self.ensure_namespace(attempt.acting, unit.policy.namespace_to_create)
         await self._create_for_releases(attempt)
         return await self._unit_run(attempt).converge()
+
+    async def _if_only_looked_after(self, attempt: Attempt) -> Verdict | None:
+        last, unit = attempt.last, attempt.node.unit
+        if not (attempt.run.triggers <= AFTERCARE and last.is_applied):
+            return None
+        if not isinstance(unit, ReleaseUnit):
+            return await self._unit_run(attempt).look_after()
+        if last.errors:  # only a whole run can say whether they still hold
+            return None
+        attempt.is_applied, attempt.is_ready = True, last.is_ready
+        attempt.recorder.objects += last.objects
+        attempt.recorder.warnings += last.warnings
+        return await self._with_rolled(attempt, unit, (last.state, last.reason))
+
+    async def _with_rolled(self, attempt: Attempt, unit: ReleaseUnit, verdict: Verdict) -> Verdict:
+        if not (attempt.is_applied and unit.release):
+            return verdict
+        return await self.rolling.roll_release(attempt, unit.release) or verdict
 
     def _hub_of(self, attempt: Attempt) -> Clearance | None:
         return self._hub if attempt.tree.rendered.is_visitor(attempt.node.name) else None
@@ -121,7 +138,7 @@ class Steps:
         return is_waiting and self._order.gates.get(node.name, False)
 
     def _unit_run(self, attempt: Attempt) -> UnitRun:
-        return UnitRun(self._shared, attempt, partial(self._sweep.make_room, attempt))
+        return UnitRun(self._shared, attempt, partial(self._sweep.make_room, attempt), self.rolling)
 
     async def _obstacle(self, attempt: Attempt) -> Verdict | None:
         run, node, graph, hub = attempt.run, attempt.node, attempt.tree.graph, self._hub_of(attempt)

@@ -22,7 +22,7 @@ from keyhaul.apply.hooks import (
     run_hook,
 )
 from keyhaul.apply.plan import Change, Plan, Step, as_recorded, digest_of, make_plan
-from keyhaul.apply.rollout import Rollouts, wants_rolling
+from keyhaul.apply.rollout import Start
 from keyhaul.apply.stages import stage_of
 from keyhaul.apply.view import ClusterView
 from keyhaul.build.duplicates import DuplicateError
@@ -35,6 +35,7 @@ from keyhaul.engine.order import Order
 from keyhaul.engine.permission import Hold, Permission
 from keyhaul.engine.queue import Backoff, Trigger
 from keyhaul.engine.records import Records
+from keyhaul.engine.rolling import Rolling
 from keyhaul.engine.status import HOOK
 from keyhaul.engine.waves import Children
 from keyhaul.errors import InterruptedWaitError, KeyhaulError, RejectedError
@@ -91,7 +92,8 @@ def sequence_digest(targets: Sequence[Target]) -> str:
 
 
 class UnitRun:
-    def __init__(self, shared: Shared, attempt: Attempt, make_room: RoomMaker) -> None:
+    def __init__(self, shared: Shared, attempt: Attempt, make_room: RoomMaker, rolling: Rolling) -> None:
+        self._rolling = rolling
         self._shared, self._attempt, self._view, self._order = shared, attempt, shared.view, shared.order
         self._run, self._tree, self._node = attempt.run, attempt.tree, attempt.node
         self._client, self._recorder, self._policy = (
@@ -121,8 +123,9 @@ class UnitRun:
         hooks = [each for each in targets if each.manifest.hook and not each.manifest.unsent]
         in_sequence = bool(digest) and (is_new or any(change.step is Step.CREATE for change in changes))
         self._run.is_repeatable = not in_sequence
+        start = await self._rolling.before_applying(self._attempt, changes)
         await self._apply(changes, hooks if is_new else (), in_sequence=in_sequence)
-        await self._roll()
+        await self._roll(start)
         if self._has_failed:
             self._let_known_children_start()
         self._count_retry()
@@ -351,12 +354,8 @@ class UnitRun:
         for error in await clean_up_hooks(self._client, self._hook_runs, succeeded=succeeded):
             self._recorder.warn(error)
 
-    async def _roll(self) -> None:
-        if any(map(wants_rolling, self._recorder.applied)):
-            await self._attempt.confirm()
-            key = self._shared.records.head.digest_key
-            rollouts = Rollouts(self._view, self._recorder, self._attempt.settings, key)
-            await rollouts.roll(self._client, self._recorder.applied)
+    async def _roll(self, start: Start | None = None) -> None:
+        await self._rolling.roll_applied(self._attempt, start)
 
     async def _judge_health(self) -> Verdict:
         policy, tree, settings, run = self._policy, self._tree, self._settings, self._run
