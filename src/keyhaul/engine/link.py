@@ -121,6 +121,11 @@ class Link:
         return not self._is_current.is_set()
 
     @property
+    def last_session(self) -> Session | None:
+        """One that has ended, until a report has told of its writes."""
+        return self.session or self._ended
+
+    @property
     def is_busy(self) -> bool:
         return bool(self.open_runs)
 

@@ -536,6 +536,8 @@ class Releases:
         found = await check_drift(client, self._view.discovery, release, objects, correct=correct)
         if self._preview and release.drift == "enabled":
             self._preview.drifted[release.id] = found
+        if correct:
+            attempt.recorder.release_changes(release, found, client.transport.redactor, is_drift=True)
         drifted = ", ".join(map(str, found))
         if drifted and release.drift == "warn":
             attempt.recorder.warn(release.blame(DriftError(f"differs from the release: {drifted}")))
