@@ -42,6 +42,10 @@ class Renderer:
         """A thread cannot be cancelled, so a render may outlive its caller."""
         return self._rendering.locked()
 
+    @property
+    def polls(self) -> SourcePoller:
+        return self._poller
+
     def forget(self) -> None:
         """The next render builds everything anew. Sources keep their last state, which is not decrypted."""
         forgotten = self._builds

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from msgspec import structs
 
+from keyhaul.apply.former import Former
 from keyhaul.apply.plan import is_as_recorded
 from keyhaul.apply.recorder import Recorder
-from keyhaul.apply.rollout import wants_rolling
 from keyhaul.apply.view import ClusterView
 from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.helm.units import ReleaseUnit
@@ -146,6 +146,7 @@ class Engine:
             preview,
         )
         self.steps = Steps(shared, self.queue, self.releases, self.sweep, check_inputs, hub)
+        self._former = Former(records.entries)
         self.tree: Tree | None = None
         self.needs_sweep = False
         self.has_written = False
@@ -173,6 +174,7 @@ class Engine:
         nodes, runs = tree.graph.nodes, list[Run]()
         records.lineage.update(tree.graph, changed)
         records.lineage.records.update(tree.suspended.records)
+        self._former.follow(old, tree, changed)
         self.releases.follow(tree)
         self._order.checked = set()
         runs += filter(None, map(self._remove, old.graph.nodes.keys() - nodes.keys() if old else ()))
@@ -237,14 +239,14 @@ class Engine:
                 runs.append(self.queue.wake(unit.name, Trigger.CHANGE, supersedes=True))
         return runs
 
-    def wake_rolling(self, but_for: str | None = None) -> list[Run]:
+    def wake_rolling(self, writer: Attempt | None = None) -> list[Run]:
         assert self.tree
         return [
             self.queue.wake(name, Trigger.ROLL)
-            for name, targets in self.tree.by_unit.items()
-            if name != but_for
+            for name in self.tree.graph.nodes
+            if not (writer and name == writer.node.name)
             and (self.statuses[name].is_applied or name in self.queue.running)
-            and any(map(wants_rolling, targets))
+            and self.steps.rolling.concerns(self.tree, name, writer)
         ]
 
     async def swept(self) -> list[Run]:
@@ -320,7 +322,7 @@ class Engine:
         attempt = Attempt(
             run, tree, node, self.statuses[run.name], recorder, client, settings, self._observer.before_writes
         )
-        self.statuses.recorders[run.name] = recorder
+        self.statuses.recorders[run.name], recorder.former = recorder, self._former
         try:
             self._observer.on_start(attempt)
             state, reason = await self.steps.run(attempt)
@@ -408,8 +410,8 @@ class Engine:
         self.needs_sweep |= attempt.node.is_release
         written = (each for each in recorder.objects if each.action in WRITES)
         if self._observer.is_continuous and any(each.kind in _USED_BY_PODS for each in written):
-            idle = self.tree.by_unit.keys() - self.queue.running.keys() if self.tree else set()
-            run.successors += [each for each in self.wake_rolling(run.name) if each.name in idle]
+            idle = self.tree.graph.nodes.keys() - self.queue.running.keys() if self.tree else set()
+            run.successors += [each for each in self.wake_rolling(attempt) if each.name in idle]
 
     def _end_interrupted(self, attempt: Attempt) -> None:
         """Its lasting failures are kept, or a stream of commits would hide them for ever."""

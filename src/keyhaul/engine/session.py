@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping,
 from contextlib import suppress
 from typing import Any
 
+from msgspec import structs
+
 from keyhaul.activity import doing
 from keyhaul.apply.fluxd_marks import is_marked_by
 from keyhaul.apply.view import ClusterView
@@ -79,6 +81,8 @@ class Session(Observer):
         self.errors: Sequence[KeyhaulError] = ()
         """Of the sync as a whole."""
         self.is_stored = True
+        self.has_public_paths: bool | None = None
+        """For the inventory. Only an agent knows."""
         self.inherited: Outcome | None = None
         """The statuses as they were first found. The agent tells only of what is news since."""
         self.stages: dict[str, float] = {}
@@ -459,6 +463,8 @@ class Session(Observer):
             or self.is_under_way
             or (head.outcome is None and not is_final)
         )
+        if self.has_public_paths is not None:
+            head = structs.replace(head, has_public_paths=self.has_public_paths)
         inventory = with_outcome(head, report, is_running=is_running, has_written=self.engine.has_written)
         self._has_news = is_running and (self._has_news or self.engine.has_written)
         self.engine.has_written = False

@@ -175,6 +175,8 @@ class Inventory(Struct, rename="camel", kw_only=True, frozen=True):
     progress: Outcome | None = None
     """How far the units have come, for as long as there is no outcome."""
     changed_at: str = ""
+    has_public_paths: bool = False
+    """An agent has found no folder whose name is a secret, so a standby's page may name files."""
 
     @property
     def latest(self) -> Outcome | None:
