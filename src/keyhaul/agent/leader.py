@@ -16,6 +16,7 @@ from keyhaul.agent.fetcher import FetchedRevision, Fetcher
 from keyhaul.agent.login import Logins
 from keyhaul.agent.marker import Marker
 from keyhaul.agent.poller import Poller
+from keyhaul.agent.pulse import Pulse
 from keyhaul.agent.renderer import Renderer
 from keyhaul.agent.secret_folders import SecretFolders
 from keyhaul.agent.settings import AgentSettings
@@ -75,6 +76,7 @@ class Leader:
         self._session = Continuous(client, settings.sync, self._render, self, settings.interval_seconds)
         self._session.open_fleet = open_fleet
         sinks.unit_events.graph = lambda: it.tree.graph if (it := self._session.engine) and it.tree else None
+        self.pulse = Pulse(client, self._poller, self._session)
         self._dialects = Dialects()
         self._images: Images | None = None
         """Once a tree has had an automation."""
@@ -200,6 +202,7 @@ class Leader:
 
     async def _make_pass(self, span: _Pass) -> None:
         trigger, runs = span.trigger, []
+        self.pulse.note_pass(trigger)
         try:
             span.request = self._requested if trigger in ("start", "request") else 0
             if trigger in _FETCHING:
@@ -267,6 +270,7 @@ class Leader:
         namespace = self._settings.sync.namespace or self._client.cluster.config.namespace
         rendered = await self._renderer.render(self._rendered.snapshot, namespace, reader)
         self._folders.learn(rendered.units)
+        self._session.has_public_paths = self._folders.is_empty
         return rendered
 
     async def _take(self, span: _Pass, fetched: FetchedRevision) -> list[Run]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from keyhaul.engine.rolling import rolls_by_default
 from keyhaul.model import Unit
 from keyhaul.problems import Problem
 from keyhaul.tree.graph import Node
@@ -85,6 +86,7 @@ def _input(tree: Tree, node: Node) -> tuple[object, ...]:
         node.awaits,
         [child.name for child in children] if children and not node.is_release else None,
         tree.suspended.reasons.get(unit.name),
+        rolls_by_default(tree, node),
     )
 
 
