@@ -18,7 +18,6 @@ from keyhaul.agent.marker import Marker
 from keyhaul.agent.poller import Poller
 from keyhaul.agent.pulse import Pulse
 from keyhaul.agent.renderer import Renderer
-from keyhaul.agent.secret_folders import SecretFolders
 from keyhaul.agent.settings import AgentSettings
 from keyhaul.agent.sinks import Sinks
 from keyhaul.agent.status import PassResult, PassSummary, Trigger
@@ -29,6 +28,7 @@ from keyhaul.engine import queue
 from keyhaul.engine.continuous import Cause, Continuous
 from keyhaul.engine.queue import Run
 from keyhaul.engine.reader import ClusterReader
+from keyhaul.engine.secret_folders import SecretFolders
 from keyhaul.engine.sweep import SWEEP
 from keyhaul.engine.sync import open_fleet, sync_through
 from keyhaul.errors import KeyhaulError, PruneHeldError, SourceError, UnavailableError, as_reportable
