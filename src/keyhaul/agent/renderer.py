@@ -15,6 +15,7 @@ from keyhaul.programs.threads import in_thread
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.snapshot import Snapshot
+from keyhaul.tree.pins import Wish
 from keyhaul.tree.tenants import ClusterQueries
 from keyhaul.tree.whole import render_whole
 
@@ -72,6 +73,22 @@ class Renderer:
         finally:
             if self._collection is None:
                 self._collection = self._loop.call_later(_COLLECTION_SECONDS, self._collect)
+
+    def try_out(self, snapshot: Snapshot, namespace: str, cluster: ClusterQueries, wish: Wish) -> Rendered:
+        """With a pin that is not set yet. It blocks, and leaves the kept builds as they are."""
+        settings = self._settings
+        with self._keyring.in_use():
+            return render_whole(
+                snapshot,
+                Opener(self._keyring, settings.ignore_mac, self._memo),
+                settings.paths,
+                settings.render,
+                follows=settings.follows,
+                namespace=namespace,
+                cluster=cluster,
+                sources=self._poller.sources,
+                wish=wish,
+            )
 
     def _collect(self) -> None:
         """Builds leave cycles that hold their whole render, and the command line holds the collector back."""

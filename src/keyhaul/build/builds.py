@@ -84,6 +84,17 @@ class Builds:
         self._others: dict[Hashable, Build[Any]] = {}
         self._earlier_others: dict[Hashable, Build[Any]] = {}
         self._changed = threading.Condition()
+        self._beside: Builds | None = None
+
+    def beside(self) -> "Builds":
+        """For a second render of the same units with other inputs. It lasts while each render asks for it."""
+        self._in_use.add(Builds)
+        self._beside = self._beside or Builds(self._on_news, self._patience)
+        return self._beside
+
+    @property
+    def is_running(self) -> bool:
+        return any(each.running for each in list(self._histories.values()))
 
     def begin_render(self) -> None:
         self._in_use, self._served_late = set(), []
@@ -96,9 +107,14 @@ class Builds:
                 self._abandon(self._histories.pop(name))
             for history in () if awaits_any else self._served_late:
                 history.is_late = False
+        if self._beside and Builds not in self._in_use:
+            self._beside.close()
+            self._beside = None
 
     def close(self) -> None:
         """Ends the programs of the builds that were left running. Each of those still brings news."""
+        if self._beside:
+            self._beside.close()
         with self._changed:
             for history in list(self._histories.values()):
                 if history.running and history.running.thread:

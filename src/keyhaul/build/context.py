@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 from keyhaul.build.cluster import Accounts, ChartCluster
 from keyhaul.build.fleet import ClusterRules, SuppliedCluster
 from keyhaul.build.lockdown import Lockdown, Rules, Standing
+from keyhaul.build.locks import Moment, key_of, version_of
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.path_options import PathOptions
 from keyhaul.build.problems import OfflineError
@@ -173,6 +174,13 @@ class Context:
         self._operators: Opener | None = None
         self.edited: Callable[[str, Files], Files] | None = None
         """Gives a repository's files with edits that are not yet committed, for a trial of an Application."""
+        self.moment: Moment | None = None
+        """The earlier state that is being read, for a pinned unit."""
+        self.open_earlier: Callable[[Context, str], Snapshot] | None = None
+        self.pinning: object = None
+        """The tree's, if any unit is pinned."""
+        self._taker: Hashable = None
+        self._taken: dict[Hashable, dict[str, tuple[Remote[Any] | None, Any]]] = {}
 
     @property
     def root(self) -> "Context":
@@ -188,14 +196,14 @@ class Context:
         """A root for the builds of another cluster. It has the hub's sources, and answers of its own."""
         other = copy.copy(self.root)
         other.settings, other.builds = replace(self.root.settings, **changes), builds
-        other.warnings, other._answers = [], Once()
+        other.warnings, other._answers, other._taken = [], Once(), {}
         return other
 
     def for_own_tree(self, **changes: Any) -> "Context":
         """A root for the units that a spoke declares. It knows nothing of the hub's Flux or Argo CD."""
         other = copy.copy(self)
         other.settings = replace(self.settings, **changes)
-        other._answers, other._shared = Once(), Once()
+        other._answers, other._shared, other._taken, other.pinning = Once(), Once(), {}, None
         other.lockdown, other.lockdown_notes, other.standings, other.tenants_objects = None, {}, {}, {}
         return other
 
@@ -215,9 +223,36 @@ class Context:
         other.tenant_reads = tenant_reads
         return other
 
+    def taking_for(self, name: Hashable) -> "Context":
+        """What it then takes from other sources is noted under this name, for `locks_of`."""
+        if not self.settings.for_cluster:
+            return self
+        other = self._copy()
+        other._taker = name
+        return other
+
+    def note_taken(self, key: str | None, remote: Remote[Any] | None, address: Question) -> None:
+        """As a question, since a kept build asks those again in each render."""
+        if key and self._taker:
+            self.ask(_note_taken, self._taker, key, remote, address)
+
+    def locks_of(self, name: Hashable) -> dict[str, str]:
+        taken = self._taken.get(name, {}).copy()
+        return {key: version for key, each in taken.items() if (version := version_of(*each))}
+
+    def at(self, moment: Moment) -> "Context":
+        """For the build of a pinned unit."""
+        other = self._copy()
+        other.files = other.synced = self.open(_earlier, moment.commit)
+        other.moment = moment
+        return other
+
     def under(self, standing: Standing) -> "Context":
         """For the build of one declared object."""
         other = self
+        if standing.past:
+            standing.past.check()
+            other = other.at(standing.past.moment)
         if standing.no_remote_bases:
             other = other.with_settings(lockdown=replace(self.settings.lockdown, no_remote_bases=True))
         if standing.no_cross_namespace_refs:
@@ -283,6 +318,10 @@ class Context:
 
     def open(self, function: Callable[..., Snapshot], *arguments: Hashable) -> Files:
         """Like `ask`, for another source. It is read with the keys of this context."""
+        if self.moment:
+            arguments = tuple(
+                self.moment.remote(each) if isinstance(each, Remote) else each for each in arguments
+            )
         address = function, arguments
         snapshot: Snapshot = self._asked(address)
         if self.reads:
@@ -459,20 +498,33 @@ class Context:
 
     def fetch(self, remote: Remote[T], use: Use) -> T:
         self.wait_for(remote, use)
+        wanted = self.moment.remote(remote) if self.moment else remote
         if self._outside:
-            self.tenant_reads.add(remote)
-        value: T = self.ask(_fetched, remote, use)
+            self.tenant_reads.add(wanted)
+        value: T = self.ask(_fetched, wanted, use)
+        self.note_fetched(remote, use)
         return value
+
+    def note_fetched(self, remote: Remote[Any], use: Use) -> None:
+        """Once it has been, as the repository names it."""
+        address = _fetched, (self.moment.remote(remote) if self.moment else remote, use)
+        if self.moment:
+            self.moment.check(remote, self._asked(address))
+        if self._taker:
+            self.note_taken(key_of(remote), remote, address)
 
     def fetch_files(self, remote: Remote[Any], use: Use) -> Files:
         """For a remote that gives a snapshot."""
         self.wait_for(remote, use)
-        return self.open(_fetched, remote, use)
+        files = self.open(_fetched, remote, use)
+        self.note_fetched(remote, use)
+        return files
 
     def wait_for(self, remote: Remote[Any], use: Use) -> None:
         """Outside of `ask`, since to run out of patience is no answer that other builds should get."""
         if self.sources and self._patience is not None:
-            self.sources.get(remote, use, self._shared, self._patience)
+            wanted = self.moment.remote(remote) if self.moment else remote
+            self.sources.get(wanted, use, self._shared, self._patience)
 
     def download(self, url: str) -> bytes:
         self.require_network(f"the remote file {GitUrl(url)}")
@@ -484,6 +536,18 @@ def _synced(context: Context) -> Snapshot:
 
 
 _SYNCED: Question = _synced, ()
+
+
+def _earlier(context: Context, commit: str) -> Snapshot:
+    """A question, so each render asks again whether its signer is still trusted."""
+    assert context.open_earlier
+    return context.open_earlier(context, commit)
+
+
+def _note_taken(
+    context: Context, name: Hashable, key: str, remote: Remote[Any] | None, address: Question
+) -> None:
+    context._taken.setdefault(name, {})[key] = remote, context._answer(address)
 
 
 def _is_own(context: Context, address: Question) -> bool:

@@ -1,11 +1,14 @@
 """Flux's multi-tenancy lockdown, and what it comes to for one Kustomization or HelmRelease."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from keyhaul.errors import InputError
 from keyhaul.model import ObjectId, Unit
 from keyhaul.secrets.keys.withheld import Withholding
+
+if TYPE_CHECKING:
+    from keyhaul.build.past import Past
 
 _HOW_TO_LIFT = "to lift it, pass --lift-lockdown to `keyhaul sync` or `keyhaul run`"
 _ORIGINS = {
@@ -119,6 +122,8 @@ class Standing(NamedTuple):
     """The controller's own keys."""
     no_cross_namespace_refs: bool = False
     """For the ArtifactGenerator behind its source."""
+    past: "Past | None" = None
+    """If it is pinned."""
 
     def check(self) -> None:
         if self.refusal:

@@ -10,6 +10,8 @@ from keyhaul.model import SECRET, Manifest, ObjectId
 
 def shielded(lookup: Lookup, standing: Standing, owners: Mapping[ObjectId, str]) -> Lookup:
     """`owners` has the tenant's namespace for each object that a tenant's repository declares."""
+    if standing.past:
+        lookup = standing.past.over(lookup)
     if lookup.cluster or not (standing.is_from_tenant and standing.withholding):
         return lookup
     other = copy.copy(lookup)

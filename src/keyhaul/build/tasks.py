@@ -85,6 +85,7 @@ def remembered(
     work: Callable[[Context, Lookup], T],
 ) -> T:
     """`work` must use the context and the lookup that it is given, and its result must not hold them."""
+    context = context.taking_for(name)
     if context.builds and not context.reads:
         return context.builds.remember(name, key, context, lookup, work)
     return work(context, lookup)

@@ -12,5 +12,5 @@ from keyhaul.state.control import resume_units
 @cluster_options
 @output_option("text")
 def resume(units: tuple[str, ...], **options: Any) -> None:
-    """Undo `keyhaul suspend`."""
+    """Undo `keyhaul suspend` and `keyhaul rollback`."""
     steer("Resumed", resume_units, units, **options)

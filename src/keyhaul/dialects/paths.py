@@ -1,7 +1,7 @@
 """Renders everything that a source declares, as independent units."""
 
 import posixpath
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from keyhaul import activity
@@ -9,6 +9,7 @@ from keyhaul.build.builds import Builds, run_tasks
 from keyhaul.build.context import Context, RenderSettings
 from keyhaul.build.duplicates import fail_duplicates_in_render
 from keyhaul.build.kustomize.references import kustomization_in
+from keyhaul.build.lockdown import Standing
 from keyhaul.build.lookup import Lookup
 from keyhaul.build.plain import render_folder
 from keyhaul.build.rendered import Rendered
@@ -18,6 +19,7 @@ from keyhaul.dialects.kinds import is_followed
 from keyhaul.dialects.path_programs import add_jsonnet, jsonnet_among, render_chart
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import SECRET, Unit
+from keyhaul.problems import storable
 from keyhaul.programs.staging import remove_leftovers
 from keyhaul.redact import Redactor
 from keyhaul.secrets.files import Files
@@ -26,6 +28,7 @@ from keyhaul.source.snapshot import Kind, Snapshot
 from keyhaul.yamlio.objects import leaves
 
 if TYPE_CHECKING:
+    from keyhaul.build.past import Past
     from keyhaul.source.sources import Sources
 
 
@@ -36,13 +39,18 @@ def render(
     settings: RenderSettings | None = None,
     sources: "Sources | None" = None,
     builds: Builds | None = None,
+    redactor: Redactor | None = None,
+    begin: "Callable[[Context], Mapping[str, Past]] | None" = None,
 ) -> Rendered:
+    """`begin` gets the context before anything is built, and says which units are pinned."""
     remove_leftovers()
-    context = Context(Files(snapshot, opener), settings or RenderSettings(), sources, builds)
+    context = Context(Files(snapshot, opener, redactor), settings or RenderSettings(), sources, builds)
+    pasts = begin(context) if begin else {}
     names = list(dict.fromkeys(map(posixpath.normpath, paths or ["."])))
     activity.declare_public(*names)
     lookup = Lookup((), "", context.files.redactor)
-    tasks = [_PathTask(name, context.settings.tracked_branch, lookup, len(names) == 1) for name in names]
+    branch, is_alone = context.settings.tracked_branch, len(names) == 1
+    tasks = [_PathTask(name, branch, lookup, is_alone, pasts.get(storable(name))) for name in names]
     # Where only the paths can tell which branch is tracked, nothing is built until they all are.
     waits = snapshot.repository is not None and not snapshot.repository.ref
     units, broken = [Unit(name) for name in names], dict[str, BuildOutcome]()
@@ -70,23 +78,30 @@ def last_with_children(
 
 
 class _PathTask:
-    stage, key = 0, ()
+    stage = 0
 
-    def __init__(self, path: str, tracked_branch: str | None, lookup: Lookup, is_alone: bool) -> None:
-        self.name: Hashable = path, tracked_branch
+    def __init__(
+        self, path: str, tracked_branch: str | None, lookup: Lookup, is_alone: bool, past: "Past | None"
+    ) -> None:
+        self.name: Hashable = path, tracked_branch, past and past.moment
+        self.key, self._past = (past,), past
         self._path, self.lookup, self._is_alone = path, lookup, is_alone
 
     def build(self, context: Context, lookup: Lookup) -> BuildOutcome:
-        unit = _render_path(context, self._path, self._is_alone)
+        if self._past and self._past.awaited:
+            return BuildOutcome(self.so_far(), awaited=self._past.awaited)
+        unit = _render_path(context.taking_for(self._path), self._path, self._is_alone, self._past)
         return BuildOutcome(unit, problems=problems_of(unit.errors))
 
     def so_far(self) -> Unit:
         return Unit(self._path)
 
 
-def _render_path(context: Context, path: str, is_alone: bool) -> Unit:
+def _render_path(context: Context, path: str, is_alone: bool, past: "Past | None") -> Unit:
     unit = Unit(path)
     try:
+        if past:
+            context = context.under(Standing(past=past))
         resolved = context.files.resolve(path)
         if context.files.kind(resolved) is None:
             raise InputError("the source has no such folder", file=path, hint="check --path and --ref")

@@ -160,6 +160,10 @@ class Engine:
         return Home(self.tree, self._order, self.permission, self._view.client)
 
     @property
+    def moved(self) -> set[ObjectId]:
+        return self._records.moved
+
+    @property
     def site(self) -> Site | None:
         return Site(self.tree, self._order, self._view) if self.tree else None
 

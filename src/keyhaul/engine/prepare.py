@@ -1,5 +1,6 @@
 """Joins a render with what the cluster has recorded, into the Tree that the units run from."""
 
+import copy
 import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,19 +14,21 @@ from keyhaul.build.rendered import Rendered
 from keyhaul.build.sieve import Sieve
 from keyhaul.dialects.helm.chart_source import SOURCE_GROUP
 from keyhaul.dialects.helm.delegate import delegate_releases, keyed_stamp
-from keyhaul.dialects.helm.release import is_release
-from keyhaul.dialects.helm.units import release_units, releases_of
+from keyhaul.dialects.helm.release import Release, is_release
+from keyhaul.dialects.helm.units import read_release, release_units, releases_of
 from keyhaul.dialects.kinds import is_followed
 from keyhaul.engine.checksums import Checksums
 from keyhaul.engine.claim import claim_namespace
 from keyhaul.engine.records import Records
 from keyhaul.errors import KeyhaulError
-from keyhaul.model import SECRET, ObjectId, Unit
+from keyhaul.model import SECRET, Manifest, ObjectId, Unit
 from keyhaul.problems import storable
+from keyhaul.state.pins import RollbackError
 from keyhaul.state.settings import SyncSettings
 from keyhaul.tree.graph import Graph
+from keyhaul.tree.pins import Pinning, pinning_of
 from keyhaul.tree.scope import withhold_outsiders
-from keyhaul.tree.suspensions import Suspended, honour
+from keyhaul.tree.suspensions import Suspended, honour, with_pins
 from keyhaul.tree.targets import Target, Targets
 from keyhaul.tree.tenancy import Rights, account_of, tenants_of
 from keyhaul.tree.tree import Tree
@@ -55,17 +58,22 @@ class Preparer:
         rights, suspended = Rights(self._view.client, lambda: self._view.discovery), Suspended()
         if suspensions:
             suspended = honour(suspensions, units, records.whole(), settings, self._namespace)
+        if settings.delegate_releases and (pinning := pinning_of(rendered.context)):
+            _refuse_delegated(units, pinning)
         await self._keep_generated(units)
         await self._checksums.key(units)
         if settings.delegate_releases:
             delegate_releases(rendered, self._namespace, keyed_stamp(records.head.digest_key))
-        warnings = [*suspended.warnings, *await self._settle_duplicates(units, rights)]
+        warnings = await self._settle_duplicates(units, rights)
         outside = {}
         if settings.allowed_namespaces:
             outside = withhold_outsiders(units, _flat(self._by_unit), settings, self._namespace)
             self._make_targets(units)
         graph = self._graph(units, suspended)
-        targets = self._by_id
+        if pinning := pinning_of(rendered.context):
+            self._pin_releases(graph, pinning, rendered)
+            suspended = with_pins(suspended, pinning, graph, records.whole(), settings)
+        targets, warnings = self._by_id, [*suspended.warnings, *warnings]
         records.head = claim_namespace(records.head, targets.values(), settings)
         releases = graph.releases if not settings.delegate_releases else release_units(units, self._namespace)
         return Tree(
@@ -95,6 +103,20 @@ class Preparer:
             tree.targets = {each.id: each for each in _flat(tree.by_unit)}
             for name in ("sent", "wanted"):
                 vars(tree).pop(name, None)
+
+    def _pin_releases(self, graph: Graph, pinning: Pinning, rendered: Rendered) -> None:
+        for unit in graph.releases:
+            if not (pin := pinning.pin_of(unit.name, rendered)):
+                continue
+            past, today = pinning.past_of(unit.name), pinning.originals.get(unit.name)
+            unit.revision = pin.revision
+            if past and past.awaited:
+                unit.awaited = past.awaited
+            elif past and past.error:
+                unit.fail(unit.blame(copy.copy(past.error)))
+            elif today and unit.release and _is_another_release(unit.release, today):
+                message = "at that revision it was another release: its name or one of its namespaces differs"
+                unit.fail(unit.blame(RollbackError(message, hint="revert the commit, and `keyhaul resume`")))
 
     def _make_targets(self, units: Sequence[Unit]) -> None:
         before, by_id = self._by_unit, self._by_id.copy()
@@ -188,6 +210,23 @@ class Preparer:
             if each.name in suspended.reasons:
                 each.policy = dataclasses.replace(each.policy, paused=suspended.reasons[each.name])
         return graph
+
+
+def _refuse_delegated(units: Sequence[Unit], pinning: Pinning) -> None:
+    """A controller would take the pinned declaration, and today's chart and values."""
+    for unit in units:
+        names = (str(each.placed(unit.policy.namespace or pinning.namespace)) for each in unit.manifests)
+        if name := next((each for each in names if each in pinning.originals), None):
+            message = f"{name} is pinned, which a release that is delegated cannot be"
+            unit.fail(unit.blame(RollbackError(message, hint=f"lift the pin with `keyhaul resume {name}`")))
+
+
+def _is_another_release(then: Release, today: Manifest) -> bool:
+    try:
+        now = read_release(today, then.id.namespace)
+    except KeyhaulError:  # which may be why it was rolled back
+        return False
+    return (now.stored_id, now.marks) != (then.stored_id, then.marks)
 
 
 def _is_read_by_builds(target: Target) -> bool:

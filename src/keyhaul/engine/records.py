@@ -37,6 +37,8 @@ class Records:
         self._is_before_writes = False
         self._save = Coalesced(self._save_now)
         self._turn = asyncio.Lock()
+        self.moved: set[ObjectId] = set()
+        """The objects that have passed to another unit, until that unit's revisions say so."""
         self._lost: dict[str, list[ObjectId]] = {}
 
     def whole(self) -> Inventory:
@@ -62,6 +64,8 @@ class Records:
                 continue
             if entry.unit != unit or entry.lost_from:
                 self.entries[target.id] = replace(entry, unit=unit, lost_from=0)
+            if entry.unit != unit:
+                self.moved.add(target.id)
 
     def mark_lost(self, ids: Iterable[ObjectId], total: int) -> None:
         """At once, so that what the same commit adds does not dilute a mass loss."""
@@ -112,7 +116,11 @@ class Records:
                     await self._store.save(inventory)
             self.stored = inventory
         self.head = replace(
-            self.head, outcome=head.outcome, progress=head.progress, changed_at=head.changed_at
+            self.head,
+            outcome=head.outcome,
+            progress=head.progress,
+            changed_at=head.changed_at,
+            revisions=head.revisions,
         )
         self._done, self._intents = asked, intents
 

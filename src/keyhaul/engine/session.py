@@ -16,15 +16,17 @@ from keyhaul.engine.attempt import Attempt
 from keyhaul.engine.changes import changed_units
 from keyhaul.engine.claim import claim_source, stale_clone
 from keyhaul.engine.engine import Engine, Observer
-from keyhaul.engine.exports import ExportsReader, remember_exports
+from keyhaul.engine.exports import remember_exports
 from keyhaul.engine.monitor import Monitor
 from keyhaul.engine.namespaces import controllers_namespaces, namespaces_used
 from keyhaul.engine.order import Site
+from keyhaul.engine.pinned_reader import PinnedReader
 from keyhaul.engine.prepare import Preparer
 from keyhaul.engine.queue import Run, Trigger
 from keyhaul.engine.reader import ClusterReader
 from keyhaul.engine.records import Records
 from keyhaul.engine.reporting import add_objects, add_render, add_units
+from keyhaul.engine.revisions import Keeper
 from keyhaul.engine.signers import SignersGate
 from keyhaul.engine.status import UnitStatus
 from keyhaul.engine.sweep import SWEEP
@@ -32,18 +34,21 @@ from keyhaul.engine.ties import ToHub, ToSpokes
 from keyhaul.errors import BugError, InputError, KeyhaulError
 from keyhaul.kube.client import Client
 from keyhaul.kube.live import read_live
+from keyhaul.printable import short_revision
 from keyhaul.problems import Problem
 from keyhaul.prune.fluxd_leftovers import record_leftovers
 from keyhaul.prune.neighbours import Neighbour
 from keyhaul.releases.preview import Preview
-from keyhaul.state.control import read_suspensions
+from keyhaul.state.control import read_control
 from keyhaul.state.inventory import Inventory, Outcome
 from keyhaul.state.outcome import with_outcome
-from keyhaul.state.report import ClusterName, Report
+from keyhaul.state.pins import Pin
+from keyhaul.state.report import ClusterName, Report, UnitResult
 from keyhaul.state.settings import SyncSettings
 from keyhaul.state.store import Store
 from keyhaul.tree.graph import Node
 from keyhaul.tree.pending import outbound
+from keyhaul.tree.pins import pinning_of
 from keyhaul.tree.suspensions import last_suspended
 from keyhaul.tree.tree import Tree
 from keyhaul.waiting import Coalesced, cancel_all
@@ -74,7 +79,8 @@ class Session(Observer):
         self._client, self._settings, self._render, self._preview = client, settings, render, preview
         self._view = ClusterView(client)
         self.health = Monitor(self._view, self)
-        self._reader = ExportsReader(client, settings, is_preview=preview is not None)
+        self._revisions = Keeper()
+        self._reader = PinnedReader(client, settings, is_preview=preview is not None)
         self._signers = SignersGate(client, settings)
         self.engine: Engine | None = None
         self.rendered: Rendered | None = None
@@ -130,6 +136,9 @@ class Session(Observer):
         )
         if engine and engine.tree:
             add_units(report, engine, engine.tree)
+            if pinning := pinning_of(engine.tree.rendered.context):
+                rendered = engine.tree.rendered
+                report.units = [_pinned(each, pinning.pin_of(each.name, rendered)) for each in report.units]
             self.health.add_to(report)
             if whole:
                 add_objects(report, engine, engine.tree)
@@ -306,9 +315,9 @@ class Session(Observer):
 
     async def _check_suspensions_now(self) -> None:
         """Once `suspend` has returned, its user may edit by hand. The request for a pass comes later."""
-        if {
-            each.unit for each in await read_suspensions(self._client, self._settings.name)
-        } - self.suspensions:
+        control = await read_control(self._client, self._settings.name)
+        is_pinned_anew = any(each not in self._reader.pins for each in control.pinned)
+        if is_pinned_anew or {each.unit for each in control.suspended} - self.suspensions:
             async with self._updating:
                 self.on_woken(await self._update(Trigger.CHANGE, None, is_asked_for=False))
 
@@ -324,7 +333,7 @@ class Session(Observer):
             await self._signers.judge(rendered, self._reader)
         with doing("reading the inventory"):
             is_full = trigger is Trigger.FULL or self.engine is None
-            suspensions, is_overtaken, _ = await asyncio.gather(
+            (suspensions, pins), is_overtaken, _ = await asyncio.gather(
                 self._read_suspensions(client, rendered),
                 self._records.is_overtaken() if self.engine and is_asked_for else _no(),
                 self._view.rediscover(always=is_full),
@@ -334,7 +343,8 @@ class Session(Observer):
             engine = self.engine or await self._load(rendered)
         if engine.tree:
             self._records.head = claim_source(self._records.head, rendered, self._settings)
-        if self._reader.catch_up(self._records.head):
+        has_other_pins, self._reader.pins = pins != list(self._reader.pins), pins
+        if self._reader.catch_up(self._records.head) or has_other_pins:
             rendered = await self.render()
         self._notices += self._reader.remember(rendered, self._records)
         tree = await self._prepare(rendered, suspensions)
@@ -344,7 +354,9 @@ class Session(Observer):
                 self._warnings = [Problem.of(InputError("the source declares no object"))]
             await self._drop_engine()
             return []
-        await self._signers.remember()
+        # A pinned unit has the repository's newest demands only while that revision of it builds.
+        if not ((pinning := pinning_of(tree.rendered.context)) and pinning.unknown):
+            await self._signers.remember()
         old = engine.tree
         known = {each.name for each in old.graph.releases} if old else set()
         new = [each for each in tree.graph.releases if each.name not in known]
@@ -365,12 +377,17 @@ class Session(Observer):
         self.stages["plan"] = time.monotonic() - started
         return runs
 
-    async def _read_suspensions(self, client: Client, rendered: Rendered) -> Mapping[str, str]:
+    async def _read_suspensions(
+        self, client: Client, rendered: Rendered
+    ) -> tuple[Mapping[str, str], list[Pin]]:
+        """With the pins. A spoke has those from the hub's render."""
         if self._link:
-            return self._link.suspensions(rendered)
+            return self._link.suspensions(rendered), []
         if self._settings.spoke:  # by hand, with no hub to ask
-            return last_suspended(await Store(client, self._settings.name).load())
-        return {each.unit: each.unit for each in await read_suspensions(client, self._settings.name)}
+            return last_suspended(await Store(client, self._settings.name).load()), []
+        control, pinning = await read_control(client, self._settings.name), pinning_of(rendered.context)
+        wished = pinning and pinning.sync.wish and pinning.sync.wish.pin.unit
+        return {each.unit: each.unit for each in control.suspended if each.unit != wished}, control.pinned
 
     async def _find_spokes(self, tree: Tree) -> None:
         if self.open_fleet and (outbound(tree.rendered.context) or self._records.head.spokes):
@@ -468,6 +485,13 @@ class Session(Observer):
         inventory = with_outcome(head, report, is_running=is_running, has_written=self.engine.has_written)
         self._has_news = is_running and (self._has_news or self.engine.has_written)
         self.engine.has_written = False
+        if not self._settings.spoke:
+            links = self.fleet.links.items() if self.fleet else ()
+            spokes = {
+                name: each.session.engine for name, each in links if each.session and each.session.engine
+            }
+            revisions = self._revisions.updated(head, report.units, self.engine, spokes)
+            inventory = structs.replace(inventory, revisions=revisions)
         return inventory
 
     async def _tell_progress(self) -> None:
@@ -488,6 +512,13 @@ class Session(Observer):
             self.on_progress(self.report(whole=False))
             with suppress(KeyhaulError):  # the end of the pass tries again, and tells
                 await self._records.store_status()
+
+
+def _pinned(unit: UnitResult, pin: Pin | None) -> UnitResult:
+    if pin is None:
+        return unit
+    reason = unit.reason or f"pinned to {short_revision(pin.revision)}"
+    return structs.replace(unit, pinned_to=pin.revision, reason=reason)
 
 
 async def _no() -> bool:

@@ -47,6 +47,9 @@ class ToHub(Protocol):
 
 class ToSpokes(Protocol):
     @property
+    def links(self) -> Mapping[str, Any]: ...
+
+    @property
     def is_busy(self) -> bool: ...
 
     async def find(self, tree: Tree, reader: ClusterReader) -> list[Problem]: ...

@@ -9,6 +9,7 @@ from keyhaul.dialects.helm.release import Marks, Uninstall, stored_as
 from keyhaul.model import ObjectId
 from keyhaul.problems import Problem
 from keyhaul.source.history import SyncedCommit
+from keyhaul.state.pins import Revisions
 from keyhaul.state.report import ObjectHealth, ReleaseObjects, UnitResult
 
 
@@ -164,6 +165,7 @@ class Inventory(Struct, rename="camel", kw_only=True, frozen=True):
     generated: tuple[GeneratedRecord, ...] = ()
     exports: tuple[ExportRecord, ...] = ()
     release_objects: tuple[ReleaseObjects, ...] = ()
+    revisions: tuple[Revisions, ...] = ()
     spokes: tuple[SpokeRecord, ...] = ()
     spoke: str = ""
     """If a hub keeps this inventory, the name by which that knows the cluster."""

@@ -18,12 +18,14 @@ from keyhaul.build.rendered import Rendered
 from keyhaul.build.shield import shielded
 from keyhaul.build.tasks import BuildOutcome, remembered
 from keyhaul.dialects.flux.installation import may_install_flux
+from keyhaul.dialects.helm.release import is_release
 from keyhaul.dialects.kinds import INPUT_PROVIDER, KUSTOMIZATION, RESOURCE_SET, all_marked, is_followed
 from keyhaul.dialects.paths import last_with_children, learn_secrets
 from keyhaul.dialects.readers import declaration_of
 from keyhaul.errors import KeyhaulError, LimitError
 from keyhaul.masking.witness import hidden_texts
 from keyhaul.model import CRD, Manifest, ObjectId, Unit
+from keyhaul.state.pins import RollbackError
 from keyhaul.tree.emitted import candidates, doubt_about, emission_for, fill_in
 from keyhaul.tree.graph import Graph
 from keyhaul.tree.lockdown import Governor, LockdownMemory, Trust
@@ -35,6 +37,7 @@ from keyhaul.tree.made_sources import (
     why_not_deployed,
 )
 from keyhaul.tree.pending import Pending, outbound
+from keyhaul.tree.pins import pinning_of
 from keyhaul.tree.selections import guard_selections
 from keyhaul.tree.tenants import Chain, ClusterQueries, Declared, Tenants, audience, chain_with
 
@@ -47,6 +50,8 @@ def follow(
     """Adds a unit for each. `cluster` has the variables, keys and sources that the repository lacks."""
     walk = _walk_under_lockdown(rendered, default_namespace, cluster)
     _fail_broken(rendered)
+    if pinning := pinning_of(rendered.context):
+        pinning.conclude(rendered)
     guard_selections(rendered.units, default_namespace)
     if walk.has_values_files:
         _settle_values_files(rendered, default_namespace)
@@ -90,9 +95,13 @@ def _walk_under_lockdown(rendered: Rendered, namespace: str, cluster: ClusterQue
 
 
 def substitute_in_roots(rendered: Rendered, default_namespace: str = "default") -> None:
+    pinning = pinning_of(rendered.context)
     for root in rendered.units:
-        _finished_root(rendered.context, root, marks=False).fill(root)
+        outcome = _finished_root(rendered.context, root, marks=False)
+        (pinning.adjusted(root, outcome) if pinning else outcome).fill(root)
     _fail_broken(rendered)
+    if pinning:
+        pinning.conclude(rendered)
     _settle_values_files(rendered, default_namespace)
 
 
@@ -143,6 +152,7 @@ class _Walk:
         self._lookup = Lookup((), default_namespace, rendered.redactor, cluster)
         self._lookup.is_complete = False
         self._refused = cluster.refused if cluster else {}
+        self._pinning = pinning_of(self._context)
         self._seen: set[ObjectId] = set()
         self._depths: dict[str | None, int] = {None: -1}
         self._due: list[Pending] = []
@@ -195,7 +205,9 @@ class _Walk:
         return governor.learn([node.unit for node in self._due], is_final=is_final) and (
             not all(map(governor.holds_back, self._held))
             or any(each.standing != self._standing_of_release(each) for each in self._emitted.values())
-            or any(each.standing not in (None, governor.standing(each.unit)) for each in self._nodes.values())
+            or any(
+                each.standing not in (None, governor.standing(each.as_built)) for each in self._nodes.values()
+            )
         )
 
     def _next_batch(self) -> list[Pending]:
@@ -229,7 +241,7 @@ class _Walk:
             batch = [node for node in self._next_batch() if not self._holds_back(node)]
             for node in batch:
                 if node.standing is None:
-                    node.standing = self.governor.standing(node.unit)
+                    node.standing = self.governor.standing(node.as_built)
                 node.lookup = self._lookup_for(node)
             outcomes = run_tasks(self._builds, self._context, batch)
             # All of a round see the same objects, so none of them waits for another.
@@ -357,6 +369,12 @@ class _Walk:
             self._accept(root, outcome)
             return
         node = Pending(made[0], made[0].placed(namespace))
+        if self._pinning and self._pinning.past_of(root.name):
+            error = RollbackError(
+                f"the objects of this path are those of {node.id}", hint="roll back that unit"
+            )
+            self._accept(root, BuildOutcome(Unit(root.name, errors=[root.blame(error)])))
+            return
         node.variables = self._context.settings.variables
         node.path_manifests, root.manifests, root.skipped = [*made[1:], *root.manifests], [], []
         self._depths[root.name] = 0
@@ -477,6 +495,7 @@ class _Walk:
         )
 
     def _accept(self, unit: GovernedUnit, outcome: BuildOutcome) -> None:
+        outcome = self._pinning.adjusted(unit, outcome) if self._pinning else outcome
         outcome.fill(unit)
         self._govern(unit, outcome)
         if unit.policy.cluster and unit.is_followed and not self._rendered.visit:
@@ -509,6 +528,7 @@ class _Walk:
             if len(self._seen) + len(new) > limits.UNITS:
                 raise LimitError(f"the source declares more than {limits.UNITS:,} units")
             self._refuse_namesakes(declared, namespace)
+            self._check_pinned(unit)
             self._tenants.publish(unit, declared, has_no_home=bool(author.repository_of and not author.home))
         except KeyhaulError as error:
             unit.fail(error if error.file else unit.blame(error))
@@ -528,6 +548,10 @@ class _Walk:
             else:
                 self._enqueue(Pending(manifest, object_id), unit)
 
+    def _check_pinned(self, unit: Unit) -> None:
+        if (node := self._nodes.get(unit.name)) and node.past:
+            self._tenants.check_pinned(unit, node.manifest)
+
     def _refuse_namesakes(self, declared: Declared, namespace: str) -> None:
         if not self._rendered.visit:
             return
@@ -540,6 +564,8 @@ class _Walk:
 
     def _enqueue(self, node: Pending, parent: Unit) -> None:
         node.unit.parent = parent.name
+        if self._pinning and not is_release(node.id) and (past := self._pinning.past_of(node.unit.name)):
+            node.pin(past)
         node.above = self._tenants.chain_above(node.unit)
         self._seen.add(node.id)
         self._nodes[node.unit.name] = node

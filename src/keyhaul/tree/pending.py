@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keyhaul.build.context import Context
 from keyhaul.build.lockdown import GovernedUnit, Standing
@@ -17,6 +17,9 @@ from keyhaul.dialects.readers import declaration_of
 from keyhaul.errors import KeyhaulError, LeftAloneError, NotFollowedError
 from keyhaul.model import ClusterRef, Manifest, ObjectId, Unit
 from keyhaul.tree.tenants import Chain, chain_with
+
+if TYPE_CHECKING:
+    from keyhaul.build.past import Past
 
 _NOTHING: frozenset[ObjectId] = frozenset()
 
@@ -46,15 +49,35 @@ class Pending:
         self.refusal: NotFollowedError | None = None
         self.visits: ClusterRef | None = None
         self._declaration: Declaration | None = None
+        self.past: Past | None = None
+
+    def pin(self, past: "Past") -> None:
+        """Its unit stays declared as it is today. No build from before the pin may stand in for this one."""
+        self.manifest, self.past = past.in_place_of(self.manifest), past
+        self.name = self.name, past.moment
+
+    @property
+    def as_built(self) -> Unit:
+        """For the lockdown to judge."""
+        return replace(self.unit, declared_by=self.manifest) if self.past else self.unit
 
     @property
     def key(self) -> tuple[Any, ...]:
         variables, refusal = bool(self.variables), type(self.refusal)
-        return self.manifest, self.above, self.given_up, variables, self.standing, refusal, self.visits
+        return (
+            self.manifest,
+            self.above,
+            self.given_up,
+            variables,
+            self.standing,
+            refusal,
+            self.visits,
+            self.past,
+        )
 
     def on_a_visit(self, cluster: ClusterRef) -> "Pending":
         """For its build on the cluster that it names, once the hub's tree is complete."""
-        other = Pending(self.manifest, self.id)
+        other = Pending(self.unit.declared_by or self.manifest, self.id)
         other.name, other.visits = ("visitor", self.id), cluster
         other.above, other.standing, other.lookup = self.above, self.standing, copy.copy(self.lookup)
         other.lookup.is_complete = True
@@ -68,9 +91,11 @@ class Pending:
 
     def build(self, context: Context, lookup: Lookup) -> BuildOutcome:
         assert self.standing is not None
+        if self.past and self.past.awaited:
+            return BuildOutcome(self.so_far(), awaited=self.past.awaited)
         # A later stage or walk may take over what an earlier one has read.
         theirs = context.once(("tenant reads", self.id, self.standing), set[Hashable])
-        context = context.noting(theirs).under(self.standing)
+        context = context.taking_for(self.id).noting(theirs)
         if self._declaration is None:
             self._declaration = declaration_of(self.manifest, self.id)
             self._declaration.variables, self._declaration.standing = self.variables, self.standing
@@ -78,6 +103,9 @@ class Pending:
         declaration, unit, redactor = self._declaration, self._declaration.unit, context.files.redactor
         above = self.above
         try:
+            if self.past:
+                lookup = self.past.over(lookup)
+            context = context.under(self.standing._replace(past=self.past) if self.past else self.standing)
             if self.refusal:
                 raise self.refusal
             declaration.render(context.with_settings(accounts=lambda: chain_with(above, unit)), lookup)

@@ -27,9 +27,12 @@ from keyhaul.dialects.operator.exports import use_memory
 from keyhaul.dialects.paths import last_with_children
 from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.model import ClusterRef, Manifest, ObjectId, Unit, UnitPolicy, dig
+from keyhaul.problems import storable
+from keyhaul.state.report import on_cluster
 from keyhaul.tree.graph import OF_THE_HUB
 from keyhaul.tree.lockdown import LockdownMemory
 from keyhaul.tree.pending import Pending, outbound
+from keyhaul.tree.pins import PinMemory, Pinning, beside, needs_today, pinning_of
 from keyhaul.tree.projects import follow_in_projects
 from keyhaul.tree.signatures import demands_of
 from keyhaul.tree.tenants import ClusterQueries
@@ -86,8 +89,42 @@ def render_spoke(
     recorded: Collection[str] = (),
 ) -> Rendered:
     """`recorded` are the hub's units that the spoke's inventory knows. They keep their say in pruning."""
+    if not ((hubs := pinning_of(hub.context)) and isinstance(cluster, PinMemory)):
+        return _render_spoke(hub, spoke, namespace, cluster, builds, recorded)
+    suffix, visitors = on_cluster("", storable(spoke.name)), {storable(each.name) for each in spoke.visitors}
+    pins = {
+        name.removesuffix(suffix): each
+        for name, each in hubs.sync.pins.items()
+        if name.endswith(suffix) or (name in visitors and needs_today([name]))  # the hub pins its releases
+    }
+    today = None
+    if needs_today(pins):
+        with beside(builds) as others:
+            today = _render_spoke(hub, spoke, namespace, cluster, others, recorded)
+    pinning = Pinning(hubs.sync, pins, namespace, today, cluster)
+    return _render_spoke(hub, spoke, namespace, cluster, builds, recorded, pinning)
+
+
+def _render_spoke(
+    hub: Rendered,
+    spoke: Spoke,
+    namespace: str,
+    cluster: ClusterQueries | None,
+    builds: Builds | None,
+    recorded: Collection[str],
+    pinning: Pinning | None = None,
+) -> Rendered:
+    def as_then(earlier: Rendered) -> Rendered:
+        there = spokes_of(earlier).get(spoke.name) or Spoke(spoke.ref)
+        return _render_spoke(earlier, there, namespace, cluster, None, ())
+
     context = hub.context.for_spoke(builds, **({"cluster": cluster.for_charts} if cluster else {}))
     own = context.for_own_tree(spoke=spoke.name)
+    if pinning:
+        from keyhaul.tree.recall import recall
+
+        own.pinning = pinning
+        recall(pinning, context, builds, as_then)
     if cluster:
         own.settings = replace(own.settings, fixed_declarations=cluster.fixed_declarations)
     if isinstance(cluster, LockdownMemory):
@@ -101,6 +138,9 @@ def render_spoke(
     for unit in releases:
         lookups[unit.name] = index.add_release(unit, places[index.name_there(unit.parent)])
     nodes = [outbound(hub.context)[each.name].on_a_visit(each.policy.cluster or spoke.ref) for each in others]
+    for node in nodes if pinning else ():
+        if pinning and (past := pinning.past_of(node.unit.name)):
+            node.pin(past)
     for stub, node, outcome in zip(others, nodes, run_tasks(builds, context, nodes), strict=True):
         node.unit.parent, node.unit.awaited = index.name_there(stub.parent), stub.awaited
         _fill(rendered, context, node, outcome)

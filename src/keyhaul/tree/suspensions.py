@@ -9,10 +9,13 @@ import msgspec
 from keyhaul.dialects.helm.units import release_units, releases_of
 from keyhaul.errors import KeyhaulError, PruneHeldError
 from keyhaul.model import ObjectId, Unit
+from keyhaul.printable import short_revision
 from keyhaul.problems import storable
 from keyhaul.state.inventory import Entry, Inventory, UnitRecord
+from keyhaul.state.pins import PinnedError
 from keyhaul.state.settings import SyncName, SyncSettings
 from keyhaul.tree.graph import Graph
+from keyhaul.tree.pins import Pinning
 
 _UNTIL = "is suspended until `"
 
@@ -61,10 +64,30 @@ def honour(
     return Suspended(reasons, marks, records, warnings, holds_pruning=bool(gone))
 
 
+def with_pins(
+    suspended: Suspended, pinning: Pinning, graph: Graph, stored: Inventory, settings: SyncSettings
+) -> Suspended:
+    """Each pin is told of in every report. Nothing is pruned while a pinned unit's claims are not known."""
+    warnings, gone = list(suspended.warnings), _departed(pinning.pins, graph, stored, pinning.namespace)
+    unknown = set(map(storable, pinning.unknown))
+    for name, pin in pinning.pins.items():
+        hint = f"lift the pin with `{_resume_command(pin.unit, settings.name)}`"
+        if name in gone or name in unknown:
+            why = "is no longer declared" if name in gone else "does not build at the newest revision"
+            message = f"it is pinned and {why}, so this sync prunes nothing"
+            warnings.append(PruneHeldError(message, subject=pin.unit, hint=f"restore it, or {hint}"))
+        elif not (settings.spoke and pin.unit == name):  # the hub tells of its own
+            message = f"it is pinned to {short_revision(pin.revision)}, so no commit changes it"
+            warnings.append(PinnedError(message, subject=pin.unit, hint=hint))
+    return replace(
+        suspended, warnings=warnings, holds_pruning=suspended.holds_pruning or bool(gone or unknown)
+    )
+
+
 def last_suspended(stored: Inventory | None) -> dict[str, str]:
-    """On a spoke: the units that its hub last kept suspended."""
+    """On a spoke: the units that its hub last kept suspended. Only the hub can honour a pin."""
     units = stored.latest.units if stored and stored.latest else ()
-    return {each.name: each.name for each in units if _UNTIL in (each.reason or "")}
+    return {each.name: each.name for each in units if each.pinned_to or _UNTIL in (each.reason or "")}
 
 
 def _departed(names: Collection[str], graph: Graph, stored: Inventory, namespace: str) -> list[str]:

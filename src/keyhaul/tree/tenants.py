@@ -135,6 +135,12 @@ class Tenants:
             if not (manifest.hook and object_id in visible):
                 visible.add({object_id: manifest})
 
+    def check_pinned(self, unit: Unit, manifest: Manifest) -> None:
+        """Its earlier declaration, as `publish` has checked today's."""
+        assert unit.id
+        for tenant in self.chain_above(unit):
+            self._check_may_declare(tenant, manifest, unit.id, has_no_home=False)
+
     def _visible_below(self, chain: Chain) -> Objects:
         if chain not in self._visible:
             self._visible[chain] = Objects()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from keyhaul.build.context import Context
+from keyhaul.build.locks import key_of_revision
 from keyhaul.build.place import Place
 from keyhaul.build.problems import MissingObjectError, OfflineError
 from keyhaul.build.sources.local import local_by_url
@@ -68,10 +69,12 @@ def fetched_root(
     address = GitUrl(url)
     if not is_synced_repository(context, url):
         return Place(as_named(), "", str(address))
+    wanted = context.moment.revision(url, revision) if context.moment else revision
     try:
-        files = context.open(_other_revision, url, revision, submodules)
+        files = context.open(_other_revision, url, wanted, submodules)
+        context.note_taken(key_of_revision(url, revision), None, (_other_revision, (url, wanted, submodules)))
     except _UnlistedError as error:
-        files = _without_listing(context, url, revision, as_named, submodules, copy.copy(error.reason))
+        files = _without_listing(context, url, wanted, as_named, submodules, copy.copy(error.reason))
     return Place(files, "", str(address))
 
 

@@ -22,7 +22,9 @@ def artifact_root(context: Context, lookup: Lookup, source: SourceObject) -> Pla
     with redacting(lookup.rendered.get(source.id), context.files.redactor):
         artifact = _artifact(context, lookup, source, "")
         context.wait_for(artifact, source.use)
-        return Place(context.open(_unpacked, artifact, source.use), "", source.spec.url)
+        files = context.open(_unpacked, artifact, source.use)
+        context.note_fetched(artifact, source.use)
+        return Place(files, "", source.spec.url)
 
 
 def _unpacked(context: Context, artifact: RemoteArtifact, use: Use) -> ArchiveSnapshot:

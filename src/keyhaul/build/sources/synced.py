@@ -276,6 +276,25 @@ class SyncedRepository:
             commit = self._as_last_fetched(revision)
         return self._commit(GitUrl(str(clone.top)), commit, None, submodules) if commit else None
 
+    def at_ref(self, ref: str) -> Snapshot:
+        """A commit, a branch or a tag, with any ~ or ^ after it. HEAD is the revision being synced."""
+        name, steps = re.split(r"(?=[~^]|\Z)", ref, maxsplit=1)
+        if name == HEAD:
+            name = self._context.synced.snapshot.origin.revision or name
+        if self.clone and (commit := self.clone.commit(name + steps)):
+            with suppress(*UNREACHABLE):  # a partial clone may lack the commit's files
+                return self._commit(GitUrl(str(self.clone.top)), commit, None, True)
+        if self.clone and name == HEAD:
+            name = self.clone.commit(HEAD) or name
+        if steps:
+            seconds = self._context.settings.fetch_seconds
+            mirror = Mirror(self._url, seconds=seconds, login=self._repository.login)
+            found = mirror.git("rev-parse", "--quiet", "--verify", f"{mirror.fetch(name)}{steps}^{{commit}}")
+            if found.status != 0:
+                raise SourceError(f"{ref!r} names no commit in {self._url}")
+            name = found.stdout.decode().strip()
+        return self._commit(self._url, name, None, True)
+
     def _names_tag(self, revision: WantedRevision) -> bool:
         full_name = self._known_refs().full_name(revision.name) or revision.name
         return full_name.startswith(TAGS) and not revision.versions
