@@ -244,9 +244,11 @@ def test_the_stored_form_of_units(cluster, repo):
         },
     ]
     idle = {"revision": None, "waitingFor": None, "since": None}
+    well = idle | {"health": "healthy"}
+    assert (stored["outcome"]["unwell"], stored["releaseObjects"]) == ([], [])
     assert stored["outcome"]["units"] == [
-        {"name": "root", "parent": None, "state": "synced", "reason": None, "dependsOn": [], **idle},
-        {"name": a, "parent": "root", "state": "synced", "reason": None, "dependsOn": [], **idle},
+        {"name": "root", "parent": None, "state": "synced", "reason": None, "dependsOn": [], **well},
+        {"name": a, "parent": "root", "state": "synced", "reason": None, "dependsOn": [], **well},
         {
             "name": b,
             "parent": "root",
@@ -254,6 +256,8 @@ def test_the_stored_form_of_units(cluster, repo):
             "reason": "it is suspended",
             "dependsOn": [a],
             **idle,
+            "health": "unknown",
+            "healthReason": "nothing of it has been applied",
         },
     ]
 

@@ -86,6 +86,7 @@ def test_one_sync_fills_an_empty_cluster_and_the_next_writes_nothing(repo, age_k
             "revision": None,
             "waitingFor": None,
             "since": None,
+            "health": "healthy",
         }
         text = cluster.status().out
         assert "synced  └─ Kustomization/flux-system/flux-system\n" in text

@@ -13,7 +13,7 @@ from keyhaul.agent.status import PassResult
 from keyhaul.agent.summary import written
 from keyhaul.agent.unit_metrics import UnitMetrics
 from keyhaul.secrets.keys.calls import calls_made
-from keyhaul.state.report import WRITES, Action, Report, UnitState
+from keyhaul.state.report import WRITES, Action, Health, Report, UnitState
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _FLUXD_BUCKETS = (0.5, 5, 10, 20, 30, 40, 50, 60, 75, 90, 120, 240)
@@ -56,6 +56,7 @@ class Metrics:
         )
         self._shown: set[Gauge] = set()
         self._units = self._gauge("keyhaul_units", "Units in each state.", "state")
+        self._healths = self._gauge("keyhaul_objects", "Objects in each health.", "health")
         self._clusters, self._each_unit = ClusterMetrics(), UnitMetrics()
         self._leaders_only.register(self._each_unit)
         self._leaders_only.register(self._clusters)
@@ -100,6 +101,10 @@ class Metrics:
         if states:
             self._clusters.follow(report)
             self._each_unit.units = report.units
+        if isinstance(report.object_health, list):
+            healths = Tally(each.health for each in report.object_health)
+            for health in Health:
+                self._healths.labels(health.value).set(healths[health])
 
     def fetched(self, ok: bool) -> None:
         self._show(self._git_ready).set(ok)

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from keyhaul.state.report import WORST_FIRST, UnitResult
+from keyhaul.state.report import WORST_FIRST, Health, UnitResult
 
 MOST_UNITS = 2000
+_LABELS = ["unit", "unit_namespace", "cluster"]
+"""Prometheus gives each series the label `namespace`, that of the agent's pod."""
 
 
 class UnitMetrics(Collector):
@@ -15,11 +17,19 @@ class UnitMetrics(Collector):
         self.units: Sequence[UnitResult] = ()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        # Prometheus gives each series the label `namespace`, that of the agent's pod.
-        labels = ["unit", "unit_namespace", "cluster", "state"]
-        states = GaugeMetricFamily("keyhaul_unit_state", "1 for the present state of a unit.", labels=labels)
+        states = GaugeMetricFamily(
+            "keyhaul_unit_state", "1 for the present state of a unit.", labels=[*_LABELS, "state"]
+        )
         for unit in sorted(self.units, key=lambda each: WORST_FIRST.index(each.state))[:MOST_UNITS]:
-            namespace = declared[1] if (declared := unit.declared_as) else ""
-            states.add_metric([unit.name, namespace, unit.cluster or "", unit.state.value], 1)
-        if states.samples:
-            yield states
+            states.add_metric([*_labels_of(unit), unit.state.value], 1)
+        healths = GaugeMetricFamily(
+            "keyhaul_unit_health", "1 for the present health of a unit.", labels=[*_LABELS, "health"]
+        )
+        judged = [(health, unit) for health in Health for unit in self.units if unit.health is health]
+        for health, unit in judged[:MOST_UNITS]:
+            healths.add_metric([*_labels_of(unit), health.value], 1)
+        yield from (each for each in (states, healths) if each.samples)
+
+
+def _labels_of(unit: UnitResult) -> list[str]:
+    return [unit.name, declared[1] if (declared := unit.declared_as) else "", unit.cluster or ""]

@@ -105,7 +105,8 @@ async def run_hook(
     made_id = target.id._replace(name=made["metadata"]["name"])
     run = HookRun(target, resource, made_id, made["metadata"]["uid"], is_kept)
     rule, deleted = rule_for(run.id, target.policy.health_rules), Unready("it was deleted", final=True)
-    watch = Watch(run.id, hook_judge(target, client.transport.scrub), rule, deleted, lambda error: error)
+    judge = hook_judge(target, client.transport.scrub)
+    watch = Watch(run.id, judge, rule, deleted, lambda error: error, target.manifest)
     may_take_time = can_run(run.id) or rule or watch.judge is not unfinished
     with waiting_for(f"the hook {run.id} to finish") if may_take_time else nullcontext():
         problems = await _wait(client, discovery, watch, settings)

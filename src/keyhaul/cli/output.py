@@ -14,7 +14,16 @@ from keyhaul.printable import short_revision
 from keyhaul.problems import Problem
 from keyhaul.secrets.keys.provider import abbreviate
 from keyhaul.state.clusters import lacks_credentials
-from keyhaul.state.report import WRITES, Action, DecryptedFile, Report, UnitResult, UnitState, on_cluster
+from keyhaul.state.report import (
+    WRITES,
+    Action,
+    DecryptedFile,
+    Health,
+    Report,
+    UnitResult,
+    UnitState,
+    on_cluster,
+)
 
 _ROWS_OF_A_KIND = 15
 _COLOURS: dict[str, str] = {
@@ -28,6 +37,10 @@ _COLOURS: dict[str, str] = {
     UnitState.BLOCKED: "yellow",
     UnitState.OUT_OF_SYNC: "yellow",
     UnitState.RUNNING: "cyan",
+    Health.UNHEALTHY: "red",
+    Health.MISSING: "red",
+    Health.UNKNOWN: "yellow",
+    Health.PROGRESSING: "cyan",
 }
 
 

@@ -11,9 +11,12 @@ from keyhaul.cli.output import print_json, print_table, print_tree, show_problem
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.config import load_config
 from keyhaul.printable import short_revision
-from keyhaul.state.report import UnitResult
+from keyhaul.state.health import NOT_APPLIED, NOT_LOOKED_AT, worst_first
+from keyhaul.state.report import Health, UnitResult
 from keyhaul.state.settings import SyncName
 from keyhaul.state.status import ListedSync, Status, read_status
+
+_MOST_UNWELL = 30
 
 
 @click.command()
@@ -55,8 +58,11 @@ def status(
 
 
 def _print_syncs(syncs: list[ListedSync]) -> None:
-    rows = [(each.name, each.state, short_revision(each.revision or ""), each.source or "") for each in syncs]
-    print_table(("SYNC", "STATE", "REVISION", "SOURCE"), rows)
+    rows = [
+        (each.name, each.state, short_revision(each.revision or ""), each.source or "", each.health or "")
+        for each in syncs
+    ]
+    print_table(("SYNC", "STATE", "REVISION", "SOURCE", "HEALTH"), rows)
     terminal.say("Choose one with --name")
 
 
@@ -65,6 +71,7 @@ def _print_status(found: Status, verbose: bool, unit: UnitResult | None) -> None
     facts = {
         "Sync": found.name if unit else f"{found.name}: {found.state}",
         **(_facts_of(unit, found.state) if unit else {}),
+        "Health": _health_of(found, unit),
         "Synced by": found.known_to_hub_as and f"a hub, which knows this cluster as {found.known_to_hub_as}",
         "Source": found.source or found.repository,
         "Paths": ", ".join(found.paths),
@@ -97,6 +104,32 @@ def _print_status(found: Status, verbose: bool, unit: UnitResult | None) -> None
         for each in found.objects
     ]
     print_table(("STATE", "OBJECT", "FROM"), [row for row in rows if verbose or row[0] != "applied"])
+    _print_health(found, verbose)
+
+
+def _health_of(found: Status, unit: UnitResult | None) -> str:
+    counts, said = Counter(each.health for each in found.object_health or ()), f"{found.health}"
+    if counts.keys() - {Health.HEALTHY}:
+        said += f" (objects: {', '.join(f'{counts[each]} {each}' for each in Health if counts[each])})"
+    elif unit and unit.health_reason:
+        said += f": {unit.health_reason}"
+    if found.health_is_live:
+        return said
+    if found.holder:
+        return f"{said}; this may be old, since the present run has not got as far as looking"
+    return f"{said}; as of the last run, since no agent is running"
+
+
+def _print_health(found: Status, verbose: bool) -> None:
+    """Last, where the eye is. What was never applied or looked at has been told of above."""
+    objects = found.object_health or ()
+    unwell = [each for each in worst_first(objects) if each.reason not in (NOT_APPLIED, NOT_LOOKED_AT)]
+    healthy = [each for each in objects if each.health is Health.HEALTHY]
+    shown = unwell + healthy if verbose else unwell[:_MOST_UNWELL]
+    rows = [(each.health, each.placed, each.unit, each.reason or "") for each in shown]
+    print_table(("HEALTH", "OBJECT", "UNIT", ""), rows)
+    if len(shown) < len(unwell):
+        terminal.say(f"{len(unwell) - len(shown)} more are not healthy; -v lists them")
 
 
 def _facts_of(unit: UnitResult, state: str) -> dict[str, str | None]:

@@ -202,6 +202,13 @@ class Fleet:
                 )
                 for each in part.objects
             ]
+            if isinstance(report.object_health, list) and part.object_health:
+                report.object_health += [
+                    structs.replace(
+                        each, cluster=cluster, unit=outside.get(each.unit, each.unit.removeprefix(OF_THE_HUB))
+                    )
+                    for each in part.object_health
+                ]
             report.errors += [
                 structs.replace(
                     each, cluster=cluster, units=each.units and tuple(outside.get(x, x) for x in each.units)

@@ -435,6 +435,7 @@ class Link:
                 )
             preview = self._fleet.preview and self._fleet.preview.for_spoke(self.spoke.name, client)
             self.session = session = self._hub.of_spoke(client, settings, self._render, preview, self)
+            session.health.of_hub = self._hub.health
             stack.push_async_callback(self._end_session, session)
             if not self._next:
                 self._hub.on_spoke_news([self._wake(Trigger.FULL)])

@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import secrets
+from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -32,6 +33,7 @@ from keyhaul.engine.namespaces import ensure_namespace
 from keyhaul.engine.order import Order
 from keyhaul.engine.reader import LiveObjects
 from keyhaul.engine.records import Records
+from keyhaul.engine.release_words import pods_of_failure, public_of
 from keyhaul.engine.rolling import Rolling
 from keyhaul.errors import (
     DriftError,
@@ -43,6 +45,7 @@ from keyhaul.errors import (
     SourceOutageError,
     StateError,
 )
+from keyhaul.health.words import NOTHING_PUBLIC, Public
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.errors import ApiError
@@ -58,6 +61,7 @@ from keyhaul.releases.deploy import Deployment
 from keyhaul.releases.entries import entry_of
 from keyhaul.releases.history import (
     History,
+    Revision,
     by_id,
     last_good,
     mark_superseded,
@@ -121,6 +125,11 @@ class Releases:
         self._converged: set[ObjectId] = set()
         self.watched: dict[ObjectId, Collection[ObjectId]] = {}
         """The objects of those that ask for drift detection."""
+        self.latest: dict[ObjectId, Revision | None] = {}
+        """The newest revision of each, as far as a run has read it since helm last ran."""
+        self.deploys: Counter[ObjectId] = Counter()
+        """Rises when helm is started for one, and when it has ended."""
+        self._public: dict[ObjectId, tuple[object, Public]] = {}
         self.claims = Claims(view, settings, records.entries, self._foresee)
 
     def follow(self, tree: Tree) -> None:
@@ -129,7 +138,7 @@ class Releases:
         self.children.follow(tree)
         self.rolling.follow(tree)
         self.emissions.keep_only(present)
-        for known in (self._crds, self._findings, self.watched, self._order.attempted):
+        for known in (self._crds, self._findings, self._public, self.watched, self._order.attempted):
             for gone in known.keys() - present:
                 del known[gone]
 
@@ -159,7 +168,30 @@ class Releases:
             ):
                 self._installed.discard(release.stored_id)
             if isinstance(history, list):
+                self.latest[release.stored_id] = history[-1] if history else None
                 await self.emissions.read(client, release, history)
+
+    async def public_words(self, unit: ReleaseUnit) -> Public:
+        """Of what the cluster says of its objects. They are worked out only for one that is not healthy."""
+        release, digest = unit.release, self._findings.get(unit.id)
+        if not (release and isinstance(digest, str)):
+            return NOTHING_PUBLIC
+        key = digest, self.deploys[release.stored_id]
+        if (known := self._public.get(unit.id)) and known[0] == key:
+            return known[1]
+        try:
+            inputs, digest = await self._inputs_of(self._tree, release)
+            history = await read_history(self._view.client, release.stored_id)
+        except KeyhaulError:
+            return NOTHING_PUBLIC
+        is_deployed = bool(history) and history[-1].was_made_from(digest)
+        public = await in_thread(lambda: public_of(release, inputs, is_deployed=is_deployed))
+        self._public[unit.id] = key, public
+        return public
+
+    def _note_helm(self, release: Release) -> None:
+        self.deploys[release.stored_id] += 1
+        self.latest.pop(release.stored_id, None)
 
     def is_installed(self, unit: ReleaseUnit) -> bool:
         return unit.release is not None and unit.release.stored_id in self._installed
@@ -301,6 +333,9 @@ class Releases:
                 tree.rendered.context, client, self._view.discovery, release, inputs, stored
             )
             await failure.mask(error, plan)
+            if plan and not settings.dry_run:
+                causes = await pods_of_failure(client, self._view.discovery, release, inputs, plan)
+                error.details = (*causes, *error.details)
 
         return Planner(
             self._view, self.claims, recorder, settings, self._records.store_now, mask, self._preview
@@ -383,7 +418,7 @@ class Releases:
         if isinstance(history, KeyhaulError):
             raise history
         await self._check_ownership(release, history)
-        latest = history[-1] if history else None
+        self.latest[release.stored_id] = latest = history[-1] if history else None
         is_ours = latest and latest.owner == str(self._settings.name)
         uid = latest.uid if latest and is_ours and latest.uid else secrets.token_hex(16)
         client = _acting_for(attempt.client, release)
@@ -412,9 +447,15 @@ class Releases:
                 client, planner, release, inputs, digest, uid, self._spec_digest(release), carrying
             )
             self._deploying[release.id] = asyncio.Event()
+            if not is_current:
+                self._note_helm(release)
+            has_revised = True  # a failure may be followed by a rollback
             try:
                 result = await self._deploy(attempt, deployment, history, is_current=is_current)
+                has_revised = result.action is not Action.UNCHANGED
             finally:
+                if has_revised:
+                    self._note_helm(release)
                 self._deploying.pop(release.id).set()
             result = result._replace(would_test=deployment.would_test)
             self.rolling.foresee(attempt, deployment.planned)

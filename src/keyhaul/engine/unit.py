@@ -380,6 +380,7 @@ class UnitRun:
             run.interruption,
             spent=spent,
             expiring={each.id for each in self._recorder.applied if expires(each)},
+            declared=tree.targets,
         )
         if policy.wait or self._prunes_last:
             errors += await self._unready(self._recorder.applied, spent)

@@ -35,7 +35,7 @@ class WatchListener(Protocol):
     def on_kinds(self) -> None: ...
 
 
-class _Throttle:
+class Throttle:
     """Calls soon after it is asked, and later and later while it is asked without a break."""
 
     def __init__(self, call: Callable[[], None], backoff: Backoff) -> None:
@@ -66,10 +66,10 @@ class Watches:
         self.owners: dict[ObjectId, str] = {}
         self._stirred: set[str] = set()
         self._timer: asyncio.TimerHandle | None = None
-        self._health = _Throttle(self._tell_health, Backoff(_HEALTH_SECONDS, _HEALTH_SECONDS))
-        self._departed = _Throttle(listener.on_departed, _BUSY_INPUT)
-        self._input = _Throttle(listener.on_input, _BUSY_INPUT)
-        self._kinds = _Throttle(listener.on_kinds, Backoff(0.3, 10))
+        self._health = Throttle(self._tell_health, Backoff(_HEALTH_SECONDS, _HEALTH_SECONDS))
+        self._departed = Throttle(listener.on_departed, _BUSY_INPUT)
+        self._input = Throttle(listener.on_input, _BUSY_INPUT)
+        self._kinds = Throttle(listener.on_kinds, Backoff(0.3, 10))
 
     def follow_objects(self, name: str, ids: Collection[ObjectId], *, is_release: bool = False) -> None:
         """Before the unit reads them, so that no change falls between the two."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from keyhaul.model import CRD, Object, ObjectId, dig
 
 CLAIM = ("", "PersistentVolumeClaim")
+NOT_SEEN = "its controller has not seen this version yet"
 _AWAITED_CONDITIONS = {CRD: "Established", ("apiregistration.k8s.io", "APIService"): "Available"}
 
 
@@ -46,7 +47,7 @@ def _unseen(object_id: ObjectId, live: Object) -> Unready | None:
     generation, observed = dig(live, "metadata", "generation"), dig(live, "status", "observedGeneration")
     # Some controllers write it as a string.
     if str(observed) not in ("None", str(generation)) or (observed is None and object_id.group == "apps"):
-        return Unready("its controller has not seen this version yet")
+        return Unready(NOT_SEEN)
     return None
 
 
@@ -147,7 +148,7 @@ def _pod(live: Object) -> Unready | None:
 def _by_conditions(live: Object) -> Unready | None:
     ready, stalled = condition(live, "Ready"), condition(live, "Stalled")
     if ready.get("observedGeneration") not in (None, dig(live, "metadata", "generation")):
-        return Unready("its controller has not seen this version yet")
+        return Unready(NOT_SEEN)
     if stalled.get("status") == "True":
         return Unready(explain(stalled), final=True)
     return Unready(explain(ready)) if ready and ready.get("status") != "True" else None

@@ -2,26 +2,29 @@
 
 import time
 from asyncio import Event
-from collections.abc import Callable, Container, Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 
 from keyhaul.activity import doing
 from keyhaul.errors import InputError, InterruptedWaitError, KeyhaulError, NotReadyError
 from keyhaul.health.expressions import rule_for, unready_by_rule
+from keyhaul.health.pods import WORKLOADS, may_have_pods, pods_cause
 from keyhaul.health.readiness import Judge, Judges, Unready, unavailable, unready, usual_judge
 from keyhaul.health.scripts import ScriptJudge
+from keyhaul.health.words import NOTHING_PUBLIC, Public, Wording, public_of_manifest
 from keyhaul.kube.changes import Version, following, version_of
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery, discover
 from keyhaul.kube.live import read_live
-from keyhaul.model import HealthRule, Object, ObjectId, dig
+from keyhaul.model import HealthRule, Manifest, Object, ObjectId, dig
 from keyhaul.programs.threads import in_thread
 from keyhaul.tree.targets import Target
 from keyhaul.waiting import waiting_for
 
 FIRST_PAUSE = 0.2
+_MOST_CAUSES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,8 @@ class Watch:
     """If set, it judges instead."""
     if_missing: Unready | None
     blame: Callable[[KeyhaulError], KeyhaulError]
+    manifest: Manifest | None = None
+    """It says which of its pods' words are public."""
 
     @property
     def is_customized(self) -> bool:
@@ -65,7 +70,9 @@ def watches_of(targets: Sequence[Target], judges: Judges) -> list[Watch]:
         rule = rule_for(target.id, target.policy.health_rules)
         if (judge := judges(target.id)) or rule:
             if_missing = None if expires(target) else Unready("it was deleted", final=True)
-            watches.append(Watch(target.id, judge or unready, rule, if_missing, target.blame))
+            watches.append(
+                Watch(target.id, judge or unready, rule, if_missing, target.blame, target.manifest)
+            )
     return watches
 
 
@@ -75,7 +82,7 @@ async def look_at(
     """Once. A reason has not been scrubbed."""
     live = await read_live(client, discovery, [each.id for each in watches], metadata_only=False)
     return {
-        each.id: (await _state(each, live.get(each.id), discovery), version_of(live.get(each.id)))
+        each.id: (await state_of(each, live.get(each.id), discovery), version_of(live.get(each.id)))
         for each in watches
     }
 
@@ -90,6 +97,7 @@ async def wait_for_checks(
     *,
     spent: float = 0,
     expiring: Container[ObjectId] = (),
+    declared: Mapping[ObjectId, Target] | None = None,
 ) -> list[KeyhaulError]:
     """For objects that may be another's, and that may not exist yet, nor their kinds.
 
@@ -98,7 +106,9 @@ async def wait_for_checks(
 
     def watch(each: ObjectId) -> Watch:
         missing = None if each in expiring else Unready("it does not exist")
-        return Watch(each, unavailable, rule_for(each, rules), missing, lambda e: e.at(None, None, str(each)))
+        target = declared.get(discovery.place(each, client.transport.config.namespace)) if declared else None
+        rule, manifest = rule_for(each, rules), target.manifest if target else None
+        return Watch(each, unavailable, rule, missing, lambda e: e.at(None, None, str(each)), manifest)
 
     watches = list(map(watch, dict.fromkeys(ids)))
     return await wait_for(client, discovery, watches, seconds, interruption, tell_status=True, spent=spent)
@@ -185,7 +195,7 @@ async def _verdict(
 ) -> tuple[bool, KeyhaulError | None]:
     """Whether the wait for it is over, and the error if it ended badly."""
     try:
-        state = await _state(watch, live, discovery)
+        state = await state_of(watch, live, discovery)
     except InputError as error:
         details = [client.transport.scrub(line, watch.id) for line in error.details]
         return True, InputError(error.message, details=details)
@@ -194,10 +204,36 @@ async def _verdict(
     if not state.final and overdue_after is None:
         return False, None
     verdict = "failed" if state.final else f"not ready after {overdue_after:g} s"
-    return True, NotReadyError(f"{verdict}: {client.transport.scrub(state.reason, watch.id)}")
+    reason, scrub = client.transport.scrub(state.reason, watch.id), client.transport.scrub
+    if isinstance(live, dict) and may_have_pods(watch.id, live):
+        public = public_of_manifest(watch.manifest) if watch.manifest else NOTHING_PUBLIC
+        if cause := await pods_cause(client, watch.id, live, Wording(scrub, watch.id, public)):
+            reason += f"; {cause.text}"
+    return True, NotReadyError(f"{verdict}: {reason}")
 
 
-async def _state(watch: Watch, live: Object | KeyhaulError | None, discovery: Discovery) -> Unready | None:
+async def causes_among(
+    client: Client, discovery: Discovery, ids: Iterable[ObjectId], public: Callable[[], Awaitable[Public]]
+) -> list[str]:
+    """A line for each of the first workloads whose pods say why it is not ready."""
+    lines, workloads = list[str](), sorted({each for each in ids if each.type in WORKLOADS})
+    with suppress(KeyhaulError):  # the failure that this is to explain comes first
+        live = await read_live(client, discovery, workloads, metadata_only=False)
+        stuck = [
+            (each, found)
+            for each in workloads
+            if isinstance(found := live.get(each), dict)
+            and may_have_pods(each, found)
+            and unready(each, found)
+        ]
+        words = await public() if stuck else None
+        for each, found in stuck[:_MOST_CAUSES]:
+            if cause := await pods_cause(client, each, found, Wording(client.transport.scrub, each, words)):
+                lines.append(f"{each}: {cause.text}")
+    return lines
+
+
+async def state_of(watch: Watch, live: Object | KeyhaulError | None, discovery: Discovery) -> Unready | None:
     if isinstance(live, KeyhaulError):
         return Unready(live.message, final=not live.temporary)
     if not (served := discovery.versions(*watch.id.type)):

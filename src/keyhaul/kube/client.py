@@ -50,11 +50,18 @@ class Client:
             raise
 
     async def list(
-        self, resource: Resource, namespace: str, *, labels: str = "", metadata_only: bool = False
+        self,
+        resource: Resource,
+        namespace: str,
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
     ) -> AsyncIterator[Object]:
         """If a page expires, the rest comes from a newer snapshot: callers act on single objects."""
         accept = METADATA.format("List") if metadata_only else JSON
         query = {"limit": str(PAGE_SIZE), **({"labelSelector": labels} if labels else {})}
+        query |= {"fieldSelector": fields} if fields else {}
         while True:
             try:
                 page = await self._request("GET", resource.path(namespace), query=query, accept=accept)

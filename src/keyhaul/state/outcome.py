@@ -1,9 +1,11 @@
 """The statuses of a sync, as the inventory keeps them."""
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from keyhaul.kube.client import Client
 from keyhaul.problems import Problem
+from keyhaul.state.health import to_store, without_health
 from keyhaul.state.inventory import Inventory, Outcome
 from keyhaul.state.report import Report, timestamp
 from keyhaul.state.settings import SyncName
@@ -19,13 +21,25 @@ def with_outcome(inventory: Inventory, report: Report, *, is_running: bool, has_
         revision=report.revision if report.source else last.revision,
         errors=_kept(report.errors),
         units=tuple(report.units) or last.units,
+        unwell=last.unwell if report.object_health is UNSET else to_store(report.object_health),
+        has_old_health=report.object_health is UNSET,
     )
     if is_running:
         changed_at = timestamp() if has_written else inventory.changed_at
         return replace(inventory, outcome=None, progress=outcome, changed_at=changed_at)
     if outcome == inventory.outcome and not has_written:
         return inventory
-    return replace(inventory, outcome=outcome, progress=None, changed_at=timestamp())
+    # What a pod does is no change of the sync's.
+    is_same = not has_written and inventory.outcome and _bare(outcome) == _bare(inventory.outcome)
+    return replace(
+        inventory, outcome=outcome, progress=None, changed_at=inventory.changed_at if is_same else timestamp()
+    )
+
+
+def _bare(outcome: Outcome) -> Outcome:
+    return replace(
+        outcome, units=tuple(map(without_health, outcome.units)), unwell=None, has_old_health=False
+    )
 
 
 def _kept(errors: list[Problem]) -> tuple[Problem, ...]:

@@ -115,6 +115,7 @@ class ReleaseObjects(Struct, rename="camel", kw_only=True, omit_defaults=True, f
     unit: str
     record: str
     """The UID of that record."""
+    status: str = "deployed"
     objects: tuple[tuple[str, str, str, str], ...]
     """The apiVersion, kind, namespace and name of each."""
     expiring: tuple[int, ...] = ()

@@ -16,10 +16,11 @@ from keyhaul.model import Object, dig
 from keyhaul.problems import Problem
 from keyhaul.state.clusters import OtherCluster, other_clusters
 from keyhaul.state.control import resolve
+from keyhaul.state.health import stored_health, worst_of
 from keyhaul.state.inventory import Inventory
 from keyhaul.state.lease import current_holder
 from keyhaul.state.outcome import STORED_ERRORS
-from keyhaul.state.report import UnitResult, UnitState
+from keyhaul.state.report import Health, ObjectHealth, UnitResult, UnitState
 from keyhaul.state.settings import SyncName
 from keyhaul.state.store import Store, stored_syncs
 
@@ -47,6 +48,7 @@ class ListedSync(Struct, rename="camel", kw_only=True, frozen=True):
     state: str
     source: str | None
     revision: str | None
+    health: Health | UnsetType = UNSET
 
 
 class Status(Struct, rename="camel", kw_only=True, frozen=True):
@@ -65,6 +67,11 @@ class Status(Struct, rename="camel", kw_only=True, frozen=True):
     other_clusters: list[OtherCluster] | UnsetType = UNSET
     units: tuple[UnitResult, ...] = ()
     objects: list[OwnedObject] = []
+    health: Health | UnsetType = UNSET
+    """The worst of its units'."""
+    health_is_live: bool | UnsetType = UNSET
+    """Otherwise nobody follows it, and it is as the last run has left it."""
+    object_health: list[ObjectHealth] | UnsetType = UNSET
     syncs: list[ListedSync] | UnsetType = UNSET
     """If there are several, and none was named."""
     warnings: tuple[Problem, ...] | UnsetType = UNSET
@@ -104,7 +111,12 @@ async def _listed(client: Client, name: SyncName) -> ListedSync:
     except KeyhaulError as error:
         found = Status.unknown(name.name, error)
     return ListedSync(
-        ok=found.ok, name=found.name, state=found.state, source=found.source, revision=found.revision
+        ok=found.ok,
+        name=found.name,
+        state=found.state,
+        source=found.source,
+        revision=found.revision,
+        health=found.health,
     )
 
 
@@ -131,6 +143,8 @@ def _for_unit(whole: Status, unit: UnitResult) -> Status:
         other_clusters=UNSET,
         units=(unit,),
         objects=[each for each in whole.objects if unit.name in (each.unit, each.label)],
+        health=worst_of([unit]),
+        object_health=[each for each in whole.object_health or () if each.unit == unit.name],
         warnings=tuple(each for each in whole.errors if not each.units),
         errors=errors,
     )
@@ -179,6 +193,9 @@ def _whole(name: SyncName, inventory: Inventory, lease: Object | None, holder: s
                 inventory.entries, key=lambda entry: (entry.namespace, entry.kind, entry.name)
             )
         ],
+        health=worst_of(units),
+        health_is_live=bool(holder and outcome and outcome.unwell is not None and not outcome.has_old_health),
+        object_health=stored_health(inventory),
         errors=outcome.errors if outcome else (),
     )
 
