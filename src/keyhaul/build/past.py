@@ -10,12 +10,12 @@ from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, Object, ObjectId, dig
 
 SOURCES = "source.toolkit.fluxcd.io"
-_GATES = ("suspend", "serviceAccountName", "dependsOn", "kubeConfig")
+_GATES = ("suspend", "serviceAccountName", "dependsOn")
 _TODAYS = {
     "Kustomization": (*_GATES, "prune", "deletionPolicy", "decryption", "force"),
     "HelmRelease": (*_GATES, "uninstall", "driftDetection"),
     "ResourceSet": _GATES,
-    "Application": ("project", "destination", "syncPolicy", "ignoreDifferences"),
+    "Application": ("project", "syncPolicy", "ignoreDifferences"),
     "ApplicationSet": ("syncPolicy", "strategy"),
 }
 """Who may write where, and when. To go back must not bring back a right, or open a gate."""
@@ -43,8 +43,15 @@ class Past:
         if self.error:
             raise copy.copy(self.error)
 
+    def beside(self, today: Manifest) -> "Past":
+        """With an error, if the unit has gone to another cluster since."""
+        if self.error or not self.declaration or _cluster_of(self.declaration) == _cluster_of(today):
+            return self
+        message = "at that revision it named another cluster"
+        return replace(self, error=LockError(message, hint="revert the commit instead"))
+
     def in_place_of(self, today: Manifest) -> Manifest:
-        if self.declaration is None:
+        if self.declaration is None or self.error:
             return today
         return _merged(self.declaration, today, _TODAYS[today.id.kind])
 
@@ -102,6 +109,11 @@ class _AsThen(Mapping[ObjectId, Manifest], Searchable):
         if kind != "ResourceSetInputProvider":  # any other search is for logins, clusters or schemas
             return today
         return matching(self._past.inputs, kind, label)
+
+
+def _cluster_of(declaration: Manifest) -> object:
+    spec = declaration.body.get("spec")
+    return dig(spec, "kubeConfig"), dig(spec, "destination", "server"), dig(spec, "destination", "name")
 
 
 def _merged(old: Manifest, today: Manifest, kept: tuple[str, ...]) -> Manifest:

@@ -22,7 +22,7 @@ from keyhaul.printable import short_revision
 from keyhaul.problems import Problem
 from keyhaul.review.diff import text
 from keyhaul.review.diff.result import Difference, ObjectChange
-from keyhaul.review.rollback import Proposal, propose, rotated_secrets
+from keyhaul.review.rollback import Proposal, propose
 from keyhaul.state.control import pin_unit, read_control, resolve
 from keyhaul.state.owners import steered_from_hub
 from keyhaul.state.pins import Pin, Revisions, RollbackError, last_healthy, point_at
@@ -190,7 +190,7 @@ class _Rollback:
         if not (pin := proposal.pin):
             return None
         result.revision, result.objects = pin.revision, proposal.objects
-        result.warnings += [*proposal.warnings, *rotated_secrets(proposal.objects)]
+        result.warnings += proposal.warnings
         asks = not (yes or self._settings.dry_run)
         if self._output == "text" or (asks and terminal.has_terminal()):
             self._show(Difference(against="cluster", objects=proposal.objects))

@@ -5,21 +5,28 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 import click
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from keyhaul.cli import terminal
 from keyhaul.cli.output import print_json, print_table, show_problems
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import load_config
+from keyhaul.printable import short_revision
 from keyhaul.problems import Problem
-from keyhaul.state.control import Suspension, read_suspensions, refuse_spoke
+from keyhaul.state.control import Suspension, read_control, refuse_spoke
 from keyhaul.state.report import UnitResult
 from keyhaul.state.requests import request_of_agent
 from keyhaul.state.settings import SyncName
 from keyhaul.state.status import under_way
 
 Change = Callable[[Client, SyncName, Sequence[str]], Awaitable[list[str]]]
+
+
+class _Pinned(Struct):
+    unit: str
+    revision: str
+    since: str
 
 
 class _Steered(Struct, rename="camel", kw_only=True):
@@ -29,6 +36,7 @@ class _Steered(Struct, rename="camel", kw_only=True):
     name: str
     units: list[str] = []
     suspended: list[Suspension] = []
+    pinned: list[_Pinned] | UnsetType = UNSET
     request: int | None = None
     under_way: list[UnitResult] = []
     warnings: list[Problem] = []
@@ -57,7 +65,8 @@ def steer(
                 except KeyhaulError as error:  # the change itself is stored
                     error.message = f"the agent was not asked for a pass: {error.message}"
                     result.warnings.append(Problem.of(error))
-            result.suspended = await read_suspensions(client, sync)
+            result.suspended, pins = await read_control(client, sync)
+            result.pinned = [_Pinned(each.unit, each.revision, each.since) for each in pins] or UNSET
             if not (units or result.suspended):
                 await refuse_spoke(client, sync)
             if verb == "Suspended" and result.suspended:
@@ -96,6 +105,8 @@ def _still_running(unit: UnitResult) -> Problem:
 
 def _print(verb: str, result: _Steered) -> None:
     print_table(("SUSPENDED", "SINCE"), [(each.unit, each.since) for each in result.suspended])
+    pins = [(each.unit, short_revision(each.revision), each.since) for each in result.pinned or ()]
+    print_table(("PINNED", "TO", "SINCE"), pins)
     if result.units:
         when = "The agent was asked for a pass." if result.request else "It counts from the next pass."
         click.echo(terminal.plain(f"{verb}: {', '.join(result.units)}"))

@@ -72,7 +72,7 @@ class Preparer:
         graph = self._graph(units, suspended)
         if pinning := pinning_of(rendered.context):
             self._pin_releases(graph, pinning, rendered)
-            suspended = with_pins(suspended, pinning, graph, records.whole(), settings)
+            suspended = with_pins(suspended, pinning, rendered, graph, records.whole(), settings)
         targets, warnings = self._by_id, [*suspended.warnings, *warnings]
         records.head = claim_namespace(records.head, targets.values(), settings)
         releases = graph.releases if not settings.delegate_releases else release_units(units, self._namespace)

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ from keyhaul.tree.named_inputs import inputs_named_by
 from keyhaul.tree.pins import pinning_of
 from keyhaul.tree.targets import Target
 from keyhaul.tree.tree import Tree
+
+_PROBATION_SECONDS = 600
 
 
 class _Place(NamedTuple):
@@ -130,7 +133,13 @@ def _is_settled(result: UnitResult, place: _Place) -> bool:
 def _with_state(record: Revisions, result: UnitResult, place: _Place, hub: Tree, commit: str) -> Revisions:
     last = next((each for each in record.points if each.digest == record.current), None)
     is_healthy = result.state is UnitState.SYNCED and result.health is Health.HEALTHY
-    is_healthy |= last is not None and last.was_healthy
+    if last and last.was_healthy:  # a pod that crashes soon after its start is ready for a moment
+        is_new = (
+            last.since > timestamp(time.time() - _PROBATION_SECONDS)
+            if result.health is Health.UNHEALTHY
+            else False
+        )
+        is_healthy = not is_new
     revision = place.tree.revision_of(place.node.name) or commit
     is_latest = last is not None and last is record.points[0]
     if last and is_latest and (last.commit, last.shown, last.was_healthy) == (commit, revision, is_healthy):

@@ -108,11 +108,21 @@ class Session(Observer):
         started = time.monotonic()
         self._reader.emitted = self.engine.releases.emissions.known if self.engine else {}
         self.rendered = rendered = await self._render(self._reader)
+        if all(unit.errors for unit in rendered.units) and await self._learns_of_pins():
+            self.rendered = rendered = await self._render(self._reader)
         # A preview's caller has withheld them, and a dry run stores nothing.
         if rendered.may_hold_stand_ins and not (self._settings.dry_run and self._preview):
             raise BugError("a render that may hold stand-ins for secrets cannot be synced")
         self.stages["render"] = time.monotonic() - started
         return rendered
+
+    async def _learns_of_pins(self) -> bool:
+        """A single sync goes no further if no path renders, though that may be why one is pinned."""
+        if self.engine or self._reader.pins or self._settings.spoke or self.is_continuous:
+            return False
+        with suppress(KeyhaulError):  # the render's own errors say more
+            self._reader.pins = (await read_control(self._client, self._settings.name)).pinned
+        return bool(self._reader.pins)
 
     async def update(self, trigger: Trigger, rendered: Rendered | None = None) -> list[Run]:
         """Takes in a new render, and returns the runs that it has woken."""

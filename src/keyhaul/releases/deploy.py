@@ -52,6 +52,7 @@ from keyhaul.releases.history import (
 )
 from keyhaul.releases.holdings import Holdings, holdings, read_metadata
 from keyhaul.releases.hooks import hooks_of, left_over
+from keyhaul.releases.pending import without_pending
 from keyhaul.releases.plan import ReleasePlan
 from keyhaul.releases.planner import Planner
 from keyhaul.releases.preview import ReleasePreview
@@ -156,7 +157,12 @@ class Deployment:
         )
         if preview:
             preview.releases[self._release.id] = seen
-        self.planned = planned = await self._dry_run(operation, history)
+        # A rollback is often asked for while helm still waits for the pods that are to be replaced.
+        is_locked = (
+            preview and preview.public is not None and history and history[-1].status.startswith("pending")
+        )
+        rule = without_pending(self._client, self._release.name) if is_locked else None
+        self.planned = planned = await self._dry_run(operation, history, rule)
         held = await holdings(self._client, self._view.discovery, history)
         if self._carrying:  # a real run would have taken these out of the record first
             held = replace(held, own={each for each in held.own if not is_emitted(each)})

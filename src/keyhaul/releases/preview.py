@@ -48,9 +48,11 @@ class Preview:
     """Called with each render of a spoke."""
     look_at_spokes: Callable[[Report], Awaitable[None]] | None = None
     """Called at the end, while they are still connected."""
+    public: dict[str, set[str]] | None = None
+    """Set for a rollback. For each object of a release, the changed fields whose new value is no secret."""
 
     def for_spoke(self, name: str, client: Client) -> "Preview":
-        self.spokes[name] = SpokePreview(client, Preview(self.admit), self.vet)
+        self.spokes[name] = SpokePreview(client, Preview(self.admit, public=self.public), self.vet)
         return self.spokes[name].preview
 
 

@@ -39,12 +39,14 @@ async def propose(
     pin: Pin,
     candidate: Candidate | None = None,
 ) -> Proposal:
-    wish, name = Wish(pin), pin.unit
+    wish, name, public = Wish(pin), pin.unit, dict[str, set[str]]()
     # A rollback is asked for by hand, and what it brings is judged later.
     settings = dataclasses.replace(settings, is_automatic=False, wait=False)
-    difference = await against_cluster(lambda reader: render(reader, wish), config, settings, candidate)
+    difference = await against_cluster(
+        lambda reader: render(reader, wish), config, settings, candidate, public
+    )
     unit = next((each for each in wish.units if each.name == name), None)
-    if errors := _refusals(name, unit, difference):
+    if errors := _refusals(name, unit, difference) or list(_losses(wish, difference)):
         return Proposal(errors=errors)
     assert unit
     family = [name]
@@ -54,6 +56,9 @@ async def propose(
     warnings += [
         each for each in difference.warnings if each.object == name and each.code != PinnedError.code
     ]
+    warnings += _rotated_secrets(
+        [each for each in difference.objects if each.unit in family or each.release in family], public
+    )
     if pin.point.digest not in ("", wish.digest) and not wish.is_altered:
         if pin.point.is_of_work_tree:
             return Proposal(errors=[_not_as_committed(pin)])
@@ -69,18 +74,31 @@ async def propose(
     )
 
 
-def rotated_secrets(objects: list[ObjectChange]) -> Iterator[Problem]:
+def _rotated_secrets(objects: list[ObjectChange], public: dict[str, set[str]]) -> Iterator[Problem]:
     for each in objects:
-        paths = [field.path for field in each.fields if field.is_secret and field.change == "changed"]
-        if paths:
+        changed = (field.path for field in each.fields if field.is_secret and field.change == "changed")
+        if paths := [path for path in changed if path not in public.get(_label(each), ())]:
             yield Problem(
                 code="rotated-secret",
                 message="this would restore a secret that has been changed since",
-                object="/".join(filter(None, (each.kind, each.namespace, each.name))),
+                object=_label(each),
                 file=each.file,
                 details=tuple(paths),
                 hint="if the earlier value was revoked or has leaked, revert the commit instead",
             )
+
+
+def _label(change: ObjectChange) -> str:
+    return "/".join(filter(None, (change.kind, change.namespace, change.name)))
+
+
+def _losses(wish: Wish, difference: Difference) -> Iterator[Problem]:
+    """Only its chart declares such an object today, so no unit could keep it while the release is pinned."""
+    before = {str(each) for key in wish.declared for each in (key, key._replace(namespace=""))}
+    for each in difference.objects:
+        if each.action == "pruned" and each.release == wish.pin.unit and _label(each) in before:
+            message = f"it would delete {_label(each)}, which has moved into its chart since that revision"
+            yield Problem.of(RollbackError(message, subject=wish.pin.unit, hint="revert the commit instead"))
 
 
 def _refusals(name: str, unit: UnitResult | None, difference: Difference) -> list[Problem]:
@@ -96,7 +114,7 @@ def _refusals(name: str, unit: UnitResult | None, difference: Difference) -> lis
 
 
 def _not_as_then(name: str) -> Problem:
-    message = "it will not be exactly as it was: it reads something from the cluster that has changed since"
+    message = "it will not be exactly as it was: an option or a live input has changed"
     return Problem.of(RollbackError(message, subject=name))
 
 

@@ -53,6 +53,7 @@ class Pending:
 
     def pin(self, past: "Past") -> None:
         """Its unit stays declared as it is today. No build from before the pin may stand in for this one."""
+        past = past.beside(self.manifest)
         self.manifest, self.past = past.in_place_of(self.manifest), past
         self.name = self.name, past.moment
 

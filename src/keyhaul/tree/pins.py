@@ -50,6 +50,8 @@ class Wish:
     commit: str = ""
     locks: dict[str, str] = field(default_factory=dict)
     drops: tuple[ObjectId, ...] = ()
+    declared: Collection[ObjectId] = ()
+    """All that the earlier revision did."""
     is_altered: bool = False
     """Objects have moved or are kept, so the unit cannot have the digest that it had."""
     digest: str = ""
@@ -106,6 +108,7 @@ class Pinning:
         if not is_release(manifest.id) or not (past := self.past_of(name := str(manifest.placed(namespace)))):
             return manifest
         self.originals[name] = manifest
+        self.pasts[storable(name)] = past = past.beside(manifest)
         return past.in_place_of(manifest)
 
     def conclude(self, rendered: Rendered) -> None:
@@ -118,39 +121,62 @@ class Pinning:
             if (pin := self.pins.get(storable(unit.name))) and not unit.revision:
                 unit.revision = pin.revision
 
+    def stranded(self, rendered: Rendered, entries: Iterable[ObjectId]) -> list[ObjectId]:
+        """Those that the repository declares, and that no unit has only because of a pin."""
+        if not self.today:
+            return []
+        wish, ids = self.sync.wish, partial(_Ids, cluster=self.cluster)
+        drops = [key for pin in self.pins.values() for key in pin.drops or ()] + list(
+            wish.drops if wish else ()
+        )
+        declared = ids(declared_ids(self.today.units, self.namespace))
+        settled = ids((*drops, *declared_ids(rendered.units, self.namespace)))
+        return [each for each in entries if each not in settled and each in declared]
+
     def _beside_others(self, unit: Unit, pin: Pin, old: list[Manifest], namespace: str) -> list[Manifest]:
         """What another unit declares today is that one's. What has come here from another stays."""
         assert self.today
-        ids = partial(_Ids, cluster=self.cluster)
-        now = next((each for each in self.today.units if each.name == unit.name), Unit("", is_followed=False))
+        ids, units = partial(_Ids, cluster=self.cluster), self.today.units
+        now = next((each for each in units if each.name == unit.name), Unit("", is_followed=False))
         if is_unknown := bool(now.errors or now.awaited or not now.is_followed):
             self.unknown.add(unit.name)
         own = {each.placed(now.policy.namespace or self.namespace): each for each in now.manifests}
-        others, mine = ids(declared_ids(self.today, self.namespace, but_for=unit.name)), ids(own)
-        rules, kept = _rules_among(own), list[Manifest]()
-        for manifest in old:
-            key = manifest.placed(namespace)
-            is_withdrawn = key in others or (_is_rule(manifest) and not is_unknown)
-            if key not in rules and (manifest.gives_way or key in mine or not is_withdrawn):
-                kept.append(manifest)
-        had = ids(each.placed(namespace) for each in old)
+        rules, had = _rules_among(own), ids(each.placed(namespace) for each in old)
         gained = {
             key: each for key, each in own.items() if not (key in had or key in rules or each.gives_way)
         }
         drops, recorded = pin.drops, ids(self.cluster.recorded_ids() if gained else ())
         if drops is None:
             then = ids((*self.pasts[storable(unit.name)].declared, *pin.keeps))
-            drops = tuple(key for key in gained if key not in then)
-        kept += [each for key, each in own.items() if key in rules]
-        kept += [
-            each
+            below = declared_ids(_from(units, set(map(str, gained))), self.namespace)
+            drops = tuple(key for key in (*gained, *below) if key not in then)
+        dropped = set(drops)
+        stay = [
+            key
             for key, each in gained.items()
-            if _is_only_read(each) or (key in recorded and key not in drops)
+            if _is_only_read(each) or (key in recorded and key not in dropped)
         ]
+        absent = {unit.name, *(each.name for each in _from(units, set(map(str, gained.keys() - stay))))}
+        others = ids(declared_ids((each for each in units if each.name not in absent), self.namespace))
+        kept, mine = [each for key, each in own.items() if key in rules], ids(own)
+        for manifest in old:
+            key = manifest.placed(namespace)
+            is_withdrawn = key in others or (_is_rule(manifest) and not is_unknown)
+            if key not in rules and (manifest.gives_way or key in mine or not is_withdrawn):
+                kept.append(manifest)
+        kept += map(own.__getitem__, stay)
         if (wish := self.sync.wish) and wish.pin is pin:
             wish.drops = drops
             wish.is_altered = {each.id: each.body for each in kept} != {each.id: each.body for each in old}
         return kept
+
+
+def _from(units: Sequence[Unit], names: set[str]) -> Iterator[Unit]:
+    """These, and all below them. Each comes after its parent."""
+    for unit in units:
+        if unit.name in names or unit.parent in names:
+            names.add(unit.name)
+            yield unit
 
 
 class _Ids:
@@ -189,9 +215,9 @@ def moment_of(pin: Pin) -> Moment:
     return Moment(pin.point.commit, pin.point.locks)
 
 
-def declared_ids(rendered: Rendered, namespace: str, but_for: str | None = None) -> Iterator[ObjectId]:
-    for unit in rendered.units:
-        for manifest in unit.manifests if unit.name != but_for else ():
+def declared_ids(units: Iterable[Unit], namespace: str) -> Iterator[ObjectId]:
+    for unit in units:
+        for manifest in unit.manifests:
             if not manifest.gives_way:
                 yield manifest.placed(unit.policy.namespace or namespace)
 

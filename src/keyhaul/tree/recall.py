@@ -37,6 +37,7 @@ def recall(
             past.error = RollbackError("its earlier revision is still being read")
         pinning.pasts[name] = past
         if (wish := pinning.sync.wish) and wish.pin is pin and not past.error:
+            wish.declared = past.declared
             wish.commit, wish.locks = past.locks[""], {k: each for k, each in past.locks.items() if k}
 
 
@@ -65,7 +66,7 @@ class _Recall:
         )
 
     def _fill(self, past: Past, hub: Rendered, here: Rendered) -> None:
-        past.declared = frozenset(declared_ids(here, self._namespace))
+        past.declared = frozenset(declared_ids(here.units, self._namespace))
         past.locks = {"": hub.origin.revision or ""}
         if any(storable(each.name) == self._name and not each.id for each in hub.units):
             return

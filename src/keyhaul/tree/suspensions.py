@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
+from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.units import release_units, releases_of
 from keyhaul.errors import KeyhaulError, PruneHeldError
 from keyhaul.model import ObjectId, Unit
@@ -65,7 +66,12 @@ def honour(
 
 
 def with_pins(
-    suspended: Suspended, pinning: Pinning, graph: Graph, stored: Inventory, settings: SyncSettings
+    suspended: Suspended,
+    pinning: Pinning,
+    rendered: Rendered,
+    graph: Graph,
+    stored: Inventory,
+    settings: SyncSettings,
 ) -> Suspended:
     """Each pin is told of in every report. Nothing is pruned while a pinned unit's claims are not known."""
     warnings, gone = list(suspended.warnings), _departed(pinning.pins, graph, stored, pinning.namespace)
@@ -79,9 +85,12 @@ def with_pins(
         elif not (settings.spoke and pin.unit == name):  # the hub tells of its own
             message = f"it is pinned to {short_revision(pin.revision)}, so no commit changes it"
             warnings.append(PinnedError(message, subject=pin.unit, hint=hint))
-    return replace(
-        suspended, warnings=warnings, holds_pruning=suspended.holds_pruning or bool(gone or unknown)
-    )
+    if stranded := pinning.stranded(rendered, (each.declared_id for each in stored.entries)):
+        message = "it has moved to a unit that a pin leaves out, so this sync prunes nothing"
+        hint = "move it back, or lift the pin with `keyhaul resume`"
+        warnings += [PruneHeldError(message, subject=str(each), hint=hint) for each in stranded]
+    is_held = suspended.holds_pruning or bool(gone or unknown or stranded)
+    return replace(suspended, warnings=warnings, holds_pruning=is_held)
 
 
 def last_suspended(stored: Inventory | None) -> dict[str, str]:

@@ -12,7 +12,6 @@ from keyhaul.dialects.paths import render
 from keyhaul.redact import Redactor
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.snapshot import Snapshot
-from keyhaul.state.control import is_on_a_cluster
 from keyhaul.tree.absent_hub import AbsentHub
 from keyhaul.tree.follow import substitute_in_roots
 from keyhaul.tree.lockdown import LockdownMemory
@@ -103,6 +102,7 @@ class _Whole:
         wish: Wish | None,
     ) -> Rendered:
         from keyhaul.build.sources.earlier import earlier_snapshot
+        from keyhaul.state.control import is_on_a_cluster
         from keyhaul.tree.recall import recall
 
         pins = {each.unit: each for each in (*cluster.pins, *([wish.pin] if wish else []))}

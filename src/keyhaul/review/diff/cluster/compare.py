@@ -38,8 +38,12 @@ async def against_cluster(
     config: ClusterConfig,
     settings: SyncSettings,
     candidate: Candidate | None = None,
+    public: dict[str, set[str]] | None = None,
 ) -> Difference:
-    """Writes nothing and takes no Lease, whatever the settings say. Failures go into the result."""
+    """Writes nothing and takes no Lease, whatever the settings say. Failures go into the result.
+
+    `public` is for a rollback, and is filled in as `Preview` says.
+    """
     renders: list[Rendered] = []
     unopened: list[KeyhaulError] = []
 
@@ -63,6 +67,7 @@ async def against_cluster(
         lambda release, inputs: refuse_unopened(renders[0], release, inputs),
         vet=vet,
         look_at_spokes=look_at_spokes,
+        public=public,
     )
     async with connect(config) as client:
         report = await sync_through(

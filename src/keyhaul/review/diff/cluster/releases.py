@@ -15,7 +15,7 @@ from keyhaul.kube.live import read_live
 from keyhaul.model import ALL_SECRET, NOTHING_SECRET, Manifest, Object, ObjectId, dig
 from keyhaul.problems import storable
 from keyhaul.programs.threads import in_thread
-from keyhaul.releases.history import objects_by_id, read_history
+from keyhaul.releases.history import objects_by_id, read_history, read_record
 from keyhaul.releases.holdings import holdings
 from keyhaul.releases.plan import ReleasePlan, may_shrink
 from keyhaul.releases.preview import Preview, ReleasePreview
@@ -74,6 +74,8 @@ class ReleaseChanges:
         """What the chart drops is in the report, with what becomes of it."""
         if (plan := seen.plan) is None:
             return []
+        if self._preview.public is not None:
+            seen = await self._as_last_tried(release, seen)
         stored, changes = seen.stored or {}, []
         record, listed = self._recorded_paths(release, stored), objects_by_id(stored, self._discovery)
         old, new = await in_thread(
@@ -92,10 +94,20 @@ class ReleaseChanges:
                 changes.append(change("created", fields=field_changes(None, after)))
             elif fields := field_changes(await self._less_kept_count(plan, object_id, before), after):
                 changes.append(change("configured", fields=fields))
+            if self._preview.public is not None:
+                shown = {each.path for each in field_changes(None, after) if not each.is_secret}
+                self._preview.public[str(object_id)] = shown
         for object_id, hook in plan.hooks.items():
             action = "recreated" if object_id in plan.live and hook.is_deleted_before else "created"
             changes.append(self._change(action, object_id, hook.body, reason="a hook"))
         return changes
+
+    async def _as_last_tried(self, release: Release, seen: ReleasePreview) -> ReleasePreview:
+        """A failed upgrade has left its objects in the cluster, and a rollback is there to replace them."""
+        history = await read_history(self._client, release.stored_id)
+        if history and history[-1].is_unfinished:
+            return replace(seen, stored=await read_record(self._client, history[-1]))
+        return seen
 
     async def _taken_over(
         self, plan: ReleasePlan, object_id: ObjectId, declared: Manifest
