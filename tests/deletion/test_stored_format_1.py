@@ -68,7 +68,10 @@ def test_an_inventory_a_release_and_a_suspension_open_whole(cluster, declared, r
         "paused": "ignored",
     }
     assert states(first)["paused"] == "paused"
-    assert [each.path for each in relay.writes() if f"/secrets/keyhaul-{NAME}?" not in each.path] == []
+    others = [
+        json.loads(each.body) for each in relay.writes() if f"/secrets/keyhaul-{NAME}?" not in each.path
+    ]
+    assert [each["metadata"]["name"] for each in others] == [f"keyhaul-{NAME}.history"]  # of the suspension
     assert history(cluster) == ["deployed"]
 
     declared.write(

@@ -16,6 +16,7 @@ from keyhaul.agent.fetcher import FetchedRevision, Fetcher
 from keyhaul.agent.login import Logins
 from keyhaul.agent.marker import Marker
 from keyhaul.agent.poller import Poller
+from keyhaul.agent.proposals import serve_proposal
 from keyhaul.agent.pulse import Pulse
 from keyhaul.agent.renderer import Renderer
 from keyhaul.agent.settings import AgentSettings
@@ -25,6 +26,7 @@ from keyhaul.agent.summary import failure_of, gist, written
 from keyhaul.agent.unit_requests import OpenRequest
 from keyhaul.build.rendered import Rendered
 from keyhaul.engine import queue
+from keyhaul.engine.chronicle import Asked, Chronicle
 from keyhaul.engine.continuous import Cause, Continuous
 from keyhaul.engine.queue import Run
 from keyhaul.engine.reader import ClusterReader
@@ -35,8 +37,10 @@ from keyhaul.errors import KeyhaulError, PruneHeldError, SourceError, Unavailabl
 from keyhaul.images.dialects import FLUX_GROUP, Dialects
 from keyhaul.kube.client import Client
 from keyhaul.model import ObjectId
-from keyhaul.problems import Problem
+from keyhaul.problems import Problem, storable
+from keyhaul.source.snapshot import Snapshot
 from keyhaul.state.outcome import record_failure
+from keyhaul.state.proposals import is_proposal
 from keyhaul.state.report import Report, timestamp
 from keyhaul.state.requests import answer
 from keyhaul.state.unit_requests import LASTS_SECONDS, UnitRequest, answer_units
@@ -81,6 +85,7 @@ class Leader:
         self._images: Images | None = None
         """Once a tree has had an automation."""
         self._folders = SecretFolders()
+        self._chronicle = Chronicle(client, settings.sync.name, self._folders.hide_in, sinks.unsaved_history)
         self._passes: set[asyncio.Task[None]] = set()
         self._chores: set[asyncio.Task[None]] = set()
         self._starting: set[Trigger] = set()
@@ -114,7 +119,10 @@ class Leader:
         for request in pending:
             if not (found := known.get(request.number)):
                 self._unit_requests[request.number] = new = OpenRequest(request, self._settings.sync.name)
-                self._spawn(self._serve(new), self._passes)
+                if is_proposal(request):
+                    self._spawn(self._try_rollback(new), self._chores)
+                else:
+                    self._spawn(self._serve(new), self._passes)
             elif found.answer:
                 self._spawn(self._send_unit_answer(found), self._chores)
 
@@ -167,13 +175,18 @@ class Leader:
                 await asyncio.wait(self._passes)
         finally:
             self._stopping.set()
-            await cancel_all(self._chores | self._passes)
-            await self._session.close()
+            for warning in await self._chronicle.cut_short(self._session, self._halt()):
+                log.warning(warning.message)
+            self._sinks.unsaved_history = self._chronicle.store.unsaved
             for timer in filter(None, (self._retry, self._collection)):
                 timer.cancel()
             self._status.is_syncing = False
             await self._sinks.unit_events.end_turn(_LAST_EVENTS_SECONDS)
             await self._sinks.alerts.end_turn()
+
+    async def _halt(self) -> None:
+        await cancel_all(self._chores | self._passes)
+        await self._session.close()
 
     def _start(self, trigger: Trigger) -> None:
         if trigger not in self._starting and "start" not in self._starting:
@@ -259,6 +272,14 @@ class Leader:
             asked.withdraw(session)
         await self._send_unit_answer(asked)
 
+    async def _try_rollback(self, asked: OpenRequest) -> None:
+        async def snapshot() -> Snapshot | None:
+            await self._poller.look()
+            return self._poller.latest.snapshot if self._poller.latest else None
+
+        await serve_proposal(asked, self._client, self._settings, self._renderer, snapshot)
+        await self._send_unit_answer(asked)
+
     async def _send_unit_answer(self, asked: OpenRequest) -> None:
         if asked.answer:
             with log.if_it_fails("answering a request"):
@@ -285,6 +306,7 @@ class Leader:
                 session.hold()
         except Exception as error:  # a bug must not end the agent
             self._failure = as_reportable(error)
+        self._chronicle.begin(session)
         session.errors = [each for each in (fetched.error, self._failure) if each]
         span.stages |= session.stages
         self._follow_images(is_request=span.trigger == "request" and not span.is_for_units)
@@ -343,12 +365,23 @@ class Leader:
             span.stages = span.stages | {"apply": applied - started, "prune": time.monotonic() - applied}
         async with self._telling:
             report = await session.conclude()
+            await self._record(span, report)
             self._plan_retry(has_failed=bool(session.errors) or not session.is_stored)
             if not (report.units or report.ok):  # it did not get as far as the inventory
                 with log.if_it_fails("recording the failure"):
                     await record_failure(self._client, self._settings.sync.name, report)
             await self._tell(span, report, is_interrupted=is_interrupted)
         return report
+
+    async def _record(self, span: _Pass, report: Report) -> None:
+        """Before the pass is told, so that whoever hears of it finds it in the history."""
+        names = {
+            storable(name) for each in self._unit_requests.values() if not each.answer for name in each.names
+        }
+        asked = Asked(names, is_for_all=span.trigger == "request" and not span.is_for_units)
+        is_over = len(self._passes) == 1 and not (span.is_interim or report.running)
+        report.warnings += await self._chronicle.record(self._session, report, asked, is_over=is_over)
+        self._sinks.history = self._chronicle.store.entries
 
     async def _tell(self, span: _Pass, report: Report, *, is_interrupted: bool) -> None:
         self._folders.hide_in(report)

@@ -33,6 +33,8 @@ class Sinks:
         self.has_told_outage = False
         self.history: Sequence[Entry] = ()
         """Newest first, while this one leads. It is replaced, and never edited."""
+        self.unsaved_history: Sequence[Entry] = ()
+        """What its last turn as the leader could not store."""
 
     async def passed(self, client: Client, result: PassResult) -> None:
         report = result.report

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -155,4 +156,4 @@ def public_words(inputs: Inputs, redactor: Redactor, *more: str) -> Callable[[st
         for part in (public.values, *public.post_renderers):
             texts += (f"{' '.join(map(str, path))} {value}" for path, value in leaves(part))
     words = set(_WORD.findall(" ".join(texts)))
-    return lambda text: text if words.issuperset(_WORD.findall(text)) and not redactor.finds(text) else MASK
+    return cache(lambda x: x if words.issuperset(_WORD.findall(x)) and not redactor.finds(x) else MASK)

@@ -320,7 +320,9 @@ async def await_deletion(
                 finalizers = ", ".join(live["metadata"].get("finalizers") or ())
                 details = [f"its finalizers: {finalizers}"] if finalizers else []
                 raise NotReadyError(
-                    "it is still being deleted", details=details, hint="sync again once it is gone"
+                    "it is still being deleted",
+                    details=details,
+                    hint="the first sync after it is gone makes it anew",
                 )
             if await is_set_within(interruption or asyncio.Event(), 0.25):
                 raise InterruptedWaitError("it was still being deleted when the wait was interrupted")

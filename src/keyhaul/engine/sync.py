@@ -9,8 +9,10 @@ from functools import partial
 from keyhaul.activity import doing
 from keyhaul.build.rendered import Rendered
 from keyhaul.engine.admission import Admission, Candidate
+from keyhaul.engine.chronicle import Chronicle
 from keyhaul.engine.engine import Engine
 from keyhaul.engine.queue import Trigger
+from keyhaul.engine.secret_folders import SecretFolders
 from keyhaul.engine.session import Render, Session
 from keyhaul.engine.ties import ToSpokes
 from keyhaul.errors import KeyhaulError
@@ -114,16 +116,32 @@ async def sync_through(
                 stack.push_async_callback(session.halt)  # before the Lease is given up
                 if admission:
                     await admission.remember(rendered)
-                await session.update(Trigger.FULL, rendered)
-                if session.engine:
-                    await _until_idle(session, settings)
-                report = await session.conclude()
+                report = await _run(session, client, settings, rendered)
                 if preview and preview.look_at_spokes:
                     await preview.look_at_spokes(report)
         except KeyhaulError as error:
             session.errors = [error]
             report = session.report()
     report.stages = {name: round(seconds, 3) for name, seconds in session.stages.items() if name != "render"}
+    return report
+
+
+async def _run(session: Session, client: Client, settings: SyncSettings, rendered: Rendered) -> Report:
+    folders = SecretFolders()
+    chronicle = Chronicle(client, settings.name, folders.hide_in)
+    await session.update(Trigger.FULL, rendered)
+    if not settings.dry_run:
+        chronicle.begin(session)
+    try:
+        if session.engine:
+            await _until_idle(session, settings)
+        report = await session.conclude()
+    except BaseException:  # Ctrl-C too
+        folders.learn((session.rendered or rendered).units)
+        await chronicle.cut_short(session, session.halt())
+        raise
+    folders.learn((session.rendered or rendered).units)
+    report.warnings += await chronicle.record(session, report, is_last=True)
     return report
 
 
