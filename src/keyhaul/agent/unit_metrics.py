@@ -28,7 +28,12 @@ class UnitMetrics(Collector):
         judged = [(health, unit) for health in Health for unit in self.units if unit.health is health]
         for health, unit in judged[:MOST_UNITS]:
             healths.add_metric([*_labels_of(unit), health.value], 1)
-        yield from (each for each in (states, healths) if each.samples)
+        pins = GaugeMetricFamily(
+            "keyhaul_unit_pinned", "1 while `rollback` holds a unit.", labels=[*_LABELS, "revision"]
+        )
+        for unit in [each for each in self.units if each.pinned_to][:MOST_UNITS]:
+            pins.add_metric([*_labels_of(unit), str(unit.pinned_to)], 1)
+        yield from (each for each in (states, healths, pins) if each.samples)
 
 
 def _labels_of(unit: UnitResult) -> list[str]:
