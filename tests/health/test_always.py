@@ -97,6 +97,7 @@ def test_a_wait_tells_of_the_pods_of_the_new_revision(cluster, repo):
         root = kustomization("web", wait=True, timeout="10m")
         repo.write(folders(root=root, web=deployment("web", image))).commit()
 
+    repo.write(released("app", deployment("app", "app:1"), install={}))
     commit("web:1")
     with running_agent(cluster, repo, "--path=root", "--git-poll-interval=1s") as agent:
 
@@ -106,6 +107,10 @@ def test_a_wait_tells_of_the_pods_of_the_new_revision(cluster, repo):
             agent.until(lambda: wanted.items() <= units(agent.status()).get("web", {}).items())
 
         waits_because(f"pod {play_kubelet(cluster, 'web:1', crashing(3))}: {LOOP}")
+        pod = play_kubelet(cluster, "app:1", crashing(3))
+        reason = f"waiting for helm to find revision 1 ready; pod {pod}: {LOOP}"
+        agent.until(lambda: units(agent.status())["app"]["reason"] == reason)
+        agent.until(lambda: units(stored(cluster))["app"]["health"] == "unhealthy")
         commit("web:2")
         pod = play_kubelet(cluster, "web:2", waiting("ContainerCreating"))
         about = {"kind": "Pod", "namespace": cluster.name, "name": pod, "uid": cluster.uid("pods", pod)}

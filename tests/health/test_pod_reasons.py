@@ -4,11 +4,11 @@ import pytest
 
 from keyhaul.engine.subjects import NEVER, Subject, watch_without_manifest
 from keyhaul.health.containers import PATIENCE_SECONDS, Cause, cause_in
-from keyhaul.health.finding import HEALTHY
+from keyhaul.health.finding import HEALTHY, Finding
 from keyhaul.health.words import Wording
 from keyhaul.model import ObjectId
 from keyhaul.redact import Redactor
-from keyhaul.state.report import timestamp
+from keyhaul.state.report import Health, timestamp
 from tests.support.pods import crashing, running, waiting
 
 WEB = ObjectId("apps", "Deployment", "shop", "web")
@@ -82,6 +82,20 @@ def test_a_finding_counts_only_for_what_was_applied_when_it_was_made():
     subject.note(HEALTHY, "digest", "10", "12", 0)
     assert [subject.is_about("digest", each) for each in ("10", "12", "13")] == [True, True, False]
     assert not subject.is_about("another", "10")
+
+
+def test_pods_that_show_no_fault_are_looked_at_a_few_more_times_and_then_left_alone():
+    subject, starting = (
+        Subject("unit", watch_without_manifest(WEB)),
+        Finding(Health.PROGRESSING, has_pods=True),
+    )
+    for now in range(5):  # their events use up none of those looks
+        subject.note(starting, "digest", "1", "1", now)
+    times = []
+    while (now := subject.due_at) != NEVER:
+        times.append(now)
+        subject.note(starting, "digest", "1", "1", now)
+    assert (len(times), times[-1] > PATIENCE_SECONDS) == (4, True)
 
 
 def test_an_object_that_keeps_changing_is_read_less_and_less_often():

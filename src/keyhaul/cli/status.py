@@ -111,8 +111,10 @@ def _health_of(found: Status, unit: UnitResult | None) -> str:
     counts, said = Counter(each.health for each in found.object_health or ()), f"{found.health}"
     if counts.keys() - {Health.HEALTHY}:
         said += f" (objects: {', '.join(f'{counts[each]} {each}' for each in Health if counts[each])})"
-    elif unit and unit.health_reason:
-        said += f": {unit.health_reason}"
+    elif worst := next(
+        (each for each in found.units if each.health is found.health and each.health_reason), None
+    ):
+        said += f" ({worst.health_reason})" if unit else f" ({worst.name}: {worst.health_reason})"
     if found.health_is_live:
         return said
     if found.holder:

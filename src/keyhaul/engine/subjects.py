@@ -20,8 +20,8 @@ from keyhaul.tree.tree import Tree
 NEVER = float("inf")
 _BUSY = Backoff(0.25, 30)
 _RETRY = Backoff(2, 300)
-_FOLLOW_UPS = (5, 20, 80, 240)
-"""Neither an Event nor the time that a probe has failed for changes an object."""
+_FOLLOW_UPS = (5, 25, 105, 345)
+"""Seconds after a new finding. Neither an Event nor the time that a probe has failed for changes an object."""
 
 
 @dataclass(eq=False, repr=False)
@@ -40,6 +40,7 @@ class Subject:
     """One of its pods has changed."""
     subscription: Subscription | None = None
     looked_at: float = -NEVER
+    _found_at: float = 0
     _looks: int = 0
     _fruitless: int = 0
 
@@ -63,16 +64,15 @@ class Subject:
         if self.has_news:
             return self.looked_at + _BUSY.after(self._looks)
         is_open = self.finding and self.finding.has_pods and self.finding.health is not Health.UNHEALTHY
-        if is_open and self._fruitless < len(_FOLLOW_UPS):
-            return self.looked_at + _FOLLOW_UPS[self._fruitless]
-        return NEVER
+        times = (self._found_at + each for each in _FOLLOW_UPS if is_open)
+        return next((each for each in times if each > self.looked_at), NEVER)
 
     def note(self, finding: Finding, stamp: Hashable, applied: str, version: str | None, now: float) -> None:
         is_calm = stamp != self.stamp or now - self.looked_at > 2 * _BUSY.after(self._looks + 1)
         self._looks = 1 if is_calm else self._looks + 1
         self._fruitless = self._fruitless + 1 if (finding, stamp) == (self.finding, self.stamp) else 0
         self.finding, self.stamp, self.applied, self.version = finding, stamp, applied, version
-        self.looked_at = now
+        self.looked_at, self._found_at = now, self._found_at if self._fruitless else now
 
 
 def _has_seen(read: str | None, other: str) -> bool:
