@@ -14,6 +14,7 @@ from bench import (
     images,
     key_services,
     masking,
+    page,
     rekey,
     releases,
     scale,
@@ -35,6 +36,7 @@ BENCHMARKS = {
     "decrypt": decrypting.measure,
     "clusters": clusters.measure,
     "images": images.measure,
+    "page": page.measure,
     "scale": scale.measure,
 }
 

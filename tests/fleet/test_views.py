@@ -12,6 +12,7 @@ from tests.support.agent import brisk_agent
 from tests.support.fleet import as_yaml, flux_unit
 from tests.support.forker import forked
 from tests.support.manifests import config_map
+from tests.support.page import words_of
 
 
 def test_a_cluster_has_series_for_as_long_as_it_is_there():
@@ -78,9 +79,8 @@ def test_every_view_says_which_cluster(cluster, spoke, repo):
         )
         for words in (["trigger"], ["suspend", "web"], ["resume", "web"], ["suspend"]):
             assert f"knows this cluster as {name}" in run(spoke, *words, status=1).err
-        page = agent.get("/")[1]
-        assert "Other clusters" in page
-        assert f"{label} on {name}" in page
+        assert "Other clusters" in agent.get("/")[1]
+        assert f"{label} on {name}" in words_of(agent.get("/?view=objects")[1])
 
     assert run(cluster, "status", "-o", "json").json["otherClusters"] == [
         {"name": name, "units": {"synced": 1}, "errors": 0}

@@ -32,6 +32,8 @@ _FIREFOX_SERVICES = (
     "toolkit.telemetry.enabled",
 )
 
+TAB, ENTER = "\ue004", "\ue007"
+
 
 class Browser:
     def __init__(self, port, capabilities):
@@ -63,11 +65,16 @@ class Browser:
         """Of the elements that can be seen, with runs of white space as one space."""
         found = "[...document.querySelectorAll(arguments[0])].filter(each => each.checkVisibility())"
         texts = self.evaluate(found + ".map(each => each.innerText)", selector)
-        return [" ".join(text.split()) for text in texts]
+        return [" ".join(text.split()) for text in texts or ()]  # none while a page is being left
 
     def click(self, selector):
         (element,) = self._ask("/element", using="css selector", value=selector).values()
         self._ask(f"/element/{element}/click")
+
+    def press(self, *keys):
+        """Each is text, or a key such as TAB. They go to whatever has the focus."""
+        strokes = [{"type": way, "value": key} for key in "".join(keys) for way in ("keyDown", "keyUp")]
+        self._ask("/actions", actions=[{"type": "key", "id": "keyboard", "actions": strokes}])
 
     def screenshot(self):
         return base64.b64decode(self._ask("/screenshot", "GET"))

@@ -14,9 +14,12 @@ from keyhaul.agent.alerts.receivers import Receivers
 from keyhaul.agent.leader import Leader
 from keyhaul.agent.login import Logins
 from keyhaul.agent.memory import use_one_heap
+from keyhaul.agent.pulse import Doubt
 from keyhaul.agent.renderer import Renderer
 from keyhaul.agent.settings import AgentSettings
 from keyhaul.agent.sinks import Sinks
+from keyhaul.agent.standby import Standby
+from keyhaul.agent.web.facts import Facts
 from keyhaul.agent.web.server import serving
 from keyhaul.agent.web.webhooks import Receiving
 from keyhaul.engine.queue import retry_seconds
@@ -72,6 +75,7 @@ class _Agent:
         self._sinks = Sinks(settings)
         self._status = self._sinks.status
         self._leader: Leader | None = None
+        self._standby: Standby | None = None
         self._has_push = False
         self._request = self._failures = 0
         self._stopping = asyncio.Event()
@@ -82,6 +86,7 @@ class _Agent:
         async with serving(
             self._settings.web,
             self._status,
+            self._look,
             self._sinks.metrics,
             self._on_push,
             lambda: self._logins.public_key,
@@ -99,15 +104,29 @@ class _Agent:
                 await working
             await self._sinks.close()
 
+    async def _look(self) -> Facts:
+        status = self._status
+        if self._standby and status.role == "standby":
+            await self._standby.refresh()
+        if self._standby and status.role == "standby":
+            return Facts.of_the_leader(status, self._standby)
+        if self._leader:
+            doubts = self._leader.pulse.doubts(status.revision, self.renderer.polls)
+            return Facts.own(status, self._sinks.history, doubts)
+        # It has just lost the cluster, and has yet to say why.
+        return Facts.own(status, self._sinks.history, [Doubt("cluster")])
+
     async def _work(self) -> None:
         while not self._stopping.is_set():
             try:
                 async with connect(load_config(self._settings.kubeconfig, self._settings.context)) as client:
                     self._sinks.alerts.client = client
+                    self._standby = Standby(client, self._settings.sync.name)
                     try:
                         await self._take_turn(client)
                     finally:
                         self._sinks.alerts.client = None
+                        self._end_standby()
             except Exception as caught:  # a bug must not end the agent
                 error = as_reportable(caught)
                 self._failures += 1
@@ -133,6 +152,8 @@ class _Agent:
                 self._leader.on_unit_requests(pending_unit_requests(lease))
             if not is_taken:
                 return
+            if self._standby:
+                self._standby.saw(lease)
             self._set_role("standby")
             stored = await Store(client, settings.sync.name).load() if self._sinks.has_told_outage else None
             self._sinks.another_leads(is_synced=bool(stored and stored.latest and not stored.latest.errors))
@@ -149,6 +170,7 @@ class _Agent:
                 await stack.enter_async_context(
                     sole_writer(client, settings.sync.name, math.inf, agent=on_lease)
                 )
+            self._end_standby()
             self._leader = Leader(settings, client, self._logins, self.renderer, self._sinks)
             self._has_push = False
             self._set_role("leader")
@@ -156,6 +178,11 @@ class _Agent:
                 await self._leader.run(self._request)
             finally:
                 self._leader = self._status.next_pass_at = None
+
+    def _end_standby(self) -> None:
+        if self._standby:
+            self._standby.close()
+        self._standby = None
 
     def _set_role(self, role: Literal["starting", "standby", "leader"]) -> None:
         if role != self._status.role:

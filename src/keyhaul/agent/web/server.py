@@ -3,7 +3,7 @@
 import ipaddress
 import logging
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import msgspec
@@ -14,7 +14,9 @@ from keyhaul.agent import log
 from keyhaul.agent.metrics import CONTENT_TYPE, Metrics
 from keyhaul.agent.settings import ListenAddress, WebSettings
 from keyhaul.agent.status import AgentStatus
-from keyhaul.agent.web.page import POLICY, render_page
+from keyhaul.agent.web.address import parsed
+from keyhaul.agent.web.facts import Facts
+from keyhaul.agent.web.page import POLICY, Page
 from keyhaul.agent.web.webhooks import Receiving, Webhooks
 from keyhaul.errors import SetupError, as_reportable
 
@@ -35,6 +37,7 @@ _IDLE_SECONDS = 75
 async def serving(
     wanted: WebSettings,
     status: AgentStatus,
+    look: Callable[[], Awaitable[Facts]],
     metrics: Metrics,
     on_push: Callable[[], None],
     public_key: Callable[[], str],
@@ -43,7 +46,7 @@ async def serving(
     """Gives the HOST:PORT of `page`, `metrics` and `webhooks`."""
     webhooks = Webhooks(wanted.webhook_secret, metrics, on_push, receiving)
     routes = {
-        "page": _page_routes(status, public_key, is_local=_is_loopback(wanted.listen.host)),
+        "page": _page_routes(status, Page(look), public_key, is_local=_is_loopback(wanted.listen.host)),
         "metrics": [_get("/metrics", CONTENT_TYPE, lambda: metrics.text(is_leader=status.role == "leader"))],
         "webhooks": [web.post("/webhook", webhooks.handle), web.post("/hook/{digest}", webhooks.handle)],
     }
@@ -112,21 +115,35 @@ async def _guarded(request: web.Request, handler: Handler) -> web.StreamResponse
 
 
 def _get(path: str, content_type: str, content: Callable[[], bytes], is_local: bool = False) -> web.RouteDef:
+    async def answer(_: web.Request) -> bytes:
+        return content()
+
+    return _route(path, content_type, answer, is_local)
+
+
+def _route(
+    path: str, content_type: str, answer: Callable[[web.Request], Awaitable[bytes]], is_local: bool
+) -> web.RouteDef:
     async def handle(request: web.Request) -> web.Response:
         # Another site can point its own name at 127.0.0.1, and have a visitor's browser read the page.
         if is_local and not _is_loopback(_host_name(request.headers.get("Host", "localhost"))):
             return web.Response(status=403, text="this is served to localhost only; see --listen\n")
-        return web.Response(body=content(), headers={"Content-Type": content_type})
+        return web.Response(body=await answer(request), headers={"Content-Type": content_type})
 
     return web.get(path, handle)
 
 
-def _page_routes(status: AgentStatus, public_key: Callable[[], str], *, is_local: bool) -> list[web.RouteDef]:
+def _page_routes(
+    status: AgentStatus, page: Page, public_key: Callable[[], str], *, is_local: bool
+) -> list[web.RouteDef]:
+    async def document(request: web.Request) -> bytes:
+        return await page.answer(parsed(request.rel_url.raw_query_string))
+
     def identity() -> bytes:
         return msgspec.json.encode({"key": public_key()})
 
     return [
-        _get("/", "text/html; charset=utf-8", lambda: render_page(status), is_local),
+        _route("/", "text/html; charset=utf-8", document, is_local),
         _get("/api/status", "application/json", lambda: msgspec.json.encode(status), is_local),
         _get("/api/flux/v6/identity.pub", "application/json", identity, is_local),
     ]
