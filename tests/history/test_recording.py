@@ -7,12 +7,15 @@ import signal
 import subprocess
 
 from tests.agent.test_control import steer
+from tests.engine.test_promises import make_ready
 from tests.support.agent import brisk_agent
 from tests.support.cluster import eventually
 from tests.support.command import KEYHAUL
 from tests.support.fleet import as_yaml, flux_unit
-from tests.support.helm import release
+from tests.support.git_servers import https_server
+from tests.support.helm import release, source
 from tests.support.manifests import config_map, secret, workload
+from tests.support.repository import Repository
 from tests.support.trees import folders, kustomization, sync_tree
 
 CANARY = "canary-3f9a1c77"
@@ -230,3 +233,42 @@ def test_the_hub_has_the_history_of_its_spokes(cluster, spoke, repo):
     [change] = entry["objects"]
     assert (change["cluster"], change["fields"]) == (f"{cluster.name}/spoke", ["data.colour"])
     assert [each["subject"] for each in entry["causes"][0]["commits"]] == ["blue"]
+
+
+def test_waits_another_source_and_a_live_input(cluster, repo, tmp_path):
+    def told(unit):
+        return [(x["outcome"], [c["subject"] for c in x["causes"][0]["commits"]]) for x in entries(cluster, unit)]
+
+    def change(version):
+        commit(repo.write(folders(slow=workload("slow", env={"V": version}))), version)
+
+    cluster.request("POST", cluster.path("configmaps"), {"metadata": {"name": "vars"}, "data": {"size": "s"}})
+    team = Repository(tmp_path / "team").write(folders(team=config_map("team", a="red", b="${size}")))
+    commit(team, "Begin there")
+    with https_server(tmp_path, tmp_path, tls=False) as git:
+        root = source("GitRepository", git.url("team"), "team", interval="1s", ref={"branch": "main"})
+        root += kustomization("slow", wait=True, timeout="1h") + kustomization(
+            "team",
+            sourceRef={"kind": "GitRepository", "name": "team"},
+            postBuild={"substituteFrom": [{"kind": "ConfigMap", "name": "vars"}]},
+        )
+        repo.write(folders(root=root))
+        change("one")
+        with brisk_agent(cluster, repo, "--path=root", "--git-poll-interval=300ms", env=git.env) as agent:
+            agent.until(lambda: cluster.request("GET", place(cluster)) and "Deployment" in stored(cluster))
+            change("two")
+            agent.until(lambda: told("slow") == [("waiting", ["two"]), ("interrupted", ["one"])])
+            agent.reaches(revision=commit(repo, "Unrelated"))
+            make_ready(cluster, "slow")
+            agent.until(lambda: told("slow") == [("synced", ["two"]), ("interrupted", ["one"])])
+            assert changes(entries(cluster, "slow")[0]) == {
+                "configured Deployment/slow": ["spec.template.spec.containers[0].env[0].value"]
+            }
+
+            agent.until(lambda: cluster.get("configmaps", "team"))
+            commit(team.write(folders(team=config_map("team", a="blue", b="${size}"))), "Theirs", "Bob")
+            agent.until(lambda: told("team")[0] == ("synced", ["Theirs"]))
+            assert entries(cluster, "team")[0]["causes"][0]["source"] == git.url("team", login=False)
+            cluster.patch("configmaps", "vars", {"data": {"size": "l"}})
+            agent.until(lambda: kinds(entries(cluster, "team")[0]) == ["input"])
+            assert changes(entries(cluster, "team")[0]) == {"configured ConfigMap/team": ["data.b"]}

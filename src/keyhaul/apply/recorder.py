@@ -68,11 +68,12 @@ class Recorder:
         if not (versions and (inputs := self.secret_paths.inputs_of(release))):
             return
         public: Callable[[str], str] = str
-        if inputs.has_secrets or self.secret_paths.of(release.stored_id):
+        is_new = not any(before for before, _ in versions.values())
+        if inputs.has_secrets or not (is_new or self.secret_paths.of(release.stored_id) == ()):
             public = public_words(inputs, redactor, release.name, release.target_namespace)
-        for object_id, api_version, is_new, edit in release_edits(versions, public, is_drift=is_drift):
+        for object_id, api_version, is_made, edit in release_edits(versions, public, is_drift=is_drift):
             result = ObjectResult(
-                action=Action.CREATED if is_new else Action.CONFIGURED,
+                action=Action.CREATED if is_made else Action.CONFIGURED,
                 api_version=storable(api_version),
                 kind=storable(object_id.kind),
                 namespace=storable(object_id.namespace) or None,

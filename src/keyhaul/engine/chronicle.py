@@ -23,6 +23,8 @@ from keyhaul.state.report import Report, UnitState, timestamp
 from keyhaul.state.settings import SyncName
 
 WARNING = "history"
+_DRIFTS_APART = 10
+"""More units than this that drift at once share an entry."""
 _SECONDS = 5.0
 """For each of its steps."""
 
@@ -132,9 +134,10 @@ class Chronicle:
         self._untold = []
         stored, superseded = {each.id for each in self.store.entries}, []
         groups: dict[str | tuple[Cause, ...], list[News]] = defaultdict(list)
+        repaired = [news for news, _ in untold if news.repairs]
+        for group in [repaired] if len(repaired) > _DRIFTS_APART else ([each] for each in repaired):
+            self._add(self._of_repairs(group, tip))
         for (news, _), why in zip(untold, explained, strict=True):
-            if news.repairs:
-                self._add(self._of_repairs(news, tip))
             if news.continues and news.is_more_than_drift and self._waiting.get(news.name) in stored:
                 groups[self._waiting.pop(news.name)].append(news)
             elif news.is_more_than_drift:
@@ -158,10 +161,11 @@ class Chronicle:
             causes=causes,
         )
 
-    def _of_repairs(self, news: News, tip: Commit | None) -> Entry:
-        unit = UnitChange(name=news.name, state=UnitState.SYNCED, revision=news.revision)
-        objects, _ = self._shown([each for each, _ in news.repairs], [])
-        return replace(self._entry(of_drift(news.repairs), tip), units=(unit,), objects=objects)
+    def _of_repairs(self, group: list[News], tip: Commit | None) -> Entry:
+        units = tuple(UnitChange(name=x.name, state=UnitState.SYNCED, revision=x.revision) for x in group)
+        repairs = [repair for each in group for repair in each.repairs]
+        objects, _ = self._shown([each for each, _ in repairs], [])
+        return replace(self._entry(of_drift(repairs), tip), units=units, objects=objects)
 
     def _of_news(self, causes: tuple[Cause, ...], group: list[News], tip: Commit | None) -> Entry:
         units = {

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 from msgspec import UNSET, structs
 
 from keyhaul.apply.edits import Edit
+from keyhaul.engine.queue import Run
 from keyhaul.engine.session import Session
 from keyhaul.errors import InterruptedWaitError, NoKeyError
 from keyhaul.model import Manifest
@@ -48,6 +49,8 @@ class _Seen:
     is_held: bool = False
     told: Revisions | None = None
     """Those of which the history has an entry that still waits for it."""
+    run: Run | None = None
+    """The one that it waits for."""
     parent: str | None = None
 
 
@@ -133,7 +136,7 @@ class Lookout:
                 else:
                     news.changes.append(change)
             seen = self._seen[name]
-            before = seen.revisions
+            before = seen.told or seen.revisions
             if seen.pin and not (news.unit and news.unit.pinned_to):  # it has had none of the commits since
                 before = {**before, next(iter(revisions[name])): seen.pin}
             if _compare(news, seen, revisions[name], places.get(name)):
@@ -192,7 +195,8 @@ def _compare(news: News, seen: _Seen, now: Revisions, place: _Place | None) -> b
     state = unit.state if unit else UnitState.SYNCED
     is_waiting = state is UnitState.RUNNING or bool(unit and unit.waiting_for)
     engine = place and place.session.engine
-    is_running = is_waiting or bool(place and engine and place.name in engine.queue.running)
+    run = engine.queue.running.get(place.name) if place and engine else None
+    is_running = is_waiting or run is not None
     if unit and place:
         is_suspended, pin = place.name in place.tree.suspended.reasons, unit.pinned_to or None
         if is_suspended != seen.is_suspended:
@@ -202,7 +206,9 @@ def _compare(news: News, seen: _Seen, now: Revisions, place: _Place | None) -> b
         seen.is_suspended, seen.pin = is_suspended, pin
     is_waiting |= is_running and bool(news.requests)  # a release finds out only in its run what they change
     news.had_failed, news.was_held = bool(seen.errors), seen.is_held
-    news.continues = seen.told == now and not news.requests
+    # A commit that changes only other units lets the run go on.
+    is_same_run = seen.run is not None and not seen.run.is_superseded
+    news.continues = (seen.told == now or is_same_run) and not news.requests
     is_news = bool(news.changes or news.requests) or (seen.told is not None and not is_waiting)
     is_verdict = state in (UnitState.SYNCED, UnitState.FAILED) and not is_waiting
     if is_verdict and (is_news or not is_running):
@@ -215,9 +221,17 @@ def _compare(news: News, seen: _Seen, now: Revisions, place: _Place | None) -> b
         news.unit = unit and structs.replace(unit, state=UnitState.RUNNING)
     seen.is_held |= state is UnitState.OUT_OF_SYNC
     if is_news:
-        seen.told = now if is_waiting else None
+        seen.told, seen.run = (now, _working_run(place) if place else None) if is_waiting else (None, None)
     news.is_more_than_drift = is_news
     return is_news or bool(news.repairs)
+
+
+def _working_run(place: _Place) -> Run | None:
+    """The hub's run for a unit on a spoke only mirrors it, and starts anew with every tree."""
+    session: Session | None = place.session
+    if place.tree.is_mirror(place.name):
+        session = sessions_of(place.session).get(storable(place.tree.graph.nodes[place.name].unit.runs_on))
+    return session.engine.queue.running.get(place.name) if session and session.engine else None
 
 
 def _gist(errors: Collection[Problem]) -> frozenset[tuple[str, Hashable]]:
