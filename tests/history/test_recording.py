@@ -237,7 +237,9 @@ def test_the_hub_has_the_history_of_its_spokes(cluster, spoke, repo):
 
 def test_waits_another_source_and_a_live_input(cluster, repo, tmp_path):
     def told(unit):
-        return [(x["outcome"], [c["subject"] for c in x["causes"][0]["commits"]]) for x in entries(cluster, unit)]
+        return [
+            (x["outcome"], [c["subject"] for c in x["causes"][0]["commits"]]) for x in entries(cluster, unit)
+        ]
 
     def change(version):
         commit(repo.write(folders(slow=workload("slow", env={"V": version}))), version)
