@@ -42,6 +42,7 @@ rootJsonnet: # For a path that holds Jsonnet.
 
 name: "" # Names the inventory and the Lease. The default is the release's name, or "default" for a release named keyhaul.
 prune: false
+roll: false # Restart pods when a Secret or ConfigMap that they use changes.
 syncInterval: 5m
 defaultNamespace: "" # For objects that name none. The default is the first of `namespaces`, or "default".
 logFormat: json

@@ -47,6 +47,7 @@
 {{- end }}
 {{- end }}
 {{- if .Values.prune }}{{ $args = append $args "--prune" }}{{ end }}
+{{- if .Values.roll }}{{ $args = append $args "--roll" }}{{ end }}
 {{- with .Values.tenants.defaultServiceAccount }}{{ $args = append $args (print "--default-service-account=" .) }}{{ end }}
 {{- if .Values.tenants.noCrossNamespaceRefs }}{{ $args = append $args "--no-cross-namespace-refs" }}{{ end }}
 {{- if .Values.tenants.noRemoteBases }}{{ $args = append $args "--no-remote-bases" }}{{ end }}

@@ -54,6 +54,7 @@ class _Diff(click.Command):
 @option("--prune", is_flag=True, help="Show what sync --prune would delete.")
 @option("--allow-mass-prune", is_flag=True, help="With --prune, also what is held back as risky.")
 @option("--adopt", is_flag=True, help="Show what sync --adopt would do.")
+@option("--roll", is_flag=True, help="Show what sync --roll would restart.")
 @lift_lockdown_option
 @option("-n", "--namespace", type=dns_label, metavar="NAME", help="For objects that name none.")
 @signature_options

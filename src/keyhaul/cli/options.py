@@ -95,6 +95,11 @@ cluster_options: Callable[[Any], Any] = together(
 )
 
 
+roll_option: Callable[[Any], Any] = option(
+    "--roll", is_flag=True, help="Restart a workload's pods when a Secret or ConfigMap that they use changes."
+)
+
+
 def output_option(default: str) -> Callable[[F], F]:
     return option("-o", "--output", default=default, type=click.Choice([default, "json"]), help="The format.")
 

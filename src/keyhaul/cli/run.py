@@ -32,6 +32,7 @@ _SYNC_FIELDS = (
     "adopt",
     "lift_lockdown",
     "wait",
+    "roll",
     "timeout",
 )
 

@@ -17,6 +17,7 @@ from keyhaul.cli.options import (
     opener_for,
     option,
     output_option,
+    roll_option,
     source_options,
     together,
 )
@@ -42,6 +43,7 @@ sync_options: Callable[[Any], Any] = together(
     ),
     option("--allow-mass-prune", is_flag=True, help="With --prune, also delete what is held back as risky."),
     option("--adopt", is_flag=True, help="Take over objects, or an inventory, that something else owns."),
+    roll_option,
     lift_lockdown_option,
     option(
         "--timeout", default="5m", type=duration, metavar="DURATION", help="For the Lease, and for --wait."
