@@ -1,5 +1,6 @@
 """An error or a warning as data: the shape that JSON, the log and the stored status give it."""
 
+import re
 from typing import Self
 
 from msgspec import UNSET, Struct, UnsetType
@@ -8,6 +9,8 @@ from msgspec.structs import replace
 from keyhaul.errors import KeyhaulError, format_key_path
 
 _DETAILS = 10
+_PART_OF_A_KEY = re.compile(r"(?<= )(?:age1[a-z0-9]*|ssh-(?:rsa|ed25519) \S*)\Z")
+"""Somebody would copy it."""
 
 
 class Problem(Struct, rename="camel", kw_only=True, frozen=True):
@@ -62,7 +65,9 @@ def storable(text: str) -> str:
 
 def shortened(text: str, most_bytes: int = 500) -> str:
     encoded = text.encode(errors="backslashreplace")
-    return text if len(encoded) <= most_bytes else encoded[: most_bytes - 3].decode(errors="ignore") + "..."
+    if len(encoded) <= most_bytes:
+        return text
+    return _PART_OF_A_KEY.sub("", encoded[: most_bytes - 3].decode(errors="ignore")) + "..."
 
 
 def brief(problem: Problem) -> Problem:

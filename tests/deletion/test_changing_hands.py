@@ -162,7 +162,7 @@ def test_a_node_port_that_changes_hands_under_a_new_name_says_how(cluster, repo,
     port = 30011 + (giver == "chart")
     sync_tree(cluster, repo.write(declare(giver, service("old", port))))
     repo.write(declare("manifest" if giver == "chart" else "chart", service("new", port)))
-    assert "with kubectl and sync again" in sync_tree(cluster, repo, "--prune", status=1).err
+    assert "with kubectl before the next sync" in sync_tree(cluster, repo, "--prune", status=1).err
     cluster.kubectl("delete", "service", "old", "--ignore-not-found")
     sync_tree(cluster, repo, "--prune")
     assert cluster.names("services") == ["new"]

@@ -135,7 +135,7 @@ def test_insecure_holds_for_a_chart_repository(repo, web, state):
         assert (
             "colour: red" in render(repo, root + argo_secret("s", "repository", url=url, insecure="true")).out
         )
-        assert "CERTIFICATE_VERIFY_FAILED" in render(repo, root, status=1).err
+        assert "its certificate is not trusted" in render(repo, root, status=1).err
 
 
 def test_a_chart_by_its_digest(repo, state):

@@ -379,7 +379,7 @@ def test_a_local_folder_stands_in_for_a_charts_source(repo, tmp_path, spec, fold
         ({"chart": from_repository()}, "HelmRepository/default/charts is not in the repository"),
         ({"chart": {"spec": {"chart": "../out", "sourceRef": BOOTSTRAP}}}, "leads outside the repository"),
         ({"chart": {"spec": {"chart": ".", "sourceRef": BOOTSTRAP}}}, "has no Chart.yaml"),
-        ({"maxHistory": "many"}, "spec.maxHistory: Expected `int`"),
+        ({"maxHistory": "many"}, "spec.maxHistory: the value must be a whole number"),
         ({"releaseName": "--kube-token=x"}, "the release's name is not"),
         ({"timeout": "soon"}, "not a duration"),
     ],

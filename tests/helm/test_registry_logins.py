@@ -161,5 +161,5 @@ def test_a_private_authority_is_added_to_the_systems(web, tmp_path_factory, monk
         access = Server(f"https://{private}", authority=own.read_bytes()).access()
         for host in (private, public):
             assert download(f"https://{host}/file", 60, access).content() == b"content"
-        with pytest.raises(UnavailableError, match="CERTIFICATE_VERIFY_FAILED"):
+        with pytest.raises(UnavailableError, match="its certificate is not trusted"):
             download(f"https://{stranger}/file", 60, access)

@@ -236,7 +236,7 @@ def test_a_server_with_an_authority_of_its_own(repo, tmp_path):
     url = f"{host.url.replace('http', 'https')}/shop/app"
     authority = secret("tls", **{"ca.crt": certificate.read_text().partition("-----BEGIN PRIVATE")[0]})
     with host:
-        with pytest.raises(UnavailableError, match="CERTIFICATE_VERIFY_FAILED"):
+        with pytest.raises(UnavailableError, match="its certificate is not trusted"):
             exported(repo, provider("GitHubPullRequest", url))
         text = provider("GitHubPullRequest", url, certSecretRef={"name": "tls"})
         assert ids(exported(repo, text + authority)) == ["1"]

@@ -70,7 +70,7 @@ def test_the_nearest_file_above_the_path_wins_and_commands_run_in_the_path(repo)
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("scanForFiles: {}", "missing required field `version`"),
+        ("scanForFiles: {}", "the field version is missing"),
         ("version: 1", "exactly one of"),
         ("version: 1\nscanForFiles: {}\ncommandUpdated: {generators: []}", "exactly one of"),
         ("version: 1\ncommandUpdated: {generators: [], patchFile: x}", "unknown field `patchFile`"),

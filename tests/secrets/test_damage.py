@@ -69,7 +69,7 @@ def test_a_wrong_key_names_the_file_its_recipient_and_where_keyhaul_looked(sampl
     name, encrypted, _ = sample
     headline, detail, hint = failure(NoKeyError, decrypt, encrypted, other_key.file, name=name).splitlines()
     assert headline == f"{name}: no key opens this file"
-    assert detail.startswith(f"age {age_key.recipient[:8]}…")
+    assert detail.startswith(f"age {age_key.recipient}\t")
     assert detail.endswith(f"not among the 1 identity in {other_key.file}")
     assert "--keys" in hint
 

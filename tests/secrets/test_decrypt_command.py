@@ -60,8 +60,9 @@ def test_a_wrong_key_says_what_where_why_and_what_to_do(file, age_key, other_key
     assert (result.raw, file.read_bytes()) == (b"", before)
     assert result.err.splitlines() == [
         "error: file.yaml: no key opens this file",
-        f"  age {recipient[:8]}…{recipient[-6:]}   not among the 1 identity in {other_key.file}",
+        f"  age {recipient}   not among the 1 identity in {other_key.file}",
         "hint: pass the private key with --keys, or name it in SOPS_AGE_KEY_FILE",
+        f"hint: or encrypt the file to a key that keyhaul has: {other_key.recipient}",
     ]
 
 

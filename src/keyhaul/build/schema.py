@@ -1,12 +1,12 @@
 """Reads a spec into a Struct, and names the fields that the Struct does not have."""
 
-import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import msgspec
 
 from keyhaul.build.fields import Verdict, row_of
+from keyhaul.build.mismatch import mismatch
 from keyhaul.build.spelling import respelled
 from keyhaul.durations import parse_duration
 from keyhaul.errors import InputError
@@ -40,9 +40,8 @@ def read_spec(written: Any, shape: type[S], kind: str = "", where: str = "spec")
     try:
         spec = msgspec.convert(written, shape)
     except msgspec.ValidationError as error:
-        what, _, place = str(error).partition(" - at `$")
-        what = re.sub(r"(Invalid (?:enum )?value).*", r"\1", what)  # the value may be a secret
-        raise InputError(what, key_path=(where + place.rstrip("`"),)) from None
+        what, place, hint = mismatch(error, shape)
+        raise InputError(what, key_path=(where + place,), hint=hint) from None
     unknown = []
     for path, value in _unread(written, spec, where):
         if (row := row_of(kind, path)) is None or row.verdict is Verdict.HONOURED:

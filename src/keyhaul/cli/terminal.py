@@ -17,6 +17,8 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _ERASE_LINE = "\r\x1b[2K"
 
 _writing = threading.Lock()
+_WIDEST_LABEL = 100
+"""A post-quantum recipient has 2,000 characters."""
 
 
 def say(line: str) -> None:
@@ -33,7 +35,7 @@ def show_problem(level: str, headline: str, details: Sequence[str] = (), hint: s
         f"{click.style(level + ':', fg='red' if level == 'error' else 'yellow', bold=True)} {plain(headline)}"
     )
     rows = [[plain(cell) for cell in detail.split("\t", 1)] for detail in details]
-    width = max((len(row[0]) for row in rows if len(row) > 1), default=0)
+    width = max((len(row[0]) for row in rows if len(row) > 1 and len(row[0]) <= _WIDEST_LABEL), default=0)
     for first, *rest in rows:
         say(f"  {first.ljust(width)}   {rest[0]}" if rest else f"  {first}")
     for line in (hint or "").splitlines():

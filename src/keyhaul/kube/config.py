@@ -35,6 +35,10 @@ class ClusterConfig:
         server = str(self.cluster["server"]).rstrip("/")
         return server if "://" in server else f"https://{server}"
 
+    @property
+    def is_of_this_pod(self) -> bool:
+        return self.context is None and self.user.get("tokenFile") == str(SERVICE_ACCOUNT / "token")
+
     def as_kubeconfig(self) -> Object:
         context = {"cluster": "cluster", "user": "user", "namespace": self.namespace}
         return {

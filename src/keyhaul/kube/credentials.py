@@ -114,7 +114,8 @@ class Credentials:
             raise SetupError(
                 f"the credential plugin {command[0]} exited with status {finished.status}",
                 details=finished.complaint,
-                hint="keyhaul gives a plugin no terminal; if it needs a login, run a kubectl command first",
+                hint="keyhaul gives a plugin no terminal, so give it credentials that need no prompt; "
+                "on a workstation, a kubectl command can log in first",
             )
         try:
             status: Object = json.loads(finished.stdout)["status"]

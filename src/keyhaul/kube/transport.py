@@ -1,10 +1,8 @@
 """HTTP to the API server: deadlines, retries and renewed credentials."""
 
 import asyncio
-import os
 import random
 import re
-import socket
 import time
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
@@ -23,6 +21,7 @@ from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.credentials import Credential
 from keyhaul.kube.errors import ApiError, api_error
 from keyhaul.model import Object, dig
+from keyhaul.programs.outages import why_unreachable
 from keyhaul.redact import Redactor
 
 REQUEST_SECONDS = 45.0  # an admission webhook may take 30
@@ -188,18 +187,22 @@ class Transport:
             return _unreachable_unnamed(error)
         message = f"cannot reach the API server at {self.config.server}"
         if isinstance(error, aiohttp.ClientSSLError):
-            return SetupError(message, details=[str(error)], hint="check the certificates in the kubeconfig")
+            where = "the pod's service account" if self.config.is_of_this_pod else "the kubeconfig"
+            return SetupError(
+                message, details=[why_unreachable(error)], hint=f"check the certificates in {where}"
+            )
         if isinstance(error, aiohttp.ClientHttpProxyError):
             detail = f"the proxy answered {error.status} {error.message}"  # str() would show its password
         elif isinstance(error, aiohttp.InvalidURL):
             return SetupError(message, details=["the address of the server or of the proxy is not valid"])
         else:
-            detail = (
-                "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
-            )
-        return UnavailableError(
-            message, details=[detail], hint="check the network, the kubeconfig and --context"
-        )
+            detail = why_unreachable(error)
+            if isinstance(error, aiohttp.ClientProxyConnectionError):
+                detail = f"its proxy: {detail}"
+        hint = "check the network, and the server that the kubeconfig's context names"
+        if self.config.is_of_this_pod:
+            hint = "check the network, and that no NetworkPolicy keeps this pod from the API server"
+        return UnavailableError(message, details=[detail], hint=hint)
 
 
 def _fit_for_yaml(data: bytes) -> bytes:
@@ -210,17 +213,7 @@ def _fit_for_yaml(data: bytes) -> bytes:
 
 
 def _unreachable_unnamed(error: Exception) -> KeyhaulError:
-    """The libraries' words hold the address."""
-    message, cause = "cannot reach the API server", error.__cause__ or error
+    message, details = "cannot reach the API server", [why_unreachable(error)]
     if isinstance(error, aiohttp.ClientSSLError):
-        why = str(getattr(cause, "verify_message", None) or getattr(cause, "reason", None) or "TLS failed")
-        return SetupError(
-            message, details=[why.partition(",")[0]], hint="check the certificates in its Secret"
-        )
-    if isinstance(error, TimeoutError):
-        why = "no answer in time"
-    elif isinstance(cause, socket.gaierror):
-        why = "its name does not resolve"
-    else:
-        why = os.strerror(number) if (number := getattr(cause, "errno", None)) else type(error).__name__
-    return UnavailableError(message, details=[why], hint="check the network, and the address in its Secret")
+        return SetupError(message, details=details, hint="check the certificates in its Secret")
+    return UnavailableError(message, details=details, hint="check the network, and the address in its Secret")

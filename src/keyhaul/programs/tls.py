@@ -28,5 +28,7 @@ def tls_context(
             with piped(certificate) as chain, piped(key) as private:
                 context.load_cert_chain(f"/dev/fd/{chain}", f"/dev/fd/{private}", password="")
     except (OSError, ValueError) as error:
-        raise SetupError(f"a certificate or key cannot be used: {error}") from None
+        is_mismatch = getattr(error, "reason", None) == "KEY_VALUES_MISMATCH"
+        why = "the key is not that of the certificate" if is_mismatch else "it is not valid, unencrypted PEM"
+        raise SetupError(f"a certificate or key cannot be used: {why}") from None
     return context

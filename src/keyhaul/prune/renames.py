@@ -13,9 +13,9 @@ def how_to_rename(complaint: Iterable[str], old: Sequence[ObjectId]) -> str | No
     """`old` are the objects of its kind that have left the repository."""
     words = " ".join(complaint)
     if not old and "already allocated" in words:
-        return "if a Service that a chart drops holds it, delete that with kubectl and sync again"
+        return "if a Service that a chart drops holds it, delete that with kubectl before the next sync"
     if not old or not _TAKEN.search(words):
         return None
     names = " or ".join(map(str, old[:_NAMED_AT_MOST]))
     how = "uninstall it with helm" if old[0].group == "helm.sh" else "delete it with kubectl"
-    return f"if it needs something that {names} holds, {how} and sync again"
+    return f"if it needs something that {names} holds, {how} before the next sync"

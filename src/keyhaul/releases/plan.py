@@ -203,7 +203,12 @@ def _obstacles(
         elif error := _other_owner(object_id, body, live, neighbours, settings):
             yield object_id, error
         elif object_id not in held.settled and dig(live.get(object_id), "metadata", "deletionTimestamp"):
-            yield object_id, NotReadyError("it is still being deleted", hint="sync again once it is gone")
+            yield (
+                object_id,
+                NotReadyError(
+                    "it is still being deleted", hint="the first sync after it is gone makes it anew"
+                ),
+            )
     for object_id, hook in (proposal.early_hooks | proposal.late_hooks).items():
         error = _declared_too(object_id, proposal, neighbours)
         if not error and object_id not in listed:

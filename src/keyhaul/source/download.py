@@ -16,6 +16,7 @@ from keyhaul import limits
 from keyhaul.activity import ShownPlace, doing
 from keyhaul.errors import SourceError, UnavailableError
 from keyhaul.limits import check_size
+from keyhaul.programs.outages import why_unreachable
 from keyhaul.source.proxy import Proxy
 from keyhaul.source.url import GitUrl
 
@@ -187,8 +188,7 @@ def _follow(
                     answered["www-authenticate"] = ", ".join(challenges)
                 return Download(shown, server, response.status, answered, data)
     except (OSError, ValueError, http.client.HTTPException) as error:
-        reason = getattr(error, "reason", None) or type(error).__name__
-        raise UnavailableError(f"cannot fetch {shown}: {reason}") from None
+        raise UnavailableError(f"cannot fetch {shown}: {why_unreachable(error)}") from None
     raise SourceError(f"cannot fetch {shown}: more than {_REDIRECTS} redirects")
 
 

@@ -396,7 +396,7 @@ class Mirror:
         return UnavailableError(
             f"the cached copy of {self.url} could not be used and was discarded",
             details=details,
-            hint=f"run again; if it recurs, check that the disk of {cache_folder()} has room",
+            hint=f"the next fetch makes a new one; if this recurs, check that {cache_folder()} has room",
         )
 
     def git(self, *arguments: str, stdin: bytes = b"", env: Environment | None = None) -> Finished:

@@ -14,6 +14,7 @@ from urllib.error import URLError
 from urllib.request import AbstractHTTPHandler, Request
 
 from keyhaul.errors import KeyhaulError, SourceError
+from keyhaul.programs.outages import why_unreachable
 from keyhaul.source.proxy import Proxy, host_and_port
 
 _REFUSED_HINT = "check the username and password in the Secret of proxySecretRef"
@@ -92,7 +93,9 @@ def _refusal(proxy: Proxy, status: int) -> SourceError:
 
 
 def _failure(proxy: Proxy, error: OSError) -> str:
-    return f"the proxy {proxy} failed: {error.strerror or error}"
+    # What has no number is the SOCKS library's text, or keyhaul's own.
+    why = why_unreachable(error) if error.errno or type(error) is not OSError else error
+    return f"the proxy {proxy} failed: {why}"
 
 
 def _reach(proxy: Proxy, seconds: float) -> socket.socket:

@@ -77,7 +77,7 @@ async def sole_writer(
             raise
         raise UnavailableError(
             f"lost the Lease of the sync {name}, and stopped",
-            hint="run again; what was begun is in the inventory",
+            hint="what was begun is in the inventory, and the next sync goes on from there",
         ) from None
     finally:
         client.cluster.writable_until = 0

@@ -5,9 +5,13 @@ import re
 from keyhaul.agent.alerts.news import Event
 
 _HOST = re.compile(r"resolve host(?:name)?:? ([\w.-]+)|://(?:[^\s/@]+@)?([\w.-]+)")
-_NO_NAME = re.compile(r"resolve host|Name or service not known|failure in name resolution|No address assoc")
+_NO_NAME = re.compile(
+    r"resolve host|does not resolve|Name or service not known|failure in name resolution|No address assoc"
+)
 _DIALS = {
-    "i/o timeout": re.compile(r"timed out|timeout was reached|within [\d.]+ s", re.IGNORECASE),
+    "i/o timeout": re.compile(
+        r"timed out|no answer in time|timeout was reached|within [\d.]+ s", re.IGNORECASE
+    ),
     "connect: network is unreachable": re.compile(r"Network is unreachable"),
     "connect: no route to host": re.compile(r"No route to host"),
     "connect: connection refused": re.compile(r"Connection refused|Could(?:n't| not) connect to server"),

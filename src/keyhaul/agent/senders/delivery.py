@@ -14,6 +14,7 @@ from keyhaul.agent.senders.message import Destination, Message, Request, Sender
 from keyhaul.errors import InputError, RejectedError, UnavailableError
 from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.proxy import proxy_for
+from keyhaul.programs.outages import why_unreachable
 
 SENDERS: dict[str, Sender] = {
     "alertmanager": monitoring.alertmanager,
@@ -71,7 +72,7 @@ async def exchange(to: Destination, make_requests: Callable[[], list[Request]]) 
     except ValueError:
         raise InputError("its address, proxy, token or a header is malformed") from None
     except (aiohttp.ClientError, OSError) as error:
-        raise UnavailableError(f"the request failed with {type(error).__name__}") from None
+        raise UnavailableError(f"the request failed: {why_unreachable(error)}") from None
     return bool(requests)
 
 

@@ -4,6 +4,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from keyhaul.errors import InputError, RejectedError, UnavailableError
+from keyhaul.programs.outages import why_unreachable
 from keyhaul.programs.tls import tls_context
 
 _SECONDS = 15
@@ -37,7 +38,7 @@ def send_mail(mail: Mail) -> None:
         kind = RejectedError if error.smtp_code >= 500 else UnavailableError
         raise kind(f"the server answered {error.smtp_code}") from None
     except OSError as error:
-        raise UnavailableError(f"the mail failed with {type(error).__name__}") from None
+        raise UnavailableError(f"the mail was not sent: {why_unreachable(error)}") from None
 
 
 def _send(mail: Mail) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
+from keyhaul.build.mismatch import mismatch
 from keyhaul.durations import parse_duration
 from keyhaul.errors import InputError, located
 from keyhaul.secrets.files import Files
@@ -79,7 +80,9 @@ def _load(files: Files, file: str, folder: str) -> FluxConfig:
                 next(iter(load_yaml(files.read(files.resolve(file)).data)), {}), _Written
             )
         except msgspec.ValidationError as error:
-            raise InputError(f"not a valid {CONFIG_NAME}: {files.redactor.scrub(str(error))}") from None
+            what, place, hint = mismatch(error, _Written)
+            message = f"not a valid {CONFIG_NAME}: {files.redactor.scrub(what)}"
+            raise InputError(message, key_path=(place[1:],) if place else (), hint=hint) from None
         by_command, by_patch = written.command_updated, written.patch_updated
         if (by_command is not None) + (by_patch is not None) + (written.scan_for_files is not UNSET) != 1:
             raise InputError("it needs exactly one of commandUpdated, patchUpdated and scanForFiles")

@@ -8,7 +8,7 @@ from keyhaul.review.explain.result import Encryption, ExplainedRecipient
 from keyhaul.review.rendering import ReviewOpener
 from keyhaul.secrets.files import Files
 from keyhaul.secrets.keys.keyring import Keyring
-from keyhaul.secrets.keys.provider import KeyUse, abbreviate
+from keyhaul.secrets.keys.provider import KeyUse, in_full
 from keyhaul.secrets.sops.metadata import Metadata
 
 
@@ -63,7 +63,7 @@ def _sops_recipients(keyring: Keyring, metadata: Metadata) -> list[ExplainedReci
     for number, group in enumerate(metadata.groups, 1):
         prefix = f"group {number}: " if metadata.groups[1:] else ""
         for key in group:
-            reason = reasons.get(f"{prefix}{key.provider} {abbreviate(key.name)}")
+            reason = reasons.get(f"{prefix}{key.provider} {in_full(key.name)}")
             opened_with = credentials.get((key.provider, key.name))
             recipients.append(ExplainedRecipient("sops", key.provider, key.name, number, opened_with, reason))
     return recipients

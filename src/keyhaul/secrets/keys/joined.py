@@ -20,6 +20,7 @@ class JoinedKeyring(Keyring):
         self._operators = operators
         self._secrets = Keyring(attempt_seconds=operators._attempt_seconds)
         self._secrets.files, self._refusals = harmless_keys(name, entries)
+        self._secrets.looks_around = False  # what lies there is the operator's, and may be withheld
         self._secrets._warnings = operators._warnings
         self._providers = {
             _PROVIDERS[file.kind] if file.kind else file.credential_for for file in self._secrets.files
@@ -31,6 +32,14 @@ class JoinedKeyring(Keyring):
     def may_have_in_sync(self, provider: str) -> bool:
         is_service = provider in self._providers and provider not in LOCAL_PROVIDERS  # it may be out of reach
         return is_service or self._operators.may_have_in_sync(provider)
+
+    def public_age_keys(self) -> list[str]:
+        own = self._secrets.public_age_keys() if "age" in self._providers else []
+        return list(dict.fromkeys([*own, *self._operators.public_age_keys()]))
+
+    def public_pgp_keys(self, *, asks_gpg: bool) -> list[str]:
+        own = self._secrets.public_pgp_keys(asks_gpg=asks_gpg) if "pgp" in self._providers else []
+        return list(dict.fromkeys([*own, *self._operators.public_pgp_keys(asks_gpg=asks_gpg)]))
 
     def unwrap(self, key: WrappedKey, wanted: Callable[[], bool] = lambda: True) -> Unwrapped:
         return self._either(

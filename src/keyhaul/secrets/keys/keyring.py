@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Self
 
 from keyhaul.errors import IntegrityError, KeyhaulError, NoKeyError
 from keyhaul.secrets.keys.cache import ExpiringCache
-from keyhaul.secrets.keys.keyfiles import read_key_files
-from keyhaul.secrets.keys.opening import Opening
+from keyhaul.secrets.keys.keyfiles import KeyKind, read_key_files
+from keyhaul.secrets.keys.opening import Opening, offer
 from keyhaul.secrets.keys.provider import (
     Ask,
+    Cause,
     DamagedMessageError,
     KeyLockedError,
     KeyMissError,
@@ -46,6 +47,8 @@ class Keyring:
     """Providers are made, and their libraries imported, when a file first needs them."""
 
     tries_keys = True
+    looks_around = True
+    """Whether the keys of the environment and the home folder count too."""
     refusal: tuple[str, str] | None = None
     """Why the operator's keys are not among these, and the way out."""
 
@@ -157,8 +160,20 @@ class Keyring:
             opening.in_turn(self.unwrap)
         if self._ask:
             opening.in_turn(self._unlock, after=KeyLockedError)
-        self._data_keys.put(fingerprint, opened := opening.result())
+        has_pgp = any(key.provider == "pgp" for group in groups for key in group)
+        opened = opening.result(lambda: [*self.public_age_keys(), *self.public_pgp_keys(asks_gpg=has_pgp)])
+        self._data_keys.put(fingerprint, opened)
         return opened
+
+    def public_age_keys(self) -> list[str]:
+        """Of the identities that open files with no prompt."""
+        return self._age_provider().public_keys
+
+    def public_pgp_keys(self, *, asks_gpg: bool) -> list[str]:
+        """Fingerprints. `asks_gpg` is for a file for which its keyring has been listed anyway."""
+        if not (asks_gpg or any(file.kind is KeyKind.PGP for file in self.files)):
+            return []
+        return self._pgp_provider().fingerprints(asks_gpg=asks_gpg)
 
     def may_have_in_sync(self, provider: str) -> bool:
         """Whether a sync could have a key of that kind which a review lacks."""
@@ -203,7 +218,10 @@ class Keyring:
             raise IntegrityError(miss.reason, hint=miss.hint) from None
         except KeyMissError as miss:
             details = [f"pgp {recipients}\t{miss.reason}"]
-            error = NoPgpKeyError("no key opens this file", details=details, hint=miss.hint)
+            offered = offer(self.public_pgp_keys(asks_gpg=True))
+            is_lacking = miss.cause is Cause.NO_KEY
+            hint = "\n".join(filter(None, [miss.hint, *(offered if is_lacking else ())]))
+            error = NoPgpKeyError("no key opens this file", details=details, hint=hint or None)
             error.recipients, error.miss = recipients, miss
             raise error from None
         return opened.secret, KeyUse("pgp", recipients, opened.credential)
@@ -227,7 +245,7 @@ class Keyring:
             if self._age is None:
                 from keyhaul.secrets.keys.age.provider import AgeProvider
 
-                self._age = AgeProvider(self.files)
+                self._age = AgeProvider(self.files, looks_around=self.looks_around)
             return self._age
 
     def _age_public_keys(self) -> "AgeRecipients":
@@ -241,7 +259,7 @@ class Keyring:
         from keyhaul.secrets.keys.pgp.provider import PgpProvider
 
         with self._lock:
-            self._pgp = self._pgp or PgpProvider(self.files, self._cleanup)
+            self._pgp = self._pgp or PgpProvider(self.files, self._cleanup, looks_around=self.looks_around)
             return self._pgp
 
     def _pgp_public_keys(self) -> "PgpRecipients":
@@ -269,6 +287,12 @@ class _EmptyKeyring(Keyring):
         opening = Opening(groups, threshold)
         opening.in_turn(self.unwrap)
         return opening.result()
+
+    def public_age_keys(self) -> list[str]:
+        return []
+
+    def public_pgp_keys(self, *, asks_gpg: bool) -> list[str]:
+        return []
 
     def unwrap(self, key: WrappedKey, wanted: Callable[[], bool] = lambda: True) -> Unwrapped:
         raise KeyMissError("not tried")

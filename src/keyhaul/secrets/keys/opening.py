@@ -7,17 +7,20 @@ from time import monotonic
 from keyhaul.errors import IntegrityError, NoKeyError
 from keyhaul.secrets.keys.provider import (
     LOCAL_PROVIDERS,
+    Cause,
     KeyMissError,
     KeyUse,
     Unwrapped,
     WrappedKey,
-    abbreviate,
+    in_full,
 )
 
 # How long a key has to itself before the file's next key is tried beside it.
 LOCAL_HEAD_START = 2.0
 REMOTE_HEAD_START = 0.5
 _DATA_KEY_BYTES = 32
+_MOST_OFFERED = 5
+_LACKS = (Cause.NO_KEY, Cause.LOCKED, Cause.NO_CREDENTIALS, Cause.DENIED)
 
 Attempt = Callable[[WrappedKey, Callable[[], bool]], Unwrapped]
 """Its second argument tells whether the answer is still wanted."""
@@ -80,9 +83,10 @@ class Opening:
         failed = [index for index in self._misses if self._keys[index][1].provider not in LOCAL_PROVIDERS]
         laggards.update(self._keys[index][1].master for index in overtaken + failed)
 
-    def result(self) -> tuple[bytes, list[KeyUse]]:
+    def result(self, at_hand: Callable[[], list[str]] = list) -> tuple[bytes, list[KeyUse]]:
+        """`at_hand` gives the public keys that a failure offers instead."""
         if len(self._shares) < self._threshold:
-            raise self._failure()
+            raise self._failure(at_hand)
         shares = [self._shares[group] for group in sorted(self._shares)]
         secrets = [unwrapped.secret for _, unwrapped in shares]
         data_key = secrets[0]
@@ -109,21 +113,30 @@ class Opening:
             except KeyMissError as miss:
                 self._misses[index] = miss
 
-    def _failure(self) -> NoKeyError:
+    def _failure(self, at_hand: Callable[[], list[str]]) -> NoKeyError:
         details, misses = [], []
         for index, (group, key) in sorted(enumerate(self._keys), key=lambda each: each[1][0]):
             if group not in self._shares:
                 misses.append(miss := self._misses[index])
                 prefix = f"group {group + 1}: " if self._groups > 1 else ""
-                details.append(f"{prefix}{key.provider} {abbreviate(key.name)}\t{miss.reason}")
+                details.append(f"{prefix}{key.provider} {in_full(key.name)}\t{miss.reason}")
         message = "no key opens this file"
         if self._groups > 1:
             opened = f"{len(self._shares)} of its {self._groups} key groups opened"
             message = f"{opened}, and the file needs {self._threshold}"
         hints = dict.fromkeys(miss.hint for miss in misses if miss.hint)
+        is_temporary = any(miss.temporary for miss in misses)
+        if not is_temporary and any(miss.cause in _LACKS for miss in misses):
+            named = {in_full(key.name) for _, key in self._keys}
+            hints |= dict.fromkeys(offer([each for each in at_hand() if each not in named]))
         error = NoKeyError(message, details=details, hint="\n".join(hints) or None)
-        error.temporary = any(miss.temporary for miss in misses)
+        error.temporary = is_temporary
         return error
+
+
+def offer(public_keys: list[str]) -> list[str]:
+    """Lines of a hint. Each ends with one key, so that it is easy to copy."""
+    return [f"or encrypt the file to a key that keyhaul has: {each}" for each in public_keys[:_MOST_OFFERED]]
 
 
 def _rank(key: WrappedKey) -> int:

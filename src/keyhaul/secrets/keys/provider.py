@@ -1,5 +1,6 @@
 """The seam between encrypted files and the things that hold keys."""
 
+import re
 from collections.abc import Callable
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
@@ -120,6 +121,13 @@ class DamagedMessageError(KeyMissError):
 class Provider(Protocol):
     def unwrap(self, key: WrappedKey, ask: Ask | None) -> Unwrapped:
         """Raises KeyMissError. `ask` is given only after every other key has been tried."""
+
+
+def in_full(key: str) -> str:
+    """A key's name as it can be copied into .sops.yaml."""
+    if re.search(r"SECRET-KEY|AGE-PLUGIN-|PRIVATE ?KEY", key, re.IGNORECASE):
+        return "(not shown: it looks private)"
+    return " ".join(key.split()[:2]) if key.startswith("ssh-") else key
 
 
 def abbreviate(key: str) -> str:

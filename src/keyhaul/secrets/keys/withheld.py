@@ -40,6 +40,12 @@ class WithheldKeyring(Keyring):
     def may_have_in_sync(self, provider: str) -> bool:
         return self._withholding.has_unseen_keys or self._withholding.lends(provider)
 
+    def public_age_keys(self) -> list[str]:
+        return self._operators.public_age_keys() if self._withholding.lends_age else []
+
+    def public_pgp_keys(self, *, asks_gpg: bool) -> list[str]:
+        return []
+
     def unwrap(self, key: WrappedKey, wanted: Callable[[], bool] = lambda: True) -> Unwrapped:
         if self._withholding.lends(key.provider):
             return self._operators.unwrap(key, wanted)

@@ -27,10 +27,15 @@ class HybridIdentity:
         if len(seed) != 32:
             raise ValueError("not a post-quantum identity")
         expanded = hashlib.shake_256(seed).digest(96)
-        self._key = hpke.MLKEM768X25519PrivateKey(
+        self._parts = (
             MLKEM768PrivateKey.from_seed_bytes(expanded[:64]),
             X25519PrivateKey.from_private_bytes(expanded[64:]),
         )
+        self._key = hpke.MLKEM768X25519PrivateKey(*self._parts)
+
+    def recipient(self) -> str:
+        public = b"".join(each.public_key().public_bytes_raw() for each in self._parts)
+        return bech32.bech32_encode("age1pq", bech32.convertbits(public, 8, 5) or [])
 
     def __call__(self, armored: bytes) -> bytes | None:
         return message.decrypt(armored, self._file_keys)

@@ -20,6 +20,8 @@ class Identity(NamedTuple):
     recipient: str | None = None
     slow: bool = False
     native: pyrage.x25519.Identity | None = None
+    derive_recipient: Callable[[], str | None] | None = None
+    """Where that takes time, and only a hint needs it."""
 
 
 def parse_identities(file: KeyFile) -> list[Identity]:
@@ -46,7 +48,7 @@ def _identity(text: str, origin: str) -> Identity:
         from keyhaul.secrets.keys.age.hybrid import HybridIdentity
 
         hybrid = HybridIdentity(text)
-        return Identity(origin, lambda armored, _: hybrid(armored))
+        return Identity(origin, lambda armored, _: hybrid(armored), derive_recipient=hybrid.recipient)
     native = pyrage.x25519.Identity.from_str(text)
     return Identity(origin, _through_pyrage(native), str(native.to_public()), native=native)
 
@@ -66,7 +68,8 @@ def _through_pyrage(identity: Any) -> Decrypt:
 def _ssh_identity(file: KeyFile) -> Identity:
     pem = file.data.decode("utf-8-sig", "replace").replace("\r\n", "\n").strip().encode() + b"\n"
     with suppress(pyrage.IdentityError):
-        return Identity(file.origin, _through_pyrage(pyrage.ssh.Identity.from_buffer(pem)))
+        decrypt = _through_pyrage(pyrage.ssh.Identity.from_buffer(pem))
+        return Identity(file.origin, decrypt, derive_recipient=lambda: _ssh_recipient(pem))
     try:
         return _converted_ssh(KeyFile(file.origin, pem), None)[0]
     except TypeError:  # how cryptography says that it wants a passphrase
@@ -86,7 +89,19 @@ def _converted_ssh(file: KeyFile, passphrase: str | None) -> list[Identity]:
     except UnsupportedAlgorithm:
         raise ValueError("unsupported") from None
     clear = key.private_bytes(formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption())
-    return [Identity(file.origin, _through_pyrage(pyrage.ssh.Identity.from_buffer(clear)))]
+    decrypt = _through_pyrage(pyrage.ssh.Identity.from_buffer(clear))
+    return [Identity(file.origin, decrypt, derive_recipient=lambda: _ssh_recipient(clear))]
+
+
+def _ssh_recipient(pem: bytes) -> str | None:
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives import serialization as formats
+
+    load = formats.load_ssh_private_key if b"OPENSSH" in pem else formats.load_pem_private_key
+    with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+        public = load(pem, None).public_key()
+        return public.public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH).decode()
+    return None
 
 
 def _is_for_ssh(armored: bytes) -> bool:

@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 
@@ -19,7 +20,8 @@ _HINT = "pass the private key with --keys, or name it in SOPS_AGE_KEY_FILE"
 
 
 class AgeProvider:
-    def __init__(self, files: list[KeyFile]) -> None:
+    def __init__(self, files: list[KeyFile], *, looks_around: bool = True) -> None:
+        self._command_variables = _COMMAND_VARIABLES if looks_around else ()
         self._problems: list[str] = []
         self._from_commands: dict[str, list[Identity]] = {}
         self._failed_commands: set[str] = set()
@@ -28,7 +30,15 @@ class AgeProvider:
         self._sent: set[tuple[str, bytes]] = set()
         self._opened_ahead: dict[tuple[str, bytes], Unwrapped] = {}
         given = [file for file in files if file.kind in (KeyKind.AGE, KeyKind.LOCKED_AGE, KeyKind.SSH)]
-        self._identities = [found for file in (*given, *self._usual_files()) for found in self._parse(file)]
+        usual = self._usual_files() if looks_around else ()
+        self._identities = [found for file in (*given, *usual) for found in self._parse(file)]
+
+    @cached_property
+    def public_keys(self) -> list[str]:
+        found = (
+            each.recipient or (each.derive_recipient and each.derive_recipient()) for each in self._identities
+        )
+        return list(dict.fromkeys(filter(None, found)))
 
     def unwrap(self, key: WrappedKey, ask: Ask | None) -> Unwrapped:
         # The recipient is only a label, so it orders the identities but rules none out.
@@ -87,7 +97,7 @@ class AgeProvider:
 
     def _run_commands(self, recipient: str) -> list[Identity]:
         if recipient not in self._from_commands:
-            variables = [name for name in _COMMAND_VARIABLES if os.environ.get(name)]
+            variables = [name for name in self._command_variables if os.environ.get(name)]
             self._from_commands[recipient] = [
                 identity for name in variables for identity in self._run_command(name, recipient)
             ]

@@ -35,12 +35,19 @@ class Gpg:
         self._slots = threading.Semaphore(_AT_ONCE)
 
     @cached_property
+    def _listing(self) -> str:
+        if not self._home.is_dir():
+            return ""
+        return self.call("--with-colons", "--list-secret-keys").stdout.decode(errors="replace")
+
+    @cached_property
     def key_ids(self) -> frozenset[str]:
         """Of its secret keys. Listing them once spares a gpg call for each file that is for others."""
-        if not self._home.is_dir():
-            return frozenset()
-        listing = self.call("--with-colons", "--list-secret-keys").stdout.decode(errors="replace")
-        return frozenset(re.findall(r"^(?:sec|ssb)(?::[^:]*){3}:(\w+):", listing.lower(), re.MULTILINE))
+        return frozenset(re.findall(r"^(?:sec|ssb)(?::[^:]*){3}:(\w+):", self._listing.lower(), re.MULTILINE))
+
+    @property
+    def fingerprints(self) -> list[str]:
+        return re.findall(r"^sec:.*\nfpr:+(\w+):", self._listing, re.MULTILINE)
 
     def decrypt(self, message: bytes, recipients: frozenset[str], ask: Ask | None) -> bytes:
         keys = recipients & self.key_ids

@@ -23,9 +23,9 @@ class _SecretKey:
     def __init__(self, key: pysequoia.Tsk, origin: str) -> None:
         self.origin = origin
         self.data = bytes(key)
-        self.key_ids = frozenset(
-            packet.key_id for packet in PacketPile.from_bytes(self.data) if packet.key_id
-        )
+        packets = [packet for packet in PacketPile.from_bytes(self.data) if packet.key_id]
+        self.key_ids = frozenset(filter(None, (packet.key_id for packet in packets)))
+        self.fingerprint = (packets[0].fingerprint or "").upper() if packets else ""
         self.gpg: Gpg | None = None
         self._key, self._direct = key, DirectKeys(self.data)
 
@@ -40,13 +40,14 @@ class _SecretKey:
 
 
 class PgpProvider:
-    def __init__(self, files: list[KeyFile], cleanup: ExitStack) -> None:
+    def __init__(self, files: list[KeyFile], cleanup: ExitStack, *, looks_around: bool = True) -> None:
         self._cleanup = cleanup
         self._lock = threading.Lock()
         self._problems: list[str] = []
-        self._keyring = Gpg(users_home(), f"the keyring {users_home()}")
-        with suppress(OSError):
-            files = [*files, read_key_file(users_home() / "secring.gpg")]
+        self._keyrings = [Gpg(users_home(), f"the keyring {users_home()}")] if looks_around else []
+        if looks_around:
+            with suppress(OSError):
+                files = [*files, read_key_file(users_home() / "secring.gpg")]
         self._keys: list[_SecretKey] = []
         self._unparsed: list[KeyFile] = []
         self._homes: list[Gpg] = []
@@ -64,6 +65,13 @@ class PgpProvider:
         raise KeyMissError(
             "its enc is far too large for a data key", "restore the file from Git", Cause.DAMAGED
         )
+
+    def fingerprints(self, *, asks_gpg: bool) -> list[str]:
+        found = [key.fingerprint for key in self._keys]
+        for home in self._gpg_homes() if asks_gpg else ():
+            with suppress(KeyMissError), self._lock:
+                found += home.fingerprints
+        return list(dict.fromkeys(filter(None, found)))
 
     def decrypt(self, message: bytes, ask: Ask | None) -> Unwrapped:
         """A whole file."""
@@ -126,4 +134,4 @@ class PgpProvider:
                     self._homes.append(self._cleanup.enter_context(throwaway_gpg(file.data, file.origin)))
                 except KeyMissError as miss:
                     self._problems.append(f"cannot use {file.origin} as an OpenPGP key ({miss.reason})")
-            return [*self._homes, self._keyring]
+            return [*self._homes, *self._keyrings]

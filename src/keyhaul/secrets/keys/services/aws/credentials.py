@@ -204,6 +204,7 @@ def _from_flux_entry(file: KeyFile) -> Any:
 def _refuse_mfa(_: str) -> NoReturn:
     raise KeyMissError(
         "the AWS profile needs an MFA code",
+        "use a role or a profile that needs none; on a workstation, "
         'run `eval "$(aws configure export-credentials --format env)"` first',
         Cause.NO_CREDENTIALS,
     )

@@ -9,7 +9,7 @@ from botocore import exceptions as boto
 from keyhaul.secrets.keys.provider import Cause, KeyMissError
 from keyhaul.secrets.keys.services import code_word
 
-_RENEW = "log in again (`aws sso login`), or replace the temporary credentials"
+_RENEW = "replace the temporary credentials; on a workstation, `aws sso login` renews them"
 _REACH = "check the network, a proxy or VPC endpoint, and AWS_ENDPOINT_URL"
 _THROTTLED = ("Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException")
 _PASSING = ("IDPCommunicationError", "RequestTimeout", "RequestTimeoutException")  # all come as HTTP 400
@@ -78,7 +78,11 @@ def translated(service: str, who: str, region: str, role: str | None = None) -> 
         reason = f"the AWS profile {error.kwargs['profile']} is not configured"
         raise KeyMissError(reason, "check AWS_PROFILE and ~/.aws/config", Cause.NO_CREDENTIALS) from None
     except (boto.BotoCoreError, OSError) as error:
-        what = f"cannot read {error.filename}" if isinstance(error, OSError) else type(error).__name__
+        what = "their settings are incomplete or not valid"
+        if isinstance(error, OSError) and error.filename:
+            what = f"cannot read {error.filename}"
+        elif isinstance(error, boto.CredentialRetrievalError):
+            what = "their source did not give any"
         hint = "`aws sts get-caller-identity` shows what is wrong with them"
         raise KeyMissError(f"cannot get AWS credentials ({what})", hint, Cause.NO_CREDENTIALS) from None
 

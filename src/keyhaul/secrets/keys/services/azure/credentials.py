@@ -16,8 +16,8 @@ from keyhaul.secrets.keys.services.renewing import FOR_EVER, Renewing
 from keyhaul.secrets.keys.trace import step, using
 
 _HINT = (
-    "set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET, run `az login`, "
-    "use workload identity, or pass sops.azure-kv with --keys"
+    "set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET, "
+    "use workload identity, or pass sops.azure-kv with --keys; on a workstation, `az login` will do"
 )
 _SOURCES = {
     "EnvironmentCredential": "the AZURE_* variables",
@@ -122,7 +122,7 @@ def _refusal(error: AzureError) -> KeyMissError:
     text = str(error)
     if code := re.search(r"AADSTS\d{5,7}", text):
         if code[0] in _EXPIRED:
-            hint = "log in again, or make a new client secret"
+            hint = "make a new client secret; on a workstation, `az login` renews a login"
             return KeyMissError(f"the Azure credential has expired ({code[0]})", hint, Cause.EXPIRED)
         hint = "check the tenant, the client ID, and the secret, certificate or federated credential"
         return KeyMissError(

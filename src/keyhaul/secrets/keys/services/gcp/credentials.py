@@ -22,8 +22,8 @@ from keyhaul.secrets.keys.trace import step, using
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _PROBE_SECONDS = 2.0
 _HINT = (
-    "set GOOGLE_APPLICATION_CREDENTIALS, run `gcloud auth application-default login`, "
-    "use workload identity, or pass sops.gcp-kms with --keys"
+    "set GOOGLE_APPLICATION_CREDENTIALS, use workload identity, or pass sops.gcp-kms with --keys; "
+    "on a workstation, `gcloud auth application-default login` will do"
 )
 
 # It warns against credential files from strangers. Ours come from the operator.
@@ -122,7 +122,7 @@ def _refresh(credentials: Any, request: Request, origin: str) -> None:
         if error.retryable:
             raise rest.unreachable("Google's token service") from None
         if "invalid_grant" in str(error) or isinstance(error, exceptions.ReauthFailError):
-            hint = "log in again, or make a new service account key; a wrong clock has the same effect"
+            hint = "make a new service account key, or renew the login; a wrong clock has the same effect"
             raise KeyMissError(
                 f"the credential from {origin} has expired or was revoked", hint, Cause.EXPIRED
             ) from None

@@ -78,7 +78,8 @@ class VaultTransit:
             return _token_in(usual), _TOKEN_FILE_SECONDS
         raise KeyMissError(
             "no Vault token was found",
-            "run `vault login`, set VAULT_TOKEN or KEYHAUL_VAULT_ROLE, or pass sops.vault-token with --keys",
+            "set VAULT_TOKEN or KEYHAUL_VAULT_ROLE, or pass sops.vault-token with --keys; "
+            "on a workstation, `vault login` will do",
             Cause.NO_CREDENTIALS,
         )
 
@@ -153,7 +154,9 @@ def _refusal(answer: requests.Response, service: str, who: str, path: str, verb:
     match answer.status_code:
         case 403 if "invalid token" in said:
             return KeyMissError(
-                f"the token from {who} has expired or is not valid", "log in again", Cause.EXPIRED
+                f"the token from {who} has expired or is not valid",
+                "replace the token; on a workstation, `vault login` does that",
+                Cause.EXPIRED,
             )
         case 403:
             hint = f"give it a policy with `update` on {path}, and check that it has not expired"
