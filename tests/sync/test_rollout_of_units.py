@@ -146,6 +146,28 @@ def test_a_tenant_learns_nothing_of_a_secret_that_it_may_not_read(cluster, repo)
     assert "keyhaul.dev/inputs" not in cluster.get("deployments", "web")["metadata"]["annotations"]
 
 
+def test_a_release_that_waits_waits_for_its_roll_too(cluster, repo):
+    repo.write(released("app", user("web", "db"), metadata=ROLL, upgrade={"timeout": "1s"}))
+    sync_tree(cluster, repo.write(folders(root=secret("db", password="old"))))
+    result = sync_tree(cluster, repo.write(folders(root=secret("db", password="new"))), status=1)
+    assert (states(result)["app"], list(marks(cluster))) == ("failed", ["web"])
+    assert [each["code"] for each in result.json["errors"]] == ["not-ready"]
+
+
+def test_an_agent_notes_a_choice_that_a_unit_inherits(cluster, repo):
+    def commit(metadata, password):
+        files = folders(root=kustomization("parent", metadata), child=user("web", "db") + secret("db", password=password))
+        return repo.write(files | folders(parent=kustomization("child"))).commit()
+
+    first = commit(None, "old")
+    with running_agent(cluster, repo, "--path=root", "--git-poll-interval=0.2s", "--sync-interval=1h") as agent:
+        agent.synced(first)
+        agent.synced(commit(ROLL, "old"))
+        assert marks(cluster) == {}
+        agent.synced(commit(ROLL, "new"))
+        assert list(marks(cluster)) == ["web"]
+
+
 def test_a_charts_unknown_choice_fails_its_release(cluster, repo):
     web = user("web", "db", metadata=annotated("keyhaul.dev/roll", "true"))
     [error] = sync_tree(cluster, repo.write(released("app", web)), status=1).json["errors"]

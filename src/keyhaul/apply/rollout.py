@@ -69,10 +69,6 @@ def choice_of(body: Object) -> bool | None:
     return None if value is None else str(value).lower() == "enabled"
 
 
-def wants_rolling(target: Target) -> bool:
-    return is_rolled(target.id, target.body, by_default=False)
-
-
 def is_rolled(object_id: ObjectId, body: Object, by_default: bool) -> bool:
     choice = choice_of(body)
     return object_id.type in WORKLOADS and (by_default if choice is None else choice)
@@ -137,7 +133,7 @@ class Rollouts:
         recorder: Recorder,
         settings: SyncSettings,
         digest_key: bytes,
-        release: Release | None = None,
+        release: Release | None,
     ) -> None:
         """With a `release`, the workloads are its own, and its result tells of them."""
         self._view, self._recorder, self._settings = view, recorder, settings
@@ -151,10 +147,7 @@ class Rollouts:
             {key: template_of(each) for key, each in live.items() if isinstance(each, dict)}, sources
         )
 
-    async def roll(self, client: Client, applied: Sequence[Target]) -> None:
-        await self.roll_all(client, list(filter(wants_rolling, applied)), None)
-
-    async def roll_all(
+    async def roll(
         self, client: Client, workloads: Sequence[Target], start: Start | None
     ) -> list[Target]:
         """Returns those that were rolled. Failures go into the recorder."""

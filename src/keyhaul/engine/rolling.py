@@ -100,7 +100,7 @@ class Rolling:
             if start and (versions := self._view.previewed.get(each.id)):
                 start.foreseen[each.id] = template_of(versions.live) != template_of(versions.after)
         await attempt.confirm()
-        await self._rollouts(attempt).roll_all(attempt.acting, workloads, start)
+        await self._rollouts(attempt).roll(attempt.acting, workloads, start)
 
     async def before_helm(
         self, attempt: Attempt, release: Release, inputs: Inputs, history: History, *, is_current: bool
@@ -145,7 +145,7 @@ class Rolling:
         await attempt.confirm()
         client, recorder, known = attempt.acting, attempt.recorder, len(attempt.recorder.errors)
         rollouts = self._rollouts(attempt, release)
-        rolled = await rollouts.roll_all(client, targets, upgrade.start if upgrade else None)
+        rolled = await rollouts.roll(client, targets, upgrade.start if upgrade else None)
         if len(recorder.errors) > known:
             attempt.is_ready = False
             return UnitState.FAILED, "not all of its workloads were rolled"
