@@ -77,7 +77,9 @@ def test_sources_that_cannot_be_reached(closed, repo):
 
 
 def test_a_vault_that_cannot_be_reached(closed, age_key, repo):
-    entry = f"hc_vault: [{{vault_address: 'http://{closed}', engine_path: t, key_name: a, enc: 'vault:v1:a'}}]"
+    entry = (
+        f"hc_vault: [{{vault_address: 'http://{closed}', engine_path: t, key_name: a, enc: 'vault:v1:a'}}]"
+    )
     text = re.sub(
         r"(?s)    age:.*?(?=    lastmodified)", f"    {entry}\n", age_key.encrypt("a: b\n").decode()
     )

@@ -73,7 +73,7 @@ def test_the_nearest_file_above_the_path_wins_and_commands_run_in_the_path(repo)
         ("scanForFiles: {}", "the field version is missing"),
         ("version: 1", "exactly one of"),
         ("version: 1\nscanForFiles: {}\ncommandUpdated: {generators: []}", "exactly one of"),
-        ("version: 1\ncommandUpdated: {generators: [], patchFile: x}", "unknown field `patchFile`"),
+        ("version: 1\ncommandUpdated: {generators: [], patchFile: x}", "there is no field patchFile"),
         ("version: 1\ncommandUpdated: {generators: [{command: x, timeout: soon}]}", "not a duration"),
     ],
 )

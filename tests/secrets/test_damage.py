@@ -67,7 +67,9 @@ def test_windows_line_endings_and_marks_change_nothing(sample, age_key, tmp_path
 
 def test_a_wrong_key_names_the_file_its_recipient_and_where_keyhaul_looked(sample, age_key, other_key):
     name, encrypted, _ = sample
-    headline, detail, hint = failure(NoKeyError, decrypt, encrypted, other_key.file, name=name).splitlines()
+    text = failure(NoKeyError, decrypt, encrypted, other_key.file, name=name)
+    headline, detail, hint, offer = text.splitlines()
+    assert offer.endswith(f" {other_key.recipient}")
     assert headline == f"{name}: no key opens this file"
     assert detail.startswith(f"age {age_key.recipient}\t")
     assert detail.endswith(f"not among the 1 identity in {other_key.file}")

@@ -156,11 +156,15 @@ def test_a_release_that_waits_waits_for_its_roll_too(cluster, repo):
 
 def test_an_agent_notes_a_choice_that_a_unit_inherits(cluster, repo):
     def commit(metadata, password):
-        files = folders(root=kustomization("parent", metadata), child=user("web", "db") + secret("db", password=password))
+        files = folders(
+            root=kustomization("parent", metadata), child=user("web", "db") + secret("db", password=password)
+        )
         return repo.write(files | folders(parent=kustomization("child"))).commit()
 
     first = commit(None, "old")
-    with running_agent(cluster, repo, "--path=root", "--git-poll-interval=0.2s", "--sync-interval=1h") as agent:
+    with running_agent(
+        cluster, repo, "--path=root", "--git-poll-interval=0.2s", "--sync-interval=1h"
+    ) as agent:
         agent.synced(first)
         agent.synced(commit(ROLL, "old"))
         assert marks(cluster) == {}

@@ -147,9 +147,7 @@ class Rollouts:
             {key: template_of(each) for key, each in live.items() if isinstance(each, dict)}, sources
         )
 
-    async def roll(
-        self, client: Client, workloads: Sequence[Target], start: Start | None
-    ) -> list[Target]:
+    async def roll(self, client: Client, workloads: Sequence[Target], start: Start | None) -> list[Target]:
         """Returns those that were rolled. Failures go into the recorder."""
         live, sources = await self._read_with_sources(client, [each.id for each in workloads])
         if self._settings.dry_run:

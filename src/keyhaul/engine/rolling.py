@@ -1,5 +1,6 @@
 """Which workloads of a unit or a release are rolled for their Secrets and ConfigMaps, and when."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -53,6 +54,9 @@ class _Deployed:
     """The uid of the record that lists them."""
     workloads: Objects = field(default_factory=dict)
     upgrade: _Upgrade | None = None
+    awaited: set[ObjectId] = field(default_factory=set)
+    """Rolled, and not yet seen to be ready."""
+    rolled_at: float = 0
 
 
 class Rolling:
@@ -149,14 +153,34 @@ class Rolling:
         if len(recorder.errors) > known:
             attempt.is_ready = False
             return UnitState.FAILED, "not all of its workloads were rolled"
-        if rolled and release.upgrade.wait and not attempt.settings.dry_run:  # as helm would have
-            discovery, seconds = self._view.discovery, release.upgrade.seconds
-            if errors := await wait_until_ready(client, discovery, rolled, seconds, attempt.run.interruption):
-                attempt.is_ready = False
-                for error in errors:
-                    recorder.error(error)
-                return UnitState.FAILED, f"{errors[0].subject} is not healthy"
-        return None
+        if not release.upgrade.wait or attempt.settings.dry_run:
+            return None
+        if rolled:
+            deployed.awaited |= {each.id for each in rolled}
+            deployed.rolled_at = time.monotonic()
+        return await self._await_rolled(attempt, release, deployed, targets)
+
+    async def _await_rolled(
+        self, attempt: Attempt, release: Release, deployed: _Deployed, targets: list[Target]
+    ) -> tuple[UnitState, str] | None:
+        """As helm would have. A later run has nothing to roll, and must not pass for that reason."""
+        if not (awaited := [each for each in targets if each.id in deployed.awaited]):
+            return None
+        errors = await wait_until_ready(
+            attempt.acting,
+            self._view.discovery,
+            awaited,
+            release.upgrade.seconds,
+            attempt.run.interruption,
+            spent=time.monotonic() - deployed.rolled_at,
+        )
+        if not errors:
+            deployed.awaited = set()
+            return None
+        attempt.is_ready = False
+        for error in errors:
+            attempt.recorder.error(error)
+        return UnitState.FAILED, f"{errors[0].subject} is not healthy"
 
     async def _after(
         self, attempt: Attempt, release: Release, deployed: _Deployed, upgrade: _Upgrade
