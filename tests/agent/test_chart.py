@@ -351,6 +351,13 @@ def test_roles_with_listed_verbs_see_a_sync_through(agents_home, cluster, repo, 
     assert (status, re.findall(r"(?i).*(?:forbidden|traceback).*", "".join(pod.output))) == (0, [])
 
 
+def test_roll_is_passed_on():
+    def has_flag(**values):
+        return b"--roll" in call("helm", "template", CHART, "-f", "-", stdin=as_input(values))
+
+    assert (has_flag(), has_flag(roll=True)) == (False, True)
+
+
 def test_values_stay_text(cluster):
     texts = {"note": HOSTILE}
     pod = install(

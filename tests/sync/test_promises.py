@@ -47,7 +47,7 @@ def damaged(kind, age_key, tmp_path):
         (
             "wrong key",
             "no-key",
-            r"db.yaml: no key opens this file\n  age age1\S+ +not among the 1 identity in \S+",
+            r"db.yaml: no key opens this file\n  age age1\S+ +not among the 1 identity in \S+\nhint: pass .+",
         ),
         ("broken MAC", "integrity", r"db.yaml: MAC mismatch: .*"),
         ("cut in the metadata", "integrity", r"db.yaml: .*no MAC"),
