@@ -71,10 +71,11 @@ def test_a_bad_file_gives_an_error_and_nothing_is_written_or_pruned(
     result = cluster.sync(repo, "--keys", age_key.file, "--prune", "--allow-mass-prune", status=1)
     assert codes(result) == [code]
     assert re.fullmatch(rf"error: {form}\nhint: .+\n", result.err)
-    records = f"/api/v1/namespaces/keyhaul/secrets/keyhaul-{cluster.name}"  # of the lockdown and signatures
+    records = f"/api/v1/namespaces/keyhaul/secrets/keyhaul-{cluster.name}"  # of lockdown, pins and signatures
     asked = sorted((each.method, each.path) for each in relay.requests)
     bootstrap = "/apis/source.toolkit.fluxcd.io/v1/namespaces/flux-system/gitrepositories/flux-system"
-    assert asked == [*(("GET", records + each) for each in ("", ".signers", ".verified")), ("GET", bootstrap)]
+    endings = ("", ".control", ".signers", ".verified")
+    assert asked == [*(("GET", records + each) for each in endings), ("GET", bootstrap)]
     assert (cluster.secret("db"), cluster.names()) == ({"password": "old"}, ["going"])
 
 
