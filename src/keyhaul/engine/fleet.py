@@ -196,6 +196,13 @@ class Fleet:
                     report.units[places[unit.name]] = structs.replace(
                         unit, parent=own.parent, depends_on=own.depends_on, cluster=cluster
                     )
+                elif (
+                    unit.name in places and (own := report.units[places[unit.name]]).revision == unit.revision
+                ):
+                    # Every pass leaves a spoke behind for a moment, and it still follows its objects.
+                    report.units[places[unit.name]] = structs.replace(
+                        own, health=unit.health, health_reason=unit.health_reason
+                    )
             report.objects += [
                 structs.replace(
                     each, cluster=cluster, unit=outside.get(each.unit, each.unit.removeprefix(OF_THE_HUB))

@@ -40,7 +40,7 @@ _GATHER_SECONDS = 0.1
 _AFTER_A_RUN_SECONDS = 1.0
 """Most runs are followed by the end of their pass before that, which looks too."""
 _READ_SECONDS = 20.0
-_PASS_SECONDS = 3.0
+_PASS_SECONDS = 10.0
 """For which the end of one of the agent's passes waits. What comes later is told by itself."""
 _RECORD_SECONDS = 30.0
 _STORING = Backoff(0.2, 30)
