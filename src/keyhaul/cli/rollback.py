@@ -229,6 +229,9 @@ class _Rollback:
         result = self._result
         result.result = unit = next((each for each in units if each.name == pin.unit), None)
         result.errors += [each for each in errors if not each.units or pin.unit in each.units]
+        others = [each for each in errors if each not in result.errors]
+        result.warnings += others
+        show_problems("warning", others, verbose=False)
         if not result.errors and not (
             unit and unit.state is UnitState.SYNCED and unit.pinned_to == pin.revision
         ):

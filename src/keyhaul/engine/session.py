@@ -48,7 +48,7 @@ from keyhaul.state.settings import SyncSettings
 from keyhaul.state.store import Store
 from keyhaul.tree.graph import Node
 from keyhaul.tree.pending import outbound
-from keyhaul.tree.pins import pinning_of
+from keyhaul.tree.pins import Pinning, pinning_of
 from keyhaul.tree.suspensions import last_suspended
 from keyhaul.tree.tree import Tree
 from keyhaul.waiting import Coalesced, cancel_all
@@ -147,8 +147,7 @@ class Session(Observer):
         if engine and engine.tree:
             add_units(report, engine, engine.tree)
             if pinning := pinning_of(engine.tree.rendered.context):
-                rendered = engine.tree.rendered
-                report.units = [_pinned(each, pinning.pin_of(each.name, rendered)) for each in report.units]
+                report.units = [_pinned(each, pinning, engine.tree) for each in report.units]
             self.health.add_to(report)
             if whole:
                 add_objects(report, engine, engine.tree)
@@ -524,9 +523,12 @@ class Session(Observer):
                 await self._records.store_status()
 
 
-def _pinned(unit: UnitResult, pin: Pin | None) -> UnitResult:
-    if pin is None:
-        return unit
+def _pinned(unit: UnitResult, pinning: Pinning, tree: Tree) -> UnitResult:
+    if (pin := pinning.pin_of(unit.name, tree.rendered)) is None:
+        # One that is read from a folder has no revision, and must not show that of a pinned parent.
+        node, is_folder = tree.graph.nodes.get(unit.name), tree.rendered.origin.revision is None
+        has_none = is_folder and node and node.unit.source and not node.unit.revision
+        return structs.replace(unit, revision=None) if has_none else unit
     reason = unit.reason or f"pinned to {short_revision(pin.revision)}"
     return structs.replace(unit, pinned_to=pin.revision, reason=reason)
 

@@ -22,7 +22,7 @@ from keyhaul.dialects.kinds import APP_PROJECT, is_bootstrap, is_followed
 from keyhaul.model import SECRET, Manifest, ObjectId, Unit, dig
 from keyhaul.problems import storable
 from keyhaul.source.snapshot import Snapshot
-from keyhaul.state.pins import Pin
+from keyhaul.state.pins import Pin, RollbackError
 from keyhaul.state.report import UnitResult
 
 if TYPE_CHECKING:
@@ -97,6 +97,14 @@ class Pinning:
         is_here = not built.policy.cluster
         if is_built and is_here and not _is_of_release(unit) and (pin := self.pins.get(storable(unit.name))):
             manifests = self._beside_others(unit, pin, manifests, namespace)
+            if (
+                unit.name in self.unknown
+                and not unit.awaited
+                and _rules_among({each.id: each for each in manifests})
+            ):
+                message = "it is pinned and holds rules for other units, and today's rules do not build"
+                error = unit.blame(RollbackError(message, hint="mend the newest revision"))
+                return replace(outcome, unit=replace(built, manifests=[], errors=[error]), summary=None)
         manifests = [self.release(each, namespace) for each in manifests]
         if len(manifests) == len(built.manifests) and all(
             one is other for one, other in zip(manifests, built.manifests, strict=True)
@@ -140,6 +148,7 @@ class Pinning:
         now = next((each for each in units if each.name == unit.name), Unit("", is_followed=False))
         if is_unknown := bool(now.errors or now.awaited or not now.is_followed):
             self.unknown.add(unit.name)
+            unit.awaited = now.awaited
         own = {each.placed(now.policy.namespace or self.namespace): each for each in now.manifests}
         rules, had = _rules_among(own), ids(each.placed(namespace) for each in old)
         gained = {

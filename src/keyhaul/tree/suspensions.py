@@ -78,7 +78,7 @@ def with_pins(
     unknown = set(map(storable, pinning.unknown))
     for name, pin in pinning.pins.items():
         hint = f"lift the pin with `{_resume_command(pin.unit, settings.name)}`"
-        if name in gone or name in unknown:
+        if name in gone or (name in unknown and not (name in graph.nodes and graph.nodes[name].unit.awaited)):
             why = "is no longer declared" if name in gone else "does not build at the newest revision"
             message = f"it is pinned and {why}, so this sync prunes nothing"
             warnings.append(PruneHeldError(message, subject=pin.unit, hint=f"restore it, or {hint}"))
