@@ -58,6 +58,7 @@ class UnitEvents:
     def __init__(self) -> None:
         self._waiting: deque[_Event] = deque()
         self._told: dict[str, _Told] = {}
+        self._pins: dict[str, str] = {}
         self._writer: asyncio.Task[None] | None = None
         self._has_warned = False
         self.graph: Callable[[], Graph | None] = lambda: None
@@ -79,6 +80,7 @@ class UnitEvents:
         for name, unit in units.items():
             if name in changes:
                 self._add(units, name, "Normal", "Changed", event_message("Changed:", changes[name]))
+            self._tell_pin(units, unit)
             self._judge(units, unit, errors.get(name, []))
         if self._waiting and not (self._writer and not self._writer.done()):
             self._writer = asyncio.create_task(self._write(client))
@@ -90,6 +92,14 @@ class UnitEvents:
             await cancel_all({self._writer})
         self._writer, self._told = None, {}
         self._waiting.clear()
+
+    def _tell_pin(self, units: dict[str, UnitResult], unit: UnitResult) -> None:
+        if unit.pinned_to and self._pins.get(unit.name) != unit.pinned_to:
+            self._pins[unit.name] = unit.pinned_to
+            message = f"Pinned to {short_revision(unit.pinned_to)} until `keyhaul resume`"
+            self._add(units, unit.name, "Warning", "Pinned", message)
+        elif not unit.pinned_to and self._pins.pop(unit.name, None):
+            self._add(units, unit.name, "Normal", "Unpinned", "It follows the repository again")
 
     def _judge(self, units: dict[str, UnitResult], unit: UnitResult, errors: list[Problem]) -> None:
         told, now = self._told.get(unit.name), time.monotonic()
