@@ -37,5 +37,8 @@ class Once(Generic[K, V]):
                 self._results[key] = result
         return self._results[key]
 
+    def if_done(self, key: K) -> V | None:
+        return self._results.get(key)
+
     def results(self) -> list[V]:
         return list(self._results.copy().values())

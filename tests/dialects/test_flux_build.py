@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.flux import FLUX_SYSTEM, flux_build, kustomization
-from tests.support.manifests import config_map, manifest, workload
+from tests.support.manifests import config_map, manifest, secret, workload
 from tests.support.rendering import bodies, followed, names
 
 ONE = {"app/one.yaml": config_map("one", a="b")}
@@ -177,6 +177,12 @@ def test_an_object_keeps_its_file_and_line_through_a_build(repo):
         "app/maps.yaml:2",
         "app/maps.yaml:8",
     ]
+
+
+def test_an_object_whose_kind_and_name_are_encrypted_keeps_its_file_too(repo, age_key):
+    sealed = {f"app/{name}.yaml": age_key.encrypt(secret(name, a="b")) for name in ("one", "two")}
+    repo.write({"cluster/a.yaml": kustomization("app", "./app", namePrefix="a-"), **sealed})
+    assert [each.file for each in followed(repo, "cluster", key=age_key).manifests[1:]] == list(sealed)
 
 
 def test_a_blank_kustomization_file_is_an_error_and_no_reason_to_prune(repo):

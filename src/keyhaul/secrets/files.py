@@ -66,6 +66,10 @@ class Files:
     def read(self, path: str) -> File:
         return self._opened.get(path, lambda: self._open(path))
 
+    def if_read(self, path: str) -> File | None:
+        """It decrypts nothing."""
+        return self._opened.if_done(path)
+
     def revealed_by(self, path: str) -> str | None:
         """The tool that is to encrypt this file, if the snapshot has it in clear."""
         if self.stored_path(path) != path:

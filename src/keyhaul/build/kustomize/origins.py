@@ -19,7 +19,7 @@ def with_origins(manifests: Iterable[Manifest], resources: Iterable[Place]) -> I
     """An object that was generated, or that several files could be, keeps the kustomization as its file."""
     written: dict[str, dict[str, list[tuple[str, int | None]]]] = defaultdict(lambda: defaultdict(list))
     for place in resources:
-        for kind, name, line in objects_in(place.files.peek(place.path).data):
+        for kind, name, line in _written_in(place):
             written[kind][name].append((str(place), line))
     for manifest in manifests:
         names, name = written[manifest.id.kind], manifest.id.name
@@ -28,6 +28,18 @@ def with_origins(manifests: Iterable[Manifest], resources: Iterable[Place]) -> I
         ]
         file, start = found[0] if len(found) == 1 else (manifest.file, None)
         yield replace(manifest, file=file, line=start, built_by=manifest.file)
+
+
+def _written_in(place: Place) -> list[tuple[str, str, int]]:
+    """By default sops encrypts kinds and names too. The lines are those of the stored file."""
+    stored = place.files.peek(place.path)
+    found = list(objects_in(stored.data))
+    is_sealed = stored.sops and any(kind == "ENC" or name.startswith("ENC[") for kind, name, _ in found)
+    opened = place.files.if_read(place.path) if is_sealed else None
+    clear = list(objects_in(opened.data)) if opened and not opened.unopened else []
+    if len(clear) != len(found):
+        return found
+    return [(kind, name, line) for (kind, name, _), (*_, line) in zip(clear, found, strict=True)]
 
 
 def _is_affixed(name: str, written: str) -> bool:
