@@ -137,6 +137,20 @@ def test_searches_and_filters_find_units_objects_and_files(agent):
     assert "db/login.envage1db" in words_of(agent.get("/?object=Secret/shop/login").text)
 
 
+def test_a_file_of_another_source_has_its_key_and_a_doubt_is_named(agent):
+    def words(name):
+        return words_of(agent.get(f"/?object=ConfigMap/shop/{name}").text)
+
+    files = {"far": "GitRepository/a/b//one.yaml", "twin": "GitRepository/a/b//two.yaml", "own": "two.yaml"}
+    agent.record(
+        units=[well("apps")],
+        object_health=[live(name, file=file) for name, file in files.items()],
+        decrypted=[opened("one.yaml", "age1far"), opened("two.yaml", "age1twin")],
+    )
+    assert "The key that opened it age1far" in words("far")
+    assert all(x in words(each) for each in ("twin", "own") for x in ("may be another's key", "age1twin"))
+
+
 def test_a_wrong_address_gets_an_answer_and_another_host_none(agent):
     agent.record(units=[well("a\udcff")])
     assert "knows no such" not in agent.get("/?unit=a%FF").text

@@ -71,6 +71,8 @@ class File(NamedTuple):
     objects: list[Item]
     openings: list[DecryptedFile]
     errors: list[Problem]
+    has_namesake: bool = False
+    """Another source has a file of its path, so the openings may be that one's."""
 
     @property
     def state(self) -> str:
@@ -128,9 +130,12 @@ class Catalog:
         return self.objects[key] if (key := self._labels.get((label, cluster))) else None
 
     def encrypted_beside(self, file: str) -> list[File]:
-        folder = posixpath.dirname(file)
+        """A build with no kustomization file has its folder in the place of one."""
+        folders = {(path := file.rpartition("//")[2]), posixpath.dirname(path)}
         return [
-            each for each in self.files.values() if each.openings and posixpath.dirname(each.name) == folder
+            each
+            for each in self.files.values()
+            if each.openings and posixpath.dirname(each.openings[0].file) in folders
         ]
 
 
@@ -162,10 +167,16 @@ def _files(items: Iterable[Item], decrypted: list[DecryptedFile], errors: list[P
     parts: defaultdict[str, File] = defaultdict(lambda: File("", [], [], []))
     for item in items:
         parts[item.file].objects.append(item)
+    # An object's file has its source before it, unless that is the synced one. A decrypted file never has.
+    by_path = defaultdict(list)
+    for name in parts:
+        by_path[name.rpartition("//")[2]].append(name)
     for opened in decrypted:
-        parts[storable(opened.file)].openings.append(opened)
+        for name in by_path.get(path := storable(opened.file), [path]):
+            parts[name].openings.append(opened)
     for error in errors:
         parts[storable(error.file or "")].errors.append(error)
     parts.pop("", None)
     names = sorted(parts, key=lambda name: (not parts[name].errors, name))
-    return {name: File(name, *parts[name][1:]) for name in names}
+    shared = {name for each in by_path.values() if each[1:] for name in each}
+    return {name: parts[name]._replace(name=name, has_namesake=name in shared) for name in names}

@@ -153,7 +153,7 @@ def _object(label: str, query: Query, facts: Facts, catalog: Catalog) -> View:
     is_opened = bool(file and file.openings)
     values = {
         "item": item,
-        "openings": file.openings if file else [],
+        "file": file,
         # A generator's Secret names the kustomization, and a release's the HelmRelease.
         "beside": [] if is_opened or item.kind != "Secret" else catalog.encrypted_beside(item.file)[:_GLANCE],
         "errors": [x for x in facts.status.errors if (x.object, x.cluster or "") == (label, cluster)],
