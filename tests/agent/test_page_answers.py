@@ -85,6 +85,22 @@ def test_root_causes_are_told_from_what_they_hold_up(units, errors, expected):
     assert [(each.units, each.blocked) for each in found] == expected
 
 
+@pytest.mark.parametrize("of_parent", ["healthy", "unhealthy"])
+def test_a_release_whose_pods_crash_is_one_cause_with_no_bystanders(agent, of_parent):
+    release = "HelmRelease/shop/shop"
+    agent.record(
+        units=[well("root", health=of_parent), well(release, "running", "root", "unhealthy")],
+        object_health=[
+            live("shop", "unhealthy", "HelmRelease", unit="root"),
+            live("web", "unhealthy", "Deployment", unit=release),
+            live("settings", "progressing", unit=release),
+        ],
+    )
+    text = agent.get("/?view=causes").text
+    assert (title_of(text), keys_of(text, "article")) == ("1 unit is unhealthy", [release])
+    assert [each.strip() for each in keys_of(text)] == ["Deployment/shop/web"]
+
+
 def test_only_a_sync_of_which_all_is_known_to_be_well_is_green(agent):
     def verdict(only, *doubts):
         agent.doubts = doubts

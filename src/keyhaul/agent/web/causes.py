@@ -7,7 +7,7 @@ from keyhaul.agent.web.catalog import Catalog, Item, standing
 from keyhaul.errors import NotReadyError
 from keyhaul.problems import Problem
 from keyhaul.state.history import Entry
-from keyhaul.state.report import UnitResult, UnitState
+from keyhaul.state.report import UnitResult, UnitState, on_cluster
 
 _BAD = ("unhealthy", "missing")
 
@@ -120,16 +120,26 @@ def _is_broken(catalog: Catalog, name: str) -> bool:
         return True
     # What is not synced yet is bound to be missing.
     bad = _BAD if unit.state is UnitState.SYNCED else _BAD[:1]
-    if any(each.health in bad for each in catalog.objects_of.get(name, ())):
+    if any(each.health in bad for each in _own_objects(catalog, name)):
         return True
     children = (catalog.units[each] for each in catalog.children.get(name, ()))
-    return unit.health in bad and not any(each.health in _BAD for each in children)
+    return unit.health in bad and not any(each.health in _BAD or _has_failed(each) for each in children)
+
+
+def _own_objects(catalog: Catalog, name: str) -> list[Item]:
+    """One that is itself a unit speaks for itself."""
+    return [
+        each
+        for each in catalog.objects_of.get(name, ())
+        if each.label not in catalog.units and on_cluster(each.label, each.cluster) not in catalog.units
+    ]
 
 
 def _unwell(catalog: Catalog, name: str) -> list[Item]:
-    is_synced = catalog.units[name].state is UnitState.SYNCED
-    states = (*_BAD, "progressing") if is_synced else ("unhealthy", "progressing")
-    return [each for each in catalog.objects_of.get(name, ()) if each.health in states]
+    """Beside one that is bad, those that are merely not ready are bystanders."""
+    objects = _own_objects(catalog, name)
+    bad = _BAD if catalog.units[name].state is UnitState.SYNCED else _BAD[:1]
+    return [x for x in objects if x.health in bad] or [x for x in objects if x.health == "progressing"]
 
 
 def _below(names: list[str], behind: dict[str, list[str]]) -> list[str]:
