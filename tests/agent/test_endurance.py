@@ -8,6 +8,7 @@ import time
 import pytest
 
 from keyhaul.agent.poller import Poller
+from keyhaul.health.readiness import NOT_SEEN
 from tests.agent.test_control import lease, steer
 from tests.agent.test_end_to_end import HOOK_SECRET, NEVER, signing
 from tests.agent.test_telling import hook as hook
@@ -54,6 +55,7 @@ def test_a_fetch_that_fails_and_recovers_does_not_end_a_health_wait(repo, cluste
     repo.write({"a.yaml": workload("slow")}).commit()
     repo.git("branch", "live")
     with brisk_agent(cluster, repo, "--ref=live", *WAITING, *NEVER, *hooked) as agent:
+        agent.until(lambda: any(NOT_SEEN in each.get("healthReason", "") for each in agent.status()["units"]))
         [before] = agent.until(lambda: [each for each in agent.status()["units"] if each["waitingFor"]])
         for change, ready in ((("--delete", "live"), 0), (("live",), 1)):
             repo.git("branch", *change)

@@ -21,7 +21,7 @@ NEVER = float("inf")
 _BUSY = Backoff(0.25, 30)
 _RETRY = Backoff(2, 300)
 _FOLLOW_UPS = (5, 25, 105, 345)
-"""Seconds after a new finding. Neither an Event nor the time that a probe has failed for changes an object."""
+"""Seconds after a new finding. No watch tells of an Event, or of how long a probe has failed."""
 
 
 @dataclass(eq=False, repr=False)
