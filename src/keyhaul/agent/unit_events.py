@@ -98,7 +98,7 @@ class UnitEvents:
             self._pins[unit.name] = unit.pinned_to
             message = f"Pinned to {short_revision(unit.pinned_to)} until `keyhaul resume`"
             self._add(units, unit.name, "Warning", "Pinned", message)
-        elif not unit.pinned_to and self._pins.pop(unit.name, None):
+        elif not unit.pinned_to and self._pins.pop(unit.name, ""):
             self._add(units, unit.name, "Normal", "Unpinned", "It follows the repository again")
 
     def _judge(self, units: dict[str, UnitResult], unit: UnitResult, errors: list[Problem]) -> None:
