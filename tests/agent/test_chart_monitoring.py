@@ -10,10 +10,11 @@ from urllib.request import urlopen
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
 from keyhaul.problems import Problem
 from keyhaul.programs.process import serving
-from keyhaul.state.report import SpokeResult
+from keyhaul.state.report import Health, SpokeResult
 from tests.agent.test_chart import CHART, as_input
 from tests.support.cluster import eventually
 from tests.support.serving import changed, free_address, served, unit
@@ -39,6 +40,9 @@ def group(namespace="broken", **values):
 
 def set_up(broken, healthy, standby):
     units = [unit(WEB, "failed", "."), unit("Kustomization/bank/db", "blocked", "."), unit(".")]
+    units.append(
+        replace(unit("Kustomization/bank/api", "synced", "."), health=Health.UNHEALTHY, pinned_to="abc")
+    )
     spoke = SpokeResult(name="eu", sync="default", is_connected=False)
     broken.record(units=[unit(".")], objects=[changed("a")], stages={"render": 1})
     broken.record(units=units, errors=[Problem(code="rejected", message="no")], other_clusters=[spoke])
@@ -111,7 +115,7 @@ def test_each_failure_raises_its_alert_for_its_own_sync_alone(prometheus):
 def test_the_values_choose_the_alerts_and_their_labels(programs):
     rules = group(without=["KeyhaulFetchFailing"], alertLabels={"team": "a: b"}, **{"for": "2m"})["rules"]
     found = {each["alert"]: each for each in rules}
-    assert (len(found), "KeyhaulFetchFailing" in found, found["KeyhaulUnitFailed"]["for"]) == (6, False, "2m")
+    assert (len(found), "KeyhaulFetchFailing" in found, found["KeyhaulUnitFailed"]["for"]) == (8, False, "2m")
     assert found["KeyhaulNoLeader"]["labels"] == {
         "severity": "critical",
         "sync": "broken/default",

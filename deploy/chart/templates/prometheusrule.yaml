@@ -18,6 +18,12 @@
   (list "KeyhaulUnitFailed" "warning" $for
     (printf "%s (keyhaul_unit_state{%s, state=\"failed\"})" $unit $ours)
     "{{ $labels.unit }} has failed" "`keyhaul status {{ $labels.unit }}` says why.")
+  (list "KeyhaulUnitUnhealthy" "warning" $for
+    (printf "%s (keyhaul_unit_health{%s, health=~\"unhealthy|missing\"})" $unit $ours)
+    "{{ $labels.unit }} is not healthy" "`keyhaul status {{ $labels.unit }}` says why.")
+  (list "KeyhaulUnitPinned" "warning" "24h"
+    (printf "%s (keyhaul_unit_pinned{%s})" $unit $ours)
+    "{{ $labels.unit }} has been pinned for a day" "It takes no commit until `keyhaul resume {{ $labels.unit }}`.")
   (list "KeyhaulUnitStalled" "warning" "1h"
     (printf "%s (keyhaul_unit_state{%s, state=~\"running|blocked\"})" $unit $ours)
     "{{ $labels.unit }} has been waiting for an hour" "`keyhaul status {{ $labels.unit }}` says for what.")
