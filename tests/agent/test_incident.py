@@ -72,7 +72,8 @@ def test_a_broken_release_is_found_rolled_back_and_resumed(cluster, repo, age_ke
         keyhaul("rollback", "shop", status=1)  # there is no terminal to ask on
         assert image() == "shop:2"
         back = keyhaul("rollback", "shop", "--yes")
-        assert ("].image" in back.out, "data.password" in back.err) == (True, True)
+        images = [(line[0], line.split()[-1]) for line in back.out.splitlines() if "].image" in line]
+        assert (images, "data.password" in back.err) == ([("-", '"shop:2"'), ("+", '"shop:1"')], True)
         assert (image(), cluster.secret("login")["password"]) == ("shop:1", "canary-old")
 
         moved_on = commit("Change another unit", "shop:2", "canary-new", other=config_map("other", step="2"))

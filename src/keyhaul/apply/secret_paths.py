@@ -1,6 +1,6 @@
 """Where secrets were applied. Git may forget that while the cluster still has them, and `diff` must not."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -8,7 +8,7 @@ from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.dialects.helm.release import Release
 from keyhaul.errors import KeyPath
 from keyhaul.model import SECRET, Manifest, ObjectId, is_identity
-from keyhaul.state.inventory import Entry
+from keyhaul.state.inventory import Entry, Tried
 from keyhaul.state.report import Action
 from keyhaul.tree.targets import Target
 from keyhaul.yamlio.objects import leaves
@@ -27,9 +27,10 @@ _MOST_PATTERNS = 32
 class SecretPaths:
     """An object's only grow, since a rollback or a second manager can keep an old value."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, entries: Sequence[Entry]) -> None:
         self._known = {each.id: each.secret_paths for each in entries if each.secret_paths is not None}
         self._tried: dict[ObjectId, tuple[Release, Inputs]] = {}
+        self._unfinished = {each.id: each.tried for each in entries if each.tried}
         self.has_grown = False
         """If so, it must be stored before the first write, or a crash would leave a secret unrecorded."""
 
@@ -55,10 +56,21 @@ class SecretPaths:
     def try_release(self, release: Release, inputs: Inputs) -> None:
         self._tried[release.stored_id] = release, inputs
 
+    def attempt_release(self, release: Release, inputs: Inputs, digest: str, revision: int) -> None:
+        """It is stored with the next status. Only one that replaces another must be stored before helm runs."""
+        key = release.stored_id
+        kept = self._known.get(key, EVERYTHING) if "--reuse-values" in release.upgrade.flags else ()
+        paths = joined(kept, secret_value_paths(release.manifest, inputs))
+        tried = Tried(revision=revision, inputs=digest, secret_paths=paths)
+        self.has_grown |= self._unfinished.get(key, tried) != tried
+        self._unfinished[key] = tried
+
     def conclude_release(self, stored_id: ObjectId, action: Action) -> None:
         """A release's are those of the revision that its entry names."""
         tried = self._tried.pop(stored_id, None)
         is_new = action in (Action.CREATED, Action.CONFIGURED)
+        if tried and (is_new or action is Action.UNCHANGED):
+            self._unfinished.pop(stored_id, None)
         if tried and (is_new or (action is Action.UNCHANGED and stored_id not in self._known)):
             kept = self._known.get(stored_id, ()) if "--reuse-values" in tried[0].upgrade.flags else ()
             self._known[stored_id] = joined(kept, secret_value_paths(tried[0].manifest, tried[1]))
@@ -66,8 +78,12 @@ class SecretPaths:
     def added_to(self, entries: Mapping[ObjectId, Entry]) -> tuple[Entry, ...]:
         """For storing. It forgets the objects that have left the inventory."""
         self._known = {key: paths for key, paths in self._known.items() if key in entries}
+        self._unfinished = {key: tried for key, tried in self._unfinished.items() if key in entries}
         self.has_grown = False
-        return tuple(replace(entry, secret_paths=self._known.get(key)) for key, entry in entries.items())
+        return tuple(
+            replace(entry, secret_paths=self._known.get(key), tried=self._unfinished.get(key))
+            for key, entry in entries.items()
+        )
 
 
 def pattern_of(path: KeyPath) -> Pattern:

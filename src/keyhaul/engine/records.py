@@ -126,4 +126,4 @@ class Records:
 
 
 def _intents(entries: Iterable[Entry]) -> set[Entry]:
-    return {replace(each, secret_paths=None) for each in entries if not each.uid}
+    return {replace(each, secret_paths=None, tried=None) for each in entries if not each.uid}

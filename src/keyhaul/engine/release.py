@@ -440,6 +440,7 @@ class Releases:
         result = _Result(Action.UNCHANGED, next_number(history) - 1)
         if not is_current or release.tests or history[-1].is_unchecked:
             if not is_current:
+                recorder.secret_paths.attempt_release(release, inputs, digest, next_number(history))
                 await self._records.store_intents()
             await attempt.confirm()
             planner = self._planner(attempt.tree, release, recorder, attempt.settings)

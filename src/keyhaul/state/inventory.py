@@ -41,6 +41,15 @@ class Dropped(Struct, rename="camel", kw_only=True, frozen=True):
         return Marks(self.release, self.target_namespace)
 
 
+class Tried(Struct, rename="camel", kw_only=True, frozen=True):
+    """A release's newest attempt, until one succeeds."""
+
+    revision: int
+    inputs: str
+    """As on the labels of that revision, and of its retries."""
+    secret_paths: tuple[tuple[str, ...], ...]
+
+
 class Entry(Struct, rename="camel", kw_only=True, omit_defaults=True, frozen=True):
     api_version: str
     kind: str
@@ -58,6 +67,7 @@ class Entry(Struct, rename="camel", kw_only=True, omit_defaults=True, frozen=Tru
     """The inventory's size when the object left the render; later additions must not dilute a mass loss."""
     secret_paths: tuple[tuple[str, ...], ...] | None = None
     """Where it has held secrets; for a release, where its values do. None if nobody knows."""
+    tried: Tried | None = None
     release: ReleaseRecord | None = None
     """If set, the entry is a Helm release, and the fields above name its HelmRelease."""
     dropped: Dropped | None = None

@@ -15,7 +15,7 @@ from keyhaul.kube.live import read_live
 from keyhaul.model import ALL_SECRET, NOTHING_SECRET, Manifest, Object, ObjectId, dig
 from keyhaul.problems import storable
 from keyhaul.programs.threads import in_thread
-from keyhaul.releases.history import objects_by_id, read_history, read_record
+from keyhaul.releases.history import Revision, objects_by_id, read_history, read_record
 from keyhaul.releases.holdings import holdings
 from keyhaul.releases.plan import ReleasePlan, may_shrink
 from keyhaul.releases.preview import Preview, ReleasePreview
@@ -74,10 +74,11 @@ class ReleaseChanges:
         """What the chart drops is in the report, with what becomes of it."""
         if (plan := seen.plan) is None:
             return []
-        if self._preview.public is not None:
-            seen = await self._as_last_tried(release, seen)
-        stored, changes = seen.stored or {}, []
-        record, listed = self._recorded_paths(release, stored), objects_by_id(stored, self._discovery)
+        record = self._recorded_paths(release, seen.stored or {})
+        if self._preview.public is not None and (failed := await self._unfinished(release)):
+            seen = replace(seen, stored=await read_record(self._client, failed))
+            record = tried_paths(self._preview.entries.get(release.stored_id), failed)
+        listed, changes = objects_by_id(seen.stored or {}, self._discovery), []
         old, new = await in_thread(
             lambda: masked_revisions(self._context, release, seen, record, listed, plan.written)
         )
@@ -102,12 +103,10 @@ class ReleaseChanges:
             changes.append(self._change(action, object_id, hook.body, reason="a hook"))
         return changes
 
-    async def _as_last_tried(self, release: Release, seen: ReleasePreview) -> ReleasePreview:
+    async def _unfinished(self, release: Release) -> Revision | None:
         """A failed upgrade has left its objects in the cluster, and a rollback is there to replace them."""
         history = await read_history(self._client, release.stored_id)
-        if history and history[-1].is_unfinished:
-            return replace(seen, stored=await read_record(self._client, history[-1]))
-        return seen
+        return history[-1] if history and history[-1].is_unfinished else None
 
     async def _taken_over(
         self, plan: ReleasePlan, object_id: ObjectId, declared: Manifest
@@ -174,6 +173,14 @@ class ReleaseChanges:
             release=f"{whole.kind}/{whole.namespace}/{whole.name}",
             **rest,
         )
+
+
+def tried_paths(entry: Entry | None, revision: Revision) -> Patterns | None:
+    """None for a revision that someone else has made, such as a `helm upgrade` by hand."""
+    if not (entry and (tried := entry.tried)):
+        return None
+    is_interrupted = revision.was_interrupted and revision.number == tried.revision
+    return tried.secret_paths if is_interrupted or revision.was_made_from(tried.inputs) else None
 
 
 def _taken_from(live: Object) -> str:
