@@ -196,6 +196,10 @@ class Releases:
     def is_installed(self, unit: ReleaseUnit) -> bool:
         return unit.release is not None and unit.release.stored_id in self._installed
 
+    def finding(self, unit: ReleaseUnit) -> str | Problem | None:
+        """The digest of its inputs, or why they cannot be had. None until it has read the newest."""
+        return self._findings.get(unit.id)
+
     def expect_change(self, unit: ReleaseUnit) -> None:
         self._findings.pop(unit.id, None)
         self._converged.discard(unit.id)

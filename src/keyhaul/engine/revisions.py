@@ -77,7 +77,7 @@ class Keeper:
         if unit.awaited or (unit.policy.paused and not unit.manifests and not place.node.is_release):
             return None
         if isinstance(unit, ReleaseUnit):
-            finding = place.engine.releases._findings.get(unit.id)
+            finding = place.engine.releases.finding(unit)
             if finding is None:  # it has a new input, and may be held before it has read that
                 return "" if place.engine.statuses[unit.name].state is UnitState.FAILED else None
             return finding[:16] if isinstance(finding, str) else ""
