@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from keyhaul.apply.fluxd_marks import possible_fluxd
 from keyhaul.build.opening import open_source
 from keyhaul.cli import terminal
+from keyhaul.cli.naming import meant_sync
 from keyhaul.cli.options import opener_for, output_option
 from keyhaul.cli.output import print_json, show_problems
 from keyhaul.cli.rendering import RenderRequest, take_request
@@ -157,8 +158,9 @@ class _Rollback:
 
     async def _begin(self, word: str, to: str | None) -> tuple[Pin, Proposal | None]:
         """With the agent's proposal, if there is an agent."""
-        name = self._name
         async with connect(self._config) as client:
+            self._name = name = await meant_sync(client, self._name)
+            self._result.name = name.name
             stored, control = await Store(client, name).load_existing(), await read_control(client, name)
             if stored.spoke:
                 raise steered_from_hub(name, stored.spoke)
@@ -179,6 +181,11 @@ class _Rollback:
                 self._result.warnings.append(Problem.of(lifted))
             pin = Pin(unit=unit, point=point, keeps=known.adopted)
             if not await has_agent(client, name):
+                if name != self._settings.name:
+                    raise RollbackError(
+                        f"no agent runs, so this would sync SOURCE as {name}, which you have not named",
+                        hint=f"pass --name {name.name}, with the SOURCE and options of that sync",
+                    )
                 return pin, None
             return pin, msgspec.json.decode(
                 await ask_agent(client, name, pin, self._settings.timeout), type=Proposal

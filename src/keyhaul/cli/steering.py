@@ -8,6 +8,7 @@ import click
 from msgspec import UNSET, Struct, UnsetType
 
 from keyhaul.cli import terminal
+from keyhaul.cli.naming import meant_sync
 from keyhaul.cli.output import print_json, print_table, show_problems
 from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client, connect
@@ -54,10 +55,12 @@ def steer(
     context: str | None,
     output: str,
 ) -> None:
-    sync, result = SyncName(name, state_namespace), _Steered(name=name)
+    result = _Steered(name=name)
 
     async def run() -> None:
         async with connect(load_config(kubeconfig, context)) as client:
+            sync = await meant_sync(client, SyncName(name, state_namespace))
+            result.name = sync.name
             if units:
                 result.units = await change(client, sync, units)
                 try:

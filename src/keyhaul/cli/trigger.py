@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from keyhaul.cli import terminal
+from keyhaul.cli.naming import meant_sync
 from keyhaul.cli.options import cluster_options, duration, option, output_option
 from keyhaul.cli.output import print_json, show_problems
 from keyhaul.errors import KeyhaulError
@@ -57,6 +58,7 @@ def trigger(
 
 async def _ask(config: ClusterConfig, name: SyncName, units: Sequence[str], seconds: float | None) -> Answer:
     async with connect(config) as client:
+        name = await meant_sync(client, name)
         await require_agent(client, name)
         number = await (request_units(client, name, units) if units else request_sync(client, name))
         if seconds is None:
