@@ -28,5 +28,17 @@ def test_a_second_rollback_goes_further_until_nothing_is_kept():
         pin = Pin(unit="app", point=last_healthy(known, pin))
         chosen += pin.point.digest
     assert (chosen, len(known.points)) == ("GFEDC", 8)
-    with pytest.raises(RollbackError, match="not known to have been healthy"):
+    with pytest.raises(
+        RollbackError, match="pinned to commit-C, and not known to have been healthy"
+    ) as raised:
         last_healthy(known, pin)
+    assert [line.split()[0] for line in raised.value.details if "the present state" in line] == ["commit-C"]
+
+
+def test_a_rollback_from_a_named_revision_never_goes_forward():
+    def named(commit):
+        return Pin(unit="app", point=Point(digest="", commit=commit))
+
+    assert last_healthy(after(*"ABCd"), named("commit-B")).digest == "A"
+    with pytest.raises(RollbackError, match="pinned to older"):
+        last_healthy(after(*"ABCd"), named("older"))

@@ -4,6 +4,7 @@ import base64
 import json
 import shutil
 
+import pytest
 import yaml
 
 from keyhaul.programs.cache import cache_folder
@@ -17,6 +18,7 @@ from tests.support.helm import (
     NO_WAIT,
     chart_files,
     from_repository,
+    helm,
     history,
     package,
     release,
@@ -245,11 +247,39 @@ def test_a_release_goes_back_while_helm_still_waits_for_it(cluster, charted):
         agent.until(lambda: cluster.names("deployments"))
         assert history(cluster)[-1] == "pending-upgrade"
         done = command(cluster, "rollback", "app", "--yes").json
-        fields = {(each["kind"], field["path"]) for each in done["objects"] for field in each["fields"]}
-        assert ("ConfigMap", "data.colour") in fields
+        fields = {field["path"]: field for each in done["objects"] for field in each["fields"]}
+        assert (fields["data.colour"]["before"], fields["data.colour"]["after"]) == ("black", "green")
         assert "ConfigMap" not in "".join(each["object"] for each in done["warnings"])
         assert (data(cluster, "app", key="colour"), history(cluster)[-1]) == (["green"], "deployed")
         agent.until(lambda: not cluster.names("deployments"))
+
+
+def test_a_failed_upgrades_secret_stays_hidden_where_the_pin_has_a_public_value(cluster, charted, age_key):
+    def colour():
+        done = by_hand(cluster, "app", charted, "--dry-run", *keys)
+        assert "canary" not in done.out + done.err
+        fields = {field["path"]: field for each in done.json["objects"] for field in each["fields"]}
+        return fields["data.colour"]["before"]
+
+    def fail(text):
+        charted.write(folders(root=text)).commit()
+        sync(cluster, charted, *keys, status=1)
+        assert history(cluster)[-1] == "failed"
+
+    def stuck(value):
+        return release(values={"colour": value, "stuck": True}, timeout="1s")
+
+    keys = ("--keys", age_key.file)
+    charted.write(folders(root=release(values={"colour": "green"}))).commit()
+    sync(cluster, charted, "--wait")
+    fail(age_key.encrypt(stuck("canary"), "a.yaml", "--encrypted-regex", "^colour$"))
+    assert colour() is None
+    fail(stuck("black"))
+    assert colour() == "black"
+    words = ("--set=colour=canary,stuck=true", "--wait", "--timeout=1s")
+    with pytest.raises(AssertionError, match="UPGRADE FAILED"):
+        helm(cluster, "upgrade", "app", charted.path / "chart", *words)
+    assert (history(cluster)[-3:], colour()) == (["failed"] * 3, None)
 
 
 def test_todays_project_judges_an_applications_past_and_sets_go_back(cluster, repo):

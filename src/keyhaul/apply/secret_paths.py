@@ -57,7 +57,7 @@ class SecretPaths:
         self._tried[release.stored_id] = release, inputs
 
     def attempt_release(self, release: Release, inputs: Inputs, digest: str, revision: int) -> None:
-        """It is stored with the next status. Only one that replaces another must be stored before helm runs."""
+        """It is stored with the next status, or before helm runs if it replaces another."""
         key = release.stored_id
         kept = self._known.get(key, EVERYTHING) if "--reuse-values" in release.upgrade.flags else ()
         paths = joined(kept, secret_value_paths(release.manifest, inputs))

@@ -1,9 +1,12 @@
 import asyncio
+from collections.abc import Callable, Coroutine
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
+from click.core import ParameterSource
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -25,6 +28,7 @@ from keyhaul.review.diff import text
 from keyhaul.review.diff.result import Difference, ObjectChange
 from keyhaul.review.rollback import Proposal, propose
 from keyhaul.state.control import pin_unit, read_control, resolve
+from keyhaul.state.inventory import Inventory
 from keyhaul.state.owners import steered_from_hub
 from keyhaul.state.pins import Pin, Revisions, RollbackError, last_healthy, point_at
 from keyhaul.state.proposals import ask_agent
@@ -39,6 +43,12 @@ from keyhaul.tree.whole import render_whole
 
 if TYPE_CHECKING:
     from keyhaul.build.rendered import Rendered
+
+_HELD_BACK = (UnitState.OUT_OF_SYNC, UnitState.PAUSED)
+_USED_WITH_AN_AGENT = {
+    *("unit", "to", "yes", "dry_run", "timeout", "output", "verbose"),
+    *("name", "state_namespace", "kubeconfig", "context"),
+}
 
 
 class _RolledBack(Struct, rename="camel", kw_only=True):
@@ -79,6 +89,8 @@ def rollback(
     It shows the difference and asks first. A running agent does the work, so this needs neither a checkout
     nor a key. With no agent, give SOURCE and the options as for `keyhaul sync`.
     """
+    if to is not None and not to.strip():  # an unset variable must not choose another revision
+        raise click.BadParameter("it is empty", param_hint="--to")
     request, signatures = take_request(options), take_signatures(options)
     settings = SyncSettings(
         SyncName(name, state_namespace),
@@ -110,13 +122,18 @@ class _Rollback:
         self._config, self._settings, self._name = config, settings, settings.name
         self._result, self._output = result, output
         self._unsynced: set[str] = set()
+        self._known = Revisions(unit="")
+        self._failed_parent: str | None = None
+        self._may_be_there = self._has_asked = False
 
     def run(
         self, word: str, to: str | None, yes: bool, request: RenderRequest, signatures: SignatureSettings
     ) -> None:
         with terminal.progress():
-            pin, proposal = asyncio.run(self._begin(word, to))
+            pin, runs = asyncio.run(self._begin(word, to))
+            proposal = self._proposal(pin, self._ask_agent) if runs else None
         if proposal:
+            self._result.warnings += _unused_options()
             # What the agent is holding back for other reasons is no part of this.
             hidden = self._unsynced.difference(proposal.family)
             proposal.objects = [each for each in proposal.objects if each.unit not in hidden]
@@ -149,15 +166,17 @@ class _Rollback:
                     request.source, request.ref, git_seconds=how.fetch_seconds, offline=how.offline
                 )
                 candidate = Candidate(snapshot, signatures, how)
-                proposal = asyncio.run(propose(render, self._config, self._settings, pin, candidate))
+                proposal = self._proposal(
+                    pin, partial(propose, render, self._config, self._settings, candidate=candidate)
+                )
             if agreed := self._agreed(proposal, yes):
                 with terminal.progress():
                     asyncio.run(self._store(agreed))
                     report = asyncio.run(sync(render, self._config, self._settings, candidate))
                 self._end(agreed, report.units, report.errors)
 
-    async def _begin(self, word: str, to: str | None) -> tuple[Pin, Proposal | None]:
-        """With the agent's proposal, if there is an agent."""
+    async def _begin(self, word: str, to: str | None) -> tuple[Pin, bool]:
+        """With whether an agent runs."""
         async with connect(self._config) as client:
             self._name = name = await meant_sync(client, self._name)
             self._result.name = name.name
@@ -169,32 +188,52 @@ class _Rollback:
                 word, {each.name for each in units}, f"unit of the sync {name}"
             )
             self._unsynced = {each.name for each in units if each.state is not UnitState.SYNCED}
-            known = next((each for each in stored.revisions if each.unit == unit), Revisions(unit=unit))
+            failed = {each.name for each in units if each.state is UnitState.FAILED}
+            self._failed_parent = next(
+                (each.parent for each in units if each.name == unit and each.parent in failed), None
+            )
+            self._known = known = _revisions_of(stored, unit)
+            pinned = next((each for each in control.pinned if each.unit == unit), None)
             if to:  # whoever names a revision asks for that, whatever was once synced from it
                 point = replace(point_at(known, to), is_of_work_tree=False)
             else:
-                point = last_healthy(
-                    known, next((each for each in control.pinned if each.unit == unit), None)
+                point = last_healthy(known, pinned)
+                self._may_be_there = not pinned and any(
+                    each.name == unit and each.state in _HELD_BACK for each in units
                 )
             if any(each.unit == unit for each in control.suspended):
                 lifted = RollbackError("it is suspended by command, and the pin ends that", subject=unit)
                 self._result.warnings.append(Problem.of(lifted))
-            pin = Pin(unit=unit, point=point, keeps=known.adopted)
-            if not await has_agent(client, name):
-                if name != self._settings.name:
-                    raise RollbackError(
-                        f"no agent runs, so this would sync SOURCE as {name}, which you have not named",
-                        hint=f"pass --name {name.name}, with the SOURCE and options of that sync",
-                    )
-                return pin, None
-            return pin, msgspec.json.decode(
-                await ask_agent(client, name, pin, self._settings.timeout), type=Proposal
+            runs = await has_agent(client, name)
+        if not runs and name != self._settings.name:
+            raise RollbackError(
+                f"no agent runs, so this would sync SOURCE as {name}, which you have not named",
+                hint=f"pass --name {name.name}, with the SOURCE and options of that sync",
             )
+        return Pin(unit=unit, point=point, keeps=known.adopted), runs
+
+    async def _ask_agent(self, pin: Pin) -> Proposal:
+        async with connect(self._config) as client:
+            answer = await ask_agent(client, self._name, pin, self._settings.timeout)
+        return msgspec.json.decode(answer, type=Proposal)
+
+    def _proposal(self, pin: Pin, ask: Callable[[Pin], Coroutine[Any, Any, Proposal]]) -> Proposal:
+        """A unit that is held back may lack its newest commit. What runs is then the present state."""
+        proposal, known = asyncio.run(ask(pin)), self._known
+        is_last_applied = self._may_be_there and pin.point == known.points[0]
+        if is_last_applied and proposal.pin and not proposal.changes_the_unit:
+            point = last_healthy(replace(known, current=pin.point.digest), None)
+            return asyncio.run(ask(replace(pin, point=point)))
+        return proposal
 
     def _agreed(self, proposal: Proposal, yes: bool) -> Pin | None:
         result = self._result
         result.errors += proposal.errors
         if not (pin := proposal.pin):
+            if parent := self._failed_parent:
+                message, hint = f"{parent}, which declares it, has failed", "mend that unit, or roll it back"
+                result.warnings.append(Problem.of(RollbackError(message, subject=result.unit, hint=hint)))
+                show_problems("warning", result.warnings[-1:], verbose=False)
             return None
         result.revision, result.objects = pin.revision, proposal.objects
         result.warnings += proposal.warnings
@@ -209,6 +248,7 @@ class _Rollback:
         question = terminal.plain(f"Pin {pin.unit} to {short_revision(pin.revision)}?")
         if asks and not click.confirm(question, err=True):
             raise RollbackError("nothing was pinned")
+        self._has_asked = asks
         return replace(pin, since=timestamp())
 
     def _show(self, difference: Difference) -> None:
@@ -221,6 +261,11 @@ class _Rollback:
 
     async def _store(self, pin: Pin) -> None:
         async with connect(self._config) as client:
+            if self._has_asked:  # the question may have been open for long
+                now = _revisions_of(await Store(client, self._name).load_existing(), pin.unit)
+                if now.current != self._known.current:
+                    message = "nothing was pinned: it has changed since that difference was made"
+                    raise RollbackError(message, subject=pin.unit, hint="run the command again")
             await pin_unit(client, self._name, pin)
         self._result.is_pinned = True
 
@@ -244,6 +289,22 @@ class _Rollback:
         ):
             reason = (unit.reason or f"it is {unit.state}") if unit else "it is no longer declared"
             result.errors.append(Problem.of(OutOfSyncError(f"not synced: {reason}", subject=pin.unit)))
+
+
+def _revisions_of(stored: Inventory, unit: str) -> Revisions:
+    return next((each for each in stored.revisions if each.unit == unit), Revisions(unit=unit))
+
+
+def _unused_options() -> list[Problem]:
+    context = click.get_current_context()
+    given = [
+        max(each.opts, key=len) if isinstance(each, click.Option) else "SOURCE"
+        for each in context.command.params
+        if each.name not in _USED_WITH_AN_AGENT
+        and context.get_parameter_source(each.name or "") is ParameterSource.COMMANDLINE
+    ]
+    message = f"the agent syncs with its own options, so this has no effect: {', '.join(given)}"
+    return [Problem.of(RollbackError(message))] if given else []
 
 
 def _place(request: RenderRequest) -> str:

@@ -68,6 +68,12 @@ async def _ask(config: ClusterConfig, name: SyncName, units: Sequence[str], seco
 
 def _verdict(answer: Answer) -> str:
     word = click.style("Synced" if answer.ok else "Failed", fg="green" if answer.ok else "red", bold=True)
-    revision = f" at {short_revision(answer.revision)}" if answer.revision else ""
+    pins = [each for each in answer.units if each.pinned_to]
+    at = pins[0].pinned_to if len(pins) == len(answer.units) == 1 else answer.revision
+    revision = f" at {short_revision(at)}" if at else ""
     counts = ", ".join(f"{count} {action}" for action, count in answer.counts.items())
-    return word + terminal.plain(f"{revision}: {counts or 'nothing applied'}")
+    held = [
+        f"{each.name} is pinned to {short_revision(each.pinned_to or '')} until `keyhaul resume`"
+        for each in pins
+    ]
+    return word + "\n".join(map(terminal.plain, [f"{revision}: {counts or 'nothing applied'}", *held]))

@@ -529,8 +529,10 @@ def _pinned(unit: UnitResult, pinning: Pinning, tree: Tree) -> UnitResult:
         node, is_folder = tree.graph.nodes.get(unit.name), tree.rendered.origin.revision is None
         has_none = is_folder and node and node.unit.source and not node.unit.revision
         return structs.replace(unit, revision=None) if has_none else unit
-    reason = unit.reason or f"pinned to {short_revision(pin.revision)}"
-    return structs.replace(unit, pinned_to=pin.revision, reason=reason)
+    reason, node = f"pinned to {short_revision(pin.revision)}", tree.graph.nodes.get(unit.name)
+    if unit.name in pinning.unknown and node and not node.unit.awaited:
+        reason += "; it does not build at the newest revision, so this sync prunes nothing"
+    return structs.replace(unit, pinned_to=pin.revision, reason=unit.reason or reason)
 
 
 async def _no() -> bool:

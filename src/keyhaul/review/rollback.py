@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from keyhaul.build.rendered import Rendered
 from keyhaul.engine.admission import Candidate
+from keyhaul.engine.status import HOOK
 from keyhaul.kube.config import ClusterConfig
 from keyhaul.printable import short_revision
 from keyhaul.problems import Problem
@@ -18,6 +19,8 @@ from keyhaul.state.report import UnitResult, UnitState
 from keyhaul.state.settings import SyncSettings
 from keyhaul.tree.pins import Wish
 from keyhaul.tree.tenants import ClusterQueries
+
+_WRITES = ("created", "configured", "recreated", "pruned")
 
 
 class Proposal(Struct, rename="camel", kw_only=True):
@@ -30,6 +33,11 @@ class Proposal(Struct, rename="camel", kw_only=True):
     """The unit, and those below it."""
     warnings: list[Problem] = []
     errors: list[Problem] = []
+
+    @property
+    def changes_the_unit(self) -> bool:
+        own = (each for each in self.objects if self.family[0] in (each.unit, each.release, _label(each)))
+        return any(each.action in _WRITES and each.reason != HOOK for each in own)
 
 
 async def propose(

@@ -76,15 +76,19 @@ class Pin(Struct, rename="camel", kw_only=True, omit_defaults=True, frozen=True)
 
 def last_healthy(known: Revisions, pinned: Pin | None) -> Point:
     """Before the present state. Of a pinned unit, that is the pin's."""
-    points, digests = known.points, [each.digest for each in known.points]
-    if pinned and pinned.point.digest in digests:
-        points = points[digests.index(pinned.point.digest) + 1 :]
+    points, present = known.points, known.current
+    message = "it is not known to have been healthy in an earlier state"
+    if pinned:
+        places = [place for place, each in enumerate(points) if _is_same(each, pinned.point)]
+        # Nothing says which states came before one that is not recorded, and a later one is no way back.
+        points, present = (points[places[0] + 1 :], points[places[0]].digest) if places else ((), "")
+        message = f"it is pinned to {short_revision(pinned.revision)}, and " + message.removeprefix("it is ")
     if found := next((each for each in points if each.was_healthy and each.digest != known.current), None):
         return found
     raise RollbackError(
-        "it is not known to have been healthy in an earlier state",
+        message,
         subject=known.unit,
-        details=[_line(known, each) for each in known.points],
+        details=[_line(each, present) for each in known.points],
         hint="name a revision with --to; with no agent, `sync --wait` sees a unit become healthy",
     )
 
@@ -102,7 +106,11 @@ def point_at(known: Revisions, ref: str) -> Point:
     return Point(digest="", commit=ref)
 
 
-def _line(known: Revisions, point: Point) -> str:
+def _is_same(recorded: Point, point: Point) -> bool:
+    return recorded.digest == point.digest if point.digest else recorded.shown == point.shown
+
+
+def _line(point: Point, present: str) -> str:
     state = "was healthy" if point.was_healthy else "was not seen healthy"
-    now = ", and is the present state" * (point.digest == known.current)
+    now = ", and is the present state" * (point.digest == present)
     return f"{short_revision(point.shown)}\tapplied at {point.since}, {state}{now}"

@@ -15,11 +15,12 @@ from keyhaul.kube.resources import LEASES
 from keyhaul.model import Object, dig
 from keyhaul.problems import Problem
 from keyhaul.state.clusters import OtherCluster, other_clusters
-from keyhaul.state.control import resolve
+from keyhaul.state.control import read_control, resolve
 from keyhaul.state.health import stored_health, worst_of
 from keyhaul.state.inventory import Inventory
 from keyhaul.state.lease import current_holder
 from keyhaul.state.outcome import STORED_ERRORS
+from keyhaul.state.pins import PinnedError
 from keyhaul.state.report import Health, ObjectHealth, UnitResult, UnitState
 from keyhaul.state.settings import SyncName
 from keyhaul.state.store import Store, stored_syncs
@@ -124,10 +125,28 @@ async def _status_of(client: Client, name: SyncName, word: str | None) -> Status
     inventory = await Store(client, name).load_existing()
     lease = await client.get(LEASES, name.state_namespace, name.object_name)
     whole = _whole(name, inventory, lease, current_holder(lease, client.cluster.server_time()))
-    if word is None:
-        return replace(whole, errors=whole.errors[:STORED_ERRORS])
     units = {each.name: each for each in whole.units}
-    return _for_unit(whole, units[resolve(word, units, f"unit of the sync {name}")])
+    unseen = await _unseen_pins(client, name, {each.unit for each in inventory.revisions} - units.keys())
+    if word is None:
+        warnings = tuple(map(Problem.of, unseen.values())) or UNSET
+        return replace(whole, errors=whole.errors[:STORED_ERRORS], warnings=warnings)
+    unit = resolve(word, {*units, *unseen}, f"unit of the sync {name}")
+    if unit in unseen:
+        raise unseen[unit]
+    return _for_unit(whole, units[unit])
+
+
+async def _unseen_pins(client: Client, name: SyncName, unseen: set[str]) -> dict[str, PinnedError]:
+    """Such a unit has no row, and yet its pin keeps its objects and stops all pruning."""
+    pins = []
+    if unseen:
+        with suppress(KeyhaulError):  # the right to read the inventory is enough for `status`
+            pins = (await read_control(client, name)).pinned
+    message = "it is pinned, and no unit that builds declares it, so this sync prunes nothing"
+    hint = "restore it, or lift the pin with `keyhaul resume`"
+    return {
+        each.unit: PinnedError(message, subject=each.unit, hint=hint) for each in pins if each.unit in unseen
+    }
 
 
 def _for_unit(whole: Status, unit: UnitResult) -> Status:
