@@ -7,16 +7,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from keyhaul.errors import InputError, KeyhaulError
-from keyhaul.kube.client import Client, connect
+from keyhaul.kube.client import connect
 from keyhaul.kube.config import ClusterConfig
-from keyhaul.kube.errors import ApiError
 from keyhaul.problems import Problem
 from keyhaul.state.control import resolve
+from keyhaul.state.finding import only_sync
 from keyhaul.state.history import Entry
 from keyhaul.state.history_bounds import outcome_of
 from keyhaul.state.history_store import read_history
 from keyhaul.state.settings import SyncName
-from keyhaul.state.store import Store, stored_syncs
+from keyhaul.state.store import Store
 
 
 class History(Struct, rename="camel", kw_only=True, frozen=True):
@@ -36,7 +36,7 @@ async def find_history(
     """`since` is a timestamp, or empty. With `may_search`, it finds the sync as `status` does."""
     async with connect(config) as client:
         if may_search:
-            name = await _only_sync(client, name)
+            name = await only_sync(client, name)
         entries, warnings, inventory = await read_history(client, name), [], None
         try:
             inventory = await Store(client, name).load_existing()
@@ -71,17 +71,3 @@ def for_unit(entry: Entry, unit: str) -> Entry | None:
         objects=tuple(each for each in entry.objects if each.unit == unit),
         errors=errors,
     )
-
-
-async def _only_sync(client: Client, name: SyncName) -> SyncName:
-    names = [name]
-    if not await Store(client, name).exists():
-        with suppress(ApiError):  # whoever may not list Secrets is told that this one is missing
-            names = await stored_syncs(client, name.state_namespace) or names
-    if len(names) > 1:
-        raise InputError(
-            f"the namespace {name.state_namespace} has several syncs",
-            details=[each.name for each in names],
-            hint="choose one with --name",
-        )
-    return names[0]
