@@ -9,6 +9,7 @@ from keyhaul.dialects.helm.release import Marks, Uninstall, stored_as
 from keyhaul.model import ObjectId
 from keyhaul.problems import Problem
 from keyhaul.source.history import SyncedCommit
+from keyhaul.state.notes import Notes
 from keyhaul.state.pins import Revisions
 from keyhaul.state.report import ObjectHealth, ReleaseObjects, UnitResult
 
@@ -187,6 +188,7 @@ class Inventory(Struct, rename="camel", kw_only=True, frozen=True):
     progress: Outcome | None = None
     """How far the units have come, for as long as there is no outcome."""
     changed_at: str = ""
+    notes: Notes | None = None
     has_public_paths: bool = False
     """An agent has found no folder whose name is a secret, so a standby's page may name files."""
 
