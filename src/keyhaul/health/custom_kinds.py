@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from keyhaul.health.readiness import Unready, condition, explain
+from keyhaul.health.readiness import Unready, condition, explain, in_words
 from keyhaul.model import Object, dig
 
 Rule = Callable[[Object], Unready | None]
@@ -36,7 +36,8 @@ def _is_behind(live: Object, observed: Any) -> bool:
 
 
 def _told(found: Object) -> str:
-    return f"{found.get('type')} is {found.get('status')}: {explain(found)}"
+    name = in_words(found.get("type") or "a condition")
+    return f"{name} is {in_words(found.get('status'))}: {explain(found)}"
 
 
 def _first(findings: Iterable[Unready | None]) -> Unready | None:
@@ -81,8 +82,8 @@ def _field(path: str, *ready: object, failed: tuple[str, ...] = ()) -> Rule:
         if (value := dig(live, "status", *path.split("."))) in ready:
             return None
         message = dig(live, "status", "message")
-        said = f"its {path} is {'not set' if value in (None, '') else value}"
-        return Unready(f"{said}: {message}" if message else said, final=value in failed)
+        said = f"its {path} is {in_words(value)}"
+        return Unready(f"{said}: {in_words(message)}" if message else said, final=value in failed)
 
     return rule
 
@@ -232,6 +233,8 @@ def _machine_health_check(live: Object) -> Unready | None:
     healthy, expected = (dig(live, "status", each) for each in ("currentHealthy", "expectedMachines"))
     if healthy is None:
         return _SILENT
+    if expected is None:
+        return Unready("its expectedMachines is not set")
     return None if healthy == expected else Unready(f"{healthy} of {expected} machines are healthy")
 
 

@@ -1,5 +1,6 @@
 """Whether a live object has reached its desired state. A rule gives None, or what is still missing."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -87,7 +88,15 @@ def condition(live: Object, name: str) -> Object:
 
 
 def explain(found: Object) -> str:
-    return ": ".join(str(found[key]) for key in ("reason", "message") if found.get(key)) or "no reason given"
+    said = (in_words(found[key]) for key in ("reason", "message") if found.get(key))
+    return ": ".join(said) or "no reason given"
+
+
+def in_words(value: object) -> str:
+    """A field of a status, which a controller may have left out or given any type."""
+    if value is None or value == "":
+        return "not set"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _count(live: Object, name: str) -> int:
@@ -107,7 +116,9 @@ def _deployment(live: Object) -> Unready | None:
         return Unready(explain(progressing), final=True)
     old = _count(live, "replicas") - _count(live, "updatedReplicas")
     short = _short_of(live, wanted, updatedReplicas="up to date", availableReplicas="available")
-    return short or (Unready(f"{old} old pods remain") if old > 0 else None)
+    if short or old <= 0:
+        return short
+    return Unready("1 old pod remains" if old == 1 else f"{old} old pods remain")
 
 
 def _stateful_set(live: Object) -> Unready | None:
@@ -142,7 +153,7 @@ def _pod(live: Object) -> Unready | None:
     phase = dig(live, "status", "phase")
     if phase == "Succeeded" or condition(live, "Ready").get("status") == "True":
         return None
-    return Unready(f"its phase is {phase}", final=phase == "Failed")
+    return Unready(f"its phase is {in_words(phase)}", final=phase == "Failed")
 
 
 def _by_conditions(live: Object) -> Unready | None:
