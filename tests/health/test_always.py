@@ -8,7 +8,7 @@ from tests.support.agent import running_agent
 from tests.support.cluster import eventually
 from tests.support.fleet import argo_unit, as_yaml, flux_unit
 from tests.support.helm import VALUES_ONLY, released
-from tests.support.manifests import config_map, crd, job, manifest, widget, workload
+from tests.support.manifests import config_map, crd, job, manifest, secret, widget, workload
 from tests.support.pods import crashing, play_kubelet, pods, running, waiting
 from tests.support.tenants import RBAC
 from tests.support.trees import folders, kustomization, sync_tree
@@ -81,7 +81,7 @@ def test_the_agent_follows_health_although_nothing_waits(cluster, repo, relay):
         second = repo.write(folders(web=deployment("web", "web:2") + config_map("web"))).commit()
         assert units(agent.synced(second))["web"]["health"] != "healthy"
         pod = play_kubelet(cluster, "web:2", waiting("ErrImagePull", "not found"))
-        reason = f"1 old pods remain; pod {pod}: container main cannot pull the image web:2: not found"
+        reason = f"1 old pod remains; pod {pod}: container main cannot pull the image web:2: not found"
         reaches("web", "unhealthy", f"Deployment/{cluster.name}/web: {reason}")
         agent.until(lambda: reason in cluster.status("web").out)
     told = cluster.status().out
@@ -249,3 +249,51 @@ def test_the_hub_follows_the_health_of_a_spokes_objects(cluster, spoke, repo):
         agent.until(lambda: f"unhealthy  Deployment/{cluster.name}/web on " in cluster.status("web").out)
         spoke.kill()
         agent.until(lambda: units(agent.status())["web"]["health"] == "unknown")
+
+
+GONE = ("missing", "it does not exist")
+
+
+def untended(cluster, repo):
+    """A release, a unit to suspend and one to break. Returns their commit."""
+    units = kustomization("held") + kustomization("broken")
+    files = folders(root=units, held=config_map("held") + config_map("kept"), broken=config_map("broken"))
+    return repo.write(files | released("app", secret("app", a="b"))).commit()
+
+
+def neglect(repo):
+    units = kustomization("held", suspend=True) + kustomization("broken")
+    return repo.write(folders(root=units, broken="kind: [\n")).commit()
+
+
+LEFT = {
+    **dict.fromkeys(("ConfigMap/app", "ConfigMap/held", "ConfigMap/broken"), GONE),
+    **dict.fromkeys(("ConfigMap/kept", "Secret/app"), ("healthy", None)),
+}
+
+
+def test_the_agent_misses_what_nothing_would_make_again_and_reads_nothing_else(cluster, repo, relay):
+    def now():
+        return healths(cluster.status("-o", "json", status=1).json)
+
+    first = untended(cluster, repo)
+    with running_agent(cluster, repo, "--path=root", "--git-poll-interval=1s") as agent:
+        agent.synced(first)
+        agent.reaches(state="failed", revision=neglect(repo))
+        agent.until(lambda: units(agent.status())["held"]["state"] == "paused")
+        agent.until(lambda: {each["health"] for each in agent.status()["units"]} == {"healthy"})
+        relay.requests.clear()
+        cluster.patch("configmaps", "kept", {"data": {"a": "edited"}})
+        cluster.kubectl("delete", "configmap", "app", "held", "broken")
+        agent.until(lambda: now() == LEFT)
+        assert not [each.path for each in relay.requests if "/configmaps/kept" in each.path]
+        cluster.kubectl("create", "configmap", "held")
+        agent.until(lambda: now() == LEFT | {"ConfigMap/held": ("healthy", None)})
+
+
+def test_a_single_sync_misses_what_it_does_not_make_again(cluster, repo):
+    untended(cluster, repo)
+    sync_tree(cluster, repo)
+    neglect(repo)
+    cluster.kubectl("delete", "configmap", "app", "held", "broken")
+    assert healths(sync_tree(cluster, repo, status=1).json) == LEFT

@@ -12,10 +12,17 @@ from keyhaul.dialects.helm.units import ReleaseUnit
 from keyhaul.engine.engine import Engine
 from keyhaul.engine.records import Records
 from keyhaul.engine.release_objects import Members
-from keyhaul.engine.subjects import Subject, rule_of, watch_without_manifest, watches_of_unit
+from keyhaul.engine.subjects import (
+    Subject,
+    is_for_presence,
+    rule_of,
+    watch_for_presence,
+    watch_without_manifest,
+    watches_of_unit,
+)
 from keyhaul.health.finding import GONE, HEALTHY, Finding, unknown
 from keyhaul.health.readiness import NOT_SEEN
-from keyhaul.health.wait import Watch
+from keyhaul.health.wait import Watch, expires
 from keyhaul.model import ObjectId
 from keyhaul.problems import storable
 from keyhaul.state.health import NOT_APPLIED, NOT_LOOKED_AT, is_present, with_health
@@ -25,6 +32,7 @@ from keyhaul.tree.graph import Node
 from keyhaul.tree.tree import Tree
 
 _JUST_APPLIED = Finding(Health.PROGRESSING, "keyhaul has yet to look at this version")
+_IDLE = (UnitState.PAUSED, UnitState.BLOCKED)
 _WITH_HELM = Finding(Health.PROGRESSING, "helm has not finished")
 
 
@@ -36,7 +44,7 @@ class Counted(NamedTuple):
     """Its own, or its release's."""
     node: Node | None
     watch: Watch | None
-    """None if being there is all its health."""
+    """None if being there is all its health, and its unit sees to that."""
     stamp: Hashable = None
     applied: str = ""
 
@@ -75,10 +83,19 @@ class Census:
                 watch = self._watches_of(tree, node).get(key)
                 if key not in tree.targets:  # its unit did not render
                     watch = watch_without_manifest(key)
+                if not watch and self._is_untended(tree, node, key):
+                    watch = watch_for_presence(key)
             stamp = watch and (entry.uid, entry.digest, rule_of(watch))
             yield Counted(
                 key, entry.api_version, entry.unit, entry, node, watch, stamp, entry.resource_version
             )
+
+    def _is_untended(self, tree: Tree, node: Node, key: ObjectId) -> bool:
+        """Whether its unit would neither notice that it has been deleted, nor make it again."""
+        state = self.engine.statuses[node.name].state
+        if (target := tree.targets.get(key)) is None:
+            return state in (*_IDLE, UnitState.FAILED)
+        return state in _IDLE and key in tree.sent and not expires(target)
 
     def as_last_stored(self, wanted: list[Counted]) -> dict[ObjectId, Finding]:
         """For those that a run has just found at the very version that an earlier sync had judged."""
@@ -98,7 +115,8 @@ class Census:
             is_same = (entry.uid, entry.resource_version, entry.digest) in versions
             finding = unwell.get(key[1:], HEALTHY)
             is_of_itself = finding == HEALTHY or (finding.reason == NOT_SEEN and key.kind != "DaemonSet")
-            if is_same and is_of_itself and self.engine.statuses[node.name].is_applied:
+            status = self.engine.statuses[node.name]
+            if is_same and is_of_itself and status.is_applied and status.state not in _IDLE:
                 found[key] = finding
         return found
 
@@ -161,8 +179,10 @@ class Census:
         if not each.node:
             return Finding(Health.UNKNOWN, NOT_LOOKED_AT)
         is_with_helm = each.entry.release and self.members.known[each.unit].status.startswith("pending")
+        if is_with_helm and (not each.watch or is_for_presence(each.watch)):
+            return _WITH_HELM
         if not each.watch:
-            return _WITH_HELM if is_with_helm else HEALTHY
+            return HEALTHY
         subject = self.subjects.get((each.unit, each.id))
         if subject and subject.finding and subject.is_about(each.stamp, each.applied):
             return (
@@ -185,9 +205,9 @@ class Census:
         revision = known.record, self.engine.releases.deploys[entry.id], self.members.is_current(entry)
         for at, (api_version, kind, namespace, name) in enumerate(known.objects):
             key = ObjectId(api_version.rpartition("/")[0], kind, namespace, name)
-            # A revision that has failed may not have got as far as this.
-            expires, may_lack = at in known.expiring, known.status == "failed"
-            watch = watch_without_manifest(key, rules, expires=expires, may_lack=may_lack) if node else None
+            watch = watch_without_manifest(key, rules, expires=at in known.expiring) if node else None
+            if node and not watch and at not in known.expiring:
+                watch = watch_for_presence(key)
             yield Counted(key, api_version, unit, entry, node, watch, watch and (revision, watch.rule))
 
 

@@ -18,7 +18,7 @@ from keyhaul.engine.census import Census, Counted
 from keyhaul.engine.engine import Engine
 from keyhaul.engine.queue import Backoff
 from keyhaul.engine.records import Records
-from keyhaul.engine.subjects import NEVER, Subject
+from keyhaul.engine.subjects import NEVER, Subject, is_for_presence
 from keyhaul.engine.watches import Throttle
 from keyhaul.errors import KeyhaulError, UnavailableError, as_reportable
 from keyhaul.health.finding import finding_of, unknown
@@ -106,6 +106,11 @@ class Monitor:
             self.of_hub.tell()
         elif self._host.is_continuous:
             self._host.on_progress(self._host.report(whole=False))
+
+    def store_soon(self) -> None:
+        """For another change between two passes, which shares the writes of health."""
+        if not self._is_closed:
+            self._store()
 
     async def close(self) -> None:
         """What it knows can still be reported."""
@@ -260,12 +265,13 @@ class Monitor:
         """Objects of one kind, with the rights of their unit. A kind that hangs holds up no other."""
         discovery, ids = self._view.discovery, [each.id for _, each in group]
         client, live = self._view.client, Live()
+        is_bare = all(is_for_presence(subject.watch) for subject, _ in group)
         for subject, _ in group:
             subject.heard, subject.is_poked = None, False
         try:
             client = acting_as(client.scrubbing(client.transport.redactor), account)
             async with asyncio.timeout(_READ_SECONDS):
-                live = await read_live(client, discovery, ids, metadata_only=False)
+                live = await read_live(client, discovery, ids, metadata_only=is_bare)
         except Exception as error:
             live = dict.fromkeys(ids, _reportable(error))
         await for_each("judging health", group, partial(self._judge, census, client, live))

@@ -54,6 +54,8 @@ class Subject:
     def has_news(self) -> bool:
         if self.version is None:
             return False
+        if is_for_presence(self.watch):  # a Lease changes all the time
+            return self.heard is not None and bool(self.heard) != bool(self.version)
         return self.is_poked or (self.heard is not None and not _has_seen(self.version, self.heard))
 
     @property
@@ -98,12 +100,19 @@ def _is_there(_id: ObjectId, _live: Object) -> None:
     return None
 
 
+def watch_for_presence(object_id: ObjectId) -> Watch:
+    """For an object without readiness that nothing would make again."""
+    return Watch(object_id, _is_there, None, Unready(GONE), lambda error: error)
+
+
+def is_for_presence(watch: Watch) -> bool:
+    return watch.judge is _is_there
+
+
 def watch_without_manifest(
-    object_id: ObjectId, rules: tuple[HealthRule, ...] = (), *, expires: bool = False, may_lack: bool = False
+    object_id: ObjectId, rules: tuple[HealthRule, ...] = (), *, expires: bool = False
 ) -> Watch | None:
     judge, rule = standing_judge(object_id), rule_for(object_id, rules) if rules else None
-    if may_lack and not judge:
-        judge = _is_there
     if not (judge or rule):
         return None
     return Watch(object_id, judge or unready, rule, None if expires else Unready(GONE), lambda error: error)
