@@ -7,7 +7,8 @@ from tests.support.agent import brisk_agent
 from tests.support.cluster import write_kubeconfig
 from tests.support.fleet import flux_unit
 from tests.support.git_servers import https_server
-from tests.support.manifests import config_map, secret
+from tests.support.keys import SECRET_DATA
+from tests.support.manifests import config_map, manifest, secret
 from tests.support.page import headline, keys_of, words_of
 from tests.support.relay import Relay, refusal, running
 
@@ -149,6 +150,14 @@ def test_a_standby_shows_what_the_leader_has_stored_and_reads_it_only_for_a_read
             place = f"object=ConfigMap/{cluster.name}/web"
             standby.until(lambda: all(x in words(place) for x in ("healthy", "web/all.yaml", first[:8])))
 
+            sealed = age_key.encrypt(secret("login", password="swordfish"), "login.yaml", *SECRET_DATA)
+            repo.write(
+                {"web/login.yaml": sealed, "web/old.yaml": manifest("v1", "Endpoints", "old")}
+            ).commit()
+            standby.until(lambda: "Endpoints is deprecated" in words("view=warnings"))
+            assert age_key.recipient in words(f"object=Secret/{cluster.name}/login")
+            assert "web/login.yaml" in words("view=files&state=encrypted")
+
             repo.write({"web/bad.yaml": "kind: [\n"}).commit()
             says(standby, "Sync failed")
             assert "web/bad.yaml" in words()
@@ -160,12 +169,13 @@ def test_a_standby_shows_what_the_leader_has_stored_and_reads_it_only_for_a_read
             hidden = flux_unit(cluster, "web", path="hunter2-folder")
             sealed = age_key.encrypt(hidden, "all.yaml", "--encrypted-regex", "^path$")
             files = {"root/all.yaml": sealed, "hunter2-folder/all.yaml": config_map("web", v="2")}
+            files["hunter2-folder/login.yaml"] = (repo.path / "web/login.yaml").read_bytes()
             second = repo.write(files).commit()
             standby.until(
                 lambda: headline(standby) == "The leader reports no trouble" and second[:8] in words()
             )
             leader.synced(second)
-            for query in ("", place, "view=files", "view=history"):
+            for query in ("", place, "view=files", "view=history", "view=warnings"):
                 assert "hunter2" not in standby.get(f"/?{query}")[1] + leader.get(f"/?{query}")[1]
 
             leader.process.kill()

@@ -6,7 +6,7 @@ A pass is the span from a trigger until the units that it woke have settled. Sev
 import asyncio
 import gc
 import time
-from collections.abc import Awaitable, Collection, Coroutine, Iterable
+from collections.abc import Awaitable, Collection, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from keyhaul.agent.alerts.news import FalseStart, Moment
 from keyhaul.agent.fetcher import FetchedRevision, Fetcher
 from keyhaul.agent.login import Logins
 from keyhaul.agent.marker import Marker
+from keyhaul.agent.notes import NoteTaker
 from keyhaul.agent.poller import Poller
 from keyhaul.agent.proposals import serve_proposal
 from keyhaul.agent.pulse import Pulse
@@ -86,6 +87,7 @@ class Leader:
         """Once a tree has had an automation."""
         self._folders = SecretFolders()
         self._chronicle = Chronicle(client, settings.sync.name, self._folders.hide_in, sinks.unsaved_history)
+        self._notes = NoteTaker(self._session, self._folders.hide_in)
         self._passes: set[asyncio.Task[None]] = set()
         self._chores: set[asyncio.Task[None]] = set()
         self._starting: set[Trigger] = set()
@@ -152,6 +154,10 @@ class Leader:
         is_under_way = bool(report.running) or self._session.is_under_way or self._status.state != "synced"
         self._sinks.progressed(report, is_under_way=is_under_way)
 
+    def _on_warnings(self, warnings: Sequence[Problem]) -> None:
+        if self._previous:  # until then, they lack those of a pass
+            self._notes.store_warnings_soon(warnings)
+
     def stop(self) -> None:
         """The passes under way finish, but wait for nothing's health."""
         self._stopping.set()
@@ -161,6 +167,7 @@ class Leader:
         """`request` is one that is already pending, or 0."""
         self._requested = request
         loop, interval = asyncio.get_running_loop(), self._settings.interval_seconds
+        self._sinks.on_warnings = self._on_warnings
         self._renderer.on_news = lambda: self._start("input")
         try:
             self._start("start")
@@ -364,6 +371,7 @@ class Leader:
         if "plan" in span.stages or span.trigger in _QUIET:
             span.stages = span.stages | {"apply": applied - started, "prune": time.monotonic() - applied}
         async with self._telling:
+            self._notes.note_keys(session.rendered)
             report = await session.conclude()
             await self._record(span, report)
             self._plan_retry(has_failed=bool(session.errors) or not session.is_stored)
@@ -398,8 +406,10 @@ class Leader:
             if not is_under_way and self._rendered:
                 with log.if_it_fails("marking the revision"):
                     await self._marker.move(self._rendered.snapshot, report)
+            await self._notes.store_warnings(self._sinks.warnings_with(report))
             await self._sinks.passed(self._client, PassResult(summary, report, previous, is_under_way))
             self._previous = report
+            self._on_warnings(self._status.warnings)  # a delivery may have ended meanwhile
         else:
             self._sinks.progressed(report, is_under_way=is_under_way)
         self._served = max(self._served, span.request)

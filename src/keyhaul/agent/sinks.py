@@ -1,6 +1,6 @@
 """Where the statuses go: the status page, the metrics, the log, Events and notifications."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from keyhaul.agent import log
 from keyhaul.agent.alerts.hub import LAST_SECONDS, WARNING, Hub
@@ -28,6 +28,8 @@ class Sinks:
         self.alerts = Hub(settings.sync, self.metrics, self._warn)
         self._alerts_warnings: list[Problem] = []
         self._images_problems: list[Problem] = []
+        self.on_warnings: Callable[[Sequence[Problem]], None] = lambda _warnings: None
+        """Told of them all when some have changed between two passes."""
         self._broken: set[str] = set()
         """The units that failed, and have neither been synced since nor left."""
         self.has_told_outage = False
@@ -39,8 +41,7 @@ class Sinks:
     async def passed(self, client: Client, result: PassResult) -> None:
         report = result.report
         self.status.record(result)
-        self._warn(self._alerts_warnings)
-        self.status.warnings += self._images_problems
+        self.status.warnings = self.warnings_with(report)
         self.metrics.observe(result)
         log.passed(result)
         if report.units:
@@ -65,6 +66,10 @@ class Sinks:
             else:
                 self._notifier.deliver()
 
+    def warnings_with(self, report: Report) -> list[Problem]:
+        own = (each for each in report.warnings if each.code != WARNING)
+        return [*own, *self._alerts_warnings, *self._images_problems]
+
     async def close(self) -> None:
         await self._notifier.close(LAST_SECONDS)
 
@@ -72,12 +77,14 @@ class Sinks:
         """A delivery ends after its pass, so these are in no report."""
         self._alerts_warnings = warnings
         self.status.warnings = [*(each for each in self.status.warnings if each.code != WARNING), *warnings]
+        self.on_warnings(self.status.warnings)
 
     def images_failed(self, problems: list[Problem]) -> None:
         """They are warnings of the sync, which carries on."""
         others = (each for each in self.status.warnings if each not in self._images_problems)
         self.status.warnings, self._images_problems = [*others, *problems], problems
         self.metrics.image_errors.set(len(problems))
+        self.on_warnings(self.status.warnings)
 
     def progressed(self, report: Report, *, is_under_way: bool) -> None:
         self.status.follow(report, is_under_way=is_under_way)

@@ -21,6 +21,7 @@ from keyhaul.state.history import Entry
 from keyhaul.state.history_store import read_history
 from keyhaul.state.inventory import Inventory, Outcome
 from keyhaul.state.lease import is_agent
+from keyhaul.state.notes import Notes
 from keyhaul.state.report import ObjectHealth, timestamp
 from keyhaul.state.settings import SyncName
 from keyhaul.state.store import Store
@@ -38,6 +39,8 @@ class Stored(NamedTuple):
     is_running: bool = False
     changed_at: str = ""
     health: Sequence[ObjectHealth] = ()
+    notes: Notes | None = None
+    """None unless an agent holds the Lease, since no command keeps them up."""
 
 
 class Standby:
@@ -116,7 +119,11 @@ class Standby:
 def _shown(inventory: Inventory, holder: str) -> Stored:
     """Only an agent's render knows which folders' names are secrets."""
     stored = Stored(
-        inventory.latest, inventory.outcome is None, inventory.changed_at, stored_health(inventory)
+        inventory.latest,
+        inventory.outcome is None,
+        inventory.changed_at,
+        stored_health(inventory),
+        inventory.notes if is_agent(holder) else None,
     )
     return stored if inventory.has_public_paths and is_agent(holder) else _without_files(stored)
 

@@ -20,6 +20,8 @@ class Hearsay:
     leader: str
     read_at: str | None
     changed_at: str
+    has_notes: bool = True
+    """The warnings and the keys are known."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Facts:
     @classmethod
     def of_the_leader(cls, status: AgentStatus, standby: Standby) -> Self:
         """Nothing is left in it of a turn that this process once had."""
-        stored, outcome = standby.stored, standby.stored.outcome
+        stored, outcome, notes = standby.stored, standby.stored.outcome, standby.stored.notes
         errors = list(outcome.errors) if outcome else []
         told = structs.replace(
             status,
@@ -50,8 +52,8 @@ class Facts:
             synced_revision=None,
             last_pass=None,
             other_clusters=UNSET,
-            decrypted=[],
-            warnings=[],
+            decrypted=list(notes.decrypted) if notes else [],
+            warnings=list(notes.warnings) if notes else [],
         )
-        hearsay = Hearsay(standby.leader, standby.read_at, stored.changed_at)
+        hearsay = Hearsay(standby.leader, standby.read_at, stored.changed_at, notes is not None)
         return cls(told, (), stored.health, standby.history, tuple(standby.doubts()), hearsay)
