@@ -5,7 +5,7 @@ import secrets
 import pytest
 from msgspec.structs import replace
 
-from keyhaul.apply.edits import edit_of
+from keyhaul.apply.edits import drifted_paths, edit_of
 from keyhaul.model import Manifest, Mask, ObjectId, UnitPolicy
 from keyhaul.state.history import Cause, Change, Entry, UnitChange
 from keyhaul.state.history_bounds import MOST_ENTRIES, continued, cut_to_size, repeated, same_change, trimmed
@@ -93,3 +93,20 @@ def test_only_public_keys_are_named():
 def test_an_item_that_is_put_in_changes_no_other():
     a, b, c = ({"name": name, "value": 1} for name in "abc")
     assert fields({"spec": {"env": [a, c]}}, {"spec": {"env": [a, b, c]}}) == ["spec.env[1]"]
+
+
+def test_an_entry_that_was_shown_keeps_its_address_when_it_is_folded():
+    first = entry("a", "input", objects=(replace(change("a", "x"), reason="revision 2"),))
+    waiting = entry("a", "input", 60, state=UnitState.RUNNING, outcome="waiting")
+    ended = continued(
+        waiting, entry("a", "input", 70, objects=(replace(change("a", "x"), reason="revision 3"),))
+    )
+    folded = repeated([waiting, first], ended)
+    assert (folded.id, folded.former_ids, folded.objects[0].reason) == (first.id, (waiting.id,), "revision 3")
+
+
+def test_what_the_server_respells_or_others_add_is_no_drift():
+    theirs = {"manager": "other", "fieldsV1": {"f:spec": {"f:taken": {}, "f:added": {}}}}
+    live = {"metadata": {"managedFields": [theirs]}, "spec": {"cpu": "1", "taken": 2, "added": 1}}
+    declared = {"spec": {"cpu": "1000m", "taken": 1, "removed": 1, "empty": ""}}
+    assert drifted_paths(live, declared) == [("spec", "taken"), ("spec", "removed")]

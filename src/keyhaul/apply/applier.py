@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from keyhaul.activity import doing
 from keyhaul.apply.denials import redacting_client
-from keyhaul.apply.edits import edit_of
+from keyhaul.apply.edits import edit_of, refused_repair
 from keyhaul.apply.misfits import name_misfit
 from keyhaul.apply.ownership import release_of
 from keyhaul.apply.plan import Change, Step
@@ -111,7 +111,7 @@ class Applier:
         self._may_postpone = True
 
     async def _apply_one(self, change: Change) -> None:
-        target = change.target
+        target, writer = change.target, None
         try:
             resource = self._view.discovery.find(target.body["apiVersion"], target.id.kind)
             # Its kind may have come since the plan, which could only guess at its scope.
@@ -146,6 +146,7 @@ class Applier:
                     action, result = await writer.write()
         except KeyhaulError as error:
             self._handle_failure(change, error)
+            self._note_drift(change, writer)
             return
         if action is not Action.UNCHANGED and not self._settings.dry_run:
             before, after = (former.body, target.body) if former else (writer.replaced or earlier, result)
@@ -163,6 +164,13 @@ class Applier:
             self._view.previewed[target.id] = writer.previewed
         if action is not Action.UNCHANGED and target.id.type == CRD:
             self._new_crds[target.id] = {"metadata": result["metadata"]}
+
+    def _note_drift(self, change: Change, writer: Writer | None) -> None:
+        """Of a write that has failed."""
+        if writer and change.is_as_applied and not self._settings.dry_run:
+            known = self._recorder.secret_paths.of(change.target.id)
+            if refused := refused_repair(change.target, change.live, writer.replaced, known):
+                self._recorder.found_drift(change.target.entry(), refused)
 
     def _succeeded(
         self, target: Target, action: Action, result: Object | None, reason: str | None = None

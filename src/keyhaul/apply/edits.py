@@ -1,12 +1,13 @@
 """What a write changed in an object, for the history: paths that are known to be public, and no values."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice, zip_longest
 from typing import Any
 
+from keyhaul.apply.ignored_fields import with_live_values
 from keyhaul.apply.secret_paths import SECRET_KEY, Patterns, pattern_of
 from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.errors import KeyPath, format_key_path
@@ -31,6 +32,9 @@ class Edit:
     """It was declared as before, so someone else had changed or deleted it."""
     managers: tuple[str, ...] = ()
     """Those who had set the fields."""
+    is_only_a_cause: bool = False
+    """The drift was found, and what became of it is told otherwise: by an error, or by a new revision."""
+    is_gone: bool = False
 
 
 def edit_of(
@@ -42,12 +46,42 @@ def edit_of(
     return Edit(fields, drifted is not None, managers_of(drifted, paths) if drifted else ())
 
 
-def changed_paths(before: Object, after: Object) -> list[KeyPath]:
-    def content(body: Object) -> Object:
-        metadata = {key: each for key, each in body.get("metadata", {}).items() if key not in _BOOKKEEPING}
-        return {**body, "metadata": metadata, "status": None}
+def refused_repair(
+    target: Target, seen: Object | None, live: Object | None, known: Patterns | None
+) -> Edit | None:
+    """`seen` is the metadata that the plan had. None unless the object has certainly drifted."""
+    if seen is None:
+        return Edit(is_drift=True, is_only_a_cause=True, is_gone=True)
+    if not (live and (paths := drifted_paths(live, with_live_values(target, live)))):
+        return None
+    fields = _texts(_shown(target, path, known) for path in paths)
+    return Edit(fields, True, managers_of(live, paths), is_only_a_cause=True)
 
-    return list(islice(_differences(content(before), content(after), ()), _MOST_PATHS))
+
+def drifted_paths(live: Object, declared: Object) -> list[KeyPath]:
+    """Without the server's word on it. The server respells values, so only others' and missing ones count."""
+
+    def walk(found: Any, wanted: Any, path: KeyPath) -> Iterator[KeyPath]:
+        if isinstance(wanted, dict) and (found is _ABSENT or isinstance(found, dict)):
+            present = found if isinstance(found, dict) else {}
+            for key, each in wanted.items():
+                yield from walk(present.get(key, _ABSENT), each, (*path, key))
+        elif isinstance(wanted, list) and isinstance(found, list):
+            for index, (item, each) in _paired(found, wanted):
+                yield from walk(item, each, (*path, index)) if each is not _ABSENT else ()
+        elif bool(wanted) if found is _ABSENT else found != wanted and managers_of(live, [path]):
+            yield path
+
+    return list(islice(walk(_content(live), _content(declared), ()), _MOST_PATHS))
+
+
+def _content(body: Object) -> Object:
+    metadata = {key: each for key, each in body.get("metadata", {}).items() if key not in _BOOKKEEPING}
+    return {**body, "metadata": metadata, "status": None}
+
+
+def changed_paths(before: Object, after: Object) -> list[KeyPath]:
+    return list(islice(_differences(_content(before), _content(after), ()), _MOST_PATHS))
 
 
 def _differences(old: Any, new: Any, path: KeyPath) -> Iterator[KeyPath]:
@@ -136,15 +170,16 @@ def release_edits(
     public: Callable[[str], str],
     *,
     is_drift: bool,
+    is_refused: bool = False,
 ) -> Iterator[tuple[ObjectId, str, bool, Edit]]:
     """Each object that differs, with its apiVersion, and whether it is new."""
     for object_id, (before, after) in versions.items():
-        paths = changed_paths(before, after) if before else []
+        paths = (drifted_paths if is_refused else changed_paths)(before, after) if before else []
         if paths or not before:
             shown = (tuple(x if isinstance(x, int) else public(str(x)) for x in path) for path in paths)
             managers = managers_of(before, paths) if before and is_drift else ()
-            named = object_id._replace(namespace=public(object_id.namespace), name=public(object_id.name))
-            yield named, str(after.get("apiVersion")), not before, Edit(_texts(shown), is_drift, managers)
+            edit = Edit(_texts(shown), is_drift, managers, is_refused, is_gone=is_drift and not before)
+            yield object_id, str(after.get("apiVersion")), not before, edit
 
 
 def public_words(inputs: Inputs, redactor: Redactor, *more: str) -> Callable[[str], str]:
@@ -155,5 +190,10 @@ def public_words(inputs: Inputs, redactor: Redactor, *more: str) -> Callable[[st
         texts += (data.decode(errors="ignore") for data in public.chart.members.values())
         for part in (public.values, *public.post_renderers):
             texts += (f"{' '.join(map(str, path))} {value}" for path, value in leaves(part))
+    return made_of(texts, redactor)
+
+
+def made_of(texts: Iterable[str], redactor: Redactor) -> Callable[[str], str]:
+    """Masks what has a word that these public texts lack."""
     words = set(_WORD.findall(" ".join(texts)))
     return cache(lambda x: x if words.issuperset(_WORD.findall(x)) and not redactor.finds(x) else MASK)

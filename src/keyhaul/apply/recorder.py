@@ -34,8 +34,8 @@ class Recorder:
         self.former = Former(entries)
         self.edits: dict[tuple[str, str], Edit] = {}
         """Of those that were written, by apiVersion and label."""
-        self.release_writes: list[tuple[ObjectResult, Edit]] = []
-        """A report names only the release, but the history has its objects too."""
+        self.for_history: list[tuple[ObjectResult, Edit]] = []
+        """What no report has: a release's objects, and drift that was only found."""
 
     @property
     def has_written(self) -> bool:
@@ -63,25 +63,36 @@ class Recorder:
         redactor: Redactor,
         *,
         is_drift: bool = False,
+        is_refused: bool = False,
+        deleted: Mapping[ObjectId, Object] = {},
     ) -> None:
-        """Each of its objects, before and after."""
-        if not (versions and (inputs := self.secret_paths.inputs_of(release))):
+        """Each of its objects, before and after. `is_refused` is for drift that could not be repaired."""
+        if not ((versions or deleted) and (inputs := self.secret_paths.inputs_of(release))):
             return
         public: Callable[[str], str] = str
-        is_new = not any(before for before, _ in versions.values())
+        is_new = not (deleted or is_drift or any(before for before, _ in versions.values()))
         if inputs.has_secrets or not (is_new or self.secret_paths.of(release.stored_id) == ()):
             public = public_words(inputs, redactor, release.name, release.target_namespace)
-        for object_id, api_version, is_made, edit in release_edits(versions, public, is_drift=is_drift):
-            result = ObjectResult(
-                action=Action.CREATED if is_made else Action.CONFIGURED,
-                api_version=storable(api_version),
-                kind=storable(object_id.kind),
-                namespace=storable(object_id.namespace) or None,
-                name=storable(object_id.name),
-                unit=storable(str(release.id)),
-                file=storable(release.manifest.file),
-            )
-            self.release_writes.append((result, edit))
+        unit, file = str(release.id), release.manifest.file
+        edits = release_edits(versions, public, is_drift=is_drift, is_refused=is_refused)
+        for object_id, api_version, is_made, edit in edits:
+            action = Action.CREATED if is_made else Action.CONFIGURED
+            self.for_history.append((_member(action, object_id, api_version, unit, file, public), edit))
+        self.release_deletions(unit, file, deleted, public)
+
+    def release_deletions(
+        self, unit: str, file: str, bodies: Mapping[ObjectId, Object], public: Callable[[str], str]
+    ) -> None:
+        for object_id, body in bodies.items():
+            result = _member(Action.PRUNED, object_id, str(body.get("apiVersion")), unit, file, public)
+            self.for_history.append((result, Edit()))
+
+    def found_drift(self, entry: Entry, edit: Edit) -> None:
+        self.for_history.append((result_of(entry, Action.FAILED, None), edit))
+
+    def found_uninstalled(self, entry: Entry) -> None:
+        """A release, and not by this sync."""
+        self.found_drift(entry, Edit(is_drift=True, is_only_a_cause=True, is_gone=True))
 
     def advance(self, object_id: ObjectId, before: Object, after: Object) -> None:
         """After a write that is no drift. If the object had moved on before it, it may have drifted."""
@@ -118,4 +129,19 @@ def result_of(entry: Entry, action: Action, reason: str | None) -> ObjectResult:
         unit=entry.unit,
         file=entry.file,
         reason=reason,
+    )
+
+
+def _member(
+    action: Action, object_id: ObjectId, api_version: str, unit: str, file: str, public: Callable[[str], str]
+) -> ObjectResult:
+    """Of a release."""
+    return ObjectResult(
+        action=action,
+        api_version=storable(api_version),
+        kind=storable(object_id.kind),
+        namespace=storable(public(object_id.namespace)) or None,
+        name=storable(public(object_id.name)),
+        unit=storable(unit),
+        file=storable(file),
     )

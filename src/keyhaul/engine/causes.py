@@ -1,14 +1,16 @@
 """Says why something has happened to a unit. It runs git, so it is for another thread."""
 
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from typing import Literal
 
 from keyhaul.apply.edits import Edit
 from keyhaul.build.rendered import Rendered
 from keyhaul.engine.news import WHOLE, News, Step
-from keyhaul.engine.outside_inputs import Move, sources_of
+from keyhaul.engine.outside_inputs import ChartMove, Move, sources_of
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, ObjectId
 from keyhaul.printable import short_revision
@@ -23,7 +25,8 @@ from keyhaul.yamlio.objects import leaves
 
 _MOST_COMMITS = 20
 _MOST_CAUSES = 10
-_ROLLED_FOR = "rolled for "
+_ROLLED_FOR = re.compile(r"(?:^|; )rolled (?:\S+ )?for ([^;]+)")
+_CHART_SOURCES = ("HelmRepository", "OCIRepository")
 _REQUESTS: dict[str, tuple[Literal["trigger", "suspend", "resume", "rollback"], str]] = {
     "trigger": ("trigger", "a sync was asked for"),
     "suspend": ("suspend", "suspended by `keyhaul suspend`"),
@@ -36,9 +39,15 @@ _REQUESTS: dict[str, tuple[Literal["trigger", "suspend", "resume", "rollback"], 
 class Causes:
     """For the news of one look."""
 
-    def __init__(self, rendered: Rendered, live: Sequence[ObjectId], moves: Sequence[Move]) -> None:
-        """`live` and `moves` are the inputs that have changed outside the units' own sources."""
-        self._rendered, self._live, self._moves = rendered, live, moves
+    def __init__(
+        self,
+        rendered: Rendered,
+        live: Sequence[ObjectId],
+        moves: Sequence[Move],
+        charts: Mapping[str, ChartMove],
+    ) -> None:
+        """`live`, `moves` and `charts` are the inputs that have changed outside the units' own sources."""
+        self._rendered, self._live, self._moves, self._charts = rendered, live, moves, charts
         self._synced = rendered.context.synced.snapshot
         self._of_move, self._log = cache(self._explain_move), cache(commit_log)
 
@@ -53,6 +62,13 @@ class Causes:
         if {"suspend", "rollback"}.isdisjoint(news.requests):
             found += (self._of_move(Move(self._source_of(x), x.base, x.tip)) for x in news.steps)
             found += (self._of_input(each, news) for each in self._live if _names(news.declarations, each))
+            if (chart := self._charts.get(news.name)) and not (found and _may_have_chosen(news, chart)):
+                message = f"the chart {chart.name} went from {chart.was} to {chart.now}"
+                found.append(Cause(kind="chart", message=self._scrubbed(message)))
+            if news.steps:  # otherwise they are among the indirect ones
+                found += (_of_roll(each) for each in _rolled_for(news) if not _is_written(news, each))
+            # After a failure it may have been the release's own remediation that uninstalled it.
+            found += of_drift([x for x in news.drifts if not (news.had_failed and _is_release(x[0]))])
         if not found and news.has_key_news:
             change = "no key opens its files any longer" if news.errors else "a key now opens its files"
             found.append(Cause(kind="key", message=change))
@@ -63,12 +79,8 @@ class Causes:
 
     def _indirect(self, news: News) -> Iterator[Cause]:
         """No record ties these to the unit, so they count only when nothing else has changed."""
-        reasons = (each.reason or "" for each in news.changes)
-        rolled = [
-            name for x in reasons if x.startswith(_ROLLED_FOR) for name in x[len(_ROLLED_FOR) :].split(", ")
-        ]
-        for name in dict.fromkeys(rolled):
-            yield Cause(kind="input", message=f"{name} has changed", object=name)
+        rolled = _rolled_for(news)
+        yield from map(_of_roll, rolled)
         if news.name != WHOLE and not rolled:
             yield from map(self._of_move, self._moves)
             yield from (self._of_input(each, news) for each in self._live)
@@ -120,7 +132,7 @@ class Causes:
         return [
             Commit(
                 revision=each.id,
-                author=shortened(each.author, 200),
+                author=self._scrubbed(each.author) if at < _MOST_COMMITS else "",
                 subject=self._scrubbed(each.subject) if at < _MOST_COMMITS else "",
                 time=timestamp(each.seconds) if 0 < each.seconds < 2**37 else None,
             )
@@ -136,8 +148,8 @@ def of_drift(repairs: Collection[tuple[Change, Edit]]) -> tuple[Cause, ...]:
     found = []
     for change, edit in sorted(repairs, key=lambda each: each[0].placed):
         fields, manager = edit.fields[:MOST_FIELDS], next(iter(edit.managers), None)
-        if change.action is Action.CREATED:
-            message = f"{change.placed} was deleted"
+        if change.action is Action.CREATED or edit.is_gone:
+            message = f"{change.placed} was {'uninstalled' if _is_release(change) else 'deleted'}"
         else:
             what = ", ".join(fields[:3]) + ", ..." * (len(fields) > 3)
             message = (
@@ -147,6 +159,34 @@ def of_drift(repairs: Collection[tuple[Change, Edit]]) -> tuple[Cause, ...]:
             Cause(kind="drift", message=message, object=change.label, manager=manager, fields=fields)
         )
     return tuple(dict.fromkeys(found))[:_MOST_CAUSES]
+
+
+def _is_release(change: Change) -> bool:
+    """And no HelmRelease that is applied as any other object."""
+    return change.label == change.unit.partition("@")[0]
+
+
+def _rolled_for(news: News) -> list[str]:
+    """Each as Kind/name."""
+    lists = (names for each in news.changes for names in _ROLLED_FOR.findall(each.reason or ""))
+    return list(dict.fromkeys(name for names in lists for name in names.split(", ")))
+
+
+def _of_roll(source: str) -> Cause:
+    return Cause(kind="input", message=f"{source} has changed", object=source)
+
+
+def _is_written(news: News, source: str) -> bool:
+    """Whether the sync itself gives that Secret or ConfigMap its data, so that a commit can be to blame."""
+    kind, _, name = source.partition("/")
+    written = ((x.kind, x.name) for x in news.changes)
+    return (kind, name) in chain(written, ((x.kind, x.name) for x in news.steps[0].tree.targets))
+
+
+def _may_have_chosen(news: News, chart: ChartMove) -> bool:
+    """Whether the unit's declaration or its own source decides the version, and no chart repository does."""
+    values = [value for each in news.declarations[-1:] for _, value in leaves(each.body.get("spec"))]
+    return chart.now in values or not any(each in values for each in _CHART_SOURCES)
 
 
 def _request(name: str, pin: str = "") -> Cause:

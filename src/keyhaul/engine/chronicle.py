@@ -122,7 +122,8 @@ class Chronicle:
         untold, tree = list(self._untold), session.engine and session.engine.tree
         if not (untold and tree):
             return
-        causes = Causes(tree.rendered, self._inputs.changed_objects(), list(self._inputs.moves()))
+        charts = self._inputs.take_charts({news.name for news, _ in untold if news.is_more_than_drift})
+        causes = Causes(tree.rendered, self._inputs.changed_objects(), list(self._inputs.moves()), charts)
 
         def explain() -> tuple[Commit | None, list[tuple[Cause, ...]]]:
             return causes.commit_at(self._root), [
@@ -142,7 +143,8 @@ class Chronicle:
                 groups[self._waiting.pop(news.name)].append(news)
             elif news.is_more_than_drift:
                 superseded.append(news.name)
-                groups[why].append(news)
+                if not _is_told_by_its_repairs(news, why):
+                    groups[why].append(news)
         self._interrupt(superseded)
         for key, group in groups.items():
             entry = self._of_news(() if isinstance(key, str) else key, group, tip)
@@ -210,6 +212,12 @@ class Chronicle:
         ids = {self._waiting.pop(name, None) for name in names}
         for entry in [each for each in self.store.entries if each.id in ids and each.outcome == "waiting"]:
             self.store.put(replace(entry, outcome="interrupted"))
+
+
+def _is_told_by_its_repairs(news: News, why: Sequence[Cause]) -> bool:
+    """It has recovered because a repair has succeeded at last."""
+    is_synced = news.unit is not None and news.unit.state is UnitState.SYNCED and not news.errors
+    return is_synced and bool(news.repairs) and not news.changes and all(x.kind == "retry" for x in why)
 
 
 async def _trying(work: Awaitable[None]) -> list[Problem]:

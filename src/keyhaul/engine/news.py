@@ -52,6 +52,8 @@ class _Seen:
     run: Run | None = None
     """The one that it waits for."""
     parent: str | None = None
+    drifts: list[tuple[Change, Edit]] = field(default_factory=list)
+    """Those that a run has found before it had anything else to tell."""
 
 
 @dataclass(repr=False, eq=False)
@@ -62,6 +64,8 @@ class News:
     revision: str | None
     changes: list[Change] = field(default_factory=list)
     repairs: list[tuple[Change, Edit]] = field(default_factory=list)
+    drifts: list[tuple[Change, Edit]] = field(default_factory=list)
+    """Those that are only causes."""
     errors: list[Problem] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     declarations: list[Manifest] = field(default_factory=list)
@@ -131,7 +135,9 @@ class Lookout:
                 name, units.get(name), next(iter(revisions[name].values())), errors=errors.get(name, [])
             )
             for change, edit in writes.get(name, ()):
-                if edit.is_drift:
+                if edit.is_only_a_cause:
+                    news.drifts.append((change, edit))
+                elif edit.is_drift:
                     news.repairs.append((change, edit))
                 else:
                     news.changes.append(change)
@@ -222,6 +228,9 @@ def _compare(news: News, seen: _Seen, now: Revisions, place: _Place | None) -> b
     seen.is_held |= state is UnitState.OUT_OF_SYNC
     if is_news:
         seen.told, seen.run = (now, _working_run(place) if place else None) if is_waiting else (None, None)
+    repaired = {change.placed for change, _ in news.repairs}  # by a second attempt
+    news.drifts = [each for each in (*seen.drifts, *news.drifts) if each[0].placed not in repaired]
+    seen.drifts = list(dict.fromkeys(news.drifts)) if is_running and not is_news else []
     news.is_more_than_drift = is_news
     return is_news or bool(news.repairs)
 

@@ -1,8 +1,7 @@
 """Notices which live objects and other sources have changed. The history names them as causes."""
 
 import hmac
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -11,9 +10,12 @@ from keyhaul.build.reads import RecordingSnapshot
 from keyhaul.build.rendered import Rendered
 from keyhaul.engine.session import Session
 from keyhaul.model import Object, ObjectId
+from keyhaul.problems import shortened, storable
 from keyhaul.source.snapshot import Snapshot
+from keyhaul.state.report import on_cluster
 
 _MOST_MARKS = 1000
+_CHART = "chart-"
 
 
 class Move(NamedTuple):
@@ -24,12 +26,20 @@ class Move(NamedTuple):
     tip: str
 
 
+class ChartMove(NamedTuple):
+    name: str
+    was: str
+    now: str
+
+
 class _Input(NamedTuple):
     mark: str
     live: ObjectId | None = None
     body: Object | None = None
     snapshots: Mapping[str, Snapshot] = {}
     """Of one source, by revision."""
+    unit: str = ""
+    """The release, if the mark is the name and version of its chart."""
 
 
 class OutsideInputs:
@@ -41,7 +51,8 @@ class OutsideInputs:
 
     @property
     def marks(self) -> dict[str, str]:
-        return {key: each.mark[:512] for key, each in islice(self._inputs.items(), _MOST_MARKS)}
+        ranked = sorted(self._inputs.items(), key=lambda each: each[0].startswith(_CHART))
+        return {key: each.mark[:512] for key, each in ranked[:_MOST_MARKS]}
 
     def look(self, sessions: Mapping[str, Session], digest_key: bytes) -> None:
         """`sessions` are by cluster."""
@@ -58,6 +69,8 @@ class OutsideInputs:
                 found[key] = known if known and is_same else _Input(digest(_content(body)), object_id, body)
         for location, snapshots in _other_sources(sessions.values()).items():
             found[digest(location)] = _Input(" ".join(sorted(snapshots)), snapshots=snapshots)
+        for unit, chart in _charts(sessions):
+            found[_CHART + digest(unit)] = _Input(chart, unit=unit)
         for key, each in found.items():
             if (known := self._inputs.get(key)) and known.mark != each.mark:
                 self._earlier.setdefault(key, known.mark)
@@ -69,6 +82,8 @@ class OutsideInputs:
         self._earlier |= {
             key: stored[key] for key, mark in self.marks.items() if stored.get(key, mark) != mark
         }
+        # A release learns its chart only when its turn comes.
+        self._inputs = {key: _Input(x) for key, x in stored.items() if key.startswith(_CHART)} | self._inputs
 
     def settle(self) -> None:
         """All that the changes have caused is over. Of what is no longer read, only some marks stay."""
@@ -79,12 +94,39 @@ class OutsideInputs:
     def changed_objects(self) -> list[ObjectId]:
         return sorted({live for key in self._earlier if (live := self._inputs[key].live)})
 
+    def take_charts(self, units: Collection[str]) -> dict[str, ChartMove]:
+        """Each is the cause of one entry, and not of the retries that follow."""
+        found = {}
+        for key in [
+            key for key in self._earlier if self._inputs[key].unit in units and self._inputs[key].unit
+        ]:
+            was, now = self._earlier.pop(key), self._inputs[key].mark
+            (former_name, _, former), (name, _, version) = was.partition(" "), now.partition(" ")
+            if was != now:
+                found[self._inputs[key].unit] = ChartMove(
+                    name, former if former_name == name else was, version
+                )
+        return found
+
     def moves(self) -> Iterator[Move]:
         for key, mark in self._earlier.items():
             before, snapshots = set(mark.split()), self._inputs[key].snapshots
             left = sorted(before - snapshots.keys())
             for tip in sorted(snapshots.keys() - before) if left else ():
                 yield Move(snapshots[tip], left[0], tip)
+
+
+def _charts(sessions: Mapping[str, Session]) -> Iterator[tuple[str, str]]:
+    """Of each release's last run, by the hub's name for the release."""
+    for cluster, session in sessions.items():
+        if not ((engine := session.engine) and (tree := engine.tree)):
+            continue
+        for unit in tree.graph.releases:
+            if chart := engine.chart_of(unit.id):
+                name = storable(unit.name)
+                if cluster and not tree.rendered.is_the_hubs(unit):
+                    name = on_cluster(name, cluster)
+                yield name, shortened(storable(f"{chart.get('name')} {chart.get('version')}"), 200)
 
 
 def _content(body: Object | None) -> bytes:

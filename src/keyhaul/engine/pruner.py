@@ -1,13 +1,17 @@
 """Carries out the removals that the sweep has decided on."""
 
+import base64
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
 
+from keyhaul.apply.edits import made_of
 from keyhaul.apply.recorder import Recorder
+from keyhaul.apply.secret_paths import EVERYTHING
 from keyhaul.apply.writer import CORRECT_FIELD
 from keyhaul.dialects.helm.program import HelmError
 from keyhaul.dialects.helm.release import Release
@@ -16,7 +20,7 @@ from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.pool import for_each
 from keyhaul.kube.resources import Resource
-from keyhaul.model import NAMESPACE, ObjectId
+from keyhaul.model import NAMESPACE, ObjectId, dig
 from keyhaul.problems import Problem
 from keyhaul.prune.holds import Holds
 from keyhaul.prune.lineage import Lineage
@@ -25,7 +29,7 @@ from keyhaul.prune.renames import how_to_rename
 from keyhaul.prune.rules import Fate, Removal
 from keyhaul.prune.terminating import Deletions, finalizers_of
 from keyhaul.releases.entries import dropped_entry
-from keyhaul.releases.history import disown, read_history
+from keyhaul.releases.history import Revision, disown, read_history, read_record
 from keyhaul.releases.holdings import holdings, read_metadata
 from keyhaul.releases.takeover import leave_to_release
 from keyhaul.releases.uninstall import to_delete, uninstall
@@ -278,7 +282,7 @@ class Pruner:
             raise OwnershipError("the release was installed anew meanwhile, so it stays")
         held = await holdings(client, discovery, history)
         doomed, listed = to_delete(held, self._declared), held.listed
-        failure = None
+        failure, public = None, await self._public_names(client, entry, history[-1], held.marks)
         try:
             await uninstall(
                 client, discovery, history[-1], held, doomed, declared, record.uninstall, settings
@@ -289,6 +293,9 @@ class Pruner:
         left = (
             {} if settings.dry_run else await read_metadata(client, discovery, held.own.difference(declared))
         )
+        if not settings.dry_run:  # those that are still going get a result of their own
+            gone = {each: listed[each] for each in sorted(doomed - left.keys())}
+            self._recorder.release_deletions(entry.own_unit, entry.file, gone, public)
         for object_id, live in left.items():
             remnant = dropped_entry(
                 entry.own_unit, entry.file, held.marks, object_id, listed[object_id], live
@@ -306,6 +313,21 @@ class Pruner:
                 self._recorder.entries[object_id] = self._planned[object_id] = remnant
         if failure:
             raise failure
+
+    async def _public_names(
+        self, client: Client, entry: Entry, latest: Revision, marks: Iterable[str]
+    ) -> Callable[[str], str]:
+        """For the history. Its inputs have left, so all that is known to be public is in Helm's record."""
+        patterns, texts = self._recorder.secret_paths.of(entry.id), list(marks)
+        if patterns == () or self._settings.dry_run:
+            return str
+        if patterns not in (None, EVERYTHING):
+            with suppress(KeyhaulError, ValueError):
+                chart = (await read_record(client, latest)).get("chart")
+                texts.append(str(dig(chart, "metadata", "name") or ""))
+                for each in dig(chart, "templates") or ():
+                    texts.append(base64.b64decode(each.get("data") or "").decode(errors="ignore"))
+        return made_of(texts, client.transport.redactor)
 
     def _resource(self, entry: Entry) -> Resource:
         return self._discovery.versions(*entry.id.type)[0]

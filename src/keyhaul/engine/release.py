@@ -224,6 +224,8 @@ class Releases:
         history, recorded = self._histories[release.stored_id], self._records.entries.get(release.stored_id)
         is_recorded = isinstance(history, list) and history and recorded and recorded.uid == history[-1].uid
         if not is_recorded and not release.is_paused and not unit.errors:
+            if recorded and recorded.uid and history == []:
+                attempt.recorder.found_uninstalled(recorded)
             intent = attempt.tree.suspended.with_prune_mark(entry_of(unit.parent, release))
             self._records.intend({release.stored_id: intent})
         elif recorded:  # a new pruning annotation counts even if this run fails
@@ -579,7 +581,9 @@ class Releases:
         correct = release.drift == "enabled" and not self._settings.dry_run
         if correct:
             await attempt.confirm()
-        found = await check_drift(client, self._view.discovery, release, objects, correct=correct)
+        found = await check_drift(
+            client, self._view.discovery, release, objects, correct=correct, recorder=attempt.recorder
+        )
         if self._preview and release.drift == "enabled":
             self._preview.drifted[release.id] = found
         if correct:

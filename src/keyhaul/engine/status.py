@@ -73,8 +73,8 @@ class Statuses:
                 self._events[key] = result
             self._told.setdefault(recorder, set()).add((result.action, key))
             self.unrecorded.append((result, recorder.edits.get((result.api_version, result.label), Edit())))
-        self.unrecorded += recorder.release_writes
-        recorder.release_writes = []
+        self.unrecorded += recorder.for_history
+        recorder.for_history = []
         return tuple(
             structs.replace(each, action=Action.UNCHANGED, reason=None) if each.action in _EVENTS else each
             for each in recorder.objects

@@ -4,13 +4,15 @@ import copy
 from contextlib import suppress
 from typing import Any
 
+from keyhaul.apply.recorder import Recorder
 from keyhaul.apply.view import Versions
 from keyhaul.apply.writer import content_of
 from keyhaul.dialects.helm.release import Release
+from keyhaul.errors import KeyhaulError
 from keyhaul.kube.client import Client
 from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.resources import Resource
-from keyhaul.model import Object, ObjectId, dig
+from keyhaul.model import Object, ObjectId, dig, with_string_data_folded
 from keyhaul.releases.plan import as_applied
 from keyhaul.releases.writing import apply_without_strays
 
@@ -18,10 +20,16 @@ _OPT_OUT = "helm.toolkit.fluxcd.io/driftDetection"
 
 
 async def check_drift(
-    client: Client, discovery: Discovery, release: Release, objects: dict[ObjectId, Object], *, correct: bool
+    client: Client,
+    discovery: Discovery,
+    release: Release,
+    objects: dict[ObjectId, Object],
+    *,
+    correct: bool,
+    recorder: Recorder | None = None,
 ) -> dict[ObjectId, Versions]:
-    """Makes no new revision, and runs no hook."""
-    drifted = {}
+    """Makes no new revision, and runs no hook. `recorder` is told what had drifted if a repair fails."""
+    drifted: dict[ObjectId, Versions] = {}
     for object_id, body in objects.items():
         resource = discovery.find(body["apiVersion"], body["kind"])
         if resource is None or "disabled" in (
@@ -31,17 +39,27 @@ async def check_drift(
         applied = as_applied(release, object_id, body)
         rules = [rule for rule in release.drift_ignore if rule.selects(object_id, applied)]
         ignored = [path for rule in rules for path in rule.paths]
-        if "" not in ignored and (
-            versions := await _drift_of(client, resource, copy.deepcopy(applied), ignored, correct)
-        ):
-            drifted[object_id] = versions
+        if "" in ignored:
+            continue
+        wanted = copy.deepcopy(applied)
+        live = await client.get(resource, wanted["metadata"].get("namespace", ""), wanted["metadata"]["name"])
+        try:
+            if versions := await _drift_of(client, resource, live, wanted, ignored, correct):
+                drifted[object_id] = versions
+        except KeyhaulError:
+            if recorder and correct:
+                redactor, refused = client.transport.redactor, with_string_data_folded(object_id, wanted)
+                recorder.release_changes(release, drifted, redactor, is_drift=True)
+                recorder.release_changes(
+                    release, {object_id: (live, refused)}, redactor, is_drift=True, is_refused=True
+                )
+            raise
     return drifted
 
 
 async def _drift_of(
-    client: Client, resource: Resource, body: Object, ignored: list[str], correct: bool
+    client: Client, resource: Resource, live: Object | None, body: Object, ignored: list[str], correct: bool
 ) -> Versions | None:
-    live = await client.get(resource, body["metadata"].get("namespace", ""), body["metadata"]["name"])
     if live is None:
         if correct:
             await apply_without_strays(client, resource, body)

@@ -71,7 +71,8 @@ class Planner:
         await self._record_left(release, held, plan)
         if not self.settings.dry_run:
             versions = {key: (held.recorded.get(key), body) for key, body in plan.written.items()}
-            self.recorder.release_changes(release, versions, client.transport.redactor)
+            deleted = {key: plan.dropped[key] for key in plan.deleted}
+            self.recorder.release_changes(release, versions, client.transport.redactor, deleted=deleted)
         return plan
 
     async def _record_left(self, release: Release, held: Holdings, plan: ReleasePlan) -> None:

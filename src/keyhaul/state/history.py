@@ -7,7 +7,7 @@ from msgspec import Struct
 from keyhaul.problems import Problem
 from keyhaul.state.report import ObjectResult, UnitState
 
-CauseKind = Literal["commit", "drift", "input", "key", "request", "retry", "sync"]
+CauseKind = Literal["commit", "drift", "input", "chart", "key", "request", "retry", "sync"]
 """`retry` is another try with the same input. `sync` is what has no other cause, such as a first sync."""
 Outcome = Literal["synced", "failed", "interrupted", "waiting"]
 
@@ -67,3 +67,5 @@ class Entry(Struct, rename="camel", kw_only=True, frozen=True):
     more_objects: int = 0
     errors: tuple[Problem, ...] = ()
     more_errors: int = 0
+    former_ids: tuple[str, ...] = ()
+    """Of the latest entries that were folded into it after they had been shown."""

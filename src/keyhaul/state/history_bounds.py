@@ -15,6 +15,7 @@ from keyhaul.state.report import Action, UnitState
 MOST_ENTRIES = 1000
 MOST_FIELDS = 20
 _MOST_OBJECTS, _MOST_UNITS, _MOST_ERRORS = 200, 1000, 10
+_MOST_FORMER_IDS = 100
 _ENTRY_BYTES = 192 * 1024
 _FOLD_SECONDS = 3600
 _NOISE_SHARE, _UNIT_SHARE = 1 / 3, 1 / 10
@@ -85,7 +86,7 @@ def joined(changes: Iterable[Change]) -> tuple[Change, ...]:
 def is_noise(entry: Entry) -> bool:
     """No person has asked for it just then, so it can repeat without end."""
     kinds = {each.kind for each in entry.causes}
-    return "retry" in kinds or kinds.isdisjoint(("commit", "request"))
+    return "retry" in kinds or kinds.isdisjoint(("commit", "chart", "request"))
 
 
 def same_change(entries: Sequence[Entry], new: Entry) -> Entry | None:
@@ -112,7 +113,16 @@ def repeated(entries: Sequence[Entry], new: Entry) -> Entry | None:
         if _seconds(new.time) - _seconds(each.last_time) > _FOLD_SECONDS:
             break
         if each.causes == new.causes and _gist(each) == gist:
-            return replace(each, last_time=new.last_time, count=each.count + 1, errors=new.errors)
+            shown = (new.id,) if any(other.id == new.id for other in entries) else ()
+            return replace(
+                each,
+                last_time=new.last_time,
+                count=each.count + 1,
+                objects=new.objects,
+                more_objects=new.more_objects,
+                errors=new.errors,
+                former_ids=(*each.former_ids, *shown)[-_MOST_FORMER_IDS:],
+            )
         if not (is_noise(each) or names.isdisjoint(unit.name for unit in each.units)):
             break  # what follows a commit must not seem to have begun before it
     return None

@@ -44,7 +44,7 @@ def view_of(query: Query, facts: Facts, catalog: Catalog, causes: Sequence[RootC
             "file", name, "files", {"file": file, "objects": search.objects(catalog, {"in": name}, 50)}
         )
     if wanted := query.get("entry"):
-        entry = next((each for each in facts.history if each.id == wanted), None)
+        entry = next((each for each in facts.history if wanted in (each.id, *each.former_ids)), None)
         if not entry:
             return _missing("history entry", wanted, "history")
         changes = search.paged(entry.objects, query, search.PAGE_ROWS)
