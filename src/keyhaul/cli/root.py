@@ -34,11 +34,17 @@ _COMMANDS = (
     "encrypt",
     "decrypt",
     "edit",
+    "set",
+    "unset",
+    "exec-env",
+    "exec-file",
     "rekey",
+    "access",
     "git",
     "sandbox",
     "ksops",
     "argocd",
+    "completion",
 )
 
 
@@ -46,7 +52,8 @@ class _ImportedOnUse(UserDict[str, Any]):
     """Commands by name, from their modules by name."""
 
     def __getitem__(self, name: str) -> Any:
-        return getattr(importlib.import_module(self.data[name]), name)
+        module = self.data[name]
+        return getattr(importlib.import_module(module), module.rpartition(".")[2])
 
 
 class _Commands(click.Group):
@@ -65,7 +72,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=_ImportedOnUse({name: f"keyhaul.cli.{name}" for name in _COMMANDS}),
+    commands=_ImportedOnUse({name: f"keyhaul.cli.{name.replace('-', '_')}" for name in _COMMANDS}),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="keyhaul", message="%(prog)s %(version)s")
