@@ -105,6 +105,14 @@ def test_trigger_fails_for_an_error_whose_text_is_masked(cluster, repo, age_key)
     assert "canary-7" not in str(events(cluster))
 
 
+def test_status_warns_of_a_failure_of_the_unit_that_declares_it(cluster, repo):
+    refused = config_map("refused", **{"not a key": "a"})
+    files = folders(root=kustomization("mid") + kustomization("db"), db=BROKEN, leaf=config_map("a"))
+    sync_tree(cluster, repo.write(files | folders(mid=kustomization("leaf") + refused)), status=1)
+    found = cluster.status("leaf", "-o", "json", status=None).json
+    assert [each["object"] for each in found["warnings"]] == [f"ConfigMap/{cluster.name}/refused"]
+
+
 def test_an_error_on_another_cluster_names_its_unit(cluster, spoke, repo):
     units = flux_unit(cluster, "web", "spoke") + flux_unit(cluster, "db", "spoke")
     repo.write(folders(root=as_yaml(spoke.flux_secret()) + units, web=config_map("web"), db=BROKEN))

@@ -198,7 +198,7 @@ def _for_want_of_more(news: News) -> Cause:
     if news.had_failed:
         return Cause(kind="retry", message="another try, with no new input")
     if news.name == WHOLE:
-        message = "a failure that is no one unit's"
+        message = "the sync failed as a whole"
     elif not news.changes:
         message = "found by a check, with no new input"
     elif all(each.action is Action.PRUNED for each in news.changes):

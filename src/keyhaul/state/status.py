@@ -76,7 +76,7 @@ class Status(Struct, rename="camel", kw_only=True, frozen=True):
     syncs: list[ListedSync] | UnsetType = UNSET
     """If there are several, and none was named."""
     warnings: tuple[Problem, ...] | UnsetType = UNSET
-    """For one unit: the errors that belong to no unit, such as a failed fetch."""
+    """For one unit: the errors of those that declare it, and those of no unit, such as a failed fetch."""
     errors: tuple[Problem, ...]
 
     @classmethod
@@ -151,6 +151,10 @@ async def _unseen_pins(client: Client, name: SyncName, unseen: set[str]) -> dict
 
 def _for_unit(whole: Status, unit: UnitResult) -> Status:
     errors = tuple(each for each in whole.errors if each.fails(unit.name))
+    # While one of those fails, this unit may be running on an earlier declaration.
+    parents, above = {each.name: each.parent for each in whole.units}, [unit.name]
+    while (parent := parents.get(above[-1])) and parent not in above:
+        above.append(parent)
     state = "failed" if errors and unit.state is not UnitState.BLOCKED else unit.state.value
     if state == "running" and not whole.holder:
         state = "interrupted"
@@ -164,7 +168,11 @@ def _for_unit(whole: Status, unit: UnitResult) -> Status:
         objects=[each for each in whole.objects if unit.name in (each.unit, each.label)],
         health=worst_of([unit]),
         object_health=[each for each in whole.object_health or () if each.unit == unit.name],
-        warnings=tuple(each for each in whole.errors if not each.units),
+        warnings=tuple(
+            each
+            for each in whole.errors
+            if not each.units or (any(map(each.fails, above)) and each not in errors)
+        ),
         errors=errors,
     )
 
