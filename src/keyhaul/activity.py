@@ -33,6 +33,10 @@ def declare_public(*places: str) -> None:
     _public.update(places)
 
 
+def forget_public() -> None:
+    _public.intersection_update({"."})
+
+
 def ask_for_clear_text(source: ClearText) -> None:
     """For as long as it lives."""
     with _lock:

@@ -1,11 +1,34 @@
 """Results that last from one pass to the next. A key holds all that its result depends on."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 _MISSING = object()
+_forgetters: list[Callable[[], None]] = []
+
+
+def on_forgetting(forget: Callable[[], None]) -> None:
+    """For what a module keeps of secrets or of trust. It may be called while other threads are at work."""
+    _forgetters.append(forget)
+
+
+def forgettable_cache(size: int) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        cached = lru_cache(size)(function)
+        on_forgetting(cached.cache_clear)
+        return cast(F, cached)
+
+    return decorate
+
+
+def forget_everything() -> None:
+    """When a function returns to a program that has imported keyhaul, and which may live for long."""
+    for forget in list(_forgetters):
+        forget()
 
 
 class Memo:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from typing import Literal, NamedTuple
 
 from keyhaul.errors import KeyhaulError, UnavailableError
+from keyhaul.memo import on_forgetting
 from keyhaul.model import HealthScript, Object
 from keyhaul.programs.process import Process, lasting, python_command
 
@@ -32,6 +33,16 @@ class _Child:
                 if answer := self._try(question):
                     return answer
         raise UnavailableError("the process that runs Lua ended, or did not answer in time")
+
+    def end(self) -> None:
+        """Unless it is at work: whoever has asked will end it."""
+        if self._turn.acquire(blocking=False):
+            try:
+                self._process = None
+                with suppress(BrokenPipeError, KeyhaulError):
+                    self._stack.close()
+            finally:
+                self._turn.release()
 
     def _try(self, question: bytes) -> Answer | None:
         if self._process is None:
@@ -59,6 +70,7 @@ class _Child:
 
 
 _child = _Child()
+on_forgetting(_child.end)
 
 
 def run_script(script: HealthScript, live: Object) -> Answer:

@@ -7,6 +7,7 @@ from keyhaul import limits
 from keyhaul.errors import InputError, IntegrityError
 from keyhaul.limits import check_size
 from keyhaul.secrets import git_crypt
+from keyhaul.secrets.file import File
 from keyhaul.secrets.keys.pgp.recognising import is_pgp_message
 from keyhaul.secrets.keys.provider import KeyUse
 from keyhaul.secrets.opener import Opener
@@ -32,13 +33,18 @@ def read_named(path: Path) -> bytes:
 
 
 def decrypt_file(path: Path, opener: Opener) -> bytes:
+    return open_file(path, opener).data
+
+
+def open_file(path: Path, opener: Opener) -> File:
+    """One that is not encrypted is an error."""
     name, data = _name_of(path), read_named(path)
     stored = opener.peel(
         name, data, is_pgp=is_pgp_message(data), repository_keys=lambda: _keys_above(path, opener)
     )
     file = opener.open(stored)
     if file.decryptions:
-        return file.data
+        return file
     if MARKER.encode() in data:
         raise IntegrityError(
             "the file holds encrypted values but no sops metadata",

@@ -7,12 +7,12 @@ import shlex
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from keyhaul.activity import ShownPlace, doing
 from keyhaul.errors import KeyhaulError, SourceError, UnavailableError
+from keyhaul.memo import forgettable_cache
 from keyhaul.programs.cache import cache_folder, exclusive
 from keyhaul.programs.process import Environment, Finished, run
 from keyhaul.source.cache import mark_used
@@ -413,14 +413,14 @@ def clone_around(folder: Path) -> Path | None:
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
-@lru_cache(64)
+@forgettable_cache(64)
 def _name_of(proxy: Proxy) -> bytes:
     from keyhaul.source.chart_cache import hidden
 
     return hidden(proxy.with_login.encode(), b"proxy")
 
 
-@lru_cache(256)
+@forgettable_cache(256)
 def _name_of_login(login: Login, *in_url: str) -> bytes:
     app = login.app and (login.app.app_id, login.app.installation, login.app.owner, login.app.private_key)
     parts = (login.username, login.password, login.token, login.identity, login.certificate, login.key)

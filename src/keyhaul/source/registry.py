@@ -5,11 +5,11 @@ import json
 import os
 import re
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, Protocol
 from urllib.parse import urlencode, urljoin
 
 from keyhaul.errors import InputError, SetupError, SourceError, UnavailableError
+from keyhaul.memo import forgettable_cache
 from keyhaul.model import dig
 from keyhaul.source.challenges import challenges_in
 from keyhaul.source.chart_cache import ChartCache, Layer
@@ -278,7 +278,7 @@ class _Verdict:
     is_signed = False
 
 
-@lru_cache(_VERDICTS)
+@forgettable_cache(_VERDICTS)
 def _verdict(host: str, name: str, digest: str, signers: Signers) -> _Verdict:
     """Kept in memory alone, so that polling starts no cosign and no file can vouch for an artifact."""
     return _Verdict()

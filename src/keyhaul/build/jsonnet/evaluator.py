@@ -11,6 +11,7 @@ from keyhaul import limits
 from keyhaul.build.jsonnet.child import FAILURE, IMPORT
 from keyhaul.build.parallel import program_slots
 from keyhaul.errors import InputError, LimitError, SetupError, UnavailableError
+from keyhaul.memo import on_forgetting
 from keyhaul.programs.process import lasting, python_command
 
 CPU_SECONDS = 60
@@ -82,6 +83,15 @@ class _Child:
 
 
 _idle: list[_Child] = []
+
+
+def _end_idle() -> None:
+    with suppress(IndexError):
+        while True:
+            _idle.pop().end()
+
+
+on_forgetting(_end_idle)
 
 
 def evaluate(

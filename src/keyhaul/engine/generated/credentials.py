@@ -4,7 +4,6 @@ import base64
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Any
 
 import bcrypt
@@ -12,13 +11,15 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
+from keyhaul.memo import forgettable_cache
+
 _BCRYPT = re.compile(r"\$2[aby]\$(?:0[4-9]|1[0-2])\$[./A-Za-z0-9]{53}")
 _BCRYPT_BYTES = 72
 _PEM = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----((?:\s|\\n)*)(.*?)-----END", re.DOTALL)
 _LINKS = ("subject", "issuer", "key")
 
 
-@lru_cache(maxsize=1024)
+@forgettable_cache(1024)
 def is_hash_of(text: str, password: str) -> bool:
     """A live hash of a higher cost is not tried, since that could take days."""
     with suppress(ValueError):

@@ -6,7 +6,6 @@ service or a library says may quote a credential, so errors repeat only codes an
 
 import base64
 import importlib
-import logging
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,13 +14,13 @@ from typing import Any, Protocol
 from keyhaul.errors import KeyhaulError
 from keyhaul.secrets.keys.keyfiles import KeyFile
 from keyhaul.secrets.keys.provider import Cause, KeyMissError, Unwrapped, WrappedKey
+from keyhaul.secrets.keys.services.quiet import quieten_libraries
 from keyhaul.secrets.keys.trace import step
 from keyhaul.yamlio.objects import load_yaml
 
 CALLS_AT_ONCE = 32
 _EXTRAS = {"kms": "aws", "gcp_kms": "gcp", "azure_kv": "azure", "hc_vault": "vault"}
 """Each is also the name of the package."""
-_LIBRARY_LOGGERS = ("azure", "botocore", "google.auth", "google.oauth2", "msal", "urllib3")
 
 
 @dataclass(frozen=True)
@@ -64,10 +63,7 @@ def load_service(provider: str, setting: Setting) -> Service:
 def load_module(module: str, purpose: str) -> Any:
     """A service's package, or a module in it."""
     extra = module.partition(".")[0]
-    for name in _LIBRARY_LOGGERS:
-        # They log whole responses, and so data keys.
-        logger = logging.getLogger(name)
-        logger.propagate, logger.handlers = False, [logging.NullHandler()]
+    quieten_libraries()
     try:
         with step(f"the {extra} library to load"):
             return importlib.import_module(f"{__name__}.{module}")

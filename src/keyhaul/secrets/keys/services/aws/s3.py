@@ -1,11 +1,10 @@
 """Signs requests to S3."""
 
-from functools import lru_cache
-
 from botocore.auth import S3SigV4QueryAuth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
+from keyhaul.memo import forgettable_cache
 from keyhaul.secrets.keys.services import Setting
 from keyhaul.secrets.keys.services.aws.credentials import Identities
 from keyhaul.secrets.keys.services.aws.errors import translated
@@ -27,6 +26,6 @@ def presigned(url: str, region: str, keys: tuple[str, str] | None) -> str:
     return str(request.url)
 
 
-@lru_cache(1)
+@forgettable_cache(1)
 def _identities() -> Identities:
     return Identities(Setting(None, _SECONDS_FOR_IDENTITY, lambda _: None))

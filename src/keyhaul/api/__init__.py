@@ -1,0 +1,1 @@
+"""The functions that `keyhaul` exports. The command line calls them too."""
