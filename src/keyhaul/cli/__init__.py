@@ -5,10 +5,13 @@ import gc
 import os
 import sys
 
+from keyhaul.cli.streams import outlive_readers
+
 
 def main() -> None:
     # Imports and renders make many objects and almost no cycles, so frequent collections only cost time.
     gc.set_threshold(500_000)
+    outlive_readers()
     statuses: list[int] = []
     atexit.register(_leave, statuses)  # registered first, so it runs after every other handler
     from keyhaul.cli import root
@@ -25,7 +28,8 @@ def _leave(statuses: list[int]) -> None:
     try:
         sys.stdout.flush()
         sys.stderr.flush()
-    except (AttributeError, OSError, ValueError):
-        return  # a stream is closed or full: the usual ending reports that
+    except (OSError, ValueError):
+        if not any(statuses):
+            return  # a stream is full, and nothing has said so yet: the usual ending does
     for status in statuses:
         os._exit(status)
