@@ -11,41 +11,28 @@ import click
 
 from keyhaul import __version__
 from keyhaul.cli import terminal
+from keyhaul.cli.examples import add_examples
 from keyhaul.errors import as_reportable
 
-_COMMANDS = (
-    "demo",
-    "sync",
-    "run",
-    "render",
-    "check",
-    "diff",
-    "explain",
-    "images",
-    "status",
-    "history",
-    "trigger",
-    "suspend",
-    "rollback",
-    "resume",
-    "identity",
-    "doctor",
-    "init",
-    "encrypt",
-    "decrypt",
-    "edit",
-    "set",
-    "unset",
-    "exec-env",
-    "exec-file",
-    "rekey",
-    "access",
-    "git",
-    "sandbox",
-    "ksops",
-    "argocd",
-    "completion",
-)
+_GROUPS = {
+    "Get started": ("demo", "init", "doctor", "sandbox", "completion"),
+    "Review a change": ("render", "check", "diff", "explain"),
+    "Deploy": ("sync", "run", "images", "identity"),
+    "Watch and steer": ("status", "history", "trigger", "suspend", "rollback", "resume"),
+    "Keep secrets": (
+        "encrypt",
+        "decrypt",
+        "edit",
+        "set",
+        "unset",
+        "exec-env",
+        "exec-file",
+        "rekey",
+        "access",
+    ),
+    "Plug into other tools": ("git", "ksops", "argocd"),
+}
+_COMMANDS = [name for names in _GROUPS.values() for name in names]
 
 
 class _ImportedOnUse(UserDict[str, Any]):
@@ -53,17 +40,27 @@ class _ImportedOnUse(UserDict[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         module = self.data[name]
-        return getattr(importlib.import_module(module), module.rpartition(".")[2])
+        command = getattr(importlib.import_module(module), module.rpartition(".")[2])
+        add_examples(command, name)
+        return command
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in our order, not the alphabet's
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _COMMANDS))
+        for title, names in _GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names]
+                )
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+        except (click.ClickException, click.exceptions.Exit, click.Abort):
             raise
         except Exception as error:
             terminal.show_error(as_reportable(error))
@@ -73,6 +70,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=_ImportedOnUse({name: f"keyhaul.cli.{name.replace('-', '_')}" for name in _COMMANDS}),
+    epilog="`keyhaul COMMAND --help` has a command's options, and examples.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="keyhaul", message="%(prog)s %(version)s")
