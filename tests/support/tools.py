@@ -17,11 +17,13 @@ FIREFOX, GECKODRIVER = "firefox=157.0", "geckodriver=0.37.1"
 FIREFOX_LIBRARIES = ["gtk3=3.24.52", "alsa-lib=1.2.16.1"] if sys.platform == "linux" else []
 CHROMIUM = shutil.which("chromedriver") and (shutil.which("chromium") or shutil.which("chromium-browser"))
 EDITORS = {"vim": "vim=9.2.0193", "nvim": "nvim=0.12.2", "nano": "nano=9.2", "emacs": "emacs=30.2"}
+SHELLS = {"bash": "bash=5.2.37", "zsh": "zsh=5.9", "fish": "fish=4.6.0"}
 OFF_PATH = [
     *OLDER_SOPS,
     HELM_3,
     GITEA,
     *EDITORS.values(),
+    *SHELLS.values(),
     *([] if CHROMIUM else [FIREFOX, GECKODRIVER, *FIREFOX_LIBRARIES]),
 ]
 PEERS = [

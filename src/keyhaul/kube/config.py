@@ -52,18 +52,34 @@ class ClusterConfig:
 
 
 def load_config(kubeconfig: Path | None = None, context: str | None = None) -> ClusterConfig:
-    listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
-    candidates = listed or [Path.home() / ".kube/config"]
-    # Path.exists raises for a folder that may not be entered, such as /root in a pod.
-    paths = [kubeconfig] if kubeconfig else [path for path in candidates if os.path.exists(path)]  # noqa: PTH110
-    if paths:
+    if paths := _files(kubeconfig):
         return _from_files(paths, context)
     if (host := os.environ.get("KUBERNETES_SERVICE_HOST")) and not context:
         return _in_cluster(host)
     raise SetupError(
-        f"no cluster is configured: there is no {' or '.join(map(str, candidates))}",
+        f"no cluster is configured: there is no {' or '.join(map(str, _candidates()))}",
         hint="pass --kubeconfig, or start a local API server with `keyhaul sandbox`",
     )
+
+
+def context_names(kubeconfig: Path | None = None) -> list[str]:
+    names = set()
+    for path in _files(kubeconfig):
+        entries = dig(next(iter(load_yaml(read_file(path))), None), "contexts")
+        for entry in entries if isinstance(entries, list) else ():
+            if (name := dig(entry, "name")) is not None:
+                names.add(str(name))
+    return sorted(names)
+
+
+def _candidates() -> list[Path]:
+    listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
+    return listed or [Path.home() / ".kube/config"]
+
+
+def _files(kubeconfig: Path | None) -> list[Path]:
+    # Path.exists raises for a folder that may not be entered, such as /root in a pod.
+    return [kubeconfig] if kubeconfig else [path for path in _candidates() if os.path.exists(path)]  # noqa: PTH110
 
 
 def pem(section: Object, name: str) -> bytes | None:
