@@ -83,12 +83,14 @@ class Layout:
         """Files whose unit names a missing folder, below a top-level folder that exists."""
         self._ignored = GitIgnored(files, "")
         self._walk("", IgnoreRules())
+        self._files_found, folders = set(self.manifests), set(self.folders)
+        self._matched: dict[str, list[str]] = {}
         declaring = [path for path in self.manifests if _DECLARES.search(files.peek(path).data)]
         for path in declaring:
             for body in self.documents(path):
                 self.targets += (found := list(self.targets_of(body, path)))
                 named = dig(body, "spec", "path") or dig(body, "spec", "source", "path")
-                if named and not found and posixpath.normpath(str(named)).split("/")[0] in self.folders:
+                if named and not found and posixpath.normpath(str(named)).split("/")[0] in folders:
                     self.astray.append(path)
         self.used = {use.path for each in self.kustomizations.values() for use in each.uses}
 
@@ -100,6 +102,7 @@ class Layout:
 
     def leave_out(self, folder: str) -> None:
         self.manifests = [each for each in self.manifests if not is_within(each, folder)]
+        self._files_found = set(self.manifests)
         self.targets = [each for each in self.targets if not is_within(each.file, folder)]
         self.kustomizations = {
             path: each for path, each in self.kustomizations.items() if not is_within(path, folder)
@@ -114,7 +117,9 @@ class Layout:
         if not is_within(path, target.folder) or path == target.folder:
             return path == target.folder
         enclosing = self.enclosing(path)
-        is_near = target.is_recursive or (posixpath.dirname(path) == target.folder and path in self.manifests)
+        is_near = target.is_recursive or (
+            posixpath.dirname(path) == target.folder and path in self._files_found
+        )
         return is_near and (enclosing is None or not is_within(enclosing, target.folder))
 
     def inputs(self, folders: Iterable[str]) -> set[LayoutUse]:
@@ -161,10 +166,11 @@ class Layout:
             return self._resolved("", pattern)
         if written != "*" and pattern == "*":
             return []  # a generator's whole path, which says nothing
-        depth = pattern.count("/")
-        return [
-            each for each in self.folders if each and each.count("/") == depth if fnmatchcase(each, pattern)
-        ]
+        if pattern not in self._matched:
+            depth, start = pattern.count("/"), re.split(r"[*?[]", pattern)[0]
+            near = (each for each in self.folders if each.startswith(start) and each.count("/") == depth)
+            self._matched[pattern] = [each for each in near if each and fnmatchcase(each, pattern)]
+        return self._matched[pattern]
 
     def _resolved(self, folder: str, reference: str) -> list[str]:
         with suppress(KeyhaulError):

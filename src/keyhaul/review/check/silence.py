@@ -45,29 +45,28 @@ def _is_within(file: str, pattern: str) -> bool:
 
 def unsilenced(findings: Iterable[Finding], snapshot: Snapshot, ignores: Sequence[Ignore]) -> list[Finding]:
     @cache
-    def lines_of(file: str) -> list[str]:
+    def commented(file: str) -> dict[int, frozenset[str]]:
         try:
             path = snapshot.resolve(file)
             data = snapshot.content(path) if snapshot.kind(path) is Kind.FILE else b""
         except KeyhaulError:
-            return []
-        return [line.decode("utf-8-sig", "replace") for line in data.splitlines()]
+            return {}
+        return dict(_commented_codes(data)) if b"keyhaul:" in data.lower() else {}
 
     return [
         found
         for found in findings
         if not any(each.matches(found) for each in ignores)
-        and found.code not in _commented_codes(lines_of(found.file), found.line)
+        and found.code not in commented(found.file).get(found.line, ())
     ]
 
 
-def _commented_codes(lines: Sequence[str], line: int) -> Iterator[str]:
-    """On the line, or among the comments right above it."""
-    if line > len(lines):
-        return
-    first = line - 1
-    while first and lines[first - 1].lstrip().startswith("#"):
-        first -= 1
-    for text in lines[first:line]:
-        for codes in _COMMENT.findall(text):
-            yield from (code.strip().lower() for code in codes.split(","))
+def _commented_codes(data: bytes) -> Iterator[tuple[int, frozenset[str]]]:
+    """For each line: those on it, and those among the comments right above it."""
+    above = frozenset[str]()
+    for number, line in enumerate(data.splitlines(), 1):
+        text = line.decode("utf-8-sig", "replace")
+        own = {code.strip().lower() for codes in _COMMENT.findall(text) for code in codes.split(",")}
+        if codes := above | own.intersection(Code):
+            yield number, codes
+        above = codes if text.lstrip().startswith("#") else frozenset()

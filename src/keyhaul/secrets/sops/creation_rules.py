@@ -3,11 +3,13 @@
 import os
 import posixpath
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from keyhaul.errors import InputError, located
 from keyhaul.limits import check_size
 from keyhaul.secrets.sops.config_fields import ConfigFields
+from keyhaul.secrets.sops.path_patterns import PathPatterns
 from keyhaul.secrets.sops.recipients import Recipient
 from keyhaul.secrets.sops.selection import RULE_NAMES, Rule, matches, regex_problem
 from keyhaul.source.snapshot import Kind, Snapshot, join
@@ -51,12 +53,16 @@ class Config:
         """`path` is spelled like `file`: both from a snapshot's root, or both absolute."""
         folder = posixpath.dirname(self.file)
         relative = path.removeprefix(f"{folder}/") if folder else path
-        for rule in self.rules:
+        for rule in (self.rules[at] for at in self._patterns.candidates(relative)):
             if matches(rule.path_regex, relative) or (rule.problem and regex_problem(rule.path_regex)):
                 if rule.problem:
                     raise rule.problem.at(self.file)
                 return rule
         return None
+
+    @cached_property
+    def _patterns(self) -> PathPatterns:
+        return PathPatterns([rule.path_regex for rule in self.rules])
 
 
 def parse_config(data: bytes, file: str) -> Config:

@@ -6,11 +6,14 @@ from base64 import b64decode
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from msgspec import structs
+
 from keyhaul.build.kustomize.references import KUSTOMIZATION_NAMES
 from keyhaul.errors import InputError, KeyPath
+from keyhaul.review.check.files.harmless import is_secret_at
 from keyhaul.review.check.files.private_keys import key_finding, private_keys
 from keyhaul.review.check.findings import Code, Finding, finding
-from keyhaul.review.check.lines import json_line, line_at
+from keyhaul.review.check.lines import Lines
 from keyhaul.review.layout import MANIFEST_NAME
 from keyhaul.secrets.sops.container import SopsFile
 from keyhaul.secrets.sops.real_values import is_real
@@ -40,13 +43,15 @@ def secret_findings(path: str, data: bytes) -> Iterator[Finding]:
     if not MANIFEST_NAME.search(path) or not _SECRET_KIND.search(data):
         return
     fix = f"encrypt the file: keyhaul encrypt -i --encrypted-regex '^(data|stringData)$' FILE; {_ROTATE}"
-    for document in _readable_documents(path, data):
-        for secret in _secrets_in(document):
-            yield from _secret(path, data, secret, list(leaves_of(secret, DEFAULT_RULE)), "in clear", fix)
+    for skipped, part, documents in _readable_parts(path, data):
+        lines = Lines(part)
+        for secret in _secrets_in(documents):
+            for each in _secret(path, lines, secret, list(leaves_of(secret, DEFAULT_RULE)), "in clear", fix):
+                yield structs.replace(each, line=each.line + skipped)
 
 
 def passed_over_findings(path: str, data: bytes, sops: SopsFile) -> Iterator[Finding]:
-    rule = sops.metadata.rule
+    rule, lines = sops.metadata.rule, Lines(data)
     if rule.name in ("unencrypted_suffix", "unencrypted_comment_regex"):
         return  # each such value was marked on purpose
     fix = f"decrypt the file, and encrypt it with encrypted_regex: ^(data|stringData)$; {_ROTATE}"
@@ -54,20 +59,21 @@ def passed_over_findings(path: str, data: bytes, sops: SopsFile) -> Iterator[Fin
         if document.get("kind") == "Secret":
             clear = [leaf for leaf in leaves_of(document, rule) if not leaf.selected]
             yield from _secret(
-                path, data, document, clear, f"that the file's {rule.name} leaves in clear", fix
+                path, lines, document, clear, f"that the file's {rule.name} leaves in clear", fix
             )
 
 
-def _readable_documents(path: str, data: bytes) -> list[Node]:
+def _readable_parts(path: str, data: bytes) -> list[tuple[int, bytes, list[Node]]]:
+    """Each with the number of lines before it, and its documents."""
     with suppress(InputError):
-        return documents_of(path, data)
-    # One broken or templated document must not hide the others. Blank lines keep the numbering.
-    documents, lines = [], 0
-    for part in re.split(rb"(?m)^(?=---)", data)[:1000]:
+        return [(0, data, documents_of(path, data))]
+    # One broken or templated document must not hide the others.
+    parts, skipped = [], 0
+    for part in re.split(rb"(?m)^(?=---)", data):
         with suppress(InputError):
-            documents += documents_of(path, b"\n" * lines + part) if _SECRET_KIND.search(part) else []
-        lines += part.count(b"\n")
-    return documents
+            parts += [(skipped, part, documents_of(path, part))] if _SECRET_KIND.search(part) else []
+        skipped += part.count(b"\n")
+    return parts
 
 
 def _secrets_in(node: object) -> Iterator[Mapping]:
@@ -82,7 +88,7 @@ def _secrets_in(node: object) -> Iterator[Mapping]:
 
 
 def _secret(
-    path: str, data: bytes, secret: Mapping, leaves: list[Leaf], how: str, fix: str
+    path: str, lines: Lines, secret: Mapping, leaves: list[Leaf], how: str, fix: str
 ) -> Iterator[Finding]:
     metadata = secret.get("metadata")
     subject = _subject(metadata if isinstance(metadata, Mapping) else Mapping())
@@ -91,14 +97,14 @@ def _secret(
         # An unquoted {{ template }} reads as a map.
         if len(leaf.path) != 2 or leaf.path[0] not in _DATA_FIELDS:
             continue
-        line, value = leaf.line or json_line(data, leaf.path), str(leaf.value)
+        line, value = lines.of(leaf), str(leaf.value)
         if leaf.path[0] == "data" and is_real("", value):
             with suppress(ValueError):
                 decoded = b64decode("".join(value.split()), validate=True)
                 value = decoded.decode(errors="surrogateescape")
                 for kind, _ in private_keys(decoded):
                     yield key_finding(path, line, kind, subject, leaf.path)
-        if is_real(str(leaf.path[1]), value):
+        if is_secret_at(leaf.path[1:], value):
             real.append((leaf.path, line))
     if real:
         yield _finding(path, real, f"the Secret has values {how}", fix, subject)
@@ -107,23 +113,21 @@ def _secret(
 def generator_findings(path: str, data: bytes, clear_content: ClearContent) -> Iterator[Finding]:
     if posixpath.basename(path).lower() not in KUSTOMIZATIONS or b"secretGenerator" not in data:
         return
+    lines = Lines(data)
     with suppress(InputError):  # the render reports it
         for document in documents_of(path, data):
             for generator in _items(document, "secretGenerator"):
                 if isinstance(generator, Mapping):
-                    yield from _literals(path, data, generator)
+                    yield from _literals(path, data, lines, generator)
                     yield from _inputs(path, generator, clear_content)
 
 
-def _literals(path: str, data: bytes, generator: Mapping) -> Iterator[Finding]:
-    start = sum(map(len, data.splitlines(keepends=True)[: (generator.line or 1) - 1]))
+def _literals(path: str, data: bytes, lines: Lines, generator: Mapping) -> Iterator[Finding]:
     pairs = [item.partition("=") for item in _items(generator, "literals") if isinstance(item, str)]
-    real: list[tuple[KeyPath, int]] = [
-        ((key,), line_at(data, max(start, data.find(f"{key}=".encode(errors="replace"), start))))
-        for key, _, value in pairs
-        if is_real(key, value)
-    ]
-    if real:
+    if keys := [key for key, _, value in pairs if is_secret_at((key,), value)]:
+        start = lines.start_of(generator.line or 1)
+        line = lines.at(max(start, data.find(f"{keys[0]}=".encode(errors="replace"), start)))
+        real: list[tuple[KeyPath, int]] = [((key,), line) for key in keys]
         fix = f"move them to an env file, run keyhaul encrypt -i on it, and list it under envs; {_ROTATE}"
         yield _finding(path, real, "the secretGenerator has literals in clear", fix, _subject(generator))
 
@@ -139,7 +143,7 @@ def _inputs(path: str, generator: Mapping, clear_content: ClearContent) -> Itera
         text = found[1].decode("utf-8-sig", "surrogateescape")
         values = _env_values(text) if is_env else [(key or posixpath.basename(name), text, 1)]
         real: list[tuple[KeyPath, int]] = [
-            ((key,), line) for key, value, line in values if is_real(key, value)
+            ((key,), line) for key, value, line in values if is_secret_at((key,), value)
         ]
         if real:
             message = f"the secretGenerator of {path} reads this file, which is in clear"

@@ -9,7 +9,7 @@ from functools import cached_property
 from keyhaul.build.committed import Committed
 from keyhaul.errors import IntegrityError, KeyhaulError, format_key_path
 from keyhaul.review.check.findings import Code, Finding, finding
-from keyhaul.review.check.lines import json_line, line_at
+from keyhaul.review.check.lines import Lines, line_at
 from keyhaul.secrets.sops.container import ClearDocumentError, SopsFile, parse_sops
 from keyhaul.secrets.sops.decrypt import MacError, decrypt_documents
 from keyhaul.secrets.sops.envelope import MARKER, to_bytes
@@ -46,7 +46,7 @@ class Earlier:
 
 
 def damage_finding(path: str, data: bytes, error: KeyhaulError) -> Finding:
-    line = error.line or (json_line(data, error.key_path) if error.key_path else _mac_line(data))
+    line = error.line or (Lines(data).in_json(error.key_path) if error.key_path else _mac_line(data))
     if isinstance(error, ClearDocumentError):
         return finding(
             Code.VALUE_ADDED_BY_HAND, path, line, error.message, "take it out and add it with `keyhaul edit`"
@@ -64,7 +64,8 @@ def integrity_findings(
     metadata, leaves = sops.metadata, _leaves(sops)
     unsound = [leaf for leaf in leaves if leaf.selected and not _ENVELOPE.fullmatch(str(leaf.value))]
     if unsound:
-        return [_unsound(path, data, leaf, metadata.rule.name) for leaf in unsound]
+        lines = Lines(data)
+        return [_unsound(path, lines.of(leaf), leaf, metadata.rule.name) for leaf in unsound]
     if not _ENVELOPE.fullmatch(metadata.mac):
         raise IntegrityError("the sops metadata has no whole mac", hint="restore the file from Git")
     found = []
@@ -81,8 +82,7 @@ def integrity_findings(
     return found
 
 
-def _unsound(path: str, data: bytes, leaf: Leaf, rule: str) -> Finding:
-    line = leaf.line or json_line(data, leaf.path)
+def _unsound(path: str, line: int, leaf: Leaf, rule: str) -> Finding:
     if str(leaf.value).startswith(MARKER):
         message = "the encrypted value is cut short or malformed"
         return finding(Code.BAD_MAC, path, line, message, "restore the file from Git", key_path=leaf.path)
@@ -110,7 +110,7 @@ def _edit(path: str, data: bytes, before: list[Leaf], after: list[Leaf]) -> Find
     return finding(
         Code.EDITED_BY_HAND,
         path,
-        first.line or json_line(data, first.path),
+        Lines(data).of(first),
         "values changed since the base but the MAC did not, so sops will refuse the file",
         _MEND,
         key_path=first.path,

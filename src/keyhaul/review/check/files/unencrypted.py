@@ -12,13 +12,15 @@ from collections.abc import Mapping as Contents
 
 from keyhaul.errors import InputError
 from keyhaul.review.check.files.clear_secrets import KUSTOMIZATIONS, documents_of
+from keyhaul.review.check.files.harmless import is_secret_at
+from keyhaul.review.check.files.references import is_filled_in, names_a_variable
 from keyhaul.review.check.files.sops_rules import governing
 from keyhaul.review.check.findings import Code, Finding, finding
-from keyhaul.review.check.lines import json_line
+from keyhaul.review.check.lines import Lines
 from keyhaul.secrets.sops.creation_rules import Configs, CreationRule
 from keyhaul.secrets.sops.dotenv import parse_dotenv
 from keyhaul.secrets.sops.ini import parse_ini
-from keyhaul.secrets.sops.real_values import is_real, is_reference, is_secret_name
+from keyhaul.secrets.sops.real_values import is_secret_name, without_public_keys
 from keyhaul.secrets.sops.selection import DEFAULT_RULE, Leaf, leaves_of, matches
 from keyhaul.yamlio.tree import Mapping, Node, decode
 
@@ -86,7 +88,7 @@ def _line_to_encrypt(path: str, data: bytes, rule: CreationRule, *, is_exception
     except InputError:
         return 1 if is_chosen and b"{{" not in data else None
     if documents is None:
-        return 1
+        return None if _is_public_key(data) else 1
     for document in documents:
         kind = document.get("kind") if isinstance(document, Mapping) and "apiVersion" in document else None
         if kind == "ksops" or (not is_named and _HOLDS_NO_SECRET.fullmatch(str(kind))):
@@ -100,10 +102,16 @@ def _line_to_encrypt(path: str, data: bytes, rule: CreationRule, *, is_exception
             if (
                 leaf.selected
                 and not is_frame
-                and (not is_reference(str(leaf.value)) if takes_all else _is_secret(leaf, rule))
+                and (not is_filled_in(leaf.path, str(leaf.value)) if takes_all else _is_secret(leaf, rule))
             ):
-                return leaf.line or json_line(data, leaf.path) or 1
+                return Lines(data).of(leaf)
     return None
+
+
+def _is_public_key(data: bytes) -> bool:
+    """A comment beside one may be anything, so none is allowed."""
+    text = data.decode("utf-8-sig", "replace")
+    return "#" not in text and not without_public_keys(f"{text}\n").strip()
 
 
 def _may_hold_secret_key(data: bytes, rule: CreationRule) -> bool:
@@ -125,7 +133,9 @@ def _is_secret_key(key: str, rule: CreationRule) -> bool:
 
 def _is_secret(leaf: Leaf, rule: CreationRule) -> bool:
     key = leaf.path[-1] if leaf.path else None
-    return isinstance(key, str) and _is_secret_key(key, rule) and is_real(key, str(leaf.value))
+    if not isinstance(key, str) or not _is_secret_key(key, rule):
+        return False
+    return is_secret_at(leaf.path, str(leaf.value)) and not names_a_variable(str(leaf.value))
 
 
 def _trees(path: str, data: bytes) -> list[Node] | None:

@@ -17,20 +17,21 @@ _QUOTED = re.compile(r"""^[ \t]*([-.\w]+)=(["']).*\2[ \t\r]*$""", re.MULTILINE)
 
 def generator_findings(rendered: Rendered, layout: Layout) -> Iterator[Finding]:
     read = files_read([rendered])
-    for overlay in layout.kustomizations.values():
-        if overlay.file in read:
-            for use in overlay.uses:
-                if use.role is Role.GENERATOR_ENV:
-                    yield from _quoted_values(layout, use.path)
+    overlays = (each for each in layout.kustomizations.values() if each.file in read)
+    paths = (use.path for each in overlays for use in each.uses if use.role is Role.GENERATOR_ENV)
+    for path in dict.fromkeys(paths):
+        yield from _quoted_values(layout, path)
 
 
 def _quoted_values(layout: Layout, path: str) -> Iterator[Finding]:
     with suppress(KeyhaulError):  # the render reports it
-        for match in _QUOTED.finditer(layout.files.read(path).data.decode("utf-8-sig", "replace")):
+        quoted = list(_QUOTED.finditer(layout.files.read(path).data.decode("utf-8-sig", "replace")))
+        lines = Places(layout.files).lines_of_settings(path) if quoted else {}
+        for match in quoted:
             yield finding(
                 Code.QUOTED_ENV_VALUE,
                 path,
-                Places(layout.files).line_with(path, rf"^[ \t]*{re.escape(match[1])}="),
+                lines.get(match[1]),
                 "kustomize keeps the quotes as part of the value",
                 "remove the quotes",
                 key_path=(match[1],),

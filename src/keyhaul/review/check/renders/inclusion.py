@@ -2,8 +2,9 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache, partial
 
 from msgspec import structs
 
@@ -16,7 +17,7 @@ from keyhaul.model import dig
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.renders.places import Places
 from keyhaul.review.layout import Layout, LayoutTarget
-from keyhaul.review.paths import folders_above, is_within
+from keyhaul.review.paths import folders_above
 from keyhaul.secrets.stand_in import holds_stand_in
 
 _MANY = 3
@@ -57,18 +58,22 @@ def _left_out(layout: Layout, renders: Sequence[Rendered]) -> Iterator[Finding]:
     inside = built | {each.folder for each in (*roots, *own)}
     siblings = Counter(map(posixpath.dirname, {each.folder for each in (*own, *layout.targets)}))
     among = {parent for each in own if (parent := posixpath.dirname(each.folder)) and siblings[parent] > 1}
-    targets, declaring = {*roots, *own, *layout.targets}, {each.file for each in layout.targets}
+    targets, declared = _by_folder({*roots, *own, *layout.targets}), _Declared(own)
+    declaring = {place for each in layout.targets for place in (each.file, *folders_above(each.file))}
+    is_known = cache(partial(_is_known, layout))
     for path in (*layout.kustomizations, *layout.manifests):
         file = layout.kustomizations[path].file if path in layout.kustomizations else path
         if file in read or path in layout.used:
             continue
         above, enclosing = set(folders_above(path)), layout.enclosing(path)
-        is_other_cluster = any(is_within(each, path) for each in declaring) or enclosing is not None
+        is_other_cluster = path in declaring or enclosing is not None
         if not (above & inside or (above & among and not is_other_cluster)):
             continue
-        if enclosing not in (None, *built) or any(layout.is_scanned(path, each) for each in targets):
+        around = (each for folder in (path, *above) for each in targets.get(folder, ()))
+        is_unbuilt = enclosing is not None and enclosing not in built
+        if is_unbuilt or any(layout.is_scanned(path, each) for each in around):
             continue  # what leaves out the kustomization above it is the one cause
-        if enclosing is not None and not _is_known(layout, enclosing):
+        if enclosing is not None and not is_known(enclosing):
             continue
         if not _has_other_purpose(layout, path, built, read):
             yield finding(
@@ -76,8 +81,35 @@ def _left_out(layout: Layout, renders: Sequence[Rendered]) -> Iterator[Finding]:
                 file,
                 Places(layout.files).first_line(file),
                 f"nothing includes this {'manifest' if file == path else 'kustomization'}",
-                _fix(layout, path, own) + _OR_IGNORE,
+                _fix(layout, path, declared) + _OR_IGNORE,
             )
+
+
+def _by_folder(targets: Iterable[LayoutTarget]) -> dict[str, list[LayoutTarget]]:
+    """Those of one folder differ only in whether they recurse."""
+    found: dict[str, list[LayoutTarget]] = {}
+    for each in {each._replace(file="") for each in targets}:
+        found.setdefault(each.folder, []).append(each)
+    return found
+
+
+class _Declared:
+    """Finds the file of the first unit that lies around a path."""
+
+    def __init__(self, targets: Sequence[LayoutTarget]) -> None:
+        last_first = list(enumerate(targets))[::-1]
+        self._flat = {each.folder: (at, each.file) for at, each in last_first if not each.is_recursive}
+        self._parents = {posixpath.dirname(each.folder): (at, each.file) for at, each in last_first}
+
+    def flat_around(self, path: str) -> str:
+        return _first_above(self._flat, path)
+
+    def beside(self, path: str) -> str:
+        return _first_above(self._parents, path)
+
+
+def _first_above(files: dict[str, tuple[int, str]], path: str) -> str:
+    return min((files[each] for each in (path, *folders_above(path)) if each in files), default=(0, ""))[1]
 
 
 def _resolved(layout: Layout, path: str) -> list[str]:
@@ -113,15 +145,14 @@ def _has_other_purpose(layout: Layout, path: str, built: set[str], read: set[str
     return "patch" in posixpath.basename(path).lower().replace("dispatch", "") or all(is_local)
 
 
-def _fix(layout: Layout, path: str, own: Sequence[LayoutTarget]) -> str:
+def _fix(layout: Layout, path: str, declared: _Declared) -> str:
     folder = layout.enclosing(path)
     if folder is None:
-        for target in own:
-            if not target.is_recursive and is_within(path, target.folder):
-                return f"add `directory: {{recurse: true}}` to the source in {target.file}"
+        if flat := declared.flat_around(path):
+            return f"add `directory: {{recurse: true}}` to the source in {flat}"
         named = path if path in layout.kustomizations else posixpath.dirname(path)
-        like = [each.file for each in own if is_within(path, posixpath.dirname(each.folder))]
-        return f"declare a unit with `path: ./{named}`" + (f", like the one in {like[0]}" if like else "")
+        like = declared.beside(path)
+        return f"declare a unit with `path: ./{named}`" + (f", like the one in {like}" if like else "")
     overlay, line = layout.kustomizations[folder], f"`- {posixpath.relpath(path, folder or '.')}`"
     if path not in layout.kustomizations:
         if any(map(is_ksops, layout.documents(path))):

@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from keyhaul.build.rendered import Rendered
@@ -13,6 +14,7 @@ from keyhaul.errors import KeyPath, format_key_path
 from keyhaul.model import CRD, SECRET, Manifest, Unit, dig, is_identity
 from keyhaul.redact import MASK
 from keyhaul.review.check.findings import Code, Finding, finding
+from keyhaul.review.check.renders.clear_text import ClearText
 from keyhaul.review.check.renders.places import Places
 from keyhaul.secrets.file import File
 from keyhaul.secrets.stand_in import holds_stand_in
@@ -33,6 +35,7 @@ class ObjectChecks:
         self._rendered, self._sends_releases = rendered, sends_releases
         self._places = Places(rendered.context.synced)
         self._decrypted = {file.path: file for file in rendered.decrypted}
+        self._encrypted_whole: dict[str, bool] = {}
 
     def findings(self, units: Iterable[Unit]) -> Iterator[Finding]:
         """A release that keyhaul installs is not sent: its values rest in Helm's own Secret."""
@@ -64,14 +67,16 @@ class ObjectChecks:
     def _exposure(
         self, unit: Unit, manifest: Manifest, values: list[tuple[KeyPath, Any]]
     ) -> Iterator[Finding]:
-        paths = [
-            path
+        hidden = [
+            (path, value)
             for path, value in values
             if value not in (None, "") and not isinstance(value, bool) and manifest.mask.hides(path)
-            if not is_identity(manifest.body, path) and not self._is_coincidence(manifest, path, value)
+            if not is_identity(manifest.body, path)
         ]
-        if paths and _is_encrypted_whole(self._decrypted.get(self._origin(manifest)[0])):
-            paths = [path for path in paths if _PAYLOAD.search(format_key_path(path))]
+        if hidden and self._is_encrypted_whole(self._origin(manifest)[0]):
+            hidden = [each for each in hidden if _PAYLOAD.search(format_key_path(each[0]))]
+        exposed = (path for path, value in hidden if not self._is_coincidence(manifest, path, value))
+        paths = list(islice(exposed, 1 + _MORE_PATHS))
         if paths:
             yield self._finding(
                 Code.SECRET_OUTSIDE_SECRET,
@@ -80,10 +85,7 @@ class ObjectChecks:
                 paths[0],
                 f"an encrypted value would rest in clear in this {manifest.id.kind}",
                 "move it to a Secret and refer to that, or silence this if it need only be hidden in Git",
-                tuple(
-                    f"also {format_key_path(manifest.mask.shown(each))}"
-                    for each in paths[1 : 1 + _MORE_PATHS]
-                ),
+                tuple(f"also {format_key_path(manifest.mask.shown(each))}" for each in paths[1:]),
             )
 
     def _is_coincidence(self, manifest: Manifest, path: KeyPath, value: Any) -> bool:
@@ -96,9 +98,14 @@ class ObjectChecks:
         return path[-1] in _NAMES_OF_OBJECTS or all(line in self._clear_text for line in lines)
 
     @cached_property
-    def _clear_text(self) -> bytes:
+    def _clear_text(self) -> ClearText:
         read = self._rendered.context.synced.looked_at()
-        return re.sub(rb"ENC\[[^][]*+\]", b"", b"\n".join(each.data for each in read if not each.decryptions))
+        return ClearText(each.data for each in read if not each.decryptions)
+
+    def _is_encrypted_whole(self, path: str) -> bool:
+        if path not in self._encrypted_whole:
+            self._encrypted_whole[path] = _is_encrypted_whole(self._decrypted.get(path))
+        return self._encrypted_whole[path]
 
     def _origin(self, manifest: Manifest) -> tuple[str, int | None]:
         """kustomize's output cannot be traced to a KSOPS file, or to one whose names are encrypted."""

@@ -1,0 +1,74 @@
+"""Values that say where a secret is: a variable, a file, or a key of a Secret.
+
+A password may begin with `$` or hold a colon. So a form counts only if no one would choose it by chance,
+or if the key above the value says that a name is expected.
+"""
+
+import re
+
+from keyhaul.errors import KeyPath
+from keyhaul.secrets.sops.copies import looks_random
+from keyhaul.secrets.sops.real_values import is_reference
+
+_VARIABLE = r"[A-Z][A-Z0-9]*+(?:_++[A-Z0-9]++)"
+# What an application expands by itself. These may also stand inside a longer value.
+_EXPANDED = re.compile(
+    r"\$__(?:env|file|vault)\{[\w./:#-]{1,200}\}"  # Grafana
+    r"|%\{(?:env|file|cfg):[\w./-]{1,200}\}%"  # Stalwart
+    r"|%env\([\w:]{1,200}\)%"  # Symfony
+    r"|\{(?:env[.:]|file[.:])[\w./-]{1,200}\}"  # Caddy and others
+    rf"|\{{\$?{_VARIABLE}++\}}"  # Caddy, Frigate
+)
+_WHOLE = re.compile(
+    r"(?:os\.environ/|process\.env\.)[A-Za-z_]\w*"
+    rf"|\$?(?i:env)(?::(?://)?|\.){_VARIABLE}++|env\({_VARIABLE}*+\)"
+    r"|!(?:secret|env_var) [A-Za-z_]\w*"  # Home Assistant
+    r"|(?:file:(?://)?)?/(?:run|var|etc|mnt|vault|secrets?|config|opt)(?:/[\w.-]++)++"
+)
+# Argo CD's $KEY and $SECRET:KEY.
+_ARGO = re.compile(r"\$(?:[a-z][a-z0-9.-]*+:)?[A-Za-z][\w.-]*+")
+_ARGO_KEY = re.compile(r"webhook\.\w+\.\w+|(?:.*\.)?(?:clientSecret|clientID|bindPW)")
+_ARGO_PLACE = re.compile(r"\$(?:(?:dex|oidc|plugin)\.|[a-z0-9]++-[a-z0-9-]++:)")
+_ENDS_AS_A_KEY = re.compile(r"(?i)(?:secret|token|password|key)\Z")
+_WANTS_A_NAME = re.compile(
+    r"(?i)existing.?secret|secret.?(?:name|ref|keys\Z|key.?(?:name|ref))|from.?(?:env|secret)|env.?var.?name"
+)
+_NAME = re.compile(r"[A-Za-z]++\d{0,2}(?:[-._/]++(?:[A-Za-z]++\d{0,2}[a-z]?|\d{1,2}))*+")
+_SECRET_VARIABLE = re.compile(r"(?:[A-Z][A-Z0-9]*+_++)+(?:PASSWORD|TOKEN|SECRET|KEY)")
+_LONGEST = 300
+
+
+def is_filled_in(path: KeyPath, value: str) -> bool:
+    """Something else supplies the secret."""
+    value = value.strip()
+    if is_reference(_EXPANDED.sub(_as_variable, value)):
+        return True
+    if len(value) > _LONGEST or looks_random(value):
+        return False
+    return _WHOLE.fullmatch(value) is not None or _is_argos(str(path[-1]) if path else "", value)
+
+
+def names_a_secret(path: KeyPath, value: str) -> bool:
+    """As `existingSecretPassword: admin-password` does, or an entry of `secretKeys`."""
+    is_expected = any(_WANTS_A_NAME.search(str(key)) for key in path[-2:])
+    if not is_expected or len(value) > _LONGEST or looks_random(value) or not _NAME.fullmatch(value):
+        return False
+    # Under such a map, a chart may also take the password itself.
+    return bool(_WANTS_A_NAME.search(str(path[-1])) or _ENDS_AS_A_KEY.search(value))
+
+
+def names_a_variable(value: str) -> bool:
+    """As `password: DB_PASSWORD` does in a settings file. In a Secret, that would be the password."""
+    return len(value) <= _LONGEST and bool(_SECRET_VARIABLE.fullmatch(value)) and not looks_random(value)
+
+
+def _as_variable(found: re.Match[str]) -> str:
+    return found[0] if looks_random(found[0]) else "${NAME}"
+
+
+def _is_argos(key: str, value: str) -> bool:
+    if not _ARGO.fullmatch(value):
+        return False
+    if _ARGO_KEY.fullmatch(key[-_LONGEST:]):
+        return ":" in value or "." in value
+    return bool(_ARGO_PLACE.match(value) and _ENDS_AS_A_KEY.search(value))
