@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import (
+    access,
     agent,
     check,
     clusters,
@@ -33,6 +34,7 @@ BENCHMARKS = {
     "check": check.measure,
     "masking": masking.measure,
     "rekey": rekey.measure,
+    "access": access.measure,
     "decrypt": decrypting.measure,
     "clusters": clusters.measure,
     "images": images.measure,

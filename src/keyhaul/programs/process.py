@@ -183,10 +183,12 @@ def conversation(command: Sequence[str], *, seconds: float) -> Iterator[tuple[IO
 
 
 @contextmanager
-def lasting(command: Sequence[str]) -> Iterator[Process]:
+def lasting(
+    command: Sequence[str], env: Environment | None = None, cwd: Path | None = None
+) -> Iterator[Process]:
     """A program that answers many questions, and ends with its input. The caller bounds each wait."""
     pipe = subprocess.PIPE
-    with started(command, None, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as process:
+    with started(command, env, cwd=cwd, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as process:
         lower_priority(process.pid)
         yield process
 

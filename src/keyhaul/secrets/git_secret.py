@@ -15,6 +15,19 @@ _BLOB = struct.Struct(">IBB10xHH")
 _KEY_BLOCK = struct.Struct(">IB3xII")
 
 
+def public_keys_in(box: bytes) -> list[bytes]:
+    """The OpenPGP packets of each key in a GnuPG keybox."""
+    blocks, start = [], 0
+    while start + _KEY_BLOCK.size <= len(box):
+        length, kind, offset, size = _KEY_BLOCK.unpack_from(box, start)
+        if length < _KEY_BLOCK.size:
+            break
+        if kind == 2:
+            blocks.append(box[start + offset : start + offset + size])
+        start += length
+    return blocks
+
+
 class HiddenFiles:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
@@ -52,14 +65,7 @@ class HiddenFiles:
 
     def public_keys(self) -> list[bytes]:
         """The OpenPGP packets in git-secret's keyring."""
-        box, blocks, start = self._keyring("pubring.kbx"), [self._keyring("pubring.gpg")], 0
-        while start + _KEY_BLOCK.size <= len(box):
-            length, kind, offset, size = _KEY_BLOCK.unpack_from(box, start)
-            if length < _KEY_BLOCK.size:
-                break
-            if kind == 2:
-                blocks.append(box[start + offset : start + offset + size])
-            start += length
+        blocks = [self._keyring("pubring.gpg"), *public_keys_in(self._keyring("pubring.kbx"))]
         return list(filter(None, blocks))
 
     def _keyring(self, name: str) -> bytes:

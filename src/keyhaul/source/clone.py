@@ -27,12 +27,15 @@ _ENVIRONMENT: Environment = {
 class Clone:
     def __init__(self, top: Path, *, with_index: bool = True) -> None:
         self.top = top
-        self._env = {**_ENVIRONMENT, "GIT_INDEX_FILE": None if with_index else str(top / ".git-no-index")}
+        self.env = {**_ENVIRONMENT, "GIT_INDEX_FILE": None if with_index else str(top / ".git-no-index")}
+
+    def command(self, *arguments: str) -> list[str]:
+        """To be run in `top`, with `env`."""
+        # Naming the Git folder lets this work in a checkout that another user owns.
+        return ["git", "--git-dir=.git", "--work-tree=.", "-c", "core.fsmonitor=", *arguments]
 
     def git(self, *arguments: str, stdin: bytes = b"") -> Finished:
-        # Naming the Git folder lets this work in a checkout that another user owns.
-        git = ("git", "--git-dir=.git", "--work-tree=.", "-c", "core.fsmonitor=")
-        return run([*git, *arguments], seconds=_GIT_SECONDS, stdin=stdin, cwd=self.top, env=self._env)
+        return run(self.command(*arguments), seconds=_GIT_SECONDS, stdin=stdin, cwd=self.top, env=self.env)
 
     def lines(self, *arguments: str) -> list[str]:
         """Empty if git has no answer, or is not installed: a folder can be synced without it."""

@@ -24,7 +24,7 @@ _LONG_VALUE = re.compile(rb"ENC\[AES256_GCM,data:[A-Za-z0-9+/]{700}")
 _SECRET = re.compile(rb"""kind"?: *["']?(?:Secret|ENC\[)""")
 _REMINDER = (
     "Old commits stay readable to the old keys, and so does any copy of these files. "
-    "Change the secrets themselves too."
+    "Change the secrets themselves too: `keyhaul access --key KEY` lists those that are left."
 )
 
 

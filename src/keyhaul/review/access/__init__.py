@@ -1,0 +1,1 @@
+"""`access`: who can read what, and which values in use a key could ever read."""

@@ -1,0 +1,418 @@
+"""`keyhaul access`: it must never call a leaver out who still knows a value."""
+
+import base64
+import hashlib
+import json
+import random
+import re
+from datetime import UTC, datetime
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ed25519
+
+from keyhaul.secrets.git_crypt import parse_keys
+from keyhaul.secrets.keys import shamir
+from tests.support.encrypting import run
+from tests.support.git_crypt import KEY_FILES, crypted, unlock
+from tests.support.histories import DAY, START, Commits, Lock, Person, Secret, known_to, random_history
+from tests.support.pgp import gnupg_home
+from tests.support.repository import Repository
+from tests.support.tools import call
+
+OWNER, LEAVER, OTHER = Person(), Person(), Person()
+OLD, NEW = "canary-old-4711", "canary-new-0815"
+
+
+def sealed(*people, lock=None, **values):
+    values = {("stringData", key): value for key, value in values.items()}
+    return Secret(values, lock or Lock.of(people or [OWNER])).text
+
+
+def shared(**values):
+    return sealed(OWNER, LEAVER, **values)
+
+
+def encoded(text):
+    return base64.b64encode(text if isinstance(text, bytes) else text.encode()).decode()
+
+
+class Audit:
+    def __init__(self, folder):
+        self.folder, self.key, self.count = folder, OWNER.saved(folder / "owner.agekey"), 0
+
+    def history(self, *trees):
+        commits, self.count = Commits(), self.count + 1
+        for tree in trees:
+            commits.add(tree)
+        return commits.write(self.folder / f"repo-{self.count}")
+
+    def run(self, path, *options):
+        result = run("access", path, "--keys", self.key, *options, status=None)
+        shown = result.stdout + result.stderr
+        for telling in ("canary", encoded("canary"), hashlib.sha256(OLD.encode()).hexdigest()[:8]):
+            assert telling not in shown
+        return result
+
+    def report(self, repo, *options, key=LEAVER.key):
+        result = self.run(
+            getattr(repo, "path", repo), "-o", "json", *(("--key", key) if key else ()), *options
+        )
+        report = json.loads(result.stdout)
+        assert (result.exit_code, report["errors"]) == (not report["ok"], [])
+        assert report["ok"] == (not (key and (report["exposed"] or report["unknown"])))
+        return report
+
+    def exposed(self, repo, *options, **how):
+        report = self.report(repo, *options, **how)
+        assert report["unknown"] == []
+        return {
+            f"{each['file']}:{each['keyPath'].removeprefix('stringData.')}": each["because"]
+            + " partly" * each["partly"]
+            for each in report["exposed"]
+        }
+
+    def unknown(self, repo, *options, **how):
+        return [(each["file"], each["reason"]) for each in self.report(repo, *options, **how)["unknown"]]
+
+
+@pytest.fixture
+def audit(tmp_path):
+    return Audit(tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_history_agrees_with_the_model(audit, seed):
+    commits, files = random_history(random.Random(seed), 50, OWNER, LEAVER)
+    known = known_to(LEAVER, {data for tree in commits.trees for data in tree.values()})
+    expected = {
+        (path, ".".join(spot))
+        for path, file in files.items()
+        for spot, value in file.values.items()
+        if value in known
+    }
+    report = audit.report(commits.write(audit.folder / "repo"))
+    assert {(each["file"], each["keyPath"]) for each in report["exposed"]} == expected
+    assert (report["unknown"], report["commits"]) == ([], 50)
+
+
+def test_a_longer_history_starts_no_more_processes(audit, monkeypatch):
+    calls = []
+    for steps in (2, 30):
+        repo = random_history(random.Random(0), steps, OWNER, LEAVER)[0].write(audit.folder / str(steps))
+        monkeypatch.setenv("GIT_TRACE", str(trace := audit.folder / f"trace-{steps}"))
+        audit.report(repo)
+        monkeypatch.delenv("GIT_TRACE")
+        calls.append(re.findall(r"built-in: git (\S+)", trace.read_text()))
+    assert calls[0] == calls[1]
+    assert calls[0].count("cat-file") == 1
+
+
+def test_the_way_out_with_the_real_sops(audit):
+    repo, env = Repository(audit.folder / "repo"), {"SOPS_AGE_KEY_FILE": str(audit.key)}
+
+    def sops(*arguments):
+        call("sops", *arguments, cwd=repo.path, env=env)
+        repo.commit()
+
+    rules = f"creation_rules:\n  - age:\n      - {OWNER.key} # Olga\n"
+    repo.write({".sops.yaml": f"{rules}      # Lee (laptop)\n      - {LEAVER.key}\n"})
+    repo.write({"a.yaml": f"# was {OLD}x\none: {OLD}\ntwo:\n  - {OLD}2\n"})
+    sops("encrypt", "-i", "a.yaml")
+    repo.write({".sops.yaml": rules})
+    sops("updatekeys", "-y", "a.yaml")
+    sops("set", "a.yaml", '["one"]', f'"{NEW}"')
+    assert audit.exposed(repo, key="lee") == {"a.yaml:one": "data-key", "a.yaml:two[0]": "recipient"}
+    sops("rotate", "-i", "a.yaml")
+    sops("set", "a.yaml", '["two"][0]', f'"{NEW}2"')
+    text = audit.run(repo.path, "--key", "Lee").stdout
+    assert "Lee (laptop)" in text
+    assert "under a data key that it had at " in text
+    assert text.endswith("Exposed: 1 value to change, in 5 commits\n")
+    sops("set", "a.yaml", '["one"]', f'"{OLD}x"')
+    assert audit.exposed(repo) == {"a.yaml:one": "recipient"}
+    call("sops", "set", "a.yaml", '["one"]', f'"{NEW}3"', cwd=repo.path, env=env)
+    assert [each["onlyInHead"] for each in audit.report(repo)["exposed"]] == [True]
+    repo.commit()
+    assert audit.run(repo.path, "--key", "lee").stdout.endswith("Out: 0 values to change, in 7 commits\n")
+
+
+def test_rekey_points_to_access(audit):
+    rules = json.dumps({"creation_rules": [{"age": OWNER.key}]}).encode()
+    repo = audit.history({".sops.yaml": rules, "a.json": shared(password=OLD)})
+    assert "keyhaul access --key" in run("rekey", repo.path, "--keys", audit.key).stdout
+    assert audit.exposed(repo) == {"a.json:password": "recipient"}
+
+
+KEY = "-----BEGIN PRIVATE KEY-----\nY2FuYXJ5IG9uZSBsaW5l\nY2FuYXJ5IG1vcmU=\n-----END PRIVATE KEY-----\n"
+DOCKER = json.dumps({"auths": {"r.example": {"auth": encoded(f"bot:{OLD}")}}})
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        (OLD, f"{OLD}\n", "recipient"),
+        (OLD, encoded(encoded(OLD)), "recipient"),
+        ("12", "12", "recipient"),
+        (OLD, f"postgres://app:{OLD}@db/app", "recipient partly"),
+        ("canary p@ss:w/rd", "run --with 'canary p@ss:w/rd' now", "recipient partly"),
+        (f"postgres://app:{OLD}@db/app", OLD, "recipient"),
+        (f"postgres://app:{OLD}@db/app", f"postgres://app:{OLD}@other/app", "recipient partly"),
+        (f"level: 1\nlogin: {OLD}\n", f"level: 2\nlogin: {OLD}\n", "recipient partly"),
+        (f"port 1\nrequirepass {OLD}\n", f"port 2\nrequirepass {OLD}\n", "recipient partly"),
+        (f"[a]\nx = 1\nlogin = {OLD}\n", f"[a]\nx = 2\nlogin = {OLD}\n", "recipient partly"),
+        (f"a: 1\npassword_db: {OLD}\n", f"a: 2\npassword_db: {OLD}\n", "recipient partly"),
+        (KEY, f"a note\n{KEY}", "recipient partly"),
+        (OLD, DOCKER, "recipient partly"),
+        (DOCKER, OLD, "recipient"),
+        (f"host: db.example.org\nlogin: {OLD}\n", f"host: db.example.org\nlogin: {NEW}\n", None),
+        (f"postgres://app:{OLD}@db/app", f"postgres://app:{NEW}@db/app", None),
+        (OLD, f"{OLD}2", None),
+    ],
+)
+def test_a_value_is_known_again_in_another_shape(audit, before, after, verdict):
+    repo = audit.history({"a.json": shared(one=before)}, {"b.json": sealed(two=after)})
+    assert audit.exposed(repo) == ({"b.json:two": verdict} if verdict else {})
+
+
+def test_what_was_once_in_clear(audit):
+    notes = f"key: |\n  {KEY.replace(chr(10), chr(10) + '  ')}\npin: 1234\nport: 77\n# try {OLD}, once\n"
+    notes += 'quoted: "canary \\"q\\" \\\\ 1"\n'
+    values = {"tls": KEY, "pin": "1234", "count": "77", "one": OLD, "two": NEW, "q": 'canary "q" \\ 1'}
+    commits = Commits().add({"x.json": shared(x="canary-x"), "notes.yaml": notes.encode()})
+    commits.add({"a.json": sealed(**values, said="canary-said")}, message="Set it to canary-said")
+    expected = {f"a.json:{key}": "clear" for key in ("tls", "pin", "one", "q", "said")}
+    assert audit.exposed(commits.write(audit.folder / "repo")) == expected
+
+
+def test_what_is_in_clear_now(audit):
+    template = b"apiVersion: v1\nkind: Secret\nstringData:\n  a: ${A}\n"
+    now = {
+        "values.yaml": f"db:\n  login: {OLD}\n".encode(),
+        "run.sh": f"x {OLD}".encode(),
+        "t.yaml": template,
+    }
+    repo = audit.history({"a.json": shared(password=OLD)}, now)
+    assert audit.exposed(repo) == {"values.yaml:db.login": "clear", "run.sh:": "clear"}
+
+
+def test_shares_add_up_over_versions_and_keys(audit):
+    data_key = bytes(range(32))
+    one, two = shamir.split(data_key, 2, 2)
+    first, second = OWNER.wrap(one), OWNER.wrap(two)
+
+    def version(*groups):
+        lock = Lock(data_key, {"key_groups": [{"age": each} for each in groups], "shamir_threshold": 2})
+        return {"a.json": sealed(lock=lock, password=OLD)}
+
+    early = version([first, LEAVER.wrap(one)], [second, OTHER.wrap(two)])
+    repo = audit.history(early)
+    assert audit.exposed(repo) == {}
+    assert "too few key groups" in audit.report(repo)["warnings"][0]["message"]
+    assert audit.exposed(repo, "--key", OTHER.key) == {"a.json:password": "recipient"}
+    repo = audit.history(early, version([first], [second, LEAVER.wrap(two)]))
+    assert audit.exposed(repo) == {"a.json:password": "data-key"}
+
+
+def test_a_sops_file_inside_a_value(audit):
+    inner = shared(password=OLD)
+    files = {
+        "clear.json": Secret({("data", "in.json"): inner.decode()}, None).text,
+        "outer.json": sealed(inner=sealed(moved=OLD, fresh=NEW).decode()),
+    }
+    repo = audit.history(files)
+    assert audit.exposed(repo) == {
+        "clear.json:data.in.json.stringData.password": "recipient",
+        "outer.json:inner.stringData.moved": "recipient",
+    }
+    parts = [each["part"] for each in audit.report(repo, key=None)["files"]]
+    assert parts == ["data.in.json", None, "stringData.inner"]
+
+
+def test_uncommitted_files_a_folder_and_values_that_are_no_secret(audit):
+    repo = audit.history({"old/a.json": shared(password=OLD, user="admin")})
+    repo.write({"new/b.json": sealed(copy=OLD, user="admin", fresh=NEW)})
+    assert audit.exposed(repo.path / "new") == {
+        "new/b.json:copy": "recipient",
+        "new/b.json:user": "recipient",
+    }
+    assert list(audit.exposed(repo.path / "new", "--not-secret", "*:*.user")) == ["new/b.json:copy"]
+    (repo.path / "empty").mkdir()
+    assert "Git has no file there" in audit.run(repo.path / "empty", "--key", LEAVER.key).stderr
+
+
+def test_a_key_that_the_history_does_not_have_is_not_out(audit):
+    repo = audit.history({"a.json": shared(password=OLD)}, {"a.json": sealed(password=NEW)})
+    assert audit.exposed(repo) == {}
+    for key in (LEAVER.key[:-1], LEAVER.key[:20], OTHER.key, "nobody", "DEADBEEF"):
+        assert audit.unknown(repo, "--accept-unknown", "*", key=key) == [
+            (None, f"the history has no key {key}")
+        ]
+    for key in ("", str(LEAVER.identity)):
+        result = audit.run(repo.path, "--key", key)
+        assert result.exit_code == 1
+        assert "SECRET-KEY" not in result.stdout + result.stderr
+
+
+def test_a_version_that_does_not_open_is_unknown(audit):
+    last, lock = {"a.json": sealed(password=NEW)}, Lock.of([LEAVER])
+    repo = audit.history({"a.json": sealed(lock=lock, password=OLD)}, last)
+    assert audit.unknown(repo) == [("a.json", "no key opens this file")]
+    assert "Unknown: 1 unknown" in audit.run(repo.path, "--key", LEAVER.key).stdout
+    assert audit.unknown(repo, "--accept-unknown", f"a.json@{repo.git('rev-parse', 'HEAD')[:7]}")
+    assert audit.exposed(repo, "--accept-unknown", f"a.json@{repo.git('rev-parse', 'HEAD~')[:7]}") == {}
+    # It opens with the data key of a later version, to which we were added.
+    added = Lock(lock.data_key, {"age": [*lock.block["age"], OWNER.wrap(lock.data_key)]})
+    versions = [{"a.json": sealed(lock=lock, password=NEW)}, {"a.json": sealed(lock=added, password=OLD)}]
+    assert audit.exposed(audit.history(*versions, last)) == {"a.json:password": "recipient"}
+    good = shared(password=OLD)
+    for damaged in (b"<<<<<<< HEAD\n" + good, good.replace(b'"password"', b'"renamed"'), good[:-300]):
+        repo = audit.history({"a.json": damaged, "b.json": shared(b="canary-b")}, last)
+        assert [file for file, _ in audit.unknown(repo)] == ["a.json"]
+
+
+def test_a_clone_that_lacks_history_is_unknown(audit):
+    kept = {"b.json": sealed(lock=Lock.of([LEAVER, OWNER], [OWNER]), b="canary-b")}
+    repo = audit.history({"d/a.json": shared(password=OLD)}, {"d/a.json": sealed(password=OLD), **kept})
+    repo.git("config", "uploadpack.allowFilter", "true")
+    for number, (options, reason) in enumerate(
+        [
+            (["--depth=1", "--no-single-branch"], "the clone is shallow"),
+            (["--single-branch"], "the clone fetches only some branches of origin"),
+            (["--no-tags"], "the clone fetches no tags"),
+            (["--filter=blob:none"], "the clone lacks this version"),
+            (["--filter=tree:0"], "the clone lacks some commits or folders"),
+        ]
+    ):
+        clone = audit.folder / f"clone-{number}"
+        call("git", "clone", "--quiet", *options, repo.url, clone, env={"GIT_NO_LAZY_FETCH": "0"})
+        assert [why for _, why in audit.unknown(clone)] == [reason]
+    folder = Repository(audit.folder / "folder").write(kept)
+    assert audit.unknown(folder) == [(None, "this is no Git clone, so there is no history")]
+
+
+def test_history_that_was_forced_away_and_submodules(audit):
+    repo = audit.history({"a.json": shared(password=OLD)})
+    call("git", "clone", "--quiet", repo.url, clone := audit.folder / "clone")
+    repo.write({"a.json": sealed(password=OLD)}).commit()
+    repo.git("reset", "--quiet", "--hard", repo.git("commit-tree", "HEAD^{tree}", "-m", "Afresh"))
+    Repository(clone).git("fetch", "--quiet")
+    Repository(clone).git("reset", "--quiet", "--hard", "origin/main")
+    assert audit.exposed(clone) == {"a.json:password": "recipient"}
+    inner = audit.history({"in.json": shared(password=OLD)}, {"in.json": sealed(password=OLD)})
+    repo.git("-c", "protocol.file.allow=always", "submodule", "--quiet", "add", inner.url, "sub")
+    repo.commit()
+    assert audit.exposed(repo) == {"a.json:password": "recipient", "sub/in.json:password": "recipient"}
+    repo.git("submodule", "--quiet", "deinit", "sub")
+    assert ("sub", "this submodule is not checked out") in audit.unknown(repo)
+
+
+def test_git_secret_and_git_crypt(audit):
+    with gnupg_home() as home:
+        olga, lee, newcomer = map(home.generate, ("olga", "lee", "newcomer"))
+        audit.key.write_bytes(olga.file.read_bytes())
+        crypt_key, later_key = (KEY_FILES[name].read_bytes() for name in ("default", "dev"))
+        keyring = (home.path / "pubring.kbx").read_bytes()
+        both = ("--recipient", lee.fingerprint)
+        copies = (
+            f".git-crypt/keys/default/0/{olga.fingerprint}.gpg",
+            f".git-crypt/keys/default/0/{lee.fingerprint}.gpg",
+        )
+        first = {
+            ".gitsecret/keys/pubring.kbx": keyring,
+            "app.env.secret": home.encrypt(f"A={OLD}\nB={OLD}b\n".encode(), olga, *both),
+            copies[0]: home.encrypt(crypt_key, olga),
+            copies[1]: home.encrypt(crypt_key, lee),
+        }
+        second = {
+            "app.env.secret": home.encrypt(f"A={OLD}\nB={NEW}\n".encode(), olga),
+            copies[0]: first[copies[0]],
+            "later.yaml": crypted(f"password: {NEW}c\n"),
+            ".gitattributes": b"later.yaml filter=git-crypt\n",
+        }
+        third = {**second, copies[0]: home.encrypt(later_key, olga)}
+        third["later.yaml"] = parse_keys(later_key)[0].encrypt(f"password: {NEW}d\n".encode())
+        hidden = {**first, "x.secret": home.encrypt(b"canary-x", olga, "--hidden-recipient", lee.fingerprint)}
+        strange = {
+            copies[1]: first[copies[1]],
+            "x.secret": home.encrypt(b"canary-x", newcomer, "-r", olga.fingerprint),
+        }
+    repo = audit.history(first, second)
+    expected = {"app.env.secret:A": "recipient", "later.yaml:password": "git-crypt"}
+    for key in (
+        lee.fingerprint,
+        lee.fingerprint[-16:].lower(),
+        f"0x{lee.fingerprint[-8:]}",
+        "lee@example.invalid",
+    ):
+        assert audit.exposed(repo, key=key) == expected
+    assert audit.exposed(repo, key=newcomer.fingerprint) == {}
+    assert audit.exposed(repo, key="git-crypt") == {"later.yaml:password": "git-crypt"}
+    readers = {
+        each["file"]: [key["key"] for key in each["groups"][0]]
+        for each in audit.report(repo, key=None)["files"]
+    }
+    assert readers == {"app.env.secret": [olga.fingerprint], "later.yaml": ["key default", olga.fingerprint]}
+    unlock(repo, {"later.yaml": f"password: {NEW}c\nmore: {NEW}e\n"})
+    assert audit.exposed(repo, key="lee") == {**expected, "later.yaml:more": "git-crypt"}
+    assert audit.exposed(audit.history(first, second, third), key="lee") == {"app.env.secret:A": "recipient"}
+    assert audit.unknown(audit.history(hidden), key="lee") == [
+        ("x.secret", "it does not say whom it is encrypted to")
+    ]
+    assert "whose subkey" in audit.unknown(audit.history(strange), key=lee.fingerprint)[0][1]
+    unrecorded = audit.history({**first, copies[0]: b"", copies[1]: b"", "later.yaml": second["later.yaml"]})
+    options = ("--keys", KEY_FILES["default"])
+    assert audit.exposed(unrecorded, *options, key="lee")["later.yaml:password"] == "git-crypt"
+    assert "who has its git-crypt key" in audit.unknown(unrecorded, *options, key="newcomer")[0][1]
+
+
+def certificate(end):
+    key, name = ed25519.Ed25519PrivateKey.generate(), x509.Name.from_rfc4514_string("CN=canary")
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, datetime(2020, 1, 1), end)
+    return builder.sign(key, None).public_bytes(serialization.Encoding.PEM).decode()
+
+
+def test_readers_by_file_and_cluster_with_ages_and_certificates(audit):
+    rules = (
+        f"keys:\n  - &olga {OWNER.key}\n  # Lee\n  - {LEAVER.key}\n  - {OTHER.key} # the cluster\n"
+        "creation_rules:\n  - age: *olga\n"
+    )
+    files = {".sops.yaml": rules.encode()}
+    for name in ("prod", "test"):
+        files[f"clusters/{name}/apps.yaml"] = (
+            "apiVersion: kustomize.toolkit.fluxcd.io/v1\nkind: Kustomization\n"
+            f"metadata: {{name: apps, namespace: flux-system}}\nspec:\n  path: ./apps/{name}\n  prune: true\n"
+            "  interval: 1m\n  sourceRef: {kind: GitRepository, name: flux-system}\n"
+        ).encode()
+        files[f"apps/{name}/kustomization.yaml"] = b"resources: [a.json]\n"
+    pem = certificate(datetime(2021, 2, 3))
+    files["apps/prod/a.json"] = Secret({("data", "crt"): pem}, Lock.of([OWNER, OTHER], [OWNER])).text
+    repo = audit.history(
+        {"a.json": shared(kept=OLD, changed=f"{OLD}2")},
+        {**files, "apps/test/a.json": shared(kept=OLD, changed=NEW)},
+    )
+    report = audit.report(repo, key=None)
+
+    def day(number):
+        return f"{datetime.fromtimestamp(START + number * DAY, UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+    assert [(each["keyPath"], each["since"], each["expires"]) for each in report["values"]] == [
+        ("data.crt", day(2), ["2021-02-03T00:00:00Z"]),
+        ("stringData.changed", day(2), []),
+        ("stringData.kept", day(1), []),
+    ]
+    assert {
+        cluster["name"]: [
+            (*each["reader"]["names"], each["files"], each["sharedFiles"]) for each in cluster["readers"]
+        ]
+        for cluster in report["clusters"]
+    } == {
+        "clusters/prod": [("olga", 1, 0), ("the cluster", 0, 1)],
+        "clusters/test": [("olga", 1, 0), ("Lee", 1, 0)],
+    }
+    text = audit.run(repo.path).stdout
+    assert "2 of: [olga, the cluster] [olga]" in text
+    assert "expired 2021-02-03" in text
+    keyless = json.loads(run("access", repo.path, "-o", "json").stdout)
+    assert (keyless["files"], keyless["values"]) == (report["files"], [])
