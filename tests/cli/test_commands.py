@@ -11,7 +11,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from keyhaul.cli import rendering
+from keyhaul.api import request
 from keyhaul.cli.root import root
 from tests.support.cluster import eventually
 from tests.support.command import KEYHAUL, keyhaul
@@ -78,7 +78,7 @@ def test_a_crash_shows_where_but_not_the_message(repo, monkeypatch):
     def crash(*_, **__):
         raise ValueError("canary")
 
-    monkeypatch.setattr(rendering, "render_whole", crash)
+    monkeypatch.setattr(request, "render_whole", crash)
     result = CliRunner().invoke(root, ["render", str(repo.path)])
     assert result.exit_code == 1
     assert "unexpected ValueError" in result.stderr

@@ -37,3 +37,14 @@ def check_labels(**labels: str | None) -> None:
     for name, text in labels.items():
         if text is not None and not re.fullmatch(DNS_LABEL, text):
             raise ValueError(f"{name} must be up to 63 lower-case letters, digits and inner dashes")
+
+
+def check_flags(**flags: bool) -> None:
+    """The text "false", as from a variable, would count as true, and prune or show secrets."""
+    for name, flag in flags.items():
+        if not isinstance(flag, bool):
+            raise TypeError(f"{name} must be True or False")
+
+
+def optional_path(given: StrPath | None) -> Path | None:
+    return given if isinstance(given, Path | None) else Path(text_of(given))

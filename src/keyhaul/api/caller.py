@@ -1,11 +1,12 @@
 """All that differs between a program and the command line, as the caller of a function."""
 
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from keyhaul import activity
+from keyhaul.api.concealed import concealed
 from keyhaul.errors import KeyhaulError, as_reportable
 from keyhaul.memo import forget_everything
 from keyhaul.secrets.keys.keyring import Keyring
@@ -32,21 +33,31 @@ class Caller:
         # Raised out here, it has neither the first error as its context nor the frames that held plaintext.
         raise failure
 
-    @contextmanager
-    def opener(self, keys: Sequence[Path], ignore_mac: bool, *, may_prompt: bool = True) -> Iterator[Opener]:
-        with Keyring(keys) as keyring:
-            yield Opener(keyring, ignore_mac)
+    def opener(
+        self, keys: Sequence[Path], ignore_mac: bool, *, may_prompt: bool = True
+    ) -> AbstractContextManager[Opener]:
+        return _silent_opener(keys, ignore_mac)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         from keyhaul.api.own_loop import run_in_own_loop
 
         return run_in_own_loop(work)
 
+    def shield(self, data: dict[str, Any]) -> dict[str, Any]:
+        """For an object whose secrets were asked for."""
+        return concealed(data)
+
     def note_cluster(self, cluster: "ClusterName") -> None:
         """Before a sync sends it anything."""
 
     def note_source(self, snapshot: "Snapshot") -> None:
         """Before it is checked."""
+
+
+@contextmanager
+def _silent_opener(keys: Sequence[Path], ignore_mac: bool) -> Iterator[Opener]:
+    with Keyring(keys) as keyring:
+        yield Opener(keyring, ignore_mac)
 
 
 def _bare(error: KeyhaulError) -> KeyhaulError:

@@ -2,24 +2,33 @@ from typing import Any
 
 import click
 
-from keyhaul.build.opening import open_base, open_source
+from keyhaul.api.check import check as check_source
 from keyhaul.cli import terminal
-from keyhaul.cli.options import key_options, option, source_options, without
+from keyhaul.cli.options import CommandLine, key_options, option, source_options, without
 from keyhaul.cli.output import failure_as_json, print_json
 from keyhaul.cli.rendering import RenderRequest, build_options, namespace_option, no_keys_option
-from keyhaul.cli.reviewing import review_of
+from keyhaul.cli.reviewing import refuse_keys_with
 from keyhaul.errors import InputError
 from keyhaul.review.check import formats
-from keyhaul.review.check.check import check as find_problems
 from keyhaul.review.check.sarif import as_sarif
-from keyhaul.review.check.silence import Ignore, unsilenced
+from keyhaul.review.check.silence import Ignore
+from keyhaul.source.snapshot import Snapshot
 
 
-def _ignore(text: str) -> Ignore:
+class _Checking(CommandLine):
+    prefix = ""
+    """Where the source lies in its repository."""
+
+    def note_source(self, snapshot: Snapshot) -> None:
+        self.prefix = snapshot.origin.prefix
+
+
+def _ignore(text: str) -> str:
     try:
-        return Ignore.parse(text)
+        Ignore.parse(text)
     except InputError as error:
         raise click.BadParameter(error.message) from None
+    return text
 
 
 @without("verbose")
@@ -58,7 +67,7 @@ def check(
     namespace: str,
     recipients: tuple[str, ...],
     base: str | None,
-    ignores: tuple[Ignore, ...],
+    ignores: tuple[str, ...],
     strict: bool,
     output: str,
     **options: Any,
@@ -67,27 +76,24 @@ def check(
 
     SOURCE is a folder (default .), a Git URL or an oci:// artifact. Exits 1 if there is an error.
     """
-    given = RenderRequest(verbose=False, **options)
-    with (
-        failure_as_json(output),
-        terminal.progress(),
-        review_of(given, no_keys, namespace, may_prompt=False) as review,
-    ):
-        snapshot = open_source(given.source, given.ref, git_seconds=given.git_timeout, offline=given.offline)
-        earlier = (
-            None
-            if base is None
-            else open_base(given.source, base, git_seconds=given.git_timeout, offline=given.offline)
+    refuse_keys_with(no_keys)
+    caller = _Checking()
+    with failure_as_json(output), terminal.progress():
+        verdict = check_source(
+            RenderRequest(caller=caller, **options),
+            namespace=namespace,
+            no_keys=no_keys,
+            base=base,
+            recipients=recipients,
+            ignore=ignores,
+            strict=strict,
         )
-        found = find_problems(snapshot, review, recipients, earlier, paused := set[str]())
-        kept = unsilenced(found, snapshot, ignores)
-    verdict = formats.verdict_on(kept, len(found) - len(kept), strict=strict, paused=paused)
     if output == "json":
         print_json(verdict)
     elif output == "sarif":
-        print_json(as_sarif(verdict, snapshot.origin.prefix))
+        print_json(as_sarif(verdict, caller.prefix))
     elif output == "github":
-        click.echo("\n".join(formats.as_annotations(verdict, snapshot.origin.prefix)))
+        click.echo("\n".join(formats.as_annotations(verdict, caller.prefix)))
     else:
         click.echo("\n".join(formats.as_text(verdict)))
     if not verdict.ok:

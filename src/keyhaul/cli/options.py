@@ -2,18 +2,21 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from keyhaul.api.arguments import DNS_LABEL
+from keyhaul.api.caller import Caller
 from keyhaul.cli import terminal
 from keyhaul.durations import parse_duration
 from keyhaul.secrets.keys.keyring import ATTEMPT_SECONDS, Keyring
 from keyhaul.secrets.opener import Opener
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 _KEY_TIMEOUT = "keyhaul.key_timeout"
@@ -45,7 +48,7 @@ def duration(text: str | float) -> float:
 
 
 def dns_label(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+    if not re.fullmatch(DNS_LABEL, text):
         raise click.BadParameter(f"{text!r} is not up to 63 lower-case letters, digits and inner dashes")
     return text
 
@@ -117,6 +120,26 @@ def opener_for(keys: Sequence[Path], ignore_mac: bool, *, may_prompt: bool = Tru
         Keyring(keys, ask, attempt_seconds=key_seconds()) as keyring,
     ):
         yield Opener(keyring, ignore_mac)
+
+
+class CommandLine(Caller):
+    """It has the process to itself, and may ask for a passphrase."""
+
+    def call(self, work: Callable[[], T]) -> T:
+        return work()
+
+    def opener(
+        self, keys: Sequence[Path], ignore_mac: bool, *, may_prompt: bool = True
+    ) -> AbstractContextManager[Opener]:
+        return opener_for(keys, ignore_mac, may_prompt=may_prompt)
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        import asyncio
+
+        return asyncio.run(work)
+
+    def shield(self, data: dict[str, Any]) -> dict[str, Any]:
+        return data
 
 
 @contextmanager

@@ -1,39 +1,28 @@
 """The options and steps that `render` and `sync` share."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from keyhaul.build.context import RenderSettings
-from keyhaul.build.fleet import ClusterRules, LoginGrant, SuppliedCluster
-from keyhaul.build.lockdown import Rules
-from keyhaul.build.opening import open_source
-from keyhaul.build.path_options import ChartSetting, JsonnetVariable, PathOptions
-from keyhaul.build.rendered import Rendered
+from keyhaul.api.arguments import VARIABLE_NAME
+from keyhaul.api.caller import Caller
+from keyhaul.api.request import Request
 from keyhaul.cli.fleet import fleet_options
 from keyhaul.cli.options import (
+    CommandLine,
     dns_label,
     duration,
-    opener_for,
     option,
     together,
 )
-from keyhaul.memo import Memo
-from keyhaul.tree.tenants import ClusterQueries
-from keyhaul.tree.whole import render_whole
-
-Render = Callable[[str, ClusterQueries | None], Rendered]
-"""Takes the default namespace."""
-_Pairs = tuple[tuple[str, str], ...]
 
 
 def _variable(text: str) -> tuple[str, str]:
-    if not (match := re.fullmatch(r"([_A-Za-z]\w*)=(.*)", text, re.DOTALL | re.ASCII)):
+    if not (match := re.fullmatch(f"({VARIABLE_NAME})=(.*)", text, re.DOTALL)):
         raise click.BadParameter("write NAME=VALUE, with letters, digits and _ in the name")
     return match[1], match[2]
 
@@ -157,122 +146,22 @@ no_keys_option: Callable[[Any], Any] = option(
 )
 
 
-@dataclass(frozen=True)
-class RenderRequest:
-    """Its fields are those of `source_options`, `key_options` and `build_options`."""
+@dataclass(frozen=True, repr=False)
+class RenderRequest(Request):
+    """Made from `source_options`, `key_options` and `build_options`."""
 
-    source: str
-    ref: str | None
-    paths: tuple[str, ...]
-    git_timeout: float
-    verbose: bool
-    keys: tuple[Path, ...]
-    sops_ignore_mac: bool
-    offline: bool
-    manifest_generation: bool
-    build_timeout: float
-    no_follow: bool
-    helm_releases: str
-    variables: tuple[tuple[str, str], ...]
-    allow_undefined_vars: bool
-    local_sources: tuple[tuple[str, Path], ...]
-    default_service_account: str | None
-    no_cross_namespace_refs: bool
-    no_remote_bases: bool
-    share_keys_with: tuple[str, ...]
-    release_name: str | None
-    values_files: tuple[str, ...]
-    set_values: _Pairs
-    set_string: _Pairs
-    jsonnet: bool
-    jsonnet_recurse: bool
-    jsonnet_lib: tuple[str, ...]
-    jsonnet_ext_str: _Pairs
-    jsonnet_ext_code: _Pairs
-    jsonnet_tla_str: _Pairs
-    jsonnet_tla_code: _Pairs
-    remote_clusters: tuple[tuple[str, SuppliedCluster], ...]
-    cloud_logins: tuple[LoginGrant, ...]
-    exec_plugins: tuple[LoginGrant, ...]
-    share_clusters_with: tuple[str, ...]
-    insecure_kubeconfig_tls: bool
-
-    @property
-    def delegates_releases(self) -> bool:
-        return self.no_follow or self.helm_releases == "delegate"
-
-    @property
-    def settings(self) -> RenderSettings:
-        return RenderSettings(
-            self.offline,
-            self.manifest_generation,
-            self.git_timeout,
-            self.build_timeout,
-            path_options=self._path_options,
-            variables=dict(self.variables),
-            allow_undefined_variables=self.allow_undefined_vars,
-            local_sources=dict(self.local_sources),
-            lockdown=Rules(
-                default_account=self.default_service_account or "",
-                no_cross_namespace_refs=self.no_cross_namespace_refs,
-                no_remote_bases=self.no_remote_bases,
-            ),
-            key_grants=self.share_keys_with,
-            clusters=dict(self.remote_clusters),
-            cluster_rules=ClusterRules(
-                (*self.cloud_logins, *self.exec_plugins),
-                self.share_clusters_with,
-                self.insecure_kubeconfig_tls,
-            ),
-            follows_charts="none" if self.delegates_releases else "local",
-        )
-
-    @property
-    def _path_options(self) -> PathOptions:
-        return PathOptions(
-            release_name=self.release_name or "",
-            values_files=self.values_files,
-            chart_settings=(
-                *(ChartSetting(*each) for each in self.set_values),
-                *(ChartSetting(*each, is_string=True) for each in self.set_string),
-            ),
-            jsonnet=self.jsonnet,
-            jsonnet_recurse=self.jsonnet_recurse,
-            variables=(
-                *(JsonnetVariable(*each) for each in self.jsonnet_ext_str),
-                *(JsonnetVariable(*each, is_code=True) for each in self.jsonnet_ext_code),
-                *(JsonnetVariable(*each, is_argument=True) for each in self.jsonnet_tla_str),
-                *(JsonnetVariable(*each, is_code=True, is_argument=True) for each in self.jsonnet_tla_code),
-            ),
-            libraries=self.jsonnet_lib,
-        )
-
-    @contextmanager
-    def opened(self, *, shows_secrets: bool = False, expands_charts: bool = False) -> Iterator[Render]:
-        """Each render is of the same revision. The keys stay at hand during the block."""
-        with opener_for(self.keys, self.sops_ignore_mac) as opener:
-            snapshot = open_source(self.source, self.ref, git_seconds=self.git_timeout, offline=self.offline)
-            settings = replace(self.settings, shows_secrets=shows_secrets)
-            shared = replace(opener, memo=Memo())  # clusters with the same path share its build
-            if expands_charts and not self.delegates_releases:
-                settings = replace(settings, follows_charts="all")
-            yield lambda namespace, cluster: render_whole(
-                snapshot,
-                shared,
-                self.paths,
-                settings,
-                follows=not self.no_follow,
-                namespace=namespace,
-                cluster=cluster,
-            )
-
-    @contextmanager
-    def render(
-        self, namespace: str, *, shows_secrets: bool = False, expands_charts: bool = False
-    ) -> Iterator[Rendered]:
-        with self.opened(shows_secrets=shows_secrets, expands_charts=expands_charts) as render:
-            yield render(namespace, None)
+    verbose: bool = False
+    caller: Caller = field(default_factory=CommandLine)
 
 
 def take_request(options: dict[str, Any]) -> RenderRequest:
-    return RenderRequest(**{field: options.pop(field) for field in RenderRequest.__dataclass_fields__})
+    names = RenderRequest.__dataclass_fields__.keys() - {"caller", "signatures", "lift_lockdown"}
+    return RenderRequest(**{name: options.pop(name) for name in names})
+
+
+def take_cluster_request(options: dict[str, Any]) -> RenderRequest:
+    """With `signature_options` and `lift_lockdown_option`."""
+    from keyhaul.cli.signatures import take_signatures
+
+    signatures, lifts = take_signatures(options), options.pop("lift_lockdown")
+    return replace(take_request(options), signatures=signatures, lift_lockdown=lifts)

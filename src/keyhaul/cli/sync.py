@@ -1,20 +1,18 @@
-import asyncio
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import click
 
-from keyhaul.apply.fluxd_marks import possible_fluxd
-from keyhaul.build.opening import open_source
-from keyhaul.build.rendered import Rendered
+from keyhaul.api.sync import sync as sync_source
 from keyhaul.cli import terminal
 from keyhaul.cli.options import (
+    CommandLine,
     cluster_options,
     dns_label,
     duration,
     key_options,
-    opener_for,
     option,
     output_option,
     roll_option,
@@ -22,15 +20,9 @@ from keyhaul.cli.options import (
     together,
 )
 from keyhaul.cli.output import print_json, print_report, show_problems_of
-from keyhaul.cli.rendering import RenderRequest, build_options, lift_lockdown_option, take_request
-from keyhaul.cli.signatures import signature_options, take_signatures
-from keyhaul.errors import KeyhaulError
-from keyhaul.kube.config import ClusterConfig, load_config
-from keyhaul.problems import Problem
-from keyhaul.state.report import ClusterName, Report
-from keyhaul.state.settings import SignatureSettings, SyncName, SyncSettings
-from keyhaul.tree.tenants import ClusterQueries
-from keyhaul.tree.whole import render_whole
+from keyhaul.cli.rendering import build_options, lift_lockdown_option, take_cluster_request
+from keyhaul.cli.signatures import signature_options
+from keyhaul.state.report import ClusterName
 
 sync_options: Callable[[Any], Any] = together(
     source_options,
@@ -54,33 +46,27 @@ sync_options: Callable[[Any], Any] = together(
 )
 
 
+class _Syncing(CommandLine):
+    def __init__(self, output: str, display: ExitStack) -> None:
+        self._output, self._display = output, display
+
+    def note_cluster(self, cluster: ClusterName) -> None:
+        if self._output == "text":  # first, while there is time to interrupt a sync of the wrong one
+            click.echo(terminal.plain(f"Cluster: {cluster}") + "\n")
+        self._display.enter_context(terminal.progress())
+
+
 @click.command()
 @sync_options
 @output_option("text")
-def sync(
-    name: str, state_namespace: str, kubeconfig: Path | None, context: str | None, output: str, **options: Any
-) -> None:
+def sync(output: str, **options: Any) -> None:
     """Make the cluster equal to SOURCE, once.
 
     SOURCE is a folder (default .), a Git URL or an oci:// address.
     """
-    request, signatures = take_request(options), take_signatures(options)
-    settings = SyncSettings(
-        SyncName(name, state_namespace),
-        delegate_releases=request.delegates_releases,
-        fluxd=possible_fluxd(request.source, request.ref, request.paths),
-        **options,
-    )
-    cluster = None
-    try:
-        config = load_config(kubeconfig, context)
-        cluster = ClusterName.of(config)
-        if output == "text":  # first, while there is time to interrupt a sync of the wrong one
-            click.echo(terminal.plain(f"Cluster: {cluster}") + "\n")
-        with terminal.progress():
-            report = _sync_once(request, signatures, config, settings)
-    except KeyhaulError as error:
-        report = Report(name=name, cluster=cluster, dry_run=settings.dry_run, errors=[Problem.of(error)])
+    with ExitStack() as display:
+        request = replace(take_cluster_request(options), caller=_Syncing(output, display))
+        report = sync_source(request, **options)
     if output == "json":
         print_json(report)
         show_problems_of(report, request.verbose)
@@ -88,24 +74,3 @@ def sync(
         print_report(report, request.verbose)
     if not report.ok:
         raise click.exceptions.Exit(1)
-
-
-def _sync_once(
-    request: RenderRequest, signatures: SignatureSettings, config: ClusterConfig, settings: SyncSettings
-) -> Report:
-    with opener_for(request.keys, request.sops_ignore_mac) as opener:
-        how, namespace = request.settings, settings.namespace or config.namespace
-        snapshot = open_source(
-            request.source, request.ref, git_seconds=how.fetch_seconds, offline=how.offline
-        )
-
-        from keyhaul.engine import sync as engine
-        from keyhaul.engine.admission import Candidate
-
-        def render(cluster: ClusterQueries) -> Rendered:
-            follows = not request.no_follow
-            return render_whole(
-                snapshot, opener, request.paths, how, follows=follows, namespace=namespace, cluster=cluster
-            )
-
-        return asyncio.run(engine.sync(render, config, settings, Candidate(snapshot, signatures, how)))
