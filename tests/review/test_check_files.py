@@ -366,6 +366,7 @@ def test_damage_needs_no_key(check, sealed, cut):
         ("password:", "token:", "added: stringData.token"),
         ("name: db", "# why\n    name:   'db'", None),
         ("name: db", "generateName: db", None),
+        ("apiVersion: v1\nkind: Secret\n", "kind: Secret\napiVersion: v1\n", "moved: kind"),
     ],
 )
 def test_edited_by_hand(check, sealed, age_key, old, new, detail):

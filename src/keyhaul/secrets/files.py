@@ -40,7 +40,8 @@ class Files:
         activity.ask_for_clear_text(self)
 
     def listing(self, folder: str) -> Mapping[str, Kind]:
-        hidden = self.hidden_in(folder)
+        if not (hidden := self.hidden_in(folder)):
+            return self.snapshot.listing(folder)
         concealed = set(hidden.values())
         visible = {
             name: kind for name, kind in self.snapshot.listing(folder).items() if name not in concealed

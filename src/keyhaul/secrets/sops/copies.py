@@ -172,8 +172,8 @@ def _clear_text(document: Mapping, rule: Rule, *, is_sealed: bool) -> Iterator[C
         yield from released(path, line)
 
     def released(path: KeyPath, line: int | None) -> Iterator[Clear]:
-        while waiting:
-            yield Clear(path, line, waiting.pop(0), is_comment=True)
+        yield from (Clear(path, line, text, is_comment=True) for text in waiting)
+        waiting.clear()
 
     waiting: list[str] = []
     yield from comments(document, (), document.line, False)
@@ -209,6 +209,7 @@ class _Search:
         self._text, self._ends = "".join(texts), list(accumulate(map(len, texts)))
         names = [place.text for place in places if not place.is_comment and is_name(place.path)]
         self._names = "\0".join([*names, *keys]).lower()
+        self._sought: set[str] = set()
         self._settings: dict[tuple[str, str], Clear] = {}
         for place, text in zip(places, texts, strict=True):
             pairs = _SETTING.findall(text.replace("\0", "\n"))
@@ -237,7 +238,9 @@ class _Search:
             if is_private and is_real(key, value) and (place := self._settings.get((key.lower(), value))):
                 yield Copy(place, leaf.path)
             for piece in self._telling(key, value, credential, in_secret):
-                yield from (Copy(place, leaf.path) for place in self._holding(piece))
+                if piece not in self._sought:  # a place is reported once, for its first secret
+                    self._sought.add(piece)
+                    yield from (Copy(place, leaf.path) for place in self._holding(piece))
 
     def _telling(self, key: str, value: str, credential: bool, in_secret: bool) -> Iterator[str]:
         if self._tells(key, value, credential, in_secret):

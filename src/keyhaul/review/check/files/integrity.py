@@ -1,9 +1,9 @@
 """SOPS files that were damaged or edited by hand."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from difflib import SequenceMatcher
 from functools import cached_property
 
 from keyhaul.build.committed import Committed
@@ -94,18 +94,7 @@ def _unsound(path: str, line: int, leaf: Leaf, rule: str) -> Finding:
 def _edit(path: str, data: bytes, before: list[Leaf], after: list[Leaf]) -> Finding | None:
     if _signed(before) == _signed(after):
         return None
-    old, new = ([(leaf.path, to_bytes(leaf.value)) for leaf in leaves] for leaves in (before, after))
-    changes: list[tuple[str, Leaf]] = []
-    for action, old_start, old_end, start, end in SequenceMatcher(None, old, new).get_opcodes():
-        if action != "equal":
-            was, now = {key for key, _ in old[old_start:old_end]}, {key for key, _ in new[start:end]}
-            changes += [("changed" if leaf.path in was else "added", leaf) for leaf in after[start:end]]
-            near = after[min(start, len(after) - 1)].line if after else 1
-            changes += [
-                ("removed", leaf._replace(line=near))
-                for leaf in before[old_start:old_end]
-                if leaf.path not in now
-            ]
+    changes = _changes(before, after)
     first = changes[0][1]
     return finding(
         Code.EDITED_BY_HAND,
@@ -116,6 +105,32 @@ def _edit(path: str, data: bytes, before: list[Leaf], after: list[Leaf]) -> Find
         key_path=first.path,
         details=tuple(f"{action}: {format_key_path(leaf.path)}" for action, leaf in changes),
     )
+
+
+def _changes(before: list[Leaf], after: list[Leaf]) -> list[tuple[str, Leaf]]:
+    """In the order of the file. A removed value is placed where it would now stand."""
+    old, new = ([(leaf.path, to_bytes(leaf.value)) for leaf in leaves] for leaves in (before, after))
+    places: dict[object, list[int]] = {}
+    for at in reversed(range(len(new))):
+        places.setdefault(new[at], []).append(at)
+    gone, position = [], 0
+    for leaf, entry in zip(before, old, strict=True):
+        if places.get(entry):
+            position = places[entry].pop() + 1
+        else:
+            gone.append((position, leaf))
+    unpaired, changes = Counter(leaf.path for _, leaf in gone), []
+    for at in sorted(at for left in places.values() for at in left):
+        changes.append((at, "changed" if unpaired[after[at].path] > 0 else "added", after[at]))
+        unpaired[after[at].path] -= 1
+    for at, leaf in gone:
+        if unpaired[leaf.path] > 0:
+            unpaired[leaf.path] -= 1
+            near = after[min(at, len(after) - 1)].line if after else 1
+            changes.append((at, "removed", leaf._replace(line=near)))
+    if not changes:  # the MAC also covers their order
+        return [("moved", leaf) for leaf, was, now in zip(after, old, new, strict=True) if was != now]
+    return [(action, leaf) for _, action, leaf in sorted(changes, key=lambda each: each[0])]
 
 
 def _signed(leaves: list[Leaf]) -> tuple[bytes, list[list[str]]]:
