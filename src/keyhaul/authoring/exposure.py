@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from keyhaul.authoring.refusals import copy_errors, out_of_reach, unless_allowed
+from keyhaul.errors import InputError, KeyhaulError, format_key_path
 from keyhaul.secrets.sops.copies import Copy, clear_copies, named_leaves
 from keyhaul.secrets.sops.decrypt import context_of
 from keyhaul.secrets.sops.envelope import to_bytes
@@ -9,6 +11,34 @@ from keyhaul.secrets.sops.selection import Leaf, Rule, leaves_of
 from keyhaul.yamlio.tree import Mapping
 
 Version = tuple[list[Mapping], Rule]
+
+
+def refuse_exposure(
+    old: list[Mapping],
+    new: list[Mapping],
+    rule: Rule,
+    allow_clear: bool,
+    aliased: Sequence[KeyhaulError] = (),
+    *,
+    only_new: bool = False,
+) -> list[KeyhaulError]:
+    """Gives as warnings what `allow_clear` lets pass. `only_new` passes over copies that `old` has too."""
+    before, after = [(old, rule)], (new, rule)
+    bare = exposed(before, after)
+    if bare and not allow_clear:
+        raise InputError(
+            f"this value was encrypted, but the file's {rule.name} would now leave it in clear",
+            line=bare[0].line,
+            key_path=bare[0].path,
+            details=[f"so too {format_key_path(leaf.path)}" for leaf in bare[1:10]],
+            hint=f"the rule is {rule.pattern}; restore the key's name, or pass --allow-clear",
+        )
+    message = "a value that was encrypted is stored here in clear"
+    leaks = copy_errors(
+        (newly_copied if only_new else copied)(before, after),
+        [*aliased, *(KeyhaulError(message, key_path=leaf.path) for leaf in bare)],
+    )
+    return unless_allowed([*leaks, *out_of_reach(new, rule, old)], allow_clear)
 
 
 def exposed(before: Sequence[Version], after: Version) -> list[Leaf]:

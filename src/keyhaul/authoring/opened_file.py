@@ -1,10 +1,13 @@
 """A SOPS file with its data key and its trees, opened to be compared or sealed again."""
 
+import shlex
 from dataclasses import dataclass, replace
 
 from keyhaul.authoring.trees import with_values
-from keyhaul.errors import IntegrityError, KeyPath
+from keyhaul.errors import InputError, IntegrityError, KeyhaulError, KeyPath
+from keyhaul.secrets import git_crypt
 from keyhaul.secrets.keys.keyring import Keyring
+from keyhaul.secrets.keys.pgp.recognising import is_pgp_message
 from keyhaul.secrets.sops.container import SopsFile, parse_sops
 from keyhaul.secrets.sops.decrypt import decrypt_documents
 from keyhaul.secrets.sops.envelope import MARKER
@@ -23,6 +26,23 @@ class OpenedFile:
 def parse_encrypted(data: bytes, name: str) -> SopsFile | None:
     """A clear file is never taken for a damaged one, whatever keys it has."""
     return parse_sops(data, name) if MARKER.encode() in data else None
+
+
+def not_sops(data: bytes, name: str) -> KeyhaulError:
+    if data.startswith(git_crypt.MAGIC):
+        hint = "run `git-crypt unlock` and change the file in clear; Git encrypts it when you commit"
+        return InputError("keyhaul reads git-crypt files, but changes only SOPS files", hint=hint)
+    if is_pgp_message(data):
+        hint = "run `git secret reveal`, change the file in clear, and run `git secret hide`"
+        return InputError("keyhaul reads git-secret files, but changes only SOPS files", hint=hint)
+    if MARKER.encode() in data:
+        return IntegrityError(
+            "the file holds encrypted values but no sops metadata", hint="restore it from Git"
+        )
+    return InputError(
+        "the file is not encrypted with SOPS",
+        hint=f"if it is in clear: keyhaul encrypt -i {shlex.quote(name)}",
+    )
 
 
 def data_key_of(file: SopsFile, keyring: Keyring) -> bytes:

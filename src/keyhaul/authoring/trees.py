@@ -37,6 +37,11 @@ def with_values(mapping: Mapping, change: Change, path: KeyPath = ()) -> Mapping
     return Mapping(items, mapping.line)
 
 
+def unmarked(mapping: Mapping) -> Mapping:
+    """Without the marks of what was encrypted, so that an encrypted `kind` reads like any other."""
+    return with_values(mapping, lambda _, value: value)
+
+
 def _changed(node: Node, change: Change, path: KeyPath) -> Node:
     if isinstance(node, Mapping):
         return with_values(node, change, path)

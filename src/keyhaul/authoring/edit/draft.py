@@ -5,13 +5,13 @@ from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from keyhaul.authoring.exposure import copied, exposed
+from keyhaul.authoring.exposure import refuse_exposure
 from keyhaul.authoring.opened_file import OpenedFile
 from keyhaul.authoring.plaintext.parse import parse_plaintext, refuse_empty
 from keyhaul.authoring.plaintext.reading import Plaintext
-from keyhaul.authoring.refusals import copy_errors, out_of_reach, refuse, unless_allowed
+from keyhaul.authoring.refusals import refuse
 from keyhaul.authoring.trees import content, with_values
-from keyhaul.errors import InputError, KeyhaulError, KeyPath, format_key_path, located
+from keyhaul.errors import InputError, KeyhaulError, KeyPath, located
 from keyhaul.secrets.sops.container import format_plaintext
 from keyhaul.secrets.sops.decrypt import context_of
 from keyhaul.secrets.sops.encrypt import seal
@@ -49,7 +49,10 @@ class Draft:
                 documents = self._with_stored_values(typed.documents)
                 known = {_identity(each, self.text) for each in self._shown.warnings}
                 warnings = [each for each in typed.warnings if _identity(each, text) not in known]
-                warnings += self._check_exposure(documents, typed.aliased)
+                leaks = refuse_exposure(
+                    self._opened.documents, documents, self._rule, self._allow_clear, typed.aliased
+                )
+                warnings += [each.at(self._name) for each in leaks]
             elif not self._opened.damage:
                 return Edited(None)
             file = self._opened.file
@@ -75,24 +78,6 @@ class Draft:
             return same.popleft() if same else value
 
         return [with_values(document, restored) for document in typed]
-
-    def _check_exposure(self, documents: list[Mapping], aliased: list[KeyhaulError]) -> list[KeyhaulError]:
-        before, after = [(self._opened.documents, self._rule)], (documents, self._rule)
-        bare = exposed(before, after)
-        if bare and not self._allow_clear:
-            raise InputError(
-                f"this value was encrypted, but the file's {self._rule.name} would now leave it in clear",
-                line=bare[0].line,
-                key_path=bare[0].path,
-                details=[f"so too {format_key_path(leaf.path)}" for leaf in bare[1:10]],
-                hint=f"the rule is {self._rule.pattern}; restore the key's name, or pass --allow-clear",
-            )
-        message = "a value that was encrypted is stored here in clear"
-        leaks = copy_errors(
-            copied(before, after), [*aliased, *(KeyhaulError(message, key_path=leaf.path) for leaf in bare)]
-        )
-        leaks += out_of_reach(documents, self._rule, self._opened.documents)
-        return [each.at(self._name) for each in unless_allowed(leaks, self._allow_clear)]
 
 
 def _identity(warning: KeyhaulError, text: bytes) -> Hashable:

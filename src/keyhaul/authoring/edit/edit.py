@@ -1,9 +1,8 @@
 """Changes an encrypted file, or creates one, through the user's editor."""
 
 import os
-import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +11,16 @@ from keyhaul.authoring.edit.draft import Draft, Edited
 from keyhaul.authoring.edit.session import EditSession
 from keyhaul.authoring.encrypt.encrypt import encrypt_content
 from keyhaul.authoring.encrypt.settings import Flags, settings_for
-from keyhaul.authoring.on_disk import check_unchanged, read_regular, rule_for
-from keyhaul.authoring.opened_file import data_key_of, open_file
+from keyhaul.authoring.on_disk import check_unchanged, locked, read_regular, retired_keys
+from keyhaul.authoring.opened_file import data_key_of, not_sops, open_file
 from keyhaul.authoring.plaintext.parse import format_of
 from keyhaul.authoring.wrapping import Wrapper, new_data_key
-from keyhaul.errors import InputError, IntegrityError, KeyhaulError, located
+from keyhaul.errors import InputError, KeyhaulError, located
 from keyhaul.limits import check_size
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 from keyhaul.secrets.replacing import replace_file
-from keyhaul.secrets.sops.alignment import missing_and_extra
-from keyhaul.secrets.sops.container import SopsFile, parse_sops
-from keyhaul.secrets.sops.creation_rules import config_on_disk, read_config
-from keyhaul.secrets.sops.envelope import MARKER
+from keyhaul.secrets.sops.container import parse_sops
 
 _MEND = "restore it from Git, or mend it with `keyhaul edit --sops-ignore-mac` if you trust the change"
 
@@ -47,7 +43,7 @@ def _change(
     name, before = str(path), read_regular(path)
     with located(name):
         if not (file := parse_sops(before, name)):
-            raise _not_sops(before, name)
+            raise not_sops(before, name)
         opened = open_file(file, data_key_of(file, opener.keyring), ignore_mac=True)
         if opened.damage and not opener.ignore_mac:
             opened.damage.hint = _MEND
@@ -63,19 +59,8 @@ def _change(
         where = opened.damage.key_path
         edited.warnings.append(KeyhaulError(message, file=name, key_path=where, hint=hint if where else None))
     if edited.data:
-        edited.warnings += _retired_keys(path, file, config)
+        edited.warnings += retired_keys(path, file, config)
     return edited
-
-
-def _retired_keys(path: Path, file: SopsFile, named: Path | None) -> list[KeyhaulError]:
-    """A password changed because someone left must not be committed under their key."""
-    with suppress(KeyhaulError):  # an edit needs no rule
-        rule = rule_for(path, read_config(named) if named else config_on_disk(path.parent))
-        if rule and rule.groups and (extra := missing_and_extra(file.metadata, rule)[1]):
-            message = "the new text is encrypted to keys that the file's rule does not name"
-            hint = f"if they were removed, run `keyhaul rekey {shlex.quote(str(path))}` before you commit"
-            return [KeyhaulError(message, file=str(path), details=list(map(str, extra)), hint=hint)]
-    return []
 
 
 def _create(path: Path, session: EditSession, keyring: Keyring, flags: Flags) -> Edited:
@@ -96,17 +81,6 @@ def _create(path: Path, session: EditSession, keyring: Keyring, flags: Flags) ->
     return edited
 
 
-def _not_sops(data: bytes, name: str) -> KeyhaulError:
-    if MARKER.encode() in data:
-        return IntegrityError(
-            "the file holds encrypted values but no sops metadata", hint="restore it from Git"
-        )
-    return InputError(
-        "the file is not encrypted with SOPS",
-        hint=f"if it is in clear: keyhaul encrypt -i {shlex.quote(name)}",
-    )
-
-
 def _check_writable(path: Path) -> None:
     if not os.access(path.resolve().parent, os.W_OK):
         raise InputError("the file's folder is missing or cannot be written to", file=str(path))
@@ -116,8 +90,9 @@ def _save(path: Path, before: bytes | None, edited: Edited) -> None:
     if edited.data is None:
         return
     check_size(f"{path}, once encrypted", len(edited.data))
-    check_unchanged(path, before)
-    replace_file(path, edited.data, keep_mode=True)
+    with locked(path):
+        check_unchanged(path, before)
+        replace_file(path, edited.data, keep_mode=True)
 
 
 @contextmanager

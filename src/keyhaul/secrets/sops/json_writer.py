@@ -10,7 +10,7 @@ _ESCAPED_FOR_HTML = re.compile("[<>&\u2028\u2029]")
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 
 
-def format_json(document: Mapping, indent: int | None = None) -> str:
+def format_json(document: Node, indent: int | None = None) -> str:
     return _value(document, "\n", "\t" if indent is None else " " * indent) + "\n"
 
 

@@ -36,6 +36,13 @@ def format_yaml(documents: list[Mapping], indent: int | None = None, *, every_co
     )
 
 
+def format_yaml_value(node: Node) -> str:
+    """A list or a scalar that is not text, on its own."""
+    if isinstance(node, Mapping | list):
+        return _Writer(_INDENT, False).document(node)
+    return f"{spell(node.value if isinstance(node, Revealed) else node, allow_block=False)}\n"
+
+
 def _group(node: Mapping | list[Node | Comment]) -> _Collection:
     collection = _Collection("{}" if isinstance(node, Mapping) else "[]", [], [], [])
     above: list[str] = []
@@ -62,13 +69,13 @@ class _Writer:
         self._blank_line_at: int | None = None
         self._late: list[str] = []  # comments below a collection come out after the next value
 
-    def document(self, document: Mapping) -> str:
+    def document(self, document: Mapping | list[Node | Comment]) -> str:
         root = _group(document)
         self._comments(root.head, 0)
         if root.members:
             self._members(root, 0)
         else:
-            self._line("{}", 0)
+            self._line(root.brackets, 0)
         self._blank_line_at = 0
         self._comments(self._late, 0)
         return "".join(f"{line}\n" for line in self._lines)

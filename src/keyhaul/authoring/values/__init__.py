@@ -1,0 +1,1 @@
+"""Single values of an encrypted file: finding, printing, setting and removing them."""
