@@ -137,7 +137,8 @@ def test_every_line_of_a_repeated_key_is_changed(stored):
     run("set", file, "A", "1")
     run("unset", file, "B")
     run("set", file, "x.y", "true")
-    assert call("sops", "decrypt", file) == b"A=1\nA=1\nx.y=true\n"
+    run("set", file, "C", "--raw", "new", "--encode")
+    assert call("sops", "decrypt", file) == b"A=1\nA=1\nx.y=true\nC=bmV3\n"
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,9 @@ class _TakesNegativeNumbers(click.Command):
     "--length", type=click.IntRange(1, 65536), metavar="N", help="How many to generate.  [default: 32]"
 )
 @click.option(
-    "--encode/--no-encode", default=None, help="Whether a value for a Secret's data still needs base64."
+    "--encode/--no-encode",
+    default=None,
+    help="Store its base64, or not. For a Secret's data, keyhaul chooses.",
 )
 @click.option("--if-missing", is_flag=True, help="Keep a value that is already there.")
 @click.option(

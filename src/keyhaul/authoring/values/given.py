@@ -16,11 +16,7 @@ from keyhaul.secrets.sops.container import Format
 from keyhaul.yamlio.parse import parse_json
 from keyhaul.yamlio.tree import MapEntry, Mapping, Node
 
-_ENCODED_MAPS = {
-    ("Secret", "data"),
-    ("ConfigMap", "binaryData"),
-    ("SopsSecret", "spec", "secretTemplates", "data"),
-}
+_ENCODED_MAPS = {("Secret", "data"), ("ConfigMap", "binaryData")}
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?")
 _VARIABLE = re.compile(r"\$\{[^}]+\}")
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
@@ -38,7 +34,7 @@ class Given:
     is_secret: bool = False
     """It was kept off the command line."""
     encode: bool | None = None
-    """Whether a value for a Secret's `data` still needs base64, if the user said."""
+    """Whether the value still needs base64, if the user said."""
 
 
 def from_json(data: bytes) -> Any:
@@ -87,13 +83,14 @@ class Placing:
             return [self._node(each, field.below(index)) for index, each in enumerate(value)]
         if value is None:
             return None
-        if type(value) is not str and not field.is_text and self._format in (Format.YAML, Format.JSON):
+        is_text = field.is_text or self._given.encode or self._format not in (Format.YAML, Format.JSON)
+        if type(value) is not str and not is_text:
             return value if isinstance(value, bool) else _number(value, field.path)
         text = json.dumps(value) if isinstance(value, bool) else str(value)
-        if (field.kind, *field.keys[:-1]) in _ENCODED_MAPS:
+        if self._given.encode or (field.kind, *field.keys[:-1]) in _ENCODED_MAPS:
             text = self._in_base64(text, field.path)
         if self._format is not Format.BINARY and _NOT_UTF8.search(text):
-            hint = "encode it, or put it under a Secret's data, where keyhaul does"
+            hint = "pass --encode to store its base64"
             raise InputError("the value is not UTF-8 text", key_path=field.path, hint=hint)
         return text
 
