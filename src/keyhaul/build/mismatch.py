@@ -23,6 +23,8 @@ def mismatch(error: msgspec.ValidationError, shape: Any) -> tuple[str, str, str 
     if found := re.fullmatch(r"(.*) - at (`key` in )?`\$(.*)`", what, re.DOTALL):
         what, is_key, place = found[1], found[2], found[3]
     shown = place.replace("[...]", ".*")
+    if isinstance(error.__cause__, ValueError):  # a Struct's own check, in our words
+        return what, shown, None
     if found := re.fullmatch(r"Expected `([^`]+)`, got `([^`]+)`", what):
         wanted = [_TYPES[each] for each in found[1].split(" | ") if each in _TYPES]
         subject, got = "each key" if is_key else "the value", _READ_AS.get(found[2], "something else")
