@@ -14,12 +14,17 @@ import pytest
 from click.testing import CliRunner
 
 import keyhaul
+from keyhaul.api.caller import Caller
 from keyhaul.api.request import Request
+from keyhaul.build.parallel import in_parallel
 from keyhaul.cli.rendering import take_request
 from keyhaul.cli.root import root
 from keyhaul.engine.generated.credentials import is_hash_of
+from keyhaul.health.lua import run_script
+from keyhaul.model import HealthScript
 from keyhaul.programs import process
 from tests.support.cluster import Cluster, eventually
+from tests.support.helm import NO_WAIT, release
 from tests.support.manifests import config_map, secret, workload
 
 SECRET = "hunter-two"
@@ -126,9 +131,35 @@ def test_no_helper_process_and_no_password_outlasts_a_call(repo):
     repo.write({"main.jsonnet": "{apiVersion: 'v1', kind: 'ConfigMap', metadata: {name: 'a'}}"})
     others = set(process._running)
     is_hash_of("", SECRET)
+    assert run_script(HealthScript("A", "return {status='Healthy'}"), {}).status == "Healthy"
     assert len(keyhaul.render(repo.path).objects) == 1
     assert set(process._running) <= others
     assert is_hash_of.cache_info().currsize == 0
+
+
+def test_an_interrupted_call_ends_its_own_programs_and_no_others():
+    started = threading.Event()
+
+    def build(is_first):
+        if is_first:
+            started.wait()
+            raise KeyboardInterrupt
+        with process.lasting(["sleep", "3600"]) as own:
+            started.set()
+            own.wait()
+
+    with process.lasting(["cat"]) as other:
+        with pytest.raises(KeyboardInterrupt):
+            Caller().call(lambda: in_parallel(build, [True, False]))
+        other.stdin.write(b"alive\n")
+        other.stdin.flush()
+        assert other.stdout.readline() == b"alive\n"
+
+
+def test_a_release_is_installed(charted, cluster):
+    report = keyhaul.sync(charted.write({"app.yaml": release(install=NO_WAIT)}).path, **place(cluster))
+    assert (report.ok, report.errors) == (True, [])
+    assert "sh.helm.release.v1.app.v1" in cluster.names("secrets")
 
 
 def test_syncs_in_a_loop_and_in_threads_leave_the_process_as_it_was(tree, age_key, cluster, capfd):

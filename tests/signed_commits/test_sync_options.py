@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+import keyhaul
 from tests.signed_commits.signing import git_repository, named, words
 from tests.support.agent import running_agent
 from tests.support.cluster import codes
@@ -34,6 +35,8 @@ def test_a_requirement_stays_until_it_is_lifted(repo, cluster, sam, allowed):
     for options in ((), ("--dry-run",), (allowed,), ("--adopt",)):
         assert f"{bad[:12]} is not signed" in words(cluster.sync(repo.url, *options, status=1))
     assert codes(cluster.diff(repo.url, status=2)) == ["signature"]
+    report = keyhaul.sync(repo.url, kubeconfig=cluster.kubeconfig, name=cluster.name, namespace=cluster.name)
+    assert [each.code for each in report.errors] == ["signature"]
     cluster.sync(repo.url, f"{MODE}=none", "--dry-run")
     cluster.diff(repo.url, f"{MODE}=none", status=1)
     cluster.sync(repo.url, status=1)

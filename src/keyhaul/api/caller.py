@@ -9,6 +9,7 @@ from keyhaul import activity
 from keyhaul.api.concealed import concealed
 from keyhaul.errors import KeyhaulError, as_reportable
 from keyhaul.memo import forget_everything
+from keyhaul.programs.crew import own_crew
 from keyhaul.secrets.keys.keyring import Keyring
 from keyhaul.secrets.opener import Opener
 
@@ -24,7 +25,8 @@ class Caller:
 
     def call(self, work: Callable[[], T]) -> T:
         try:
-            return work()
+            with own_crew():
+                return work()
         except Exception as error:
             failure = _bare(as_reportable(error))
         finally:

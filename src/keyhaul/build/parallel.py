@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from keyhaul.programs.cpus import cpu_limit
+from keyhaul.programs.crew import current_crew
 from keyhaul.programs.priority import give_way
 from keyhaul.programs.process import kill_all
 
@@ -57,10 +58,11 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         give_way()
         return work(item)
 
-    with ThreadPoolExecutor(_THREADS) as pool:
+    crew = current_crew.get()
+    with ThreadPoolExecutor(_THREADS, initializer=crew.join if crew else None) as pool:
         try:
             return list(pool.map(in_its_turn, items))
         except KeyboardInterrupt:
             pool.shutdown(wait=False, cancel_futures=True)
-            kill_all()  # the workers then unwind, and remove what they staged
+            (crew.stop if crew else kill_all)()  # the workers then unwind, and remove what they staged
             raise
