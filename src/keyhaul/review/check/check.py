@@ -19,8 +19,8 @@ from keyhaul.review.check.renders.emitted import EmittedDependencies
 from keyhaul.review.check.renders.generators import generator_findings
 from keyhaul.review.check.renders.images import image_findings
 from keyhaul.review.check.renders.inclusion import files_read, not_included
-from keyhaul.review.check.renders.objects import ObjectChecks
 from keyhaul.review.check.renders.problems import Problems
+from keyhaul.review.check.renders.schemas.checks import SchemaChecks
 from keyhaul.review.check.renders.signed_charts import SignedCharts
 from keyhaul.review.clusters import SPOKE_NAMESPACE, all_renders, cluster_of, joined, name_on_hub
 from keyhaul.review.layout import Layout
@@ -71,11 +71,13 @@ def _render_findings(
         wholes = in_parallel(render, [()] if entries is None else entries)
         fragments = [] if entries is None else in_parallel(render, other_trees(layout, files_read(wholes)))
     for number, hub in enumerate((*wholes, *fragments)):
-        objects = ObjectChecks(hub, sends_releases=review.delegates_releases)
+        objects = SchemaChecks(hub, sends_releases=review.delegates_releases)
         for rendered in all_renders(hub):
-            found = _of_cluster(rendered, layout, review, paused, is_fragment=number >= len(wholes))
+            is_fragment = number >= len(wholes)
+            namespace = SPOKE_NAMESPACE if rendered.visit else review.namespace
+            found = _of_cluster(rendered, layout, review, paused, is_fragment=is_fragment)
             cluster = cluster_of(rendered)
-            for each in (*found, *objects.findings(rendered.units)):
+            for each in (*found, *objects.of_cluster(rendered, namespace, is_fragment=is_fragment)):
                 yield structs.replace(each, clusters=(cluster,)) if cluster else each
         yield from generator_findings(hub, layout)
     yield from image_findings(wholes, fragments, layout, review)

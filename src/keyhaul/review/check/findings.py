@@ -61,6 +61,13 @@ class Code(StrEnum):
     )
     NOT_BASE64 = "not-base64", "warning", "A Secret's data is not base64"
     NOT_A_STRING = "not-a-string", "warning", "A value that must be a string is not"
+    UNKNOWN_FIELD = "unknown-field", "warning", "An object has a field that its kind lacks"
+    WRONG_TYPE = "wrong-type", "warning", "A value is not of its field's type"
+    MISSING_FIELD = "missing-field", "warning", "An object lacks a required field"
+    UNKNOWN_VALUE = "unknown-value", "warning", "A value is none of those that its field allows"
+    UNKNOWN_KIND = "unknown-kind", "warning", "A kind is misspelt, or has the wrong apiVersion"
+    REMOVED_API = "removed-api", "warning", "An API version is no longer served"
+    MISSING_KEY = "missing-key", "warning", "A workload uses a key that its Secret or ConfigMap lacks"
     NOT_HONOURED = "not-honoured", "warning", "keyhaul does not honour a field or an object"
     REPEATED_OBJECT = "repeated-object", "warning", "Two units define an object alike"
     QUOTED_ENV_VALUE = "quoted-env-value", "warning", "Quotes in an env file become part of the value"

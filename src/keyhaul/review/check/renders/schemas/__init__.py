@@ -1,0 +1,1 @@
+"""Holds rendered objects against the schemas of their kinds, with no cluster."""
