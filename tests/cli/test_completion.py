@@ -112,7 +112,7 @@ def test_each_word_gets_what_fits(tmp_path):
 
 
 def test_a_name_cannot_forge_an_offer_or_an_option(tmp_path):
-    file = with_contexts(tmp_path / "config", "good", "a\nb", "a\tb", "\x1b[2J", "--prune", "", None)
+    file = with_contexts(tmp_path / "config", "good", "a\nb", "a\tb", "\x1b[2J", "--prune", "~root", "", None)
     assert offered("sync", "--context", "", env={"KEYHAUL_KUBECONFIG": str(file)}) == ["words", "good"]
     file.write_text("contexts: [")
     assert offered("sync", "--kubeconfig", file, "--context", "") == []

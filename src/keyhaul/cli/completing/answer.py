@@ -21,6 +21,8 @@ def answer(root: click.Command, shell: str, parts: Sequence[str]) -> list[str]:
         return [kind, *_for_bash([line.lead + word for word in described], *parts)]
     if shell == "zsh":
         return [kind, *(f"{word}:{text}" if text else word for word, text in described.items())]
+    if not line.typed.startswith("~"):  # fish would insert it bare, and then expand it
+        described = {word: text for word, text in described.items() if not word.startswith("~")}
     return [kind, *(f"{line.lead}{word}\t{text}" for word, text in described.items())]
 
 
