@@ -65,3 +65,9 @@ def test_a_sync_is_finished_and_failures_stay_failures(way, cluster, repo):
     assert (cluster.names(), cluster.lease_holder() or None) == (["a"], None)
     assert unread(way, *good, "--path", "bad") == (1, [])
     assert unread(way, "nonsense") == (2, [])
+
+
+def test_a_users_command_can_write_to_a_closed_output_and_keeps_its_status(tmp_path, age_key):
+    (tmp_path / "s.yaml").write_bytes(age_key.encrypt("a: b\n"))
+    arguments = ("--keys", age_key.file, tmp_path / "s.yaml", 'echo "$a" && exit 7')
+    assert unread(">&-", "exec-env", *arguments) == (7, [])

@@ -71,9 +71,14 @@ EXAMPLES: dict[str, dict[str, str]] = {
     },
     "decrypt": {
         "Print a file": "keyhaul decrypt secret.yaml --keys cluster.agekey",
+        "Print one value": "keyhaul decrypt --extract database.password secret.yaml",
     },
     "edit": {"Change a file in $EDITOR": "keyhaul edit secret.yaml"},
-    "set": {"Change one value": """keyhaul set secret.yaml '["database"]["user"]' '"shop"'"""},
+    "set": {
+        "Take a value from standard input": "keyhaul set secret.yaml database.password < password.txt",
+        "Make up a random one": "keyhaul set secret.yaml database.password --generate",
+        "As in sops": """keyhaul set secret.yaml '["database"]["port"]' 5432""",
+    },
     "unset": {"Remove one value": "keyhaul unset secret.yaml database.user"},
     "exec-env": {
         "Run a program with the values as variables": "keyhaul exec-env secret.env './migrate --all'"
