@@ -17,6 +17,7 @@ from keyhaul.secrets.keys import shamir
 from tests.support.encrypting import run
 from tests.support.git_crypt import KEY_FILES, crypted, unlock
 from tests.support.histories import DAY, START, Commits, Lock, Person, Secret, known_to, random_history
+from tests.support.keys import AgeKey
 from tests.support.pgp import gnupg_home
 from tests.support.repository import Repository
 from tests.support.tools import call
@@ -195,6 +196,43 @@ def test_what_is_in_clear_now(audit):
     }
     repo = audit.history({"a.json": shared(password=OLD)}, now)
     assert audit.exposed(repo) == {"values.yaml:db.login": "clear", "run.sh:": "clear"}
+
+
+def test_each_format_of_sops_and_a_file_that_was_decrypted(audit):
+    everyone = AgeKey(audit.key, f"{OWNER.key},{LEAVER.key}")
+    texts = {
+        "a.env": f'ONE="{OLD}a"\n',
+        "b.ini": f"[db]\ntwo = {OLD}b\n",
+        "c.bin": f"{OLD}c\n",
+        "d.yaml": f"list:\n  # a note\n  - {OLD}d\n---\nhook: {OLD}e\npolicy: IfNotPresent\npass: canary7\n",
+    }
+    files = {name: everyone.encrypt(text, name) for name, text in texts.items()}
+    paths = (
+        "a.env:ONE",
+        "b.ini:db.two",
+        "c.bin:",
+        "d.yaml:list[0]",
+        "d.yaml:hook",
+        "d.yaml:policy",
+        "d.yaml:pass",
+    )
+    assert audit.exposed(audit.history(files)) == dict.fromkeys(paths, "recipient")
+    later = {"e.json": sealed(one=f"{OLD}a", three=f"{OLD}c"), "clear.yaml": texts["d.yaml"].encode()}
+    assert audit.exposed(audit.history(files, later)) == {
+        **dict.fromkeys(("e.json:one", "e.json:three"), "recipient"),
+        **dict.fromkeys(("clear.yaml:list[0]", "clear.yaml:hook", "clear.yaml:pass"), "clear"),
+    }
+
+
+def test_a_sops_file_that_names_an_openpgp_key_by_another_id(audit):
+    with gnupg_home() as home:
+        lee = home.generate("lee")
+        subkey = re.findall(r"fpr:+(\w+)", home.gpg("--with-colons", "--list-keys").decode())[1]
+        entry = {"fp": lee.fingerprint[-16:], "enc": home.encrypt(bytes(32), lee, "--armor").decode()}
+    lock = Lock(bytes(32), {"age": [OWNER.wrap(bytes(32))], "pgp": [entry]})
+    repo = audit.history({"a.json": sealed(lock=lock, password=OLD)}, {"a.json": sealed(password=OLD)})
+    for key in (lee.fingerprint, lee.fingerprint[-8:], subkey):
+        assert audit.exposed(repo, key=key) == {"a.json:password": "recipient"}
 
 
 def test_shares_add_up_over_versions_and_keys(audit):

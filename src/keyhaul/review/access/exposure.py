@@ -15,6 +15,8 @@ from keyhaul.secrets.sops.embedded import clear_trees
 
 _SECRET = re.compile(rb"""kind["']?: *["']?Secret\b""")
 _PLACEHOLDER = re.compile(rb"\$\{|\$\(|\{\{|<path:|ENC\[|\Aref\+|\A<[\w -]+>\Z")
+_NO_PLAIN_WORD = re.compile(rb"(?s).{8}|(?=.{6}).*[^A-Za-z]")
+_LIKE_A_TOKEN = re.compile(rb"(?s)(?=.{12})(?=.*\d).*[A-Za-z]")
 _DATA = (("data",), ("stringData",))
 
 
@@ -110,9 +112,12 @@ class InClear:
         for layer in layers:
             for value in layer.values:
                 is_data = value.key_path[:1] in _DATA and (value.object or "").startswith("Secret")
+                forms = list(filter(value.stands_out, value.forms))
+                # A file that is encrypted throughout is full of settings that other files have in clear.
                 if value.has_secret_name or is_data:
-                    self._anywhere.update(each for each in value.forms if value.stands_out(each) and each[7:])
-                self._by_file[layer.version.place.path].update(filter(value.stands_out, value.forms))
+                    self._anywhere.update(filter(_NO_PLAIN_WORD.match, forms))
+                self._anywhere.update(filter(_LIKE_A_TOKEN.match, (*forms, *value.parts)))
+                self._by_file[layer.version.place.path].update(forms)
         self._search = Search(self._anywhere)
 
     def values_in(self, data: bytes, path: str) -> Iterator[Value]:
