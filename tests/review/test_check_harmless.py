@@ -121,6 +121,7 @@ def test_harmless_values_hide_no_secret_beside_them(codes):
         ("existingSecretAdminPassword: admin-password", False),
         ("secretKeys: {password: admin-password}", False),
         ("password: SHOP_DB_PASSWORD", False),
+        ("password: SHOP_PASS", False),
         ("apiKey: os.environ/API_KEY\npassword: '%{env:PW}%'", False),
         (f"existingSecretAdminPassword: {RANDOM}", True),
         ("existingSecret: {password: hunter2}", True),

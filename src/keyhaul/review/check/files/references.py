@@ -34,7 +34,7 @@ _WANTS_A_NAME = re.compile(
     r"(?i)existing.?secret|secret.?(?:name|ref|keys\Z|key.?(?:name|ref))|from.?(?:env|secret)|env.?var.?name"
 )
 _NAME = re.compile(r"[A-Za-z]++\d{0,2}(?:[-._/]++(?:[A-Za-z]++\d{0,2}[a-z]?|\d{1,2}))*+")
-_SECRET_VARIABLE = re.compile(r"(?:[A-Z][A-Z0-9]*+_++)+(?:PASSWORD|TOKEN|SECRET|KEY)")
+_SECRET_VARIABLE = re.compile(r"(?:[A-Z][A-Z0-9]*+_++)+(?:PASS(?:WORD)?|TOKEN|SECRET|KEY)")
 _LONGEST = 300
 
 
