@@ -58,6 +58,9 @@ HARMLESS = [
     ("config", json.dumps({"tlsClientConfig": {"insecure": True, "caData": CERTIFICATE}})),
     ("server.motd", "Welcome to our server"),
     ("key", "value"),
+    ("KEY_VAULT_URL", "shop.vault.example.com"),
+    ("API_KEY_TTL", "90m"),
+    ("config.yml", 'mqtt: {user: shop, password: "{FRIGATE_MQTT_PASSWORD}", secret: "{FRIGATE_SECRET}"}'),
 ]
 SECRETS = [
     ("password", "$uper:secret"),
@@ -98,6 +101,19 @@ SECRETS = [
     ("server.motd", "The password is hunter2"),
     ("seed", "correct horse battery staple"),
     ("key", "hunter2"),
+    ("PASSWORD_DB", "hunter2"),
+    ("pwDb", "hunter2"),
+    ("API_KEY_PROVIDER", "bluewhale"),
+    ("PASSWORD_REGISTRY", "blue.whale"),
+    ("JWT_SECRET_REFRESH", "blue-whale"),
+    ("JWT_SECRET_KEY_REFRESH", "blue-whale"),
+    ("SECRET_KEYS", "blue-whale"),
+    ("password", "hunter2{A_B}"),
+    ("Caddyfile", f"{{env.DOMAIN}} {{ tls {{ dns provider {RANDOM} }} }}"),
+    ("url", f"https://chat.example.com/{{TEAM_ID}}/{RANDOM}"),
+    ("grafana.ini", "url = $__env{URL}; secret_key = hunter2"),
+    ("config.toml", 'a = "%{env:A}%", secret = "hunter2"'),
+    ("config", '{"passwords": {"db": "hunter2"}}'),
 ]
 
 

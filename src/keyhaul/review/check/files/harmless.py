@@ -28,6 +28,10 @@ _URL = re.compile(
 )
 # Whoever knows such an address can use it.
 _CAPABILITY = re.compile(r"hook|ping|push|ntfy|heartbeat|healthcheck|secret|token|private")
+# The word need not come last: PASSWORD_DB is the password of a database, not its name.
+_ABOUT_A_SECRET = re.compile(
+    r"(?:\A|_)(?:(?:pass(?:w(?:or)?d|phrase|code)?|pwd?|pin|credential|secret|token|apikey)s?(?:_|\Z)|key_)"
+)
 _UUID = r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
 _ID_KEY = re.compile(
     r"(?:.*_)?(?:client|tenant|subscription|app|application|installation|account|project|org|organization)_?id"
@@ -78,6 +82,8 @@ def _is_setting(key: str, value: str) -> bool:
         return " " in value and not looks_random(value) and not _SPEAKS_OF_A_SECRET.search(value)
     if len(value) > _LONGEST or _CAPABILITY.search(key):
         return False
+    if _ABOUT_A_SECRET.search(key) and re.fullmatch(_WORDS, value) and not key.endswith(("_url", "_uri")):
+        return False
     if _ID_KEY.fullmatch(key):
         return _ID.fullmatch(value) is not None
     if key.rpartition("_")[2] == "image":
@@ -95,7 +101,14 @@ def _is_plain_json(value: str) -> bool:
         if value.startswith("{") and isinstance(tree := parse_json(value), Mapping):
             leaves = list(leaves_of(tree, DEFAULT_RULE))
             return bool(leaves) and not any(
-                looks_random(" ".join(map(str, leaf.path))) or is_secret_at(leaf.path, str(leaf.value))
+                looks_random(" ".join(map(str, leaf.path)))
+                or is_secret_at(_up_to_a_secret(leaf.path), str(leaf.value))
                 for leaf in leaves
             )
     return False
+
+
+def _up_to_a_secret(path: KeyPath) -> KeyPath:
+    """In a map such as `passwords`, a key like `db` says whose password it is."""
+    is_below = any(_ABOUT_A_SECRET.search(_in_words(str(key))) for key in path[:-1])
+    return (*path[:-1], "password") if is_below else path
