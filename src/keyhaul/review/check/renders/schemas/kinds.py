@@ -79,7 +79,8 @@ def _of_unknown_kind(manifest: Manifest) -> Iterator[Fault]:
     """Only a near miss, since a later release may add any kind."""
     api_version, kind = manifest.body["apiVersion"], manifest.id.kind
     siblings = [each for version, each in built_in().kinds if version == api_version]
-    if not siblings or kind in NEWER_KINDS:
+    # The group of a CRD has a dot, so none can supply the likes of app/v1 or rbac/v1.
+    if (not siblings and "." in manifest.id.group) or kind in NEWER_KINDS or is_unknown(api_version):
         return
     message = f"{api_version} has no kind {kind}"
     if homes := _homes(kind):
