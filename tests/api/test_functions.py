@@ -53,6 +53,7 @@ def test_the_command_has_the_same_function_and_defaults(name):
     module, function = importlib.import_module(f"keyhaul.cli.{name}"), getattr(keyhaul, name)
     assert getattr(module, f"{name}_source") is function
     parsed = getattr(module, name).make_context(name, []).params
+    function = function.__wrapped__
     for keyword in function.__kwdefaults__.keys() & parsed.keys():
         assert (function.__kwdefaults__[keyword] or None) == (parsed[keyword] or None), keyword
     assert take_request({"verbose": False} | parsed).settings == Request().settings

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from keyhaul.api.arguments import Paths, check_flags, check_labels
+from keyhaul.api.frames import clears_frames
 from keyhaul.api.request import Source, request_for
 from keyhaul.api.reviewing import review_of
 from keyhaul.build.opening import open_base
@@ -12,6 +13,7 @@ from keyhaul.review.check.formats import Verdict, verdict_on
 from keyhaul.review.check.silence import Ignore, unsilenced
 
 
+@clears_frames
 def check(
     source: Source = ".",
     *,

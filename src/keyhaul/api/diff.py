@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from keyhaul.api.arguments import Paths, StrPath, check_flags, check_labels, optional_path
+from keyhaul.api.frames import clears_frames
 from keyhaul.api.request import Request, Source, request_for
 from keyhaul.api.reviewing import review_of
 from keyhaul.build.opening import open_pair
@@ -13,6 +14,7 @@ from keyhaul.review.diff.result import Difference
 from keyhaul.state.settings import SyncName, SyncSettings
 
 
+@clears_frames
 def diff(
     source: Source = ".",
     *,

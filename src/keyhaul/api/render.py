@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from keyhaul.api.applicable import as_sent, unresolved_objects, unresolved_releases
 from keyhaul.api.arguments import Paths, check_flags, check_labels
+from keyhaul.api.frames import clears_frames
 from keyhaul.api.request import Request, Source, request_for
 from keyhaul.build.rendered import Rendered
 from keyhaul.errors import InputError
@@ -36,6 +37,7 @@ class UnknownClusterError(InputError):
     """Without objects. The cause may be a unit that has failed."""
 
 
+@clears_frames
 def render(
     source: Source = ".",
     *,

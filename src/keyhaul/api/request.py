@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from keyhaul.api.arguments import VARIABLE_NAME, Paths, StrPath, key_files, text_of, texts
+from keyhaul.api.arguments import VARIABLE_NAME, Paths, StrPath, check_flags, key_files, text_of, texts
 from keyhaul.api.caller import Caller
 from keyhaul.build.context import RenderSettings
 from keyhaul.build.fleet import ClusterRules, LoginGrant, SuppliedCluster
@@ -175,6 +175,9 @@ def request_for(
         return source
     if not (text := text_of(source)):  # as from an unset variable; it would mean the working folder
         raise ValueError("source is empty")
+    check_flags(offline=offline)
+    if not isinstance(variables, Mapping | None):
+        raise TypeError("variables must map str to str")
     pairs = tuple((variables or {}).items())
     if not all(isinstance(part, str) for pair in pairs for part in pair):
         raise TypeError("variables must map str to str")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from keyhaul.api.arguments import Paths, StrPath, check_flags, check_labels, optional_path
+from keyhaul.api.frames import clears_frames
 from keyhaul.api.request import Request, Source, request_for
 from keyhaul.build.rendered import Rendered
 from keyhaul.errors import KeyhaulError
@@ -15,6 +16,7 @@ from keyhaul.tree.tenants import ClusterQueries
 from keyhaul.tree.whole import render_whole
 
 
+@clears_frames
 def sync(
     source: Source = ".",
     *,
