@@ -61,8 +61,9 @@ def test_values_keep_their_types_and_own_keys_beat_merged_ones(sealed, age_key):
 
 def test_one_of_several_documents_must_be_chosen(sealed, age_key):
     file = sealed("a: 1\n---\nb: 2\n")
-    assert keyhaul.load(file, keys=age_key.file, document=1) == {"b": 2}
-    for document in (None, 2, -1):
+    assert keyhaul.load(file, keys=age_key.file, document=1) == {"a": 1}
+    assert keyhaul.load(file, keys=age_key.file, document=2) == {"b": 2}
+    for document in (None, 0, 3, -1):
         with pytest.raises(keyhaul.InputError, match="has 2 documents"):
             keyhaul.load(file, keys=age_key.file, document=document)
 

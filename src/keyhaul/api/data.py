@@ -67,11 +67,11 @@ def _chosen(trees: list[Node], document: int | None) -> Node:
         filled = [each for each in trees if each is not None and not _is_empty_map(each)]
         if len(filled) <= 1:
             return filled[0] if filled else None
-    elif 0 <= document < len(trees):
-        return trees[document]
+    elif 1 <= document <= len(trees):
+        return trees[document - 1]
     raise InputError(
         f"the file has {len(trees)} document{'s' * (len(trees) != 1)}",
-        hint=f"choose one with document=, from 0 to {len(trees) - 1}",
+        hint=f"choose one with document=, from 1 to {len(trees)}",
     )
 
 

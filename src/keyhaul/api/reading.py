@@ -26,7 +26,7 @@ def decrypt(path: StrPath, *, keys: Paths = ()) -> bytes:
 def load(path: StrPath, *, keys: Paths = (), document: int | None = None) -> Secrets:
     """The data of an encrypted YAML, JSON, dotenv or INI file, as a dict whose repr shows none of it.
 
-    `keys` are as for `decrypt`. `document` chooses one of several YAML documents, from 0.
+    `keys` are as for `decrypt`. `document` chooses one of several YAML documents, from 1.
     """
     file, given, caller = _file(path), key_files(keys), Caller()
     if not isinstance(document, int | None):
