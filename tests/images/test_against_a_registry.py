@@ -67,7 +67,7 @@ def named(files, name):
 def written(repo, root, key=None):
     """The images that are rendered after `--write`, and its errors. A second run must change nothing."""
 
-    def write(files):
+    def write(_, files):
         return open_source(str(repo.write(files).path))
 
     with scene_of(repo, root, key) as scene:

@@ -1,4 +1,5 @@
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,14 +32,26 @@ def decrypt(file: Path | None, in_place: bool, output: Path | None, **given: Any
         raise click.UsageError("standard input cannot be decrypted in place")
     if in_place and (output or given["extract"] or given["document"]):
         raise click.UsageError("--in-place does not go with --output, --extract or --document")
+    if in_place or (output and _is_same(file, output)):
+        if given["extract"] or given["document"]:
+            raise click.UsageError("--output names FILE itself, which would lose all but that part")
+        from keyhaul.authoring.on_disk import locked
+
+        with locked(file):
+            replace_file(output or file, _plaintext(file, given))
+        return
     plaintext = _plaintext(file, given)
-    if in_place:
-        replace_file(file, plaintext)
-    elif output and str(output) not in ("-", "/dev/stdout"):
+    if output and str(output) not in ("-", "/dev/stdout"):
         _write(output, plaintext)
     else:
         sys.stdout.buffer.write(plaintext)
         sys.stdout.buffer.flush()
+
+
+def _is_same(file: Path, output: Path) -> bool:
+    with suppress(OSError):
+        return STDIN not in (file, output) and file.is_file() and file.samefile(output)
+    return False
 
 
 def _plaintext(file: Path, given: dict[str, Any]) -> bytes:

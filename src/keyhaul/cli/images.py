@@ -56,10 +56,8 @@ def images(
     if write and (request.ref or not Path(request.source).is_dir()):
         raise click.UsageError("--write edits a work tree: give a folder as SOURCE, and no --ref")
 
-    def write_files(files: dict[str, bytes]) -> Snapshot:
-        for name, content in files.items():
-            (path := Path(request.source) / name).parent.mkdir(parents=True, exist_ok=True)
-            replace_file(path, content, keep_mode=True)
+    def write_files(edited: Snapshot, files: dict[str, bytes]) -> Snapshot:
+        _replace(Path(request.source), edited, files)
         return open_source(request.source, None, git_seconds=request.git_timeout)
 
     with failure_as_json(output), terminal.progress(), request.render(namespace) as rendered:
@@ -83,6 +81,20 @@ def images(
     show_problems("error", listing.errors, request.verbose)
     if not listing.ok:
         raise click.exceptions.Exit(1)
+
+
+def _replace(folder: Path, edited: Snapshot, files: dict[str, bytes]) -> None:
+    """Registries are slow, and what was saved since `edited` was read must not be overwritten."""
+    from keyhaul.authoring.on_disk import check_unchanged, locked
+
+    before = {name: edited.content(name) if edited.kind(name) else None for name in files}
+    for name, old in before.items():
+        check_unchanged(folder / name, old)
+    for name, old in before.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with locked(path):
+            check_unchanged(path, old)
+            replace_file(path, files[name], keep_mode=True)
 
 
 async def _with_cluster(

@@ -48,8 +48,8 @@ class Listing(Struct, rename="camel", kw_only=True):
     errors: list[Problem] = []
 
 
-Writer = Callable[[dict[str, bytes]], Snapshot]
-"""Takes the files of the synced source that have changed, and gives that source as it is then."""
+Writer = Callable[[Snapshot, dict[str, bytes]], Snapshot]
+"""Takes the synced source and those of its files that have changed, and gives that source as it is then."""
 
 
 def list_images(scene: Scene, write: Writer | None, *, shows_secrets: bool) -> Listing:
@@ -71,7 +71,7 @@ def list_images(scene: Scene, write: Writer | None, *, shows_secrets: bool) -> L
             result = update(automation, workspace, scanner)
             changed = {_key(each.place) for each in result.changes}
             if write and is_written and (files := workspace.changed()):
-                here = write(files)  # the next automation may edit the same file
+                here = write(here, files)  # the next automation may edit the same file
                 written.update(files)
         except KeyhaulError as error:
             errors.append(error.at(error.file, error.line, error.subject or automation.subject))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from keyhaul.authoring.encrypt.settings import Flags, Settings, overlooked_rule, settings_for
-from keyhaul.authoring.on_disk import check_unchanged, read_regular
+from keyhaul.authoring.on_disk import check_unchanged, locked, read_regular
 from keyhaul.authoring.plaintext.parse import format_of, parse_plaintext, refuse_empty
 from keyhaul.authoring.plaintext.warnings import USUAL_RULE
 from keyhaul.authoring.refusals import copy_errors, is_object, out_of_reach, refuse, unless_allowed
@@ -68,11 +68,12 @@ def encrypt_content(data: bytes, path: Path, flags: Flags, keyring: Keyring) -> 
 def encrypt_in_place(file: Path, path: Path, flags: Flags, keyring: Keyring) -> Encrypted:
     data = read_regular(file)
     encrypted = encrypt_content(data, path, flags, keyring)
-    check_unchanged(file, data)
-    if file.stat().st_nlink > 1:
-        message = "the file has other hard links, which stay in clear"
-        encrypted.warnings.append(InputError(message, file=str(file), hint="remove them"))
-    replace_file(file, encrypted.data, keep_mode=True)
+    with locked(file):
+        check_unchanged(file, data)
+        if file.stat().st_nlink > 1:
+            message = "the file has other hard links, which stay in clear"
+            encrypted.warnings.append(InputError(message, file=str(file), hint="remove them"))
+        replace_file(file, encrypted.data, keep_mode=True)
     return encrypted
 
 

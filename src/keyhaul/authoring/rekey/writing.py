@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from keyhaul.activity import doing
-from keyhaul.authoring.on_disk import check_unchanged
+from keyhaul.authoring.on_disk import check_unchanged, locked
 from keyhaul.errors import KeyhaulError
 from keyhaul.programs.threads import for_each
 from keyhaul.secrets.replacing import flush, write_draft, writing
@@ -97,8 +97,8 @@ def replace_all(replacements: Sequence[Replacement], replaced: list[Path]) -> li
             return changed
         with doing("replacing", len(replacements)) as progress:
             for each in replacements:
-                check_unchanged(each.path, each.old)
-                with writing(each.path):
+                with locked(each.path), writing(each.path):
+                    check_unchanged(each.path, each.old)
                     drafts[each.path].replace(each.path.resolve())
                 del drafts[each.path]
                 replaced.append(each.path)
