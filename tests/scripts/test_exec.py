@@ -64,6 +64,35 @@ def test_in_the_background_the_file_lasts_as_long_as_the_command(file):
     assert Path("answer").read_text() == "a b"
 
 
+def test_in_the_background_the_command_has_the_variables(file):
+    os.mkfifo("answer")
+    keyhaul("exec-env", "--background", file, 'echo "$WORD" > answer')
+    assert Path("answer").read_text() == "a b\n"
+
+
+@pytest.mark.parametrize("command", ["exec-env", "exec-file"])
+def test_a_command_that_cannot_start_is_no_success(file, command):
+    assert "cannot start absent" in keyhaul(command, "--background", file, "--", "absent", status=127).err
+    assert "the command is empty" in run(command, file, "", status=2).stderr
+    assert "name is empty" in keyhaul(command, "--user", "", file, "true", status=1).err
+
+
+def test_one_word_after_two_dashes_is_a_program(file):
+    Path("my program").write_text('#!/bin/sh\necho "$PORT"\n')
+    Path("my program").chmod(0o700)
+    assert keyhaul("exec-env", file, "--", "./my program").out == "5432\n"
+    assert keyhaul("exec-env", "--", file, "echo $PORT").out == "5432\n"
+
+
+def test_a_part_does_not_replace_its_file(file):
+    before = file.read_bytes()
+    Path("link").symlink_to(file)
+    run("decrypt", "--extract", "WORD", "--output", "link", file, status=2)
+    assert file.read_bytes() == before
+    run("decrypt", "--output", file, file)
+    assert json.loads(file.read_text())["WORD"] == "a b"
+
+
 @pytest.mark.parametrize("name", ["git-secret/app/secret.yaml.secret", "git-crypt/app/secret.yaml"])
 def test_parts_of_other_tools_files(name):
     fixtures = Path(__file__).parent.parent / "fixtures"

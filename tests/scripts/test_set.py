@@ -98,6 +98,47 @@ def test_a_secret_is_known_also_if_its_kind_is_encrypted(stored):
     assert read(file)["data"] == {"old": "b2xk", "tls.key": "bmV3", "user": "Ym9i"}
 
 
+def test_if_missing_keeps_a_key_that_the_secret_has_in_its_other_map(secret):
+    before = secret.read_bytes()
+    run("set", secret, "stringData.old", "--generate", "--if-missing")
+    run("set", secret, "data.user", "--generate", "--if-missing")
+    assert secret.read_bytes() == before
+    run("set", secret, "stringData.old", '""')
+    run("set", secret, "stringData.old", '"new"', "--if-missing")
+    assert read(secret)["stringData"] == {"user": "eve", "old": "new"}
+
+
+def test_what_no_secret_can_hold(secret):
+    before = secret.read_bytes()
+    for path, value, told in (
+        ("data", VALUE, "only a map"),
+        ("data.a", '{"b": 1}', "only text"),
+        ("data.a[0]", VALUE, "only text"),
+        (f"data.a={CANARY}", VALUE, "only letters"),
+        ("stringData", '{"a b": "c"}', "only letters"),
+    ):
+        assert told in run("set", secret, path, value, status=1).stderr
+    assert "in brackets" in run("set", secret, "data..dockerconfigjson", VALUE, status=7).stderr
+    assert secret.read_bytes() == before
+    assert run("set", secret, 'data[".dockerconfigjson"]', "--raw", "{}").stderr == ""
+    assert run("set", secret, "data.${NAME}", "--raw", "{}").stderr == ""
+    assert "only letters" in run("set", secret, '["data"]["a b"]', '"b2xk"').stderr
+    assert read(secret)["data"] == {
+        "old": "b2xk",
+        ".dockerconfigjson": "e30=",
+        "${NAME}": "e30=",
+        "a b": "b2xk",
+    }
+
+
+@pytest.mark.parametrize("user", ["eve", "bob"])
+def test_ignore_mac_mends_the_file_also_if_the_value_is_equal(secret, user):
+    secret.write_text(secret.read_text().replace("name: db", "name: edited"))
+    run("set", secret, "stringData.user", "--raw", user, status=51)
+    assert "mended" in run("set", "--ignore-mac", secret, "stringData.user", "--raw", user).stderr
+    assert read(secret) == yaml.safe_load(SECRET.replace("db", "edited").replace("eve", user))
+
+
 def test_nothing_is_left_in_clear_silently(secret):
     run("set", secret, "stringData.password", VALUE)
     before = secret.read_bytes()

@@ -6,9 +6,9 @@ import click
 from keyhaul.cli import scripting
 
 
-@click.command("exec-env")
+@click.command("exec-env", cls=scripting.Running)
 @scripting.file_argument
-@click.option("--pristine", is_flag=True, help="Pass on none of keyhaul's own variables.")
+@click.option("--pristine", is_flag=True, help="Pass on no other variables.")
 @click.option("--same-process", is_flag=True, help="Always so: the command takes keyhaul's place.")
 @scripting.running_options
 def exec_env(file: Path, command: tuple[str, ...], pristine: bool, same_process: bool, **given: Any) -> None:
@@ -25,5 +25,5 @@ def exec_env(file: Path, command: tuple[str, ...], pristine: bool, same_process:
         view = scripting.view_of(given)
         values = variables(scripting.decrypted(file, given), view)
         environment = {} if pristine else handing_over.inherited()
-        environment |= handing_over.become(given["user"]) if given["user"] else {}
+        environment |= handing_over.become(given["user"]) if given["user"] is not None else {}
         handing_over.replace_process(command, environment | values, background=given["background"])

@@ -6,7 +6,7 @@ import click
 from keyhaul.cli import scripting
 
 
-@click.command("exec-file")
+@click.command("exec-file", cls=scripting.Running)
 @scripting.file_argument
 @click.option("--no-fifo", is_flag=True, help="Give a file in memory, which can be read more than once.")
 @click.option("--filename", default="tmp-file", metavar="NAME", help="The name of the pipe or the file.")
@@ -28,7 +28,7 @@ def exec_file(file: Path, command: tuple[str, ...], no_fifo: bool, filename: str
         view = scripting.view_of(given)
         data = printed(scripting.decrypted(file, given), view)
         environment = handing_over.inherited()
-        environment |= handing_over.become(given["user"]) if given["user"] else {}
+        environment |= handing_over.become(given["user"]) if given["user"] is not None else {}
         status = handing_over.run_with_file(
             command, environment, data, str(name), fifo=not no_fifo, background=given["background"]
         )

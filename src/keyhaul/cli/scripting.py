@@ -64,6 +64,20 @@ running_options: Decorator = together(
 )
 
 
+class Running(click.Command):
+    """One word is a line for the shell, as in sops, unless it follows `--`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_program = args[-2:-1] == ["--"]
+        rest = super().parse_args(ctx, args)
+        words = ctx.params.get("command") or ()
+        if words and not words[0].strip():  # from an unset variable, it would pass for a success
+            raise click.UsageError("the command is empty", ctx)
+        if len(words) == 1 and not is_program:
+            ctx.params["command"] = ("/bin/sh", "-c", *words)
+        return rest
+
+
 @contextmanager
 def exit_statuses(statuses: dict[type[KeyhaulError], int]) -> Iterator[None]:
     """The first that fits counts. Any other error exits with 1."""

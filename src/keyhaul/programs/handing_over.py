@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -48,21 +48,21 @@ def become(user: str) -> Environment:
             os.setgid(entry.pw_gid)
             os.setuid(entry.pw_uid)
     except KeyError:
-        raise SetupError(f"there is no user {user}") from None
+        raise SetupError(f"there is no user {user}" if user else "the user's name is empty") from None
     except OSError as error:
         raise SetupError(f"cannot become {user}: {error.strerror}", hint="only root can") from None
     name = os.fsencode(entry.pw_name)
     return {b"HOME": os.fsencode(entry.pw_dir), b"USER": name, b"LOGNAME": name}
 
 
-def replace_process(words: Sequence[str], environment: Environment, *, background: bool) -> NoReturn:
-    command = _command(words)
+def replace_process(command: Sequence[str], environment: Environment, *, background: bool) -> NoReturn:
     if background:
-        _detach()
+        _start(command, environment, background)
+        os._exit(0)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and so would the command
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], command, environment)
+        os.execvpe(command[0], list(command), environment)
     except OSError as error:
         raise _not_started(command[0], error) from None
 
@@ -78,13 +78,8 @@ def run_with_file(
             os.mkfifo(path, 0o600)
         else:
             staging.write_file(path, data)
-        if background:
-            _detach()
-        command = _command([word.replace("{}", str(path)) for word in words])
-        try:
-            process = subprocess.Popen(command, env=environment, close_fds=False)
-        except OSError as error:
-            raise _not_started(command[0], error) from None
+        with _detaching() if background else nullcontext():
+            process = _start([word.replace("{}", str(path)) for word in words], environment, background)
         if fifo:
             threading.Thread(target=_feed, args=(path, data), daemon=True).start()
         return relay.wait_for(process)
@@ -99,9 +94,12 @@ def end_as(status: int) -> NoReturn:
     sys.exit(128 - status if status < 0 else status)  # the first process of a container outlives that
 
 
-def _command(words: Sequence[str]) -> list[str]:
-    """One word is a line for the shell, as in sops."""
-    return ["/bin/sh", "-c", words[0]] if len(words) == 1 else list(words)
+def _start(command: Sequence[str], environment: Environment, background: bool) -> "subprocess.Popen[bytes]":
+    to = subprocess.DEVNULL if background else None
+    try:
+        return subprocess.Popen(command, env=environment, close_fds=False, stdin=to, stdout=to, stderr=to)
+    except OSError as error:
+        raise _not_started(command[0], error) from None
 
 
 def _not_started(program: str, error: OSError) -> KeyhaulError:
@@ -113,13 +111,24 @@ def _not_started(program: str, error: OSError) -> KeyhaulError:
     return problem
 
 
-def _detach() -> None:
-    """The caller sees a success at once, and a copy of this process goes on without its streams."""
-    if os.fork():
-        os._exit(0)
+@contextmanager
+def _detaching() -> Iterator[None]:
+    """A copy of this process runs the block, and goes on without its streams.
+
+    The caller sees a success once the block has ended, or else the copy's failure.
+    """
+    hearing, telling = os.pipe()
+    if copy := os.fork():
+        os.close(telling)
+        os._exit(0 if os.read(hearing, 1) else os.waitstatus_to_exitcode(os.waitpid(copy, 0)[1]))
+    os.close(hearing)
+    yield
     nothing = os.open(os.devnull, os.O_RDWR)
     for stream in range(3):
         os.dup2(nothing, stream)
+    with suppress(BrokenPipeError):
+        os.write(telling, b".")
+    os.close(telling)
 
 
 @contextmanager

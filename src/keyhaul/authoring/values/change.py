@@ -53,13 +53,12 @@ def set_value(target: Target, given: Given, opener: Opener, *, if_missing: bool 
         path, format = change.outcome.path, change.opened.file.format
         placing = Placing(given, format, target.path.is_dotted)
         value = placing.tree(change.document, path)
-        with suppress(MissingError):
-            if if_missing and content(find(change.document, path)) not in (None, content("")):
-                return change.outcome
+        if if_missing and _is_filled(change.document, path):
+            return change.outcome
         if target.path.is_dotted:
             _refuse_overwriting(change.document, path)
         new = _root(with_value(change.document, path, value))
-        if content(new) == content(change.document):
+        if content(new) == content(change.document) and not change.opened.damage:
             return change.outcome
         _check_place(new, path, format)
         change.outcome.warnings += [*placing.warnings, *change.left_in_clear(new, given.is_secret)]
@@ -150,6 +149,18 @@ def _changing(target: Target, opener: Opener) -> Iterator[_Change]:
         change = _Change(target, before, replace(opened, documents=[*map(unmarked, opened.documents)]))
         yield change
     change.outcome.warnings[:] = [each.at(name) for each in change.outcome.warnings]
+
+
+def _is_filled(document: Mapping, path: KeyPath) -> bool:
+    """To the cluster a Secret's `data` and `stringData` are one map, in which `stringData` wins."""
+    places = [path]
+    if document.get("kind") == "Secret" and len(path) == 2 and path[0] in ("data", "stringData"):
+        places.append(("stringData" if has(document.get("stringData"), path[1]) else "data", path[1]))
+    for place in places:
+        with suppress(MissingError):
+            if content(find(document, place)) not in (None, content("")):
+                return True
+    return False
 
 
 def _refuse_overwriting(document: Mapping, path: KeyPath) -> None:

@@ -19,6 +19,7 @@ from keyhaul.yamlio.tree import MapEntry, Mapping, Node
 _ENCODED_MAPS = {("Secret", "data"), ("ConfigMap", "binaryData")}
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?")
 _VARIABLE = re.compile(r"\$\{[^}]+\}")
+_DATA_KEY = re.compile(r"[-._A-Za-z0-9]+|\$patch")
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 
 
@@ -69,10 +70,30 @@ class Placing:
         node: Node = document
         field = PlaintextField()
         for step in path:
+            if field.is_data:
+                self._unfit("Kubernetes takes only text here", field.path)
             field, node = field.entering(node).below(step), child(node, step)
         return self._node(self._given.value, field)
 
+    def _check_data(self, value: Any, field: PlaintextField) -> None:
+        if value is None:  # in a patch, that removes the key
+            return
+        if field.below("*").is_data and not isinstance(value, tuple) and not _VARIABLE.fullmatch(str(value)):
+            self._unfit("Kubernetes takes only a map here; name a key of it", field.path)
+        if field.is_data and isinstance(value, tuple | list):
+            self._unfit("Kubernetes takes only text here; to store JSON as text, pass --raw", field.path)
+        if field.is_data and not _DATA_KEY.fullmatch(_VARIABLE.sub("x", field.keys[-1])):
+            # The key is not quoted: in `data.password=hunter2` it holds the secret.
+            self._unfit("Kubernetes takes only letters, digits, -, _ and . in a key here", field.path[:-1])
+
+    def _unfit(self, message: str, path: KeyPath) -> None:
+        """A script that was written for sops goes on as it did."""
+        if self._is_dotted:
+            raise InputError(message, key_path=path)
+        self.warnings.append(KeyhaulError(message, key_path=path))
+
     def _node(self, value: Any, field: PlaintextField) -> Node:
+        self._check_data(value, field)
         if isinstance(value, tuple):
             members = dict(value)
             field = field.entering(Mapping([MapEntry(key, each) for key, each in members.items()]))

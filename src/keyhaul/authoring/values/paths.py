@@ -14,6 +14,7 @@ from keyhaul.yamlio.tree import Comment, Mapping, Node
 _BRACKET = re.compile(r"""\[(?:"(.*?)"|'(.*?)'|([0-9]{1,9}))\](?=[\[.]|\Z)""", re.DOTALL)
 _WORD = re.compile(r"(?:\\.|[^.\[\]\\])+")
 _SPELLINGS = """write it as '["db"]["users"][0]' or as db.users[0]"""
+_LEADING_DOT = """put a key that begins with a dot in brackets: 'data[".dockerconfigjson"]'"""
 
 
 class SpellingError(InputError):
@@ -68,7 +69,8 @@ def parse_path(text: str) -> ValuePath:
         elif (not steps or text[at] == ".") and (match := _WORD.match(text, at + bool(steps))):
             steps.append(_Word(re.sub(r"\\(.)", r"\1", match[0])))
         else:
-            raise SpellingError(f"the path is not valid at character {at + 1}", hint=_SPELLINGS)
+            hint = _LEADING_DOT if text.startswith("..", at) else _SPELLINGS
+            raise SpellingError(f"the path is not valid at character {at + 1}", hint=hint)
         at = match.end()
     return ValuePath(tuple(steps))
 
