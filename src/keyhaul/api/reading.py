@@ -6,9 +6,11 @@ from keyhaul.api.arguments import Paths, StrPath, key_files, text_of
 from keyhaul.api.caller import Caller
 from keyhaul.api.concealed import SecretBytes, Secrets, concealed
 from keyhaul.api.data import data_of
+from keyhaul.api.frames import clears_frames
 from keyhaul.secrets.standalone import STDIN, decrypt_file, open_file
 
 
+@clears_frames
 def decrypt(path: StrPath, *, keys: Paths = ()) -> bytes:
     """The plaintext of a SOPS, git-secret or git-crypt file. Its repr shows none of it.
 
@@ -23,6 +25,7 @@ def decrypt(path: StrPath, *, keys: Paths = ()) -> bytes:
     return caller.call(work)
 
 
+@clears_frames
 def load(path: StrPath, *, keys: Paths = (), document: int | None = None) -> Secrets:
     """The data of an encrypted YAML, JSON, dotenv or INI file, as a dict whose repr shows none of it.
 
