@@ -1,10 +1,14 @@
 """`keyhaul access`: it must never call a leaver out who still knows a value."""
 
 import base64
+import gzip
 import hashlib
+import io
 import json
 import random
 import re
+import tarfile
+import zipfile
 from datetime import UTC, datetime
 
 import pytest
@@ -107,7 +111,7 @@ def test_a_longer_history_starts_no_more_processes(audit, monkeypatch):
         monkeypatch.delenv("GIT_TRACE")
         calls.append(re.findall(r"built-in: git (\S+)", trace.read_text()))
     assert calls[0] == calls[1]
-    assert calls[0].count("cat-file") == 1
+    assert calls[0].count("cat-file") == 2
 
 
 def test_the_way_out_with_the_real_sops(audit):
@@ -126,14 +130,14 @@ def test_the_way_out_with_the_real_sops(audit):
     sops("set", "a.yaml", '["one"]', f'"{NEW}"')
     assert audit.exposed(repo, key="lee") == {"a.yaml:one": "data-key", "a.yaml:two[0]": "recipient"}
     sops("rotate", "-i", "a.yaml")
-    sops("set", "a.yaml", '["two"][0]', f'"{NEW}2"')
+    sops("set", "a.yaml", '["two"][0]', '"canary-second"')
     text = audit.run(repo.path, "--key", "Lee").stdout
     assert "Lee (laptop)" in text
     assert "under a data key that it had at " in text
     assert text.endswith("Exposed: 1 value to change, in 5 commits\n")
     sops("set", "a.yaml", '["one"]', f'"{OLD}x"')
     assert audit.exposed(repo) == {"a.yaml:one": "recipient"}
-    call("sops", "set", "a.yaml", '["one"]', f'"{NEW}3"', cwd=repo.path, env=env)
+    call("sops", "set", "a.yaml", '["one"]', '"canary-third"', cwd=repo.path, env=env)
     assert [each["onlyInHead"] for each in audit.report(repo)["exposed"]] == [True]
     repo.commit()
     assert audit.run(repo.path, "--key", "lee").stdout.endswith("Out: 0 values to change, in 7 commits\n")
@@ -147,6 +151,7 @@ def test_rekey_points_to_access(audit):
 
 
 KEY = "-----BEGIN PRIVATE KEY-----\nY2FuYXJ5IG9uZSBsaW5l\nY2FuYXJ5IG1vcmU=\n-----END PRIVATE KEY-----\n"
+TOKEN = "canaryK2mXw9Lp4R"
 DOCKER = json.dumps({"auths": {"r.example": {"auth": encoded(f"bot:{OLD}")}}})
 
 
@@ -169,12 +174,157 @@ DOCKER = json.dumps({"auths": {"r.example": {"auth": encoded(f"bot:{OLD}")}}})
         (DOCKER, OLD, "recipient"),
         (f"host: db.example.org\nlogin: {OLD}\n", f"host: db.example.org\nlogin: {NEW}\n", None),
         (f"postgres://app:{OLD}@db/app", f"postgres://app:{NEW}@db/app", None),
-        (OLD, f"{OLD}2", None),
+        (f"host=db user=app password={OLD}", f"host=db user=app password={NEW}", None),
+        (f"Bearer {OLD}", f"Bearer {NEW}", None),
+        (f"port 6379\nrequirepass {OLD}\n", f"port 6379\nrequirepass {NEW}\n", None),
+        (f"user: {TOKEN}\nv: 1", f"user: {TOKEN}\nv: 2", "recipient partly"),
+        (f"{TOKEN},{OLD}", f"{TOKEN},{NEW}", "recipient partly"),
+        (f"CREATE USER a WITH '{TOKEN}'", f"CREATE USER b WITH '{TOKEN}'", "recipient partly"),
+        (json.dumps({TOKEN: "a"}), json.dumps({TOKEN: "b"}), "recipient partly"),
+        ("canary&<1", "<p>canary&amp;&lt;1</p>", "recipient partly"),
+        (OLD, encoded(gzip.compress(f"a: {OLD}\n".encode() * 3)), "recipient partly"),
     ],
 )
 def test_a_value_is_known_again_in_another_shape(audit, before, after, verdict):
     repo = audit.history({"a.json": shared(one=before)}, {"b.json": sealed(two=after)})
     assert audit.exposed(repo) == ({"b.json:two": verdict} if verdict else {})
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (OLD, f"{OLD}2"),
+        (f"mysql -p{OLD}", OLD),
+        (OLD, OLD.upper()),
+        ("k9x", "auth k9x\nport 5"),
+        ("db: x7k2q\nv: 1", "db: x7k2q\nv: 2"),
+        ("login: sesame\nv: 1", "login: sesame\nv: 2"),
+        ("machine a login u password sesame", "machine b login u password sesame"),
+    ],
+)
+def test_a_value_that_was_only_edited_is_unknown(audit, before, after):
+    repo = audit.history({"a.json": shared(one=before)}, {"b.json": sealed(two=after)})
+    assert audit.unknown(repo) == [
+        ("b.json:stringData.two", "it has changed, but still has words that the key could read")
+    ]
+    for option in ("--accept-unknown", "--not-secret"):
+        assert audit.exposed(repo, option, "b.json:*.two") == {}
+
+
+def test_a_short_value_in_prose_is_unknown(audit):
+    first = {"x.json": shared(x="canary-x"), "notes": b"Log in as admin with sesame, then 4821."}
+    repo = audit.history(first, {"a.json": sealed(user="admin", password="sesame", code="4821")})
+    assert [file for file, _ in audit.unknown(repo)] == [
+        "a.json:stringData.code",
+        "a.json:stringData.password",
+    ]
+
+
+def test_a_private_key_that_they_could_read_is_theirs(audit):
+    cluster = Person()
+    for first in (
+        {"key.json": shared(key=encoded(f"# the cluster\n{OTHER.identity}\n"))},
+        {"key.json": shared(x="canary-x"), "key.txt": str(OTHER.identity).encode()},
+    ):
+        first["next.json"] = sealed(OWNER, OTHER, key=str(cluster.identity))
+        first["a.json"] = sealed(OWNER, cluster, password=OLD)
+        repo = audit.history(first, {"a.json": sealed(password=OLD, fresh=NEW)})
+        assert audit.exposed(repo) == {"a.json:password": "recipient"}
+        assert audit.report(repo)["warnings"][0]["details"] == sorted([OTHER.key, cluster.key])
+
+
+@pytest.mark.parametrize("kind", [("ed25519",), ("rsa", "-b", "2048", "-m", "PEM")])
+def test_an_ssh_key_that_is_named_or_could_be_read(audit, kind):
+    call("ssh-keygen", "-q", "-N", "", "-C", "lee@laptop", "-f", file := audit.folder / "ssh", "-t", *kind)
+    public = file.with_suffix(".pub").read_text().strip()
+    old = AgeKey(audit.key, f"{OWNER.key},{public}").encrypt(f"password: {OLD}\n")
+    repo = audit.history(
+        {"a.yaml": old, "k.json": shared(k=file.read_text())}, {"a.json": sealed(password=OLD)}
+    )
+    for key in (public, public.rpartition(" ")[0], "lee@laptop", LEAVER.key):
+        assert audit.exposed(repo, key=key) == {"a.json:password": "recipient"}
+
+
+def test_an_openpgp_key_that_could_be_read(audit):
+    with gnupg_home() as home:
+        cluster = home.generate("cluster")
+        entry = {"fp": cluster.fingerprint, "enc": home.encrypt(bytes(32), cluster, "--armor").decode()}
+        private = home.gpg("--armor", "--export-secret-keys", cluster.fingerprint).decode()
+    lock = Lock(bytes(32), {"age": [OWNER.wrap(bytes(32))], "pgp": [entry]})
+    first = {"a.json": sealed(lock=lock, password=OLD), "key.json": shared(key=encoded(private))}
+    assert audit.exposed(audit.history(first, {"a.json": sealed(password=OLD)})) == {
+        "a.json:password": "recipient"
+    }
+
+
+def test_a_kms_key_under_another_name(audit):
+    def under(arn, **values):
+        data_key = random.randbytes(32)
+        kms = [{"arn": arn, "enc": encoded(arn), "aws_profile": ""}]
+        return {"a.json": sealed(lock=Lock(data_key, {"age": [OWNER.wrap(data_key)], "kms": kms}), **values)}
+
+    account = "arn:aws:kms:eu-west-1:111122223333"
+    first = under(key := f"{account}:key/mrk-1234", password=OLD)
+    replica = audit.history(first, under(key.replace("eu-west", "us-east"), password=NEW))
+    assert audit.exposed(replica, key=key) == {"a.json:password": "recipient"}
+    assert audit.exposed(audit.history(first, under(f"{account}:key/other", password=NEW)), key=key) == {}
+    alias = audit.history(first, under(f"{account}:alias/prod", password=NEW))
+    assert "under an alias" in audit.unknown(alias, key=key)[0][1]
+
+
+def test_archives_and_the_ciphertext_of_other_tools(audit):
+    def after(data, name="old"):
+        return audit.history({name: data, "x.json": shared(x="canary-x")}, {"a.json": sealed(password=TOKEN)})
+
+    old, tarred, zipped = shared(password=TOKEN), io.BytesIO(), io.BytesIO()
+    with tarfile.open(fileobj=tarred, mode="w:gz") as tar:
+        (member := tarfile.TarInfo("a.json")).size = len(old)
+        tar.addfile(member, io.BytesIO(old))
+    with zipfile.ZipFile(zipped, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.json", old)
+    for data in (tarred.getvalue(), zipped.getvalue(), old.decode().encode("utf-16")):
+        assert audit.exposed(after(data)) == {"a.json:password": "recipient"}
+    assert audit.exposed(after(b"", f"{TOKEN}.txt")) == {"a.json:password": "clear"}
+    assert audit.exposed(audit.history({"a.tgz": tarred.getvalue()})) == {"a.tgz:password": "recipient"}
+    armored = call("age", "--armor", "-r", LEAVER.key, stdin=TOKEN.encode())
+    inline = json.dumps({"password": armored.decode()}).encode()
+    for data in (tarred.getvalue()[:-40], b"\x28\xb5\x2f\xfd...", armored, inline):
+        assert [file for file, _ in audit.unknown(after(data))] == ["old"]
+
+
+def test_what_a_folder_uses_from_outside_it(audit):
+    files = {f"{name}/a.json": shared(password=OLD) for name in ("base", "linked", "unused")}
+    files["clusters/prod/apps.yaml"] = b"spec:\n  path: ./apps/prod\n"
+    files["apps/prod/kustomization.yaml"] = b"resources: [../../base]\n"
+    repo = audit.history(files)
+    (repo.path / "apps/prod/a.json").symlink_to("../../linked/a.json")
+    assert list(audit.exposed(repo.path / "clusters/prod")) == [
+        "base/a.json:password",
+        "linked/a.json:password",
+    ]
+
+
+def test_only_the_server_knows_whether_the_clone_has_everything(audit):
+    commits = Commits().add({"x.json": shared(x="canary-x")}).add({"a.json": shared(password=OLD)}, "side")
+    server = commits.add({"a.json": sealed(password=OLD)}).write(audit.folder / "server")
+    server.git("update-ref", "refs/pull/1/head", "side")
+    server.git("branch", "--quiet", "-D", "side")
+    call("git", "clone", "--quiet", server.url, cloned := audit.folder / "cloned")
+    (pulled := Repository(audit.folder / "pulled")).git("init", "--quiet")
+    pulled.git("pull", "--quiet", server.url, "main")
+    for clone in (cloned, pulled):
+        [(_, reason)] = audit.unknown(clone, "--accept-unknown", "*")
+        assert reason.endswith("has branches, tags or pull requests that the clone lacks")
+    Repository(cloned).git("fetch", "--quiet", "origin", "+refs/*:refs/fetched/*")
+    Repository(cloned).git("update-ref", "-d", "refs/fetched/pull/1/head")
+    assert audit.exposed(cloned) == {"a.json:password": "recipient"}
+    (repo := Repository(cloned)).write({"a.json": sealed(password=NEW)}).commit()
+    repo.write({"a.json": NEW.encode()}).git("stash", "--quiet")
+    assert audit.exposed(repo) == {}
+    for url in (audit.folder / "gone", "helper::somewhere"):
+        repo.git("remote", "set-url", "origin", url)
+        assert [file for file, _ in audit.unknown(repo)] == ["remote:origin"]
+    assert audit.exposed(repo, "--accept-unknown", "remote:origin") == {}
 
 
 def test_what_was_once_in_clear(audit):
@@ -364,13 +514,13 @@ def test_git_secret_and_git_crypt(audit):
             copies[1]: home.encrypt(crypt_key, lee),
         }
         second = {
-            "app.env.secret": home.encrypt(f"A={OLD}\nB={NEW}\n".encode(), olga),
+            "app.env.secret": home.encrypt(f"A={OLD}\nB=canary-second\n".encode(), olga),
             copies[0]: first[copies[0]],
             "later.yaml": crypted(f"password: {NEW}c\n"),
             ".gitattributes": b"later.yaml filter=git-crypt\n",
         }
         third = {**second, copies[0]: home.encrypt(later_key, olga)}
-        third["later.yaml"] = parse_keys(later_key)[0].encrypt(f"password: {NEW}d\n".encode())
+        third["later.yaml"] = parse_keys(later_key)[0].encrypt(b"password: canary-third\n")
         hidden = {**first, "x.secret": home.encrypt(b"canary-x", olga, "--hidden-recipient", lee.fingerprint)}
         strange = {
             copies[1]: first[copies[1]],
@@ -453,4 +603,4 @@ def test_readers_by_file_and_cluster_with_ages_and_certificates(audit):
     assert "2 of: [olga, the cluster] [olga]" in text
     assert "expired 2021-02-03" in text
     keyless = json.loads(run("access", repo.path, "-o", "json").stdout)
-    assert (keyless["files"], keyless["values"]) == (report["files"], [])
+    assert (keyless["files"], keyless["values"], keyless["unknown"]) == (report["files"], [], [])

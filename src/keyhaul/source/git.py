@@ -141,6 +141,16 @@ class Mirror:
             self.listed = Refs({name: object_id for object_id, name in found}, default and default[1])
         return self.listed
 
+    def all_tips(self) -> set[str]:
+        """What any ref on the server names, pull requests too, but not the trial merges made of them."""
+        with doing("fetching", place=self._place), self._in_use():
+            listed = self._online("ls-remote", "--refs", "--", str(self.url))
+        if listed.status != 0:
+            raise self._fetch_error("the refs", listed)
+        found = re.findall(r"(?m)^(\w+)\t(.+)$", os.fsdecode(listed.stdout))
+        trial = r"refs/(?:pull|pull-requests|merge-requests)/\d+/(?:merge|train)|refs/stash|refs/remotes/.*"
+        return {tip for tip, name in found if not re.fullmatch(trial, name)}
+
     def tagged(self, tag: str) -> str | None:
         """The commit that a tag names on the server now."""
         ref = _tag_ref(tag)

@@ -16,15 +16,20 @@ from keyhaul.problems import Problem, storable
 from keyhaul.review.access.exposure import Exposure, InClear, Source
 from keyhaul.review.access.history import Place
 from keyhaul.review.access.leaver import Leaver, check_asked
+from keyhaul.review.access.loot import keys_in
 from keyhaul.review.access.reach import Reach
 from keyhaul.review.access.readers import by_cluster, by_file, reader_of
+from keyhaul.review.access.remnants import Remnants
 from keyhaul.review.access.result import AccessReport, Because, ExposedValue, Unknown, ValueInUse
 from keyhaul.review.access.survey import Current, Survey
 from keyhaul.review.access.values import Value
-from keyhaul.review.access.versions import GIT_CRYPT
+from keyhaul.review.access.versions import GIT_CRYPT, Layer
 from keyhaul.secrets.opener import Opener
 
 _NO_KEY_HINT = "give a key that opened it then with --keys"
+_REMNANT = "it has changed, but still has words that the key could read"
+_SHORT = "it is short, and stands in a text that the key could read"
+_JUDGE_HINT = "if that gives no secret away, name it with --accept-unknown"
 
 
 @dataclass(frozen=True)
@@ -54,14 +59,23 @@ def access(target: Path, opener: Opener, question: Question) -> AccessReport:
         ages = _Ages(survey, is_whole=not (unknown or survey.unknown))
         report.values = [ages.described(each) for each in _in_use(survey) if each.file.is_on_disk]
         if question.keys:
-            unknown += _find_exposed(report, survey, Leaver(question.keys, survey.directory), ages, warnings)
+            unknown += _find_exposed(report, survey, question, ages, warnings)
         elif report.files:
             report.clusters = by_cluster(survey, report.files, warnings)
+            if not report.values and (closed := {each.closed for each in survey.layers if each.closed}):
+                unknown = [each for each in unknown if each.reason not in closed]
+                warnings.append(
+                    InputError("no key opens these files, so no ages are shown", hint="use --keys")
+                )
     unknown = list(dict.fromkeys([*survey.unknown, *unknown]))
     count = len(unknown) + len(report.exposed)
     report.unknown = [each for each in unknown if not _is_accepted(each, question.accepted)]
     report.exposed = [each for each in report.exposed if not _is_no_secret(each, question.not_secret)]
     report.accepted = count - len(report.unknown) - len(report.exposed)
+    if question.keys and not (report.exposed or report.unknown):  # the network is needed only to say "out"
+        unfetched = list(survey.unfetched())
+        report.unknown = [each for each in unfetched if not _is_accepted(each, question.accepted)]
+        report.accepted += len(unfetched) - len(report.unknown)
     report.ok = not (question.keys and (report.exposed or report.unknown))
     report.warnings = [Problem.of(each) for each in (*opener.keyring.warnings, *warnings)]
     return report
@@ -103,11 +117,31 @@ class _Ages:
         )
 
 
+def _reach_of(leaver: Leaver, survey: Survey, warnings: list[KeyhaulError]) -> Reach:
+    """With every private key that they could read, and all that those lead to."""
+    taken, searched = leaver.take(survey.keys_in_clear), set[Layer]()
+    while True:
+        reach = Reach(leaver, survey.layers, survey.crypt_folders, survey.directory)
+        layers = [each for each in reach.readable if each not in searched]
+        searched.update(layers)
+        texts = {text for layer in layers for text in layer.texts}
+        texts.update(text for layer in layers for value in layer.values for text in value.decodings)
+        if not (more := leaver.take({key for text in texts for key in keys_in(text)})):
+            break
+        taken += more
+    if taken:
+        names = sorted({reader_of(key, survey.directory).key for key in taken})
+        message = "they could read the private half of other keys, which count as theirs"
+        warnings.append(InputError(message, details=names, hint="replace those keys too"))
+    return reach
+
+
 def _find_exposed(
-    report: AccessReport, survey: Survey, leaver: Leaver, ages: _Ages, warnings: list[KeyhaulError]
+    report: AccessReport, survey: Survey, question: Question, ages: _Ages, warnings: list[KeyhaulError]
 ) -> list[Unknown]:
     layers, uses = survey.layers, list(_in_use(survey))
-    reach = Reach(leaver, layers, survey.crypt_folders, survey.directory)
+    leaver = Leaver(question.keys, survey.directory)
+    reach = _reach_of(leaver, survey, warnings)
     exposure = Exposure(each.value for each in uses)
     with doing("comparing the values"):
         exposure.add_layers(reach.readable)
@@ -118,6 +152,11 @@ def _find_exposed(
         for file in survey.current:
             source = Source(Because.CLEAR, Place(file.path, file.commit))
             found += [(_Use(file, value), source) for value in in_clear.values_in(file.data, file.path)]
+        unlisted = [each for each in uses if each.value not in exposure.found]
+        remnants = Remnants(value for layer in reach.readable for value in layer.values)
+        edited = remnants.among(each.value for each in unlisted)
+    reasons = {**dict.fromkeys(exposure.suspected, _SHORT), **dict.fromkeys(edited, _REMNANT)}
+    doubtful = [(ages.described(each), reasons[each.value]) for each in unlisted if each.value in reasons]
     exposed: dict[object, ExposedValue] = {}
     for use, source in sorted(found, key=lambda each: (each[0].file.path, not each[0].file.is_on_disk)):
         each = ExposedValue(
@@ -141,6 +180,11 @@ def _find_exposed(
     return [
         *(Unknown(f"the history has no key {storable(each)}", hint=hint) for each in leaver.not_found),
         *(_unknown(doubt, layer.version.place) for layer, doubt in reach.doubts.items()),
+        *(
+            Unknown(reason, f"{each.file}:{each.key_path}", hint=_JUDGE_HINT)
+            for each, reason in doubtful
+            if not _is_no_secret(each, question.not_secret)
+        ),
     ]
 
 
@@ -164,5 +208,5 @@ def _is_accepted(unknown: Unknown, globs: Sequence[str]) -> bool:
     )
 
 
-def _is_no_secret(value: ExposedValue, globs: Sequence[str]) -> bool:
+def _is_no_secret(value: ValueInUse, globs: Sequence[str]) -> bool:
     return any(_matches(f"{value.file}:{value.key_path}", glob) for glob in globs)

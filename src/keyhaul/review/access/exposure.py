@@ -9,7 +9,7 @@ from typing import NamedTuple
 from keyhaul.review.access.history import Place
 from keyhaul.review.access.result import Because
 from keyhaul.review.access.search import Search
-from keyhaul.review.access.values import Value, leaves_of, values_among
+from keyhaul.review.access.values import TRUTHS, Value, leaves_of, values_among
 from keyhaul.review.access.versions import ENVELOPE, Layer
 from keyhaul.secrets.sops.embedded import clear_trees
 
@@ -33,11 +33,15 @@ class _Wanted(NamedTuple):
     is_part: bool
     after: bytes | None = None
     """A pattern that must stand before it."""
+    is_telling: bool = True
+    """Whether it is a doubt to find it without that pattern."""
 
 
 class Exposure:
     def __init__(self, in_use: Iterable[Value]) -> None:
         self.found: dict[Value, Source] = {}
+        self.suspected: set[Value] = set()
+        """Short ones that were seen where it may be by chance."""
         self._in_use = list(dict.fromkeys(in_use))
         self._wanted: dict[bytes, list[_Wanted]] = defaultdict(list)
         for value in self._in_use:
@@ -47,8 +51,10 @@ class Exposure:
                     after = re.escape(value.name.encode(errors="surrogateescape")) + rb"""["']?\s*[:=]"""
                 elif len(form) < 8 and form.isalpha():  # prose is full of such words
                     after = rb"[:=]"
+                is_telling = value.has_secret_name or (len(form) >= 4 and not value.has_plain_name)
+                is_telling &= form.lower() not in TRUTHS
                 for text in (form, base64.b64encode(form), base64.b64encode(form + b"\n")):
-                    self._wanted[text].append(_Wanted(value, False, after))
+                    self._wanted[text].append(_Wanted(value, False, after, is_telling))
             for part in value.parts:
                 after = rb"[:=]" if len(part) < 8 else None
                 self._wanted[part].append(_Wanted(value, True, after))
@@ -88,6 +94,8 @@ class Exposure:
                     continue
                 if wanted.after and not re.search(wanted.after + rb"""\s*\\?["']?""" + re.escape(text), data):
                     left.append(wanted)
+                    if wanted.is_telling:
+                        self.suspected.add(wanted.value)
                 else:
                     self._note(wanted.value, source._replace(is_part=wanted.is_part))
             self._wanted[text] = left

@@ -5,14 +5,19 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from itertools import islice
 from typing import NamedTuple
 
-from keyhaul.errors import LimitError, SourceError
+from keyhaul.errors import KeyhaulError, LimitError, SourceError
 from keyhaul.review.access.objects import Objects
 from keyhaul.source.clone import Clone
+from keyhaul.source.git import Mirror
 from keyhaul.source.refs import HEAD
+from keyhaul.source.url import GitUrl
 
 _TREE, _SUBMODULE = b"40000", b"160000"
+_SERVER_SECONDS = 60
+_STASH = re.compile(rb"\n\n(?:WIP on|On|index on|untracked files on) (?:\(no branch\)|\S+): ")
 _KEY_FOLDER = re.compile(r"(?:.*/)?\.git-crypt/keys/[^/]+/[^/]+/")
 
 
@@ -55,6 +60,8 @@ class History:
         """The copies of a git-crypt key that lay side by side in some commit."""
         self.submodules: list[str] = []
         self.commits = 0
+        self._walked: set[str] = set()
+        self._tagged: list[Blob] = []
 
     def at_head(self) -> list[Blob]:
         """It also finds the `submodules`."""
@@ -71,6 +78,31 @@ class History:
         seen: dict[str, set[tuple[bytes, bytes, bytes]]] = defaultdict(set)
         for commit in sorted(commits, key=lambda each: each.time):
             yield from self._new_in(commit.tree, Place(self.prefix, commit.id, commit.time), seen, [])
+        yield from self._tagged
+
+    def unfetched(self) -> Iterator[tuple[str, KeyhaulError | None]]:
+        """The remotes that have more than was walked, or that fail to say. Only they can know."""
+        remotes = self._remotes()
+        for setting in self._clone.lines("config", "--name-only", "--get-regexp", r"^remote\..*\.url$"):
+            if (name := setting.removeprefix("remote.").removesuffix(".url")) not in remotes:
+                yield name, SourceError("keyhaul does not support its URL")
+        for name, url in remotes.items():
+            try:
+                if Mirror(url, seconds=_SERVER_SECONDS).all_tips() - self._walked:
+                    yield name, None
+            except KeyhaulError as error:
+                yield name, error
+
+    def _remotes(self) -> dict[str, GitUrl]:
+        settings = (each for each in self._clone.addresses if each[0].endswith(".url"))
+        found = {setting.removeprefix("remote.").removesuffix(".url"): url for setting, url in settings}
+        for folder in () if found else self._clone.git_folders:  # `git pull URL` leaves no other trace
+            with suppress(OSError, KeyhaulError):
+                text = os.fsdecode((folder / "FETCH_HEAD").read_bytes())
+                for address in re.findall(r"(?m)^\w+\t[\w-]*\t(?:.*' of )?(.+)$", text):
+                    url = GitUrl(address, base=self._clone.top)
+                    found[str(url)] = url
+        return found
 
     def _new_in(
         self, tree: str, root: Place, seen: dict[str, set[tuple[bytes, bytes, bytes]]], submodules: list[str]
@@ -99,9 +131,10 @@ class History:
 
     def _commits(self) -> list[_Commit]:
         """Parents before their children. They are read from the objects, so no graft hides any."""
-        commits, seen = [], set()
+        commits, seen = [], self._walked
         waiting: list[str | _Commit] = [*self._former_tips(), *self._tips()]
-        while waiting:
+        left_over = self._left_over()
+        while waiting or (waiting := list(islice(left_over, 1))):
             if isinstance(object_id := waiting.pop(), _Commit):
                 commits.append(object_id)
                 continue
@@ -115,7 +148,8 @@ class History:
                 continue
             header, _, message = found[1].partition(b"\n\n")
             if found[0] == "blob":
-                header, message = b"", found[1]
+                self._tagged.append(Blob(Place(f"{self.prefix}(a tag)", object_id), object_id, self._objects))
+                continue
             stamp = re.search(rb"(?m)^(?:committer|tagger) .* (\d{1,10}) \S+$", header)
             time = int(stamp[1]) if stamp else 0
             self.messages.append((Place("", object_id, time), message))
@@ -142,6 +176,20 @@ class History:
             self.gaps["a branch or a tag is broken"] = "run `git fsck`"
         refs = (line.partition(" ") for line in os.fsdecode(listed.stdout).split("\n")[:-1])
         return [*(tip for tip, _, name in refs if name != "refs/stash"), *filter(None, [self.head])]
+
+    def _left_over(self) -> Iterator[str]:
+        """Commits that no ref leads to, as those of a branch that was squashed and deleted."""
+        listing = (
+            "cat-file",
+            "--batch-all-objects",
+            "--unordered",
+            "--batch-check=%(objecttype) %(objectname)",
+        )
+        if (listed := self._clone.git(*listing)).status != 0:
+            self.gaps["git cannot list the objects of the clone"] = "run `git fsck`"
+        for commit in sorted(map(bytes.decode, re.findall(rb"(?m)^commit (\w+)$", listed.stdout))):
+            if commit not in self._walked and (found := self._read(commit)) and not _STASH.search(found[1]):
+                yield commit
 
     def _former_tips(self) -> list[str]:
         """What a forced push has removed from the server was there to be fetched."""

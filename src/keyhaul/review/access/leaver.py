@@ -1,7 +1,7 @@
 """The keys that `--key` stands for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from keyhaul.errors import InputError, KeyhaulError
@@ -35,6 +35,31 @@ class Leaver:
                 self.not_found.append(in_full(text))
             self.keys |= {identity_of(key): key for key in found}
         self._pgp = self._with_families([key for key in self.keys.values() if key.provider == "pgp"])
+
+    def take(self, keys: Iterable[Recipient]) -> list[Recipient]:
+        """Adds those of the keys that the history has, and returns the new ones."""
+        new: dict[Identity, Recipient] = {}
+        for key in keys:
+            spellings = self._with_families([key]) if key.provider == "pgp" else [key]
+            for identity, each in self._directory.keys.items():
+                if identity not in self.keys and any(_is_same(own, each) for own in spellings):
+                    new[identity] = each
+        self.keys |= new
+        self._pgp = self._with_families([key for key in self.keys.values() if key.provider == "pgp"])
+        self._held.clear()
+        return list(new.values())
+
+    def may_hold(self, key: WrappedKey) -> bool:
+        """Only AWS knows which key an alias stands for."""
+        if key.provider != "kms":
+            return False
+        place, _, name = key.text("arn").rpartition(":")
+        own = (each.fields["arn"].rpartition(":") for each in self.keys.values() if each.provider == "kms")
+        return any(
+            (place == other_place or not (place and other_place))
+            and (name.startswith("alias/") or other.startswith("alias/"))
+            for other_place, _, other in own
+        )
 
     @property
     def has_pgp(self) -> bool:
@@ -76,6 +101,11 @@ class Leaver:
 
 
 def _is_same(one: Recipient, other: Recipient) -> bool:
+    if one.provider == other.provider == "kms":
+        # The replicas of a multi-region key open each other's ciphertext.
+        names = {str(each.fields.get("arn")).rpartition(":")[2] for each in (one, other)}
+        if len(names) == 1 and names.pop().startswith("key/mrk-"):
+            return True
     return one.provider == other.provider and any(
         a.is_key_of(WrappedKey(b.provider, {"version": "", **b.fields}))
         for a, b in ((one, other), (other, one))

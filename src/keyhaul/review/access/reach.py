@@ -97,6 +97,8 @@ class Reach:
                 self.readable[layer] = Because.RECIPIENT
             elif layer.key and layer.key in data_keys:
                 self.readable[layer] = Because.DATA_KEY
+            elif any(self._leaver.may_hold(key) for group in metadata[layer].groups for key in group):
+                self.doubts[layer] = "its KMS key may be theirs under an alias; if so, add it with --key"
             elif texts:
                 self.shared.append(layer)
 

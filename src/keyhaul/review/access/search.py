@@ -1,6 +1,7 @@
 """Looks for many texts at once, in a time that does not grow with their number."""
 
 import binascii
+import html
 import re
 import string
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,7 @@ _WORD = frozenset(f"{string.ascii_letters}{string.digits}_-".encode())
 _ONLY_WORDS = bytes(byte if byte in _WORD else 32 for byte in range(256))
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]{16,}+(?:\s+[A-Za-z0-9+/]{40,}+)*+(?:\s+[A-Za-z0-9+/]++(?==))?")
 _ESCAPE = re.compile(rb"""\\([nrt"'\\/])|'(')|:-""")
+_ENTITY = re.compile(rb"&(?:amp|lt|gt|quot|apos|#\d{1,3}|#x[0-9a-fA-F]{2});")
 _SPACES = (b"n", b"r", b"t", None)
 
 
@@ -20,6 +22,8 @@ def readings(data: bytes, depth: int = 2) -> Iterator[bytes]:
         yield (data := _ESCAPE.sub(_unescaped, data))
     if b"://" in data and b"%" in data:
         yield unquote_to_bytes(data)
+    if _ENTITY.search(data):
+        yield _ENTITY.sub(lambda match: html.unescape(match[0].decode()).encode(), data)
     if depth and (runs := _BASE64.findall(data)):
         # What looks like one run over several lines may be several values.
         whole = [b"".join(run.split()) for run in runs]

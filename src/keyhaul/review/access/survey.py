@@ -1,9 +1,11 @@
 """Reads a checkout and its whole history, and opens all that is encrypted in them."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 
 from keyhaul import limits
@@ -11,14 +13,19 @@ from keyhaul.activity import doing
 from keyhaul.build.committed import Committed
 from keyhaul.errors import InputError, LimitError
 from keyhaul.problems import storable
+from keyhaul.review.access.archives import unpacked
 from keyhaul.review.access.directory import GIT_CRYPT_COPY, Directory
 from keyhaul.review.access.history import Blob, History, Place
+from keyhaul.review.access.loot import keys_in
 from keyhaul.review.access.reach import CryptFolder, keys_in_copy
 from keyhaul.review.access.result import Unknown
+from keyhaul.review.access.scope import with_all_it_uses
+from keyhaul.review.access.values import RANDOM_WORD
 from keyhaul.review.access.versions import Layer, Version, Versions
 from keyhaul.secrets import git_crypt
 from keyhaul.secrets.git_crypt import GitCryptKey
 from keyhaul.secrets.opener import Opener
+from keyhaul.secrets.sops.recipients import Recipient
 from keyhaul.secrets.unlocked import Unlocked
 from keyhaul.source.folder import FolderSnapshot
 from keyhaul.source.git import clone_around
@@ -40,7 +47,7 @@ class Current:
 
 
 class Survey:
-    """Paths start at the top of the clone. What is in use lies in the target, and history anywhere."""
+    """Paths start at the top of the clone. What is in use lies in the target, or is named there."""
 
     def __init__(self, target: Path, opener: Opener, cleanup: ExitStack) -> None:
         if not target.exists():
@@ -48,18 +55,23 @@ class Survey:
         self._target, self._opener, self._cleanup = target.resolve(), opener, cleanup
         self.folder = self._target if self._target.is_dir() else self._target.parent
         self.top = clone_around(self.folder) or self.folder
-        self._scope = "/".join(self._target.relative_to(self.top).parts)
+        self._scopes = with_all_it_uses(self._target, self.top)
         self.directory = Directory()
         self.unknown: list[Unknown] = []
         self.crypt_folders: list[CryptFolder] = []
         self.crypt_users: dict[str, list[str]] = {}
         """Today's, by the name of the key."""
+        self.keys_in_clear: set[Recipient] = set()
+        """Those whose private half anyone with a clone can read."""
         self._histories: list[History] = []
         self._blobs: list[Blob] = []
         self._copies: dict[bytes, list[GitCryptKey]] = {}
         self._unlocked_keys: list[GitCryptKey] = []
         self._current: dict[tuple[str, bytes], Current] = {}
         self._add_checkout("")
+        for each in list(self._current.values()):
+            for member in self._members(each.data, Place(each.path, each.commit)):
+                self._current.setdefault((each.path, member), replace(each, data=member))
         self.current = sorted(self._current.values(), key=lambda each: each.path)
         if not self.current:
             raise InputError("Git has no file there, and would add none", file=str(target))
@@ -85,6 +97,7 @@ class Survey:
             for place, data in self._contents():
                 if not Directory.reads(place.path):
                     self.versions.of(data, place)
+                self.keys_in_clear.update(keys_in(data))
                 progress.done += 1
 
     def public_texts(self) -> Iterator[tuple[Place, bytes]]:
@@ -92,13 +105,39 @@ class Survey:
         yield from self._contents()
         for history in self._histories:
             yield from history.messages
+        for place in {each.place.path: each.place for each in reversed(self._blobs)}.values():
+            stem = place.path.removesuffix(Path(place.path).suffix)
+            # A folder is often called like its user or its database.
+            if names := list(filter(RANDOM_WORD.search, os.fsencode(stem).split(b"/"))):
+                yield place._replace(path="(the name of a file)"), b"\n".join(names)
+
+    def unfetched(self) -> Iterator[Unknown]:
+        """It asks the servers."""
+        for history in self._histories:
+            for remote, error in history.unfetched():
+                name = storable(history.prefix + remote)
+                if error:
+                    reason = f"it cannot be asked whether the clone has all its history: {error.message}"
+                    yield Unknown(storable(reason), f"remote:{name}", hint=error.hint)
+                else:
+                    hint = storable(f"run `git fetch {remote} '+refs/*:refs/fetched/*'`")
+                    yield Unknown(
+                        f"{name} has branches, tags or pull requests that the clone lacks", hint=hint
+                    )
 
     def _contents(self) -> Iterator[tuple[Place, bytes]]:
         seen = set()
         for blob in self._blobs:
             if blob.id not in seen and (data := self._read(blob)) is not None:
                 seen.add(blob.id)
-                yield blob.place, data
+                yield from ((blob.place, each) for each in (data, *self._members(data, blob.place)))
+
+    def _members(self, data: bytes, place: Place) -> list[bytes]:
+        try:
+            return unpacked(data)
+        except LimitError as error:
+            self._doubt(error.message, place)
+            return []
 
     def _read(self, blob: Blob) -> bytes | None:
         try:
@@ -115,7 +154,8 @@ class Survey:
         self.unknown.append(Unknown(reason, storable(place.path.rstrip("/")) or None, place.commit, hint))
 
     def _is_in_scope(self, path: str) -> bool:
-        return not self._scope or f"{path}/".startswith(f"{self._scope}/")
+        above = accumulate(path.split("/"), "{}/{}".format)
+        return "" in self._scopes or not self._scopes.isdisjoint(above)
 
     def _add_checkout(self, prefix: str) -> None:
         snapshot = FolderSnapshot(self.top / prefix)

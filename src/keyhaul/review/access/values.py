@@ -9,8 +9,9 @@ from datetime import datetime
 from functools import cached_property
 from urllib.parse import unquote_to_bytes
 
-from keyhaul.errors import KeyPath
+from keyhaul.errors import KeyPath, LimitError
 from keyhaul.model import is_identity
+from keyhaul.review.access.archives import unpacked
 from keyhaul.review.access.search import readings
 from keyhaul.secrets.sops.embedded import clear_trees
 from keyhaul.secrets.sops.envelope import to_bytes
@@ -24,7 +25,7 @@ _SECRET_WORDS = r"pass|pwd|secret|token|key|auth|credential|salt|\bpin\b"
 _SECRET_NAME = re.compile(_SECRET_WORDS, re.IGNORECASE)
 _PLAIN_NAME = re.compile(
     r"(?:^|[^a-z])(?:(?:host|user|db)?name|host|port|server|user|database|db|region|level|kind|type"
-    r"|(?:api)?version|namespace|driver|mode|email)$",
+    r"|(?:api)?version|namespace|driver|(?:ssl)?mode|email)$",
     re.IGNORECASE,
 )
 _VARIABLE = re.compile(rb"[ \t]*(?:export +)?([A-Za-z_][\w.-]*)[ \t]*=(?!=)[ \t]*(\S.*)")
@@ -36,8 +37,14 @@ _NAMED_SECRET = re.compile(
 _LOGIN = re.compile(rb"(?:://|\A)[^\s:/@]*:(?!//)([^\s@]+)@")
 _LONE_WORD = re.compile(rb"(?m)^[ \t]*([^\s#;<\[][^\s:=]{7,}=*)[ \t\r]*$")
 _LONG_WORD = re.compile(rb"[\w+/-]{16,}")
-_PEM = re.compile(rb"-----BEGIN ([A-Z0-9 ]+)-----((?:[^-]|-(?!----))*+)-----END [A-Z0-9 ]+-----")
-_TRUTHS = (b"true", b"false", b"yes", b"no", b"null", b"none")
+# Too mixed, or too long, to be a name that somebody chose.
+RANDOM_WORD = re.compile(
+    rb"(?<![A-Za-z0-9])(?:(?=[a-z0-9]*+[A-Z])(?=[A-Z0-9]*+[a-z])(?=[A-Za-z]*+\d++[A-Za-z]++\d)[A-Za-z0-9]{10,}"
+    rb"|(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[A-Za-z0-9]{20,})"
+)
+_PUBLIC_KEY = re.compile(rb"\bAAAA[\w+/]{40,}|\bage1\w{58,}|\bLS0tLS1CRUdJTiBDRVJUSUZJQ0FURS[\w+/]+")
+PEM = re.compile(rb"-----BEGIN ([A-Z0-9 ]+)-----((?:[^-]|-(?!----))*+)-----END [A-Z0-9 ]+-----")
+TRUTHS = (b"true", b"false", b"yes", b"no", b"null", b"none")
 
 
 @dataclass(repr=False, eq=False)
@@ -52,10 +59,12 @@ class Value:
 
     @cached_property
     def decodings(self) -> list[bytes]:
-        """As it is stored, and with each coat of base64 taken off."""
+        """As it is stored, and with each coat of base64 or compression taken off."""
         found = [self.text]
         while len(found) < _DEPTH and (inner := _decoded(_bare(found[-1]))) and inner.strip():
             found.append(inner)
+        with suppress(LimitError):  # `Versions` reports it
+            found += unpacked(found[-1])
         return found
 
     @cached_property
@@ -75,11 +84,11 @@ class Value:
     def is_common(self, form: bytes) -> bool:
         """Whether it would be found anywhere by chance."""
         shortest = _SHORT if self.has_plain_name else 6 if form.isdigit() else 4
-        return len(form) < shortest or form.lower() in _TRUTHS
+        return len(form) < shortest or form.lower() in TRUTHS
 
     def stands_out(self, form: bytes) -> bool:
         """Whether it tells something to find it inside another value."""
-        if self.has_plain_name or form.lower() in _TRUTHS:
+        if self.has_plain_name or form.lower() in TRUTHS:
             return False
         return len(form) >= (4 if self.has_secret_name else _SHORT)
 
@@ -90,6 +99,8 @@ class Value:
 
     def _parts(self, depth: int) -> Iterator[bytes]:
         for text in filter(_is_text, self.decodings) if depth else ():
+            if depth == _DEPTH and not _decoded(_bare(text)):  # wherever it stands, and under any name
+                yield from RANDOM_WORD.findall(_PUBLIC_KEY.sub(b"", PEM.sub(b"", text)))
             for path, inner in _entries(text.strip()):
                 if inner not in self.forms:
                     part = Value(path, inner)
@@ -101,7 +112,7 @@ class Value:
         """Of the X.509 certificates in it, the earliest first."""
         encoded = [each for each in self.decodings if each.startswith(b"\x30\x82")]
         for text in (each for decoding in self.decodings for each in readings(decoding)):
-            bodies = (body for kind, body in _PEM.findall(text) if kind.endswith(b"CERTIFICATE"))
+            bodies = (body for kind, body in PEM.findall(text) if kind.endswith(b"CERTIFICATE"))
             encoded += filter(None, map(_decoded, bodies))
         ends = set()
         for each in encoded:
@@ -119,10 +130,10 @@ def _entries(text: bytes) -> Iterator[Leaf]:
         if trees:
             yield from (leaf for tree in trees for leaf in leaves_of(tree))
             return
-    for kind, body in _PEM.findall(text):
+    for kind, body in PEM.findall(text):
         if not re.search(rb"CERTIFICATE|PUBLIC", kind):
             yield (), b" ".join(body.split())
-    text = _PEM.sub(b"", text)
+    text = PEM.sub(b"", text)
     yield from ((("password",), unquote_to_bytes(each)) for each in _LOGIN.findall(text))
     if is_long or re.search(rb"[:=>]", text.rstrip(b"=")):
         yield from ((("password",), each) for each in _NAMED_SECRET.findall(text))

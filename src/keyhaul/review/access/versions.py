@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from keyhaul.errors import IntegrityError, KeyhaulError, KeyPath
+from keyhaul.errors import IntegrityError, KeyhaulError, KeyPath, LimitError
+from keyhaul.review.access.archives import unpacked
 from keyhaul.review.access.history import Place
 from keyhaul.review.access.values import (
     Leaf,
@@ -36,6 +37,13 @@ SOPS, GIT_SECRET, GIT_CRYPT = "sops", "git-secret", "git-crypt"
 ENVELOPE = re.compile(rb"ENC\[AES256_GCM,data:[\w+/=]+,iv:([\w+/=]{44}),tag:[\w+/=]{24},type:\w+\]")
 _MARKER = MARKER.encode()
 _AGE_FILE = (b"age-encryption.org/v1\n", b"-----BEGIN AGE ENCRYPTED FILE-----")
+# The header of an age file in base64, an OpenPGP message, Ansible Vault, and `openssl enc`.
+_FOREIGN = re.compile(
+    rb"YWdlLWVuY3J5cHRpb24ub3JnL3Yx|-----BEGIN PGP MESSAGE-----(?s:.){0,200}?[\w+/]{60}"
+    rb"|\$ANSIBLE_VAULT;\d\.\d;AES|U2FsdGVkX1[\w+/]{30}"
+)
+_FOREIGN_MARKS = (b"YWdlLWVuY3J5", b"BEGIN PGP MESSAGE", b"$ANSIBLE_VAULT;", b"U2FsdGVkX1")
+_SALTED = b"Salted__"
 _DEEPEST = 8
 
 
@@ -209,6 +217,13 @@ class Versions:
             else:
                 kept.append(value)
                 stray |= nonces
+                try:
+                    unpacked(value.decodings[-1])
+                except LimitError as error:
+                    layer.version.damage.append(error.message)
+        texts = (around, *(text for value in kept for text in value.decodings))
+        if any(_is_foreign(text) and not _nonces(text) for text in texts):
+            layer.version.damage.append("it has ciphertext of another tool, which keyhaul does not read")
         if stray:
             layer.version.damage.append("it has SOPS ciphertext that is not part of a whole SOPS file")
         return kept
@@ -226,7 +241,13 @@ def addressees_of(data: bytes) -> frozenset[str]:
 
 def _may_be_encrypted(data: bytes) -> bool:
     is_whole = data.startswith((git_crypt.MAGIC, *_AGE_FILE)) or is_pgp_message(data)
-    return is_whole or _MARKER in data or holds_encoded(data)
+    return is_whole or _MARKER in data or holds_encoded(data) or _is_foreign(data)
+
+
+def _is_foreign(data: bytes) -> bool:
+    if data.startswith(_SALTED):
+        return True
+    return any(mark in data for mark in _FOREIGN_MARKS) and bool(_FOREIGN.search(data))
 
 
 def _nonces(data: bytes) -> set[bytes]:
