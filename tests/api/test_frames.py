@@ -15,7 +15,7 @@ KEY = f"AGE-SECRET-KEY-1{SECRET}"
 @pytest.mark.parametrize(
     ("name", "source", "keywords", "kind"),
     [
-        *((name, ".", {"keys": KEY}, ValueError) for name in ("check", "diff", "sync")),
+        *((name, ".", {"keys": KEY}, ValueError) for name in ("decrypt", "load", "check", "diff", "sync")),
         ("render", "absent", {"variables": {"TOKEN": SECRET}}, keyhaul.KeyhaulError),
         ("render", f"http://me:{SECRET}@127.0.0.1:9/a.git", {"offline": True}, keyhaul.KeyhaulError),
         ("render", ".", {"variables": [f"TOKEN={SECRET}"]}, TypeError),
