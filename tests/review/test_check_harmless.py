@@ -30,6 +30,8 @@ def codes(tmp_path):
 
 
 HARMLESS = [
+    ("brokers", "k1:9092,k2:9092"),
+    ("store", "http://[::1]:9000"),
     ("webhook.github.secret", "$github-webhook:secret"),
     ("webhook.gitlab.secret", "$hooks:gitlab"),
     ("token", "$oidc.okta.clientSecret"),
@@ -63,6 +65,9 @@ HARMLESS = [
     ("config.yml", 'mqtt: {user: shop, password: "{FRIGATE_MQTT_PASSWORD}", secret: "{FRIGATE_SECRET}"}'),
 ]
 SECRETS = [
+    ("password", "{CORRECT_HORSE}"),
+    ("brokers", "admin:hunter2,k2:9092"),
+    ("store", "http://admin:hunter2@[::1]:9000"),
     ("password", "$uper:secret"),
     ("password", "$ecret.password"),
     ("password", f"$a-b:{RANDOM}key"),

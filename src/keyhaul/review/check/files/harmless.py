@@ -18,7 +18,7 @@ from keyhaul.yamlio.tree import Mapping
 
 _LONGEST = 500
 _WORDS = r"[A-Za-z]++\d{0,2}(?:[-_. ][A-Za-z]++\d{0,2})*+"
-_HOST = r"[a-z0-9-]++(?:\.[a-z0-9-]++)*+(?::\d{1,5})?"
+_HOST = r"(?:[a-z0-9-]++(?:\.[a-z0-9-]++)*+|\[[0-9a-f:]{2,39}\])(?::\d{1,5})?"
 _STEPS = r"(?:/(?>[a-z._-]++(?![^/?:@])|[\w.-]{0,15}))*+"
 _OPTION = r"(?i:ssl\w*|tls|\w*timeout|charset|schema|useSSL|replicaSet|authSource|region)=[\w-]{1,20}"
 _QUERY = rf"(?:\?{_OPTION}(?:&{_OPTION})*+)?"
@@ -45,6 +45,7 @@ _SETTINGS = [
             r"(?:.*_)?(?:url|uri|endpoint|address|addr|server|hosts|repo|repository|registry)",
             rf"(?=[^/:]*\.){_HOST}(?:,{_HOST})*+{_STEPS}",
         ),
+        (r"(?:.*_)?(?:brokers|servers|hosts|nodes)", r"[a-z0-9.-]++:\d{2,5}(?:,[a-z0-9.-]++:\d{2,5})++"),
         (r"(?:.*_)?(?:period|interval|timeout|ttl|duration|retention)", r"(?:\d{1,6}(?:ms|[smhdw])?){1,3}"),
         (r"(?:.*_)?(?:(?:max|min)_.+|count|size|limit|replicas|retries|workers|version)", r"v?[\d.]{1,8}"),
         (

@@ -17,7 +17,7 @@ _EXPANDED = re.compile(
     r"|%\{(?:env|file|cfg):[\w./-]{1,200}\}%"  # Stalwart
     r"|%env\([\w:]{1,200}\)%"  # Symfony
     r"|\{(?:env[.:]|file[.:])[\w./-]{1,200}\}"  # Caddy and others
-    rf"|\{{\$?{_VARIABLE}++\}}"  # Caddy, Frigate
+    rf"|\{{(?:\$|(?=FRIGATE_)){_VARIABLE}++\}}"  # Caddy, Frigate
 )
 _WHOLE = re.compile(
     r"(?:os\.environ/|process\.env\.)[A-Za-z_]\w*"
