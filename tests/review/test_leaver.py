@@ -152,6 +152,7 @@ def test_rekey_points_to_access(audit):
 
 KEY = "-----BEGIN PRIVATE KEY-----\nY2FuYXJ5IG9uZSBsaW5l\nY2FuYXJ5IG1vcmU=\n-----END PRIVATE KEY-----\n"
 TOKEN = "canaryK2mXw9Lp4R"
+JWT_HEADER = encoded('{"alg":"HS256","typ":"JWT"}')
 DOCKER = json.dumps({"auths": {"r.example": {"auth": encoded(f"bot:{OLD}")}}})
 
 
@@ -175,6 +176,10 @@ DOCKER = json.dumps({"auths": {"r.example": {"auth": encoded(f"bot:{OLD}")}}})
         (f"host: db.example.org\nlogin: {OLD}\n", f"host: db.example.org\nlogin: {NEW}\n", None),
         (f"postgres://app:{OLD}@db/app", f"postgres://app:{NEW}@db/app", None),
         (f"host=db user=app password={OLD}", f"host=db user=app password={NEW}", None),
+        (f"{JWT_HEADER}.e30.{OLD}", f"{JWT_HEADER}.e30.{NEW}", None),
+        (DOCKER, DOCKER.replace(encoded(f"bot:{OLD}"), encoded(f"bot:{NEW}")), None),
+        (f"admin:$2y$10${OLD}", f"admin:$2y$10${NEW}", None),
+        (f"# created: 2020-01-01T00:00:00Z\n{OLD}\n", f"# created: 2021-01-01T00:00:00Z\n{NEW}\n", None),
         (f"Bearer {OLD}", f"Bearer {NEW}", None),
         (f"port 6379\nrequirepass {OLD}\n", f"port 6379\nrequirepass {NEW}\n", None),
         (f"user: {TOKEN}\nv: 1", f"user: {TOKEN}\nv: 2", "recipient partly"),

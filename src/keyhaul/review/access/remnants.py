@@ -18,6 +18,9 @@ _MARKUP = re.compile(rb"</?[\w:-]+>|\A\[[\w .-]+\]\Z|\A(?:Bearer|Basic) ")
 _PAIR = re.compile(rb"(?<![^\s;])([A-Za-z][\w.-]*)=([^\s;]+)")
 _NAME = re.compile(rb"[\w.@+/-]*(?::\d+)?")
 _JUMBLE = re.compile(rb"\A(?=[a-z0-9]+\Z)[a-z]*+\d++[a-z]++\d.*")
+# What age-keygen notes beside a key, and the user in a line of htpasswd.
+_BOILERPLATE = re.compile(rb"(?m)^# (?:created: [\dTZ:+-]+|public key: age1\w+)$|^[\w.@-]+:(?=\$\w+\$)")
+_USER = re.compile(rb"\A[\w.@$+-]+:(?=.)")
 _DATABASES = (b"postgres", b"mysql", b"maria", b"mongo", b"redis", b"amqp", b"jdbc:")
 
 
@@ -69,6 +72,7 @@ def _words_of(value: Value, depth: int = 4) -> Iterator[bytes]:
         return
     texts = [each for each in value.decodings if _is_readable(each)] or [value.text]
     for text in (PEM.sub(b"", each).strip() for each in texts):
+        text = _BOILERPLATE.sub(b"", _USER.sub(b"", text) if value.name == "auth" else text)
         is_tree = depth and (b"\n" in text or text[:1] in b"{[")
         if trees := [
             each for each in (clear_trees(text) if is_tree else ()) if isinstance(each, Mapping | list)

@@ -42,7 +42,10 @@ RANDOM_WORD = re.compile(
     rb"(?<![A-Za-z0-9])(?:(?=[a-z0-9]*+[A-Z])(?=[A-Z0-9]*+[a-z])(?=[A-Za-z]*+\d++[A-Za-z]++\d)[A-Za-z0-9]{10,}"
     rb"|(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[A-Za-z0-9]{20,})"
 )
-_PUBLIC_KEY = re.compile(rb"\bAAAA[\w+/]{40,}|\bage1\w{58,}|\bLS0tLS1CRUdJTiBDRVJUSUZJQ0FURS[\w+/]+")
+# Public keys, a certificate in base64, and the header of a JSON Web Token.
+_PUBLIC = re.compile(
+    rb"\bAAAA[\w+/]{40,}|\bage1\w{58,}|\bLS0tLS1CRUdJTiBDRVJUSUZJQ0FURS[\w+/]+" rb"|\beyJ[\w-]+\.(?=[\w-]*\.)"
+)
 PEM = re.compile(rb"-----BEGIN ([A-Z0-9 ]+)-----((?:[^-]|-(?!----))*+)-----END [A-Z0-9 ]+-----")
 TRUTHS = (b"true", b"false", b"yes", b"no", b"null", b"none")
 
@@ -100,7 +103,7 @@ class Value:
     def _parts(self, depth: int) -> Iterator[bytes]:
         for text in filter(_is_text, self.decodings) if depth else ():
             if depth == _DEPTH and not _decoded(_bare(text)):  # wherever it stands, and under any name
-                yield from RANDOM_WORD.findall(_PUBLIC_KEY.sub(b"", PEM.sub(b"", text)))
+                yield from RANDOM_WORD.findall(_PUBLIC.sub(b"", PEM.sub(b"", text)))
             for path, inner in _entries(text.strip()):
                 if inner not in self.forms:
                     part = Value(path, inner)
