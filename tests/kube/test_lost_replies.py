@@ -60,7 +60,9 @@ def test_the_lease_and_the_inventory_survive_it(cluster, relay, repo, stored):
     cluster.sync(repo.write({"a.yaml": config_map("other")}), "--name", f"{cluster.name}-first")
     sent = fail_first_creates(relay, TIMED_OUT, stored=stored)
     assert actions(cluster.sync(repo.write({"a.yaml": config_map("a")}))) == {"a": "created"}
-    assert sent == dict.fromkeys(("leases", "secrets"), 1 if stored else 2)
+    tries = 1 if stored else 2
+    assert sent == {"leases": tries, "secrets": tries + 1}
+    assert cluster.get("secrets", f"keyhaul-{cluster.name}.history", "keyhaul")  # that one more
     assert actions(cluster.sync(repo)) == {"a": "unchanged"}
 
 
