@@ -277,6 +277,24 @@ def test_a_kms_key_under_another_name(audit):
     assert "under an alias" in audit.unknown(alias, key=key)[0][1]
 
 
+def test_a_vault_key_under_another_address(audit):
+    def under(host, name, **values):
+        data_key = random.randbytes(32)
+        vault = [
+            {"vault_address": f"https://{host}", "engine_path": "sops", "key_name": name, "enc": host + name}
+        ]
+        return {
+            "a.json": sealed(
+                lock=Lock(data_key, {"age": [OWNER.wrap(data_key)], "hc_vault": vault}), **values
+            )
+        }
+
+    first, key = under("a.invalid", "team", password=OLD), "https://a.invalid/v1/sops/keys/team"
+    assert audit.exposed(audit.history(first, under("b.invalid", "other", password=NEW)), key=key) == {}
+    moved = audit.history(first, under("b.invalid", "team", password=NEW))
+    assert "another address" in audit.unknown(moved, key=key)[0][1]
+
+
 def test_archives_and_the_ciphertext_of_other_tools(audit):
     def after(data, name="old"):
         return audit.history({name: data, "x.json": shared(x="canary-x")}, {"a.json": sealed(password=TOKEN)})
@@ -554,6 +572,15 @@ def test_git_secret_and_git_crypt(audit):
         ("x.secret", "it does not say whom it is encrypted to")
     ]
     assert "whose subkey" in audit.unknown(audit.history(strange), key=lee.fingerprint)[0][1]
+    age = ("--keys", OWNER.saved(audit.folder / "age.agekey"))
+    for leak in (
+        {"ci.json": shared(key=encoded(crypt_key))},
+        {"key": crypt_key},
+        {"ci.txt": encoded(b"=" + crypt_key).encode()},
+    ):
+        found = audit.exposed(audit.history({**leak, "x.json": shared(x="canary-x")}, second), *age)
+        assert found == {"later.yaml:password": "git-crypt"}
+    assert audit.exposed(audit.history({"x.json": shared(key=encoded(later_key))}, second), *age) == {}
     unrecorded = audit.history({**first, copies[0]: b"", copies[1]: b"", "later.yaml": second["later.yaml"]})
     options = ("--keys", KEY_FILES["default"])
     assert audit.exposed(unrecorded, *options, key="lee")["later.yaml:password"] == "git-crypt"

@@ -16,7 +16,7 @@ from keyhaul.problems import Problem, storable
 from keyhaul.review.access.exposure import Exposure, InClear, Source
 from keyhaul.review.access.history import Place
 from keyhaul.review.access.leaver import Leaver, check_asked
-from keyhaul.review.access.loot import keys_in
+from keyhaul.review.access.loot import git_crypt_keys_in, keys_in
 from keyhaul.review.access.reach import Reach
 from keyhaul.review.access.readers import by_cluster, by_file, reader_of
 from keyhaul.review.access.remnants import Remnants
@@ -120,14 +120,18 @@ class _Ages:
 def _reach_of(leaver: Leaver, survey: Survey, warnings: list[KeyhaulError]) -> Reach:
     """With every private key that they could read, and all that those lead to."""
     taken, searched = leaver.take(survey.keys_in_clear), set[Layer]()
+    leaver.crypt_keys |= survey.crypt_keys_in_clear
     while True:
         reach = Reach(leaver, survey.layers, survey.crypt_folders, survey.directory)
         layers = [each for each in reach.readable if each not in searched]
         searched.update(layers)
         texts = {text for layer in layers for text in layer.texts}
         texts.update(text for layer in layers for value in layer.values for text in value.decodings)
-        if not (more := leaver.take({key for text in texts for key in keys_in(text)})):
+        more = leaver.take({key for text in texts for key in keys_in(text)})
+        files = {file for text in texts for file in git_crypt_keys_in(text)} - leaver.crypt_keys
+        if not (more or files):
             break
+        leaver.crypt_keys |= files
         taken += more
     if taken:
         names = sorted({reader_of(key, survey.directory).key for key in taken})

@@ -29,6 +29,8 @@ class Leaver:
         self.not_found: list[str] = []
         self.has_exported_key = GIT_CRYPT in asked
         """git-crypt's symmetric keys, which are handed over with no trace."""
+        self.crypt_keys: set[bytes] = set()
+        """Texts that they could read, and that hold such a key."""
         self._held: dict[Identity, bool] = {}
         for text in (each.strip() for each in asked if each != GIT_CRYPT):
             if not (found := self._named(text)):
@@ -50,7 +52,12 @@ class Leaver:
         return list(new.values())
 
     def may_hold(self, key: WrappedKey) -> bool:
-        """Only AWS knows which key an alias stands for."""
+        """Only AWS knows which key an alias stands for, and one Vault may have several addresses."""
+        if key.provider == "hc_vault":
+            vault_keys = (each.fields for each in self.keys.values() if each.provider == "hc_vault")
+            return any(
+                all(own[name] == key.text(name) for name in ("engine_path", "key_name")) for own in vault_keys
+            )
         if key.provider != "kms":
             return False
         place, _, name = key.text("arn").rpartition(":")

@@ -14,6 +14,13 @@ from keyhaul.secrets.sops.recipients import Recipient
 _AGE = re.compile(rb"AGE-SECRET-KEY-(?:PQ-)?1[0-9A-Z]{58}")
 _MARKS = (b"AGE-SECRET-KEY-", b" PRIVATE KEY")
 _ENCODED = [base64.b64encode(mark[shift:][:9]) for mark in _MARKS for shift in range(3)]
+_GIT_CRYPT = [b"GITCRYPTKEY", *(base64.b64encode(b"GITCRYPTKEY"[shift:][:9]) for shift in range(3))]
+
+
+def git_crypt_keys_in(data: bytes) -> Iterator[bytes]:
+    """The readings that hold a key file of git-crypt."""
+    if any(mark in data for mark in _GIT_CRYPT):
+        yield from (text for text in readings(data) if _GIT_CRYPT[0] in text)
 
 
 def keys_in(data: bytes) -> Iterator[Recipient]:

@@ -98,7 +98,9 @@ class Reach:
             elif layer.key and layer.key in data_keys:
                 self.readable[layer] = Because.DATA_KEY
             elif any(self._leaver.may_hold(key) for group in metadata[layer].groups for key in group):
-                self.doubts[layer] = "its KMS key may be theirs under an alias; if so, add it with --key"
+                self.doubts[layer] = (
+                    "its key may be theirs under an alias or another address; if so, add it with --key"
+                )
             elif texts:
                 self.shared.append(layer)
 
@@ -106,6 +108,8 @@ class Reach:
         theirs = [each for each in folders if any(map(self._leaver.holds_pgp, each.users))]
         held = {key for each in theirs for key in each.keys}
         recorded = {key for each in folders for key in each.keys}
+        used = {each.key for each in layers if isinstance(each.key, GitCryptKey)}
+        held |= {key for key in used if any(key.aes in text for text in self._leaver.crypt_keys)}
         is_unsure = any(not each.keys for each in theirs)
         for layer in layers:
             if self._leaver.has_exported_key or layer.key in held or is_unsure:

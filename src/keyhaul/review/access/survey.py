@@ -16,7 +16,7 @@ from keyhaul.problems import storable
 from keyhaul.review.access.archives import unpacked
 from keyhaul.review.access.directory import GIT_CRYPT_COPY, Directory
 from keyhaul.review.access.history import Blob, History, Place
-from keyhaul.review.access.loot import keys_in
+from keyhaul.review.access.loot import git_crypt_keys_in, keys_in
 from keyhaul.review.access.reach import CryptFolder, keys_in_copy
 from keyhaul.review.access.result import Unknown
 from keyhaul.review.access.scope import with_all_it_uses
@@ -63,6 +63,7 @@ class Survey:
         """Today's, by the name of the key."""
         self.keys_in_clear: set[Recipient] = set()
         """Those whose private half anyone with a clone can read."""
+        self.crypt_keys_in_clear: set[bytes] = set()
         self._histories: list[History] = []
         self._blobs: list[Blob] = []
         self._copies: dict[bytes, list[GitCryptKey]] = {}
@@ -98,6 +99,7 @@ class Survey:
                 if not Directory.reads(place.path):
                     self.versions.of(data, place)
                 self.keys_in_clear.update(keys_in(data))
+                self.crypt_keys_in_clear.update(git_crypt_keys_in(data))
                 progress.done += 1
 
     def public_texts(self) -> Iterator[tuple[Place, bytes]]:
