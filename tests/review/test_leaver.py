@@ -187,7 +187,7 @@ DOCKER = json.dumps({"auths": {"r.example": {"auth": encoded(f"bot:{OLD}")}}})
         (f"CREATE USER a WITH '{TOKEN}'", f"CREATE USER b WITH '{TOKEN}'", "recipient partly"),
         (json.dumps({TOKEN: "a"}), json.dumps({TOKEN: "b"}), "recipient partly"),
         ("canary&<1", "<p>canary&amp;&lt;1</p>", "recipient partly"),
-        (OLD, encoded(gzip.compress(f"a: {OLD}\n".encode() * 3)), "recipient partly"),
+        (OLD, encoded(gzip.compress(f"a: {OLD}\n".encode() * 3, mtime=0)), "recipient partly"),
     ],
 )
 def test_a_value_is_known_again_in_another_shape(audit, before, after, verdict):
