@@ -300,14 +300,15 @@ def test_the_inventory_names_secret_paths(site, cluster):
     }
 
 
-def test_a_new_secret_path_is_stored_before_the_secret_is_applied(site, relay):
+def test_a_new_secret_path_is_stored_before_the_secret_is_applied(site, cluster, relay):
     site.write(root_a=config_map("a", key="plain"))
     site.sync()
     site.write(root_a=site.sealed(config_map("a", key="canary-1")))
     relay.requests.clear()
     site.sync()
-    kinds = [each.path.split("/")[5] for each in relay.writes() if "/leases" not in each.path]
-    assert kinds == ["secrets", "configmaps", "secrets"]
+    inventory = f"secrets/keyhaul-{cluster.name}"
+    written = [each.path.partition("?")[0].split("/", 5)[5] for each in relay.writes()]
+    assert written == [inventory, "configmaps/a", inventory, f"{inventory}.history"]
 
 
 def test_a_secret_that_a_rollback_brings_back_stays_hidden(site, cluster):
