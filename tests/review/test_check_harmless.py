@@ -65,6 +65,8 @@ HARMLESS = [
     ("config.yml", 'mqtt: {user: shop, password: "{FRIGATE_MQTT_PASSWORD}", secret: "{FRIGATE_SECRET}"}'),
 ]
 SECRETS = [
+    ("logins", '{"db":"hunter2"}'),
+    ("db", "hunter2"),
     ("password", "{CORRECT_HORSE}"),
     ("brokers", "admin:hunter2,k2:9092"),
     ("store", "http://admin:hunter2@[::1]:9000"),

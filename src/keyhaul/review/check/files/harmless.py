@@ -49,7 +49,7 @@ _SETTINGS = [
         (r"(?:.*_)?(?:period|interval|timeout|ttl|duration|retention)", r"(?:\d{1,6}(?:ms|[smhdw])?){1,3}"),
         (r"(?:.*_)?(?:(?:max|min)_.+|count|size|limit|replicas|retries|workers|version)", r"v?[\d.]{1,8}"),
         (
-            r"(?:.*_)?(?:kind|db|driver|engine|scheme|protocol|mode|sslmode|provider|environment|format)",
+            r"(?:.*_)?(?:kind|driver|engine|scheme|protocol|mode|sslmode|provider|environment|format)|.+_db",
             _WORDS,
         ),
         (r"(?:.*_)?(?:cluster|server)_name", _WORDS),
