@@ -77,7 +77,7 @@ class _Commands(click.Group):
 def root() -> None:
     """Keep a Kubernetes cluster equal to a Git repository whose secrets are encrypted.
 
-    Options can also be set by variables: --state-namespace by KEYHAUL_STATE_NAMESPACE.
+    Most options can also be set by variables: --state-namespace by KEYHAUL_STATE_NAMESPACE.
     """
 
 
