@@ -70,7 +70,8 @@ def delete(cluster, name):
 
 
 def lists(relay):
-    return [each for each in relay.requests if "limit" in each.query]
+    """First pages only: other tests' objects decide how many follow."""
+    return [each for each in relay.requests if "limit" in each.query and "continue" not in each.query]
 
 
 def watched_paths(relay):
@@ -112,7 +113,7 @@ def test_who_subscribes_between_pages_is_not_told_that_its_object_is_missing(
         watcher.subscribe(CONFIG_MAPS, made, subscribe_late)
         heard = await Heard(watcher, *made).watched()
         assert dict(heard.calls) == made
-        assert len(lists(relay)) >= 3
+        assert sum("continue" in each.query for each in relay.requests) >= 2
         changed = change(cluster, "a")
         await late[0].of(a, changed)
         assert late[0].calls == [(a, changed)]
