@@ -45,7 +45,6 @@ HARMLESS = [
     ("password", "!secret db_password"),
     ("password", "/run/secrets/db-password"),
     ("url", "postgres://me:$__env{DB}@db/shop"),
-    ("existingSecret", "shop-db"),
     ("REPOSITORY", "s3:http://store.default.svc:9000/backups/app"),
     ("RESTIC_REPOSITORY", "s3:store.example.com/backups/app"),
     ("jdbc", "jdbc:postgresql://db:5432/shop?sslmode=require"),
@@ -65,6 +64,13 @@ HARMLESS = [
     ("config.yml", 'mqtt: {user: shop, password: "{FRIGATE_MQTT_PASSWORD}", secret: "{FRIGATE_SECRET}"}'),
 ]
 SECRETS = [
+    ("MY_EXISTING_SECRET", "correct-horse"),
+    ("SECRET_REF", "hunter2"),
+    ("config", '{"secretKeys":{"a":"my-secret"}}'),
+    ("description", "for the shop, use swordfish"),
+    ("README", "admin and swordfish"),
+    ("motd", "admin / hunter2"),
+    ("banner", "Log in with swordfish"),
     ("logins", '{"db":"hunter2"}'),
     ("db", "hunter2"),
     ("password", "{CORRECT_HORSE}"),

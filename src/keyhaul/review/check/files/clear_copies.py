@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from keyhaul.errors import IntegrityError
 from keyhaul.review.check.files.harmless import is_secret_at
+from keyhaul.review.check.files.references import names_a_secret
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.lines import Lines
 from keyhaul.secrets.sops.container import Format, SopsFile
@@ -41,7 +42,9 @@ def copy_findings(path: str, data: bytes, sops: SopsFile, data_key: bytes | None
             yield finding(Code.CLEAR_SECRET, path, line, MISPLACED, fix, key_path=leaf.path)
     for document in sops.documents if rule.is_for_manifests else ():
         for leaf in leaves_of(document, rule) if "kind" not in document else ():
-            if not leaf.selected and is_credential(leaf.path) and is_secret_at(leaf.path, str(leaf.value)):
+            if leaf.selected or not is_credential(leaf.path):
+                continue
+            if is_secret_at(leaf.path, str(leaf.value)) and not names_a_secret(leaf.path, str(leaf.value)):
                 message = "the file's rule is for Kubernetes objects, and leaves this value in clear"
                 fix = f"decrypt the file, and encrypt it with --encrypted-regex .; {_ROTATE}"
                 line = lines.of(leaf)

@@ -9,7 +9,7 @@ from base64 import b64decode
 from contextlib import suppress
 
 from keyhaul.errors import InputError, KeyPath
-from keyhaul.review.check.files.references import is_filled_in, names_a_secret
+from keyhaul.review.check.files.references import is_filled_in
 from keyhaul.secrets.sops.copies import is_credential, looks_random
 from keyhaul.secrets.sops.real_values import credentials_in, is_real
 from keyhaul.secrets.sops.selection import DEFAULT_RULE, leaves_of
@@ -57,8 +57,10 @@ _SETTINGS = [
         (r"key\d?|foo|test", r"value\d?|bar"),  # as examples have it
     )
 ]
-_NOTICE = re.compile(r"(?:.*_)?(?:motd|banner|readme|description)(?:_txt|_md)?")
-_SPEAKS_OF_A_SECRET = re.compile(r"(?i)pass|pwd|secret|token|key|\bpin\b|code|://[^\s/]*@")
+# Shown to all who connect. A description is not, and people note passwords there.
+_NOTICE = re.compile(r"(?:.*_)?(?:motd|banner)(?:_txt)?")
+_PROSE = re.compile(r"[A-Za-z']++(?:[,.!?]?\s++[A-Za-z']++)++[.!?]?")
+_SPEAKS_OF_A_SECRET = re.compile(r"(?i)pass|pwd|secret|token|key|\bpin\b|code|log.?in")
 
 
 def is_secret_at(path: KeyPath, value: str) -> bool:
@@ -66,7 +68,7 @@ def is_secret_at(path: KeyPath, value: str) -> bool:
     if not is_real(key, value):
         return False
     value = value.strip().strip("\"'")
-    if is_filled_in(path, value) or names_a_secret(path, value):
+    if is_filled_in(path, value):
         return False
     return is_credential(path) or not (_is_setting(_in_words(key), value) or _is_plain_json(value))
 
@@ -80,7 +82,9 @@ def _is_setting(key: str, value: str) -> bool:
         with suppress(ValueError):
             return not is_real("", b64decode(value, validate=True).decode())
     if _NOTICE.fullmatch(key):
-        return " " in value and not looks_random(value) and not _SPEAKS_OF_A_SECRET.search(value)
+        return bool(_PROSE.fullmatch(value)) and not (
+            looks_random(value) or _SPEAKS_OF_A_SECRET.search(value)
+        )
     if len(value) > _LONGEST or _CAPABILITY.search(key):
         return False
     if _ABOUT_A_SECRET.search(key) and re.fullmatch(_WORDS, value) and not key.endswith(("_url", "_uri")):

@@ -55,7 +55,7 @@ def is_filled_in(path: KeyPath, value: str) -> bool:
 
 
 def names_a_secret(path: KeyPath, value: str) -> bool:
-    """As `existingSecretPassword: admin-password` does, or an entry of `secretKeys`."""
+    """As `existingSecretPassword: admin-password` does among a chart's values. A Secret holds no names."""
     is_expected = any(_WANTS_A_NAME.search(str(key)) for key in path[-2:]) or any(
         _HOLDS_NAMES.search(str(key)) for key in path[-2:-1]
     )

@@ -13,7 +13,7 @@ from collections.abc import Mapping as Contents
 from keyhaul.errors import InputError
 from keyhaul.review.check.files.clear_secrets import KUSTOMIZATIONS, documents_of
 from keyhaul.review.check.files.harmless import is_secret_at
-from keyhaul.review.check.files.references import is_filled_in, names_a_variable
+from keyhaul.review.check.files.references import is_filled_in, names_a_secret, names_a_variable
 from keyhaul.review.check.files.sops_rules import governing
 from keyhaul.review.check.findings import Code, Finding, finding
 from keyhaul.review.check.lines import Lines
@@ -135,7 +135,10 @@ def _is_secret(leaf: Leaf, rule: CreationRule) -> bool:
     key = leaf.path[-1] if leaf.path else None
     if not isinstance(key, str) or not _is_secret_key(key, rule):
         return False
-    return is_secret_at(leaf.path, str(leaf.value)) and not names_a_variable(str(leaf.value))
+    value = str(leaf.value)
+    return is_secret_at(leaf.path, value) and not (
+        names_a_variable(value) or names_a_secret(leaf.path, value)
+    )
 
 
 def _trees(path: str, data: bytes) -> list[Node] | None:
