@@ -28,7 +28,7 @@ faults: bytecode
 	FAULT_TRIALS=$(TRIALS) FAULT_SEED=$(SEED) $(BIN)/pytest -n 2 tests/faults $(ARGS)
 
 bench: bytecode
-	$(BIN)/python -m bench $(ARGS)
+	$(BIN)/python -m bench $(if $(RIVALS),--rivals "$(RIVALS)") $(ARGS)
 
 compare: bytecode
 	$(BIN)/python -m compare --rivals "$(or $(RIVALS),$(error Give RIVALS=DIR))" $(ARGS)
