@@ -11,6 +11,7 @@ RUN python -m venv tools \
     && tools/bin/pip --python /opt/keyhaul/bin/python install \
         --require-hashes --no-deps --only-binary=:all: --no-compile -r image.txt
 COPY pyproject.toml README.md LICENSE deploy/image/programs.py ./
+COPY deploy/chart deploy/chart
 COPY src src
 RUN tools/bin/hatchling build --target wheel \
     && tools/bin/pip --python /opt/keyhaul/bin/python install --no-deps --no-index --no-compile dist/*.whl \

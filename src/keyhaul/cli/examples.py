@@ -29,6 +29,16 @@ EXAMPLES: dict[str, dict[str, str]] = {
             "keyhaul run git@example.com:team/deploy.git --ref main --keys /etc/keyhaul/keys"
         ),
     },
+    "install": {
+        "Start an agent, and get its deploy key": (
+            "keyhaul install git@example.com:team/deploy.git --image example.com/keyhaul:0.1.0 "
+            "--keys cluster.agekey"
+        ),
+        "Let it upgrade itself from Git": (
+            "keyhaul install git@example.com:team/deploy.git --image example.com/keyhaul:0.1.0 "
+            "--export > keyhaul.yaml"
+        ),
+    },
     "images": {
         "See which images have a newer tag": "keyhaul images --path clusters/production",
         "Write those tags into the files": "keyhaul images --path clusters/production --write",

@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 
 import click
@@ -19,6 +20,11 @@ def init(folder: Path, state_namespace: str) -> None:
 
     done = initialise(folder)
     show_warnings(done.warnings)
+    options = ["--keys", str(done.key_file)]
+    if done.position:
+        options += ["--recipient", done.recipient]
+    if state_namespace != "keyhaul":
+        options += ["--state-namespace", state_namespace]
     lines = [
         f"{'Made the age key' if done.made_key else 'Using the age key'} {done.key_file}",
         f"Its public key is {done.recipient}",
@@ -29,7 +35,10 @@ def init(folder: Path, state_namespace: str) -> None:
         "Encrypt a Secret:",
         "  keyhaul encrypt -i secret.yaml",
         "",
-        "Give the cluster the key, then install the chart with --set 'keySecrets={keys}':",
+        "Start the agent with it:",
+        f"  keyhaul install URL --image IMAGE {shlex.join(options)}",
+        "",
+        "Or, to install the chart with helm and --set 'keySecrets={keys}', give the cluster the key:",
         *(f"  {command}" for command in done.cluster_commands(state_namespace)),
     ]
     click.echo("\n".join(map(terminal.plain, lines)))

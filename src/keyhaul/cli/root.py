@@ -17,7 +17,7 @@ from keyhaul.errors import as_reportable
 _GROUPS = {
     "Get started": ("demo", "init", "doctor", "sandbox", "completion"),
     "Review a change": ("render", "check", "diff", "explain"),
-    "Deploy": ("sync", "run", "images", "identity"),
+    "Deploy": ("sync", "run", "install", "images", "identity"),
     "Watch and steer": ("status", "history", "trigger", "suspend", "rollback", "resume"),
     "Keep secrets": (
         "encrypt",

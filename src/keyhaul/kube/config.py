@@ -62,6 +62,11 @@ def load_config(kubeconfig: Path | None = None, context: str | None = None) -> C
     )
 
 
+def is_configured(kubeconfig: Path | None = None) -> bool:
+    """Whether there is a kubeconfig file to read."""
+    return bool(_files(kubeconfig))
+
+
 def context_names(kubeconfig: Path | None = None) -> list[str]:
     names = set()
     for path in _files(kubeconfig):

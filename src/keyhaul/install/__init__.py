@@ -1,0 +1,1 @@
+"""`keyhaul install`: the bundled chart, the agent's Secrets, and the manifests for Git."""
