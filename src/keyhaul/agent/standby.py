@@ -136,6 +136,7 @@ def _without_files(stored: Stored) -> Stored:
         stored.outcome,
         errors=tuple(map(bare, stored.outcome.errors)),
         units=tuple(structs.replace(each, reason=None, health_reason=UNSET) for each in stored.outcome.units),
+        lingering=tuple(structs.replace(each, file=MASK, reason=None) for each in stored.outcome.lingering),
     )
     health = [structs.replace(each, file=MASK) for each in stored.health]
     return stored._replace(outcome=outcome, health=health)

@@ -14,7 +14,7 @@ from keyhaul.printable import short_revision
 from keyhaul.state.health import NOT_APPLIED, NOT_LOOKED_AT, worst_first
 from keyhaul.state.report import Health, UnitResult
 from keyhaul.state.settings import SyncName
-from keyhaul.state.status import ListedSync, Status, read_status
+from keyhaul.state.status import ListedSync, OwnedObject, Status, read_status
 
 _MOST_UNWELL = 30
 
@@ -97,14 +97,20 @@ def _print_status(found: Status, verbose: bool, unit: UnitResult | None) -> None
     print_tree(() if unit else found.units)
     rows = [
         (
-            "stale" if each.stale else "applied" if each.uid else "pending",
+            _state_of(each),
             each.label,
-            each.file,
+            f"{each.file} ({each.reason})" if each.reason else each.file,
         )
         for each in found.objects
     ]
     print_table(("STATE", "OBJECT", "FROM"), [row for row in rows if verbose or row[0] != "applied"])
     _print_health(found, verbose)
+
+
+def _state_of(owned: OwnedObject) -> str:
+    if owned.stale:
+        return owned.action or "stale"
+    return "applied" if owned.uid else "pending"
 
 
 def _health_of(found: Status, unit: UnitResult | None) -> str:

@@ -491,7 +491,10 @@ class Session(Observer):
         )
         if self.has_public_paths is not None:
             head = structs.replace(head, has_public_paths=self.has_public_paths)
-        inventory = with_outcome(head, report, is_running=is_running, has_written=self.engine.has_written)
+        lingering = self.engine.sweep.lingering()
+        inventory = with_outcome(
+            head, report, is_running=is_running, has_written=self.engine.has_written, lingering=lingering
+        )
         self._has_news = is_running and (self._has_news or self.engine.has_written)
         self.engine.has_written = False
         if not self._settings.spoke:

@@ -4,8 +4,10 @@ The sweep waits for builds and for no unit's helm or health. A unit that has not
 what it could claim or may still need.
 """
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+
+from msgspec import structs
 
 from keyhaul.apply.plan import as_recorded
 from keyhaul.apply.ports import SERVICE, delete_holders, holders_of_ports
@@ -29,7 +31,7 @@ from keyhaul.prune.rules import REMAINS, Contents, Fate, Removal, judge_hooks, p
 from keyhaul.releases.contents import read_departed
 from keyhaul.releases.preview import Preview
 from keyhaul.state.inventory import Entry
-from keyhaul.state.report import Action
+from keyhaul.state.report import Action, ObjectResult
 from keyhaul.tree.scope import why_entry_is_outside
 from keyhaul.tree.targets import Target
 from keyhaul.tree.tenancy import acting_as
@@ -38,6 +40,7 @@ from keyhaul.tree.tree import Tree
 SWEEP = "\0sweep"
 """Its name in the queue, which no unit can have."""
 _FINAL = (Fate.DELETE, Fate.HOLD)
+_LINGERING = (Action.STALE, Action.HELD, Action.IGNORED, Action.FAILED, Action.PRUNED)
 
 
 class Sweep:
@@ -62,6 +65,8 @@ class Sweep:
         """They have been out of the tree, unwatched and perhaps deleted, so their entries prove nothing."""
         self.undeleted: list[Entry] = []
         """What the last run would have deleted, had nothing held it."""
+        self._results: Sequence[ObjectResult] | None = None
+        """Of the last run that came to its end."""
 
     def departed(self, tree: Tree) -> list[Entry]:
         entries = self._records.entries
@@ -69,6 +74,17 @@ class Sweep:
 
     def has_work(self, tree: Tree) -> bool:
         return bool(self.departed(tree) or self._lineage.with_hooks_due())
+
+    def lingering(self) -> tuple[ObjectResult, ...]:
+        """Why each object that has left the repository is still there, for the inventory to keep."""
+        results, stored = self._results, self._records.head.latest
+        if results is None:
+            results = stored.lingering if stored else ()
+        if not results:
+            return ()
+        left = {str(each.declared_id) for each in self._records.entries.values() if each.lost_from}
+        found = (_as_stored(each) for each in results if each.label in left and each.action in _LINGERING)
+        return tuple(sorted(found, key=lambda each: (each.label, each.api_version, each.reason or "")))
 
     async def keep_clear(self, attempt: Attempt) -> None:
         """A commit may bring back what is just being deleted. Then the unit waits, and makes it anew."""
@@ -146,6 +162,11 @@ class Sweep:
             if running.isdisjoint((each.entry.unit, each.unit))
             or (each.fate not in (Fate.GONE, Fate.RELEASE) and _has_not_left(tree, running, each))
         ]
+        if why := tree.suspended.holds_pruning:  # or the report would ask for --prune, which cannot help
+            removals = [
+                replace(each, reason=why) if each.fate is Fate.DELETE and each.needs_prune else each
+                for each in removals
+            ]
         known = {str(each) for each in foreseen}
         emitting = self._releases.children.emitting(tree)
         units = [
@@ -178,7 +199,7 @@ class Sweep:
         finally:
             self._touched = set()
             self._stale &= self._records.entries.keys()
-        left = self._records.entries
+        left, self._results = self._records.entries, tuple(recorder.objects)
         self.undeleted = [
             each.entry for each in removals if each.fate is Fate.DELETE and each.entry.id in left
         ]
@@ -260,6 +281,12 @@ class Sweep:
         if is_final and unit and (reason := self._why_held(unit.name)):
             return replace(removal, fate=Fate.WAIT, reason=reason, uid="")
         return removal
+
+
+def _as_stored(result: ObjectResult) -> ObjectResult:
+    """One that was deleted and is still there is held by a finalizer, as the next run will say too."""
+    action = Action.HELD if result.action is Action.PRUNED else result.action
+    return structs.replace(result, action=action, reason=result.reason and storable(result.reason))
 
 
 def _is_inside(tree: Tree, entry: Entry) -> bool:

@@ -11,7 +11,7 @@ from keyhaul.problems import Problem
 from keyhaul.source.history import SyncedCommit
 from keyhaul.state.notes import Notes
 from keyhaul.state.pins import Revisions
-from keyhaul.state.report import ObjectHealth, ReleaseObjects, UnitResult
+from keyhaul.state.report import ObjectHealth, ObjectResult, ReleaseObjects, UnitResult
 
 
 class ReleaseRecord(Struct, rename="camel", kw_only=True, frozen=True):
@@ -161,6 +161,8 @@ class Outcome(Struct, rename="camel", kw_only=True, frozen=True):
     """The applied objects that are not healthy. None if nobody has looked."""
     has_old_health: bool = False
     """The last pass did not get as far as looking."""
+    lingering: tuple[ObjectResult, ...] = ()
+    """The objects that have left the repository and are still there, each with the reason."""
 
 
 class Inventory(Struct, rename="camel", kw_only=True, frozen=True):

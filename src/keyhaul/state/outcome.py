@@ -7,14 +7,21 @@ from keyhaul.kube.client import Client
 from keyhaul.problems import Problem
 from keyhaul.state.health import to_store, without_health
 from keyhaul.state.inventory import Inventory, Outcome
-from keyhaul.state.report import Report, timestamp
+from keyhaul.state.report import ObjectResult, Report, timestamp
 from keyhaul.state.settings import SyncName
 from keyhaul.state.store import Store
 
 STORED_ERRORS = 100
 
 
-def with_outcome(inventory: Inventory, report: Report, *, is_running: bool, has_written: bool) -> Inventory:
+def with_outcome(
+    inventory: Inventory,
+    report: Report,
+    *,
+    is_running: bool,
+    has_written: bool,
+    lingering: tuple[ObjectResult, ...] | None = None,
+) -> Inventory:
     last = inventory.latest or Outcome(source="", revision=None, errors=())
     outcome = Outcome(
         source=report.source or last.source,
@@ -23,6 +30,7 @@ def with_outcome(inventory: Inventory, report: Report, *, is_running: bool, has_
         units=tuple(report.units) or last.units,
         unwell=last.unwell if report.object_health is UNSET else to_store(report.object_health),
         has_old_health=report.object_health is UNSET,
+        lingering=last.lingering if lingering is None else lingering,
     )
     if is_running:
         changed_at = timestamp() if has_written else inventory.changed_at
@@ -38,7 +46,11 @@ def with_outcome(inventory: Inventory, report: Report, *, is_running: bool, has_
 
 def _bare(outcome: Outcome) -> Outcome:
     return replace(
-        outcome, units=tuple(map(without_health, outcome.units)), unwell=None, has_old_health=False
+        outcome,
+        units=tuple(map(without_health, outcome.units)),
+        unwell=None,
+        has_old_health=False,
+        lingering=(),
     )
 
 

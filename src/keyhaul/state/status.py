@@ -21,7 +21,7 @@ from keyhaul.state.inventory import Inventory
 from keyhaul.state.lease import current_holder
 from keyhaul.state.outcome import STORED_ERRORS
 from keyhaul.state.pins import PinnedError
-from keyhaul.state.report import Health, ObjectHealth, UnitResult, UnitState
+from keyhaul.state.report import Action, Health, ObjectHealth, UnitResult, UnitState
 from keyhaul.state.settings import SyncName
 from keyhaul.state.store import Store, stored_syncs
 
@@ -37,6 +37,9 @@ class OwnedObject(Struct, rename="camel", kw_only=True, frozen=True):
     file: str
     uid: str | None
     stale: bool
+    action: Action | UnsetType = UNSET
+    """For a stale one: what the last sweep made of it."""
+    reason: str | UnsetType = UNSET
 
     @property
     def label(self) -> str:
@@ -205,26 +208,33 @@ def _whole(name: SyncName, inventory: Inventory, lease: Object | None, holder: s
         known_to_hub_as=inventory.spoke or UNSET,
         other_clusters=others or UNSET,
         units=units,
-        objects=[
-            OwnedObject(
-                api_version=entry.api_version,
-                kind=entry.kind,
-                namespace=entry.namespace or None,
-                name=entry.name,
-                unit=entry.unit,
-                file=entry.file,
-                uid=entry.uid or None,
-                stale=entry.lost_from > 0,
-            )
-            for entry in sorted(
-                inventory.entries, key=lambda entry: (entry.namespace, entry.kind, entry.name)
-            )
-        ],
+        objects=_owned(inventory),
         health=worst_of(units),
         health_is_live=bool(holder and outcome and outcome.unwell is not None and not outcome.has_old_health),
         object_health=stored_health(inventory),
         errors=outcome.errors if outcome else (),
     )
+
+
+def _owned(inventory: Inventory) -> list[OwnedObject]:
+    lingering = inventory.latest.lingering if inventory.latest else ()
+    results = {(each.api_version, each.label): each for each in lingering}
+    objects = []
+    for entry in sorted(inventory.entries, key=lambda entry: (entry.namespace, entry.kind, entry.name)):
+        owned = OwnedObject(
+            api_version=entry.api_version,
+            kind=entry.kind,
+            namespace=entry.namespace or None,
+            name=entry.name,
+            unit=entry.unit,
+            file=entry.file,
+            uid=entry.uid or None,
+            stale=entry.lost_from > 0,
+        )
+        if owned.stale and (result := results.get((owned.api_version, owned.label))):
+            owned = replace(owned, action=result.action, reason=result.reason or UNSET)
+        objects.append(owned)
+    return objects
 
 
 async def under_way(client: Client, name: SyncName, units: Collection[str]) -> list[UnitResult]:

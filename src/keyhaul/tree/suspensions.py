@@ -30,7 +30,8 @@ class Suspended:
     records: Mapping[str, UnitRecord] = field(default_factory=dict)
     """Of those units that did not render, as they were before: the spec may be what is broken."""
     warnings: Sequence[KeyhaulError] = ()
-    holds_pruning: bool = False
+    holds_pruning: str = ""
+    """Why the sync prunes nothing at all."""
 
     def with_prune_mark(self, entry: Entry) -> Entry:
         """A release that Git suspends outlives its HelmRelease. A command must not have that effect."""
@@ -62,7 +63,8 @@ def honour(
         for each in stored.entries
         if each.release and str(each.declared_id) in reasons
     }
-    return Suspended(reasons, marks, records, warnings, holds_pruning=bool(gone))
+    why = f"{names[gone[0]]} is suspended and no longer declared, so nothing is pruned" if gone else ""
+    return Suspended(reasons, marks, records, warnings, holds_pruning=why)
 
 
 def with_pins(
@@ -89,8 +91,13 @@ def with_pins(
         message = "it has moved to a unit that a pin leaves out, so this sync prunes nothing"
         hint = "move it back, or lift the pin with `keyhaul resume`"
         warnings += [PruneHeldError(message, subject=str(each), hint=hint) for each in stranded]
-    is_held = suspended.holds_pruning or bool(gone or unknown or stranded)
-    return replace(suspended, warnings=warnings, holds_pruning=is_held)
+    held = suspended.holds_pruning
+    if gone or unknown:
+        first = min([*gone, *unknown])
+        held = f"{first} is pinned, and what it declares now is not known, so nothing is pruned"
+    elif stranded:
+        held = "an object has moved to a unit that a pin leaves out, so nothing is pruned"
+    return replace(suspended, warnings=warnings, holds_pruning=held)
 
 
 def last_suspended(stored: Inventory | None) -> dict[str, str]:

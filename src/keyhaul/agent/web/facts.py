@@ -56,4 +56,5 @@ class Facts:
             warnings=list(notes.warnings) if notes else [],
         )
         hearsay = Hearsay(standby.leader, standby.read_at, stored.changed_at, notes is not None)
-        return cls(told, (), stored.health, standby.history, tuple(standby.doubts()), hearsay)
+        lingering = outcome.lingering if outcome else ()
+        return cls(told, lingering, stored.health, standby.history, tuple(standby.doubts()), hearsay)

@@ -138,7 +138,7 @@ def _is_same(found: Yielded, owned: OwnedObject) -> bool:
 
 def _with_result(status: Status, found: Yielded) -> Yielded:
     owned = next((each for each in status.objects if _is_same(found, each)), None)
-    found = replace(found, namespace=owned.namespace) if owned else found
+    found = replace(found, namespace=owned.namespace, stays_because=owned.reason) if owned else found
     if errors := tuple(
         each
         for each in status.errors

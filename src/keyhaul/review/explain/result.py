@@ -87,6 +87,8 @@ class Yielded(Struct, rename="camel", kw_only=True, frozen=True):
     """Unless it is for the synced one."""
     unsent: str | None = None
     last_result: Literal["applied", "pending", "failed", "stale", "absent"] | None = None
+    stays_because: str | UnsetType = UNSET
+    """Why a stale one has not been pruned."""
     errors: tuple[Problem, ...] = ()
 
     @property

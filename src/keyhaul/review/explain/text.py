@@ -37,6 +37,8 @@ def _lines(found: Explanation) -> Iterator[str]:
             ),
         )
         yield "  ".join(["", each.label, f"in {each.unit}", *notes])
+        if each.stays_because:
+            yield f"    not pruned: {each.stays_because}"
         yield from (f"    {error.message}" for error in each.errors)
     if last := found.cluster:
         revision = f" at {short_revision(last.revision)}" if last.revision else ""
