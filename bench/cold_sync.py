@@ -20,10 +20,11 @@ LOOP = (
 )
 
 
-def measure(folder, rounds):
+def measure(folder, rounds, size=1.0):
+    count = round(SECRETS * size)
     key = AgeKey.generate(folder / "bench.agekey")
-    clear = Repository(folder / "clear").write(clear_secrets(SECRETS))
-    encrypted = encrypted_secrets(folder / "encrypted", key.recipient, SECRETS)
+    clear = Repository(folder / "clear").write(clear_secrets(count))
+    encrypted = encrypted_secrets(folder / "encrypted", key.recipient, count)
 
     def with_keyhaul(cluster):
         cluster.sync(encrypted.url, "--keys", key.file, env={"KEYHAUL_CACHE_DIR": folder / cluster.name})
@@ -36,7 +37,7 @@ def measure(folder, rounds):
         call("sh", "-c", LOOP, encrypted.path, *target, env={"SOPS_AGE_KEY_FILE": str(key.file)})
 
     def with_requests_alone(cluster):
-        asyncio.run(_apply_each(cluster))
+        asyncio.run(_apply_each(cluster, count))
 
     names = {
         with_keyhaul: "keyhaul sync, encrypted, from Git",
@@ -52,16 +53,14 @@ def measure(folder, rounds):
                 cluster = Cluster(box)
                 with cold[apply].timed():
                     apply(cluster)
-                assert len(cluster.names("secrets")) == SECRETS
+                assert len(cluster.names("secrets")) == count
                 assert cluster.secret("s-7") == {"user": "user-7", "password": "password-7"}
                 if apply in again:
                     with again[apply].timed():
                         apply(cluster)
         with_keyhaul(cluster := Cluster(box))
         profile = Profile("The same", cluster.sync_arguments(encrypted.url, "--keys", key.file), rounds)
-    yield Comparison(
-        f"Cold sync of {SECRETS:,} Secrets", cold[with_keyhaul], cold[with_kubectl], at_most=0.75
-    )
+    yield Comparison(f"Cold sync of {count:,} Secrets", cold[with_keyhaul], cold[with_kubectl], at_most=0.6)
     yield Comparison(
         "The same, beside the API server's own time", cold[with_keyhaul], cold[with_requests_alone]
     )
@@ -70,7 +69,7 @@ def measure(folder, rounds):
     yield profile
 
 
-async def _apply_each(cluster):
+async def _apply_each(cluster, count):
     """The floor: no start-up, Git, decryption or inventory."""
     async with connect(load_config(cluster.kubeconfig)) as client:
 
@@ -82,4 +81,4 @@ async def _apply_each(cluster):
                 SECRETS_RESOURCE, {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
             )
 
-        await for_each("applying", range(SECRETS), apply)
+        await for_each("applying", range(count), apply)

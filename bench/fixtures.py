@@ -66,17 +66,24 @@ def encrypted_secrets(path, recipient, count, keys=()):
 
 
 @contextmanager
-def changes_to(cluster, plural, name):
-    """Yields a function that waits for the object's next version. The watch is open before any timing."""
-    query = f"watch=1&resourceVersion=0&fieldSelector=metadata.name%3D{name}"
+def watching(cluster, path, query="", seconds=60):
+    """Yields the events, which begin with each object as it is now. The watch is open before any timing."""
     with closing(connection_to(cluster.box)) as connection:
+        connection.timeout = seconds
         headers = {"Authorization": f"Bearer {cluster.box.token}"}
-        connection.request("GET", f"{cluster.path(plural)}?{query}", headers=headers)
-        events = connection.getresponse()
-        assert json.loads(events.readline())["type"] == "ADDED"  # as it is now
+        connection.request("GET", f"{path}?watch=1&resourceVersion=0&{query}", headers=headers)
+        yield map(json.loads, connection.getresponse())
+
+
+@contextmanager
+def changes_to(cluster, plural, name, namespace=None, seconds=60):
+    """Yields a function that waits for the object's next version."""
+    path = cluster.path(plural, namespace=namespace)
+    with watching(cluster, path, f"fieldSelector=metadata.name%3D{name}", seconds) as events:
+        assert next(events)["type"] == "ADDED"
 
         def next_version():
-            event = json.loads(events.readline())
+            event = next(events)
             assert event["type"] == "MODIFIED", event
             return event["object"]
 

@@ -9,21 +9,40 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
+COLUMNS = ("Work", "keyhaul", "Beside", "Its figure", "Ratio", "Target")
+
+
+def markdown(*cells):
+    return f"| {' | '.join(cells)} |"
+
+
+def _shown(value, unit=""):
+    return f"{value:,.0f} {unit}".strip() if value >= 100 else f"{value:.3g} {unit}".strip()
+
+
+def _target(at_most, is_met):
+    return "" if at_most is None else f"{_shown(at_most)}{'' if is_met else ', missed'}"
+
 
 @dataclass
 class Series:
     name: str
-    seconds: list[float] = field(default_factory=list)
+    unit: str = "s"
+    samples: list[float] = field(default_factory=list)
 
     @contextmanager
     def timed(self):
         started = time.perf_counter()
         yield
-        self.seconds.append(time.perf_counter() - started)
+        self.samples.append(time.perf_counter() - started)
+
+    @property
+    def median(self):
+        return median(self.samples)
 
     def __str__(self):
-        spread = f"{min(self.seconds):.3f} to {max(self.seconds):.3f}, n={len(self.seconds)}"
-        return f"  {self.name:<44}{median(self.seconds):7.3f} s  ({spread})"
+        spread = f"{_shown(min(self.samples))} to {_shown(max(self.samples))}, n={len(self.samples)}"
+        return f"  {self.name:<44}{_shown(self.median, self.unit):>10}  ({spread})"
 
 
 @dataclass
@@ -35,11 +54,17 @@ class Comparison:
 
     @property
     def ratio(self):
-        return median(self.ours.seconds) / median(self.peer.seconds)
+        return self.ours.median / self.peer.median
 
     @property
     def is_met(self):
         return self.at_most is None or self.ratio <= self.at_most
+
+    @property
+    def row(self):
+        ours, theirs = (_shown(each.median, each.unit) for each in (self.ours, self.peer))
+        target = _target(self.at_most, self.is_met)
+        return markdown(self.title, ours, self.peer.name, theirs, _shown(self.ratio), target)
 
     def __str__(self):
         verdict = (
@@ -68,6 +93,10 @@ class Figure:
     def is_met(self):
         return self.at_most is None or self.value <= self.at_most
 
+    @property
+    def row(self):
+        return markdown(self.title, _shown(self.value), "", "", "", _target(self.at_most, self.is_met))
+
     def __str__(self):
         if self.at_most is None:
             return f"{self.title}\n  {self.value:.3g}\n"
@@ -78,7 +107,7 @@ class Figure:
 class Profile:
     """Processor seconds by stage, as medians."""
 
-    is_met = True
+    is_met, row = True, None
 
     def __init__(self, title, arguments, rounds, **how):
         command = [sys.executable, "-P", Path(__file__).with_name("stages.py"), *arguments]

@@ -1,12 +1,10 @@
 """The agent on many Flux Kustomizations: commit to live, drift, a stuck release, memory, and rest."""
 
-import json
-import os
 import time
-from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from bench.audit import AuditLog
 from bench.fixtures import Cluster, changes_to, megabytes, processor_seconds, running_agent, sealed
 from bench.timing import Comparison, Figure, Series, in_turn
 from bench.trees import flux_kustomization
@@ -24,20 +22,12 @@ HOOK = "a-secret-for-the-webhook"
 SAMPLES_PER_ROUND, IDLE_SECONDS, MEGABYTES = 3, 60, 250
 # Longer than the pause that the agent keeps between two fetches.
 PAUSE_SECONDS = 0.3
-AUDIT_POLICY = {
-    "apiVersion": "audit.k8s.io/v1",
-    "kind": "Policy",
-    "omitStages": ["ResponseStarted", "ResponseComplete"],
-    "rules": [{"level": "Metadata", "users": ["admin"]}],
-}
 
 
 def measure(folder, rounds):
     key, samples = AgeKey.generate(folder / "bench.agekey"), min(rounds * SAMPLES_PER_ROUND, FEW)
-    (policy := folder / "audit.json").write_text(json.dumps(AUDIT_POLICY))
-    audit = folder / "audit.log"
-    options = [f"--audit-policy-file={policy}", f"--audit-log-path={audit}", "--audit-log-maxsize=10000"]
-    with sandbox(options) as box, site(box, folder / "many", key, MANY) as many:
+    audit = AuditLog(folder)
+    with sandbox(audit.server_options) as box, site(box, folder / "many", key, MANY) as many:
         with ExitStack() as stack:
             few, stuck = (
                 stack.enter_context(site(box, folder / name, key, FEW)) for name in ("few", "stuck")
@@ -70,32 +60,21 @@ def _at_rest(many, audit):
     with many.processor_time() as seconds:
         many.full_pass()
     yield Figure(f"The agent's processor seconds for a full pass over {MANY:,} units", seconds[0])
-    with _requests(audit) as seen, many.processor_time() as seconds:
+    with audit.requests() as seen, many.processor_time() as seconds:
         many.drift()
     assert seen["patch", "configmaps"] >= 2, seen  # the drift and its repair, so the log does see the agent
     yield Figure("The same for one drift repair", seconds[0])
-    with _requests(audit) as seen, many.processor_time() as seconds:
+    with audit.requests() as seen, many.processor_time() as seconds:
         time.sleep(IDLE_SECONDS)
     yield Figure(f"The same for {IDLE_SECONDS} idle seconds", seconds[0])
     watches = {resource: count for (verb, resource), count in seen.items() if verb == "watch"}
     yield Figure(
-        f"Requests in that time, except for the Lease and watches; all were {dict(seen)}",
+        "Requests in that time, except for the Lease and watches",
         sum(count for (verb, resource), count in seen.items() if resource != "leases" and verb != "watch"),
         0,
     )
     # The server ends a watch after a while. One that is opened more often than that would be a poll.
     yield Figure("The most watches that it opened on one kind", max(watches.values(), default=0), 2)
-
-
-@contextmanager
-def _requests(audit):
-    """By verb and resource, as the API server received them."""
-    seen = Counter()
-    with audit.open() as log:
-        log.seek(0, os.SEEK_END)
-        yield seen
-        for event in map(json.loads, log):
-            seen[event["verb"], event.get("objectRef", {}).get("resource", event["requestURI"])] += 1
 
 
 def write_units(repo, key, units):

@@ -8,6 +8,7 @@ from pathlib import Path
 from compare.argo import Argo
 from compare.flux import Flux
 from compare.given import given_trees
+from compare.loopback import keep_to_loopback
 from compare.trees import FOR_ARGO, FOR_FLUX
 from compare.trial import Trial
 from keyhaul.kube.sandbox import sandbox
@@ -80,13 +81,6 @@ def _cluster():
         command = [find("kube-controller-manager"), *options, "--controllers=garbagecollector"]
         with serving(command, box.folder / "kube-controller-manager.log"):
             yield Cluster(box)
-
-
-def keep_to_loopback(module):
-    """Starts again in a network namespace of its own, since the rivals call out by default."""
-    again = [sys.executable, "-m", module, "--confined", *sys.argv[1:]]
-    script = 'ip link set lo up && exec "$@"'
-    os.execvp("unshare", ["unshare", "--net", "--map-root-user", "sh", "-c", script, "sh", *again])
 
 
 if __name__ == "__main__":

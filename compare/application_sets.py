@@ -12,8 +12,8 @@ from pathlib import Path
 
 import yaml
 
-from compare.__main__ import keep_to_loopback
 from compare.argo import Argo
+from compare.loopback import keep_to_loopback
 from keyhaul.kube.sandbox import sandbox
 from tests.support.application_sets import CASES, RECORDED, SURROUNDINGS, git_host, set_of, summary
 from tests.support.cluster import Cluster

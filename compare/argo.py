@@ -1,26 +1,34 @@
 """Argo CD's controllers and repo server, with keyhaul as its plugin, as plain processes."""
 
 import os
-import socket
 import sys
 import time
 import uuid
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import yaml
 
+from compare.loopback import is_open
 from compare.sources import PLUGIN
 from keyhaul.programs.process import serving
 from tests.support.argo import app_project, application
 from tests.support.cluster import eventually
 from tests.support.manifests import config_map, manifest, secret
 
-_APPLICATIONS = "/apis/argoproj.io/v1alpha1/namespaces/argocd/applications"
+APPLICATIONS = "/apis/argoproj.io/v1alpha1/namespaces/argocd/applications"
 _SETS = "/apis/argoproj.io/v1alpha1/namespaces/argocd/applicationsets"
 _REFRESH = "argocd.argoproj.io/application-set-refresh"
 _PLUGIN = Path(__file__).parents[1] / "deploy/argocd"
 _REDIS, _REPO_SERVER = 6379, 8081
+_USE_REDIS = f"--redis=127.0.0.1:{_REDIS}"
+JOINED = (
+    _USE_REDIS,
+    "--namespace=argocd",
+    f"--repo-server=127.0.0.1:{_REPO_SERVER}",
+    "--repo-server-plaintext",
+)
+"""How a part finds the others."""
 
 
 class Argo:
@@ -71,51 +79,46 @@ class Argo:
     def following(self, _url):
         """They run for as long as the block lasts, on fixed ports of our network namespace."""
         (state := self.folder / uuid.uuid4().hex).mkdir()
-        environment = [
-            *(
-                "env",
-                f"KUBECONFIG={self.cluster.kubeconfig}",
-                f"TMPDIR={state}",
-                "ARGOCD_FAKE_IN_CLUSTER=true",
-            ),
-            *(
-                f"ARGOCD_ASK_PASS_SOCK={state}/ask",
-                f"ARGOCD_PLUGINSOCKFILEPATH={state}",
-                "ARGOCD_GPG_ENABLED=false",
-            ),
-            f"PATH={os.environ['PATH']}:{self.rivals}:{Path(sys.executable).parent}",
-            f"KEYHAUL_KEYS={self.key}",
-        ]
-        redis = f"--redis=127.0.0.1:{_REDIS}"
-        parts = {
-            "cmp-server": [f"--config-dir-path={_PLUGIN}"],
-            "repo-server": [redis, "--address=127.0.0.1", "--disable-tls", "--client-ca-path="],
-            "application-controller": [
-                *(redis, "--namespace=argocd"),
-                f"--repo-server=127.0.0.1:{_REPO_SERVER}",
-                "--repo-server-plaintext",
-            ],
-            "applicationset-controller": [
-                *("--namespace=argocd", "--probe-addr=0", "--metrics-addr=0"),
-                *(f"--argocd-repo-server=127.0.0.1:{_REPO_SERVER}", "--repo-server-plaintext"),
-            ],
-        }
+        (state / "plugin.yaml").write_text(PLUGIN)
         with ExitStack() as stack:
-            stack.enter_context(serving([self.rivals / "redis-server", "--save", ""], state / "redis.log"))
-            eventually(lambda: _is_open(_REDIS))
-            (state / "plugin.yaml").write_text(PLUGIN)
-            program = ["ARGOCD_BINARY_NAME=argocd-cmp-server", self.rivals / "argocd"]
-            stack.enter_context(
-                serving([*environment, *program, f"--config-dir-path={state}"], state / "cmp.log")
-            )
-            eventually((state / "shell-v1.sock").exists)
-            for name, options in parts.items():
-                program = [f"ARGOCD_BINARY_NAME=argocd-{name}", self.rivals / "argocd"]
-                command = [*environment, *program, *options]
-                stack.enter_context(serving(command, state / f"{name}.log"))
-                if name == "repo-server":
-                    eventually(lambda: _is_open(_REPO_SERVER) and (state / "keyhaul.sock").exists())
+            for plugin, folder in {"shell-v1": state, "keyhaul": _PLUGIN}.items():
+                stack.enter_context(
+                    self.running(state, "cmp-server", f"--config-dir-path={folder}", log=plugin)
+                )
+                eventually((state / f"{plugin}.sock").exists)
+            stack.enter_context(self.syncing(state))
+            options = ("--namespace=argocd", "--probe-addr=0", "--metrics-addr=0")
+            options += (f"--argocd-repo-server=127.0.0.1:{_REPO_SERVER}", "--repo-server-plaintext")
+            stack.enter_context(self.running(state, "applicationset-controller", *options))
             yield
+
+    @contextmanager
+    def syncing(self, state, *controller_options):
+        """Yields the processes that an Application needs."""
+        options = (_USE_REDIS, "--address=127.0.0.1", "--disable-tls", "--client-ca-path=")
+        with serving([self.rivals / "redis-server", "--save", ""], state / "redis.log") as redis:
+            eventually(lambda: is_open(_REDIS))
+            with self.running(state, "repo-server", *options) as repo_server:
+                eventually(lambda: is_open(_REPO_SERVER))
+                with self.running(
+                    state, "application-controller", *JOINED, *controller_options
+                ) as controller:
+                    yield [redis, repo_server, controller]
+
+    def running(self, state, part, *options, log=None):
+        environment = {
+            "KUBECONFIG": self.cluster.kubeconfig,
+            "TMPDIR": state,
+            "PATH": f"{os.environ['PATH']}:{self.rivals}:{Path(sys.executable).parent}",
+            "KEYHAUL_KEYS": self.key,
+            "ARGOCD_BINARY_NAME": f"argocd-{part}",
+            "ARGOCD_FAKE_IN_CLUSTER": "true",
+            "ARGOCD_ASK_PASS_SOCK": state / "ask",
+            "ARGOCD_PLUGINSOCKFILEPATH": state,
+            "ARGOCD_GPG_ENABLED": "false",
+        }
+        variables = (f"{name}={value}" for name, value in environment.items())
+        return serving(["env", *variables, self.rivals / "argocd", *options], state / f"{log or part}.log")
 
     def reconcile(self, repo):
         """Presses Sync with pruning, as `keyhaul sync` does. Automation would race with that."""
@@ -133,7 +136,7 @@ class Argo:
             is_artifact = source["repoURL"].startswith("oci://")
             revision = source["targetRevision"] if is_artifact else repo.git("rev-parse", "HEAD")
             sync = {"revision": revision, "prune": True, "syncOptions": options}
-            failures += self._sync(f"{_APPLICATIONS}/{body['metadata']['name']}", sync)
+            failures += self._sync(f"{APPLICATIONS}/{body['metadata']['name']}", sync)
         return failures
 
     def _generate(self, path):
@@ -153,7 +156,7 @@ class Argo:
 
     def _lasting_applications(self):
         """None while one is being deleted."""
-        items = self.cluster.request("GET", _APPLICATIONS)["items"]
+        items = self.cluster.request("GET", APPLICATIONS)["items"]
         return None if any("deletionTimestamp" in each["metadata"] for each in items) else items
 
     def _sync(self, path, sync):
@@ -175,13 +178,7 @@ class Argo:
     def clear(self):
         """For the next tree. The controllers have stopped, so the objects stay."""
         self.cluster.request("DELETE", _SETS)
-        for each in self.cluster.request("GET", _APPLICATIONS)["items"]:
-            path = f"{_APPLICATIONS}/{each['metadata']['name']}"
+        for each in self.cluster.request("GET", APPLICATIONS)["items"]:
+            path = f"{APPLICATIONS}/{each['metadata']['name']}"
             self.cluster.request("PATCH", path, {"metadata": {"finalizers": None}})
-        self.cluster.request("DELETE", _APPLICATIONS)
-
-
-def _is_open(port):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
-        return True
-    return False
+        self.cluster.request("DELETE", APPLICATIONS)

@@ -14,9 +14,9 @@ _SOURCES, _ARTIFACTS, _CHARTS = (
     f"/apis/source.toolkit.fluxcd.io/v1/{each}"
     for each in ("gitrepositories", "ocirepositories", "helmcharts")
 )
-_UNITS = "/apis/kustomize.toolkit.fluxcd.io/v1/kustomizations"
+UNITS = "/apis/kustomize.toolkit.fluxcd.io/v1/kustomizations"
 _ROOT = "/apis/kustomize.toolkit.fluxcd.io/v1/namespaces/flux-system/kustomizations/flux-system"
-_RELEASES = "/apis/helm.toolkit.fluxcd.io/v2/helmreleases"
+RELEASES = "/apis/helm.toolkit.fluxcd.io/v2/helmreleases"
 _STORAGE = "127.0.0.1:9090"
 
 
@@ -53,36 +53,40 @@ class Flux:
     @contextmanager
     def following(self, url):
         """The controllers run for as long as the block lasts."""
-        with self.releasing(), self._running("kustomize-controller", "--requeue-dependency=1s"):
+        with self.releasing(), self.running("kustomize-controller", "--requeue-dependency=1s"):
             self._kubectl("apply", "--server-side", "-f", "-", stdin=_bootstrap(url))
             yield
 
     @contextmanager
-    def releasing(self):
-        """The controllers that a HelmRelease needs."""
+    def releasing(self, *options):
+        """Yields the controllers that a HelmRelease needs."""
         (storage := self.folder / uuid.uuid4().hex).mkdir()
         serves = (f"--storage-path={storage}", f"--storage-addr={_STORAGE}", f"--storage-adv-addr={_STORAGE}")
         with (
-            self._running("source-controller", *serves),
-            self._running("helm-controller", "--requeue-dependency=1s"),
+            self.running("source-controller", *serves, *options) as source,
+            self.running("helm-controller", "--requeue-dependency=1s", *options) as helm,
         ):
-            yield
+            yield [source, helm]
 
-    def _running(self, name, *options):
-        environment = ["env", f"KUBECONFIG={self.cluster.kubeconfig}", "RUNTIME_NAMESPACE=flux-system"]
-        command = [*environment, self.rivals / name, "--metrics-addr=0", "--health-addr=0", *options]
+    def running(self, name, *options):
+        where = (
+            f"KUBECONFIG={self.cluster.kubeconfig}",
+            "RUNTIME_NAMESPACE=flux-system",
+            f"TMPDIR={self.folder}",
+        )
+        command = ["env", *where, self.rivals / name, "--metrics-addr=0", "--health-addr=0", *options]
         return serving(command, self.folder / f"{name}.log")
 
     def reconcile(self, _repo):
         """The source, then the root, then the units below it. Returns what failed."""
         failures = self._reconcile_all(_SOURCES) or self._reconcile(_ROOT)
-        return failures + self._reconcile_all(_UNITS, but=_ROOT) + self.reconcile_releases()
+        return failures + self._reconcile_all(UNITS, but=_ROOT) + self.reconcile_releases()
 
     def reconcile_releases(self):
-        if not self._listed(_RELEASES):
+        if not self._listed(RELEASES):
             return []
         failures = [each for kind in (_SOURCES, _ARTIFACTS, _CHARTS) for each in self._reconcile_all(kind)]
-        return failures + self._reconcile_all(_RELEASES)
+        return failures + self._reconcile_all(RELEASES)
 
     def _listed(self, collection):
         """By their paths."""
@@ -123,7 +127,7 @@ class Flux:
 
     def clear(self):
         """For the next tree."""
-        for collection in (_UNITS, _RELEASES, _CHARTS, _ARTIFACTS, _SOURCES):
+        for collection in (UNITS, RELEASES, _CHARTS, _ARTIFACTS, _SOURCES):
             for path, body in self._listed(collection).items():
                 self.cluster.request("PATCH", path, {"metadata": {"finalizers": None}})
                 if "deletionTimestamp" not in body["metadata"]:

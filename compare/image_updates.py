@@ -14,7 +14,7 @@ from pathlib import Path
 
 import yaml
 
-from compare.__main__ import keep_to_loopback
+from compare.loopback import keep_to_loopback
 from keyhaul.kube.sandbox import sandbox
 from keyhaul.programs.process import serving
 from tests.support.cluster import Cluster, eventually
