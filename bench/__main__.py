@@ -68,7 +68,7 @@ def main():
 def _arguments():
     parser = argparse.ArgumentParser(prog="make bench ARGS=")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(BENCHMARKS)}")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--size", type=float, default=1.0, help="scales rivals and sync: 0.1 is a tenth")
     parser.add_argument(
         "--rivals", type=Path, metavar="DIR", help="the folder of Flux's and Argo CD's programs"

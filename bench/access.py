@@ -18,7 +18,7 @@ def measure(folder, rounds, count=COMMITS):
         (Series(f"{size:,} commits"), _history(size, owner, leaver).write(folder / str(size)))
         for size in (10 * count, count)
     ]
-    for number in range(rounds):
+    for number in range(min(rounds, 3)):
         for series, repo in in_turn(runs, number):
             with series.timed():
                 result = keyhaul(

@@ -54,10 +54,8 @@ def _webhook(box, folder, repo, key, options, rounds):
                     agent.push(HOOK)
                     next_version()
             assert cluster.secret("s-7") == {"password": f"changed-{number}"}
-            stages = agent.synced(revision)["lastPass"]["stages"]
-    return Comparison(
-        f"A one-file commit among {SECRETS:,}; the last one's stages: {stages}", live, cold, at_most=0.1
-    )
+            agent.synced(revision)
+    return Comparison(f"From a webhook until one of {SECRETS:,} files is live", live, cold, at_most=0.1)
 
 
 def _handover(cluster, repo, options):

@@ -41,9 +41,10 @@ def measure(folder, rounds):
                         agent.push(_hook(folder).read_text())
                         agent.synced(second)
                     assert all(len(each.names()) == UNITS * (OBJECTS - 1) + 1 for each in spokes)
-                    before = processor_seconds(agent.process.pid)
-                    time.sleep(IDLE_SECONDS)
-                    idle[count].append((processor_seconds(agent.process.pid) - before) / IDLE_SECONDS)
+                    if not idle[count]:
+                        before = processor_seconds(agent.process.pid)
+                        time.sleep(IDLE_SECONDS)
+                        idle[count].append((processor_seconds(agent.process.pid) - before) / IDLE_SECONDS)
                     memory[count].append(megabytes(agent.process.pid, "VmHWM"))
     each = f"{UNITS} units and {UNITS * OBJECTS} objects each"
     yield Comparison(f"From the agent's start until all clusters have {each}", cold[MANY], cold[FEW], 10)

@@ -21,7 +21,7 @@ def measure(folder, rounds):
     with gnupg_home() as home:
         pgp = home.generate("bench", "rsa4096")
         repo = encrypted_secrets(folder / "pgp", pgp.fingerprint, FILES, [pgp.file])
-        yield _many("RSA-4096 OpenPGP", repo, pgp.file, home.env, min(rounds, 3), 1 / 3)
+        yield _many("RSA-4096 OpenPGP", repo, pgp.file, home.env, min(rounds, 3), 1 / 3, peer_rounds=1)
 
 
 def _one(file, env, rounds):
@@ -39,14 +39,17 @@ def _one(file, env, rounds):
     return Comparison("Decrypting one age file", series[with_keyhaul], series[with_sops], at_most=4)
 
 
-def _many(kind, repo, key_file, env, rounds, at_most):
+def _many(kind, repo, key_file, env, rounds, at_most, peer_rounds=None):
+    """A loop that takes minutes evens out its own noise, so it needs fewer `peer_rounds`."""
     ours, theirs = Series("keyhaul render --show-secrets"), Series("sops decrypt, two at a time")
     contestants = [
         (ours, lambda: keyhaul("render", repo.path, "--keys", key_file, "--show-secrets").raw),
         (theirs, lambda: call("sh", "-c", TWO_AT_A_TIME, cwd=repo.path, env=env)),
     ]
     for number in range(rounds):
-        for series, decrypt in in_turn(contestants, number):
+        for series, decrypt in in_turn(
+            contestants if number < (peer_rounds or rounds) else contestants[:1], number
+        ):
             with series.timed():
                 assert decrypt().count(b"password-") == FILES
     return Comparison(f"Decrypting {FILES:,} {kind} files", ours, theirs, at_most)

@@ -43,7 +43,7 @@ def measure(folder, rounds):
         trees = {name: two_commits(folder / unit.__name__ / name, unit, seal) for name, seal in seals.items()}
         for command, *options, status in (("render", "--expand-charts", 0), ("diff", "--base=HEAD~", 1)):
             series = {name: Series(f"keyhaul {command}, {name}") for name in trees}
-            for number in range(rounds):
+            for number in range(min(rounds, 3)):
                 for name in in_turn(list(trees), number):
                     with series[name].timed():
                         common = trees[name].path, "--path=root", "--keys", key.file

@@ -19,7 +19,7 @@ SELF_HEAL_SECONDS = 3
 
 
 def measure(rivals, size, interval, folder, rounds):
-    key = AgeKey.generate(folder / "bench.agekey")
+    key, rounds = AgeKey.generate(folder / "bench.agekey"), min(rounds, 3)
     with https_server(folder, folder, tls=False) as git, ExitStack() as stack:
         encrypted = Workload(folder / "encrypted", git.url("encrypted"), size, key.recipient)
         encrypted.declare_for_flux(NEVER)
