@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-_QUIET_SECONDS, _QUIET_CORES, _PATIENCE_SECONDS = 0.5, 0.15, 300
+_QUIET_SECONDS, _QUIET_CORES, _PATIENCE_SECONDS = 0.5, 0.3, 300
 
 
 class Usage(NamedTuple):
