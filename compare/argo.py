@@ -106,6 +106,7 @@ class Argo:
                     yield [redis, repo_server, controller]
 
     def running(self, state, part, *options, log=None):
+        (apart := state / "ask").mkdir(exist_ok=True)  # any socket in `state` is taken for a plugin's
         environment = {
             "KUBECONFIG": self.cluster.kubeconfig,
             "TMPDIR": state,
@@ -113,7 +114,7 @@ class Argo:
             "KEYHAUL_KEYS": self.key,
             "ARGOCD_BINARY_NAME": f"argocd-{part}",
             "ARGOCD_FAKE_IN_CLUSTER": "true",
-            "ARGOCD_ASK_PASS_SOCK": state / "ask",
+            "ARGOCD_ASK_PASS_SOCK": apart / "socket",
             "ARGOCD_PLUGINSOCKFILEPATH": state,
             "ARGOCD_GPG_ENABLED": "false",
         }

@@ -229,8 +229,10 @@ class Argo(Contestant):
         eventually(lambda: is_open(self._PORT))
 
     def deploy(self):
-        self._apply(self.workload.applications())
-        self.await_revision()
+        """It is not timed, and validating each object would take minutes."""
+        for options in (["Validate=false"], []):
+            self._apply(self.workload.applications(*options))
+            self.await_revision()
 
     def await_revision(self):
         """An Application that a commit leaves alone keeps its earlier revision."""

@@ -13,7 +13,6 @@ from tests.support.git_servers import https_server
 from tests.support.keys import AgeKey
 
 NEVER = "3600s"
-SAMPLES_PER_ROUND = 3
 # Argo CD lets 2 s pass between an Application's last sync and its first self-heal.
 SELF_HEAL_SECONDS = 3
 
@@ -30,9 +29,7 @@ def measure(rivals, size, interval, folder, rounds):
             argo.deploy()
             argo.workload.check(argo.cluster)
             # Both slow down the repair of repeated drift, so no unit has two turns.
-            units = random.Random(0).sample(
-                encrypted.units, min(rounds * SAMPLES_PER_ROUND, len(encrypted.units))
-            )
+            units = random.Random(0).sample(encrypted.units, 2 * rounds + 1)
             yield from _commits(ours, flux, argo, units)
             yield _drift(ours, argo, units)
         yield from _idle(ours, flux, interval, rounds)

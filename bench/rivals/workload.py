@@ -56,10 +56,11 @@ class Workload:
             files[f"{name}.yaml"] = release(name, {"namespace": NAMESPACE}, **spec)
         self.revision = self._repo.write(under("cluster", files)).commit()
 
-    def applications(self):
+    def applications(self, *options):
         """The annotation spares the Applications that a commit leaves alone, and the option their objects."""
         metadata = {"annotations": {"argocd.argoproj.io/manifest-generate-paths": "."}}
-        policy = {"automated": {"prune": True, "selfHeal": True}, "syncOptions": ["ApplyOutOfSyncOnly=true"]}
+        automated = {"prune": True, "selfHeal": True}
+        policy = {"automated": automated, "syncOptions": ["ApplyOutOfSyncOnly=true", *options]}
         spec = {
             "destination": {"server": "https://kubernetes.default.svc", "namespace": NAMESPACE},
             "syncPolicy": policy,
