@@ -59,6 +59,27 @@ def test_a_suspended_unit_that_has_left_is_named_in_place_of_the_option(cluster,
     assert lingering(cluster) == {"web": ("stale", why)}
 
 
+def test_a_pin_that_stops_all_pruning_is_named(cluster, repo):
+    def sync(**contents):
+        repo.write(folders(**contents)).commit()
+        cluster.sync(repo.url, "--path=root", "--prune")
+
+    root, web = config_map("root"), config_map("web")
+    sync(root=root + config_map("moves") + kustomization("shop"), shop=web)
+    pin = "--yes", "--path=root", "--prune"
+    sync(shop=config_map("web", v="2"))
+    forked("rollback", "shop", *cluster.sync_arguments(repo.url, *pin)[1:])
+
+    sync(root=root + kustomization("shop"), shop=web + kustomization("child"), child=config_map("moves"))
+    why = "an object has moved to a unit that a pin leaves out, so nothing is pruned"
+    assert lingering(cluster) == {"moves": ("stale", why)}
+
+    sync(root=root + config_map("moves"))
+    shop = f"Kustomization/{cluster.name}/shop"
+    why = f"{shop} is pinned, and what it declares now is not known, so nothing is pruned"
+    assert lingering(cluster) == {"web": ("stale", why)}
+
+
 def test_a_finalizer_is_named_from_the_first_sync_on(cluster, repo):
     root, stuck = config_map("root"), config_map("stuck", {"finalizers": ["example.com/slow"]})
     sync_tree(cluster, repo.write(folders(root=root + stuck)))
