@@ -10,8 +10,8 @@ _NAMES = [*(f"{kind}-{number}" for kind in ("config", "secret") for number in ra
 _KEYS = ("a", "b", "c")
 FILES = ("one", "two", "vault")
 """The key service guards the last. The others, if they hold a secret, are encrypted for an age key."""
-_ANCHOR = "config-anchor"
-"""It keeps a unit on the spoke, since losing the last one needs a confirmation."""
+_ANCHORS = {"base": "Kustomization", "outpost": "Application"}
+"""Each login keeps a unit on the spoke, since losing the last one needs a confirmation."""
 _STYLES = {
     "Kustomization": ("plain", "plain", "kustomized", "parent"),
     "Application": ("plain", "foreground"),
@@ -25,21 +25,28 @@ _OPTIONS = (("--prune",), ("--prune", "--allow-mass-prune"), ("--prune",), ())
 class Setup:
     driver: str
     options: tuple[str, ...]
-    has_spoke: bool
+    logins: int
+    """For the spoke. With two, Flux's units and Argo CD's have an inventory each."""
     has_charts: bool
 
     @classmethod
     def of(cls, seed: int) -> "Setup":
         """The periods share no factor, so 420 seeds in a row have every mixture."""
         driver = "command" if seed % 7 == 0 else "agents"
-        return cls(driver, _OPTIONS[seed % 4], has_spoke=seed % 5 < 2, has_charts=seed % 3 == 0)
+        return cls(driver, _OPTIONS[seed % 4], logins=(1, 0, 2, 0, 0)[seed % 5], has_charts=seed % 3 == 0)
+
+    @property
+    def has_spoke(self) -> bool:
+        return self.logins > 0
 
     @property
     def confirms_all(self) -> bool:
         return "--allow-mass-prune" in self.options
 
     def __str__(self) -> str:
-        extras = ["a spoke"] * self.has_spoke + ["charts"] * self.has_charts
+        extras = [f"a spoke{' with two logins' * (self.logins > 1)}"] * self.has_spoke + [
+            "charts"
+        ] * self.has_charts
         return ", ".join([self.driver, " ".join(self.options) or "default options", *extras])
 
 
@@ -101,9 +108,9 @@ class _Author:
         self.commits: list[State] = []
         self._converged, self._hold, self._last_fault = [0], None, ""
         self.units, self.items = {ROOT: Unit("path")}, {}
-        if setup.has_spoke:
-            self.units["base"] = Unit("Kustomization", SPOKE)
-            self.items[_ANCHOR] = Item("base", "one", {"a": "anchor"})
+        for name in list(_ANCHORS)[: setup.logins]:
+            self.units[name] = Unit(_ANCHORS[name], SPOKE)
+            self.items[f"config-{name}"] = Item(name, "one", {"a": "anchor"})
         for kind in ("Kustomization", "Application", "HelmRelease" if setup.has_charts else "ResourceSet"):
             self._create(self.random.choice(self._free()[:-1]), self._new_unit(kind))
         self._add()
@@ -137,9 +144,19 @@ class _Author:
 
     def _step(self) -> Step:
         changes = {
-            self._add: 4, self._remove: 3, self._rename: 2, self._move: 6, self._refile: 1, self._edit: 3,
-            self._drop_key: 3, self._move_key: 1, self._remove_unit: 1, self._rename_unit: 1,
-            self._convert: 1, self._reparent: 1, self._relocate: 1,
+            self._add: 4,
+            self._remove: 3,
+            self._rename: 2,
+            self._move: 6,
+            self._refile: 1,
+            self._edit: 3,
+            self._drop_key: 3,
+            self._move_key: 1,
+            self._remove_unit: 1,
+            self._rename_unit: 1,
+            self._convert: 1,
+            self._reparent: 1,
+            self._relocate: 1,
             self._revert: 12 if self._last_fault in ("kill", "freeze") else 2,
         }
         before = self.commits[-1]
@@ -157,7 +174,7 @@ class _Author:
         return Step(len(self.commits) - 1, "; ".join(told), state, fault, self.random.random() < 0.5)
 
     def _is_allowed(self, state: State) -> bool:
-        if len(state.units) > 6 or len(self._movable()) < 2:
+        if len(state.units) > 5 + self.setup.logins or len(self._movable()) < 2:
             return False
         if self._hold and state.units.get(self._hold.unit) != self.commits[-1].units[self._hold.unit]:
             return False
@@ -180,14 +197,14 @@ class _Author:
         return [each for each in _NAMES if each not in self.items]
 
     def _movable(self) -> list[str]:
-        return [each for each in self.items if each != _ANCHOR]
+        return [each for each in self.items if each in _NAMES]
 
     def _some_item(self) -> tuple[str, Item]:
         name = self.random.choice(self._movable())
         return name, self.items[name]
 
     def _some_unit(self) -> str | None:
-        names = [each for each in self.units if each not in (ROOT, "base")]
+        names = [each for each in self.units if each not in (ROOT, *_ANCHORS)]
         return self.random.choice(names) if names else None
 
     def _number(self) -> int:

@@ -59,9 +59,9 @@ class Repository:
         ]
         self._files["root/steady.yaml"] = as_yaml(objects)
         if any(each.cluster != HUB for each in state.units.values()):
-            self._put("root/clusters.yaml", self._logins())
+            self._put("root/clusters.yaml", self._logins(state))
 
-    def _logins(self) -> list[dict]:
+    def _logins(self, state: State) -> list[dict]:
         server, token = self._addresses["spoke"], f"{CANARY}-token"
         kubeconfig = {
             "clusters": [{"name": "it", "cluster": {"server": server}}],
@@ -70,7 +70,9 @@ class Repository:
         }
         flux, argo = (self._object("v1", "Secret", name) for name in ("spoke", "cluster-spoke"))
         argo["metadata"]["labels"] = {"argocd.argoproj.io/secret-type": "cluster"}
-        login = {"name": "spoke", "server": server, "config": json.dumps({"bearerToken": token})}
+        # A kubeconfig's token is not sent over HTTP, so Argo CD's is the same login only if it has none.
+        config = {"bearerToken": token} if "outpost" in state.units else {}
+        login = {"name": "spoke", "server": server, "config": json.dumps(config)}
         return [flux | {"stringData": {"value": json.dumps(kubeconfig)}}, argo | {"stringData": login}]
 
     def _write_unit(self, state: State, name: str, is_broken: bool) -> None:

@@ -13,6 +13,7 @@ from keyhaul.build.rendered import Rendered
 from keyhaul.dialects.helm.program import HelmError
 from keyhaul.dialects.helm.units import ReleaseUnit
 from keyhaul.engine.attempt import Attempt
+from keyhaul.engine.order import AFTERCARE
 from keyhaul.engine.queue import Run, Trigger, settled
 from keyhaul.engine.session import Render, Session
 from keyhaul.engine.sweep import SWEEP
@@ -27,6 +28,8 @@ from keyhaul.releases.preview import Preview
 from keyhaul.releases.session import record_id
 from keyhaul.state.report import WRITES, Report, UnitState
 from keyhaul.state.settings import SyncSettings
+from keyhaul.tree.targets import Target
+from keyhaul.tree.tree import Tree
 
 Cause = Literal["drift", "input"]
 _STALL_SECONDS = 1.0
@@ -204,7 +207,17 @@ class Continuous(Session):
         super().on_start(attempt)
         if Trigger.DRIFT in attempt.run.triggers:
             attempt.drifted = self._drifted.pop(attempt.node.name, set())
+        if self._has_taken_over(attempt):
+            attempt.run.triggers.add(Trigger.FULL)
         self._follow(attempt)
+
+    def _has_taken_over(self, attempt: Attempt) -> bool:
+        """An object from another unit. Word of its drift may have gone to that one, which no longer cares."""
+        tree, name, entries = attempt.tree, attempt.node.name, self._records.entries
+        return not attempt.run.triggers <= AFTERCARE and any(
+            self._watches.owners.get(each.id) != name and each.id in entries and _is_watched(tree, each)
+            for each in tree.by_unit.get(name, ())
+        )
 
     def on_applied(self, object_id: ObjectId, metadata: Object) -> None:
         self._watches.applied(object_id, metadata)
@@ -364,10 +377,7 @@ class Continuous(Session):
             watches.follow_objects(node.name, objects, is_release=True)
             return
         targets = tree.by_unit[node.name]
-        # A Job that deletes itself when it has finished would be run again at once, for ever.
-        watches.follow_objects(
-            node.name, [each.id for each in targets if tree.is_applied(each) and not expires(each)]
-        )
+        watches.follow_objects(node.name, [each.id for each in targets if _is_watched(tree, each)])
         checks = (self._view.discovery.place(each, tree.namespace) for each in node.unit.policy.health_checks)
         watches.follow_checks(node.name, list(checks))
         if not all(self._view.discovery.versions(*each.id.type) for each in targets if tree.is_applied(each)):
@@ -378,3 +388,8 @@ class Continuous(Session):
         self._watches.follow_inputs({*self._reader.objects.read, *charts.looked_at(), *values})
         if charts.was_asked:
             self._watches.follow_kinds()
+
+
+def _is_watched(tree: Tree, target: Target) -> bool:
+    """A Job that deletes itself when it has finished would be run again at once, for ever."""
+    return tree.is_applied(target) and not expires(target)

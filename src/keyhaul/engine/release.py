@@ -6,6 +6,7 @@ import secrets
 from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -25,6 +26,7 @@ from keyhaul.dialects.helm.program import HelmError
 from keyhaul.dialects.helm.release import Release
 from keyhaul.dialects.helm.units import ReleaseUnit, releases_of
 from keyhaul.engine.attempt import Attempt
+from keyhaul.engine.behind_pins import BehindPins
 from keyhaul.engine.children import Children
 from keyhaul.engine.emissions import Emissions
 from keyhaul.engine.flux_objects import Attempted
@@ -134,7 +136,7 @@ class Releases:
 
     def follow(self, tree: Tree) -> None:
         self._tree, present = tree, {each.id for each in tree.graph.releases}
-        self.claims.follow(tree)
+        self.claims.follow(tree, BehindPins(tree, partial(self._foresee_unpinned, tree)).why_kept)
         self.children.follow(tree)
         self.rolling.follow(tree)
         self.emissions.keep_only(present)
@@ -308,7 +310,7 @@ class Releases:
 
     async def _foresee(self, release: Release) -> Collection[ObjectId] | None:
         tree, view = self._tree, self._view
-        node, client = tree.graph.nodes.get(str(release.id)), _acting_for(view.client, release)
+        node = tree.graph.nodes.get(str(release.id))
         with suppress(KeyhaulError):
             history = await read_history(view.client, release.stored_id)
             if node and not node.unit.policy.paused:
@@ -323,13 +325,27 @@ class Releases:
                     await deploying.wait()  # it is being stopped, and until then helm has the release locked
                     history = await read_history(view.client, release.stored_id)
                 if not _is_current(history, digest):
-                    planner = self._planner(tree, release, self._records.recorder(), self._settings)
-                    carrying = await self.emissions.carrying(release, inputs)
-                    deployment = Deployment(client, planner, release, inputs, digest, "", "", carrying)
-                    return objects_by_id(await deployment.foresee(history), view.discovery)
+                    return await self._dry_objects(tree, release, inputs, digest, history)
             contents = await contents_of(view.client, view.discovery, history)
             return contents.settled | contents.tried
         return None
+
+    async def _foresee_unpinned(self, tree: Tree, release: Release, context: Context) -> Collection[ObjectId]:
+        """`release` is a pinned one as the newest revision has it, and `context` knows no pin."""
+        for name in tree.graph.chain(tree.graph.nodes[str(release.id)]):
+            await check_may_declare(self._view.client, tree.graph, tree.graph.nodes[name])
+        inputs, digest = await self._inputs_of(tree, release, context)
+        history = await read_history(self._view.client, release.stored_id)
+        return await self._dry_objects(tree, release, inputs, digest, history)
+
+    async def _dry_objects(
+        self, tree: Tree, release: Release, inputs: Inputs, digest: str, history: History
+    ) -> Collection[ObjectId]:
+        planner = self._planner(tree, release, self._records.recorder(), self._settings)
+        carrying = await self.emissions.carrying(release, inputs)
+        client = _acting_for(self._view.client, release)
+        deployment = Deployment(client, planner, release, inputs, digest, "", "", carrying)
+        return objects_by_id(await deployment.foresee(history), self._view.discovery)
 
     def _planner(self, tree: Tree, release: Release, recorder: Recorder, settings: SyncSettings) -> Planner:
         async def mask(
@@ -347,10 +363,12 @@ class Releases:
             self._view, self.claims, recorder, settings, self._records.store_now, mask, self._preview
         )
 
-    async def _inputs_of(self, tree: Tree, release: Release) -> tuple[Inputs, str]:
-        context, lookup = self._surroundings(tree, release)
+    async def _inputs_of(
+        self, tree: Tree, release: Release, context: Context | None = None
+    ) -> tuple[Inputs, str]:
+        own, lookup = self._surroundings(tree, release)
         async with slot_of(self._gathering, _GATHER_SECONDS):
-            inputs = await in_thread(lambda: gather_inputs(context, lookup, release))
+            inputs = await in_thread(lambda: gather_inputs(context or own, lookup, release))
         return inputs, inputs.digest(self._records.head.digest_key, release.target_namespace)
 
     def _surroundings(self, tree: Tree, release: Release) -> tuple[Context, Lookup]:

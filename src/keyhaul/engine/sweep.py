@@ -256,7 +256,25 @@ class Sweep:
                 with_neighbours(each, neighbours, self._lineage) if _is_inside(tree, each.entry) else each
                 for each in removals
             ]
-        return list(map(self._unless_held, removals))
+        return await self._unless_behind_pins(tree, list(map(self._unless_held, removals)), live)
+
+    async def _unless_behind_pins(self, tree: Tree, removals: list[Removal], live: Live) -> list[Removal]:
+        """A release stays if one of the objects does that would go with it."""
+
+        def parts(entry: Entry) -> list[ObjectId]:
+            remains = dig(live.get(entry.id), REMAINS)
+            return [each.id for each in remains.deleted] if remains else [entry.id]
+
+        due = [
+            each for each in removals if each.fate in _FINAL and (tree.settings.prune or not each.needs_prune)
+        ]
+        owners = {part: each.unit for each in due for part in parts(each.entry)}
+        kept = await self._releases.claims.behind_pins(owners)
+        reasons = {each.entry.id: kept[part] for each in due for part in parts(each.entry) if part in kept}
+        return [
+            replace(each, fate=Fate.WAIT, reason=why, uid="") if (why := reasons.get(each.entry.id)) else each
+            for each in removals
+        ]
 
     async def _out_of_reach(self, tree: Tree, entries: Collection[Entry]) -> dict[ObjectId, str]:
         if not (projects := self._lineage.projects_of(entries)):

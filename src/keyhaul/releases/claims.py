@@ -26,6 +26,8 @@ _PATIENCE_SECONDS = 60
 
 Foresight = Callable[[Release], Awaitable[Collection[ObjectId] | None]]
 """What a release will have once it has run. None if that cannot be known yet."""
+KeptByPins = Callable[[Mapping[ObjectId, str]], Awaitable[Mapping[ObjectId, str]]]
+"""Takes the unit of each object, and says why some may not go although no unit of the tree has them."""
 
 
 class Claims:
@@ -39,8 +41,9 @@ class Claims:
         self.last_planned: dict[ObjectId, Collection[ObjectId]] = {}
         """By each release's latest run, which may be of an earlier tree."""
 
-    def follow(self, tree: Tree) -> None:
+    def follow(self, tree: Tree, behind_pins: KeptByPins) -> None:
         """What was planned for another tree proves nothing of this one."""
+        self.behind_pins = behind_pins
         self._tree, self._planned, self._foreseen = tree, {}, {}
         is_delegated, marks = self._settings.delegate_releases, {each.marks for each in tree.releases}
         self._releases = {} if is_delegated else {each.id: each for each in tree.releases}
@@ -108,6 +111,7 @@ class Claims:
                 return set()
             free.difference_update(objects)
         free = {each for each in free if not await tree.unseen.spots_for(each)}
+        free.difference_update(await self.behind_pins(dict.fromkeys(free, str(asker.id) if asker else "")))
         return free if tree is self._tree else set()
 
     async def with_handovers(self, targets: Iterable[Target], live: Live) -> list[Target]:

@@ -133,13 +133,16 @@ class Pinning:
         """Those that the repository declares, and that no unit has only because of a pin."""
         if not self.today:
             return []
-        wish, ids = self.sync.wish, partial(_Ids, cluster=self.cluster)
-        drops = [key for pin in self.pins.values() for key in pin.drops or ()] + list(
-            wish.drops if wish else ()
-        )
+        ids = partial(_Ids, cluster=self.cluster)
         declared = ids(declared_ids(self.today.units, self.namespace))
-        settled = ids((*drops, *declared_ids(rendered.units, self.namespace)))
+        settled = ids((*self.drops, *declared_ids(rendered.units, self.namespace)))
         return [each for each in entries if each not in settled and each in declared]
+
+    @property
+    def drops(self) -> set[ObjectId]:
+        """What the pinned units had gained since their revisions, and are to lose."""
+        wished = self.sync.wish.drops if self.sync.wish else ()
+        return {key for pin in self.pins.values() for key in pin.drops or ()}.union(wished)
 
     def _beside_others(self, unit: Unit, pin: Pin, old: list[Manifest], namespace: str) -> list[Manifest]:
         """What another unit declares today is that one's. What has come here from another stays."""
