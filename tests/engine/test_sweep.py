@@ -129,7 +129,10 @@ class World:
         self.view.discovery.add([Resource("", "v1", "ConfigMap", "configmaps", namespaced=True)])
         self.records = Records(None, None, Inventory(repository="r", paths=()), lambda head, _: head)
         self.queue = Queue(self._work)
-        no_releases = SimpleNamespace(children=SimpleNamespace(emitting=lambda _tree: set()))
+        no_releases = SimpleNamespace(
+            children=SimpleNamespace(emitting=lambda _tree: set()),
+            claims=SimpleNamespace(behind_pins=lambda _owners: asyncio.sleep(0, {})),
+        )
         self._sweep = Sweep(
             self.view,
             self.records,
