@@ -1,15 +1,16 @@
-"""Ten times the Secrets, and ten times the units, beside keyhaul itself."""
+"""Ten times the Secrets, also in one kustomization, and ten times the units, beside keyhaul itself."""
 
 import os
 import subprocess
 import sys
 
-from bench.fixtures import Cluster, encrypted_secrets
+from bench.fixtures import Cluster, clear_secrets, encrypted_secrets
 from bench.timing import Comparison, Figure, Series
 from bench.trees import generated_tree
 from keyhaul.kube.sandbox import sandbox
 from tests.support.command import KEYHAUL
 from tests.support.keys import AgeKey
+from tests.support.kustomize import kustomization
 
 MEGABYTES = 400
 # Linux counts a parent's memory towards its child's peak, so the parent has to be a small one.
@@ -22,6 +23,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 def measure(folder, rounds):
     key = AgeKey.generate(folder / "bench.agekey")
+    yield from _one_kustomization(folder, key, rounds)
     repos = {count: encrypted_secrets(folder / f"s{count}", key.recipient, count) for count in (1000, 10_000)}
 
     def sync(count):
@@ -37,6 +39,18 @@ def measure(folder, rounds):
         yield ["render", trees[count].path, "--path", "cluster"]
 
     yield from _compare("Rendering {:,} units", render, 100, min(rounds, 3), folder)
+
+
+def _one_kustomization(folder, key, rounds):
+    repos = {count: encrypted_secrets(folder / f"k{count}", key.recipient, count) for count in (200, 2000)}
+    for count, repo in repos.items():
+        listed = kustomization(resources=list(clear_secrets(count)), namespace="default")
+        repo.write({"kustomization.yaml": listed})
+
+    def render(count):
+        yield ["render", repos[count].path, "--keys", key.file]
+
+    yield from _compare("Rendering {:,} Secrets in one kustomization", render, 200, rounds, folder)
 
 
 def _compare(title, commands, few, rounds, folder):

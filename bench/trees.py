@@ -43,7 +43,8 @@ def measure(folder, rounds):
 
 
 def measure_checkout(checkout, path, folder, rounds):
-    yield compare(f"Rendering {checkout.name}", folder, checkout, path, rounds, 1.25)
+    yield compare(f"Rendering {checkout.name}", folder, checkout, path, rounds, 1.0)
+    yield Profile("The same", ["render", checkout, "--path", path, "--offline"], rounds)
 
 
 def compare(title, folder, checkout, path, rounds, at_most):

@@ -298,6 +298,8 @@ def test_a_recovery_is_told_although_the_lease_was_lost_meanwhile(repo, cluster,
 LOSE_OBJECTS_IN_SECOND_BUILD = """
 import dataclasses, itertools
 from keyhaul.build.kustomize import build
+from keyhaul.build.kustomize.in_process import version
+version.is_reproduced = lambda: False
 real, builds = build.run, itertools.count(1)
 def run(*arguments, **options):
     finished = real(*arguments, **options)

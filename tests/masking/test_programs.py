@@ -17,6 +17,7 @@ from tests.support.helm import VALUES_ONLY, release
 from tests.support.kustomize import CANARY, Hidden, kustomization, write_encrypted
 from tests.support.manifests import config_map, secret, workload
 from tests.support.rendering import followed
+from tests.support.shortcut import always_run_kustomize
 from tests.support.trees import kustomization as flux_kustomization
 
 DATA = ("--encrypted-regex", "^(data|stringData|password|value|patch|literals)$")
@@ -129,6 +130,7 @@ def test_what_a_patch_copies_out_of_a_secret_is_masked(repo, age_key):
 
 
 def test_secrets_that_stay_in_secrets_need_no_second_build(repo, age_key, monkeypatch):
+    always_run_kustomize(monkeypatch)
     runs, real = [], build.run
     monkeypatch.setattr(build, "run", lambda *a, **k: runs.append(1) or real(*a, **k))
     generator = [{"name": "made", "envs": ["a.env"], "files": ["token"]}]

@@ -9,6 +9,7 @@ from tests.support.flux import kustomization as flux_kustomization
 from tests.support.kustomize import kustomization, kustomize_build, under
 from tests.support.manifests import annotated, config_map, crd, manifest, widget, workload
 from tests.support.rendering import followed
+from tests.support.shortcut import always_run_kustomize
 from tests.support.tools import call
 
 APPS = 24
@@ -42,6 +43,7 @@ def app(number):
 
 @pytest.fixture
 def runs(monkeypatch):
+    always_run_kustomize(monkeypatch)
     commands, run = [], build.run
     monkeypatch.setattr(build, "run", lambda command, **how: commands.append(command) or run(command, **how))
     return commands

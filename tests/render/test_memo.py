@@ -13,11 +13,13 @@ from keyhaul.tree.whole import render_whole
 from tests.support.kustomize import CANARY, kustomization
 from tests.support.manifests import config_map, secret
 from tests.support.rendering import bodies
+from tests.support.shortcut import always_run_kustomize
 
 
 @pytest.fixture
 def one_pass(repo, age_key, monkeypatch):
     """Gives the render, the number of files decrypted, and the number of kustomize runs."""
+    always_run_kustomize(monkeypatch)
     work, memo = [], Memo()
     for module, name in ((opener, "decrypt_documents"), (build, "run")):
         real = getattr(module, name)

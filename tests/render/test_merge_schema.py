@@ -9,6 +9,7 @@ from keyhaul.build.place import Place
 from keyhaul.yamlio.objects import load_yaml
 from tests.support.manifests import manifest, widget, workload
 from tests.support.rendering import bodies, rendered
+from tests.support.shortcut import always_run_kustomize
 from tests.support.tools import call
 
 MERGE = workload("web", env={"B": "2"})
@@ -34,7 +35,8 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_builds_what_kustomize_builds(repo, case):
+def test_builds_what_kustomize_builds(repo, case, monkeypatch):
+    always_run_kustomize(monkeypatch)
     fields, is_needed = CASES[case]
     objects = workload("web", env={"A": "1"}) + widget("example.org")
     objects += manifest(*HOOKS, webhooks=[{"name": "a"}])

@@ -38,6 +38,7 @@ from keyhaul.source.refs import Refs
 from keyhaul.source.remote import Fetched, Remote, RemoteFile, Shared, Use, blamed_on, fetch
 from keyhaul.source.snapshot import Snapshot
 from keyhaul.source.url import GitUrl
+from keyhaul.yamlio.allowance import Allowance
 
 if TYPE_CHECKING:
     from keyhaul.source.sources import Sources
@@ -379,7 +380,7 @@ class Context:
     ) -> tuple["Context", Reads]:
         """For one build. `patience` is how long it waits for the first fetch of a source."""
         own, shared = self._copy(), self.root.synced
-        own.reads = reads = Reads(shared.redactor)
+        own.reads = reads = Reads(shared.redactor, shared.allowance)
         own.warnings, own._loose, own._patience = reads.warnings, reads.loose, patience
         own._files, own._recorded = Once(), Once()
         opener = replace(shared.opener, memo=RecordingMemo(reads, shared.opener.memo, remembered))
@@ -389,6 +390,7 @@ class Context:
 
     def end_recording(self) -> None:
         assert self.reads
+        self.reads.allowance.close()
         for files in self.all_files():
             assert isinstance(files, RecordingFiles)
             self.reads.decrypted += [(files.snapshot.address, file) for file in files.decrypted()]
@@ -396,6 +398,7 @@ class Context:
     def take_over(self, reads: Reads) -> None:
         """Leaves this render as it would be, had it made that build itself."""
         self.warnings += map(copy.copy, reads.warnings)
+        self.root.synced.allowance.include(reads.allowance)
         self._loose += reads.loose
         self._taken_over += reads.decrypted
         reads.redactor.teach(self.synced.redactor)
@@ -447,7 +450,9 @@ class Context:
         def view() -> Files:
             if isinstance(snapshot, RecordingSnapshot):
                 return RecordingFiles(snapshot, opener, self.synced.redactor)
-            return Files(snapshot, opener, self.synced.redactor)
+            files = Files(snapshot, opener, self.synced.redactor)
+            files.allowance = self.synced.allowance
+            return files
 
         return self._files.get((snapshot, opener), view)
 
@@ -456,17 +461,27 @@ class Context:
         result: T = self._shared.get(key, work)
         return result
 
+    @property
+    def allowance(self) -> Allowance:
+        """The agent's context outlives its render, and keeps nothing that is read outside a build."""
+        return Allowance() if self.builds and not self.reads else self.files.allowance
+
     def remembered(self, key: tuple[Hashable, ...], work: Callable[["Context"], T]) -> T:
         """For work that depends only on what `key` holds. It must use the context that it is given."""
 
-        def first_time() -> tuple[T, list[File]]:
+        allowance, spent = self.allowance, 0
+
+        def first_time() -> tuple[T, list[File], int]:
+            nonlocal spent
             own = self._copy()
             own._loose = []
-            return work(own), own._loose
+            with allowance.counting() as parsed:
+                return work(own), own._loose, (spent := parsed.values)
 
         if self._outside and self.tenant_reads:
             key = *key, self._outside_scope
-        result, opened = self.files.opener.memo.get((*key, self.settings.for_argocd), first_time)
+        result, opened, values = self.files.opener.memo.get((*key, self.settings.for_argocd), first_time)
+        allowance.spend(0 if spent else values)
         for file in opened:
             self.files.redactor.learn(file.secret_values)
         self._loose += opened

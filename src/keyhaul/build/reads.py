@@ -19,6 +19,7 @@ from keyhaul.secrets.files import Files
 from keyhaul.secrets.opener import Opener
 from keyhaul.source.repository import Repository
 from keyhaul.source.snapshot import Kind, Origin, Snapshot
+from keyhaul.yamlio.allowance import Allowance
 
 T = TypeVar("T")
 
@@ -55,7 +56,8 @@ def is_same(one: Any, other: Any) -> bool:
 
 
 class Reads:
-    def __init__(self, redactor: Redactor) -> None:
+    def __init__(self, redactor: Redactor, whole: Allowance | None = None) -> None:
+        self.allowance = Allowance(whole)
         self.objects: dict[ObjectId, Manifest | None] = {}
         self.selections: dict[tuple[str, Label | None], dict[ObjectId, Manifest]] = {}
         self.live_objects: dict[ObjectId, Object | None] = {}
@@ -141,6 +143,7 @@ class RecordingSnapshot(Snapshot):
     def __init__(self, reads: Reads, address: Question, shared: Files) -> None:
         """`shared` is the render's own view of the snapshot."""
         self.address, self.shared, self._reads = address, shared, reads
+        self.allowance = reads.allowance
         self._seen = reads.files.setdefault(address, FileReads(shared))
 
     def asked(self, question: _FileQuestion, path: str) -> Any:
@@ -189,7 +192,7 @@ class RecordingFiles(Files):
 
     def __init__(self, snapshot: RecordingSnapshot, opener: Opener, redactor: Redactor) -> None:
         super().__init__(snapshot, opener, redactor)
-        self._shared = snapshot.shared
+        self._shared, self.allowance = snapshot.shared, snapshot.allowance
 
     @property
     def listed_secrets(self) -> Mapping[str, int]:

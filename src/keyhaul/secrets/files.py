@@ -19,6 +19,7 @@ from keyhaul.secrets.keys.provider import KeyUse, WrappedKey
 from keyhaul.secrets.opener import Opener, Stored
 from keyhaul.secrets.unlocked import Unlocked
 from keyhaul.source.snapshot import Kind, Snapshot, join
+from keyhaul.yamlio.allowance import Allowance
 
 FILES_AT_ONCE = 32
 FILES_WORTH_A_PROCESS = 250
@@ -32,6 +33,7 @@ class Files:
         self.redactor = redactor or Redactor()
         self.resolve = snapshot.resolve
         self.opener = opener
+        self.allowance = Allowance()
         self._hidden: Once[str, dict[str, str | None]] = Once()
         self._stored: Once[str, Stored] = Once()
         self._opened: Once[str, File] = Once()
@@ -169,7 +171,11 @@ class Files:
         folder, _, name = stored_path.rpartition("/")
         is_pgp = name in self.hidden_in(folder).values()
         data = self.snapshot.content(stored_path)
-        stored = self.opener.peel(path, data, is_pgp=is_pgp, repository_keys=self.git_crypt_keys)
+        with self.allowance.counting() as parsed:
+            stored = self.opener.peel(path, data, is_pgp=is_pgp, repository_keys=self.git_crypt_keys)
+        if stored.sops:
+            with located(path):
+                self.allowance.spend(max(0, stored.sops.values - parsed.values))
         scheme = self.revealed_by(path)
         return self.opener.revealed(stored, scheme) if scheme else stored
 

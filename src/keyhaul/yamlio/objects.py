@@ -108,6 +108,7 @@ def find_leaf(value: Any, is_wanted: Callable[[Any], object]) -> KeyPath | None:
     return None
 
 
+_MOST_TEXTS = 50_000
 _RESOLVER = yaml.resolver.Resolver()
 _REPRESENTER = yaml.representer.SafeRepresenter()
 _MAP_START, _MAP_END = yaml.MappingStartEvent(None, None, True, flow_style=False), yaml.MappingEndEvent()
@@ -117,7 +118,7 @@ _LIST_START, _LIST_END = yaml.SequenceStartEvent(None, None, True, flow_style=Fa
 def dump_yaml(objects: Iterable[Any]) -> str:
     """A stream that sops, kustomize, kubectl and PyYAML all read as these same objects."""
     # PyYAML's own way to events takes several times as long as libyaml takes to write them.
-    events: list[yaml.Event] = [yaml.StreamStartEvent()]
+    events: list[yaml.Event] = []
     texts: dict[str, yaml.ScalarEvent] = {}
 
     def add(value: Any) -> None:
@@ -139,12 +140,19 @@ def dump_yaml(objects: Iterable[Any]) -> str:
                 yaml.ScalarEvent(None, None, (True, False), _REPRESENTER.represent_data(value).value)
             )
 
-    for each in objects:
-        events.append(yaml.DocumentStartEvent(explicit=True))
-        add(each)
-        events.append(yaml.DocumentEndEvent())
-    events.append(yaml.StreamEndEvent())
-    return str(yaml.emit(events, Dumper=yaml.CSafeDumper, allow_unicode=True, width=-1))
+    def stream() -> Iterator[yaml.Event]:
+        """One document's events at a time, since they take more memory than its objects."""
+        yield yaml.StreamStartEvent()
+        for each in objects:
+            events[:] = [yaml.DocumentStartEvent(explicit=True)]
+            add(each)
+            yield from events
+            yield yaml.DocumentEndEvent()
+            if len(texts) > _MOST_TEXTS:
+                texts.clear()
+        yield yaml.StreamEndEvent()
+
+    return str(yaml.emit(stream(), Dumper=yaml.CSafeDumper, allow_unicode=True, width=-1))
 
 
 def _text_event(text: str) -> yaml.ScalarEvent:

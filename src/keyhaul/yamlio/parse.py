@@ -3,6 +3,8 @@
 import base64
 import re
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -11,6 +13,7 @@ from yaml._yaml import CParser
 
 from keyhaul import limits
 from keyhaul.errors import InputError, LimitError
+from keyhaul.yamlio.allowance import SMALL, check_count, current_tally, large_turn
 from keyhaul.yamlio.blanks import stray_blank
 from keyhaul.yamlio.scalars import Dialect
 from keyhaul.yamlio.tree import MERGE_KEY, Comment, MapEntry, Mapping, Node, QuotedKey, Scalar
@@ -23,17 +26,26 @@ _TYPED_TAGS = {_TAG + name for name in ("bool", "int", "float", "null", "timesta
 _JSON_SURROGATES = r"(?i)(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f][0-9a-f]{2}"
 # A long string counts as several values, or aliases of one could fill the memory.
 _CHARACTERS_PER_VALUE = 128
+# Each of these is kept with a note of its place, or of why it was skipped.
+_VALUES_PER_DOCUMENT, _VALUES_PER_COMMENT = 10, 2
+_WEIGHTS: dict[type, int] = {
+    **dict.fromkeys((ScalarEvent, AliasEvent, MappingStartEvent, yaml.SequenceStartEvent), 1),
+    yaml.DocumentStartEvent: _VALUES_PER_DOCUMENT,
+}
+_JSON_VALUE = r"""(?s)"(?:[^"\\]++|\\.)*+"?|[\[{]|[^\s,:\[\]{}"]++"""
 
 
 def parse_yaml(text: str, dialect: Dialect, *, keep_comments: bool = False) -> list[Node]:
     """One tree for each document. Aliases share their anchor's tree."""
     try:
-        if keep_comments and "#" in text:
-            from keyhaul.yamlio.comments import Comments
+        with _turn_of(text):
+            if keep_comments and "#" in text:
+                from keyhaul.yamlio.comments import Comments
 
-            text = text.replace("\r\n", "\n").replace("\r", "\n")
-            return _Builder(text, dialect, Comments(text, _events(text))).documents()
-        return _Builder(text, dialect, None).documents()
+                text = text.replace("\r\n", "\n").replace("\r", "\n")
+                check_count(min(text.count("#"), text.count("\n") + 1) * _VALUES_PER_COMMENT)
+                return _Builder(text, dialect, Comments(text, _events(text))).documents()
+            return _Builder(text, dialect, None).documents()
     except yaml.MarkedYAMLError as error:
         # libyaml's wording is fixed text, so it cannot quote a secret.
         context = f" {error.context}" if error.context else ""
@@ -49,7 +61,47 @@ def parse_yaml(text: str, dialect: Dialect, *, keep_comments: bool = False) -> l
         ) from None
 
 
+def _turn_of(text: str) -> AbstractContextManager[object]:
+    return large_turn if len(text) > 2 * SMALL else nullcontext()
+
+
+def document_sizes(data: bytes, most: int) -> Iterator[int]:
+    """In values, with aliases expanded. It builds nothing, and ends at one past `most`, or at an error."""
+    values, anchors = 0, dict[str | None, int]()
+    opened: list[tuple[str | None, int]] = []
+    events: Iterator[Any] = iter(CParser(data).get_event, None)
+    with suppress(yaml.YAMLError):
+        for event in events:
+            kind = type(event)
+            if kind in (MappingStartEvent, yaml.SequenceStartEvent):
+                opened.append((event.anchor, values))
+            elif kind in (MappingEndEvent, SequenceEndEvent):
+                anchor, before = opened.pop()
+                anchors[anchor] = values - before
+            values += anchors.get(event.anchor, 1) if kind is AliasEvent else _WEIGHTS.get(kind, 0)
+            if values > most:
+                break
+            if kind is yaml.DocumentEndEvent:
+                yield values
+                values = 0
+    yield values
+
+
+def count_json(text: str, most: int) -> int:
+    """It builds nothing, and stops just after `most`."""
+    return sum(1 for _ in islice(re.finditer(_JSON_VALUE, text), most + 1))
+
+
 def parse_json(text: str) -> Node:
+    with _turn_of(text):
+        tally = current_tally()
+        check_count(values := count_json(text, tally.allowance.room()))
+        tree = _json_tree(text)
+        tally.add(values)
+        return tree
+
+
+def _json_tree(text: str) -> Node:
     import json
 
     def mapping(pairs: list[tuple[str, Node]]) -> Mapping:
@@ -89,8 +141,11 @@ def _too_deep(line: int | None = None) -> LimitError:
 
 
 def _events(text: str) -> Iterator[Any]:
-    depth = 0
+    depth, allowance = 0, current_tally().allowance
+    left = room = allowance.room()
     for event in iter(CParser(text).get_event, None):
+        if (left := left - _WEIGHTS.get(type(event), 0)) < 0:
+            raise allowance.refuse(room)
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > limits.NESTING:
             raise _too_deep()
@@ -107,11 +162,14 @@ class _Builder:
         self._aliased_values = 0
         self._deepest = 0
         self._flow_end = 0
+        self._tally = current_tally()
+        self._room = self._tally.allowance.room()
 
     def documents(self) -> list[Node]:
         documents = []
         self._next()
         while not isinstance(self._next(), yaml.StreamEndEvent):
+            self._values += _VALUES_PER_DOCUMENT
             root = self._node(self._next(), 1)
             end = self._next()
             if self._comments and (rest := self._comments.before(end.end_mark.index)):
@@ -119,9 +177,12 @@ class _Builder:
                 if isinstance(root, Mapping):
                     root.items += rest
             documents.append(root)
+        self._tally.add(self._values)
         return documents
 
     def _node(self, event: Any, depth: int) -> Node:
+        if self._values >= self._room:
+            raise self._tally.allowance.refuse(self._room)
         kind = type(event)
         if event.anchor is not None:
             return self._alias(event, depth) if kind is AliasEvent else self._anchored(event, depth)

@@ -69,6 +69,15 @@ class Mapping:
 Node: TypeAlias = Scalar | Revealed | Mapping | list["Node | Comment"]
 
 
+def count_values(node: object) -> int:
+    """Of a tree, or of an object."""
+    if isinstance(node, Mapping):
+        return 1 + sum(1 + count_values(getattr(item, "value", None)) for item in node.items)
+    if isinstance(node, dict):
+        return 1 + sum(2 if type(each) is str else 1 + count_values(each) for each in node.values())
+    return 1 + sum(map(count_values, node)) if isinstance(node, list) else 1
+
+
 def decode(data: bytes) -> str:
     try:
         return data.decode("utf-8-sig")

@@ -19,6 +19,8 @@ from keyhaul.masking.feed import Feed
 from keyhaul.masking.witness import Witness
 from keyhaul.masking.words import vouch
 from keyhaul.model import Manifest, Skipped, Unit
+from keyhaul.yamlio.allowance import check_count
+from keyhaul.yamlio.parse import count_json
 
 _NOT_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _MOST_LINES = 20
@@ -92,6 +94,7 @@ def _output(context: Context, path: str, variables: Sequence[JsonnetVariable], i
 
 def _as_documents(output: str) -> bytes:
     """As in Argo CD: one object or a list of them, in which null counts for nothing."""
+    check_count(count_json(output, limits.file_values()))
     try:
         value = json.loads(output)
     except RecursionError:

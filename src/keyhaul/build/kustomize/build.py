@@ -1,4 +1,4 @@
-"""Runs kustomize on a staged copy, and reads what it prints."""
+"""Builds a staged copy, in process or by running kustomize, and reads the result."""
 
 import os
 import re
@@ -13,6 +13,7 @@ from keyhaul.activity import doing
 from keyhaul.build.context import Context
 from keyhaul.build.documents import manifests_in_output
 from keyhaul.build.kustomize.batch import Contents, Job, build_with_others
+from keyhaul.build.kustomize.in_process.shortcut import Printed, build_in_process
 from keyhaul.build.kustomize.merges import with_merged_keys
 from keyhaul.build.kustomize.nesting import Nesting
 from keyhaul.build.kustomize.origins import with_origins
@@ -20,11 +21,12 @@ from keyhaul.build.kustomize.references import kustomization_in
 from keyhaul.build.kustomize.repeated_keys import repeated_key
 from keyhaul.build.kustomize.stager import Overlay, Stager, read_kustomization
 from keyhaul.build.kustomize.staging import Staging
+from keyhaul.build.kustomize.vetting import check_values
 from keyhaul.build.parallel import in_parallel, program_slots
 from keyhaul.build.place import Place
 from keyhaul.build.problems import BuildError
 from keyhaul.build.redaction import scrubbed
-from keyhaul.errors import InputError, KeyhaulError, UnavailableError
+from keyhaul.errors import InputError, KeyhaulError, LimitError, UnavailableError
 from keyhaul.masking.feed import Feed
 from keyhaul.masking.witness import Witness
 from keyhaul.masking.words import vouch
@@ -140,20 +142,36 @@ class _Build:
 
     def manifests(self, file: str) -> list[Manifest]:
         if not self.staging.live_charts:
-            return list(manifests_in_output(self.staging.context, file, self.output()))
+            context, result = self.staging.context, self._result()
+            if isinstance(result, Printed):
+                try:
+                    return result.manifests(context, file)
+                except LimitError:
+                    raise
+                except InputError:
+                    pass  # read as text, it gives the same error with its place
+            return list(manifests_in_output(context, file, bytes(result)))
         from keyhaul.build.kustomize.inflating import build_live
 
         with self._place.blamed():
+            check_values(self.staging.yaml_texts, self.staging.context.allowance)
             return build_live(self.staging, file, self._contents, self._run_with)
 
     def output(self, stands_for: "_Build | None" = None) -> bytes:
+        return bytes(self._result(stands_for))
+
+    def _result(self, stands_for: "_Build | None" = None) -> bytes | Printed:
         """A memo that puts a build off needs to know which decoys belong to it."""
         key = ("decoys", stands_for._key, self._key) if stands_for else self._key
         with self._place.blamed():
             return self.staging.context.files.opener.memo.get(key, self._run)
 
-    def _run(self) -> bytes:
+    def _run(self) -> bytes | Printed:
         job = Job(self._contents, self._top, self._stager.needs_schema)
+        context = self.staging.context
+        if not self.staging.options and (printed := build_in_process(context, job)):
+            return printed
+        check_values(self.staging.yaml_texts, context.allowance)
         if self._stager.is_self_contained and (output := build_with_others(job, self._run_on)) is not None:
             return output
         return self._run_with(self._contents, {})
@@ -174,6 +192,7 @@ def _run(staging: Staging, root: Path, start: str, more: Mapping[str, str], file
     env: dict[str, str | None] = dict.fromkeys(os.environ.keys() - {"PATH", "HOME"})
     env |= {"TMPDIR": str(root), "KUSTOMIZE_PLUGIN_HOME": str(_PLUGIN_HOME), "KUBECONFIG": os.devnull}
     env |= {"GOGC": "400", "GOMAXPROCS": "1"}  # a build is brief, and several run at once
+    env |= {"GOMEMLIMIT": "200MiB"}  # past this it collects sooner, and a large build takes far less
     env |= {"HTTP_PROXY": _NOWHERE, "HTTPS_PROXY": _NOWHERE, "GIT_ALLOW_PROTOCOL": "none", **more}
     command = ["kustomize", "build", *staging.options, f"{root}{start}"]
     try:

@@ -223,6 +223,8 @@ class Stager:
         )
         self._staging.confinement.note_file(file, reference)
         given = self._staging.feed.file(file, is_env=reference.role is Role.GENERATOR_ENV)
+        if reference.role is not Role.GENERATOR_FILE:
+            self._staging.yaml_texts.append(given.data)
         return vetted(given.data, reference.role)
 
     def _download(self, url: str) -> Stored:

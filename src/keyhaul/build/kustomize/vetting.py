@@ -1,8 +1,10 @@
 """Refuses text that kustomize would misread, quote in an error, or expand without a limit."""
 
+from keyhaul import limits
 from keyhaul.build.kustomize.references import Role
 from keyhaul.errors import InputError, LimitError
-from keyhaul.yamlio.parse import parse_yaml
+from keyhaul.yamlio.allowance import Allowance
+from keyhaul.yamlio.parse import document_sizes, parse_yaml
 from keyhaul.yamlio.scalars import kubectl_dialect
 from keyhaul.yamlio.tree import decode
 
@@ -17,6 +19,23 @@ def vetted(data: bytes, role: Role) -> bytes:
     if role is not Role.GENERATOR_ENV:
         check_aliases(text)
     return data
+
+
+def check_values(texts: list[bytes], allowance: Allowance) -> None:
+    """kustomize needs far more memory for a value than keyhaul does, and shares the agent's."""
+    left = room = allowance.room()
+    most = limits.KUSTOMIZE_DOCUMENT_VALUES
+    # Without aliases, no text has more than three values for each byte.
+    if 3 * sum(map(len, texts)) <= min(room, most) and not any(b"&" in each for each in texts):
+        return
+    for size in (size for text in texts for size in document_sizes(text, min(room, most))):
+        if (left := left - size) < 0:
+            raise allowance.refuse(room)
+        if size > most:
+            raise LimitError(
+                f"one of its documents holds more than {most:,} values, which is too many for kustomize",
+                hint="if it is a List, put --- between its objects instead",
+            )
 
 
 def check_aliases(text: str) -> None:

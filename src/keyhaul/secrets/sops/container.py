@@ -11,10 +11,11 @@ from keyhaul.errors import InputError, IntegrityError, KeyhaulError
 from keyhaul.secrets.sops.dotenv import format_dotenv, parse_dotenv
 from keyhaul.secrets.sops.envelope import MARKER, to_bytes
 from keyhaul.secrets.sops.metadata import Metadata, flatten, is_metadata, parse_metadata, unflatten
+from keyhaul.yamlio.allowance import check_count
 from keyhaul.yamlio.objects import to_object
 from keyhaul.yamlio.parse import parse_json, parse_yaml
 from keyhaul.yamlio.scalars import sops_dialect
-from keyhaul.yamlio.tree import Comment, MapEntry, Mapping, Node, decode
+from keyhaul.yamlio.tree import Comment, MapEntry, Mapping, Node, count_values, decode
 
 _MARKER = MARKER.encode()
 _BOM = b"\xef\xbb\xbf"
@@ -53,6 +54,11 @@ class SopsFile:
     def metadata(self) -> Metadata:
         """Parsed late: a broken file that no render uses is no error."""
         return parse_metadata(self.block)
+
+    @cached_property
+    def values(self) -> int:
+        """Its documents are held three times: encrypted, decrypted, and as objects."""
+        return 3 * count_values(self.documents) + count_values(self.block)
 
 
 def parse_sops(data: bytes, name: str) -> SopsFile | None:
@@ -117,6 +123,7 @@ def _from_documents(format: Format, trees: list[Node]) -> SopsFile | None:
 
 
 def _from_dotenv(data: bytes) -> SopsFile:
+    check_count(2 * data.count(b"\n"))
     tree = parse_dotenv(data.decode(errors="surrogateescape"))
     block = {_key(entry)[5:]: str(entry.value) for entry in tree.entries() if _key(entry).startswith("sops_")}
     document = Mapping([item for item in tree.items if not _key(item).startswith("sops_")])
@@ -142,6 +149,7 @@ def _from_marked_dotenv(data: bytes) -> SopsFile:
 def _from_ini(data: bytes) -> SopsFile | None:
     from keyhaul.secrets.sops.ini import parse_ini
 
+    check_count(2 * data.count(b"\n"))
     tree = parse_ini(data.decode(errors="surrogateescape"))
     flat = to_object(tree.get("sops")) or {}
     # Some releases escape the newlines of a wrapped key and others do not.

@@ -1,0 +1,1 @@
+"""Builds simple kustomizations without starting kustomize. docs/kustomize.md says which."""
