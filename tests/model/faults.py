@@ -141,7 +141,7 @@ class Outage(Strike):
 
 
 class QuotingRefusal(Strike):
-    """As an admission webhook that quotes what it refuses."""
+    """The server, or a webhook, quotes what it refuses."""
 
     def _see(self, request):
         if not (request.is_write and "/secrets/secret-" in request.path and request.method == "PATCH"):
@@ -149,7 +149,8 @@ class QuotingRefusal(Strike):
         self._struck(request)
         quoted = json.loads(request.body) if request.body.startswith(b"{") else {}
         values = quoted.get("data") or quoted.get("stringData")
-        message = f'admission webhook "policy.example.com" denied the request: it has {values}'
+        who = 'admission webhook "policy.example.com" denied the request: ' * (self.fault.pick % 2)
+        message = f"{who}data: Invalid value: {values}"
         return answer(400, {"kind": "Status", "status": "Failure", "code": 400, "message": message})
 
 
