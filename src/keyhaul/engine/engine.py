@@ -115,7 +115,9 @@ class Engine:
         self.values, self._metadata = LiveObjects(client, settings), MetadataReader()
         self._order = Order(self.queue, self.statuses, view, _PATIENCE_SECONDS if is_continuous else None)
         self._order.site_of = observer.site_of
-        self.releases = Releases(view, records, self._order, self.values, settings, preview, check_inputs)
+        self.releases = Releases(
+            view, records, self._order, self.values, settings, preview, check_inputs, observer.neighbours
+        )
         self.permission = Permission(
             records, self.statuses, is_automatic=settings.is_automatic, is_preview=bool(preview)
         )

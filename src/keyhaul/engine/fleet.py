@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
+from keyhaul.engine.engine import Engine
 from keyhaul.engine.link import Hub, Link
 from keyhaul.engine.order import Site
 from keyhaul.engine.queue import Run, Trigger
@@ -89,23 +90,30 @@ class Fleet:
         for link in links:
             await link.catch_up()
         found = [
-            _neighbour(storable(each.spoke.name), each.place and each.place[1], each.spoke.visitors)
+            _neighbour(
+                storable(each.spoke.name),
+                each.session.engine if each.session and each.place else None,
+                each.spoke.visitors,
+            )
             for each in links
             if each.is_beside(of)
         ]
         if of and of.is_beside(None) and (engine := self._hub.session.engine):
-            found.append(_neighbour("the hub's own login", engine.tree, []))
+            found.append(_neighbour("the hub's own login", engine, []))
         self._may_have_let_go |= bool(found)
         return found
 
-    def retry_shared(self) -> None:
+    def retry_shared(self) -> bool:
         """After the sweeps of a single sync, in which one login may have let go of what another needs."""
         engines = [each.engine for each in (self._hub.session, *self._sessions()) if each.engine]
+        has_woken = False
         for engine in engines if self._may_have_let_go else ():
             for name in engine.tree.graph.nodes if engine.tree else ():
                 is_refused = any(each.code == OwnershipError.code for each in engine.statuses[name].errors)
                 if is_refused and engine.tree and not engine.tree.is_mirror(name):
                     engine.queue.wake(name, Trigger.FULL)
+                    has_woken = True
+        return has_woken
 
     def _open(self, spoke: Spoke) -> Link:
         link = Link(self._hub, spoke)
@@ -241,11 +249,13 @@ class Fleet:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
-def _neighbour(name: str, tree: Tree | None, visitors: list[Unit]) -> Neighbour:
-    if not tree:
+def _neighbour(name: str, engine: Engine | None, visitors: list[Unit]) -> Neighbour:
+    if not (engine and (tree := engine.tree)):
         return Neighbour(name, set(), {each.name for each in visitors})
     unbuilt = (each for each in tree.rendered.units if each.errors or each.awaited or each.policy.paused)
-    return Neighbour(name, tree.wanted, {each.name for each in unbuilt if not each.runs_on})
+    return Neighbour(
+        name, tree.wanted, {each.name for each in unbuilt if not each.runs_on}, engine.releases.claims
+    )
 
 
 def _record_of(ref: ClusterRef) -> SpokeRecord:

@@ -56,7 +56,7 @@ from keyhaul.model import NAMESPACE, Manifest, Object, ObjectId, dig
 from keyhaul.problems import Problem
 from keyhaul.programs.threads import in_thread
 from keyhaul.prune.rules import Contents
-from keyhaul.releases.claims import Claims
+from keyhaul.releases.claims import Claims, OtherLogins
 from keyhaul.releases.contents import contents_of, read_contents
 from keyhaul.releases.crds import crds_of
 from keyhaul.releases.deploy import Deployment
@@ -110,6 +110,7 @@ class Releases:
         settings: SyncSettings,
         preview: Preview | None,
         check_inputs: Coalesced[None],
+        other_logins: OtherLogins,
     ) -> None:
         """`values` reads the Secrets and ConfigMaps that only the cluster has."""
         self.emissions, self.rolling = Emissions(records), Rolling(view, records)
@@ -132,7 +133,7 @@ class Releases:
         self.deploys: Counter[ObjectId] = Counter()
         """Rises when helm is started for one, and when it has ended."""
         self._public: dict[ObjectId, tuple[object, Public]] = {}
-        self.claims = Claims(view, settings, records.entries, self._foresee)
+        self.claims = Claims(view, settings, records.entries, self._foresee, other_logins)
 
     def follow(self, tree: Tree) -> None:
         self._tree, present = tree, {each.id for each in tree.graph.releases}

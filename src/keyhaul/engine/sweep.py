@@ -251,30 +251,42 @@ class Sweep:
             self._lineage,
             kept,
         )
-        if removals and (neighbours := await self._neighbours()):
+        parts = {each.entry.id: _parts(each.entry, live) for each in removals if each.fate in _FINAL}
+        neighbours = await self._neighbours() if removals else ()
+        if neighbours:
+            going = [part for each in parts.values() for part in each]
+            neighbours = [await each.with_charts(going) for each in neighbours]
             removals = [
                 with_neighbours(each, neighbours, self._lineage) if _is_inside(tree, each.entry) else each
                 for each in removals
             ]
-        return await self._unless_behind_pins(tree, list(map(self._unless_held, removals)), live)
-
-    async def _unless_behind_pins(self, tree: Tree, removals: list[Removal], live: Live) -> list[Removal]:
-        """A release stays if one of the objects does that would go with it."""
-
-        def parts(entry: Entry) -> list[ObjectId]:
-            remains = dig(live.get(entry.id), REMAINS)
-            return [each.id for each in remains.deleted] if remains else [entry.id]
-
+        removals = list(map(self._unless_held, removals))
         due = [
             each for each in removals if each.fate in _FINAL and (tree.settings.prune or not each.needs_prune)
         ]
-        owners = {part: each.unit for each in due for part in parts(each.entry)}
-        kept = await self._releases.claims.behind_pins(owners)
-        reasons = {each.entry.id: kept[part] for each in due for part in parts(each.entry) if part in kept}
-        return [
-            replace(each, fate=Fate.WAIT, reason=why, uid="") if (why := reasons.get(each.entry.id)) else each
-            for each in removals
-        ]
+        held = await self._claimed_outside({each.entry.id: each for each in due}, parts, neighbours)
+        return [held.get(each.entry.id, each) for each in removals]
+
+    async def _claimed_outside(
+        self,
+        due: Mapping[ObjectId, Removal],
+        parts: Mapping[ObjectId, list[ObjectId]],
+        neighbours: Collection[Neighbour],
+    ) -> dict[ObjectId, Removal]:
+        """Those that must stay for what a pin hides, or for another login."""
+        owners = {part: each.unit for key, each in due.items() for part in parts[key]}
+        pinned = await self._releases.claims.behind_pins(owners)
+        verdicts = {part: (Fate.WAIT, reason) for part, reason in pinned.items()}
+        for login in neighbours if owners else ():
+            # As an error it is tried again, since nothing else tells this sweep of that login's progress.
+            verdict = Fate.BLOCK, f"a unit that is synced through {login.name} may declare it now"
+            verdicts |= dict.fromkeys(owners.keys() - await login.unclaimed(owners), verdict)
+        return {
+            key: replace(each, fate=verdicts[part][0], reason=verdicts[part][1], uid="", hint=None)
+            for key, each in due.items()
+            for part in parts[key]
+            if part in verdicts
+        }
 
     async def _out_of_reach(self, tree: Tree, entries: Collection[Entry]) -> dict[ObjectId, str]:
         if not (projects := self._lineage.projects_of(entries)):
@@ -305,6 +317,12 @@ def _as_stored(result: ObjectResult) -> ObjectResult:
     """One that was deleted and is still there is held by a finalizer, as the next run will say too."""
     action = Action.HELD if result.action is Action.PRUNED else result.action
     return structs.replace(result, action=action, reason=result.reason and storable(result.reason))
+
+
+def _parts(entry: Entry, live: Live) -> list[ObjectId]:
+    """The objects that would go with it."""
+    remains = dig(live.get(entry.id), REMAINS)
+    return [each.id for each in remains.deleted] if remains else [entry.id]
 
 
 def _is_inside(tree: Tree, entry: Entry) -> bool:

@@ -161,7 +161,9 @@ async def _until_idle(hub: Session, settings: SyncSettings) -> None:
     hub.stages["prune"] = time.monotonic() - started
     if hub.fleet:
         if not settings.dry_run:
-            hub.fleet.retry_shared()
+            if hub.fleet.retry_shared():  # until then those had failed, and held deletions
+                await _idle(hub)
+                await _everywhere(hub, lambda _, engine: engine.swept())
             await _idle(hub)
         await hub.fleet.on_each(Session.store)
         await _idle(hub)

@@ -14,6 +14,7 @@ from keyhaul.kube.autoscalers import scaled_by
 from keyhaul.kube.client import Client
 from keyhaul.kube.live import Live
 from keyhaul.model import Object, ObjectId
+from keyhaul.prune.neighbours import Neighbour
 from keyhaul.releases.history import mark_outdated, read_history
 from keyhaul.releases.plan import Neighbours
 from keyhaul.state.inventory import Entry
@@ -26,14 +27,21 @@ _PATIENCE_SECONDS = 60
 
 Foresight = Callable[[Release], Awaitable[Collection[ObjectId] | None]]
 """What a release will have once it has run. None if that cannot be known yet."""
+OtherLogins = Callable[[], Awaitable[Collection[Neighbour]]]
 KeptByPins = Callable[[Mapping[ObjectId, str]], Awaitable[Mapping[ObjectId, str]]]
 """Takes the unit of each object, and says why some may not go although no unit of the tree has them."""
 
 
 class Claims:
     def __init__(
-        self, view: ClusterView, settings: SyncSettings, entries: Mapping[ObjectId, Entry], foresee: Foresight
+        self,
+        view: ClusterView,
+        settings: SyncSettings,
+        entries: Mapping[ObjectId, Entry],
+        foresee: Foresight,
+        other_logins: OtherLogins,
     ) -> None:
+        self._other_logins = other_logins
         self._view, self._settings, self._entries, self._foresee = view, settings, entries, foresee
         self._planned: dict[ObjectId, Collection[ObjectId]] = {}
         self._foreseen: dict[ObjectId, asyncio.Future[Collection[ObjectId] | None]] = {}
@@ -93,13 +101,33 @@ class Claims:
                     charts[object_id] = str(holder.id)
                 else:
                     given_up.add(object_id)
+            elif marks and marks != release.marks and await self._is_given_up_elsewhere(marks, object_id):
+                given_up.add(object_id)
         unclaimed = await self.unclaimed(dropped, release)
         return Neighbours(
             self._tree.sent, charts | self.planned_by_others(release, wanted), given_up, unclaimed
         )
 
     async def unclaimed(self, ids: Collection[ObjectId], asker: Release | None = None) -> set[ObjectId]:
-        """Those that nothing in the tree declares, with proof. Pruning judges the rest when all has run."""
+        """Those that nothing of the sync declares, with proof. Pruning judges the rest when all has run."""
+        tree, free = self._tree, await self.unclaimed_here(ids, asker)
+        for login in await self._other_logins() if free else ():
+            free = await login.unclaimed(free)
+        return free if tree is self._tree else set()
+
+    async def in_charts(self, ids: Collection[ObjectId]) -> set[ObjectId]:
+        charts = await asyncio.gather(*map(self.of, self._releases.values()))
+        return {each for each in ids if any(each in chart for chart in charts if chart)}
+
+    async def has_given_up(self, marks: Marks, object_id: ObjectId) -> bool:
+        return marks in self.own - self._delegated and await self._holder(marks, object_id) is None
+
+    async def _is_given_up_elsewhere(self, marks: Marks, object_id: ObjectId) -> bool:
+        others = [each.claims for each in await self._other_logins() if each.claims]
+        return any([await each.has_given_up(marks, object_id) for each in others])
+
+    async def unclaimed_here(self, ids: Collection[ObjectId], asker: Release | None = None) -> set[ObjectId]:
+        """As far as this login's tree goes."""
         free = {each for each in ids if each not in self.targets}
         tree = self._tree
         free = {each for each in free if not await tree.unseen.unbuilt_claimant(each)}
@@ -131,6 +159,12 @@ class Claims:
         """Before objects leave a release whose record lists them. It needs an upgrade if it comes back."""
         if not live or self._settings.dry_run:
             return
+        await self.let_go(live, taker)
+        if {release_of(each) for each in live.values()} - {None, *self.own}:
+            for claims in [each.claims for each in await self._other_logins() if each.claims]:
+                await claims.let_go(live)
+
+    async def let_go(self, live: Mapping[ObjectId, Object], taker: Release | None = None) -> None:
         givers = {release_of(each) for each in live.values()}
         for stored_id, entry in list(self._entries.items()):
             if (
@@ -158,7 +192,7 @@ class Claims:
         if marks in self.own and marks not in self._delegated:
             return await self._holder(marks, target.id) is None
         if not sync_of(live):
-            return self._settings.adopt
+            return self._settings.adopt or await self._is_given_up_elsewhere(marks, target.id)
         # An earlier takeover may have left the fields of a release that has gone since.
         entry = self._entries.get(target.id)
         if entry and entry.digest != target.digest and marks not in self._delegated:
