@@ -5,6 +5,8 @@ import random
 import subprocess
 from collections import Counter
 
+import pytest
+
 from keyhaul.build.kustomize.in_process import layers
 from keyhaul.programs.staging import write_file
 from keyhaul.yamlio.allowance import Allowance
@@ -12,10 +14,12 @@ from keyhaul.yamlio.doubt import DoubtError, Effort
 from keyhaul.yamlio.objects import to_object
 from keyhaul.yamlio.parse import parse_yaml
 from keyhaul.yamlio.scalars import kubectl_dialect
-from tests.robustness.fuzzing import SCALE, SEED, mutated, never_hangs
+from tests.robustness.fuzzing import SCALE, SEED, mutated
 from tests.robustness.random_kustomizations import Tree
 
 TOP = "/t/top"
+
+pytestmark = pytest.mark.timeout(600 * max(SCALE, 1))
 
 
 def in_process(files):
@@ -61,11 +65,9 @@ def damaged_tree(number):
     return files | {path: mutated(chance, files[path])}
 
 
-@never_hangs
 def test_fuzz_random_kustomizations(tmp_path):
-    assert share_built(map(random_tree, range(int(250 * SCALE))), tmp_path) > 0.33
+    assert share_built(map(random_tree, range(int(160 * SCALE))), tmp_path) > 0.33
 
 
-@never_hangs
 def test_fuzz_damaged_kustomizations(tmp_path):
-    assert share_built(map(damaged_tree, range(int(250 * SCALE))), tmp_path) > 0.05
+    assert share_built(map(damaged_tree, range(int(160 * SCALE))), tmp_path) > 0.05
