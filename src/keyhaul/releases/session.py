@@ -11,6 +11,7 @@ from keyhaul.kube.discovery import Discovery
 from keyhaul.kube.gateway import GatewayAnswer, Relayed, Rule, gateway
 from keyhaul.kube.resources import SECRETS, Resource
 from keyhaul.model import SECRET, Object, ObjectId, dig
+from keyhaul.releases.openapi import answer_openapi
 from keyhaul.releases.writing import answer_apply
 
 _RECORD = "sh.helm.release.v1."
@@ -26,7 +27,8 @@ async def helm_session(
         # Flux can store a release apart from where it installs it. The helm program has no option for that.
         if request.path.startswith(in_target) and is_about_history(request, stored_id.name):
             request.path = in_storage + request.path.removeprefix(in_target)
-        return (await guard(request) if guard else None) or await answer_apply(client, request)
+        answer = await guard(request) if guard else None
+        return answer or await answer_openapi(client, request) or await answer_apply(client, request)
 
     async with gateway(client, rule) as address:
         kubeconfig = ClusterConfig({"server": address}, {}, target_namespace).as_kubeconfig()
