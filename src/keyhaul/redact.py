@@ -20,6 +20,7 @@ _GO_VALUES = re.compile(
     r"\[\](?:byte|uint8)\{[^}]*\}?|\[(?:\d{1,3} ){3,}\d{1,3}\]|&value\.valueUnstructured\{.*"
 )
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{8,}(?:(?:\\n|\n) *[A-Za-z0-9+/]+)*={0,2}")
+_PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9_.-]*")
 _WORDS = re.compile(r"(?:[A-Z][a-z]++)+")
 _GO_ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
 
@@ -129,7 +130,10 @@ def _quoted(text: str) -> Iterator[tuple[int, str]]:
 
 def _spellings(value: str) -> set[str]:
     """A value as programs echo it: bare, line by line, escaped, and in or out of base64."""
-    forms = {value, value.strip(), _from_base64(value)}
+    decoded = _from_base64(value)
+    if not decoded and _PLAIN.fullmatch(value):  # most are, and no program escapes them
+        return {value, base64.b64encode(value.encode()).decode()}
+    forms = {value, value.strip(), decoded}
     forms |= {line.strip() for form in forms for line in form.splitlines() if len(line) >= _FRAGMENT_LENGTH}
     for form in list(forms):
         escaped = json.dumps(form, ensure_ascii=False)[1:-1]

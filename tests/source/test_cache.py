@@ -68,3 +68,18 @@ def test_the_users_own_files_in_the_cache_folder_stay():
     pass_days(20)
     chart(b"any")
     assert [file.exists() for file in own] == [True, True]
+
+
+def test_packs_are_joined_only_now_and_then(tmp_path, monkeypatch):
+    for name, value in {"COUNT": "1", "KEY_0": "gc.autoPackLimit", "VALUE_0": "1"}.items():
+        monkeypatch.setenv(f"GIT_CONFIG_{name}", value)
+    repo = Repository(tmp_path / "repo")
+
+    def packs_after_a_commit(text):
+        repo.write({"file": text}).commit()
+        assert open_source(repo.url).content("file") == text.encode()
+        return len(list(mirrors()[0].glob("objects/pack/*.pack")))
+
+    assert [packs_after_a_commit(text) for text in "abc"] == [1, 2, 3]
+    os.utime(mirrors()[0] / "keyhaul-tidied", (0, 0))
+    assert packs_after_a_commit("d") == 1

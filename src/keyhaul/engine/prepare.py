@@ -101,7 +101,7 @@ class Preparer:
             targets = Targets(self._namespace, self._settings.name, self._records.head.digest_key)
             tree.by_unit = targets.of(tree.rendered.units, self._view.discovery)
             tree.targets = {each.id: each for each in _flat(tree.by_unit)}
-            for name in ("sent", "wanted"):
+            for name in ("sent", "types", "wanted"):
                 vars(tree).pop(name, None)
 
     def _pin_releases(self, graph: Graph, pinning: Pinning, rendered: Rendered) -> None:

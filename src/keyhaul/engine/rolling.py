@@ -74,6 +74,8 @@ class Rolling:
         """Whether the unit has workloads to roll, and in a namespace where `writer` may have changed data."""
         if deployed := self._releases.get(name):
             workloads = list(deployed.workloads.items())
+        elif WORKLOADS.isdisjoint(tree.types.get(name, ())):  # every unit that writes asks of every other
+            return False
         else:
             workloads = [(t.id, t.body) for t in tree.by_unit.get(name, ()) if t.id.type in WORKLOADS]
         if not workloads:

@@ -5,8 +5,9 @@ import os
 import re
 import shlex
 import shutil
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,6 +40,7 @@ _NEVER_PROMPT: Environment = {
 }
 # Within one machine, packing loose objects tightly takes longer than copying them. Packed ones stay so.
 _UNPACKED = "--upload-pack=git -c pack.window=0 -c pack.compression=0 upload-pack"
+_TIDY_SECONDS = 600
 _REF = re.compile(r"[^\s:*?\[\\^~+-][^\s:*?\[\\^~]*")
 _REFUSED = r"Host key|Permission denied \(|read Username|Authentication failed|error: 40[13]|certificate"
 _SECRET_HINT = "check the credentials, known_hosts and ca.crt in the repository's Secret"
@@ -111,7 +113,7 @@ class Mirror:
         if ref is not None and not _REF.fullmatch(ref):
             raise SourceError(f"{ref!r} is not the name of a branch, tag or commit")
         ref = self.full_name(ref or HEAD)
-        with doing("fetching", place=self._place), self._in_use():
+        with doing("fetching", place=self._place), self._in_use(mends_damage=True):
             try:
                 return self._cached(ref) or self._fetch(ref)
             except KeyhaulError:
@@ -234,11 +236,12 @@ class Mirror:
         return f"refs/keyhaul/{hashlib.sha256(name).hexdigest()[:32]}"
 
     @contextmanager
-    def _in_use(self) -> Iterator[None]:
-        """Holds the mirror's lock, with a repository in it that git can open."""
+    def _in_use(self, *, mends_damage: bool = False) -> Iterator[None]:
+        """Holds the mirror's lock, with a repository that git can open, unless the caller sees to that."""
         with exclusive(self._folder, self._seconds):
             mark_used(self._folder)
-            if self.git("rev-parse", "--git-dir").status != 0:
+            is_trusted = mends_damage and (self._folder / "repository/HEAD").is_file()
+            if not is_trusted and self.git("rev-parse", "--git-dir").status != 0:
                 self._start_empty()
             # We hold the folder's lock, so any of git's own is left from a killed run.
             for pattern in ("*.lock", "refs/**/*.lock"):
@@ -278,7 +281,18 @@ class Mirror:
         # If there is no such folder, it is a bundle, or `insteadOf` leads to a server.
         is_folder = self.url.scheme == "file" and os.path.isdir(self.url.path)  # noqa: PTH112, it never raises
         local = [_UNPACKED] if is_folder else []
-        return self._online("fetch", *options, *local, "--", str(self.url), *refspecs)
+        tidying = [] if self._is_time_to_tidy() else ["--no-auto-gc"]
+        return self._online("fetch", *options, *local, *tidying, "--", str(self.url), *refspecs)
+
+    def _is_time_to_tidy(self) -> bool:
+        """To ask git after every fetch would put two more programs between a webhook and its commit."""
+        stamp = self._folder / "repository/keyhaul-tidied"
+        with suppress(OSError):
+            if 0 <= time.time() - stamp.stat().st_mtime < _TIDY_SECONDS:
+                return False
+        with suppress(OSError):
+            stamp.touch()
+        return True
 
     def _online(self, *arguments: str) -> Finished:
         try:

@@ -42,10 +42,10 @@ class EmissionMemory(Protocol):
     emitted: "Mapping[ObjectId, Emission]"
 
 
-def candidates(
-    context: Context, cluster: object, releases: Iterable[Manifest], namespace: str
-) -> list[Manifest]:
+def candidates(context: Context, cluster: object, releases: list[Manifest], namespace: str) -> list[Manifest]:
     """Those of the releases that may emit something. Most trees have none, and load nothing for it."""
+    if not releases:  # the question below is slow, and is asked for every unit
+        return []
     if isinstance(cluster, EmissionMemory):
         emitted = cluster.emitted
         return (

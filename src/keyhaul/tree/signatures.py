@@ -74,10 +74,8 @@ class _Tree:
         self._rendered, self._context, self._used = rendered, rendered.context, used
         self._platform = Lookup((), namespace, rendered.redactor, cluster)
         self._everyone = Lookup((), namespace, rendered.redactor, cluster)
-        for manifests, default, is_tenants in self._declared(namespace):
-            self._everyone.add(manifests, default)
-            if not is_tenants:  # a tenant must not stop the others
-                self._platform.add(manifests, default)
+        self._namespace, self._has_secrets = namespace, False
+        self._add(_GIT_REPOSITORY)
         verified = verified_sources(rendered, namespace, cluster)
         generated = {
             each.id: each
@@ -90,18 +88,27 @@ class _Tree:
         self._everyone.objects.add(self._platform.objects)
         self.sources = [each for each in self._platform.objects if each.type == _GIT_REPOSITORY]
 
-    def _declared(self, namespace: str) -> Iterator[tuple[list[Manifest], str, bool]]:
+    def _add(self, kind: tuple[str, str]) -> None:
+        for manifests, default, is_tenants in self._declared(kind):
+            self._everyone.add(manifests, default)
+            if not is_tenants:  # a tenant must not stop the others
+                self._platform.add(manifests, default)
+
+    def _need_secrets(self) -> None:
+        """Most trees have many, and no source that verifies."""
+        if not self._has_secrets:
+            self._has_secrets = True
+            self._add(SECRET)
+            self._everyone.objects.add(self._platform.objects)
+
+    def _declared(self, kind: tuple[str, str]) -> Iterator[tuple[list[Manifest], str, bool]]:
         chains: dict[str | None, Chain] = {}
         replaced = {unit.name for unit in self._rendered.units if not unit.id and not unit.manifests}
         for unit in self._rendered.units:
             chains[unit.name] = chain_with(chains.get(unit.parent, ()), unit)
-            manifests = [
-                each
-                for each in unit.manifests
-                if each.id.type in (_GIT_REPOSITORY, SECRET) and not each.is_placeholder
-            ]
+            manifests = [each for each in unit.manifests if each.id.type == kind and not each.is_placeholder]
             is_tenants = is_tenant(chains[unit.name]) and unit.parent not in replaced
-            yield manifests, unit.policy.namespace or namespace, is_tenants
+            yield manifests, unit.policy.namespace or self._namespace, is_tenants
 
     @property
     def _is_whole(self) -> bool:
@@ -121,6 +128,7 @@ class _Tree:
         body = lookup.find(source_id) if written or is_used else None
         if body is None or dig(body, "spec", "verify") is None:
             return None
+        self._need_secrets()
         try:
             source = SourceObject.read(body, source_id.namespace)
             if is_used or source_id in self._synced or self._is_synced(source):

@@ -56,6 +56,11 @@ class Tree:
         return {key: each for key, each in targets if not (self.is_withheld(each) or each.manifest.hook)}
 
     @cached_property
+    def types(self) -> dict[str, set[tuple[str, str]]]:
+        """Those of each unit's objects."""
+        return {name: {each.id.type for each in targets} for name, targets in self.by_unit.items()}
+
+    @cached_property
     def wanted(self) -> set[ObjectId]:
         """The inventory entries that it claims."""
         native = () if self.settings.delegate_releases else self.releases
