@@ -69,6 +69,7 @@ def test_a_known_hosts_file_is_taken_whole():
         (".", [], "must be a URL"),
         ("file:///srv/deploy", [], "cannot read this machine's files"),
         ("https://me:canary@example.invalid/a", [], "--git-token-file"),
+        ("oci://me:canary@example.invalid/a", [], "holds a login"),
         ("https://canary@example.invalid/a", [], "needs a password or token"),
         ("git@example.invalid:a", [], "ssh-keyscan example.invalid"),
         ("git@example.invalid:a", ["--known-hosts=-"], "no host key of example.invalid in this file"),

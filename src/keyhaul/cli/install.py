@@ -24,7 +24,13 @@ _FILE = click.Path(path_type=Path, readable=False, allow_dash=True, dir_okay=Tru
 @click.argument("source")
 @option("--image", required=True, metavar="IMAGE", help="keyhaul's image, with a tag or a digest.")
 @option("--ref", metavar="REF", help="The branch, tag or commit.")
-@option("--path", "paths", multiple=True, metavar="PATH", help="A folder inside the source. Repeatable.")
+@option(
+    "--path",
+    "paths",
+    multiple=True,
+    type=click.Path(readable=False),
+    help="A folder inside the source. Repeatable.",
+)
 # No variable stands for a secret here: one that is set for other commands must not send it to a cluster.
 @click.option("--keys", multiple=True, type=_FILE, help="A key file to give the cluster. Repeatable.")
 @click.option(

@@ -50,6 +50,8 @@ def from_setting(text: str) -> Object:
 def git_url(source: str) -> GitUrl | None:
     """None for an OCI artifact."""
     if is_artifact(source):
+        if re.match("oci://[^/]*@", source):
+            raise InputError("the address holds a login, which would be in the Deployment for all to read")
         return None
     if not looks_like_url(source):
         raise InputError(
