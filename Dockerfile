@@ -4,18 +4,20 @@ ARG BASE=python:3.11-slim-bookworm
 FROM ${BASE} AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /build
+RUN apt-get update && apt-get install --yes --no-install-recommends binutils
 COPY requirements/build.txt requirements/image.txt ./
 RUN python -m venv tools \
     && tools/bin/pip install --require-hashes --no-deps --only-binary=:all: -r build.txt \
     && python -m venv --without-pip /opt/keyhaul \
     && tools/bin/pip --python /opt/keyhaul/bin/python install \
         --require-hashes --no-deps --only-binary=:all: --no-compile -r image.txt
-COPY pyproject.toml README.md LICENSE deploy/image/programs.py ./
+COPY pyproject.toml README.md LICENSE deploy/image/programs.py deploy/image/slim.py ./
 COPY deploy/chart deploy/chart
 COPY src src
 RUN tools/bin/hatchling build --target wheel \
     && tools/bin/pip --python /opt/keyhaul/bin/python install --no-deps --no-index --no-compile dist/*.whl \
     && KEYHAUL_CACHE_DIR=/opt/keyhaul /opt/keyhaul/bin/python programs.py \
+    && /opt/keyhaul/bin/python slim.py \
     && ln -s keyhaul /opt/keyhaul/bin/ksops \
     && python -m compileall -q -f -j 0 --invalidation-mode unchecked-hash /opt/keyhaul/lib
 COPY deploy/image/entrypoint /opt/keyhaul/bin/
@@ -37,6 +39,6 @@ USER 999:999
 WORKDIR /home/keyhaul
 # Fails the build if that user cannot start one of them.
 RUN keyhaul --version && git --version && ssh -V && gpgconf --version && kustomize version && helm version \
-    && cosign version
+    && gpg --version && cosign version
 ENTRYPOINT ["tini", "--", "entrypoint"]
 CMD ["--help"]

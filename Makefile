@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test fuzz lint faults bench compare bytecode format lock
+.PHONY: demo test fuzz lint faults model bench compare image dist bytecode format lock
 
 demo: $(READY)
 	$(BIN)/keyhaul demo
@@ -27,11 +27,30 @@ TRIALS ?= 200
 faults: bytecode
 	FAULT_TRIALS=$(TRIALS) FAULT_SEED=$(SEED) $(BIN)/pytest -n 2 tests/faults $(ARGS)
 
+# Histories until a fault has struck in STEPS steps. A failure prints the command that replays it.
+STEPS ?= 1000
+model: SEED = 1
+model: bytecode
+	$(BIN)/python -m tests.model --steps $(STEPS) --seed $(SEED) $(ARGS)
+
 bench: bytecode
 	$(BIN)/python -m bench $(if $(RIVALS),--rivals "$(RIVALS)") $(ARGS)
 
 compare: bytecode
 	$(BIN)/python -m compare --rivals "$(or $(RIVALS),$(error Give RIVALS=DIR))" $(ARGS)
+
+# With the first engine that works, unless ENGINE names one. BUILD_ARGS go to its `build`.
+IMAGE ?= keyhaul:dev
+ENGINE ?= $(shell for each in docker podman buildah; do $$each info > /dev/null 2>&1 && echo $$each && break; done)
+image: bytecode
+	$(or $(ENGINE),$(error Neither docker, podman nor buildah works here)) build --tag "$(IMAGE)" \
+		$(if $(BASE),--build-arg "BASE=$(BASE)") $(BUILD_ARGS) .
+	IMAGE="$(IMAGE)" ENGINE="$(ENGINE)" $(BIN)/pytest tests/image/in_container.py $(ARGS)
+
+# The wheel and the chart. IMAGE_REPOSITORY becomes the chart's default image.
+dist: $(READY)
+	$(BIN)/hatchling build --target wheel --directory dist
+	$(BIN)/python deploy/package_chart.py dist "$(IMAGE_REPOSITORY)"
 
 # As pip does for an installed copy. Some environments keep Python from caching it by itself.
 bytecode: $(READY)

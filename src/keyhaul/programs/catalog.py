@@ -62,7 +62,13 @@ def _download(package: str, prefix: Path) -> None:
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
-    import rattler
+    try:
+        import rattler
+    except ImportError:  # as in the image, which has its programs already
+        raise SetupError(
+            f"cannot install {package}: this copy of keyhaul has no package installer",
+            hint="put the program on PATH, or install the Python package py-rattler",
+        ) from None
 
     downloads = prefix.parent / "downloads"
 
