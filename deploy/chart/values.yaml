@@ -1,4 +1,4 @@
-# docs/agent.md explains how to install it. Every Secret is one that you made in the release's namespace.
+# docs/installing.md explains how to install it. Every Secret is one that you made in the release's namespace.
 
 image:
   repository: "" # Required: build it from the Dockerfile.
