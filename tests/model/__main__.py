@@ -30,7 +30,7 @@ def _options() -> argparse.Namespace:
     add("--histories", type=int, help="play so many, however many steps that is")
     add("--only", type=int, nargs="+", metavar="SEED", help="play just these")
     add("--length", type=int, help="cut each history short after so many steps")
-    add("--at-once", type=int, default=5 * (os.cpu_count() or 1), help="histories")
+    add("--at-once", type=int, default=6 * (os.cpu_count() or 1), help="histories")
     add("--without", choices=GUARDS, help="take this guard out of keyhaul, and stop at the first failure")
     return parser.parse_args()
 

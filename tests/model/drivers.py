@@ -13,6 +13,8 @@ from tests.model.processes import Process
 from tests.model.stage import Stage
 
 _WEBHOOK_SECRET = "0123456789abcdef" * 2
+_LEASE_SECONDS = 18
+"""A successor has taken over by then."""
 Lift = Callable[[], Awaitable[None]]
 
 
@@ -24,7 +26,11 @@ class Command:
         """A frozen sync stays so, and the next step's has to wait for its Lease."""
         stage = self._stage
         sync = await stage.start("sync", *stage.sync_options(), "--output=json")
-        await stage.until(lambda: not sync.is_alive or sync.is_frozen or stage.is_quiet(10), "a sync is busy")
+
+        def is_waiting():
+            return stage.is_quiet(4 if stage.invariants.holder is sync else _LEASE_SECONDS)
+
+        await stage.until(lambda: not sync.is_alive or sync.is_frozen or is_waiting(), "a sync is busy")
         if sync.is_alive and not sync.is_frozen:  # it waits for what a fault withholds
             await strike.conclude()
             await lift()
@@ -48,7 +54,7 @@ class Command:
         )
 
     async def catch_up(self, *options: str) -> None:
-        """One sync must do, unless the machine was so busy that it lost its short Lease."""
+        """One sync must do, unless the machine was so busy that it lost its Lease."""
         stage = self._stage
         for _ in range(5):
             sync = await stage.run("sync", *stage.sync_options(), *options, "--output=json")
@@ -77,7 +83,7 @@ class Agents:
         stage = self._stage
         (secret := stage.folder / "webhook").exists() or secret.write_text(_WEBHOOK_SECRET)
         options = ["--listen=127.0.0.1:0", "--log-format=json", f"--webhook-secret-file={secret}"]
-        options += ["--git-poll-interval=10s", "--sync-interval=1h"]
+        options += ["--git-poll-interval=20s", "--sync-interval=1h"]
         for machine, agent in self._agents.items():
             if agent and agent.status is not None and not agent.was_killed:
                 raise ViolationError("no crash", f"{agent.name} has ended by itself: {agent.log()[-600:]}")
@@ -109,6 +115,9 @@ class Agents:
     async def play(self, step: Step, strike: Strike, lift: Lift) -> None:
         stage, head = self._stage, self._stage.repository.head
         stage.mark_busy()
+        if not step.lingers and step.fault.kind in ("outside edit", "cut watches"):
+            await self._replace_the_dead()
+            return  # it strikes at once, and the agents learn of this commit together with the next
         await self.catch_up()
 
         def is_done():
@@ -125,7 +134,7 @@ class Agents:
         stage, former = self._stage, self._stage.invariants.holder
         if not former.is_alive or former.is_frozen:  # an outage of the hub may leave it with none
             await stage.until(
-                lambda: stage.invariants.holder is not former or stage.is_quiet(10), "no leader"
+                lambda: stage.invariants.holder is not former or stage.is_quiet(_LEASE_SECONDS), "no leader"
             )
 
     async def calm_down(self) -> None:

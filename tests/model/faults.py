@@ -235,7 +235,7 @@ class StuckFinalizer(_Meddling):
     async def _strike_unprompted(self):
         if self._chosen:
             key, live = self._chosen
-            if self.stage.invariants.live[key].is_going:
+            if self.stage.invariants.live.get(key, live).is_going:
                 self._struck(f"keyhaul has deleted {key}")
             elif await self._delete(key, live):
                 self._struck(f"someone deletes {key}")

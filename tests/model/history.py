@@ -137,10 +137,10 @@ class _Author:
             if all(each.units.get(name) == head.units[name] for each in self.commits[number:])
             and self.commits[number].objects(name) != head.objects(name)
         ]
-        if how == "pin" and earlier:
-            return Hold(how, name, self.random.choice(earlier))
+        if how == "pin":
+            return Hold(how, name, self.random.choice(earlier) if earlier else now)
         is_flux = head.units[name].kind in ("Kustomization", "HelmRelease")
-        return Hold(how if how != "pin" and is_flux else "suspend", name, now)
+        return Hold(how if is_flux else "suspend", name, now)
 
     def _step(self) -> Step:
         changes = {

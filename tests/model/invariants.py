@@ -109,7 +109,7 @@ class Invariants:
         model, found = self._model, []
         expected = model.expected(self.meddled)
         for key, data in expected.items():
-            found += _compare(key, data, live.get(key))
+            found += [] if only_declared and data is None else _compare(key, data, live.get(key))
         if only_declared or model.hold or not model.prunes:
             return found
         orphans = {key for key in live.keys() - expected.keys() if is_modelled(key[1])}

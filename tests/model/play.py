@@ -2,7 +2,6 @@
 
 import asyncio
 import shutil
-import time
 import traceback
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,7 @@ from tests.model.faults import Strike, strike_of
 from tests.model.history import History, Round, Step
 from tests.model.invariants import ViolationError
 from tests.model.model import Hold
-from tests.model.stage import PATIENCE_SECONDS, Stage, World
+from tests.model.stage import Stage, World
 
 
 @dataclass
@@ -141,9 +140,9 @@ class _Player:
         await self._driver.calm_down()
         await self._confirm_deletions()
         await self._driver.catch_up(*options)
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        began = stage.mark_busy()
         while wrong := await self._what_is_wrong():
-            if time.monotonic() > deadline:
+            if stage.is_hopeless(began):
                 raise ViolationError(wrong.invariant, f"{wrong.text}; {await self._driver.why_unsettled()}")
             await self._confirm_deletions()
             await stage.pause()

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import secrets
 import shutil
@@ -22,7 +23,7 @@ from tests.model.services import Services
 from tests.support.cluster import write_kubeconfig
 
 PATIENCE_SECONDS = 120
-"""Only keeps a history that will never converge from hanging."""
+"""With no new request, before a wait is given up. It only keeps a history that has failed from hanging."""
 
 
 @dataclass
@@ -110,6 +111,9 @@ class Stage:
         kubeconfig = write_kubeconfig(self.folder / f"{process.name}.json", server, {})
         env = {"HOME": str(home), "TMPDIR": str(home), "KEYHAUL_STAGING_DIR": str(staging)}
         env |= {"VAULT_ADDR": self.services.addresses["keys"], "VAULT_TOKEN": "stand-in"}
+        env["SSL_CERT_FILE"] = (
+            os.devnull
+        )  # nothing here has TLS, and loading authorities is a fifth of the cost
         common = ["--kubeconfig", str(kubeconfig), "--name", self.name]
         await self.world.launcher.start(process, [command, *arguments, *common], env)
         self.mark_busy()
@@ -124,26 +128,30 @@ class Stage:
         await self.until(lambda: process.status is not None, f"{process.name} has not ended")
         text = process.out.read_text()
         errors = json.loads(text).get("errors", ()) if text.startswith("{") and text.endswith("}\n") else ()
-        said = [f"{each['code']}: {each['message']}" for each in errors] or process.log()[:300]
-        self.note(f"  {process.name} exits with {process.status} {said}")
+        said = [f"{each['code']}: {each['message']}" for each in errors] or process.log().splitlines()[-2:]
+        self.note(f"  {process.name} exits with {process.status} {said or ''}")
 
     async def until(self, is_met: Callable[[], object], otherwise: str) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        began = time.monotonic()
         while not is_met():
-            if time.monotonic() > deadline:
+            if self.is_hopeless(began):
                 raise ViolationError("nothing hangs", otherwise)
             await self.pause()
 
+    def is_hopeless(self, began: float) -> bool:
+        return time.monotonic() - max(began, self.services.busy_at) > PATIENCE_SECONDS
+
     async def pause(self) -> None:
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(0.1)
         self.raise_violation()
 
     def raise_violation(self) -> None:
         if self.invariants.violation:
             raise self.invariants.violation
 
-    def mark_busy(self) -> None:
+    def mark_busy(self) -> float:
         self.services.busy_at, self.services.asked = time.monotonic(), set()
+        return self.services.busy_at
 
     def is_quiet(self, seconds: float) -> bool:
         """It decides only when the next step comes, and never what is right."""

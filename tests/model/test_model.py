@@ -39,6 +39,13 @@ def test_every_invariant_holds_under_faults(boxes, tmp_path):
     assert all(each.struck.total() > LENGTH / 2 for each in outcomes)
 
 
+def test_a_guard_that_is_taken_out_is_missed(boxes, tmp_path):
+    """The first step's Secret is refused, in words that quote it."""
+    (outcome,) = played(boxes, tmp_path, [generate(49, 1)], without=["redactor"])
+    assert outcome.invariant == "no canary"
+    assert "--only 49 --length 1" in outcome.account
+
+
 def test_a_history_that_is_cut_short_replays_the_beginning_of_the_whole():
     def steps(history):
         return [(each.hold, step) for each in history.rounds for step in each.steps]

@@ -1,4 +1,4 @@
-"""Imports keyhaul once, and forks it on order. Its Lease and retries are short, and it may lack a guard."""
+"""Imports keyhaul once, and forks it on order. Its retries come sooner, and it may lack a guard."""
 
 import gc
 import importlib
@@ -36,12 +36,10 @@ _UNUSED = (
 def _prepare() -> None:
     import keyhaul
     from keyhaul.engine.queue import Backoff
-    from keyhaul.state import lease
 
     for module in pkgutil.walk_packages(keyhaul.__path__, "keyhaul."):
         if not module.name.removeprefix("keyhaul.").startswith(_UNUSED):
             importlib.import_module(module.name)
-    lease.DURATION_SECONDS, lease.GIVE_UP_SECONDS, lease.RENEW_SECONDS = 8, 5.0, 1.5
     pause = Backoff.after
     Backoff.after = lambda self, failures: min(pause(self, failures) / 2, 3.0)
     for name in sys.argv[1:]:
