@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack
 from unittest import mock
@@ -5,9 +6,11 @@ from unittest import mock
 import pytest
 
 from keyhaul.kube.sandbox import sandbox
+from tests.support import command
 from tests.support.authority import Authority
 from tests.support.cluster import Cluster, write_kubeconfig
 from tests.support.fleet import Fleet, Spoke
+from tests.support.forker import Forked
 from tests.support.helm import chart_files
 from tests.support.keys import AgeKey
 from tests.support.kustomize import under
@@ -17,6 +20,11 @@ from tests.support.tools import HELM_3, install_all, isolated_environment
 from tests.support.web import Web
 
 
+def pytest_collection_finish():
+    """Or each full collection would walk the thousands of tests again."""
+    gc.freeze()
+
+
 @pytest.fixture(scope="session")
 def programs():
     return install_all()
@@ -24,9 +32,9 @@ def programs():
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated(programs, tmp_path_factory):
-    with mock.patch.dict(
-        os.environ, isolated_environment(tmp_path_factory.mktemp("home"), programs), clear=True
-    ):
+    environment = isolated_environment(tmp_path_factory.mktemp("home"), programs)
+    # The workers keep every core busy, so Go's spinning threads and frequent collections only take from them.
+    with mock.patch.dict(os.environ, environment | {"GOGC": "400", "GOMAXPROCS": "1"}, clear=True):
         yield
 
 
@@ -36,6 +44,12 @@ def home(isolated, tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HOME", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def forking(monkeypatch):
+    """Override it where the command's start is what is tested."""
+    monkeypatch.setattr(command, "start", Forked)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ from tests.support.cluster import Cluster, eventually
 CONTROLLERS = "garbage-collector-controller,namespace-controller,persistentvolumeclaim-protection-controller"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def api_server(isolated):
     with sandbox() as box:
         options = [f"--kubeconfig={box.kubeconfig}", "--leader-elect=false", "--secure-port=0"]

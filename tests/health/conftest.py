@@ -5,7 +5,7 @@ import pytest
 from tests.support.pods import sandbox_with_pods
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def api_server(isolated):
     with sandbox_with_pods() as box:
         yield box

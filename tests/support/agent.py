@@ -7,11 +7,11 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import threading
 from contextlib import contextmanager
 from functools import partial
 
+from tests.support import command
 from tests.support.cluster import eventually
 from tests.support.command import KEYHAUL
 
@@ -25,17 +25,14 @@ lease.RENEW_SECONDS /= 4
 class Agent:
     def __init__(self, arguments, env=None, *, brisk=False, prelude=""):
         """`prelude` is Python that the process runs first, to inject a fault."""
-        prelude += _BRISK if brisk else ""
-        program = (
-            (sys.executable, "-c", f"{prelude}\nfrom keyhaul import cli\ncli.main()") if prelude else KEYHAUL
-        )
-        self.process = subprocess.Popen(
-            [*program, *map(str, arguments)],
-            env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+        # A prelude may patch what later imports copy, so it needs a process that has imported nothing.
+        is_plain = not prelude and KEYHAUL == command.KEYHAUL
+        start = command.start if is_plain else partial(command.spawned, program=KEYHAUL)
+        self.process = start(
+            list(map(str, arguments)),
+            prelude=prelude + _BRISK * brisk,
+            env=os.environ | {name: str(value) for name, value in (env or {}).items()},
             stderr=subprocess.STDOUT,
-            start_new_session=True,
         )
         self.output: list[str] = []
         self._reader = threading.Thread(target=self._read, daemon=True)

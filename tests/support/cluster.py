@@ -5,8 +5,12 @@ import base64
 import http.client
 import json
 import secrets
+import select
 import ssl
 import time
+from collections import defaultdict
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from keyhaul.kube.sandbox import Sandbox
@@ -22,12 +26,42 @@ _ROOTS = {
     "validatingwebhookconfigurations": "/apis/admissionregistration.k8s.io/v1",
 }
 _CLUSTER_SCOPED = ("namespaces", "customresourcedefinitions", "validatingwebhookconfigurations")
+_idle = defaultdict(list)
+
+
+@cache
+def _trusting(certificate: Path) -> ssl.SSLContext:
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.load_verify_locations(certificate)
+    return tls
 
 
 def connection_to(box: Sandbox) -> http.client.HTTPSConnection:
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    tls.load_verify_locations(box.certificate)
-    return http.client.HTTPSConnection("127.0.0.1", box.port, context=tls, timeout=60)
+    return http.client.HTTPSConnection("127.0.0.1", box.port, context=_trusting(box.certificate), timeout=60)
+
+
+@contextmanager
+def kept_connection(box: Sandbox):
+    """Read each answer to its end. A handshake costs both sides more than most requests do."""
+    try:
+        connection, idle_since = _idle[box.folder].pop()
+    except IndexError:
+        connection, idle_since = connection_to(box), 0
+    # The server closes those that have been idle for 90 s, and all when it stops.
+    if connection.sock and (time.monotonic() - idle_since > 30 or _has_ended(connection.sock)):
+        connection.close()
+    try:
+        yield connection
+    except BaseException:
+        connection.close()
+        raise
+    _idle[box.folder].append((connection, time.monotonic()))
+
+
+def _has_ended(connection: ssl.SSLSocket) -> bool:
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    return bool(poller.poll(0))
 
 
 def write_kubeconfig(path: Path, cluster: dict, user: dict, **context) -> Path:
@@ -69,13 +103,11 @@ class Cluster:
         """None for a 404."""
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self.box.token}", "Content-Type": content_type}
-        connection = connection_to(self.box)
-        try:
+        with kept_connection(self.box) as connection:
             connection.request(method, path, body and json.dumps(body), headers)
             response = connection.getresponse()
-            answer = json.load(response) if response.status != 404 else None
-        finally:
-            connection.close()
+            text = response.read()
+        answer = json.loads(text) if response.status != 404 else None
         assert response.status < 300 or (response.status, method) == (404, "GET"), answer
         return answer
 

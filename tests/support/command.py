@@ -24,19 +24,35 @@ class Result:
         return json.loads(self.raw)
 
 
+def spawned(
+    arguments, *, prelude="", program=KEYHAUL, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, **how
+):
+    """`prelude` is Python that the process runs first."""
+    if prelude:
+        program = (sys.executable, "-c", f"{prelude}\nfrom keyhaul import cli\ncli.main()")
+    streams = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": stderr}
+    return subprocess.Popen([*program, *arguments], **streams, start_new_session=True, **how)
+
+
+start = spawned
+"""Most tests put `forker.Forked` here. Benchmarks do not."""
+
+
 def keyhaul(*arguments, status=0, cwd=None, env=None, stdin=b"") -> Result:
     """Fails the test unless the exit status is the one given."""
-    finished = subprocess.run(
-        [*KEYHAUL, *map(str, arguments)],
-        input=stdin,
-        cwd=cwd,
-        env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
-        capture_output=True,
-        start_new_session=True,
-        timeout=300,
-    )
-    result = Result(finished.returncode, finished.stdout, finished.stderr.decode())
+    env = os.environ | {name: str(value) for name, value in (env or {}).items()}
+    process = start(list(map(str, arguments)), cwd=cwd, env=env, stdin=subprocess.PIPE)
+    try:
+        out, err = process.communicate(stdin, 300)
+    finally:
+        process.kill()
+    return checked(Result(process.returncode, out, err.decode()), status)
+
+
+def checked(result: Result, status: int | None) -> Result:
     assert "unexpected" not in result.err.partition("\n")[0], result.err
     assert "Traceback" not in result.err, result.err
-    assert result.status == status, f"exit status {result.status}\n{result.raw[:2000]!r}\n{result.err}"
+    assert status in (None, result.status), (
+        f"exit status {result.status}\n{result.raw[:2000]!r}\n{result.err}"
+    )
     return result

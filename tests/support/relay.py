@@ -5,12 +5,12 @@ import json
 import select
 import socket
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
-from tests.support.cluster import connection_to
+from tests.support.cluster import connection_to, kept_connection
 from tests.support.stand_in import RESET, reset
 
 
@@ -127,25 +127,25 @@ class Relay(ThreadingHTTPServer):
         """The body of a watch is a Stream."""
         if request.is_watch and self.is_forbidden_watch(request):
             return refusal(403, "Forbidden", "this user cannot watch")
-        connection, stream = connection_to(self.box), None
-        if request.is_watch:
+        if not request.is_watch:
+            with kept_connection(self.box) as connection:
+                response, headers = self._send(connection, request)
+                return response.status, headers, response.read()
+        with ExitStack() as unless_streamed:
+            connection = unless_streamed.enter_context(closing(connection_to(self.box)))
             connection.timeout = None
-        try:
-            headers = request.headers | {
-                "Authorization": f"Bearer {self.token}",
-                "Accept-Encoding": "identity",
-            }
-            connection.request(request.method, request.path, request.body or None, headers)
-            response = connection.getresponse()
-            kept = {
-                name: value for name, value in response.getheaders() if name in ("Content-Type", "Warning")
-            }
-            if request.is_watch and response.status == 200:
-                stream = Stream(request, connection, response)
-            return response.status, kept, stream or response.read()
-        finally:
-            if not stream:
-                connection.close()
+            response, headers = self._send(connection, request)
+            if response.status != 200:
+                return response.status, headers, response.read()
+            unless_streamed.pop_all()
+            return 200, headers, Stream(request, connection, response)
+
+    def _send(self, connection, request):
+        headers = request.headers | {"Authorization": f"Bearer {self.token}", "Accept-Encoding": "identity"}
+        connection.request(request.method, request.path, request.body or None, headers)
+        response = connection.getresponse()
+        kept = {name: value for name, value in response.getheaders() if name in ("Content-Type", "Warning")}
+        return response, kept
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def forking():
+    """These tests start the command anew, as a user does."""
