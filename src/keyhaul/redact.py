@@ -119,7 +119,7 @@ def _quoted(text: str) -> Iterator[tuple[int, str]]:
         mark, position = opening[0], opening.end()
         if position <= open_until[mark]:
             continue
-        inside = re.compile(rf"(?:\\.|[^{mark}\\\n])*+").match(text, position)
+        inside = re.compile(rf"(?>\\.|[^{mark}\\\n])*+").match(text, position)
         assert inside
         if text.startswith(mark, inside.end()):
             yield position, inside[0]

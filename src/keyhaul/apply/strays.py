@@ -12,7 +12,7 @@ from keyhaul.tree.targets import Target
 
 _IN_APPLY = re.compile(r"(?:^\s*|\): )(\.[^\n]*): field not declared in schema$", re.MULTILINE)
 _IN_WRITE = re.compile(r'unknown field "([^"]+)"')
-_ITEM = re.compile(r'\[(?:"(?:\\.|[^"\\])*+"|[^\]"])*+\]')
+_ITEM = re.compile(r'\[(?>"(?>\\.|[^"\\])*+"|[^\]"])*+\]')
 # Flux passes these groups through client-go's types, which lose what they do not know.
 _TYPED_GROUPS = {
     *("", "apps", "autoscaling", "batch", "extensions", "policy"),

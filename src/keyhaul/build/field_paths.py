@@ -24,7 +24,7 @@ class Select:
 
 Path = tuple[str | int | Each | Select, ...]
 
-_STRING = r'"(?:\\.|[^"\\])*+"?'  # an open quote matches too, or each would be a new scan
+_STRING = r'"(?>\\.|[^"\\])*+"?'  # an open quote matches too, or each would be a new scan
 _TOKEN = re.compile(rf"{_STRING}|\.?[A-Za-z_]\w*|-?\d+(?:\.\d+)?|[=!]=|\S")
 _TEXT_TESTS: dict[str, Callable[[str, str], bool]] = {
     "startswith": str.startswith,

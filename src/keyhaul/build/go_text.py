@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from keyhaul.errors import InputError
 
-STRING = r""""(?:\\.|[^"\\\n])*+"|`[^`]*+`|'(?:\\.|[^'\\\n])++'"""
+STRING = r""""(?>\\.|[^"\\\n])*+"|`[^`]*+`|'(?>\\.|[^'\\\n])++'"""
 KEYWORD = re.compile(r"\s*((?:else\s+)?(?:if|with)|range|else|end|break|continue|define|block|template)\b")
 NAME = re.compile(rf"\s*({STRING})")
 _FIELDS = r"(?:\.[^\W\d]\w*)*"

@@ -19,7 +19,7 @@ _MISFIT = re.compile(
     r"failed to create typed patch|field not declared in schema|duplicate entries for key"
     r"|unable to convert unstructured object"
 )
-_QUOTED = re.compile(r'"(?:\\.|[^"\\])*+"?')  # an open quote matches too, or each would be a new scan
+_QUOTED = re.compile(r'"(?>\\.|[^"\\])*+"?')  # an open quote matches too, or each would be a new scan
 _HINTS = {
     401: "the credentials in the kubeconfig are wrong or have expired",
     413: "the object is larger than the API server accepts",

@@ -17,7 +17,7 @@ from keyhaul.source.snapshot import Kind, Snapshot, join
 _FILE = ".gitattributes"
 _MACRO = "[attr]"
 _LINE = re.compile(r'[ \t\r]*("(?:\\.|[^"\\])*"|[^ \t\r]+)(.*)', re.DOTALL)
-_TOKEN = re.compile(r"\*+|\\.|\[[!^]?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\]|.", re.DOTALL)
+_TOKEN = re.compile(r"\*+|\\.|\[[!^]?\]?(?>\[:\w+:\]|\\.|[^\]\\])*+\]|.", re.DOTALL)
 _CLASSES = {
     "alnum": "a-zA-Z0-9",
     "alpha": "a-zA-Z",

@@ -3,7 +3,7 @@
 import re
 
 # A word with a value is a parameter of the challenge before it. A word alone begins the next.
-_ITEM = re.compile(r'([^\s,="]++)(?:[ \t]*+=[ \t]*+(?:"((?:[^"\\]|\\.)*+)"?|([^\s,]*+)))?')
+_ITEM = re.compile(r'([^\s,="]++)(?:[ \t]*+=[ \t]*+(?:"((?>[^"\\]|\\.)*+)"?|([^\s,]*+)))?')
 
 
 def challenges_in(header: str) -> dict[str, dict[str, str]]:

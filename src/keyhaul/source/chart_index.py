@@ -23,7 +23,7 @@ class ChartIndex:
 
     def entries(self, name: str) -> list[Object]:
         # helm lays it out so that one chart's part is easy to cut out.
-        own = rb"^  %b:\n(?:(?:  - |   ).*\n?|\n)++" % re.escape(name.encode())
+        own = rb"^  %b:\n(?>(?:  - |   ).*\n?|\n)++" % re.escape(name.encode())
         if part := re.search(own, self._data, re.MULTILINE):
             return _charts(_yaml(b"entries:\n" + part[0])).get(name, [])
         return self._parsed.get(None, self._whole).get(name, [])

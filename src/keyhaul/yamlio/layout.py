@@ -14,7 +14,7 @@ from keyhaul.yamlio.objects import scalar_text, to_object
 from keyhaul.yamlio.scalars import kubectl_dialect
 
 _PROPERTIES = re.compile(r"(?:[&!]\S*\s*(?:#.*\s*)*)*")
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{}]|[^\s,:\[\]{}]+')
+_JSON_TOKEN = re.compile(r'"(?>[^"\\]|\\.)*+"|[\[\]{}]|[^\s,:\[\]{}]+')
 _BESIDE = re.compile(r"[ \t]*,?[ \t]*#([^\r\n]*)")
 _ABOVE = re.compile(r" *#([^#]*)")  # with another #, it is a line that was commented out
 _BESIDE_HEADER = re.compile(r"[|>][-+0-9]*[ \t]+#([^\r\n]*)")

@@ -32,7 +32,7 @@ _WEIGHTS: dict[type, int] = {
     **dict.fromkeys((ScalarEvent, AliasEvent, MappingStartEvent, yaml.SequenceStartEvent), 1),
     yaml.DocumentStartEvent: _VALUES_PER_DOCUMENT,
 }
-_JSON_VALUE = r"""(?s)"(?:[^"\\]++|\\.)*+"?|[\[{]|[^\s,:\[\]{}"]++"""
+_JSON_VALUE = r"""(?s)"(?>[^"\\]++|\\.)*+"?|[\[{]|[^\s,:\[\]{}"]++"""
 
 
 def parse_yaml(text: str, dialect: Dialect, *, keep_comments: bool = False) -> list[Node]:

@@ -17,7 +17,7 @@ from keyhaul.yamlio.parse import parse_json
 from keyhaul.yamlio.tree import MapEntry, Mapping, Node
 
 _ENCODED_MAPS = {("Secret", "data"), ("ConfigMap", "binaryData")}
-_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?")
+_BASE64 = re.compile(r"(?>[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?")
 _VARIABLE = re.compile(r"\$\{[^}]+\}")
 _DATA_KEY = re.compile(r"[-._A-Za-z0-9]+|\$patch")
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")

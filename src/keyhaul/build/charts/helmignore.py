@@ -8,7 +8,7 @@ from keyhaul.errors import InputError
 HELMIGNORE = ".helmignore"
 _CHARACTER = r"(?:\\.|[^\\\]-])"
 _RANGE = re.compile(rf"({_CHARACTER})(?:-({_CHARACTER}))?")
-_TOKEN = re.compile(rf"\[(\^?+)((?:{_CHARACTER}(?:-{_CHARACTER})?)++)\]|\\.|[^\[\\]")
+_TOKEN = re.compile(rf"\[(\^?+)((?>{_CHARACTER}(?:-{_CHARACTER})?)++)\]|\\.|[^\[\\]")
 
 
 class _Rule(NamedTuple):

@@ -34,7 +34,7 @@ _CALLS = {
     rb"gen(?:CA|SelfSignedCert|SignedCert)(?:WithKey)?": rb"dict `Cert` `qzqkCertzqz` `Key` `qzqkKeyzqz`",
     rb"now": rb"(toDate `2006-01-02T15:04:05` `TIME`)",
 }
-_TOKEN = re.compile(rb'"(?:[^"\\\n]|\\.)*+"|`[^`]*+`|[\w.$]+')
+_TOKEN = re.compile(rb'"(?>[^"\\\n]|\\.)*+"|`[^`]*+`|[\w.$]+')
 # What is cut or hashed right after it is drawn is as random as before, and its stub must stay readable.
 _RESHAPED = re.compile(
     rb"((?<![\w.$])(?:rand[A-Z][a-zA-Z]+ +[\w.$]+|uuidv4))"

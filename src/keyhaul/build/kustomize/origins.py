@@ -10,7 +10,7 @@ from keyhaul.model import Manifest
 
 _DOCUMENT = re.compile(rb"(?m)^---.*\n?")
 _KIND = re.compile(rb"""(?m)^(?:\xef\xbb\xbf)?kind: *["']?(\w+)""")
-_METADATA = re.compile(rb"(?m)^metadata:.*\n((?:[ #\r].*\n?|\n)*+)")
+_METADATA = re.compile(rb"(?m)^metadata:.*\n((?>[ #\r].*\n?|\n)*+)")
 _NAME = re.compile(rb"""(?m)^( +)name: *(?:&\S+ +)?["']?([^\s"']+)""")
 _FIRST_KEY = re.compile(rb"(?m)^[^\s#]")
 

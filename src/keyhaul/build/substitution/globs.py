@@ -7,7 +7,7 @@ from keyhaul.errors import LimitError
 
 _MEMBER = r"(?:\\.|[^\\\]-])"
 _RANGE = re.compile(f"({_MEMBER})(?:-({_MEMBER}))?", re.DOTALL)
-_TERM = re.compile(rf"\[(\^?+)((?:{_MEMBER}(?:-{_MEMBER})?+)++)\]|\\.|[^\[\\]", re.DOTALL)
+_TERM = re.compile(rf"\[(\^?+)((?>{_MEMBER}(?>-{_MEMBER})?+)++)\]|\\.|[^\[\\]", re.DOTALL)
 
 
 def trim_prefix(text: str, glob: str, *, longest: bool) -> str:

@@ -11,11 +11,11 @@ LENGTH = "length"
 
 _SPECIAL = re.compile(r"\$[${]")
 _HEAD = re.compile(r"#(\w+)|(\w+)(:[-=?+]?|=|[,^]{1,2}|/[/#%]?|##?|%%?|)")
-_WORD = re.compile(r"(?:[^$}]|\$(?!\{))++")
-_OFFSET = re.compile(r"(?:[^$}:]|\$(?!\{))++")
+_WORD = re.compile(r"(?>[^$}]|\$(?!\{))++")
+_OFFSET = re.compile(r"(?>[^$}:]|\$(?!\{))++")
 # Only the two sides of a replacement know escapes.
-_SOUGHT = re.compile(r"(?:\$\$|\\[/\\]|[^$/]|\$(?!\{))++")
-_REPLACEMENT = re.compile(r"(?:\$\$|\\[/\\]|[^$}]|\$(?!\{))++")
+_SOUGHT = re.compile(r"(?>\$\$|\\[/\\]|[^$/]|\$(?!\{))++")
+_REPLACEMENT = re.compile(r"(?>\$\$|\\[/\\]|[^$}]|\$(?!\{))++")
 _ESCAPE = re.compile(r"\$(\$)|\\([/\\])")
 _COLONS = re.compile(":+")
 _SLASHES = re.compile("/+")

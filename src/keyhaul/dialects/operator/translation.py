@@ -11,7 +11,7 @@ from typing import Any
 from keyhaul.build.go_text import KEYWORD, NAME, STRING, spelling, tokens
 from keyhaul.errors import InputError
 
-_ACTION = re.compile(rf"<<(-\s)?(/\*.*?\*/|(?:{STRING}|(?!\s->>|>>)[^\"`'])*+)(\s-)?>>", re.DOTALL)
+_ACTION = re.compile(rf"<<(-\s)?(/\*.*?\*/|(?>{STRING}|(?!\s->>|>>)[^\"`'])*+)(\s-)?>>", re.DOTALL)
 _SPACE = " \t\r\n"
 _INPUTS = "$keyhaul_inputs"
 _OF_INTEGERS = frozenset("int int64 add add1 sub div mod mul biggest max min".split())  # noqa: SIM905

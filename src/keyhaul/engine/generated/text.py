@@ -7,8 +7,8 @@ import re
 from string import ascii_letters, digits
 
 # A key or a certificate is one piece, although two of them can have a line in common.
-_PEM = r"-----BEGIN [A-Z0-9 ]{1,40}-----(?:[\w+/=\s]|\\n)*+-----END [A-Z0-9 ]{1,40}-----"
-_LINE = re.compile(rf"(?:{_PEM}|[^\n])++\n?|\n")
+_PEM = r"-----BEGIN [A-Z0-9 ]{1,40}-----(?>[\w+/=\s]|\\n)*+-----END [A-Z0-9 ]{1,40}-----"
+_LINE = re.compile(rf"(?>{_PEM}|[^\n])++\n?|\n")
 _WORD = re.compile(rf"({_PEM}|[A-Za-z0-9+/]+)")
 _SHORTEST_SWAP = 4
 

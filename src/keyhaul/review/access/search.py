@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes
 
 _WORD = frozenset(f"{string.ascii_letters}{string.digits}_-".encode())
 _ONLY_WORDS = bytes(byte if byte in _WORD else 32 for byte in range(256))
-_BASE64 = re.compile(rb"[A-Za-z0-9+/]{16,}+(?:\s+[A-Za-z0-9+/]{40,}+)*+(?:\s+[A-Za-z0-9+/]++(?==))?")
+_BASE64 = re.compile(rb"[A-Za-z0-9+/]{16,}+(?>\s+[A-Za-z0-9+/]{40,}+)*+(?:\s+[A-Za-z0-9+/]++(?==))?")
 _ESCAPE = re.compile(rb"""\\([nrt"'\\/])|'(')|:-""")
 _ENTITY = re.compile(rb"&(?:amp|lt|gt|quot|apos|#\d{1,3}|#x[0-9a-fA-F]{2});")
 _SPACES = (b"n", b"r", b"t", None)

@@ -46,7 +46,7 @@ RANDOM_WORD = re.compile(
 _PUBLIC = re.compile(
     rb"\bAAAA[\w+/]{40,}|\bage1\w{58,}|\bLS0tLS1CRUdJTiBDRVJUSUZJQ0FURS[\w+/]+" rb"|\beyJ[\w-]+\.(?=[\w-]*\.)"
 )
-PEM = re.compile(rb"-----BEGIN ([A-Z0-9 ]+)-----((?:[^-]|-(?!----))*+)-----END [A-Z0-9 ]+-----")
+PEM = re.compile(rb"-----BEGIN ([A-Z0-9 ]+)-----((?>[^-]|-(?!----))*+)-----END [A-Z0-9 ]+-----")
 TRUTHS = (b"true", b"false", b"yes", b"no", b"null", b"none")
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from keyhaul.errors import KeyPath
 from keyhaul.secrets.sops.selection import Leaf
 
-_QUOTED = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"?')
+_QUOTED = re.compile(rb'"(?>[^"\\\n]++|\\.)*+"?')
 
 
 def line_at(data: bytes, position: int) -> int:

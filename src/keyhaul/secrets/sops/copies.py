@@ -39,7 +39,7 @@ _ADDRESS = re.compile(rf"(?:mailto:)?{_MAILBOX}|[^<>@:=\n]*<{_MAILBOX}>|{_HOST}(
 _SHORT_OPTION = re.compile(r"(?<![\w-])-[A-Za-z]\Z")
 _NAME_KEYS = {"apiVersion", "kind", "type", "name", "namespace", "chart", "releaseName", "targetNamespace"}
 _NAME = re.compile(r"[A-Za-z]*\d{0,4}(?:[-._][A-Za-z]*\d{0,4})*")
-_PHRASE = re.compile(r"(?:[A-Za-z]++|\d++)(?:[-._ /]++(?:[A-Za-z]++|\d++))*+")
+_PHRASE = re.compile(r"(?:[A-Za-z]++|\d++)(?>[-._ /]++(?:[A-Za-z]++|\d++))*+")
 _SECRET_PART = re.compile(r"(?i)key|secret|auth|pass|token|value")
 _NO_TOKEN = re.compile(r".{,11}|[0-9a-f]{12,40}")  # too short, or a commit
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{4,}={0,2}")

@@ -19,7 +19,7 @@ from keyhaul.yamlio.tree import Node, decode
 _MARKER = MARKER.encode()
 # One for each place in a group of three bytes where the envelope can start.
 _SHIFTED = [base64.b64encode(f"{MARKER}data:"[shift:][:15].encode()) for shift in range(3)]
-_BASE64 = re.compile(rb"(?:[A-Za-z0-9+/]{16,}+(?:\s|\\n)*+)++[A-Za-z0-9+/]*+")
+_BASE64 = re.compile(rb"(?>[A-Za-z0-9+/]{16,}+(?>\s|\\n)*+)++[A-Za-z0-9+/]*+")
 _SHORTEST = 200
 """Less than a MAC alone takes."""
 

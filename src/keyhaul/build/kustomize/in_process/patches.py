@@ -16,7 +16,7 @@ _TARGET_FIELDS = {"group", "version", "kind", "name", "namespace"}
 # Both RE2 and Python read these alike, and quickly.
 _WORD = r"[\w.-]*"
 _PATTERN = re.compile(rf"{_WORD}(?:\.\*{_WORD})?|[\w.|-]*|\([\w.|-]*\)", re.ASCII)
-_LIST = re.compile(rb"(?:(?:---)? *+(?:#.*)?\r?\n)*+ *(?:-\s|\[)")
+_LIST = re.compile(rb"(?>(?:---)? *+(?:#.*)?\r?\n)*+ *(?:-\s|\[)")
 _NO_SCHEMA = re.compile(r"(?:(?!.*\.k8s\.io/)[^/]*\.[^/]*|gateway\.networking\.k8s\.io)/[^/]*")
 
 

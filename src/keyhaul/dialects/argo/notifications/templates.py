@@ -21,7 +21,7 @@ _SECONDS, _LONGEST = 5, 2**20
 _FIELD, _COMPUTED, _END = "\ufdd0", "\ufdd1", "\ufdd2"  # Unicode keeps these for a program's own use
 _MARKS = re.compile(f"[{_FIELD}{_COMPUTED}{_END}]")
 _PRINTED = re.compile(f"([{_FIELD}{_COMPUTED}])([^{_END}]*){_END}")
-_STRING = r""""(?:\\.|[^"\\])*+"|`[^`]*+`|'(?:\\.|[^'\\])'"""
+_STRING = r""""(?>\\.|[^"\\])*+"|`[^`]*+`|'(?:\\.|[^'\\])'"""
 _ACTION = re.compile(rf"\{{\{{(-\s)?(/\*.*?\*/|(?:{_STRING}|[^\"`{{}}])*?)(\s-)?\}}\}}", re.DOTALL)
 _SILENT = re.compile(
     r"\s*(/\*|(if|else|end|range|with|define|template|block|break|continue)\b|\$\w*\s*:?=)", re.ASCII
@@ -188,4 +188,4 @@ def _has_odd_quotes(text: str) -> bool:
 
 
 def _is_escaped(text: str) -> bool:
-    return bool(re.fullmatch(r'(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+', text))
+    return bool(re.fullmatch(r'(?>[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+', text))

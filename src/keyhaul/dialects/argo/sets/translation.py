@@ -17,7 +17,7 @@ OnMissingKey = Literal["invalid", "zero", "error"]
 
 NO_SUCH_KEY = "map has no entry for key"
 _ACTION = re.compile(
-    rf"\{{\{{(-\s)?(/\*.*?\*/|(?:{STRING}|(?!\s-\}}\}}|\}}\}})[^\"`'])*+)(\s-)?\}}\}}", re.DOTALL
+    rf"\{{\{{(-\s)?(/\*.*?\*/|(?>{STRING}|(?!\s-\}}\}}|\}}\}})[^\"`'])*+)(\s-)?\}}\}}", re.DOTALL
 )
 _AS_IN_HELM = """
     true false nil and or not call html slice js len print printf println urlquery eq ne lt le gt ge

@@ -17,14 +17,14 @@ from keyhaul.yamlio.parse import parse_json
 from keyhaul.yamlio.tree import Mapping
 
 _LONGEST = 500
-_WORDS = r"[A-Za-z]++\d{0,2}(?:[-_. ][A-Za-z]++\d{0,2})*+"
-_HOST = r"(?:[a-z0-9-]++(?:\.[a-z0-9-]++)*+|\[[0-9a-f:]{2,39}\])(?::\d{1,5})?"
-_STEPS = r"(?:/(?>[a-z._-]++(?![^/?:@])|[\w.-]{0,15}))*+"
+_WORDS = r"[A-Za-z]++\d{0,2}(?>[-_. ][A-Za-z]++\d{0,2})*+"
+_HOST = r"(?:[a-z0-9-]++(?>\.[a-z0-9-]++)*+|\[[0-9a-f:]{2,39}\])(?::\d{1,5})?"
+_STEPS = r"(?>/(?>[a-z._-]++(?![^/?:@])|[\w.-]{0,15}))*+"
 _OPTION = r"(?i:ssl\w*|tls|\w*timeout|charset|schema|useSSL|replicaSet|authSource|region)=[\w-]{1,20}"
-_QUERY = rf"(?:\?{_OPTION}(?:&{_OPTION})*+)?"
+_QUERY = rf"(?:\?{_OPTION}(?>&{_OPTION})*+)?"
 # restic and JDBC put a word of their own in front.
 _URL = re.compile(
-    rf"(?:[a-z][a-z0-9]*+:)?[a-z][a-z0-9+]*+://{_HOST}(?:,{_HOST})*+{_STEPS}{_QUERY}|s3:{_HOST}/[a-z0-9.-]++{_STEPS}"
+    rf"(?:[a-z][a-z0-9]*+:)?[a-z][a-z0-9+]*+://{_HOST}(?>,{_HOST})*+{_STEPS}{_QUERY}|s3:{_HOST}/[a-z0-9.-]++{_STEPS}"
 )
 # Whoever knows such an address can use it.
 _CAPABILITY = re.compile(r"hook|ping|push|ntfy|heartbeat|healthcheck|secret|token|private")
@@ -37,15 +37,15 @@ _ID_KEY = re.compile(
     r"(?:.*_)?(?:client|tenant|subscription|app|application|installation|account|project|org|organization)_?id"
 )
 _ID = re.compile(rf"{_UUID}|\d{{1,20}}|{_WORDS}")
-_IMAGE = re.compile(rf"{_HOST}(?:/[a-z0-9._-]++)++(?::[\w.-]++)?(?:@sha256:[0-9a-f]{{64}})?")
+_IMAGE = re.compile(rf"{_HOST}(?>/[a-z0-9._-]++)++(?::[\w.-]++)?(?:@sha256:[0-9a-f]{{64}})?")
 _SETTINGS = [
     (re.compile(key), re.compile(value))
     for key, value in (
         (
             r"(?:.*_)?(?:url|uri|endpoint|address|addr|server|hosts|repo|repository|registry)",
-            rf"(?=[^/:]*\.){_HOST}(?:,{_HOST})*+{_STEPS}",
+            rf"(?=[^/:]*\.){_HOST}(?>,{_HOST})*+{_STEPS}",
         ),
-        (r"(?:.*_)?(?:brokers|servers|hosts|nodes)", r"[a-z0-9.-]++:\d{2,5}(?:,[a-z0-9.-]++:\d{2,5})++"),
+        (r"(?:.*_)?(?:brokers|servers|hosts|nodes)", r"[a-z0-9.-]++:\d{2,5}(?>,[a-z0-9.-]++:\d{2,5})++"),
         (r"(?:.*_)?(?:period|interval|timeout|ttl|duration|retention)", r"(?:\d{1,6}(?:ms|[smhdw])?){1,3}"),
         (r"(?:.*_)?(?:(?:max|min)_.+|count|size|limit|replicas|retries|workers|version)", r"v?[\d.]{1,8}"),
         (
@@ -59,7 +59,7 @@ _SETTINGS = [
 ]
 # Shown to all who connect. A description is not, and people note passwords there.
 _NOTICE = re.compile(r"(?:.*_)?(?:motd|banner)(?:_txt)?")
-_PROSE = re.compile(r"[A-Za-z']++(?:[,.!?]?\s++[A-Za-z']++)++[.!?]?")
+_PROSE = re.compile(r"[A-Za-z']++(?>[,.!?]?\s++[A-Za-z']++)++[.!?]?")
 _SPEAKS_OF_A_SECRET = re.compile(r"(?i)pass|pwd|secret|token|key|\bpin\b|code|log.?in")
 
 

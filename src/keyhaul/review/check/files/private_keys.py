@@ -8,7 +8,7 @@ from keyhaul.review.check.findings import Code, Finding, finding
 
 _AGE = re.compile(rb"AGE-SECRET-KEY-(PQ-)?1[02-9AC-HJ-NP-Z]{58,}")
 _ARMOR = re.compile(
-    rb"-----BEGIN ((?:[A-Z0-9]+ )?)PRIVATE KEY(?: BLOCK)?-----((?:[^-]++|-(?!----))*+)-----END "
+    rb"-----BEGIN ((?:[A-Z0-9]+ )?)PRIVATE KEY(?: BLOCK)?-----((?>[^-]++|-(?!----))*+)-----END "
 )
 _ARMOR_HEADER = re.compile(rb"(?:Proc-Type|DEK-Info|Version|Comment): .*")
 _BODY = re.compile(rb"[A-Za-z0-9+/=]{64,}")

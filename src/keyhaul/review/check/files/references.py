@@ -10,20 +10,20 @@ from keyhaul.errors import KeyPath
 from keyhaul.secrets.sops.copies import is_credential, looks_random
 from keyhaul.secrets.sops.real_values import is_real, is_reference
 
-_VARIABLE = r"[A-Z][A-Z0-9]*+(?:_++[A-Z0-9]++)"
+_VARIABLE = r"[A-Z][A-Z0-9]*+(?>_++[A-Z0-9]++)++"
 # What an application expands by itself. These may also stand inside a longer value.
 _EXPANDED = re.compile(
     r"\$__(?:env|file|vault)\{[\w./:#-]{1,200}\}"  # Grafana
     r"|%\{(?:env|file|cfg):[\w./-]{1,200}\}%"  # Stalwart
     r"|%env\([\w:]{1,200}\)%"  # Symfony
     r"|\{(?:env[.:]|file[.:])[\w./-]{1,200}\}"  # Caddy and others
-    rf"|\{{(?:\$|(?=FRIGATE_)){_VARIABLE}++\}}"  # Caddy, Frigate
+    rf"|\{{(?:\$|(?=FRIGATE_)){_VARIABLE}\}}"  # Caddy, Frigate
 )
 _WHOLE = re.compile(
     r"(?:os\.environ/|process\.env\.)[A-Za-z_]\w*"
-    rf"|\$?(?i:env)(?::(?://)?|\.){_VARIABLE}++|env\({_VARIABLE}*+\)"
+    rf"|\$?(?i:env)(?::(?://)?|\.){_VARIABLE}|env\((?:{_VARIABLE}|[A-Z][A-Z0-9]*+)\)"
     r"|!(?:secret|env_var) [A-Za-z_]\w*"  # Home Assistant
-    r"|(?:file:(?://)?)?/(?:run|var|etc|mnt|vault|secrets?|config|opt)(?:/[\w.-]++)++"
+    r"|(?:file:(?://)?)?/(?:run|var|etc|mnt|vault|secrets?|config|opt)(?>/[\w.-]++)++"
 )
 # Argo CD's $KEY and $SECRET:KEY.
 _ARGO = re.compile(r"\$(?:[a-z][a-z0-9.-]*+:)?[A-Za-z][\w.-]*+")
@@ -38,7 +38,7 @@ _HOLDS_NAMES = re.compile(r"(?i)secret.?keys\Z")
 _SETTING = re.compile(
     r"""(?<![\w.-])([\w.-]{1,100}+)["']?[ \t]{0,40}[:=][ \t]{0,40}["']?(?=([^\s"']{1,200}))"""
 )
-_NAME = re.compile(r"[A-Za-z]++\d{0,2}(?:[-._/]++(?:[A-Za-z]++\d{0,2}[a-z]?|\d{1,2}))*+")
+_NAME = re.compile(r"[A-Za-z]++\d{0,2}(?>[-._/]++(?:[A-Za-z]++\d{0,2}[a-z]?|\d{1,2}))*+")
 _SECRET_VARIABLE = re.compile(r"(?:[A-Z][A-Z0-9]*+_++)+(?:PASS(?:WORD)?|TOKEN|SECRET|KEY)")
 _AS_VARIABLE = "${NAME}"
 _LONGEST = 300

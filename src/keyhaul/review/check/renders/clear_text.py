@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 _CIPHERTEXT = re.compile(rb"ENC\[[^][]*+\]")
-_ENTRY = re.compile(rb"(?:- +)*+(?:[^:=]*+[:=])?[ \t]*+(.*)")
+_ENTRY = re.compile(rb"(?>- +)*+(?:[^:=]*+[:=])?[ \t]*+(.*)")
 _WORD = re.compile(rb"""[^\s"',=\[\]{}]+""")
 
 
