@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# The system's Python, if it will do: one that pyenv has compiled is a third slower.
+PYTHON ?= $(shell /usr/bin/python3 -c 'import ensurepip, tomllib' 2>/dev/null && echo /usr/bin/python3 || echo python3)
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
@@ -8,8 +9,10 @@ READY := $(VENV)/.ready
 demo: $(READY)
 	$(BIN)/keyhaul demo
 
+# Twice the cores of a small machine, since many tests wait for a Lease or a timeout.
+WORKERS ?= 4
 test: lint bytecode
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 # SCALE times as many inputs as `make test` tries. A failure names its SEED.
 SCALE ?= 20
@@ -54,7 +57,7 @@ dist: $(READY)
 
 # As pip does for an installed copy. Some environments keep Python from caching it by itself.
 bytecode: $(READY)
-	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m compileall -q -j 0 src tests/support
 
 format: $(READY)
 	$(BIN)/ruff format .
