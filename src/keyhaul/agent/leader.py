@@ -400,9 +400,13 @@ class Leader:
         summary = PassSummary.of(report, span.trigger, span.started_at, time.monotonic() - span.started)
         with log.if_it_fails("notifying"):
             self._tell_alerts(report, summary.seconds)
+        # The last pass may have been told while a sweep or another cluster was still at work.
+        has_just_settled = report.ok and not is_under_way and self._status.synced_revision != report.revision
         if report.ok and is_under_way and is_interrupted:
             await self._sinks.interrupted(self._client, report)
-        elif not (span.trigger in _QUIET or span.is_interim) or _is_news(report, previous):
+        elif (
+            not (span.trigger in _QUIET or span.is_interim) or has_just_settled or _is_news(report, previous)
+        ):
             if not is_under_way and self._rendered:
                 with log.if_it_fails("marking the revision"):
                     await self._marker.move(self._rendered.snapshot, report)

@@ -12,12 +12,13 @@ from msgspec.structs import replace
 
 from keyhaul.apply.annotations import has_argo_option
 from keyhaul.apply.fluxd_marks import is_excluded, is_marked_by
-from keyhaul.apply.ownership import FLUXD, claims, release_of, sync_of
+from keyhaul.apply.ownership import FLUXD, claims, is_apply_by, release_of, sync_of
 from keyhaul.dialects.argo.sync_policy import ApplicationPolicy
 from keyhaul.dialects.helm.release import Release
 from keyhaul.dialects.kinds import APPLICATION, APPLICATION_SET
 from keyhaul.dialects.operator.policy import SetPolicy
 from keyhaul.errors import KeyhaulError
+from keyhaul.kube.client import FIELD_MANAGER
 from keyhaul.kube.live import STATEFUL_SET, Live
 from keyhaul.model import CRD, NAMESPACE, Object, ObjectId, Unit, dig, flux_v1_ignore, is_left_alone, policy
 from keyhaul.problems import storable
@@ -265,7 +266,7 @@ class _Rules:
         owner, us = sync_of(live), str(self._settings.name)
         if not entry.uid and owner != us:
             return Removal(entry, Fate.GONE)  # an intent that was never carried out
-        if entry.uid not in ("", self.uid(entry)):
+        if entry.uid not in ("", self.uid(entry)) and not (owner == us and _was_applied_itself(live)):
             return Removal(entry, Fate.RELEASE, "something else has made it anew")
         if owner not in (None, us):
             return Removal(entry, Fate.RELEASE, f"it now belongs to the sync {owner}")
@@ -441,6 +442,18 @@ class _Rules:
         if entry.id.type == CRD:
             return defined_by(entry) in self._needed_types
         return entry.id.type == NAMESPACE and entry.name in self._needed_namespaces
+
+
+def _was_applied_itself(live: Object) -> bool:
+    """An apply makes anew what has just been deleted, and a kill may come before the new UID is stored.
+
+    A copy from a backup has our mark too, but no apply of ours since it was made.
+    """
+    made = dig(live, "metadata", "creationTimestamp")
+    applies = (
+        each for each in dig(live, "metadata", "managedFields") or () if is_apply_by(each, FIELD_MANAGER)
+    )
+    return bool(made) and any(str(each.get("time") or "") >= made for each in applies)
 
 
 def _doubts(unit: Unit, file: str) -> bool:

@@ -193,9 +193,9 @@ class Claims:
             return await self._holder(marks, target.id) is None
         if not sync_of(live):
             return self._settings.adopt or await self._is_given_up_elsewhere(marks, target.id)
-        # An earlier takeover may have left the fields of a release that has gone since.
+        # An earlier takeover or an uninstall may have left the fields of a release that has gone since.
         entry = self._entries.get(target.id)
-        if entry and entry.digest != target.digest and marks not in self._delegated:
+        if not (entry and entry.digest == target.digest) and marks not in self._delegated:
             with suppress(KeyhaulError):
                 return not await read_history(self._client, stored_as(marks.namespace, marks.name))
         return False

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import msgspec
 
-from keyhaul.apply.ownership import refusal
+from keyhaul.apply.ownership import HELM_MANAGER, refusal, sync_of
 from keyhaul.apply.running import wait_while_running
 from keyhaul.dialects.helm.program import HelmError
 from keyhaul.dialects.helm.release import Uninstall, stored_as
@@ -23,7 +23,7 @@ from keyhaul.releases.hooks import Hooks, displacement, hooks_of, run_at
 from keyhaul.releases.progress import Progress, still_running
 from keyhaul.releases.removed_apis import as_served
 from keyhaul.releases.session import is_about_history, named_by, only_with_uid
-from keyhaul.state.settings import SyncSettings
+from keyhaul.state.settings import OWNER_ANNOTATION, SyncSettings
 from keyhaul.yamlio.objects import dump_yaml
 
 
@@ -59,6 +59,7 @@ async def uninstall(
         return
     if running := await wait_while_running(client, hooks, how.seconds):
         raise still_running(running, how.seconds)
+    await _mark_spared(client, discovery, held, held.own.intersection(declared) - doomed, settings)
     recorded = list(held.recorded.values())
     if existing != doomed or as_served(recorded, discovery) != recorded:
         bodies = as_served((listed[each] for each in sorted(doomed)), discovery)
@@ -71,6 +72,19 @@ async def uninstall(
         await progress.run(held.marks.namespace, lambda helm: helm.uninstall(held.marks.name, how))
     except HelmError as error:
         raise guard.refusal or error from None
+
+
+async def _mark_spared(
+    client: Client, discovery: Discovery, held: Holdings, spared: set[ObjectId], settings: SyncSettings
+) -> None:
+    """Their new unit has yet to take them. Once the release has gone, only this says that they were ours."""
+    for each in sorted(each for each in spared if not sync_of(held.live[each])):
+        mark = {
+            "uid": held.live[each]["metadata"]["uid"],
+            "annotations": {OWNER_ANNOTATION: str(settings.name)},
+        }
+        resource = discovery.versions(*each.type)[0]
+        await client.merge(resource, each.namespace, each.name, {"metadata": mark}, manager=HELM_MANAGER)
 
 
 async def _check_hooks(
