@@ -278,6 +278,8 @@ def test_the_hubs_source_can_be_synced_by_hand_on_a_spoke(cluster, spoke, tree):
     assert messages(result) == f"only the hub knows ConfigMap/{cluster.name}/live"
     colours = {name: spoke.get("configmaps", name).get("data", {}).get("colour") for name in spoke.names()}
     assert colours == {"web": "blue", "frozen": "red", "db": "teal", "old": None}
+    (old,) = (each for each in result.json["objects"] if each["name"] == "old")
+    assert (old["action"], old["reason"]) == ("stale", "only the hub's sync prunes this cluster")
     sync(cluster, tree, "--prune")
     assert spoke.names() == ["db", "frozen", "web"]
 

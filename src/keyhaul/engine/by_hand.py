@@ -23,7 +23,13 @@ class ByHand:
         absent, self._stored = AbsentHub(stored.branch), stored
         self._hub = render(absent)
         self.settings = replace(
-            settings, spoke=stored.spoke, namespace="default", prune=False, adopt=False, fluxd=None
+            settings,
+            spoke=stored.spoke,
+            is_without_hub=True,
+            namespace="default",
+            prune=False,
+            adopt=False,
+            fluxd=None,
         )
         try:
             claim_source(stored, self._hub, self.settings)

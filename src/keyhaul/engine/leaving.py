@@ -115,7 +115,8 @@ class HookedPruner(Pruner):
             return False, pending
         if not self._settings.prune:
             self._stuck.add(app.name)
-            self._note(verdict.entry, Action.STALE, "--prune would run this delete hook")
+            why = self._settings.why_stale("--prune would run this delete hook")
+            self._note(verdict.entry, Action.STALE, why)
             return False, pending
         if obstacle and not staying:
             return False, self._stop(app, pending, f"cannot run: {obstacle}", _WITHOUT_HOOKS)

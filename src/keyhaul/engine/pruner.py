@@ -142,7 +142,8 @@ class Pruner:
         elif removal.fate is Fate.TERMINATING:
             self._follow(removal)
         elif removal.needs_prune and not self._settings.prune:
-            self._note(entry, Action.STALE, removal.reason or "--prune would delete it")
+            why = self._settings.why_stale(removal.reason or "--prune would delete it")
+            self._note(entry, Action.STALE, why)
         elif removal.fate is Fate.WAIT and self._settings.is_automatic:
             self._note(entry, Action.HELD, removal.reason)
         elif reason := await holds.reason(entry, parts):

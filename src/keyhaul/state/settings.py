@@ -73,5 +73,11 @@ class SyncSettings:
     fluxd: Fluxd | None = None
     spoke: str = ""
     """The name by which the hub knows this cluster, if the sync reaches it from another."""
+    is_without_hub: bool = False
+    """It is run by hand on a spoke, where nothing is pruned."""
     interruption: "Event | None" = None
     """Each run of a unit has its own. Once it is set, that run's waits give up."""
+
+    def why_stale(self, reason: str) -> str:
+        """`reason` says what --prune would do, which is nothing without the hub."""
+        return "only the hub's sync prunes this cluster" if self.is_without_hub else reason
