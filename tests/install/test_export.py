@@ -15,6 +15,7 @@ from keyhaul.cli.root import root
 from keyhaul.errors import KeyhaulError
 from keyhaul.install.keys import read_keys
 from tests.agent.test_chart import CHART, HOSTILE, ROOT, expanded
+from tests.support.cluster import write_kubeconfig
 from tests.support.keys import AgeKey
 from tests.support.tools import call
 
@@ -34,6 +35,7 @@ def test_options_stay_text_and_win_over_chart_values(age_key):
     digest = "sha256:" + "0" * 64
     result = export(
         *(f"--path={HOSTILE}", "--ref=0123", "--no-prune", "--name=edge", f"--image=keyhaul:1@{digest}"),
+        "--chart-set=extraArgs=[--roll=false, --source=a=/only/in/the/pod]",
         *("--chart-values=-", r"--chart-set=podLabels.example\.com/team=shop", "--keys", age_key.file),
         stdin="prune: true\nreplicas: 3\nkeySecrets: [mine]\n",
     )
@@ -84,6 +86,11 @@ def test_a_known_hosts_file_is_taken_whole():
             ["--chart-set=env.SOPS_AGE_KEY=AGE-SECRET-KEY-1CANARY"],
             "env.SOPS_AGE_KEY: this chart value holds",
         ),
+        (URL, ["--path=/clusters/a"], "outside the repository"),
+        (URL, ["--path=a/../../b"], "outside the repository"),
+        (URL, ["--chart-set=extraArgs=[--adopted]"], "No such option"),
+        (URL, ["--chart-set=extraArgs=[--timeout=soon]"], "not a duration"),
+        (URL, ["--chart-set=extraArgs=[--timeout]"], "requires an argument"),
         (URL, ["--chart-values=-"], "one YAML mapping"),
         (URL, ["--chart-values=absent.yaml"], "absent.yaml: cannot read"),
     ],
@@ -91,6 +98,22 @@ def test_a_known_hosts_file_is_taken_whole():
 def test_bad_input_is_named(source, options, cause):
     result = export(*options, "-o", "json", source=source, status=1, stdin=f"other.invalid {HOST_KEY}")
     assert (cause in result.stderr, json.loads(result.stdout)["ok"]) == (True, False), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["install", URL, "--image=a:1", "--git-token-file=canary"], "--git-token-file: cannot read"),
+        (["install", URL, "--image=a:1", f"--keys=AGE-SECRET-KEY-1{'CANARY' * 9}"], "the key itself"),
+        (["render", f"--keys=-----BEGIN OPENSSH PRIVATE KEY-----\n{'canary' * 90}"], "the key itself"),
+    ],
+)
+def test_a_secret_in_the_place_of_its_file_is_not_shown(words, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = write_kubeconfig(tmp_path / "config", {"server": "https://127.0.0.1:9"}, {"token": "none"})
+    result = CliRunner().invoke(root, words, env={"KUBECONFIG": str(config)})
+    assert (result.exit_code, cause in result.stderr) == (1, True), result.output
+    assert "canary" not in result.output.lower()
 
 
 def test_only_the_keys_that_are_meant_are_read(age_key, tmp_path):

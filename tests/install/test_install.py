@@ -30,6 +30,7 @@ def agents(api_server):
 
 def install(agents, *options, source=URL, tag="1", output="json", **how):
     where = ("--kubeconfig", agents.kubeconfig, "--state-namespace", agents.name)
+    options += ("--no-check",) if source == URL else ()
     result = forked("install", source, f"--image={IMAGE}:{tag}", *where, "-o", output, *options, **how)
     assert not re.search("AGE-SECRET|PRIVATE KEY|canary", result.out + result.err)
     return result
@@ -141,11 +142,53 @@ def test_the_agent_syncs_over_https_with_a_token(agents, cluster, repo, age_key,
             pod.synced(first)
         assert cluster.names() == ["a"]
 
+        install(agents, "--reset-values", source=source)
+        assert "--git-credentials=/etc/keyhaul/git" in container(agents)["args"]
+
         # The token stays with its own server.
         other = install(agents, status=1).json["errors"][0]
         assert "follows another repository" in other["message"]
         install(agents, "--reset-values", "--chart-set=extraArgs=[--adopt]", *login[2:])
         assert agents.secret("keyhaul-default.git")["password"] == ""
+
+
+def test_the_keys_are_tried_on_the_repository(agents, repo, age_key, tmp_path):
+    other, spare = (AgeKey.generate(tmp_path / name) for name in ("other", "spare"))
+    files = {
+        f"{folder}/db.yaml": key.encrypt(secret("db", password="canary"), "db.yaml", *SECRET_DATA)
+        for folder, key in (("live", age_key), ("staging", other))
+    }
+    repo.write(files).commit()
+    with https_server(tmp_path, tmp_path, tls=False) as server:
+
+        def tried(*options, name="repo", **how):
+            ambient = {"SOPS_AGE_KEY_FILE": age_key.file}  # which the pod will not have
+            return install(agents, *options, source=server.url(name), env=ambient, **how).json
+
+        def doubts(*options, **how):
+            return [each["message"] for each in tried(*options, **how)["warnings"]]
+
+        (refusal,) = tried("--path=live", "--keys", other.file, status=1)["errors"]
+        assert refusal["message"] == "these keys open none of the repository's encrypted files"
+        assert age_key.recipient in str(refusal["details"])
+        assert agents.get("namespaces", agents.name) is None
+        assert doubts("--path=live", "--keys", other.file, "--no-check", "--dry-run") == []
+        (unread,) = doubts("--keys", other.file, "--dry-run", name="absent")
+        assert "cannot be read from here" in unread
+
+        assert doubts("--path=live", "--keys", age_key.file) == []
+        # In a rotation the new key opens nothing yet, and the stored one counts.
+        assert doubts("--path=live", "--path=staging", "--path=typo", "--keys", spare.file) == [
+            "the repository has no such folder yet",
+            "the agent's keys do not open 1 of 2 encrypted files",
+        ]
+
+
+def test_confining_takes_away_what_an_unfinished_installation_granted(agents, cluster):
+    install(agents)
+    agents.kubectl("delete", "deployment", "keyhaul")
+    install(agents, f"--chart-set=namespaces=[{cluster.name}]")
+    assert f":{agents.name}:" not in agents.kubectl("get", "clusterroles,clusterrolebindings", "-o", "name")
 
 
 def test_another_call_only_adds_keys_and_keeps_what_was_set(agents, cluster, age_key, tmp_path):

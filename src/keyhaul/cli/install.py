@@ -8,7 +8,7 @@ import click
 from keyhaul.cli import terminal
 from keyhaul.cli.options import cluster_options, dns_label, option, output_option
 from keyhaul.cli.output import failure_as_json, print_json, print_table, show_problems
-from keyhaul.errors import KeyhaulError
+from keyhaul.errors import InputError, KeyhaulError
 from keyhaul.kube.config import is_configured, load_config
 from keyhaul.secrets.keys.provider import abbreviate
 from keyhaul.state.settings import SyncName
@@ -60,6 +60,7 @@ _FILE = click.Path(path_type=Path, readable=False, allow_dash=True, dir_okay=Tru
 @option("--chart-values", multiple=True, type=_FILE, help="A file of values for the chart. Repeatable.")
 @option("--chart-set", multiple=True, metavar="KEY=YAML", help="One value, such as replicas=1. Repeatable.")
 @option("--reset-values", is_flag=True, help="Start from the chart's defaults, not from what is installed.")
+@option("--no-check", is_flag=True, help="Do not fetch the repository to try the paths and keys.")
 @option("--export", is_flag=True, help="Print the manifests for Git, with no Secret, and change nothing.")
 @option("--dry-run", is_flag=True, help="Show what would change.")
 @cluster_options
@@ -93,7 +94,8 @@ def install(
         raise click.UsageError("only one option can read standard input")
     with failure_as_json(output):
         given = (*map(values.from_file, chart_values), *map(values.from_setting, chart_set))
-        request = Request(name=SyncName(name, state_namespace), chart_values=given, **options)
+        sync = SyncName(name, state_namespace)
+        request = Request(name=sync, chart_values=given, check_arguments=_check_arguments, **options)
         if export:
             _export(request, kubeconfig, context, output)
             return
@@ -107,6 +109,24 @@ def install(
     else:
         _print(done, request, kubeconfig, context)
     show_problems("warning", done.warnings, verbose=True)
+
+
+def _check_arguments(arguments: list[str]) -> None:
+    """Otherwise the pods would crash at their start. What depends on the pod's files is not judged."""
+    from keyhaul.cli.run import run
+
+    try:
+        run.make_context("run", list(arguments), help_option_names=[]).close()
+    except click.UsageError as error:
+        if isinstance(error, click.BadParameter) and (param := error.param):
+            is_given = any(word.partition("=")[0] in param.opts for word in arguments)
+            if not is_given or isinstance(param.type, click.Path) or "DIR" in (param.metavar or ""):
+                return
+        raise InputError(
+            "the agent would refuse its arguments",
+            details=[error.format_message()],
+            hint="check extraArgs against `keyhaul run --help`",
+        ) from None
 
 
 def _export(request: "Request", kubeconfig: Path | None, context: str | None, output: str) -> None:
@@ -139,8 +159,8 @@ def _print(done: "Installed", request: "Request", kubeconfig: Path | None, conte
         ],
     )
     print_table(
-        ("RESULT", "KEY", "FROM"),
-        [(each.action, abbreviate(each.public_key or each.entry), each.file) for each in done.keys],
+        ("RESULT", "KEY", "ENTRY", "FROM"),
+        [(each.action, abbreviate(each.public_key or ""), each.entry, each.file) for each in done.keys],
     )
     if done.deploy_key:
         click.echo("Give the Git server this deploy key. The agent retries until it is let in.")

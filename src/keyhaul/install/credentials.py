@@ -27,7 +27,7 @@ def git_entries(request: Request, url: GitUrl | None) -> Entries:
     if username := request.username or (url and url.username):
         entries["username"] = username.encode(errors="surrogateescape")
     if request.token_file:
-        token = read_given(request.token_file).removeprefix(b"\xef\xbb\xbf").strip()
+        token = read_given(request.token_file, "--git-token-file").removeprefix(b"\xef\xbb\xbf").strip()
         if len(token.splitlines()) != 1 or b"\0" in token:
             raise InputError("a token must be one line of text", file=str(request.token_file))
         entries["password"] = token
@@ -45,6 +45,10 @@ def renewed(given: Entries, stored: Entries) -> Entries:
     if not stored or stored.get(_SERVER) == given[_SERVER]:
         return given
     return dict.fromkeys(stored, b"") | given
+
+
+def is_for(stored: Entries, url: GitUrl | None) -> bool:
+    return url is not None and stored.get(_SERVER) == url.server.encode()
 
 
 def entries_of(secret: Object | None) -> Entries:

@@ -1,6 +1,8 @@
 """Installs the agent, or exports its manifests. Every check comes before the first write."""
 
+import asyncio
 import posixpath
+from dataclasses import replace
 from functools import partial
 
 from keyhaul.agent import deploy_key
@@ -9,16 +11,18 @@ from keyhaul.errors import KeyhaulError, OwnershipError, SetupError
 from keyhaul.install import credentials, values
 from keyhaul.install.credentials import Entries
 from keyhaul.install.keys import Key, entry_for, read_keys
-from keyhaul.install.manifests import Address, Record, manifests, record_of
+from keyhaul.install.manifests import Address, manifests, record_of
 from keyhaul.install.plan import check_owner, plan
 from keyhaul.install.request import Request
 from keyhaul.install.result import Change, Exported, GivenKey, Installed
+from keyhaul.install.trial import try_repository
 from keyhaul.kube.client import Client, connect
 from keyhaul.kube.config import ClusterConfig
 from keyhaul.kube.resources import SECRETS, Resource
 from keyhaul.model import Object, dig
 from keyhaul.problems import Problem
 from keyhaul.redact import Redactor
+from keyhaul.secrets.keys.keyfiles import KeyFile
 from keyhaul.source.login import Login
 from keyhaul.source.url import GitUrl
 from keyhaul.state.report import Action
@@ -59,8 +63,10 @@ async def install(request: Request, config: ClusterConfig, *, dry_run: bool) -> 
 
     async with connect(config, redactor) as client:
         installed = await _deployment(client, request)
-        record = record_of(installed) or Record()
-        chosen = values.chosen(request, {} if request.reset_values else record.values)
+        record = None if request.reset_values else record_of(installed)
+        chosen = values.chosen(
+            request, record.values if record else await _fresh_values(client, request, url)
+        )
         objects = manifests(request, chosen)
         await _check_source(client, request, url, chosen)
         namespace, *steps = await plan(client, request, objects, installed)
@@ -68,6 +74,10 @@ async def install(request: Request, config: ClusterConfig, *, dry_run: bool) -> 
         await _store_secrets(client, request, keys, login, chosen, trial)
 
         done = Installed(dry_run=dry_run, server=config.server, context=config.context)
+        if url and not request.no_check:
+            adds_keys = any(key.action is Action.CREATED for key in trial.keys)
+            doubts = await _try_repository(client, request, url, chosen, keys, login, adds_keys=adds_keys)
+            done.warnings += map(Problem.of, doubts)
         for step in (namespace, *steps):
             if not dry_run:
                 await step.take(client)
@@ -85,6 +95,43 @@ async def _deployment(client: Client, request: Request) -> Object | None:
     if live := await client.get(_DEPLOYMENTS, request.namespace, request.release):
         check_owner(live, {}, request)
     return live
+
+
+async def _entries(client: Client, request: Request, name: str | None) -> Entries:
+    return credentials.entries_of(await client.get(SECRETS, request.namespace, name)) if name else {}
+
+
+async def _fresh_values(client: Client, request: Request, url: GitUrl | None) -> Object:
+    """A stored token outlives the values, as the keys and the deploy key do."""
+    if credentials.is_for(await _entries(client, request, request.git_secret), url):
+        return {"git": {"credentialsSecret": request.git_secret}}
+    return {}
+
+
+async def _try_repository(
+    client: Client,
+    request: Request,
+    url: GitUrl,
+    chosen: Object,
+    keys: list[Key],
+    given: Entries,
+    *,
+    adds_keys: bool,
+) -> list[KeyhaulError]:
+    git, files = chosen["git"], [key.file for key in keys]
+    for name in chosen["keySecrets"]:
+        stored = await _entries(client, request, name)
+        files += [KeyFile(f"{name}/{entry}", data) for entry, data in stored.items()]
+    entries = await _entries(client, request, git.get("credentialsSecret"))
+    if given and git.get("credentialsSecret") == request.git_secret:
+        entries |= credentials.renewed(given, entries)
+    login = Login.from_secret(entries)
+    if url.scheme == "ssh":  # the server may not have the deploy key yet
+        hosts = login.known_hosts or (git.get("knownHosts") or "").encode()
+        login = replace(login, known_hosts=hosts, uses_own_keys=True)
+    return await asyncio.to_thread(
+        try_repository, url, git.get("ref") or None, git.get("paths") or (), login, files, adds_keys=adds_keys
+    )
 
 
 async def _check_source(client: Client, request: Request, url: GitUrl | None, chosen: Object) -> None:
@@ -140,9 +187,8 @@ async def _store_keys(client: Client, request: Request, keys: list[Key], done: I
 
 async def _find_deploy_key(client: Client, request: Request, chosen: Object, done: Installed) -> None:
     """As the agent will: the user's own identity, or else the one that is stored or made now."""
-    login, name = Login(), dig(chosen, "git", "credentialsSecret")
-    if name:
-        login = Login.from_secret(credentials.entries_of(await client.get(SECRETS, request.namespace, name)))
+    name = dig(chosen, "git", "credentialsSecret")
+    login = Login.from_secret(await _entries(client, request, name))
     if not login.identity:
         name = deploy_key_secret(request.name)
         where = IdentitySettings(name, request.namespace)

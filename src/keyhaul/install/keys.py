@@ -13,7 +13,7 @@ from typing import NamedTuple
 from keyhaul.errors import SetupError
 from keyhaul.install.files import read_given
 from keyhaul.secrets.keys.age.identities import parse_identities
-from keyhaul.secrets.keys.keyfiles import KeyFile, KeyKind
+from keyhaul.secrets.keys.keyfiles import KeyFile, KeyKind, refuse_key_as_path
 from keyhaul.secrets.keys.provider import KeyMissError
 
 _HAS_PASSPHRASE = "the key has a passphrase, which a cluster cannot type"
@@ -56,6 +56,7 @@ def entry_for(key: Key, entries: Mapping[str, bytes], secret: str) -> str:
 
 
 def _keys_in(path: Path, recipients: Sequence[str]) -> list[Key]:
+    refuse_key_as_path(path)
     if path.is_dir():
         raise SetupError("this is a folder: name each key that the cluster is to have", file=str(path))
     file = KeyFile(str(path), read_given(path))

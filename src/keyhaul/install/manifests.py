@@ -71,6 +71,7 @@ def manifests(request: Request, values: Object) -> list[Object]:
     """The Namespace comes first, and the Deployment last."""
     made = sorted(_template(request, values), key=lambda body: body["kind"] == "Deployment")
     deployment = made[-1]
+    request.check_arguments(deployment["spec"]["template"]["spec"]["containers"][0]["args"][1:])
     for body in (*made, deployment["spec"]["template"]):
         body["metadata"].setdefault("labels", {})[MANAGED_BY] = "keyhaul"
     # A repository may need no key. One that is added later reaches the running pods.

@@ -44,13 +44,27 @@ async def plan(
         return [Step(Action.UNCHANGED, _resource(kinds, body), body) for body in objects]
     steps = [await _step_for(client, _resource(kinds, body), request, body) for body in objects]
     wanted = {str(Address.of(body)) for body in objects}
-    for address in before.objects:
+    for address in before.objects or await _wide_rights(client, kinds, request):
         if str(address) in wanted or not (resource := kinds.find(address.api_version, address.kind)):
             continue
         live = await client.get(resource, address.namespace, address.name)
         if live and _is_ours(live, request) and not sync_of(live):
             steps.insert(-1, Step(Action.PRUNED, resource, live))
     return steps
+
+
+async def _wide_rights(client: Client, kinds: Discovery, request: Request) -> list[Address]:
+    """An installation that never got to its Deployment has no record, but may have granted these."""
+    name, found = f"keyhaul:{request.namespace}:{request.release}", []
+    for kind in ("ClusterRoleBinding", "ClusterRole"):
+        address = Address("rbac.authorization.k8s.io/v1", kind, "", name)
+        try:
+            if (resource := kinds.find(address.api_version, kind)) and await client.get(resource, "", name):
+                found.append(address)
+        except ApiError as error:
+            if error.status != 403:  # a confined agent can be installed with no right to the whole cluster
+                raise
+    return found
 
 
 def check_owner(live: Object, desired: Object, request: Request) -> None:

@@ -1,5 +1,6 @@
 """What the user asks to have installed, and the names that follow from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,6 +28,9 @@ class Request:
     authority_file: Path | None = None
     chart_values: tuple[Object, ...] = field(default=(), repr=False)
     reset_values: bool = False
+    no_check: bool = False
+    check_arguments: Callable[[list[str]], None] = lambda _: None
+    """Raises if `keyhaul run` would refuse them."""
 
     @property
     def namespace(self) -> str:

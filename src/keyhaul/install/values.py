@@ -1,5 +1,6 @@
 """The chart's values: those that are installed, then the user's own, then the command's options."""
 
+import posixpath
 import re
 from copy import deepcopy
 from functools import reduce
@@ -84,6 +85,7 @@ def chosen(request: Request, installed: Object) -> Object:
     layers = (_still_valid(installed, request, url), *request.chart_values, _given(options))
     values = reduce(_merged, layers)
     _check_public(values)
+    _check_paths(dig(values, "git", "paths"))
 
     named = values.get("keySecrets") or []
     if isinstance(named, list) and request.key_secret not in named:  # the chart's schema refuses any other
@@ -142,6 +144,16 @@ def _complete_login(values: Object, request: Request, url: GitUrl) -> None:
         _check_public(values)
     elif url.scheme == "ssh" and not (git.get("knownHosts") or git.get("credentialsSecret")):
         git["knownHosts"] = known_hosts.trusted_here(url)
+
+
+def _check_paths(paths: object) -> None:
+    for path in map(str, paths if isinstance(paths, list) else ()):
+        if posixpath.normpath(path).partition("/")[0] in ("", ".."):
+            raise InputError(
+                "this path leads outside the repository",
+                file=path,
+                hint="give --path from the repository's root, as in clusters/production",
+            )
 
 
 def _check_public(values: Object) -> None:

@@ -51,6 +51,7 @@ def read_key_files(paths: Iterable[Path]) -> list[KeyFile]:
     """A folder may hold other files too, as a mounted Secret does. A file named outright must be a key."""
     files = []
     for path in paths:
+        refuse_key_as_path(path)
         try:
             if path.is_dir():
                 files += [read_key_file(child) for child in sorted(path.iterdir()) if child.is_file()]
@@ -67,6 +68,12 @@ def read_key_files(paths: Iterable[Path]) -> list[KeyFile]:
             )
         files.append(file)
     return files
+
+
+def refuse_key_as_path(path: Path) -> None:
+    """Any other error would quote it."""
+    if re.search("AGE-(?:SECRET-KEY|PLUGIN)-[-A-Z0-9]{20}|PRIVATE KEY( BLOCK)?-----", str(path)):
+        raise SetupError("--keys takes the name of a file, and was given the key itself")
 
 
 def read_key_file(path: Path) -> KeyFile:
