@@ -238,7 +238,9 @@ class Tree:
         custom = [each for each in candidates if "." in each["apiVersion"]]
         target = self.pick(*(custom if custom and self.sometimes(0.7) else candidates))
         metadata = {key: each for key, each in target["metadata"].items() if key in ("name", "namespace")}
-        metadata |= {self.pick("labels", "annotations"): self.pairs()} if self.sometimes(0.3) else {}
+        if self.sometimes(0.3):
+            pairs = self.pick(None, {}) if self.sometimes(0.3) else self.pairs()
+            metadata[self.pick("labels", "annotations")] = pairs
         rest = {key: self._changed(target[key]) for key in ("spec", "data") if key in target}
         patch = {"apiVersion": target["apiVersion"], "kind": target["kind"], "metadata": metadata, **rest}
         entry = {}

@@ -28,7 +28,7 @@ _WORDS: dict[str, bool | None] = {
 _SPECIAL_STARTS = frozenset("0123456789+-.<")
 _NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,14})|(0[0-7]{1,10})|(?!-0\.0*\Z)-?(?:0|[1-9][0-9]{0,8})\.[0-9]{1,6}")
 _NEARLY_TYPED = re.compile(
-    r"[-+]?0[box]|\d{4}-\d\d?-\d|[-+]?\.?\d+\.?\d*(?:e[-+]?\d+)?\Z|<<\Z", re.IGNORECASE
+    r"[-+]?0[box]|\d{4}-\d\d?-\d|[-+]?\.?\d++\.?\d*+(?:e[-+]?\d++)?\Z|<<\Z", re.IGNORECASE
 )
 _LONGEST_KEY = 128
 _DEEPEST = 60

@@ -14,10 +14,10 @@ from keyhaul.yamlio.objects import find_leaf
 
 _TARGET_FIELDS = {"group", "version", "kind", "name", "namespace"}
 # Both RE2 and Python read these alike, and quickly.
-_WORD = r"[\w.-]*"
+_WORD = r"[\w.-]{0,253}"
 _PATTERN = re.compile(rf"{_WORD}(?:\.\*{_WORD})?|[\w.|-]*|\([\w.|-]*\)", re.ASCII)
 _LIST = re.compile(rb"(?>(?:---)? *+(?:#.*)?\r?\n)*+ *(?:-\s|\[)")
-_NO_SCHEMA = re.compile(r"(?:(?!.*\.k8s\.io/)[^/]*\.[^/]*|gateway\.networking\.k8s\.io)/[^/]*")
+_NO_SCHEMA = re.compile(r"(?:(?!.*\.k8s\.io/)[^/.]*+\.[^/]*+|gateway\.networking\.k8s\.io)/[^/]*")
 
 
 def apply_patch(
@@ -37,12 +37,9 @@ def apply_patch(
             effort.spend(len(str(each.body)) // 100)
             apply_operations(each, operations)
         return
-    patches = [Resource(each) for each in read(text, effort)]
+    patches = list(map(_as_merge, read(text, effort)))
     require(len(patches) == 1 or (patches and "target" not in entry), "no patch, or several for one target")
     for patch in patches:
-        require(find_leaf(patch.body, lambda leaf: leaf is BLANK) is None, "a blank in a patch")
-        require(patch.metadata.get("labels", True), "a patch that clears labels")
-        pairs_in(patch.metadata.get("labels"))
         effort.spend(len(resources))
         if "target" in entry:
             chosen = _selected(resources, entry["target"])
@@ -52,6 +49,16 @@ def apply_patch(
         for each in chosen:
             effort.hold(len(str(patch.body)) // 10)
             _Merge(effort, has_comments=b"#" in text).into(each, patch)
+
+
+def _as_merge(body: Object) -> Resource:
+    """Looks at it as it was written, since a Resource drops annotations that are null."""
+    require(find_leaf(body, lambda leaf: leaf is BLANK) is None, "a blank in a patch")
+    metadata = typed(body.get("metadata"), dict)
+    require(metadata.get("labels", True), "a patch that clears labels")
+    require(metadata.get("annotations", {}) is not None, "a patch that clears annotations")
+    pairs_in(metadata.get("labels"))
+    return Resource(body)
 
 
 def _selected(resources: list[Resource], value: Any) -> list[Resource]:
