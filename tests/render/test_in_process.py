@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -16,6 +17,7 @@ from tests.support.kustomize import CANARY, Hidden, kustomization, under, write_
 from tests.support.manifests import config_map, secret, workload
 from tests.support.rendering import bodies, followed, rendered
 from tests.support.shortcut import always_run_kustomize
+from tests.support.tools import call
 
 WIDGET = "apiVersion: example.org/v1\nkind: Widget\nmetadata:\n  name: w\nspec:\n"
 SIMPLE = {
@@ -96,6 +98,24 @@ def test_a_flux_unit_has_the_same_objects_masks_and_origins(repo, age_key, runs,
 def test_what_kustomize_changes_or_refuses_is_left_to_it(repo, runs, objects):
     rendered(repo.write(SIMPLE | {"a.yaml": objects}))
     assert len(runs) == 1
+
+
+@pytest.mark.parametrize("null", ["null", ""])
+def test_a_patch_removes_all_annotations(repo, null):
+    head = WIDGET.removesuffix("spec:\n")
+    own = kustomization(resources=["a.yaml"], patches=[{"patch": f"{head}  annotations: {null}\n"}])
+    result = rendered(repo.write({"kustomization.yaml": own, "a.yaml": head + "  annotations: {a: b}\n"}))
+    assert [each.body["metadata"] for each in result.manifests] == [{"name": "w"}]
+
+
+def test_a_flux_unit_imports_nothing_for_fetching_or_templating(repo):
+    repo.write({"root/app.yaml": flux_kustomization("app", "app"), **under("app", SIMPLE)})
+    script = "import os, sys, keyhaul.cli; os._exit = lambda _: print(*sys.modules); keyhaul.cli.main()"
+    printed = call(sys.executable, "-c", script, "render", repo.path, "--path", "root").decode().split()
+    assert "keyhaul.build.kustomize.in_process.layers" in printed
+    assert {"ssl", "re2", "tarfile", "keyhaul.source.charts", "keyhaul.dialects.helm.inputs"}.isdisjoint(
+        printed
+    )
 
 
 def test_an_object_that_keyhaul_refuses_gets_the_same_error(repo, runs, monkeypatch):

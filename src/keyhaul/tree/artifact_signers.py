@@ -13,7 +13,6 @@ from keyhaul.build.sources.own_artifact import (
     names_synced_artifact,
     synced_artifact,
 )
-from keyhaul.build.sources.signers import require_of_synced
 from keyhaul.build.sources.spec import SourceObject
 from keyhaul.build.sources.verify import is_tenant
 from keyhaul.model import SECRET, Object, ObjectId, dig
@@ -57,6 +56,8 @@ def _demand(
     source = SourceObject.read(body, source_id.namespace)
     if not (is_synced or names_synced_artifact(context, source)):
         return None
+    from keyhaul.build.sources.signers import require_of_synced
+
     if (signers := require_of_synced(context, lookup, source)) is None:
         return None
     from keyhaul.state.signatures import ArtifactDemand

@@ -14,7 +14,6 @@ from keyhaul.build.redaction import redacting
 from keyhaul.build.sources.filtered import sparse, without_ignored
 from keyhaul.build.sources.git import fetched_root, is_synced_repository, root_at_hand, synced_root
 from keyhaul.build.sources.local import local_by_name, local_by_url
-from keyhaul.build.sources.logins import git_login
 from keyhaul.build.sources.opened import FluxSource
 from keyhaul.build.sources.own_artifact import (
     MAKES_THE_SYNCED,
@@ -264,6 +263,8 @@ def _repository_root(context: Context, lookup: Lookup, source: SourceObject) -> 
         return root
 
     def login() -> Login:
+        from keyhaul.build.sources.logins import git_login
+
         return git_login(lookup, source)
 
     with source.fetching():

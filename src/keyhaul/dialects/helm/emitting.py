@@ -3,13 +3,16 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from keyhaul import limits
 from keyhaul.build.charts.chart import Members, subcharts
-from keyhaul.dialects.helm.inputs import Inputs
 from keyhaul.errors import KeyhaulError
+
+if TYPE_CHECKING:
+    from keyhaul.dialects.helm.inputs import Inputs
 
 _FLUX = re.compile(rb"(?:(?:toolkit|extensions|helm)\.fluxcd|fluxcd\.controlplane)\.io/(?:v\d|\{\{|%)")
 """An API version, and no annotation."""
@@ -21,14 +24,14 @@ _MADE_VERSION = re.compile(rb"(?m)^apiVersion:.*\{\{")
 _NEVER_PRINTED = re.compile(r"(?:^|/)crds/|\.(?:md|tgz|gotmpl)$|(?:^|/)(?:NOTES\.txt|values\.schema\.json)$")
 
 
-def may_emit(inputs: Inputs, *, unpacks: bool = True) -> bool:
+def may_emit(inputs: "Inputs", *, unpacks: bool = True) -> bool:
     """Unless it `unpacks`, subcharts in archives are not looked into."""
     values = msgspec.json.encode([inputs.values, inputs.post_renderers])
     members = inputs.chart.members
     return names_one(values) or any(map(names_one, _texts(members, 0 if unpacks else limits.SUBCHART_DEPTH)))
 
 
-def mentions(inputs: Inputs, word: str) -> bool:
+def mentions(inputs: "Inputs", word: str) -> bool:
     """Whether the chart, its values or its post-renderers have this text."""
     wanted = word.encode()
     if wanted in msgspec.json.encode([inputs.values, inputs.post_renderers]):

@@ -8,8 +8,6 @@ from keyhaul.build.context import Context
 from keyhaul.build.lookup import Lookup
 from keyhaul.dialects.helm.carrier import Emission, in_namespace, split
 from keyhaul.dialects.helm.emitting import may_emit, names_one
-from keyhaul.dialects.helm.inputs import gather_inputs
-from keyhaul.dialects.helm.template import template_release
 from keyhaul.dialects.helm.units import read_release
 from keyhaul.errors import KeyhaulError
 from keyhaul.model import Manifest, dig
@@ -44,6 +42,9 @@ def _files_below(snapshot: Snapshot, folder: str) -> Iterator[str]:
 
 
 def foreseen(context: Context, lookup: Lookup, manifest: Manifest, namespace: str) -> Emission | None:
+    from keyhaul.dialects.helm.inputs import gather_inputs
+    from keyhaul.dialects.helm.template import template_release
+
     release = read_release(manifest, namespace)
     if not may_emit(gather_inputs(context, lookup, release)):
         return None

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-import re2
-
 from keyhaul.errors import KeyPath
 from keyhaul.secrets.sops.envelope import MARKER
 from keyhaul.yamlio.tree import Comment, Mapping, Node, Revealed, Scalar
@@ -106,6 +104,8 @@ def regex_problem(pattern: str) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _compiled(pattern: str) -> Callable[[bytes], object] | str:
+    import re2
+
     options = re2.Options()
     options.log_errors = False
     try:
