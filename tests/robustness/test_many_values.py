@@ -114,6 +114,24 @@ def test_a_document_that_kustomize_would_need_too_much_for(keyring, monkeypatch,
     ]
 
 
+@pytest.mark.usefixtures("lowered")
+@pytest.mark.parametrize(
+    ("texts", "most", "file"),
+    [
+        ([dense(1), dense(1000)], 1000, "root/1.yaml"),
+        ([dense(1), dense(21_000)], 30_000, "root/1.yaml"),
+        ([dense(8000)] * 3, 30_000, "root/kustomization.yaml"),
+    ],
+    ids=["a document", "a file", "all together"],
+)
+def test_a_refused_build_names_the_file_to_split(keyring, monkeypatch, texts, most, file):
+    monkeypatch.setattr(limits, "KUSTOMIZE_DOCUMENT_VALUES", most)
+    files = {f"{number}.yaml": text for number, text in enumerate(texts)}
+    files["kustomization.yaml"] = json.dumps({"resources": list(files), "namePrefix": "p-"})
+    errors = render_files(under("root", files), keyring).errors
+    assert [(each.code, each.file) for each in errors] == [("limit", file)]
+
+
 def units(count, *, built=False):
     files = {"root/small.yaml": flux.kustomization("small", "small"), "small/a.yaml": config_map("a")}
     for name in (f"u{number}" for number in range(count)):

@@ -188,8 +188,9 @@ class Stager:
     def _file(self, folder: Place, reference: Reference, path: str) -> str:
         staging = self._staging
         if is_web_address(path):
-            stored, relative = self._download(path), staging.alias(folder, self._name_of(path))
-            staging.put(folder, relative, lambda: self._content(stored, reference, self._context.open_loose))
+            stored, relative = self._download(path), staging.alias(folder, name := self._name_of(path))
+            opened = self._context.open_loose
+            staging.put(folder, relative, lambda: self._content(name, stored, reference, opened))
             return relative
         place = folder.existing_file(path)
         with place.blamed():
@@ -210,12 +211,14 @@ class Stager:
 
         def content() -> bytes:
             with place.blamed():
-                return self._content(stored, reference, lambda _: place.files.read(place.path))
+                return self._content(str(place), stored, reference, lambda _: place.files.read(place.path))
 
         staging.put(folder, relative, content)
         return relative
 
-    def _content(self, stored: Stored, reference: Reference, decrypt: Callable[[Stored], File]) -> bytes:
+    def _content(
+        self, name: str, stored: Stored, reference: Reference, decrypt: Callable[[Stored], File]
+    ) -> bytes:
         file = (
             stored.as_it_is()
             if _keeps_ciphertext(stored, reference)
@@ -224,7 +227,7 @@ class Stager:
         self._staging.confinement.note_file(file, reference)
         given = self._staging.feed.file(file, is_env=reference.role is Role.GENERATOR_ENV)
         if reference.role is not Role.GENERATOR_FILE:
-            self._staging.yaml_texts.append(given.data)
+            self._staging.yaml_texts.append((name, given.data))
         return vetted(given.data, reference.role)
 
     def _download(self, url: str) -> Stored:

@@ -32,8 +32,8 @@ class Staging:
         self.confinement = Confinement()
         self.used = used
         self.resources: set[Place] = set()
-        self.yaml_texts: list[bytes] = []
-        """Of the files that kustomize will parse."""
+        self.yaml_texts: list[tuple[str, bytes]] = []
+        """Of the files that kustomize will parse, each after its name."""
         self.options: dict[str, None] = {}
         self.live_charts: list[LiveChart] = []
         self._trees: dict[Files, str] = {}

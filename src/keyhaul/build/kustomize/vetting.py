@@ -21,21 +21,27 @@ def vetted(data: bytes, role: Role) -> bytes:
     return data
 
 
-def check_values(texts: list[bytes], allowance: Allowance) -> None:
+def check_values(texts: list[tuple[str, bytes]], allowance: Allowance) -> None:
     """kustomize needs far more memory for a value than keyhaul does, and shares the agent's."""
     left = room = allowance.room()
     most = limits.KUSTOMIZE_DOCUMENT_VALUES
     # Without aliases, no text has more than three values for each byte.
-    if 3 * sum(map(len, texts)) <= min(room, most) and not any(b"&" in each for each in texts):
+    if 3 * sum(len(text) for _, text in texts) <= min(room, most) and not any(
+        b"&" in text for _, text in texts
+    ):
         return
-    for size in (size for text in texts for size in document_sizes(text, min(room, most))):
-        if (left := left - size) < 0:
-            raise allowance.refuse(room)
-        if size > most:
-            raise LimitError(
-                f"one of its documents holds more than {most:,} values, which is too many for kustomize",
-                hint="if it is a List, put --- between its objects instead",
-            )
+    for name, text in texts:
+        before = left
+        for size in document_sizes(text, min(room, most)):
+            if (left := left - size) < 0:
+                is_most_of_it = before - left > room // 2
+                raise allowance.refuse(room).at(name if is_most_of_it else None)
+            if size > most:
+                raise LimitError(
+                    f"one of its documents holds more than {most:,} values, which is too many for kustomize",
+                    file=name,
+                    hint="if it is a List, put --- between its objects instead",
+                )
 
 
 def check_aliases(text: str) -> None:
