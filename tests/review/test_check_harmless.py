@@ -30,6 +30,9 @@ def codes(tmp_path):
 
 
 HARMLESS = [
+    ("args", "--user shop --password ${PASSWORD} --token $TOKEN --no-password shop"),
+    ("args", "--user ${USER} --password --password-file /run/secrets/db"),
+    ("script", 'curl -H "Authorization: Bearer ${TOKEN}" http://shop'),
     ("brokers", "k1:9092,k2:9092"),
     ("store", "http://[::1]:9000"),
     ("webhook.github.secret", "$github-webhook:secret"),
@@ -64,6 +67,9 @@ HARMLESS = [
     ("config.yml", 'mqtt: {user: shop, password: "{FRIGATE_MQTT_PASSWORD}", secret: "{FRIGATE_SECRET}"}'),
 ]
 SECRETS = [
+    ("args", "--user ${USER} --password hunter2"),
+    ("args", "--host $(HOST) --db-password 'hunter2'"),
+    ("script", 'curl -H "Authorization: Bearer hunter2" ${URL}'),
     ("MY_EXISTING_SECRET", "correct-horse"),
     ("SECRET_REF", "hunter2"),
     ("config", '{"secretKeys":{"a":"my-secret"}}'),

@@ -35,10 +35,13 @@ _SECRET_WORD = (
     r"(?:pass(?:w(?:or)?d|phrase)?|pwd|token|(?:api|access|private|secret.?access).?key|client.?secret)"
 )
 _SECRET_NAME = re.compile(rf"(?:.*[-_.]|.*[a-z](?=[A-Z]))?(?i:{_SECRET_WORD})|(?i:.*password)")
-# The password of a URL, and a setting of a file or a connection string.
+_ASSIGNMENT = rf"""(?<!proxy_){_SECRET_WORD}["']?[ \t]{{0,40}}[:=][ \t]{{0,40}}"""
+_OPTION = rf"(?<![\w-])--(?!no-|ask-)(?:[a-z]{{1,20}}-){{0,3}}{_SECRET_WORD}[ \t]{{1,40}}(?![-<>|\\ \t])"
+_HEADER = r"""authorization["']?:[ \t]{0,40}["']?(?:bearer|basic|token)[ \t]{1,40}"""
+# The password of a URL, and that of a setting, a command's option or a request's header.
 _CREDENTIAL = re.compile(
     r"://[^\s:/@]{0,200}:([^\s/@]{1,500})@"
-    rf"""|(?<!proxy_){_SECRET_WORD}["']?[ \t]{{0,40}}[:=][ \t]{{0,40}}["']?([^\s"',;&]+)""",
+    rf"""|(?:{_ASSIGNMENT}|{_OPTION}|{_HEADER})["']?([^\s"',;&]+)""",
     re.IGNORECASE,
 )
 
